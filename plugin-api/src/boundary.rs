@@ -1,0 +1,320 @@
+//! The plugin's side of the C boundary: the hook tables, and the host's services behind safe calls.
+//!
+//! Every `unsafe` block here rests on the header's rules: a hook gets a live call, its own instance, and memory that
+//! stays valid until it returns.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+
+use crate::abi::{self, Bytes, Status};
+use crate::event::Found;
+use crate::instance::{self, Instance, Occasion, Services, guarded};
+use crate::{Change, Field, Level, OUT, Operator, Progress, Result, Value};
+
+static HOST: OnceLock<&'static abi::Host> = OnceLock::new();
+
+/// The body of `headgate_plugin_entry`.
+pub fn enter<O: Operator>(host: &'static abi::Host) -> &'static abi::Plugin {
+    HOST.get_or_init(|| host);
+    // A panic is reported as an error. The usual hook would also print a backtrace, which can take tens of megabytes.
+    std::panic::set_hook(Box::new(|_| {}));
+    &const {
+        abi::Plugin {
+            size: size_of::<abi::Plugin>(),
+            abi_major: abi::MAJOR,
+            abi_minor: abi::MINOR,
+            describe: Some(describe::<O>),
+            check: Some(check::<O>),
+            as_operator: Some(NonNull::from_ref(
+                &const {
+                    abi::Operator {
+                        size: size_of::<abi::Operator>(),
+                        create: Some(create::<O>),
+                        destroy: Some(destroy::<O>),
+                        configure: Some(configure::<O>),
+                        process: Some(process::<O>),
+                        timer: Some(timer::<O>),
+                        end: Some(end::<O>),
+                        save: Some(save::<O>),
+                        restore: Some(restore::<O>),
+                    }
+                },
+            )),
+        }
+    }
+}
+
+/// One call from the host. Only [`serve`] makes one, so its pointer is live.
+struct Call {
+    host: &'static abi::Host,
+    raw: abi::Call,
+    /// Handles by field id, and columns by field id and kind.
+    paths: RefCell<Vec<(u64, u32)>>,
+    columns: RefCell<Vec<(u64, abi::Kind, *const abi::Value)>>,
+    changes: RefCell<Vec<abi::Change>>,
+}
+
+/// Calls a host service with this call's pointer.
+macro_rules! host {
+    ($call:expr, $service:ident $(, $argument:expr)*) => {
+        // SAFETY: the call is live, and the arguments point to memory that outlives this expression.
+        unsafe { ($call.host.$service)($call.raw $(, $argument)*) }
+    };
+}
+
+fn text(text: &str) -> Bytes {
+    Bytes::of(text.as_bytes())
+}
+
+fn serve(raw: abi::Call, hook: impl FnOnce(&Call) -> Result<Progress>) -> Status {
+    let Some(host) = HOST.get() else { return abi::ERROR };
+    let call = Call { host, raw, paths: RefCell::default(), columns: RefCell::default(), changes: RefCell::default() };
+    match guarded(|| hook(&call)).map_err(|error| error.to_string()) {
+        Ok(Progress::Done) => abi::OK,
+        Ok(Progress::More) => abi::MORE,
+        Err(message) => host!(call, fail, text(&message)),
+    }
+}
+
+impl Call {
+    fn lent(&self, bytes: Bytes) -> &[u8] {
+        // SAFETY: what the host hands out is valid for the whole call.
+        unsafe { bytes.as_slice() }
+    }
+
+    fn lent_text(&self, bytes: Bytes) -> &str {
+        // SAFETY: the host's text is UTF-8.
+        unsafe { std::str::from_utf8_unchecked(self.lent(bytes)) }
+    }
+
+    fn options(&self) -> &[u8] {
+        let mut value = abi::Value::of(abi::MISSING);
+        host!(self, option, text(""), abi::JSON, &mut value);
+        self.lent(value.text)
+    }
+
+    fn path(&self, field: &Field) -> Result<u32> {
+        let mut paths = self.paths.borrow_mut();
+        if let Some(&(_, handle)) = paths.iter().rfind(|(id, _)| *id == field.id) {
+            return Ok(handle);
+        }
+        let mut handle = 0;
+        if host!(self, path, text(&field.path), &mut handle) != abi::OK {
+            return Err(format!("`{}` is not a usable field path", field.path).into());
+        }
+        paths.push((field.id, handle));
+        Ok(handle)
+    }
+
+    fn port(&self, name: &str) -> Result<u32> {
+        let mut handle = 0;
+        match name == OUT || host!(self, port, text(name), &mut handle) == abi::OK {
+            true => Ok(handle),
+            false => Err(format!("the plugin does not declare the port `{name}`").into()),
+        }
+    }
+
+    fn column(&self, field: &Field, kind: abi::Kind) -> Result<*const abi::Value> {
+        let mut columns = self.columns.borrow_mut();
+        if let Some(&(.., column)) = columns.iter().rfind(|known| (known.0, known.1) == (field.id, kind)) {
+            return Ok(column);
+        }
+        let (path, mut column) = (self.path(field)?, std::ptr::null());
+        if host!(self, read, path, kind, &mut column) != abi::OK {
+            return Err(format!("`{}` cannot be read here", field.path).into());
+        }
+        columns.push((field.id, kind, column));
+        Ok(column)
+    }
+}
+
+impl Services for Call {
+    fn read(&self, field: &Field, kind: abi::Kind, row: u32) -> Result<Found<'_>> {
+        // SAFETY: a column has a value for each row, and rows come only from `process` below.
+        let value = unsafe { &*self.column(field, kind)?.add(row as usize) };
+        Ok(Found::Value(match value.kind {
+            abi::MISSING => return Ok(Found::Missing),
+            abi::NULL => Value::Null,
+            abi::BOOL => Value::Bool(value.integer != 0),
+            abi::INT => Value::Int(value.integer),
+            abi::FLOAT => Value::Float(value.number),
+            abi::STRING => Value::Str(self.lent_text(value.text)),
+            abi::JSON => Value::Json(self.lent_text(value.text)),
+            _ => return Ok(Found::Unfit(self.lent_text(value.text))),
+        }))
+    }
+
+    fn forward(&self, port: &str, row: u32) -> Result {
+        let port = self.port(port)?;
+        host!(self, forward, port, row);
+        Ok(())
+    }
+
+    fn edit(&self, port: &str, row: u32, changes: &[Change]) -> Result {
+        let (port, mut raw) = (self.port(port)?, self.changes.borrow_mut());
+        raw.clear();
+        for change in changes {
+            let value = match change.value {
+                None => abi::Value::of(abi::MISSING),
+                Some(Value::Null) => abi::Value::of(abi::NULL),
+                Some(Value::Bool(flag)) => abi::Value { integer: flag.into(), ..abi::Value::of(abi::BOOL) },
+                Some(Value::Int(integer)) => abi::Value { integer, ..abi::Value::of(abi::INT) },
+                Some(Value::Float(number)) => abi::Value { number, ..abi::Value::of(abi::FLOAT) },
+                Some(Value::Str(text)) => abi::Value::with_text(abi::STRING, text.as_bytes()),
+                Some(Value::Json(text)) => abi::Value::with_text(abi::JSON, text.as_bytes()),
+            };
+            raw.push(abi::Change { path: self.path(change.field)?, reserved: 0, value });
+        }
+        host!(self, edit, port, row, raw.as_ptr(), raw.len());
+        Ok(())
+    }
+
+    fn emit(&self, port: &str, cause: u32, bytes: &[u8], opaque: bool) -> Result {
+        let (port, bytes) = (self.port(port)?, Bytes::of(bytes));
+        match opaque {
+            true => host!(self, emit_bytes, port, cause, bytes),
+            false => host!(self, emit, port, cause, bytes),
+        };
+        Ok(())
+    }
+
+    fn reject(&self, row: u32, message: &str) {
+        host!(self, reject, row, text(message));
+    }
+
+    fn set_timer(&self, time: i64) {
+        host!(self, set_timer, time);
+    }
+
+    fn count(&self, name: &str, amount: u64) {
+        host!(self, count, text(name), amount);
+    }
+
+    fn log(&self, level: Level, message: &str) {
+        host!(self, log, level as i32, text(message));
+    }
+}
+
+/// # Safety
+/// `instance` came from `create::<O>`, and the host is not using it elsewhere.
+unsafe fn serve_on<O: Operator>(
+    call: abi::Call,
+    instance: abi::Instance,
+    hook: impl FnOnce(&Call, &mut Instance<O>) -> Result<Progress>,
+) -> Status {
+    // SAFETY: the caller's promise.
+    serve(call, |call| hook(call, unsafe { &mut *instance.cast() }))
+}
+
+/// # Safety
+/// As [`serve_on`], and `input` is the host's.
+unsafe fn serve_input<O: Operator>(
+    call: abi::Call,
+    instance: abi::Instance,
+    input: *const abi::Input,
+    hook: impl FnOnce(&mut Instance<O>, Occasion, &abi::Input) -> Result<Progress>,
+) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let input = &*input;
+        serve_on(call, instance, |call, instance| {
+            hook(instance, Occasion { services: call, port: call.lent_text(input.port), now: input.now }, input)
+        })
+    }
+}
+
+unsafe extern "C" fn describe<O: Operator>(call: abi::Call) -> Status {
+    serve(call, |call| {
+        let manifest = instance::manifest::<O>(call.options()).to_string();
+        host!(call, manifest, text(&manifest));
+        Ok(Progress::Done)
+    })
+}
+
+unsafe extern "C" fn check<O: Operator>(call: abi::Call) -> Status {
+    serve(call, |call| instance::prepare::<O>(call.options()).map(|_| Progress::Done))
+}
+
+unsafe extern "C" fn create<O: Operator>(call: abi::Call, made: *mut abi::Instance) -> Status {
+    serve(call, |call| {
+        let instance = Box::into_raw(Box::new(Instance::<O>::new(call.options())?));
+        // SAFETY: the host passes room for the pointer.
+        unsafe { made.write(instance.cast()) };
+        Ok(Progress::Done)
+    })
+}
+
+unsafe extern "C" fn destroy<O: Operator>(instance: abi::Instance) {
+    // SAFETY: `create` made this box, and the host is done with it.
+    let instance = unsafe { Box::<Instance<O>>::from_raw(instance.cast()) };
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(instance)));
+}
+
+unsafe extern "C" fn configure<O: Operator>(call: abi::Call, instance: abi::Instance) {
+    let hook = |call: &Call, instance: &mut Instance<O>| {
+        match instance::prepare(call.options()) {
+            Ok(operator) => instance.operator = operator,
+            Err(error) => {
+                call.log(Level::Error, &format!("keeping the old options, as the new ones now fail: {error}"))
+            }
+        }
+        Ok(Progress::Done)
+    };
+    // SAFETY: the host passes this plugin's instance.
+    unsafe { serve_on(call, instance, hook) };
+}
+
+unsafe extern "C" fn process<O: Operator>(
+    call: abi::Call,
+    instance: abi::Instance,
+    input: *const abi::Input,
+) -> Status {
+    // SAFETY: the host passes this plugin's instance, and bytes for each row.
+    unsafe {
+        serve_input::<O>(call, instance, input, |instance, occasion, input| {
+            (0..input.rows)
+                .for_each(|row| instance.process(occasion, row, (*input.events.add(row as usize)).as_slice()));
+            Ok(Progress::Done)
+        })
+    }
+}
+
+unsafe extern "C" fn timer<O: Operator>(call: abi::Call, instance: abi::Instance, input: *const abi::Input) -> Status {
+    // SAFETY: the host passes this plugin's instance and its own input.
+    unsafe { serve_input::<O>(call, instance, input, |instance, occasion, _| instance.timer(occasion)) }
+}
+
+unsafe extern "C" fn end<O: Operator>(call: abi::Call, instance: abi::Instance, input: *const abi::Input) -> Status {
+    // SAFETY: the host passes this plugin's instance and its own input.
+    unsafe {
+        serve_input::<O>(call, instance, input, |instance, occasion, input| instance.end(occasion, input.last != 0))
+    }
+}
+
+unsafe extern "C" fn save<O: Operator>(call: abi::Call, instance: abi::Instance, whole: i32) -> Status {
+    let hook = |call: &Call, instance: &mut Instance<O>| {
+        let whole = whole != 0 || instance.state.needs_whole_save();
+        host!(call, state_begin, O::STATE_VERSION, whole.into());
+        let write = |key: &str, json: Option<&[u8]>| match json {
+            Some(json) => _ = host!(call, state_put, text(key), Bytes::of(json)),
+            None => _ = host!(call, state_delete, text(key)),
+        };
+        instance.state.save(whole, write).map(|()| Progress::Done)
+    };
+    // SAFETY: the host passes this plugin's instance.
+    unsafe { serve_on(call, instance, hook) }
+}
+
+unsafe extern "C" fn restore<O: Operator>(call: abi::Call, instance: abi::Instance, version: u32) -> Status {
+    let hook = |call: &Call, instance: &mut Instance<O>| {
+        let (mut key, mut value) = (text(""), text(""));
+        while host!(call, state_next, &mut key, &mut value) != 0 {
+            instance.restore(version, call.lent(key), call.lent(value))?;
+        }
+        Ok(Progress::Done)
+    };
+    // SAFETY: the host passes this plugin's instance.
+    unsafe { serve_on(call, instance, hook) }
+}
