@@ -1,0 +1,212 @@
+//! Reads configuration files into plans and daemon settings.
+
+mod json;
+mod pipeline;
+mod settings;
+mod toml;
+mod yaml;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use settings::{DescriptionStyle, LogFormat, NameStyle, Settings};
+
+use crate::event::json::excerpt;
+use crate::plan::{Diagnostics, Plan, SourceText};
+use crate::vars::{Entry, Piece, Problem, Secrets, Shape, Spot, Tree, pieces};
+
+const MOST_BYTES: u64 = 16 << 20;
+const MOST_VALUES: usize = 2_000_000;
+const MOST_DEPTH: usize = 128;
+const EXTENSIONS: [&str; 4] = ["yaml", "yml", "toml", "json"];
+
+/// The files of one run.
+#[derive(Clone, Default)]
+pub(crate) struct Configuration {
+    pub plans: Vec<Plan>,
+    daemon: Option<DaemonSection>,
+    /// Files that hold nothing.
+    pub empty: Vec<Arc<SourceText>>,
+    /// What `${file:…}` read.
+    pub included: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+struct DaemonSection {
+    tree: Tree,
+    text: Arc<SourceText>,
+    folder: PathBuf,
+    secrets: Arc<Secrets>,
+}
+
+/// The files that these paths name. A folder gives its configuration files, in the order of their names.
+pub(crate) fn list_files(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let is_config = |path: &PathBuf| {
+        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !hidden
+            && !path.is_dir()
+            && path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+    };
+    let expand = |path: &PathBuf| {
+        let Ok(entries) = path.read_dir() else { return vec![path.clone()] };
+        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_config).collect();
+        files.sort();
+        files
+    };
+    paths.iter().flat_map(expand).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}
+
+impl Configuration {
+    pub fn read(files: &[PathBuf], diagnostics: &mut Diagnostics) -> Configuration {
+        let mut configuration = Configuration::default();
+        for path in files {
+            let (text, fault) = read_text(path).map_or_else(|why| (String::new(), Some(why)), |text| (text, None));
+            let text = Arc::new(SourceText { path: path.clone(), text });
+            match fault {
+                Some(why) => diagnostics.error(&text, Spot::default(), why),
+                None => configuration.add(text, diagnostics),
+            }
+        }
+        configuration
+    }
+
+    pub fn add(&mut self, text: Arc<SourceText>, diagnostics: &mut Diagnostics) {
+        let parsed = match text.path.extension().and_then(|extension| extension.to_str()) {
+            _ if text.text.trim().is_empty() => Ok(Tree::default()),
+            Some("toml") => toml::parse(&text.text),
+            Some("json") => json::parse(&text.text),
+            _ => yaml::parse(&text.text),
+        };
+        let tree = match parsed {
+            Ok(tree) if tree.shape == Shape::Null || tree.shape == Shape::Map(Vec::new()) => {
+                return self.empty.push(text);
+            }
+            Ok(tree) => tree,
+            Err(problem) => return diagnostics.problems(&text, [problem]),
+        };
+        let parent = text.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = std::path::absolute(parent).unwrap_or_else(|_| parent.into());
+        let secrets = Arc::new(self.resolve_secrets(&tree, &folder));
+        if let Some(section) = tree.get("daemon") {
+            match &self.daemon {
+                Some(other) => diagnostics.error(
+                    &text,
+                    section.spot,
+                    format!("{} has a `daemon` section too; only one file may", other.text.path.display()),
+                ),
+                None => {
+                    self.daemon = Some(DaemonSection {
+                        tree: section.clone(),
+                        text: text.clone(),
+                        folder: folder.clone(),
+                        secrets: secrets.clone(),
+                    })
+                }
+            }
+        }
+        let Some(plan) = pipeline::read(&tree, &text, folder, secrets, diagnostics) else { return };
+        match self.plans.iter().find(|other| other.name == plan.name) {
+            Some(other) => {
+                let message = format!(
+                    "{} is also a pipeline named `{}`; give one of them a `name`",
+                    other.text.path.display(),
+                    plan.name
+                );
+                diagnostics.error(&text, tree.get("name").map(|name| name.spot).unwrap_or_default(), message);
+            }
+            None => self.plans.push(plan),
+        }
+    }
+
+    /// Looks up every reference. One that fails is an error only where an option turns out to use it.
+    fn resolve_secrets(&mut self, tree: &Tree, folder: &Path) -> Secrets {
+        let mut secrets = Secrets::default();
+        tree.each_text(&mut |text| {
+            for piece in pieces(text) {
+                let Piece::Secret(reference) = piece else { continue };
+                secrets.0.entry(reference.into()).or_insert_with(|| self.resolve(reference, folder));
+            }
+        });
+        secrets
+    }
+
+    fn resolve(&mut self, reference: &str, folder: &Path) -> Result<String, String> {
+        let inner = &reference[2..reference.len() - 1];
+        let value = if let Some(path) = inner.strip_prefix("file:") {
+            self.included.push(folder.join(path));
+            read_text(&folder.join(path))?.trim_end_matches(['\r', '\n']).to_owned()
+        } else {
+            let inner = inner.trim_start_matches("env:");
+            let (name, fallback) =
+                inner.split_once(":-").map_or((inner, None), |(name, fallback)| (name, Some(fallback)));
+            match (std::env::var(name), fallback) {
+                (Ok(value), _) if !value.is_empty() || fallback.is_none() => value,
+                (Err(std::env::VarError::NotUnicode(_)), _) => {
+                    return Err("the environment variable is not UTF-8".into());
+                }
+                (_, fallback) => {
+                    return fallback.map(Into::into).ok_or_else(|| "the environment variable is not set".into());
+                }
+            }
+        };
+        Secrets::hide(reference, &value);
+        Ok(value)
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read the file: {error}"))? as u64 > MOST_BYTES {
+        return Err("the file is larger than 16 MiB".into());
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, ..) => {
+            let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
+            Err(format!("line {line} is not valid UTF-8; save the file as UTF-8"))
+        }
+    }
+}
+
+fn problem(spot: Spot, message: impl Into<String>) -> Problem {
+    Problem { spot, message: message.into() }
+}
+
+/// A map from its entries, of which none may share a key.
+fn map_of(entries: Vec<Entry>) -> Result<Shape, Problem> {
+    let mut seen = std::collections::HashMap::new();
+    for entry in &entries {
+        if let Some(first) = seen.insert(&entry.key, entry.spot.line) {
+            return Err(problem(entry.spot, format!("the key `{}` is already on line {first}", excerpt(&entry.key))));
+        }
+    }
+    Ok(Shape::Map(entries))
+}
+
+/// Turns byte offsets into spots. Going forward costs only the distance.
+struct Places<'a> {
+    text: &'a str,
+    line_starts: Vec<usize>,
+    last: (usize, Spot),
+}
+
+impl<'a> Places<'a> {
+    fn new(text: &'a str) -> Self {
+        let line_starts =
+            std::iter::once(0).chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
+        Places { text, line_starts, last: (0, Spot { line: 1, column: 1 }) }
+    }
+
+    fn spot(&mut self, offset: usize) -> Spot {
+        let offset = self.text.floor_char_boundary(offset);
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        let continues = self.last.1.line as usize == line && self.last.0 <= offset;
+        let (from, column) =
+            if continues { (self.last.0, self.last.1.column) } else { (self.line_starts[line - 1], 1) };
+        self.last =
+            (offset, Spot { line: line as u32, column: column + self.text[from..offset].chars().count() as u32 });
+        self.last.1
+    }
+}

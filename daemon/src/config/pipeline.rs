@@ -1,0 +1,171 @@
+//! Reads the structure of a pipeline file: its sections, its nodes, and the options that every node has.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::expr::{is_variable_name, unknown};
+use crate::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, check_name};
+use crate::vars::{Binder, Entry, Secrets, Shape, Spot, Tree};
+
+const SECTIONS: [&str; 7] = ["name", "daemon", "variables", "control", "sources", "operators", "sinks"];
+const MOST_NODES: usize = 10_000;
+
+/// `None` for a file that holds `daemon` alone.
+pub(super) fn read(
+    tree: &Tree,
+    text: &Arc<SourceText>,
+    folder: PathBuf,
+    secrets: Arc<Secrets>,
+    diagnostics: &mut Diagnostics,
+) -> Option<Plan> {
+    let mut reader = Reader { text, secrets: &secrets, diagnostics };
+    let sections = reader.entries(tree, "a pipeline file");
+    for section in sections.iter().filter(|section| !SECTIONS.contains(&&*section.key)) {
+        let hint = if section.key == "transforms" { "; they are called `operators` here" } else { "" };
+        reader.error(
+            section.spot,
+            unknown("section", &section.key, SECTIONS.into_iter().filter(|_| hint.is_empty())) + hint,
+        );
+    }
+    sections.iter().find(|section| section.key != "daemon" && SECTIONS.contains(&&*section.key))?;
+
+    let mut nodes: Vec<NodePlan> = Vec::new();
+    for (section, role) in [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)] {
+        for entry in tree.get(section).map_or(&[][..], |nodes| reader.entries(nodes, &format!("`{section}`"))) {
+            match nodes.iter().find(|other| other.name == entry.key) {
+                _ if nodes.len() == MOST_NODES => {
+                    reader.error(entry.spot, "a pipeline has at most 10,000 nodes");
+                    return None;
+                }
+                Some(other) => reader.error(
+                    entry.spot,
+                    format!("`{}` is already a {} on line {}", entry.key, other.role, other.spot.line),
+                ),
+                None => nodes.push(reader.node(entry, role)),
+            }
+        }
+    }
+    let (name, variables, control) =
+        (reader.name(tree), reader.variables(tree), reader.links(tree.get("control"), "control"));
+    Some(Plan { name, text: text.clone(), folder, variables, control, nodes, secrets })
+}
+
+struct Reader<'a> {
+    text: &'a Arc<SourceText>,
+    secrets: &'a Secrets,
+    diagnostics: &'a mut Diagnostics,
+}
+
+impl Reader<'_> {
+    fn error(&mut self, spot: Spot, message: impl Into<String>) {
+        self.diagnostics.error(self.text, spot, message);
+    }
+
+    fn entries<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Entry] {
+        if !matches!(tree.shape, Shape::Map(_) | Shape::Null) {
+            self.error(tree.spot, format!("{what} must be a map of names to values, found {}", tree.brief()));
+        }
+        tree.entries()
+    }
+
+    /// Text that shapes the graph, and so cannot come from a variable.
+    fn fixed_text(&mut self, tree: &Tree, option: &str) -> Option<String> {
+        let mut binder = Binder::new(&|_| None, self.secrets);
+        let value = binder.bind(tree, option, &serde_json::json!({"type": "string", "x-fixed": true}));
+        self.diagnostics.problems(self.text, binder.problems);
+        value.as_str().map(Into::into)
+    }
+
+    /// The name becomes a file name, a label and part of URLs.
+    fn name(&mut self, tree: &Tree) -> String {
+        let stem = || self.text.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = tree.get("name").and_then(|name| self.fixed_text(name, "name")).unwrap_or_else(stem);
+        if name.is_empty()
+            || name.len() > 200
+            || name.starts_with('.')
+            || name.contains(|letter: char| letter == '/' || letter.is_control())
+        {
+            let spot = tree.get("name").map(|name| name.spot).unwrap_or_default();
+            self.error(
+                spot,
+                "a pipeline's name has 1 to 200 bytes, does not start with `.`, and holds no `/` or control character",
+            );
+        }
+        name
+    }
+
+    fn variables(&mut self, owner: &Tree) -> Vec<Entry> {
+        let entries = owner.get("variables").map_or(&[][..], |variables| self.entries(variables, "`variables`"));
+        for entry in entries.iter().filter(|entry| !is_variable_name(&entry.key)) {
+            self.error(
+                entry.spot,
+                format!("`{}` cannot name a variable: use letters, digits and `_`, and no digit first", entry.key),
+            );
+        }
+        if let Some(surplus) = entries.get(1_000) {
+            self.error(surplus.spot, "a node holds at most 1,000 variables");
+        }
+        entries.iter().take(1_000).cloned().collect()
+    }
+
+    fn links(&mut self, tree: Option<&Tree>, option: &str) -> Vec<Link> {
+        let items = match tree {
+            None | Some(Tree { shape: Shape::Null, .. }) => &[][..],
+            Some(Tree { shape: Shape::List(items), .. }) => items,
+            Some(single) => std::slice::from_ref(single),
+        };
+        let link = |item: &Tree| {
+            let text = self.fixed_text(item, option)?;
+            let (node, port) = text.split_once('.').unwrap_or((&text, "out"));
+            Some(Link { node: node.into(), port: port.into(), spot: item.spot })
+        };
+        items.iter().filter_map(link).collect()
+    }
+
+    fn node(&mut self, entry: &Entry, role: Role) -> NodePlan {
+        let (tree, errors) = (&entry.value, self.diagnostics.errors());
+        check_name("node", &entry.key).unwrap_or_else(|why| self.error(entry.spot, why));
+        let own = self
+            .entries(tree, &format!("the {role} `{}`", entry.key))
+            .iter()
+            .filter(|option| !NodePlan::OPTIONS.contains(&&*option.key));
+        let options = Tree { spot: entry.spot, shape: Shape::Map(own.cloned().collect()) };
+        let kind = tree.get("type").and_then(|kind| Some((self.fixed_text(kind, "type")?, kind.spot)));
+        let ports = match tree.get("from") {
+            Some(Tree { shape: Shape::Map(ports), .. }) => {
+                ports.iter().map(|port| (port.key.as_str(), Some(&port.value))).collect()
+            }
+            from => vec![("in", from)],
+        };
+        let mut inputs = Vec::new();
+        for (port, from) in ports {
+            inputs.extend(self.links(from, "from").into_iter().map(|link| (port.to_owned(), link)));
+        }
+        match (role, inputs.first()) {
+            _ if self.diagnostics.errors() > errors => {}
+            _ if kind.is_none() => self.error(entry.spot, format!("the {role} `{}` needs a `type`", entry.key)),
+            (Role::Source, Some((_, link))) => {
+                self.error(link.spot, "a source takes no `from`; to set its variables, link `control`")
+            }
+            (Role::Operator | Role::Sink, None) => {
+                self.error(entry.spot, format!("the {role} `{}` needs `from`, the nodes that feed it", entry.key))
+            }
+            _ => {}
+        }
+        let description = tree.get("description").filter(|text| text.shape != Shape::Null).map(Tree::to_string);
+        let (control, variables, outputs) =
+            (self.links(tree.get("control"), "control"), self.variables(tree), tree.get("outputs").cloned());
+        NodePlan {
+            name: entry.key.clone(),
+            spot: entry.spot,
+            role,
+            kind,
+            inputs,
+            control,
+            variables,
+            description,
+            outputs,
+            options,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The control port: applies messages whole or not at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::slot::{Rebinding, written_value};
+use super::{Engine, Target};
+use crate::event::Batch;
+use crate::event::time::Micros;
+use crate::node::stats::{self, node_log};
+use crate::node::{Scope, Template};
+use crate::vars::{Arrivals, Message, Registers, Written, keep_kind};
+
+/// What the engine knows of variables beyond each node's own.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub arrivals: Arrivals,
+    /// What each port and the API have written, for nodes that a reload adds.
+    pub histories: BTreeMap<Scope, Registers>,
+    pub unsaved: BTreeSet<(Scope, String)>,
+}
+
+/// A message that one node has accepted but not applied.
+pub(super) struct Update {
+    pub index: usize,
+    pub writes: Vec<(String, Written)>,
+    any_stale: bool,
+    rebinding: Option<Rebinding>,
+}
+
+/// The write with its value converted to the kind of the node's default.
+pub(super) fn fit(template: &Template, name: &str, written: &Written) -> Result<Written, String> {
+    let (mut written, Some(default)) = (written.clone(), template.recipe.defaults.get(name)) else {
+        return Ok(written.clone());
+    };
+    if let Some(value) = &written.value
+        && let Some(converted) = keep_kind(value, &default.value).map_err(|why| format!("${name}: {why}"))?
+    {
+        written.value = Some(Arc::new(converted));
+    }
+    written.hidden_default = Some(default.digest());
+    Ok(written)
+}
+
+impl Ledger {
+    pub(super) fn record(&mut self, scope: Scope, writes: &[(String, Written)]) {
+        let history = self.histories.entry(scope.clone()).or_default();
+        if history.check_room(writes).is_ok() {
+            let merged = writes.iter().filter(|(name, written)| history.merge(name, written));
+            self.unsaved.extend(merged.map(|(name, _)| (scope.clone(), name.clone())));
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn accept(&self, index: usize, message: &Message) -> Result<Update, String> {
+        let (template, slot) = (&self.graph.nodes[index].template, &self.slots[index]);
+        let mut writes = Vec::new();
+        for (name, written) in &message.writes {
+            let written = fit(template, name, written)?;
+            writes.extend((!slot.written.is_stale(name, &written.stamp)).then(|| (name.clone(), written)));
+        }
+        slot.written.check_room(&writes)?;
+        let before = |name: &str| written_value(&slot.written, name);
+        let after = |name: &str| {
+            writes.iter().find(|(key, _)| key == name).map_or_else(|| before(name), |(_, new)| new.value.clone())
+        };
+        let matters = |name: &str| {
+            template.uses.contains_key(name) && template.value(name, &before) != template.value(name, &after)
+        };
+        let rebinding = match writes.iter().any(|(name, _)| matters(name)) {
+            false => None,
+            true if slot.instance.operator.is_some() => Some(Rebinding::new(template, &after)?),
+            true => Some(Rebinding::new(template, &after)?.instantiate(slot.instance.dormant.as_ref())?),
+        };
+        Ok(Update { index, any_stale: writes.len() < message.writes.len(), writes, rebinding })
+    }
+
+    pub(super) fn apply(&mut self, Update { index, writes, any_stale, rebinding }: Update) {
+        let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
+        for (name, written) in &writes {
+            slot.written.merge(name, written);
+            self.ledger.unsaved.insert((Scope::Node(node.id), name.clone()));
+        }
+        for (result, _) in
+            [("applied", !writes.is_empty()), ("stale", any_stale)].into_iter().filter(|&(_, counts)| counts)
+        {
+            node.stats().cell(stats::CONTROL_UPDATES, &[("result", result)]).add(1);
+        }
+        if let Some(rebinding) = rebinding {
+            slot.rebind(rebinding);
+            self.forget_stages();
+        }
+    }
+
+    /// Sends refused messages, given by their rows, to a node's `err`.
+    pub(super) fn refuse(&mut self, index: usize, messages: &Batch, refused: &[(usize, String)], now: Micros) {
+        let node = &self.graph.nodes[index];
+        node.stats().cell(stats::CONTROL_UPDATES, &[("result", "refused")]).add(refused.len() as u64);
+        let leaving = node.run(messages, |output| {
+            refused
+                .iter()
+                .for_each(|(row, why)| output.report(messages.get(*row), &format!("control message refused: {why}")));
+        });
+        self.route(index, leaving, None, now);
+    }
+
+    /// Applies the messages that are waiting. Those that their refusals give rise to wait for the next call.
+    pub(super) fn apply_controls(&mut self, now: Micros) -> bool {
+        let waiting = std::mem::take(&mut self.controls);
+        waiting.iter().for_each(|(from, port, batch)| self.apply_batch(*from, *port, batch, now));
+        !waiting.is_empty()
+    }
+
+    fn apply_batch(&mut self, from: usize, port: usize, batch: &Batch, now: Micros) {
+        let graph = self.graph.clone();
+        let (sender, port_name) = (&graph.nodes[from], &graph.nodes[from].outputs[port].name);
+        let origin: Arc<str> =
+            if port == 0 { sender.node().into() } else { format!("{}.{port_name}", sender.node()).into() };
+        let controlled = sender.links[port]
+            .iter()
+            .filter_map(|target| if let Target::Control { node } = target { Some(*node) } else { None });
+        let mut refusals: Vec<_> = controlled.map(|index| (index, Vec::new())).collect();
+        for (row, event) in batch.iter().enumerate() {
+            let (message, mut accepted) = (Message::read(event, &origin, self.ledger.arrivals.next(now)), false);
+            for (index, refused) in &mut refusals {
+                match message.as_ref().map_err(String::clone).and_then(|message| self.accept(*index, message)) {
+                    Ok(update) => {
+                        self.warn_of_overwrite(from, &update);
+                        self.apply(update);
+                        accepted = true;
+                    }
+                    Err(why) => refused.push((row, why)),
+                }
+            }
+            if let Some(message) = message.ok().filter(|_| accepted) {
+                self.ledger.record(Scope::Port(sender.id, port_name.clone()), &message.writes);
+            }
+        }
+        for (index, refused) in refusals.into_iter().filter(|(_, refused)| !refused.is_empty()) {
+            self.refuse(index, batch, &refused, now);
+        }
+    }
+
+    /// A list of values on a finite input looks like a loop, but only the last of them is ever used.
+    fn warn_of_overwrite(&mut self, from: usize, update: &Update) {
+        let (sender, node, slot) =
+            (&self.graph.nodes[from], &self.graph.nodes[update.index], &mut self.slots[update.index]);
+        if slot.released || slot.published.warned_of_overwrite || !sender.finite {
+            return;
+        }
+        let overwrites = |(name, new): &&(String, Written)| {
+            let old = slot.written.get(name).filter(|old| old.stamp.origin == new.stamp.origin);
+            node.template.uses.contains_key(name) && old.is_some_and(|old| old.value != new.value)
+        };
+        if let Some((name, _)) = update.writes.iter().find(overwrites) {
+            node_log!(
+                warn,
+                node.stats(),
+                "`{}` overwrote ${name} before its first use; only the last value counts",
+                sender.node()
+            );
+            slot.published.warned_of_overwrite = true;
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The serial stage: routes batches along links, runs operators, and sends them their signals.
+
+use std::collections::VecDeque;
+
+use super::held::Shelf;
+use super::stage::Stage;
+use super::{Effect, Engine, Target};
+use crate::event::time::Micros;
+use crate::event::{Batch, ERR};
+use crate::node::{Body, Progress, Signal};
+use crate::plan::Role;
+
+impl Engine {
+    /// Sends what left a node to everything linked to it, and on from there, until each batch has stopped somewhere.
+    /// Links that `stage` has served are passed over.
+    pub(super) fn route(&mut self, from: usize, leaving: Vec<(usize, Batch)>, stage: Option<&Stage>, now: Micros) {
+        let graph = self.graph.clone();
+        let mut work = VecDeque::from([(from, leaving, stage)]);
+        while let Some((from, leaving, stage)) = work.pop_front() {
+            for (port, batch) in leaving {
+                let targets = &graph.nodes[from].links[port];
+                if targets.is_empty() && port == ERR {
+                    self.effects.push(Effect::Unhandled(graph.nodes[from].id, batch.clone()));
+                }
+                if targets.iter().any(|target| matches!(target, Target::Control { .. })) {
+                    self.controls.push_back((from, port, batch.clone()));
+                }
+                for &target in targets.iter().filter(|&&target| !stage.is_some_and(|stage| stage.serves(target))) {
+                    let Target::Data { node, port } = target else { continue };
+                    if graph.nodes[node].role() == Role::Sink {
+                        self.enqueue(node, batch.clone());
+                    } else if self.slots[node].is_open() {
+                        work.push_back((node, self.process(node, port, &batch, now), None));
+                    } else {
+                        self.hold(node, port, batch.clone(), self.slots[node].limits().memory);
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn hold(&mut self, index: usize, port: usize, batch: Batch, most_in_memory: usize) {
+        let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
+        let port = node.template.outline.inputs[port].as_str().into();
+        slot.held.push(port, batch.compact(), most_in_memory, Shelf(&*self.spool, node.id));
+        slot.unsaved = true;
+    }
+
+    fn process(&mut self, index: usize, port: usize, batch: &Batch, now: Micros) -> Vec<(usize, Batch)> {
+        let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
+        node.count_in(port, batch.len());
+        slot.unsaved = true;
+        node.run(batch, |output| {
+            match (&mut slot.instance.operator, slot.prepared.as_ref().map(|prepared| &prepared.body)) {
+                (Some(operator), _) => operator.process(port, batch, now, output),
+                (None, Some(Body::Stateless(transform))) => transform.apply(port, batch, now, output),
+                _ => unreachable!("only ready operators are given batches"),
+            }
+        })
+    }
+
+    /// One unit of an operator's deferred work: a signal, a held batch, or noticing a timer or an end.
+    pub(super) fn step_operator(&mut self, index: usize, now: Micros) -> bool {
+        let slot = &self.slots[index];
+        // With a store, a shutdown keeps what operators hold. Without one, they flush it.
+        if !slot.is_ready() || (self.stopping && self.spool.is_durable()) {
+            return false;
+        }
+        match slot.instance.signal {
+            None if slot.held.is_empty() => self.notice(index, now),
+            _ if slot.held_back => false,
+            Some(signal) => self.signal(index, signal, now),
+            None => self.take_held(index, now),
+        }
+    }
+
+    fn notice(&mut self, index: usize, now: Micros) -> bool {
+        let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
+        let open_ports = || (0..node.feeds.len()).filter(|&port| !slot.instance.ports_ended[port]);
+        let signal = match open_ports().find(|&port| node.feeds[port].iter().all(|&feeder| self.slots[feeder].ended)) {
+            _ if slot.timer().is_some_and(|due| due <= now) && !self.stopping => Signal::Timer,
+            Some(port) => Signal::End { port, last: open_ports().count() == 1 },
+            None => return false,
+        };
+        let slot = &mut self.slots[index];
+        slot.instance.signal = Some(signal);
+        if !slot.held_back || slot.instance.operator.is_none() {
+            self.signal(index, signal, now);
+        }
+        true
+    }
+
+    fn signal(&mut self, index: usize, signal: Signal, now: Micros) -> bool {
+        let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
+        let (mut progress, mut leaving) = (Progress::Done, Vec::new());
+        if let Some(operator) = &mut slot.instance.operator {
+            leaving = node.run(&Batch::default(), |output| progress = operator.signal(signal, now, output));
+            slot.unsaved = true;
+        }
+        if progress == Progress::Done {
+            slot.instance.signal = None;
+            if let Signal::End { port, last } = signal {
+                (slot.instance.ports_ended[port], slot.ended) = (true, last);
+            }
+        }
+        self.route(index, leaving, None, now);
+        true
+    }
+
+    fn take_held(&mut self, index: usize, now: Micros) -> bool {
+        let node = &self.graph.nodes[index];
+        match self.slots[index].held.pop(Shelf(&*self.spool, node.id)) {
+            Ok(Some((port, batch))) => {
+                let port = node.template.outline.inputs.iter().position(|name| **name == *port).unwrap_or(0);
+                let leaving = self.process(index, port, &batch, now);
+                self.route(index, leaving, None, now);
+                if self.slots[index].held.is_empty() {
+                    self.forget_stages();
+                }
+                true
+            }
+            Ok(None) => false,
+            Err(why) => {
+                self.effects.push(Effect::Failed(why));
+                false
+            }
+        }
+    }
+}

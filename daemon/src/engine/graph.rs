@@ -1,0 +1,203 @@
+//! A checked pipeline: nodes, the links between their ports, and what follows from those.
+
+use std::sync::Arc;
+
+use crate::event::{Batch, ERR, Output, Produced};
+use crate::node::stats::{self, Cell};
+use crate::node::{NodeId, Port, Stats, Template};
+use crate::plan::Role;
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    pub name: String,
+    pub nodes: Vec<GraphNode>,
+    /// The nodes' indices, each after all that feed it data.
+    pub order: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Target {
+    Data { node: usize, port: usize },
+    Control { node: usize },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ControlLink {
+    pub node: usize,
+    pub port: usize,
+    /// The controlled node takes no data until this input has caught up.
+    pub awaited: bool,
+}
+
+pub(crate) struct GraphNode {
+    pub id: NodeId,
+    /// The compact name, such as `Filter[2]`.
+    pub name: String,
+    pub description: String,
+    pub template: Template,
+    pub outputs: Vec<Port>,
+    /// For each output port, where it leads.
+    pub links: Vec<Vec<Target>>,
+    /// For each input port, the nodes that feed it, once for each link.
+    pub feeds: Vec<Vec<usize>>,
+    pub controls: Vec<ControlLink>,
+    /// Its events can reach some control port.
+    pub feeds_control: bool,
+    /// For a source: the nodes whose control ports its events can reach.
+    pub controlled: Vec<usize>,
+    /// All the sources that feed it end by themselves.
+    pub finite: bool,
+    /// Nodes that data links join have the same number, and are checkpointed together.
+    pub part: usize,
+    meters: Meters,
+}
+
+#[derive(Default)]
+struct Meters {
+    taken: Vec<Cell>,
+    given: Vec<Cell>,
+    busy: Cell,
+}
+
+impl Graph {
+    pub fn index(&self, id: NodeId) -> Option<usize> {
+        self.nodes.iter().position(|node| node.id == id)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&GraphNode> {
+        self.nodes.iter().find(|node| node.id == id)
+    }
+
+    /// Creates every series at zero and drops those of ports that are gone. A graph that never runs leaves no trace.
+    pub fn install_meters(&mut self) {
+        self.nodes.iter_mut().for_each(GraphNode::install_meters);
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.nodes.iter().all(|node| node.finite)
+    }
+
+    /// Marks what data links lead to from `starts`, and those too.
+    pub fn downstream(&self, starts: impl IntoIterator<Item = usize>) -> Vec<bool> {
+        let mut reached = vec![false; self.nodes.len()];
+        starts.into_iter().for_each(|start| reached[start] = true);
+        for &index in &self.order {
+            reached[index] |= self.nodes[index].feeders().any(|feeder| reached[feeder]);
+        }
+        reached
+    }
+}
+
+impl GraphNode {
+    /// A node with no links yet.
+    pub fn new(id: NodeId, name: String, description: String, template: Template, outputs: Vec<Port>) -> GraphNode {
+        let inputs = if template.recipe.role == Role::Source { 0 } else { template.outline.inputs.len() };
+        GraphNode {
+            links: vec![Vec::new(); outputs.len()],
+            feeds: vec![Vec::new(); inputs],
+            controls: Vec::new(),
+            feeds_control: false,
+            controlled: Vec::new(),
+            finite: template.outline.finite,
+            part: 0,
+            meters: Meters::default(),
+            id,
+            name,
+            description,
+            template,
+            outputs,
+        }
+    }
+
+    /// Its name in the configuration.
+    pub fn node(&self) -> &str {
+        &self.template.recipe.node
+    }
+
+    pub fn role(&self) -> Role {
+        self.template.recipe.role
+    }
+
+    pub fn stats(&self) -> &Arc<Stats> {
+        &self.template.recipe.stats
+    }
+
+    pub fn feeders(&self) -> impl Iterator<Item = usize> {
+        self.feeds.iter().flatten().copied()
+    }
+
+    /// The one node that feeds it, if it has exactly one data link.
+    pub fn only_feeder(&self) -> Option<usize> {
+        self.feeders().next().filter(|_| self.feeders().nth(1).is_none())
+    }
+
+    pub fn consumers(&self) -> impl Iterator<Item = usize> {
+        (0..self.links.len()).flat_map(|port| self.consumers_of(port))
+    }
+
+    pub fn consumers_of(&self, port: usize) -> impl Iterator<Item = usize> {
+        self.links[port]
+            .iter()
+            .filter_map(|target| if let Target::Data { node, .. } = target { Some(*node) } else { None })
+    }
+
+    fn install_meters(&mut self) {
+        let stats = self.stats();
+        let cells = |metric, ports: Vec<&str>| {
+            stats.retain(metric, |port| ports.contains(&port));
+            ports.iter().map(|port| stats.cell(metric, &[("port", port)])).collect()
+        };
+        self.meters = Meters {
+            taken: cells(
+                stats::EVENTS_IN,
+                self.template.outline.inputs.iter().take(self.feeds.len()).map(String::as_str).collect(),
+            ),
+            given: cells(stats::EVENTS_OUT, self.outputs.iter().map(|port| port.name.as_str()).collect()),
+            busy: if self.role() == Role::Sink { Cell::default() } else { stats.cell(stats::BUSY, &[]) },
+        };
+    }
+
+    pub(super) fn count_in(&self, port: usize, events: usize) {
+        self.meters.taken[port].add(events as u64);
+    }
+
+    pub(super) fn count_out(&self, port: usize, events: usize) {
+        self.meters.given[port].add(events as u64);
+    }
+
+    pub(super) fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.meters.busy.timed(work)
+    }
+
+    /// Lets `work` write output for `input`, and returns what leaves the node, by port.
+    pub(super) fn run(&self, input: &Batch, work: impl FnOnce(&mut Output)) -> Vec<(usize, Batch)> {
+        self.timed(|| self.let_out(self.collect(input, work)))
+    }
+
+    fn collect(&self, input: &Batch, work: impl FnOnce(&mut Output)) -> Vec<Produced> {
+        let wanted = |(index, port): (usize, &Port)| index == ERR || !self.links[index].is_empty() || port.has_schema();
+        let mut output =
+            Output::new(self.node(), input, &self.outputs.iter().enumerate().map(wanted).collect::<Vec<_>>());
+        work(&mut output);
+        output.finish()
+    }
+
+    /// Holds each port's events to its schema, and counts them.
+    pub(super) fn let_out(&self, produced: Vec<Produced>) -> Vec<(usize, Batch)> {
+        let mut leaving = Vec::new();
+        let mut leave = |(port, Produced { count, batch }): (usize, Produced)| {
+            self.count_out(port, count);
+            leaving.extend(batch.map(|batch| (port, batch)));
+        };
+        for (index, produced) in produced.into_iter().enumerate() {
+            match &produced.batch {
+                Some(batch) if self.outputs[index].has_schema() => {
+                    let fitted = self.collect(batch, |output| self.outputs[index].conform(batch, index, output));
+                    fitted.into_iter().enumerate().for_each(&mut leave);
+                }
+                _ => leave((index, produced)),
+            }
+        }
+        leaving
+    }
+}

@@ -1,0 +1,145 @@
+//! Runs one pipeline's graph. It has no thread, socket, file or clock: it is handed input and the time.
+//!
+//! The engine is *at rest* when no job is out with a worker. Variables, plugins and the graph change only then, so
+//! every event sees one version of all of them from its source to its sinks.
+
+mod checkpoint;
+mod control;
+mod flow;
+mod graph;
+mod held;
+mod intake;
+mod reload;
+mod requests;
+mod sinks;
+mod slot;
+mod stage;
+mod waiting;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub(crate) use checkpoint::Checkpoint;
+pub(crate) use graph::{ControlLink, Graph, GraphNode, Target};
+pub(crate) use intake::Arrival;
+pub(crate) use reload::Staged;
+pub(crate) use requests::{Refusal, VariableView, Write};
+pub(crate) use stage::{Finished, Job};
+
+use crate::event::Batch;
+use crate::event::time::Micros;
+use crate::node::{Body, NodeId, Spool};
+use crate::plan::Role;
+use slot::Slot;
+
+/// What the engine needs done outside.
+pub(crate) enum Effect {
+    /// Stop this node's connector, if it has one running, and then run the given one.
+    Connect(NodeId, Option<Body>),
+    /// A chunk of this source, of this size, has been dealt with.
+    Consumed(NodeId, usize),
+    /// These events left by an `err` port that has no link.
+    Unhandled(NodeId, Batch),
+    /// The node is no longer in the graph.
+    Removed(NodeId),
+    /// The run cannot go on.
+    Failed(String),
+}
+
+pub(crate) struct Engine {
+    graph: Arc<Graph>,
+    /// One for each node of the graph, in its order.
+    slots: Vec<Slot>,
+    spool: Arc<dyn Spool>,
+    jobs: intake::Jobs,
+    /// Control messages that wait for the engine to come to rest, with the node and port that they left by.
+    controls: VecDeque<(usize, usize, Batch)>,
+    ledger: control::Ledger,
+    checkpoints: checkpoint::Checkpoints,
+    effects: Vec<Effect>,
+    stopping: bool,
+}
+
+impl Engine {
+    /// An engine with no nodes. [`Engine::stage`] and [`Engine::commit`] give it a graph.
+    pub fn new(spool: Arc<dyn Spool>) -> Engine {
+        Engine {
+            graph: Arc::default(),
+            slots: Vec::new(),
+            spool,
+            jobs: Default::default(),
+            controls: VecDeque::new(),
+            ledger: Default::default(),
+            checkpoints: Default::default(),
+            effects: Vec::new(),
+            stopping: false,
+        }
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.jobs.is_empty() && self.controls.is_empty()
+    }
+
+    /// Does a bounded amount of what has become possible. Call it again while it returns true.
+    pub fn advance(&mut self, now: Micros) -> bool {
+        let mut progressed = self.jobs.is_empty() && self.apply_controls(now);
+        if !self.controls.is_empty() {
+            return progressed;
+        }
+        self.find_stalls();
+        for index in self.graph.clone().order.iter().copied() {
+            progressed |= match self.graph.nodes[index].role() {
+                Role::Source => self.step_source(index),
+                Role::Operator => self.step_operator(index, now),
+                Role::Sink => self.step_sink(index),
+            };
+            if !self.controls.is_empty() {
+                return true;
+            }
+        }
+        progressed |= self.release_waiting();
+        self.publish();
+        progressed
+    }
+
+    /// When an operator's timer is due.
+    pub fn next_timer(&self) -> Option<Micros> {
+        self.slots.iter().filter(|_| !self.stopping).filter_map(Slot::timer).min()
+    }
+
+    /// Every source has ended, and all that they gave has been confirmed.
+    pub fn is_finished(&self) -> bool {
+        self.is_at_rest() && self.slots.iter().all(|slot| slot.ended && slot.held.is_empty())
+    }
+
+    /// Begins a shutdown: the sources' ends no longer mean that their input was whole.
+    pub fn stop(&mut self) {
+        self.find_stalls();
+        self.stopping = true;
+        self.slots.iter_mut().for_each(|slot| slot.intake.leaves_unread = slot.held_back);
+    }
+
+    /// During a shutdown, and once [`Engine::advance`] has returned false: nothing more will move.
+    pub fn is_drained(&self) -> bool {
+        let done = |(index, slot): (usize, &Slot)| match self.graph.nodes[index].role() {
+            Role::Source => slot.ended,
+            Role::Operator => true,
+            Role::Sink => slot.held.is_empty() || !slot.is_ready() || self.stores_unconfirmed(index),
+        };
+        self.stopping && self.is_at_rest() && self.slots.iter().enumerate().all(done)
+    }
+
+    /// The nodes that still hold events, with how many.
+    pub fn holding(&self) -> impl Iterator<Item = (&GraphNode, usize)> {
+        let counts = self.graph.nodes.iter().zip(&self.slots).map(|(node, slot)| (node, slot.held.events()));
+        counts.filter(|&(_, events)| events > 0)
+    }
+}

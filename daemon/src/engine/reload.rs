@@ -1,0 +1,256 @@
+//! Changes the graph: the first one, a reload and a plugin swap are all this. Staging may fail; committing cannot.
+
+use std::sync::Arc;
+
+use super::control::fit;
+use super::held::Held;
+use super::slot::{Instance, Rebinding, Slot, written_value};
+use super::{Arrival, Effect, Engine, Graph, GraphNode};
+use crate::node::stats::{self, node_log};
+use crate::node::{Scope, Signal, State, Stored, StoredNode};
+use crate::plan::Role;
+use crate::vars::Registers;
+
+/// A graph that is ready to replace the running one.
+pub(crate) struct Staged {
+    graph: Graph,
+    nodes: Vec<StagedNode>,
+}
+
+struct StagedNode {
+    written: Registers,
+    /// `None` if the node goes on as it is.
+    rebinding: Option<Rebinding>,
+    /// `Some` if the old instance goes: the state for the new one.
+    handover: Option<Option<State>>,
+    /// What the store holds for a node that starts.
+    stored: StoredNode,
+}
+
+impl Engine {
+    /// Whether a node that `graph` lacks still holds events, which a short wait may let it deliver.
+    pub fn would_strand(&self, graph: &Graph) -> bool {
+        self.holding().any(|(node, _)| graph.index(node.id).is_none())
+    }
+
+    /// Builds all that `graph` needs, leaving the running one as it is. The engine must be at rest.
+    /// `stored` is for a start, and `reset` names the nodes that may lose what they hold.
+    pub fn stage(&mut self, graph: Graph, mut stored: Stored, reset: &[String]) -> Result<Staged, String> {
+        let is_reset = |node: &GraphNode| reset.iter().any(|name| name == node.node());
+        if let Some((node, events)) = self.holding().find(|(node, _)| graph.index(node.id).is_none() && !is_reset(node))
+        {
+            let name = node.node();
+            return Err(format!(
+                "node `{name}` still holds {events} events; keep it until they are delivered, or drop them with `--reset-state {name}`"
+            ));
+        }
+        for variable in std::mem::take(&mut stored.variables) {
+            self.ledger.arrivals.pass(if variable.written.stamp.origin.contains('/') {
+                0
+            } else {
+                variable.written.stamp.sequence
+            });
+            self.ledger.histories.entry(variable.scope).or_default().merge(&variable.name, &variable.written);
+        }
+        let stage = |node: &GraphNode| {
+            let stored = stored.nodes.remove(&node.id).unwrap_or_default();
+            self.stage_node(&graph, node, stored, is_reset(node))
+                .map_err(|why| format!("node `{}`: {why}", node.node()))
+        };
+        Ok(Staged { nodes: graph.nodes.iter().map(stage).collect::<Result<_, _>>()?, graph })
+    }
+
+    fn stage_node(
+        &mut self,
+        graph: &Graph,
+        node: &GraphNode,
+        mut stored: StoredNode,
+        reset: bool,
+    ) -> Result<StagedNode, String> {
+        let (template, running) = (&node.template, self.graph.clone());
+        let old = running.index(node.id);
+        let written = self.inherit(graph, node, old);
+        let lookup = |name: &str| written_value(&written, name);
+        let same_code = old.is_some_and(|old| running.nodes[old].template.is_same(template)) && !reset;
+        if let Some(old) = old {
+            let slot = &self.slots[old];
+            let before =
+                |name: &str| running.nodes[old].template.value(name, &|name| written_value(&slot.written, name));
+            if same_code && template.uses.keys().all(|name| before(name) == template.value(name, &lookup)) {
+                return Ok(StagedNode { written, rebinding: None, handover: None, stored });
+            }
+            if let Some(port) =
+                slot.held.ports().find(|port| !template.outline.inputs.iter().any(|input| input == port))
+            {
+                return Err(format!("it still holds events for the input port `{port}`, which it would lose"));
+            }
+        }
+        let rebinding = match Rebinding::new(template, &lookup) {
+            Ok(rebinding) => rebinding,
+            // A stored value must not keep the daemon from starting, since only a running one can unset it.
+            Err(why) if running.nodes.is_empty() => Rebinding::paused(why),
+            Err(why) => return Err(format!("{why}; change or unset the written value first")),
+        };
+        if same_code && old.is_some_and(|old| self.slots[old].instance.operator.is_some()) {
+            return Ok(StagedNode { written, rebinding: Some(rebinding), handover: None, stored });
+        }
+        let state = match old {
+            _ if reset => None,
+            Some(old) => self.slots[old]
+                .instance
+                .whole_state()?
+                .map(|state| (running.nodes[old].template.recipe.kind.title(), state)),
+            None => stored.state.take(),
+        };
+        let advice = format!("to start it afresh, pass `--reset-state {}`", node.node());
+        let state = match state.filter(|(_, state)| !state.log.is_empty()) {
+            Some((owner, _)) if owner != template.recipe.kind.title() || !template.outline.stateful => {
+                return Err(format!("its state belongs to {owner} and does not fit what it would become; {advice}"));
+            }
+            state => state.map(|(_, state)| state),
+        };
+        let rebinding = rebinding
+            .instantiate(state.as_ref())
+            .map_err(|why| if state.is_some() { format!("{why}; {advice}") } else { why })?;
+        Ok(StagedNode { written, rebinding: Some(rebinding), handover: Some(state), stored })
+    }
+
+    /// A node's own written values, with whatever its control inputs and the API wrote before it could hear them.
+    fn inherit(&self, graph: &Graph, node: &GraphNode, old: Option<usize>) -> Registers {
+        let own = old.map(|old| &self.slots[old].written).or(self.ledger.histories.get(&Scope::Node(node.id)));
+        let mut written = own.cloned().unwrap_or_default();
+        let ports = node
+            .controls
+            .iter()
+            .map(|link| Scope::Port(graph.nodes[link.node].id, graph.nodes[link.node].outputs[link.port].name.clone()));
+        let histories = ports.chain([Scope::Pipeline]).filter_map(|scope| self.ledger.histories.get(&scope));
+        let known = old.map(|old| &self.graph.nodes[old]);
+        let was_linked = |link: &super::ControlLink| {
+            let same = |other: &super::ControlLink| self.graph.nodes[other.node].id == graph.nodes[link.node].id;
+            known.is_some_and(|known| known.controls.iter().any(same))
+        };
+        // A node that was listening has these values already, or refused them.
+        let was_listening = |name: &str| {
+            node.controls.iter().all(was_linked) && known.is_some_and(|known| known.template.uses.contains_key(name))
+        };
+        for (name, value) in histories.flat_map(Registers::iter) {
+            let is_newer = written.get(name).is_none_or(|own| own.stamp < value.stamp);
+            if let (true, Ok(value)) = (
+                is_newer && node.template.uses.contains_key(name) && !was_listening(name),
+                fit(&node.template, name, value),
+            ) {
+                written.merge(name, &value);
+            }
+        }
+        written
+    }
+
+    pub fn commit(&mut self, Staged { mut graph, nodes }: Staged) {
+        graph.install_meters();
+        let running = std::mem::replace(&mut self.graph, Arc::new(graph));
+        let mut old: Vec<_> = std::mem::take(&mut self.slots).into_iter().map(Some).collect();
+        for (node, staged) in self.graph.clone().nodes.iter().zip(nodes) {
+            let before = running.index(node.id);
+            let slot = before.and_then(|index| old[index].take());
+            let edited = before
+                .is_none_or(|index| running.nodes[index].template.recipe.defaults != node.template.recipe.defaults);
+            let slot = self.install(node, slot, staged, edited);
+            self.slots.push(slot);
+        }
+        for (node, slot) in running.nodes.iter().zip(old).filter_map(|(node, slot)| Some((node, slot?))) {
+            let unread = slot
+                .intake
+                .queue
+                .iter()
+                .filter(|arrival| matches!(arrival, Arrival::Chunk { moves, .. } if moves.is_empty()));
+            if let lost @ (1.., _) | lost @ (_, 1..) = (slot.held.events(), unread.count()) {
+                node_log!(
+                    warn,
+                    node.stats(),
+                    "removed with {} undelivered events and {} undecoded reads",
+                    lost.0,
+                    lost.1
+                );
+            }
+            self.checkpoints.forget(node.id);
+            self.ledger.histories.retain(|scope, _| !matches!(scope, Scope::Port(id, _) if *id == node.id));
+            self.effects.push(Effect::Removed(node.id));
+        }
+        self.reopen_ports();
+        self.forget_stages();
+    }
+
+    fn install(&mut self, node: &GraphNode, old: Option<Slot>, staged: StagedNode, defaults_edited: bool) -> Slot {
+        let StagedNode { written, rebinding, handover, stored } = staged;
+        let mut slot =
+            old.unwrap_or_else(|| Slot { held: Held::restored(stored.range, stored.held), ..Slot::default() });
+        self.ledger.histories.remove(&Scope::Node(node.id));
+        for (name, value) in written.iter() {
+            if slot.written.get(name) != Some(value) {
+                self.ledger.unsaved.insert((Scope::Node(node.id), name.clone()));
+            }
+            let default = node
+                .template
+                .recipe
+                .defaults
+                .get(name)
+                .filter(|_| defaults_edited && node.template.uses.contains_key(name));
+            if default.is_some_and(|default| {
+                value.hidden_default != Some(default.digest())
+                    && value.value.as_ref().is_some_and(|own| *own != default.value)
+            }) {
+                node_log!(
+                    warn,
+                    node.stats(),
+                    "a written value hides the edited default of ${name}; `headgate unset {name}` returns to the default"
+                );
+            }
+        }
+        slot.written = written;
+        if let Some(dormant) = handover {
+            let Instance { signal, ports_ended, .. } = std::mem::take(&mut slot.instance);
+            let fits = ports_ended.len() == node.feeds.len();
+            slot.instance = Instance {
+                dormant,
+                signal: signal.filter(|_| fits),
+                ports_ended: if fits { ports_ended } else { Vec::new() },
+                ..Instance::default()
+            };
+            slot.unsaved |= node.role() == Role::Operator;
+            if node.role() == Role::Source {
+                slot.intake.queue.retain(|arrival| !matches!(arrival, Arrival::End));
+                slot.ended = false;
+            }
+        }
+        rebinding.into_iter().for_each(|rebinding| slot.rebind(rebinding));
+        if !node.template.uses.is_empty() || !node.controls.is_empty() {
+            ["applied", "stale", "refused"]
+                .iter()
+                .for_each(|result| _ = node.stats().cell(stats::CONTROL_UPDATES, &[("result", result)]));
+        }
+        slot
+    }
+
+    /// A port that had ended is open again if something that has not ended now feeds it.
+    fn reopen_ports(&mut self) {
+        for &index in &self.graph.order {
+            let node = &self.graph.nodes[index];
+            let fed: Vec<_> =
+                node.feeds.iter().map(|feeders| feeders.iter().any(|&feeder| !self.slots[feeder].ended)).collect();
+            let Slot { instance, ended, .. } = &mut self.slots[index];
+            instance.ports_ended.resize(fed.len(), false);
+            instance.ports_ended.iter_mut().zip(&fed).for_each(|(ended, fed)| *ended &= !fed);
+            instance.signal.take_if(|signal| matches!(signal, Signal::End { .. }));
+            *ended &= !fed.contains(&true) && (node.role() != Role::Operator || !instance.ports_ended.contains(&false));
+        }
+    }
+}
+
+impl Instance {
+    fn whole_state(&mut self) -> Result<Option<State>, String> {
+        let Some(operator) = &mut self.operator else { return Ok(self.dormant.clone()) };
+        // The operator now counts its changes from here, although this state may never be stored.
+        self.stored = None;
+        operator.save(true).map(Some).map_err(|why| format!("the running version could not save its state: {why}"))
+    }
+}

@@ -1,0 +1,166 @@
+//! Reading and writing variables for the API.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Engine;
+use super::slot::written_value;
+use crate::event::time::Micros;
+use crate::event::{Batch, Builder, Path, Provenance, Step, json};
+use crate::expr::unknown;
+use crate::node::{Scope, Variable};
+use crate::vars::{Message, Stamp, Written};
+
+/// A request from the API. A change without a value is an unset.
+pub(crate) struct Write {
+    pub node: Option<String>,
+    pub time: Option<Micros>,
+    pub changes: Vec<(Path, Option<Value>)>,
+}
+
+pub(crate) enum Refusal {
+    NoSuchNode(String),
+    Invalid(String),
+    NotStored(String),
+}
+
+pub(crate) struct VariableView {
+    pub node: String,
+    pub name: String,
+    pub value: Arc<Value>,
+    /// `None` for a default.
+    pub stamp: Option<Stamp>,
+}
+
+impl Engine {
+    /// Applies a request to every node that uses its names, once `store` has kept it. The engine must be at rest.
+    pub fn write(
+        &mut self,
+        request: &Write,
+        now: Micros,
+        store: impl FnOnce(&[Variable]) -> Result<(), String>,
+    ) -> Result<(), Refusal> {
+        let graph = self.graph.clone();
+        let in_scope = self.nodes_named(request.node.as_deref())?;
+        let names = || request.changes.iter().map(|(path, _)| &*path.name);
+        let known = || in_scope.iter().flat_map(|&index| graph.nodes[index].template.uses.keys().map(String::as_str));
+        if let Some(name) = names().find(|name| !known().any(|known| known == *name)) {
+            return Err(Refusal::Invalid(unknown("variable", name, known().collect::<BTreeSet<_>>())));
+        }
+        let arrival = self.ledger.arrivals.next(now);
+        let current = in_scope.iter().flat_map(|&index| names().map(move |name| (index, name)));
+        let latest = current
+            .filter_map(|(index, name)| self.slots[index].written.get(name))
+            .map(|written| written.stamp.time + 1)
+            .max();
+        let time =
+            request.time.map_or(Ok(arrival.max(latest.unwrap_or(arrival))), |time| Message::check_time(time, now));
+        let stamp = Stamp { time: time.map_err(Refusal::Invalid)?, origin: "api".into(), sequence: arrival };
+
+        let (mut updates, mut history) = (Vec::new(), Vec::new());
+        for index in in_scope
+            .into_iter()
+            .filter(|&index| names().any(|name| graph.nodes[index].template.uses.contains_key(name)))
+        {
+            let accepted = self.message_for(index, request, &stamp).and_then(|message| {
+                updates.push(self.accept(index, &message)?);
+                history.extend(message.writes.into_iter().filter(|_| request.node.is_none()));
+                Ok(())
+            });
+            if let Err(why) = accepted {
+                self.refuse(index, &request.as_event(), &[(0, why.clone())], now);
+                return Err(Refusal::Invalid(format!("node `{}` refuses: {why}", graph.nodes[index].node())));
+            }
+        }
+        let rows = |scope: Scope, writes: &[(String, Written)]| {
+            writes
+                .iter()
+                .cloned()
+                .map(|(name, written)| Variable { scope: scope.clone(), name, written })
+                .collect::<Vec<_>>()
+        };
+        let by_node = updates.iter().flat_map(|update| rows(Scope::Node(graph.nodes[update.index].id), &update.writes));
+        store(&by_node.chain(rows(Scope::Pipeline, &history)).collect::<Vec<_>>()).map_err(Refusal::NotStored)?;
+        updates.into_iter().for_each(|update| self.apply(update));
+        self.ledger.record(Scope::Pipeline, &history);
+        Ok(())
+    }
+
+    fn nodes_named(&self, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
+        let nodes = &self.graph.nodes;
+        let found: Vec<_> =
+            (0..nodes.len()).filter(|&index| name.is_none_or(|name| nodes[index].node() == name)).collect();
+        match name.filter(|_| found.is_empty()) {
+            Some(name) => Err(Refusal::NoSuchNode(unknown("node", name, nodes.iter().map(|node| node.node())))),
+            None => Ok(found),
+        }
+    }
+
+    /// The part of a request that one node uses. A change to one key starts from that node's current value.
+    fn message_for(&self, index: usize, request: &Write, stamp: &Stamp) -> Result<Message, String> {
+        let (template, written) = (&self.graph.nodes[index].template, &self.slots[index].written);
+        let mut values: BTreeMap<String, Option<Value>> = BTreeMap::new();
+        for (path, new) in request.changes.iter().filter(|(path, _)| template.uses.contains_key(&*path.name)) {
+            let current = || template.value(&path.name, &|name| written_value(written, name)).map(Arc::unwrap_or_clone);
+            let value = values.entry(path.name.to_string()).or_insert_with(current);
+            match path.steps.is_empty() {
+                true => value.clone_from(new),
+                false => {
+                    put(value.get_or_insert_default(), &path.steps, new).map_err(|why| format!("${path}: {why}"))?
+                }
+            }
+        }
+        let sized = |(name, value): (String, Option<Value>)| {
+            let size = value.as_ref().map_or(0, |value| value.to_string().len());
+            (name, value, size)
+        };
+        Ok(Message::new(stamp, values.into_iter().map(sized)))
+    }
+
+    /// Each node's variables that have a value: those that it uses, and any others that were written to it.
+    pub fn variables(&self, node: Option<&str>) -> Result<Vec<VariableView>, Refusal> {
+        let mut views = Vec::new();
+        for index in self.nodes_named(node)? {
+            let (node, written) = (&self.graph.nodes[index], &self.slots[index].written);
+            for name in node.template.uses.keys().chain(written.iter().map(|(name, _)| name)).collect::<BTreeSet<_>>() {
+                let own =
+                    written.get(name).and_then(|written| Some((written.value.clone()?, Some(written.stamp.clone()))));
+                let found = own.or_else(|| Some((node.template.recipe.defaults.get(name)?.shown.clone(), None)));
+                views.extend(found.map(|(value, stamp)| VariableView {
+                    node: node.node().into(),
+                    name: name.clone(),
+                    value,
+                    stamp,
+                }));
+            }
+        }
+        Ok(views)
+    }
+}
+
+fn put(value: &mut Value, steps: &[Step], new: &Option<Value>) -> Result<(), &'static str> {
+    if value.is_null() {
+        *value = Value::Object(Default::default());
+    }
+    match (value, steps, new) {
+        (Value::Object(members), [Step::Key(key)], Some(new)) => _ = members.insert(key.to_string(), new.clone()),
+        (Value::Object(members), [Step::Key(key)], None) => _ = members.shift_remove(&**key),
+        (Value::Object(members), [Step::Key(key), deeper @ ..], _) => {
+            put(members.entry(&**key).or_insert(Value::Null), deeper, new)?
+        }
+        _ => return Err("only the keys of an object can be changed one at a time"),
+    }
+    Ok(())
+}
+
+impl Write {
+    fn as_event(&self) -> Batch {
+        let members: serde_json::Map<_, _> =
+            self.changes.iter().map(|(path, value)| (path.to_string(), value.clone().into())).collect();
+        let mut builder = Builder::default();
+        builder.push_written(Provenance::NOWHERE, |out| json::write_value(out, &members));
+        builder.finish(Arc::default())
+    }
+}

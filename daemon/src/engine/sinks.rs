@@ -1,0 +1,84 @@
+//! A sink's buffer: events stay in the engine until the sink confirms them.
+
+use super::held::Shelf;
+use super::{Effect, Engine};
+use crate::event::time::Micros;
+use crate::event::{Batch, OUT};
+use crate::node::{NodeId, Receipt, WhenFull, stats};
+
+/// Jobs that were out when a buffer filled still arrive. This much of them stays in memory.
+const OVERSHOOT: usize = 16 << 20;
+
+impl Engine {
+    pub(super) fn enqueue(&mut self, index: usize, batch: Batch) {
+        let (node, limits) = (&self.graph.nodes[index], self.slots[index].limits());
+        node.count_in(0, batch.len());
+        match limits.when_full {
+            WhenFull::Drop if self.slots[index].held.weight() >= limits.memory => {
+                node.stats().cell(stats::DROPPED, &[("reason", "buffer_full")]).add(batch.len() as u64);
+            }
+            WhenFull::Disk => self.hold(index, 0, batch, limits.memory),
+            WhenFull::Block | WhenFull::Drop => self.hold(index, 0, batch, limits.memory + OVERSHOOT),
+        }
+    }
+
+    /// The next batch that a running sink may have.
+    pub fn lend(&mut self, sink: NodeId) -> Option<Batch> {
+        let slot = &mut self.slots[self.graph.index(sink)?];
+        let lent = slot.held.lend(slot.limits().memory, Shelf(&*self.spool, sink));
+        lent.map_err(|why| self.effects.push(Effect::Failed(why))).ok()?
+    }
+
+    /// The sink's connector has ended, so what it did not confirm is lent again.
+    pub fn recall(&mut self, sink: NodeId) {
+        self.graph.index(sink).into_iter().for_each(|index| self.slots[index].held.recall());
+    }
+
+    /// The sink has all that it is going to get, and should not wait for more.
+    pub fn is_draining(&self, sink: NodeId) -> bool {
+        self.stopping || self.graph.node(sink).is_some_and(|node| node.feeders().all(|feeder| self.slots[feeder].ended))
+    }
+
+    pub fn confirm(&mut self, sink: NodeId, Receipt { events, mut refused }: Receipt, now: Micros) {
+        let graph = self.graph.clone();
+        let Some(index) = graph.index(sink) else { return };
+        let (node, mut settled) = (&graph.nodes[index], 0);
+        refused.sort_by_key(|&(place, _)| place);
+        let mut refused = refused.into_iter().peekable();
+        while let Some(batch) = self.slots[index].held.settle(events - settled, Shelf(&*self.spool, sink)) {
+            let (mut accepted, mut bytes) = (batch.len(), batch.size());
+            let leaving = node.run(&batch, |output| {
+                while let Some((place, why)) = refused.next_if(|(place, _)| *place < settled + batch.len())
+                    && let Some(event) = batch.get(place - settled)
+                {
+                    output.reject(event, &why);
+                    (accepted, bytes) = (accepted - 1, bytes - event.bytes().len());
+                }
+            });
+            node.count_out(OUT, accepted);
+            node.stats().cell(stats::BYTES_OUT, &[]).add(bytes as u64);
+            settled += batch.len();
+            self.slots[index].unsaved = true;
+            self.route(index, leaving, None, now);
+        }
+    }
+
+    pub(super) fn step_sink(&mut self, index: usize) -> bool {
+        let fed = self.graph.nodes[index].feeders().any(|feeder| !self.slots[feeder].ended);
+        let slot = &mut self.slots[index];
+        let ends = !fed && !slot.ended && slot.is_open();
+        slot.ended |= ends;
+        ends
+    }
+
+    pub(super) fn is_full(&self, sink: usize) -> bool {
+        let (slot, limits) = (&self.slots[sink], self.slots[sink].limits());
+        limits.when_full == WhenFull::Block && slot.held.weight() >= limits.memory
+    }
+
+    /// Whether checkpoints store what this sink has not confirmed, as opposed to waiting for it.
+    pub(super) fn stores_unconfirmed(&self, sink: usize) -> bool {
+        let slot = &self.slots[sink];
+        self.spool.is_durable() && (slot.limits().when_full != WhenFull::Block || !slot.is_ready())
+    }
+}

@@ -1,0 +1,121 @@
+//! What the engine keeps for one node.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::held::Held;
+use super::intake::Intake;
+use crate::event::time::Micros;
+use crate::node::{Binding, Body, Limits, Operator, Prepared, Signal, State, Status, Template};
+use crate::vars::{Lookup, Registers};
+
+#[derive(Default)]
+pub(super) struct Slot {
+    pub written: Registers,
+    /// What the node runs, or else `obstacle` says why it cannot.
+    pub prepared: Option<Prepared>,
+    pub obstacle: Option<String>,
+    /// Its control inputs have caught up.
+    pub released: bool,
+    pub ended: bool,
+    pub held: Held,
+    /// Something that it feeds is full or not ready.
+    pub held_back: bool,
+    /// It has changed since its last snapshot.
+    pub unsaved: bool,
+    pub instance: Instance,
+    pub intake: Intake,
+    pub published: Published,
+}
+
+/// The stateful side of an operator.
+#[derive(Default)]
+pub(super) struct Instance {
+    pub operator: Option<Box<dyn Operator>>,
+    /// State that waits for the variables that its operator needs.
+    pub dormant: Option<State>,
+    /// A signal that has not been answered with "done" yet.
+    pub signal: Option<Signal>,
+    pub ports_ended: Vec<bool>,
+    /// The sizes of the last whole state and of the changes stored since. `None` asks for a whole one.
+    pub stored: Option<(usize, usize)>,
+}
+
+/// What the world outside the engine was last told.
+#[derive(Default)]
+pub(super) struct Published {
+    pub status: Option<(Status, Option<String>)>,
+    pub connected: bool,
+    /// The connector that runs was made from older options.
+    pub outdated: bool,
+    pub held_back: bool,
+    pub buffered: Option<usize>,
+    pub warned_of_overwrite: bool,
+}
+
+/// A node prepared for new values, which has replaced nothing yet.
+#[derive(Default)]
+pub(super) struct Rebinding {
+    pub prepared: Option<Prepared>,
+    pub obstacle: Option<String>,
+    operator: Option<Box<dyn Operator>>,
+}
+
+impl Rebinding {
+    pub fn new(template: &Template, written: Lookup) -> Result<Rebinding, String> {
+        match template.prepare(written) {
+            Ok(Binding::Ready(prepared)) => Ok(Rebinding { prepared: Some(prepared), ..Rebinding::default() }),
+            Ok(Binding::Missing(names)) => {
+                Ok(Rebinding::paused(format!("no value has arrived for ${}", names.join(", $"))))
+            }
+            Err(problems) => Err(problems.into_iter().map(|problem| problem.message).collect::<Vec<_>>().join("; ")),
+        }
+    }
+
+    pub fn paused(why: String) -> Rebinding {
+        Rebinding { obstacle: Some(why), ..Rebinding::default() }
+    }
+
+    /// Makes a new instance, if the node is a stateful operator that can run.
+    pub fn instantiate(mut self, state: Option<&State>) -> Result<Rebinding, String> {
+        if let Some(Prepared { body: Body::Stateful(blueprint), .. }) = &self.prepared {
+            self.operator = Some(blueprint.build(state)?);
+        }
+        Ok(self)
+    }
+}
+
+pub(super) fn written_value(registers: &Registers, name: &str) -> Option<Arc<Value>> {
+    registers.get(name)?.value.clone()
+}
+
+impl Slot {
+    pub fn is_ready(&self) -> bool {
+        self.released && self.prepared.is_some()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.prepared.as_ref().map(|prepared| prepared.limits).unwrap_or_default()
+    }
+
+    /// It can take a batch now, without overtaking any.
+    pub fn is_open(&self) -> bool {
+        self.is_ready() && self.held.is_empty() && self.instance.signal.is_none()
+    }
+
+    pub fn timer(&self) -> Option<Micros> {
+        self.instance.operator.as_ref().filter(|_| self.is_open() && !self.ended)?.timer()
+    }
+
+    pub fn rebind(&mut self, Rebinding { prepared, obstacle, operator }: Rebinding) {
+        match (operator, &mut self.instance.operator, &prepared) {
+            (Some(operator), ..) => (self.instance.operator, self.instance.dormant) = (Some(operator), None),
+            (None, Some(operator), Some(Prepared { body: Body::Stateful(blueprint), .. })) => {
+                operator.adopt(&**blueprint)
+            }
+            _ => {}
+        }
+        (self.prepared, self.obstacle, self.published.outdated) = (prepared, obstacle, true);
+    }
+}

@@ -1,0 +1,217 @@
+//! A batch is a list of rows over shared, immutable bytes, so forwarding an event copies none of them.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::pool::{BYTES, FIELDS};
+use super::{Builder, KafkaRecord, Path, Provenance, json};
+
+/// One top-level member. Offsets count from the start of its row.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field {
+    /// The first byte after the key's opening quote.
+    pub key: u32,
+    pub key_len: u32,
+    pub value: u32,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Row {
+    pub start: u32,
+    pub len: u32,
+    pub first_field: u32,
+    pub field_count: u32,
+    /// Which line or record of the batch's provenance this row stems from.
+    pub origin: u32,
+    pub form: Form,
+    /// Some key holds an escape, so keys cannot be compared as bytes.
+    pub escaped_keys: bool,
+}
+
+/// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Form {
+    Object,
+    /// Bytes with no fields, from the `bytes` codec.
+    Opaque,
+    Tombstone,
+    Empty,
+    Null,
+}
+
+pub(super) struct Block {
+    pub bytes: Vec<u8>,
+    pub fields: Vec<Field>,
+    pub provenance: Arc<Provenance>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        BYTES.give(std::mem::take(&mut self.bytes));
+        FIELDS.give(std::mem::take(&mut self.fields));
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Batch {
+    pub(super) block: Arc<Block>,
+    pub(super) rows: Arc<Vec<Row>>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Builder::default().finish(Arc::default())
+    }
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<Event<'_>> {
+        self.rows.get(index).map(|row| Event { block: &self.block, row })
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
+        self.rows.iter().map(|row| Event { block: &self.block, row })
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Batch {
+        Batch { block: self.block.clone(), rows: Arc::new(self.rows[range].to_vec()) }
+    }
+
+    /// The bytes of its events.
+    pub fn size(&self) -> usize {
+        self.rows.iter().map(|row| row.len as usize).sum()
+    }
+
+    /// The memory that it keeps alive, by which queues are bounded.
+    pub fn weight(&self) -> usize {
+        let Block { bytes, fields, provenance } = &*self.block;
+        bytes.len() + size_of_val(&fields[..]) + size_of_val(&self.rows[..]) + provenance.weight() + 256
+    }
+
+    /// The same events, copied if they are a small part of the memory that they keep alive.
+    pub fn compact(self) -> Batch {
+        let size = self.size() + self.len();
+        if size * 4 >= self.block.bytes.capacity() {
+            return self;
+        }
+        let fields = self.rows.iter().map(|row| row.field_count as usize).sum();
+        let mut builder = Builder::exact(size, fields, self.len());
+        self.iter().for_each(|event| builder.copy(event));
+        builder.finish(self.block.provenance.clone())
+    }
+
+    /// All events as JSON lines, if that is how they already lie in memory.
+    pub fn as_lines(&self) -> Option<&[u8]> {
+        let start = self.rows.first()?.start as usize;
+        let mut next = start;
+        for row in self.rows.iter() {
+            let end = next + row.len as usize;
+            if row.start as usize != next || row.form == Form::Opaque || self.block.bytes.get(end) != Some(&b'\n') {
+                return None;
+            }
+            next = end + 1;
+        }
+        Some(&self.block.bytes[start..next])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Event<'a> {
+    pub(super) block: &'a Block,
+    pub(super) row: &'a Row,
+}
+
+impl<'a> Event<'a> {
+    /// A JSON object on one line, unless the form is [`Form::Opaque`].
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.block.bytes[self.row.start as usize..][..self.row.len as usize]
+    }
+
+    #[inline]
+    pub fn form(self) -> Form {
+        self.row.form
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> &'a [Field] {
+        &self.block.fields[self.row.first_field as usize..][..self.row.field_count as usize]
+    }
+
+    #[inline]
+    pub(super) fn is_named(self, field: &Field, name: &str) -> bool {
+        let key = || &self.bytes()[field.key as usize..][..field.key_len as usize];
+        if self.row.escaped_keys {
+            return json::key_is(key(), name);
+        }
+        field.key_len as usize == name.len() && key().iter().zip(name.as_bytes()).all(|(a, b)| a == b)
+    }
+
+    /// The JSON text of a top-level field. Of duplicate keys the last wins.
+    #[inline]
+    pub fn field(self, name: &str) -> Option<&'a [u8]> {
+        let field = self.index().iter().rfind(|field| self.is_named(field, name))?;
+        Some(&self.bytes()[field.value as usize..field.end as usize])
+    }
+
+    #[inline]
+    pub fn get(self, path: &Path) -> Option<&'a [u8]> {
+        path.descend(self.field(&path.name)?)
+    }
+
+    /// Every top-level member in order, duplicates included.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
+        let bytes = self.bytes();
+        self.index().iter().map(move |field| {
+            let key = &bytes[field.key as usize..][..field.key_len as usize];
+            (json::unescape(key), &bytes[field.value as usize..field.end as usize])
+        })
+    }
+
+    /// Appends the event as an object. Opaque bytes become `{"raw": …}`.
+    #[inline]
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        if self.form() == Form::Opaque {
+            out.push(b'{');
+            json::write_raw_member(out, self.bytes());
+            out.push(b'}');
+        } else {
+            out.extend_from_slice(self.bytes());
+        }
+    }
+
+    /// Appends the JSON text of a metadata value, or nothing if the event has none there.
+    pub fn write_metadata(self, path: &Path, out: &mut Vec<u8>) {
+        self.block.provenance.write_metadata(self.row.origin, path, out);
+    }
+
+    pub fn provenance(self) -> &'a Provenance {
+        &self.block.provenance
+    }
+
+    pub fn kafka(self) -> Option<(&'a super::KafkaRecords, &'a KafkaRecord)> {
+        self.block.provenance.kafka(self.row.origin)
+    }
+
+    /// Where the event was read, in words.
+    pub fn place(self) -> Option<String> {
+        self.block.provenance.place(self.row.origin)
+    }
+
+    /// The event's line or offset in its source, which does not depend on how the input was cut into batches.
+    pub fn ordinal(self) -> u64 {
+        self.block.provenance.ordinal(self.row.origin)
+    }
+}

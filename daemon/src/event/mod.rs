@@ -1,0 +1,25 @@
+//! Events as indexed bytes: batches, the JSON scanner, and splicing.
+
+mod batch;
+mod builder;
+pub(crate) mod json;
+mod marks;
+mod output;
+mod path;
+mod pool;
+mod provenance;
+mod scan;
+mod splice;
+mod stored;
+#[cfg(test)]
+mod tests;
+pub(crate) mod time;
+
+pub(crate) use batch::{Batch, Event, Form};
+pub(crate) use builder::Builder;
+pub(crate) use output::{ERR, OUT, Output, Produced, write_undecoded};
+pub(crate) use path::{Path, Step};
+pub(crate) use pool::BYTES;
+pub(crate) use provenance::{KafkaRecord, KafkaRecords, Provenance};
+pub(crate) use scan::{MAX_DEPTH, Scanner};
+pub(crate) use splice::Change;

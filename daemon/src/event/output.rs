@@ -1,0 +1,192 @@
+//! Where an operator puts its results: forwarded, edited, new and rejected rows, by port.
+
+use std::sync::Arc;
+
+use super::batch::Row;
+use super::splice::Splicer;
+use super::{Batch, Builder, Change, Event, Provenance, json};
+
+/// Every node's first two output ports.
+pub(crate) const OUT: usize = 0;
+pub(crate) const ERR: usize = 1;
+
+/// Rows are addressed with 32 bits, and an operator that has more to say answers "more".
+const MOST_BYTES: usize = 1 << 30;
+
+/// What left by one port. There is no batch if the port is unlinked or nothing left.
+#[derive(Default)]
+pub(crate) struct Produced {
+    pub count: usize,
+    pub batch: Option<Batch>,
+}
+
+enum Lane {
+    Unlinked(usize),
+    /// Only forwarded rows so far, which go on sharing the input's bytes.
+    Picked(Vec<Row>),
+    Built(Builder),
+}
+
+pub(crate) struct Output<'a> {
+    node: &'a str,
+    input: &'a Batch,
+    lanes: Vec<Lane>,
+    splicer: Splicer,
+}
+
+impl<'a> Output<'a> {
+    /// `wanted` tells for each port whether its events are needed, or only their number.
+    pub fn new(node: &'a str, input: &'a Batch, wanted: &[bool]) -> Self {
+        let lanes = wanted.iter().map(|&wanted| if wanted { Lane::Picked(Vec::new()) } else { Lane::Unlinked(0) });
+        Output { node, input, lanes: lanes.collect(), splicer: Splicer::default() }
+    }
+
+    /// An empty output for the same node and input, for work that may have to be thrown away.
+    pub fn draft(&self) -> Output<'a> {
+        let wanted: Vec<_> = self.lanes.iter().map(|lane| !matches!(lane, Lane::Unlinked(_))).collect();
+        Output::new(self.node, self.input, &wanted)
+    }
+
+    /// Takes over the rows of a draft.
+    pub fn absorb(&mut self, draft: Output) {
+        for (port, lane) in draft.lanes.into_iter().enumerate() {
+            match (&mut self.lanes[port], lane) {
+                (Lane::Unlinked(count), Lane::Unlinked(more)) => *count += more,
+                (Lane::Picked(rows), lane) if rows.is_empty() => self.lanes[port] = lane,
+                (Lane::Picked(rows), Lane::Picked(more)) => rows.extend(more),
+                (_, lane) => {
+                    let batch = lane.finish(self.input).batch;
+                    let builder = self.lanes[port].builder(self.input);
+                    batch.iter().flat_map(Batch::iter).for_each(|event| builder.copy(event));
+                }
+            }
+        }
+    }
+
+    pub fn ports(&self) -> usize {
+        self.lanes.len()
+    }
+
+    /// Passes on an event of the input as it is.
+    #[inline]
+    pub fn forward(&mut self, port: usize, event: Event) {
+        match &mut self.lanes[port] {
+            Lane::Unlinked(count) => *count += 1,
+            Lane::Picked(rows) => rows.push(*event.row),
+            Lane::Built(builder) => builder.copy(event),
+        }
+    }
+
+    /// Passes on an event with changes, whose values are ranges of the valid, one-line JSON in `values`.
+    #[inline]
+    pub fn edit(&mut self, port: usize, event: Event, changes: &[Change], values: &[u8]) -> Result<(), String> {
+        let splicer = &mut self.splicer;
+        self.lanes[port].write(self.input, |builder| splicer.splice(event, changes, values, builder))
+    }
+
+    /// Adds a new object, with the metadata of `cause`.
+    pub fn emit(&mut self, port: usize, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
+        let push = |builder: &mut Builder| builder.push_json(text, origin(cause)).map_err(|flaw| flaw.to_string());
+        self.lanes[port].write(self.input, push)
+    }
+
+    pub fn emit_opaque(&mut self, port: usize, cause: Option<Event>, bytes: &[u8]) -> Result<(), String> {
+        self.lanes[port].write(self.input, |builder| {
+            builder.push_opaque(bytes, origin(cause));
+            Ok(())
+        })
+    }
+
+    /// Sends an event to `err`.
+    #[cold]
+    pub fn reject(&mut self, event: Event, error: &str) {
+        self.report(Some(event), error);
+    }
+
+    /// Sends an error to `err`, with the event that caused it if one did.
+    pub fn report(&mut self, cause: Option<Event>, error: &str) {
+        let node = self.node;
+        self.lanes[ERR].builder(self.input).push_written(origin(cause), |out| {
+            write_error_start(out, node, error);
+            out.extend_from_slice(b"\"event\":");
+            match cause {
+                Some(event) => event.write_json(out),
+                None => out.extend_from_slice(b"null"),
+            }
+            out.push(b'}');
+        });
+    }
+
+    pub fn finish(self) -> Vec<Produced> {
+        self.lanes.into_iter().map(|lane| lane.finish(self.input)).collect()
+    }
+}
+
+fn origin(cause: Option<Event>) -> u32 {
+    cause.map_or(Provenance::NOWHERE, |event| event.row.origin)
+}
+
+impl Lane {
+    #[inline]
+    fn write(&mut self, input: &Batch, push: impl FnOnce(&mut Builder) -> Result<(), String>) -> Result<(), String> {
+        // A row for an unlinked port is still made, so that linking a port never changes what goes to `err`.
+        if let Lane::Unlinked(count) = self {
+            return push(&mut Builder::default()).map(|()| *count += 1);
+        }
+        let builder = self.builder(input);
+        if builder.bytes.len() > MOST_BYTES {
+            return Err("one call produced more than 1 GiB for one port".into());
+        }
+        push(builder)
+    }
+
+    #[inline]
+    fn builder(&mut self, input: &Batch) -> &mut Builder {
+        if !matches!(self, Lane::Built(_)) {
+            let mut builder = Builder::with_room(input.size() + input.len() * 32);
+            if let Lane::Picked(rows) = self {
+                rows.iter().for_each(|row| builder.copy(Event { block: &input.block, row }));
+            }
+            *self = Lane::Built(builder);
+        }
+        match self {
+            Lane::Built(builder) => builder,
+            _ => unreachable!("made just above"),
+        }
+    }
+
+    fn finish(self, input: &Batch) -> Produced {
+        let batch = match self {
+            Lane::Unlinked(count) => return Produced { count, batch: None },
+            Lane::Picked(rows) if rows.is_empty() => return Produced::default(),
+            Lane::Picked(rows) => Batch { block: input.block.clone(), rows: Arc::new(rows) },
+            Lane::Built(builder) => builder.finish(input.block.provenance.clone()),
+        };
+        Produced::from(batch)
+    }
+}
+
+impl From<Batch> for Produced {
+    fn from(batch: Batch) -> Produced {
+        Produced { count: batch.len(), batch: (!batch.is_empty()).then_some(batch) }
+    }
+}
+
+fn write_error_start(out: &mut Vec<u8>, node: &str, error: &str) {
+    out.extend_from_slice(b"{\"error\":");
+    json::write_string(out, error);
+    out.extend_from_slice(b",\"node\":");
+    json::write_string(out, node);
+    out.push(b',');
+}
+
+/// Adds the `err` event for input that could not be decoded.
+pub(crate) fn write_undecoded(errors: &mut Builder, node: &str, from: &Provenance, origin: u32, raw: &[u8], why: &str) {
+    errors.push_written(origin, |out| {
+        write_error_start(out, node, why);
+        json::write_raw_member(out, raw);
+        out.extend_from_slice(b",\"position\":");
+        json::write_value(out, &from.position(origin));
+        out.push(b'}');
+    });
+}

@@ -1,0 +1,88 @@
+//! SQL expressions over events: parsed once, then bound to the variables' values each time that those change.
+
+mod cast;
+mod dialect;
+mod eval;
+mod functions;
+mod lower;
+mod operators;
+mod term;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub(crate) use eval::Scope;
+pub(crate) use value::{Fault, Value};
+
+use crate::event::{Event, json};
+use term::Term;
+
+/// An expression whose `$name`s have no values yet.
+pub(crate) struct Parsed {
+    term: Term,
+    pub variables: BTreeSet<String>,
+}
+
+/// An expression that is ready to run.
+pub(crate) struct Expression(Term);
+
+impl Parsed {
+    pub fn new(text: &str) -> Result<Parsed, String> {
+        let mut variables = BTreeSet::new();
+        let term = lower::lower(&dialect::parse(text)?, &mut variables)?;
+        // Faults that no variable causes, such as a bad regular expression, show now.
+        term.clone().bind(&|_| None)?;
+        Ok(Parsed { term, variables })
+    }
+
+    pub fn bind(&self, lookup: &dyn Fn(&str) -> Option<Arc<serde_json::Value>>) -> Result<Expression, String> {
+        let mut term = self.term.clone();
+        term.bind(lookup)?;
+        Ok(Expression(term))
+    }
+}
+
+impl Expression {
+    #[inline]
+    pub fn value<'a>(&'a self, event: Event<'a>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
+        self.0.value(&eval::Row { event, scope })
+    }
+
+    /// Whether it is true, as opposed to false or NULL.
+    #[inline]
+    pub fn holds(&self, event: Event, scope: &Scope) -> Result<bool, Fault> {
+        Ok(self.0.truth(&eval::Row { event, scope })? == Some(true))
+    }
+
+    /// Appends the value as JSON. A field that is merely copied keeps its spelling.
+    #[inline]
+    pub fn write_json(&self, event: Event, scope: &Scope, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if let Term::Field(path) = &self.0 {
+            out.extend_from_slice(event.get(path).unwrap_or(b"null"));
+            return Ok(());
+        }
+        self.value(event, scope)?.write_json(out)
+    }
+}
+
+pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let shown = json::excerpt(name);
+    let likeness = |other: &str| strsim::jaro_winkler(&shown.to_lowercase(), &other.to_lowercase());
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = match nearest {
+        Some(nearest) if likeness(nearest) >= 0.8 || known.len() == 1 => format!("; did you mean `{nearest}`?"),
+        Some(nearest) if known.len() > 16 => format!("; the nearest is `{nearest}`"),
+        Some(_) => format!("; expected one of `{}`", known.join("`, `")),
+        None => String::new(),
+    };
+    format!("unknown {what} `{shown}`{hint}")
+}
+
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+}

@@ -1,0 +1,165 @@
+//! A kind of node: what `type` names. A built-in kind is one struct of options that implements [`Options`].
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Blueprint, FilePath, Port, Sink, Source, Sql, Stats, Transform};
+use crate::expr::{Expression, Parsed};
+use crate::vars::Lookup;
+
+/// The struct gives the kind its schema, its documentation and its `$name` binding.
+pub(crate) trait Options: DeserializeOwned + JsonSchema + 'static {
+    /// What the graph needs to know. In `options`, a value that is not known yet is null.
+    fn outline(_options: &Value) -> Result<Outline, Invalid> {
+        Ok(Outline::default())
+    }
+
+    /// Checks the options and builds what runs, without any I/O.
+    fn prepare(self, context: &Context) -> Result<Body, Invalid>;
+}
+
+pub(crate) trait Kind: Send + Sync {
+    /// In CamelCase, for compact names and descriptions.
+    fn title(&self) -> String;
+
+    /// Changes whenever the kind's code does.
+    fn revision(&self) -> Option<Revision> {
+        None
+    }
+
+    fn schema(&self) -> Value;
+
+    fn outline(&self, options: &Value) -> Result<Outline, Invalid>;
+
+    fn prepare(&self, options: Value, context: &Context) -> Result<Body, Invalid>;
+}
+
+/// Which build of a plugin a kind is.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Revision {
+    pub file: PathBuf,
+    pub name: String,
+    pub version: String,
+    pub digest: String,
+}
+
+#[derive(Clone)]
+pub(crate) enum Body {
+    Source(Arc<dyn Source>),
+    Stateless(Arc<dyn Transform>),
+    Stateful(Arc<dyn Blueprint>),
+    Sink(Arc<dyn Sink>),
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Outline {
+    pub inputs: Vec<String>,
+    /// `out` and `err` come first.
+    pub outputs: Vec<Port>,
+    pub stateful: bool,
+    /// For a source: it ends by itself.
+    pub finite: bool,
+    /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
+    pub acknowledges: bool,
+    /// For a source: something that only one node in a daemon can have.
+    pub claim: Option<String>,
+}
+
+impl Default for Outline {
+    fn default() -> Self {
+        let outputs = vec![Port::named("out"), Port::named("err")];
+        Outline { inputs: vec!["in".into()], outputs, stateful: false, finite: false, acknowledges: false, claim: None }
+    }
+}
+
+impl Outline {
+    /// Adds a port after `out`, `err` and those added before.
+    pub fn add_output(&mut self, name: &str) -> Result<&mut Port, String> {
+        crate::plan::check_name("port", name)?;
+        if name == "metrics" || self.outputs.iter().any(|port| port.name == name) {
+            return Err(format!("the port name `{name}` is taken"));
+        }
+        Ok(self.outputs.push_mut(Port::named(name)))
+    }
+
+    pub fn with_output(name: &str) -> Outline {
+        let mut outline = Outline::default();
+        outline.outputs.push(Port::named(name));
+        outline
+    }
+
+    pub fn source(finite: bool) -> Outline {
+        Outline { finite, ..Outline::default() }
+    }
+}
+
+/// Why options were refused.
+pub(crate) struct Invalid {
+    pub option: &'static str,
+    pub why: String,
+}
+
+impl Invalid {
+    pub fn new(option: &'static str, why: impl ToString) -> Invalid {
+        Invalid { option, why: why.to_string() }
+    }
+}
+
+/// What preparing may draw on.
+pub(crate) struct Context<'a> {
+    pub node: &'a str,
+    pub folder: &'a Path,
+    pub stats: &'a Arc<Stats>,
+    pub outline: &'a Outline,
+    pub(super) lookup: Lookup<'a>,
+    pub(super) parsed: &'a HashMap<String, Parsed>,
+}
+
+impl Context<'_> {
+    pub fn expression(&self, option: &'static str, sql: &Sql) -> Result<Expression, Invalid> {
+        let parsed =
+            self.parsed.get(&sql.0).ok_or_else(|| Invalid::new(option, "an expression cannot come from a variable"))?;
+        parsed.bind(self.lookup).map_err(|why| Invalid::new(option, why))
+    }
+
+    pub fn path(&self, path: &FilePath) -> PathBuf {
+        self.folder.join(&path.0)
+    }
+}
+
+pub(crate) fn schema_of<T: JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+pub(crate) struct Builtin<T>(&'static str, PhantomData<fn() -> T>);
+
+impl<T: Options> Builtin<T> {
+    pub fn kind(title: &'static str) -> Arc<dyn Kind> {
+        Arc::new(Builtin::<T>(title, PhantomData))
+    }
+}
+
+impl<T: Options> Kind for Builtin<T> {
+    fn title(&self) -> String {
+        self.0.into()
+    }
+
+    fn schema(&self) -> Value {
+        schema_of::<T>()
+    }
+
+    fn outline(&self, options: &Value) -> Result<Outline, Invalid> {
+        T::outline(options)
+    }
+
+    fn prepare(&self, options: Value, context: &Context) -> Result<Body, Invalid> {
+        serde_json::from_value::<T>(options).map_err(|error| Invalid::new("", error))?.prepare(context)
+    }
+}

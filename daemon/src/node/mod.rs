@@ -1,0 +1,28 @@
+//! What a node is: the traits of operators, sources and sinks, and a kind's ports and options.
+
+mod codecs;
+mod kind;
+mod operator;
+mod options;
+mod ports;
+mod sink;
+mod snapshot;
+mod source;
+mod state;
+pub(crate) mod stats;
+mod template;
+
+pub(crate) use codecs::{DecodingOptions, EncodingOptions};
+pub(crate) use kind::{Body, Builtin, Context, Invalid, Kind, Options, Outline, Revision, schema_of};
+pub(crate) use operator::{Blueprint, Operator, Progress, Signal, Transform};
+pub(crate) use options::{FilePath, Glob, JsonText, Size, Span, Sql, Url};
+pub(crate) use ports::{Port, PortKind, PortOptions};
+pub(crate) use sink::{Next, Outlet, Receipt, Sink};
+pub(crate) use snapshot::{HeldBatch, HeldRange, NodeSnapshot, Scope, Spool, Stored, StoredNode, Variable};
+pub(crate) use source::{Feed, Moves, Positions, Room, Source, Ticket};
+pub(crate) use state::State;
+pub(crate) use stats::{Stats, Status};
+pub(crate) use template::{Binding, Fallback, Limits, Prepared, Recipe, Template, WhenFull, locate};
+
+/// A node's number in its pipeline. It holds across reloads and is never given out again.
+pub(crate) type NodeId = u32;

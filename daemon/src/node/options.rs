@@ -1,0 +1,77 @@
+//! The types of options. Each one's `format` tells the binder how variables may enter it.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+
+macro_rules! formats {
+    ($($name:ident: $format:literal),*) => {$(
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                $format.into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "format": $format})
+            }
+        }
+    )*};
+}
+
+formats!(Sql: "sql", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
+
+/// An expression, in which `$name` is a bound value and never text.
+#[derive(Deserialize)]
+pub(crate) struct Sql(pub String);
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct FilePath(pub String);
+
+#[derive(Deserialize)]
+pub(crate) struct Glob(pub String);
+
+#[derive(Deserialize)]
+pub(crate) struct Url(pub String);
+
+/// Any value, as JSON text with its numbers spelt as they were written.
+#[derive(Deserialize)]
+pub(crate) struct JsonText(pub String);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Span(pub Duration);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Size(pub usize);
+
+impl Span {
+    pub fn or(span: Option<Span>, default: Duration) -> Duration {
+        span.map_or(default, |span| span.0)
+    }
+}
+
+impl Size {
+    pub fn or(size: Option<Size>, default: usize) -> usize {
+        size.map_or(default, |size| size.0)
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Span, Self::Error> {
+        crate::vars::parse_duration(&text).map(Span).ok_or("expected a duration such as 250ms, 5s or 1m")
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Size, Self::Error> {
+        let bytes = crate::vars::parse_size(&text).and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Size).ok_or("expected a size such as 64KiB or 1GiB")
+    }
+}

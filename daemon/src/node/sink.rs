@@ -1,0 +1,67 @@
+//! Sinks. Each runs on a thread of its own, takes batches from an outlet, and confirms their events in order.
+//!
+//! A sink does not own what it takes: whatever it has not confirmed when it ends goes to its successor.
+
+use std::time::Duration;
+
+use super::Stats;
+use crate::event::Batch;
+
+pub(crate) trait Sink: Send + Sync {
+    /// Tries what could be refused, so that a start or reload fails before anything changes.
+    fn reserve(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Writes until the outlet says stop. After an error it is run again, from the first unconfirmed event.
+    fn run(&self, outlet: &dyn Outlet) -> Result<(), String>;
+
+    /// Makes all that it has confirmed outlast a power cut. Called from another thread, before a checkpoint is stored.
+    fn sync(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Whether an error from `run` can pass with time.
+    fn can_recover(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) enum Next {
+    Batch(Batch),
+    Idle,
+    Stop,
+}
+
+/// Settles the oldest unconfirmed events.
+#[derive(Default)]
+pub(crate) struct Receipt {
+    pub events: usize,
+    /// Those among them that were refused for good, by their place from 0, with the reason.
+    pub refused: Vec<(usize, String)>,
+}
+
+pub(crate) trait Outlet: Sync {
+    fn next(&self, timeout: Duration) -> Next;
+
+    fn confirm(&self, receipt: Receipt);
+
+    /// Sleeps until the time is up. False means stop.
+    fn sleep(&self, timeout: Duration) -> bool;
+
+    /// No more batches are on their way, so waiting to fill a request is pointless.
+    fn is_draining(&self) -> bool;
+
+    fn stats(&self) -> &Stats;
+
+    /// The next batch, however long it takes, or `None` for stop.
+    fn wait(&self) -> Option<Batch> {
+        loop {
+            match self.next(Duration::from_secs(3_600)) {
+                Next::Batch(batch) => return Some(batch),
+                Next::Idle => {}
+                Next::Stop => return None,
+            }
+        }
+    }
+}

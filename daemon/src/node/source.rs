@@ -1,0 +1,79 @@
+//! Sources. Each runs on a thread of its own and hands its chunks to a feed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Stats;
+use crate::codec::Chunk;
+
+/// How far a source has read, under keys of its own choosing: a file, a partition.
+pub(crate) type Positions = BTreeMap<String, String>;
+/// Positions to set or remove.
+pub(crate) type Moves = Vec<(String, Option<String>)>;
+/// Numbers a source's chunks, from 1.
+pub(crate) type Ticket = u64;
+
+pub(crate) trait Source: Send + Sync {
+    /// Claims what could be refused, such as a port, so that a start or reload fails before anything changes.
+    fn reserve(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Reads until the input ends or the feed says stop. After an error it may be run again.
+    fn run(&self, feed: &Arc<dyn Feed>) -> Result<(), String>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Room {
+    Free,
+    Full,
+    Stop,
+}
+
+pub(crate) trait Feed: Send + Sync {
+    /// The positions after everything sent so far, by this run or an earlier one.
+    fn positions(&self) -> Positions;
+
+    /// Waits, at most this long, until another chunk may be sent.
+    fn room(&self, timeout: Duration) -> Room;
+
+    /// Never blocks. A chunk that moves a position can be read again, so a shutdown may leave it unread.
+    fn send(&self, chunk: Chunk, moves: Moves) -> Ticket;
+
+    /// Everything that existed when the source started has been sent.
+    fn caught_up(&self);
+
+    /// Nothing more will be sent. Returning from `run` says the same.
+    fn end(&self);
+
+    /// Sleeps until the time is up or [`Feed::wake`] is called. False means stop.
+    fn sleep(&self, timeout: Duration) -> bool;
+
+    fn wake(&self);
+
+    /// Registers a call for whenever there may be room, a commit or a stop, for sources that cannot block.
+    fn on_change(&self, call: Box<dyn Fn() + Send + Sync>);
+
+    /// The last chunk whose events are safe: confirmed by the sinks, or stored.
+    fn committed(&self) -> Ticket;
+
+    /// Asks for a checkpoint at once and waits, at most this long, for it to cover the ticket.
+    fn await_commit(&self, ticket: Ticket, timeout: Duration) -> bool;
+
+    fn stats(&self) -> &Stats;
+
+    fn stopping(&self) -> bool {
+        self.room(Duration::ZERO) == Room::Stop
+    }
+
+    /// Waits for room however long it takes. False means stop.
+    fn wait_for_room(&self) -> bool {
+        loop {
+            match self.room(Duration::from_secs(3_600)) {
+                Room::Full => {}
+                room => return room == Room::Free,
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! A node's counters and status. They are ours, not a global registry's, so they go when the node goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// A name that ends in `_total` is a counter. Cells hold times in nanoseconds and ratios in thousandths.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Metric {
+    pub name: &'static str,
+    pub help: &'static str,
+}
+
+macro_rules! metrics {
+    ($($constant:ident $name:literal $help:literal)*) => {
+        $(pub(crate) const $constant: Metric = Metric { name: concat!("headgate_", $name), help: $help };)*
+        #[cfg(test)]
+        pub(crate) const ALL: &[Metric] = &[$($constant),*];
+    };
+}
+
+metrics! {
+    EVENTS_IN "events_in_total" "Events that a node took, by input port."
+    EVENTS_OUT "events_out_total" "Events that left a node, by output port. For a sink, `out` counts confirmed events."
+    DROPPED "events_dropped_total" "Events that were given up, by reason."
+    BYTES_IN "bytes_in_total" "Bytes of the records that a source read."
+    BYTES_OUT "bytes_out_total" "Bytes of the events that a sink confirmed."
+    INVALID_UTF8 "invalid_utf8_total" "Invalid sequences that the text codec replaced."
+    BUSY "busy_seconds_total" "Time that a node spent decoding or processing."
+    BACKPRESSURE "backpressure_seconds_total" "Time that a source was held back, or a sink's buffer was full."
+    CONTROL_UPDATES "control_updates_total" "Control messages, by result."
+    BUFFER "buffer_bytes" "Size of the events that a node holds, in memory and on disk."
+    BUFFER_FILL "buffer_fill_ratio" "How near a sink's buffer is to holding back or dropping."
+    STATE "state_bytes" "Size of an operator's state in the store, changes included."
+    CHECKPOINT_AGE "checkpoint_age_seconds" "Age of the oldest change in a source's part that no checkpoint covers."
+    CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
+    KAFKA_LAG "kafka_lag" "Records that a Kafka source has not read yet."
+    PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
+    PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
+    PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
+    CONFIG_RELOADS "config_reloads_total" "Attempts to reload the configuration, by result."
+}
+
+pub(crate) type Labels = Vec<(&'static str, String)>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Cell(Arc<AtomicU64>);
+
+impl Cell {
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Adds the nanoseconds that `work` takes. They are reported, and never steer anything.
+    pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = work();
+        self.add(start.elapsed().as_nanos() as u64);
+        result
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Running,
+    #[default]
+    Waiting,
+    Paused,
+    Ended,
+}
+
+#[derive(Default)]
+pub(crate) struct Stats {
+    /// The node in log lines.
+    pub subject: Mutex<Subject>,
+    series: Mutex<BTreeMap<(Metric, Labels), Cell>>,
+    condition: Mutex<Condition>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Subject {
+    pub pipeline: String,
+    pub operator: String,
+}
+
+#[derive(Default)]
+struct Condition {
+    status: Status,
+    /// Why the engine cannot run the node.
+    reason: Option<String>,
+    /// What its connector is struggling with, and when that was last logged.
+    trouble: Option<String>,
+    trouble_logged: Option<Instant>,
+    held_back_since: Option<Instant>,
+    unsaved_since: Option<Instant>,
+}
+
+/// Logs a line about a node, given its [`Stats`].
+macro_rules! node_log {
+    ($level:ident, $stats:expr, $($message:tt)*) => {{
+        let subject = $stats.subject.lock().clone();
+        tracing::$level!(pipeline = %subject.pipeline, operator = %subject.operator, $($message)*)
+    }};
+}
+pub(crate) use node_log;
+
+impl Stats {
+    pub fn cell(&self, metric: Metric, labels: &[(&'static str, &str)]) -> Cell {
+        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        self.series.lock().entry((metric, labels)).or_default().clone()
+    }
+
+    /// Forgets the series of a metric whose first label `keep` does not accept.
+    pub fn retain(&self, metric: Metric, keep: impl Fn(&str) -> bool) {
+        self.series
+            .lock()
+            .retain(|(known, labels), _| *known != metric || labels.first().is_some_and(|(_, value)| keep(value)));
+    }
+
+    /// A cell, unless it would be a new one beyond `most` of its metric.
+    pub fn bounded_cell(&self, metric: Metric, labels: &[(&'static str, &str)], most: usize) -> Option<Cell> {
+        let is_other =
+            |known: &Labels| !known.iter().map(|(name, value)| (*name, value.as_str())).eq(labels.iter().copied());
+        let others = self.series.lock().keys().filter(|(known, labels)| *known == metric && is_other(labels)).count();
+        (others < most).then(|| self.cell(metric, labels))
+    }
+
+    pub fn read(&self) -> Vec<(Metric, Labels, f64)> {
+        let condition = self.condition.lock();
+        let seconds = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+        let read = |((metric, labels), cell): (&(Metric, Labels), &Cell)| {
+            let value = match *metric {
+                BUSY => cell.get() as f64 / 1e9,
+                BACKPRESSURE => cell.get() as f64 / 1e9 + seconds(condition.held_back_since),
+                CHECKPOINT_AGE => seconds(condition.unsaved_since),
+                BUFFER_FILL => cell.get() as f64 / 1e3,
+                _ => cell.get() as f64,
+            };
+            (*metric, labels.clone(), value)
+        };
+        self.series.lock().iter().map(read).collect()
+    }
+
+    pub fn status(&self) -> (Status, Option<String>) {
+        let condition = self.condition.lock();
+        (condition.status, condition.reason.clone().or_else(|| condition.trouble.clone()))
+    }
+
+    pub fn set_status(&self, status: Status, reason: Option<String>) {
+        let mut condition = self.condition.lock();
+        (condition.status, condition.reason) = (status, reason);
+    }
+
+    pub fn set_held_back(&self, held_back: bool) {
+        let mut condition = self.condition.lock();
+        let since = std::mem::replace(&mut condition.held_back_since, held_back.then(Instant::now));
+        self.cell(BACKPRESSURE, &[]).add(since.map_or(0, |since| since.elapsed().as_nanos() as u64));
+    }
+
+    /// Says since when some change has waited for a checkpoint.
+    pub fn set_unsaved_since(&self, since: Option<Instant>) {
+        self.condition.lock().unsaved_since = since;
+    }
+
+    /// Reports a failed attempt that will be repeated. It shows in the status, and is logged at a limited rate.
+    pub fn trouble(&self, what: impl std::fmt::Display) {
+        self.cell(CONNECTOR_ERRORS, &[]).add(1);
+        let mut condition = self.condition.lock();
+        condition.trouble = Some(what.to_string());
+        if condition.trouble_logged.is_none_or(|logged| logged.elapsed() > Duration::from_secs(10)) {
+            condition.trouble_logged = Some(Instant::now());
+            drop(condition);
+            node_log!(warn, self, "{what}");
+        }
+    }
+
+    pub fn untroubled(&self) {
+        self.condition.lock().trouble = None;
+    }
+}

@@ -1,0 +1,199 @@
+//! A node's kind and written options, from which it is prepared anew whenever a variable changes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Body, Context, Invalid, Kind, Outline, Size, Stats, schema_of};
+use crate::expr::Parsed;
+use crate::plan::{NodePlan, Role};
+use crate::vars::{Binder, Lookup, Problem, Secrets, Spot, Tree};
+
+/// A variable's default.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Fallback {
+    pub value: Arc<Value>,
+    /// As written, so with references in place of secrets.
+    pub shown: Arc<Value>,
+}
+
+impl Fallback {
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.value.to_string().as_bytes())
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct CommonOptions {
+    /// The most that may be held for this node on disk. Default: 1GiB.
+    max_spill: Option<Size>,
+    /// What the sink has not confirmed yet.
+    buffer: Option<BufferOptions>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct BufferOptions {
+    /// Its size in memory. Default: 8MiB.
+    max_size: Option<Size>,
+    when_full: Option<WhenFull>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum WhenFull {
+    #[default]
+    Block,
+    Drop,
+    Disk,
+}
+
+/// Bounds on what the engine holds for a node.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub memory: usize,
+    pub when_full: WhenFull,
+    pub disk: usize,
+}
+
+impl From<CommonOptions> for Limits {
+    fn from(options: CommonOptions) -> Limits {
+        let buffer = options.buffer.unwrap_or_default();
+        let (memory, disk) = (Size::or(buffer.max_size, 8 << 20), Size::or(options.max_spill, 1 << 30));
+        Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        CommonOptions::default().into()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    pub body: Body,
+    pub limits: Limits,
+    pub finite: bool,
+}
+
+pub(crate) enum Binding {
+    Ready(Prepared),
+    /// These variables have no value.
+    Missing(Vec<String>),
+}
+
+/// What a template is made from.
+pub(crate) struct Recipe {
+    pub node: String,
+    pub role: Role,
+    pub kind: Arc<dyn Kind>,
+    pub options: Tree,
+    pub defaults: BTreeMap<String, Fallback>,
+    pub folder: PathBuf,
+    pub secrets: Arc<Secrets>,
+    pub stats: Arc<Stats>,
+}
+
+pub(crate) struct Template {
+    pub recipe: Recipe,
+    pub outline: Outline,
+    /// The variables that it uses, with the first place of each.
+    pub uses: BTreeMap<String, Spot>,
+    pub schema: Value,
+    parsed: HashMap<String, Parsed>,
+    secrets_used: Vec<String>,
+}
+
+impl Template {
+    /// Checks the options as far as the defaults allow. There is a template even with problems, so that its ports
+    /// and variables can be checked too.
+    pub fn new(recipe: Recipe) -> (Template, Vec<Problem>) {
+        let (mut schema, common) = (recipe.kind.schema(), schema_of::<CommonOptions>());
+        let shared: &[&str] = match recipe.role {
+            Role::Source => &[],
+            Role::Operator => &["max_spill"],
+            Role::Sink => &["buffer", "max_spill"],
+        };
+        schema["properties"] = schema["properties"].as_object().cloned().unwrap_or_default().into();
+        shared.iter().for_each(|&name| schema["properties"][name] = common["properties"][name].clone());
+        // Never present here, but a misspelling of one should be recognised as such.
+        NodePlan::OPTIONS.iter().for_each(|&name| schema["properties"][name] = true.into());
+
+        let lookup = |name: &str| recipe.defaults.get(name).map(|default| default.value.clone());
+        let mut binder = Binder::new(&lookup, &recipe.secrets);
+        let options = binder.bind(&recipe.options, "", &schema);
+        let Binder { mut problems, used: mut uses, sql, secrets_used, .. } = binder;
+        let mut parsed = HashMap::new();
+        for (spot, option, text) in sql {
+            match Parsed::new(&text) {
+                Ok(expression) => {
+                    expression.variables.iter().for_each(|name| _ = uses.entry(name.clone()).or_insert(spot));
+                    parsed.insert(text, expression);
+                }
+                Err(why) => problems.push(Problem { spot, message: format!("`{option}`: {why}") }),
+            }
+        }
+        let outline = recipe.kind.outline(&options).map_err(|invalid| problems.push(locate(&recipe.options, invalid)));
+        let template = Template { outline: outline.unwrap_or_default(), recipe, uses, schema, parsed, secrets_used };
+        if problems.is_empty() {
+            problems.extend(template.prepare(&|_| None).err().into_iter().flatten());
+        }
+        (template, problems)
+    }
+
+    /// Whether the same variables would prepare the same thing.
+    pub fn is_same(&self, other: &Template) -> bool {
+        let (this, that) = (&self.recipe, &other.recipe);
+        (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
+            == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
+            && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
+    }
+
+    /// The written value if there is one, or else the default.
+    pub fn value(&self, name: &str, written: Lookup) -> Option<Arc<Value>> {
+        written(name).or_else(|| self.recipe.defaults.get(name).map(|default| default.value.clone()))
+    }
+
+    pub fn prepare(&self, written: Lookup) -> Result<Binding, Vec<Problem>> {
+        let Recipe { node, kind, options: tree, folder, secrets, stats, .. } = &self.recipe;
+        let lookup = |name: &str| self.value(name, written);
+        let mut binder = Binder::new(&lookup, secrets);
+        let mut options = binder.bind(tree, "", &self.schema);
+        if !binder.problems.is_empty() {
+            return Err(binder.problems);
+        }
+        let missing: Vec<_> = self.uses.keys().filter(|name| lookup(name).is_none()).cloned().collect();
+        if !missing.is_empty() {
+            return Ok(Binding::Missing(missing));
+        }
+        let mut prepare = || {
+            let outline = kind.outline(&options)?;
+            let Outline { inputs, outputs, stateful, acknowledges, .. } = &self.outline;
+            if (&outline.inputs, &outline.outputs, &outline.stateful, &outline.acknowledges)
+                != (inputs, outputs, stateful, acknowledges)
+            {
+                return Err(Invalid::new(
+                    "",
+                    "these options would change the node's ports or its kind of state, which takes a reload",
+                ));
+            }
+            let common = CommonOptions::deserialize(&options).map_err(|error| Invalid::new("", error))?;
+            let body = kind.prepare(
+                options.take(),
+                &Context { node, folder, stats, outline: &outline, lookup: &lookup, parsed: &self.parsed },
+            )?;
+            Ok(Prepared { body, limits: common.into(), finite: outline.finite })
+        };
+        prepare().map(Binding::Ready).map_err(|invalid| vec![locate(tree, invalid)])
+    }
+}
+
+pub(crate) fn locate(options: &Tree, Invalid { option, why }: Invalid) -> Problem {
+    let written = option.split('.').try_fold(options, |tree, key| tree.get(key));
+    let message = if option.is_empty() { why } else { format!("`{option}`: {why}") };
+    Problem { spot: written.unwrap_or(options).spot, message }
+}

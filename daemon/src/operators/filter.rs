@@ -1,0 +1,42 @@
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::event::time::Micros;
+use crate::event::{Batch, OUT, Output};
+use crate::expr::{Expression, Scope};
+use crate::node::{Body, Context, Invalid, Options, Outline, Sql, Transform};
+
+const UNMATCHED: usize = super::FIRST_OWN_PORT;
+
+/// Passes the events for which a condition is true. The others leave by `unmatched`.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct FilterOptions {
+    r#where: Sql,
+}
+
+impl Options for FilterOptions {
+    fn outline(_: &serde_json::Value) -> Result<Outline, Invalid> {
+        Ok(Outline::with_output("unmatched"))
+    }
+
+    fn prepare(self, context: &Context) -> Result<Body, Invalid> {
+        Ok(Body::Stateless(Arc::new(Filter(context.expression("where", &self.r#where)?))))
+    }
+}
+
+struct Filter(Expression);
+
+impl Transform for Filter {
+    fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let mut scope = Scope::new(now);
+        for event in batch.iter() {
+            scope.reset();
+            match self.0.holds(event, &scope) {
+                Ok(holds) => output.forward(if holds { OUT } else { UNMATCHED }, event),
+                Err(fault) => output.reject(event, &format!("where: {fault}")),
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The built-in operators.
+
+pub(crate) mod filter;
+pub(crate) mod map;
+pub(crate) mod route;
+pub(crate) mod split;
+
+/// The first port after `out` and `err`.
+const FIRST_OWN_PORT: usize = 2;

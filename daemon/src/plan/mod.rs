@@ -1,0 +1,84 @@
+//! A pipeline as plain data: nodes, links and their places in the user's file. Nothing here has been checked.
+
+mod diagnostic;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub(crate) use diagnostic::{Diagnostics, SourceText};
+
+use crate::vars::{Entry, Secrets, Spot, Tree};
+
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub name: String,
+    pub text: Arc<SourceText>,
+    /// Where relative paths start.
+    pub folder: PathBuf,
+    pub variables: Vec<Entry>,
+    pub control: Vec<Link>,
+    /// Sources, operators and sinks, each in file order.
+    pub nodes: Vec<NodePlan>,
+    pub secrets: Arc<Secrets>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Role {
+    Source,
+    Operator,
+    Sink,
+}
+
+#[derive(Clone)]
+pub(crate) struct NodePlan {
+    pub name: String,
+    pub spot: Spot,
+    pub role: Role,
+    /// `None` if `type` was missing or unreadable, which has been reported.
+    pub kind: Option<(String, Spot)>,
+    /// Each with the input port that it leads to.
+    pub inputs: Vec<(String, Link)>,
+    pub control: Vec<Link>,
+    pub variables: Vec<Entry>,
+    pub description: Option<String>,
+    pub outputs: Option<Tree>,
+    /// Everything that the node's kind interprets.
+    pub options: Tree,
+}
+
+impl NodePlan {
+    /// The options of every node, which its kind never sees.
+    pub const OPTIONS: [&str; 6] = ["type", "from", "control", "variables", "description", "outputs"];
+}
+
+/// A reference to an output port.
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub node: String,
+    pub port: String,
+    pub spot: Spot,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Role::Source => "source",
+            Role::Operator => "operator",
+            Role::Sink => "sink",
+        })
+    }
+}
+
+/// Whether a node or port may be called this. Such names are safe in links, labels and URLs.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
+    let shown = crate::event::json::excerpt(name);
+    if name.starts_with('$') {
+        return Err(format!("a {what} name is fixed when the pipeline is built, so it cannot be the variable {shown}"));
+    }
+    let plain = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_' || letter == '-');
+    match plain && (1..=128).contains(&name.len()) {
+        true => Ok(()),
+        false => Err(format!("`{shown}` cannot name a {what}: use up to 128 letters, digits, `_` and `-`")),
+    }
+}

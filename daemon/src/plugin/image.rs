@@ -1,0 +1,76 @@
+//! A plugin file, read once and sealed in memory. Whatever happens to the file afterwards cannot reach mapped code.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use sha2::Digest;
+
+const MOST_BYTES: u64 = 512 << 20;
+const MACHINE: Option<u16> = if cfg!(target_arch = "x86_64") {
+    Some(62)
+} else if cfg!(target_arch = "aarch64") {
+    Some(183)
+} else {
+    None
+};
+
+pub(super) struct Image {
+    bytes: Vec<u8>,
+    pub digest: String,
+}
+
+/// What identifies the file's present content.
+pub(crate) fn digest_of(path: &Path) -> Result<String, String> {
+    Image::read(path).map(|image| image.digest)
+}
+
+impl Image {
+    pub fn read(path: &Path) -> Result<Image, String> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| format!("cannot read it: {error}"))? as u64 > MOST_BYTES {
+            return Err("it is larger than 512 MiB".into());
+        }
+        Ok(Image { digest: hex::encode(sha2::Sha256::digest(&bytes)), bytes })
+    }
+
+    /// The loader maps only part of a library, so a cut or zero-filled one could load and fail later. Linkers write
+    /// the section table last, which makes it the witness.
+    pub fn check_whole(&self) -> Result<(), &'static str> {
+        const CUT: &str = "it is incomplete, perhaps still being written";
+        let number = |at: usize, size: usize| {
+            let bytes = self.bytes.get(at..at.checked_add(size)?)?;
+            Some(bytes.iter().rev().fold(0usize, |number, &byte| number << 8 | usize::from(byte)))
+        };
+        if !b"\x7fELF".starts_with(&self.bytes[..self.bytes.len().min(4)]) {
+            return Err("it is not a shared library");
+        }
+        let header = |at, size| number(at, size).ok_or(CUT);
+        let (table, entry, sections) = (header(0x28, 8)?, header(0x3a, 2)?, header(0x3c, 2)?);
+        if header(4, 2)? != 0x0102 || MACHINE.is_some_and(|machine| number(18, 2) != Some(machine.into())) {
+            return Err("it was built for another kind of processor");
+        }
+        // Only the first section has no type.
+        let has_type = |index: usize| {
+            table.checked_add(index * entry + 4).and_then(|at| number(at, 4)).is_some_and(|kind| kind != 0)
+        };
+        if (1..sections).all(has_type) && table.saturating_add(sections * entry) <= self.bytes.len() {
+            Ok(())
+        } else {
+            Err(CUT)
+        }
+    }
+
+    pub fn seal(&self) -> std::io::Result<File> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        // Newer kernels may need to be told that it will be executed, and older ones refuse that flag.
+        let made = rustix::fs::memfd_create("headgate-plugin", flags | MemfdFlags::EXEC)
+            .or_else(|_| rustix::fs::memfd_create("headgate-plugin", flags));
+        let mut file = File::from(made?);
+        file.write_all(&self.bytes)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
+        Ok(file)
+    }
+}

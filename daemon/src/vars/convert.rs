@@ -1,0 +1,60 @@
+//! Strict conversions: a value changes type only where nothing is lost.
+
+use std::time::Duration;
+
+use serde_json::{Number, Value};
+
+pub(super) fn number(text: &str) -> Option<Number> {
+    let text = text.trim();
+    (text.parse::<i64>().ok().map(Number::from))
+        .or_else(|| text.parse::<u64>().ok().map(Number::from))
+        .or_else(|| Number::from_f64(text.parse().ok()?))
+}
+
+pub(super) fn integer(text: &str) -> Option<Number> {
+    let number = number(text)?;
+    match number.as_f64().filter(|_| number.is_f64()) {
+        Some(float) => (float.fract() == 0.0 && float.abs() < 9e15).then(|| Number::from(float as i64)),
+        None => Some(number),
+    }
+}
+
+/// Converts a written value to the kind of the variable's default.
+pub(crate) fn keep_kind(value: &Value, default: &Value) -> Result<Option<Value>, String> {
+    let converted = match (default, value) {
+        (Value::Null, _) => return Ok(None),
+        _ if std::mem::discriminant(default) == std::mem::discriminant(value) => return Ok(None),
+        (Value::Number(_), Value::String(text)) => number(text).map(Value::Number),
+        (Value::Bool(_), Value::String(text)) => text.parse().ok().map(Value::Bool),
+        (Value::String(_), Value::Number(_) | Value::Bool(_)) => Some(Value::String(value.to_string())),
+        _ => None,
+    };
+    converted.map(Some).ok_or_else(|| {
+        let kind = crate::event::json::type_name(default.to_string().as_bytes());
+        format!("expected {kind} like its default, found {}", super::Tree::of(value, Default::default()).brief())
+    })
+}
+
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    const A_CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
+    // To humantime `1M` is a month, which nobody means.
+    humantime::parse_duration(text).ok().filter(|&duration| duration <= A_CENTURY && !text.contains('M'))
+}
+
+pub(crate) fn parse_size(text: &str) -> Option<u64> {
+    let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: u64 = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kib" => 1 << 10,
+        "mib" => 1 << 20,
+        "gib" => 1 << 30,
+        "tib" => 1 << 40,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "tb" => 1_000_000_000_000,
+        _ => return None,
+    };
+    let bytes = count.trim().parse::<f64>().ok()? * unit as f64;
+    (1.0..1e18).contains(&bytes).then_some(bytes as u64)
+}
