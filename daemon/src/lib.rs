@@ -1,13 +1,40 @@
-mod codec;
-mod config;
-mod engine;
+//! Headgate is a streaming pipeline daemon that you change while it runs.
+//!
+//! Each module imports only from the groups before its own; `docs/architecture.md` has the map.
+
 mod event;
+
+mod codec;
+
 mod expr;
-mod node;
-mod operators;
-mod plan;
-mod plugin;
+
 mod vars;
+
+mod plan;
+
+mod node;
+
+mod operators;
+
+mod engine;
+
+mod config;
+
+mod connectors;
+mod plugin;
+mod store;
+
+mod compile;
+
+mod runtime;
+
+mod admin;
+
+mod cli;
+
+/// The `headgate` binary's entry point. It is no part of the library's interface.
+#[doc(hidden)]
+pub use cli::main;
 
 /// Enough for the deepest expression in a debug build. Only the pages that are touched cost memory.
 const STACK_SIZE: usize = 64 << 20;

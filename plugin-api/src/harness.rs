@@ -145,7 +145,10 @@ fn steps(field: &Field) -> Vec<String> {
 }
 
 fn change(tree: &mut Json, steps: &[String], new: Option<Json>) -> Result {
-    let Some((step, deeper)) = steps.split_first() else { return Ok(*tree = new.unwrap_or_default()) };
+    let Some((step, deeper)) = steps.split_first() else {
+        *tree = new.unwrap_or_default();
+        return Ok(());
+    };
     if tree.is_null() && new.is_some() {
         *tree = json!({});
     }

@@ -78,6 +78,10 @@ impl Framer {
         self.buffer.len()
     }
 
+    pub fn unframed(&self) -> &[u8] {
+        &self.buffer
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
@@ -151,6 +155,14 @@ impl Framer {
         }
         (chunk.provenance.lines_before, chunk.provenance.from_byte) = (lines_before, self.bookmark.from_byte);
         (self.bookmark.offset > before || chunk.size() > 0).then_some(chunk)
+    }
+
+    /// A chunk that sends only an error to `err`, placed at the bookmark.
+    pub fn refusal(&self, why: String) -> Chunk {
+        let mut chunk = Chunk::default();
+        chunk.refuse(0, b"", why);
+        (chunk.provenance.lines_before, chunk.provenance.from_byte) = (self.bookmark.lines, self.bookmark.from_byte);
+        chunk
     }
 
     /// Decides the layout from the start of the input, or gives `None` until enough has come.

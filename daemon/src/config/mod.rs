@@ -6,6 +6,8 @@ mod settings;
 mod toml;
 mod yaml;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +28,8 @@ const EXTENSIONS: [&str; 4] = ["yaml", "yml", "toml", "json"];
 pub(crate) struct Configuration {
     pub plans: Vec<Plan>,
     daemon: Option<DaemonSection>,
+    /// Files that hold something.
+    pub texts: Vec<Arc<SourceText>>,
     /// Files that hold nothing.
     pub empty: Vec<Arc<SourceText>>,
     /// What `${file:…}` read.
@@ -71,6 +75,16 @@ impl Configuration {
         configuration
     }
 
+    /// Stands for the content of the files and of what they refer to.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = std::hash::DefaultHasher::new();
+        self.texts.iter().map(|text| (&text.path, &text.text)).collect::<BTreeMap<_, _>>().hash(&mut hasher);
+        let secrets =
+            self.plans.iter().map(|plan| &plan.secrets).chain(self.daemon.iter().map(|daemon| &daemon.secrets));
+        secrets.flat_map(|secrets| &secrets.0).collect::<BTreeSet<_>>().hash(&mut hasher);
+        hasher.finish()
+    }
+
     pub fn add(&mut self, text: Arc<SourceText>, diagnostics: &mut Diagnostics) {
         let parsed = match text.path.extension().and_then(|extension| extension.to_str()) {
             _ if text.text.trim().is_empty() => Ok(Tree::default()),
@@ -85,6 +99,7 @@ impl Configuration {
             Ok(tree) => tree,
             Err(problem) => return diagnostics.problems(&text, [problem]),
         };
+        self.texts.push(text.clone());
         let parent = text.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let folder = std::path::absolute(parent).unwrap_or_else(|_| parent.into());
         let secrets = Arc::new(self.resolve_secrets(&tree, &folder));

@@ -77,15 +77,18 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// The options that differ in `new` and that only a restart can change.
-    pub fn needing_restart(&self, new: &Settings) -> Vec<&'static str> {
+    /// Undoes in `new` the changes that only a restart can make, and names those options.
+    pub fn keep_fixed(&self, new: &mut Settings) -> Vec<&'static str> {
+        fn undo<T: Clone + PartialEq>(old: &T, new: &mut T) -> bool {
+            std::mem::replace(new, old.clone()) != *old
+        }
         let differences = [
-            ("listen", self.listen != new.listen),
-            ("socket", self.socket != new.socket),
-            ("data_dir", self.data_dir != new.data_dir),
-            ("workers", self.workers != new.workers),
-            ("log_format", self.log_format != new.log_format),
-            ("token", self.token != new.token),
+            ("listen", undo(&self.listen, &mut new.listen)),
+            ("socket", undo(&self.socket, &mut new.socket)),
+            ("data_dir", undo(&self.data_dir, &mut new.data_dir)),
+            ("workers", undo(&self.workers, &mut new.workers)),
+            ("log_format", undo(&self.log_format, &mut new.log_format)),
+            ("token", undo(&self.token, &mut new.token)),
         ];
         differences.into_iter().filter(|&(_, differs)| differs).map(|(name, _)| name).collect()
     }

@@ -49,19 +49,21 @@ impl Checkpoints {
 }
 
 impl Engine {
-    /// Whether this node's part has changes that no stored checkpoint covers.
-    pub fn is_unsaved(&self, id: NodeId) -> bool {
+    /// Whether this node's part has changes, and no checkpoint under way that the next one must wait for.
+    pub fn can_checkpoint(&self, id: NodeId) -> bool {
         let part = self.graph.node(id).map(|node| node.part);
-        self.checkpoints.pending.iter().any(|pending| pending.members.contains(&id))
-            || self.graph.nodes.iter().zip(&self.slots).any(|(node, slot)| slot.unsaved && Some(node.part) == part)
+        let members = || (0..self.slots.len()).filter(|&index| Some(self.graph.nodes[index].part) == part);
+        members().any(|index| self.slots[index].unsaved) && !members().any(|index| self.holds_up_checkpoint(index))
+    }
+
+    fn holds_up_checkpoint(&self, index: usize) -> bool {
+        let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
+        let holds_unstorable = !self.spool.is_durable() && node.role() == Role::Operator && !slot.held.is_empty();
+        holds_unstorable || self.checkpoints.pending.iter().any(|pending| pending.members.contains(&node.id))
     }
 
     pub fn has_changes(&self) -> bool {
         self.slots.iter().any(|slot| slot.unsaved)
-    }
-
-    pub fn has_pending_checkpoints(&self) -> bool {
-        !self.checkpoints.pending.is_empty()
     }
 
     /// Snapshots each part that has changed and has no checkpoint under way. The engine must be at rest.
@@ -74,13 +76,7 @@ impl Engine {
         for part in changed {
             let members: Vec<_> =
                 graph.order.iter().copied().filter(|&index| graph.nodes[index].part == part).collect();
-            let is_busy = |&index: &usize| {
-                let (node, slot) = (&graph.nodes[index], &self.slots[index]);
-                let holds_unstorable =
-                    !self.spool.is_durable() && node.role() == Role::Operator && !slot.held.is_empty();
-                holds_unstorable || self.checkpoints.pending.iter().any(|pending| pending.members.contains(&node.id))
-            };
-            if members.iter().any(is_busy) {
+            if members.iter().any(|&index| self.holds_up_checkpoint(index)) {
                 continue;
             }
             match self.snapshot(&members) {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use graph::{ControlLink, Graph, GraphNode, Target};
 pub(crate) use intake::Arrival;
-pub(crate) use reload::Staged;
+pub(crate) use reload::{Staged, stranded};
 pub(crate) use requests::{Refusal, VariableView, Write};
 pub(crate) use stage::{Finished, Job};
 

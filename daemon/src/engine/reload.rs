@@ -7,7 +7,7 @@ use super::held::Held;
 use super::slot::{Instance, Rebinding, Slot, written_value};
 use super::{Arrival, Effect, Engine, Graph, GraphNode};
 use crate::node::stats::{self, node_log};
-use crate::node::{Scope, Signal, State, Stored, StoredNode};
+use crate::node::{Body, Scope, Signal, State, Stored, StoredNode};
 use crate::plan::Role;
 use crate::vars::Registers;
 
@@ -27,22 +27,37 @@ struct StagedNode {
     stored: StoredNode,
 }
 
-impl Engine {
-    /// Whether a node that `graph` lacks still holds events, which a short wait may let it deliver.
-    pub fn would_strand(&self, graph: &Graph) -> bool {
-        self.holding().any(|(node, _)| graph.index(node.id).is_none())
-    }
+/// Why a node that holds events cannot be removed.
+pub(crate) fn stranded(node: &str, events: usize) -> String {
+    let advice = format!("keep it until they are delivered, or drop them with `--reset-state {node}`");
+    format!("node `{node}` still holds {events} events; {advice}")
+}
 
+impl Staged {
+    /// Lets each new or changed connector claim what could be refused, such as a port.
+    pub fn reserve(&self) -> Result<(), String> {
+        self.graph.nodes.iter().zip(&self.nodes).try_for_each(|(node, staged)| {
+            let prepared = staged.rebinding.as_ref().and_then(|rebinding| rebinding.prepared.as_ref());
+            // What a control input has yet to set may well replace a default that cannot be opened.
+            let is_final = node.controls.is_empty() || node.template.uses.is_empty();
+            let reserved = match prepared.map(|prepared| &prepared.body).filter(|_| is_final) {
+                Some(Body::Source(source)) => source.reserve(),
+                Some(Body::Sink(sink)) => sink.reserve(),
+                _ => Ok(()),
+            };
+            reserved.map_err(|why| format!("node `{}`: {why}", node.node()))
+        })
+    }
+}
+
+impl Engine {
     /// Builds all that `graph` needs, leaving the running one as it is. The engine must be at rest.
     /// `stored` is for a start, and `reset` names the nodes that may lose what they hold.
     pub fn stage(&mut self, graph: Graph, mut stored: Stored, reset: &[String]) -> Result<Staged, String> {
         let is_reset = |node: &GraphNode| reset.iter().any(|name| name == node.node());
         if let Some((node, events)) = self.holding().find(|(node, _)| graph.index(node.id).is_none() && !is_reset(node))
         {
-            let name = node.node();
-            return Err(format!(
-                "node `{name}` still holds {events} events; keep it until they are delivered, or drop them with `--reset-state {name}`"
-            ));
+            return Err(stranded(node.node(), events));
         }
         for variable in std::mem::take(&mut stored.variables) {
             self.ledger.arrivals.pass(if variable.written.stamp.origin.contains('/') {

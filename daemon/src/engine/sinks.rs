@@ -34,9 +34,10 @@ impl Engine {
         self.graph.index(sink).into_iter().for_each(|index| self.slots[index].held.recall());
     }
 
-    /// The sink has all that it is going to get, and should not wait for more.
+    /// The sink has all that it is going to get for now, and should not wait for more.
     pub fn is_draining(&self, sink: NodeId) -> bool {
-        self.stopping || self.graph.node(sink).is_some_and(|node| node.feeders().all(|feeder| self.slots[feeder].ended))
+        let Some(index) = self.graph.index(sink) else { return true };
+        self.stopping || self.is_full(index) || self.graph.nodes[index].feeders().all(|feeder| self.slots[feeder].ended)
     }
 
     pub fn confirm(&mut self, sink: NodeId, Receipt { events, mut refused }: Receipt, now: Micros) {

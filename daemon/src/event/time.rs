@@ -40,3 +40,8 @@ pub(crate) fn format(time: Micros) -> String {
 pub(crate) fn span(duration: std::time::Duration) -> Micros {
     duration.as_micros().try_into().unwrap_or(Micros::MAX)
 }
+
+/// The system clock. The engine and operators never call this: they are handed the time.
+pub(crate) fn now() -> Micros {
+    Utc::now().timestamp_micros()
+}

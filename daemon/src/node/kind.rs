@@ -67,6 +67,8 @@ pub(crate) struct Outline {
     pub finite: bool,
     /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
     pub acknowledges: bool,
+    /// For a source: its origin keeps its place, and may share its input among daemons.
+    pub shares_progress: bool,
     /// For a source: something that only one node in a daemon can have.
     pub claim: Option<String>,
 }
@@ -74,7 +76,15 @@ pub(crate) struct Outline {
 impl Default for Outline {
     fn default() -> Self {
         let outputs = vec![Port::named("out"), Port::named("err")];
-        Outline { inputs: vec!["in".into()], outputs, stateful: false, finite: false, acknowledges: false, claim: None }
+        Outline {
+            inputs: vec!["in".into()],
+            outputs,
+            stateful: false,
+            finite: false,
+            acknowledges: false,
+            shares_progress: false,
+            claim: None,
+        }
     }
 }
 

@@ -75,3 +75,12 @@ impl TryFrom<String> for Size {
         bytes.map(Size).ok_or("expected a size such as 64KiB or 1GiB")
     }
 }
+
+/// Where a source begins when it has no position.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Start {
+    #[default]
+    Beginning,
+    End,
+}

@@ -93,7 +93,10 @@ impl Port {
                 Ok(())
             });
             let passed = fitted.and_then(|()| match changes.is_empty() {
-                true => Ok(output.forward(port, event)),
+                true => {
+                    output.forward(port, event);
+                    Ok(())
+                }
                 false => output.edit(port, event, &changes, &values),
             });
             passed.unwrap_or_else(|why| {
@@ -116,7 +119,10 @@ impl Column {
             ("object", Value::Json([b'{', ..])) | ("array", Value::Json([b'[', ..])) => return Ok(()),
             ("timestamp", Value::Text(text)) if time::parse_strict(text).is_some() => return Ok(()),
             ("string", Value::Json(_)) => None,
-            ("string", _) => return Ok(json::write_string(out, &json::as_text(raw))),
+            ("string", _) => {
+                json::write_string(out, &json::as_text(raw));
+                return Ok(());
+            }
             ("bool", Value::Text(text)) => text.parse().ok().map(Value::Bool),
             ("int", _) => value.integer().ok().map(Value::Int),
             ("float", _) => value.number().ok(),

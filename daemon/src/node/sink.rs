@@ -21,8 +21,8 @@ pub(crate) trait Sink: Send + Sync {
         Ok(())
     }
 
-    /// Whether an error from `run` can pass with time.
-    fn can_recover(&self) -> bool {
+    /// Whether to wait for an error from `run` to pass. Someone is waiting for a finite run, and can fix a local fault.
+    fn can_recover(&self, _run_is_finite: bool) -> bool {
         true
     }
 }
@@ -49,8 +49,8 @@ pub(crate) trait Outlet: Sync {
     /// Sleeps until the time is up. False means stop.
     fn sleep(&self, timeout: Duration) -> bool;
 
-    /// No more batches are on their way, so waiting to fill a request is pointless.
-    fn is_draining(&self) -> bool;
+    /// Like `next`, but does not wait if no batch can come before something is confirmed.
+    fn next_unless_draining(&self, timeout: Duration) -> Next;
 
     fn stats(&self) -> &Stats;
 

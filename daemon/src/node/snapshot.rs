@@ -5,7 +5,16 @@ use std::sync::Arc;
 
 use super::{Moves, NodeId, Positions, State};
 use crate::event::Batch;
+use crate::plan::Role;
 use crate::vars::Written;
+
+/// The ids that a pipeline's nodes have, by role and name.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Roster {
+    pub ids: BTreeMap<(Role, String), NodeId>,
+    /// The highest id ever given out.
+    pub last: NodeId,
+}
 
 /// What changed in one node since its last snapshot.
 #[derive(Clone, Default)]

@@ -61,6 +61,9 @@ pub(crate) trait Feed: Send + Sync {
     /// Asks for a checkpoint at once and waits, at most this long, for it to cover the ticket.
     fn await_commit(&self, ticket: Ticket, timeout: Duration) -> bool;
 
+    /// Whether waiting for a commit can still succeed. It cannot once the run is over or a successor is waiting.
+    fn may_commit(&self) -> bool;
+
     fn stats(&self) -> &Stats;
 
     fn stopping(&self) -> bool {

@@ -37,6 +37,8 @@ metrics! {
     STATE "state_bytes" "Size of an operator's state in the store, changes included."
     CHECKPOINT_AGE "checkpoint_age_seconds" "Age of the oldest change in a source's part that no checkpoint covers."
     CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
+    HTTP_REQUESTS "http_requests_total" "Requests to an HTTP source, by result."
+    NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
     KAFKA_LAG "kafka_lag" "Records that a Kafka source has not read yet."
     PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
@@ -101,7 +103,7 @@ struct Condition {
     /// Why the engine cannot run the node.
     reason: Option<String>,
     /// What its connector is struggling with, and when that was last logged.
-    trouble: Option<String>,
+    trouble: Option<(String, Instant)>,
     trouble_logged: Option<Instant>,
     held_back_since: Option<Instant>,
     unsaved_since: Option<Instant>,
@@ -155,7 +157,7 @@ impl Stats {
 
     pub fn status(&self) -> (Status, Option<String>) {
         let condition = self.condition.lock();
-        (condition.status, condition.reason.clone().or_else(|| condition.trouble.clone()))
+        (condition.status, condition.reason.clone().or_else(|| Some(condition.trouble.clone()?.0)))
     }
 
     pub fn set_status(&self, status: Status, reason: Option<String>) {
@@ -178,7 +180,7 @@ impl Stats {
     pub fn trouble(&self, what: impl std::fmt::Display) {
         self.cell(CONNECTOR_ERRORS, &[]).add(1);
         let mut condition = self.condition.lock();
-        condition.trouble = Some(what.to_string());
+        condition.trouble = Some((what.to_string(), Instant::now()));
         if condition.trouble_logged.is_none_or(|logged| logged.elapsed() > Duration::from_secs(10)) {
             condition.trouble_logged = Some(Instant::now());
             drop(condition);
@@ -187,6 +189,11 @@ impl Stats {
     }
 
     pub fn untroubled(&self) {
-        self.condition.lock().trouble = None;
+        self.untroubled_after(Duration::ZERO);
+    }
+
+    /// Clears a trouble that has not come up again for this long.
+    pub fn untroubled_after(&self, quiet: Duration) {
+        self.condition.lock().trouble.take_if(|(_, since)| since.elapsed() >= quiet);
     }
 }

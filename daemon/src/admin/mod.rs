@@ -1,0 +1,74 @@
+//! The HTTP API, on a Unix socket and optionally on TCP.
+
+mod routes;
+mod socket;
+pub(crate) mod wire;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Router;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+pub(crate) use socket::socket_to_call;
+
+use crate::connectors::net::{Address, Bound, accept_each, block_on, serve_http};
+use crate::runtime::{self, Daemon};
+
+/// The socket's file goes when this does.
+pub(crate) struct Admin {
+    socket: Option<PathBuf>,
+}
+
+impl Admin {
+    /// Binds the listeners, and serves them until the process ends.
+    pub fn start(daemon: &Arc<Daemon>) -> Result<Admin, String> {
+        let settings = daemon.settings.read().clone();
+        let (token, mut served) = (settings.token.map_or_else(new_token, Ok)?, Vec::new());
+        if let Some(listen) = settings.listen {
+            let bound = Bound::new(&Address::Tcp(listen.clone()))
+                .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
+            if let Bound::Tcp(socket) = &bound {
+                tracing::info!(
+                    "metrics and API on http://{}",
+                    socket.local_addr().map_or(listen, |address| address.to_string())
+                );
+            }
+            served.push((bound, routes::for_network(daemon.clone(), token.clone())));
+        }
+        let socket = socket::bind(settings.socket)?;
+        let admin = Admin { socket: socket.as_ref().map(|(path, _)| path.clone()) };
+        served.extend(socket.map(|(_, bound)| (bound, routes::for_socket(daemon.clone(), token))));
+        for (bound, router) in served {
+            runtime::spawn("admin", move || {
+                block_on(serve(&bound, router)).unwrap_or_else(|why| tracing::error!("{why}"))
+            });
+        }
+        Ok(admin)
+    }
+}
+
+impl Drop for Admin {
+    fn drop(&mut self) {
+        self.socket.iter().for_each(|path| _ = std::fs::remove_file(path));
+    }
+}
+
+fn new_token() -> Result<String, String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes)
+        .map(|()| hex::encode(bytes))
+        .map_err(|error| format!("cannot generate a token: {error}"))
+}
+
+async fn serve(bound: &Bound, router: Router) -> Result<(), String> {
+    let connection = |stream, _| {
+        let service = TowerToHyperService::new(router.clone());
+        serve_http(stream, std::future::pending(), move |request| {
+            let response = service.call(request);
+            async { response.await.unwrap_or_else(|never| match never {}) }
+        })
+    };
+    accept_each(&bound.listener()?, std::future::pending(), connection).await;
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! Where the Unix socket is, and who may open it.
+
+use std::fs::{DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Mode;
+use rustix::process::{geteuid, umask};
+
+use crate::connectors::net::{Address, Bound};
+
+const NAME: &str = "headgate.sock";
+const OF_THE_SERVICE: &str = "/run/headgate/headgate.sock";
+
+fn default_path() -> PathBuf {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let of_service = variable("RUNTIME_DIRECTORY").and_then(|list| list.split(':').next().map(PathBuf::from));
+    let of_user = || variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("headgate"));
+    of_service
+        .or_else(of_user)
+        .unwrap_or_else(|| std::env::temp_dir().join(format!("headgate-{}", geteuid().as_raw())))
+        .join(NAME)
+}
+
+/// Anyone can make a folder under /tmp first, and would then get the commands and their values.
+fn is_in_own_folder(socket: &Path) -> bool {
+    socket
+        .parent()
+        .and_then(|folder| folder.symlink_metadata().ok())
+        .is_some_and(|about| about.is_dir() && about.uid() == geteuid().as_raw())
+}
+
+/// The user's own daemon if one answers, or else the systemd service.
+pub(crate) fn socket_to_call() -> PathBuf {
+    let own = default_path();
+    let answers = is_in_own_folder(&own) && UnixStream::connect(&own).is_ok();
+    if answers || (is_in_own_folder(&own) && !Path::new(OF_THE_SERVICE).exists()) { own } else { OF_THE_SERVICE.into() }
+}
+
+/// `None` if no socket was asked for and the default one cannot be had.
+pub(super) fn bind(chosen: Option<PathBuf>) -> Result<Option<(PathBuf, Bound)>, String> {
+    let path = chosen.clone().unwrap_or_else(default_path);
+    let bind = || {
+        path.parent()
+            .into_iter()
+            .try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o750).create(folder))?;
+        if chosen.is_none() && !is_in_own_folder(&path) {
+            return Err(io::Error::other("its folder belongs to another user"));
+        }
+        // No other thread makes files yet. Setting the mode afterwards would leave a moment to connect in.
+        let usual = umask(Mode::from_raw_mode(0o117));
+        let bound = Bound::new(&Address::Unix(path.clone()));
+        umask(usual);
+        bound.and_then(|bound| std::fs::set_permissions(&path, Permissions::from_mode(0o660)).map(|()| bound))
+    };
+    match bind() {
+        Ok(bound) => Ok(Some((path, bound))),
+        Err(error) if chosen.is_some() => Err(format!("cannot listen on the socket {}: {error}", path.display())),
+        Err(error) => {
+            tracing::info!(
+                "commands cannot reach this run, since {} is not to be had: {error}; `--socket` gives it another",
+                path.display()
+            );
+            Ok(None)
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde_json::Value;
+
+use crate::runtime::{Failure, Inputs};
+
+/// A streaming pipeline daemon that you change while it runs.
+#[derive(Parser)]
+#[command(name = "headgate", version)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run pipelines until all their sources have ended
+    Run {
+        #[command(flatten)]
+        files: Files,
+        /// Serve metrics and the API on this address
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+        /// Take commands on this Unix socket
+        #[arg(long, value_name = "PATH")]
+        socket: Option<String>,
+        /// Threads that decode and run stateless operators [default: one for each core]
+        #[arg(long, value_name = "COUNT")]
+        workers: Option<String>,
+        /// Keep serving after all sources have ended
+        #[arg(long)]
+        hold: bool,
+        /// Start this node without its stored state or position
+        #[arg(long, value_name = "NODE")]
+        reset_state: Vec<String>,
+    },
+    /// Check pipelines without running them or using the network
+    Check {
+        #[command(flatten)]
+        files: Files,
+    },
+    /// Show the stages and operators of pipelines
+    Explain {
+        #[command(flatten)]
+        files: Files,
+        /// [default: tree, or the daemon option `descriptions`]
+        #[arg(long)]
+        format: Option<Format>,
+        /// The same as `--format json`
+        #[arg(long, conflicts_with = "format")]
+        json: bool,
+    },
+    /// Set variables in the running daemon, all or none
+    Set {
+        /// A value is JSON, or else a string. `limits.acme=5` changes one key of an object
+        #[arg(required = true, value_name = "NAME=VALUE")]
+        assignments: Vec<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Return variables to their defaults
+    Unset {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// List each node's variables, with when and where they were written
+    Vars {
+        #[command(flatten)]
+        target: Target,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show each operator's status and counts
+    Status {
+        #[command(flatten)]
+        daemon: Reach,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Apply the configuration and plugin files as they are now, and wait for the outcome
+    Reload {
+        #[command(flatten)]
+        daemon: Reach,
+        /// Let this node lose its state, its position, or the events that it holds if it is removed
+        #[arg(long, value_name = "NODE")]
+        reset_state: Vec<String>,
+    },
+    /// Print the kept events of an `err` port, oldest first
+    Results(ResultsRequest),
+    /// Print the bearer token of the API over TCP
+    Token {
+        #[command(flatten)]
+        daemon: Reach,
+    },
+    #[command(name = crate::plugin::PROBE_COMMAND, hide = true)]
+    ProbePlugin,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Format {
+    Tree,
+    Cascading,
+    Json,
+    Dot,
+}
+
+#[derive(Args)]
+pub(super) struct Files {
+    /// Pipeline files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Give a variable its default. The value is JSON, or else a string
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// Keep checkpoints here [default: $STATE_DIRECTORY, else nothing is kept]
+    #[arg(long, value_name = "FOLDER")]
+    data_dir: Option<String>,
+    /// Find plugins by name here [default: `plugins` beside each file]
+    #[arg(long, value_name = "FOLDER")]
+    plugin_dir: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Reach {
+    /// The daemon's Unix socket [default: your own daemon's, else the systemd service's]
+    #[arg(long, value_name = "PATH", env = "HEADGATE_SOCKET")]
+    pub socket: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Target {
+    /// Only this pipeline
+    #[arg(long)]
+    pub pipeline: Option<String>,
+    /// Only this node
+    #[arg(long)]
+    pub node: Option<String>,
+    #[command(flatten)]
+    pub daemon: Reach,
+}
+
+#[derive(Args)]
+pub(super) struct ResultsRequest {
+    #[arg(value_name = "NODE.PORT")]
+    pub port: String,
+    /// The node's pipeline, where several have such a node
+    #[arg(long)]
+    pub pipeline: Option<String>,
+    /// Print at most this many
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
+    /// Start after the event with this number
+    #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+    pub after: u64,
+    /// Read the store here, with or without a running daemon
+    #[arg(long, value_name = "FOLDER")]
+    pub data_dir: Option<PathBuf>,
+    /// Print one JSON object with `rows` and `next`, in place of JSON lines
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub daemon: Reach,
+}
+
+pub(super) fn assignment(text: &str) -> Result<(String, Value), Failure> {
+    let usage = || Failure::Config(format!("error: expected NAME=VALUE, found `{text}`"));
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(usage)?;
+    Ok((name.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+impl Files {
+    pub fn into_inputs(self) -> Result<Inputs, Failure> {
+        let flags = [("data_dir", self.data_dir), ("plugin_dir", self.plugin_dir)];
+        Ok(Inputs {
+            paths: self.paths,
+            flags: flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+            overrides: self.set.iter().map(|text| assignment(text)).collect::<Result<_, _>>()?,
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Calls a running daemon over its Unix socket.
+
+use std::path::PathBuf;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::arguments::Reach;
+use crate::admin::{socket_to_call, wire};
+use crate::connectors::net::block_on;
+use crate::runtime::Failure;
+
+pub(super) struct Client {
+    socket: PathBuf,
+}
+
+/// The route of a pipeline, or of one of its nodes.
+pub(super) fn route_of(pipeline: &str, node: Option<&str>) -> String {
+    let encoded = |name| utf8_percent_encode(name, NON_ALPHANUMERIC);
+    format!(
+        "pipelines/{}{}",
+        encoded(pipeline),
+        node.map(|node| format!("/nodes/{}", encoded(node))).unwrap_or_default()
+    )
+}
+
+impl Client {
+    pub fn new(reach: &Reach) -> Client {
+        Client { socket: reach.socket.clone().unwrap_or_else(socket_to_call) }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
+        self.call(Method::GET, route, None)
+    }
+
+    pub fn call<T: DeserializeOwned>(&self, method: Method, route: &str, body: Option<&Value>) -> Result<T, Failure> {
+        let exchange = async {
+            let client = reqwest::Client::builder().unix_socket(self.socket.as_path()).tls_certs_only([]).build()?;
+            let request = client.request(method, format!("http://headgate/v1/{route}"));
+            let response = body.iter().fold(request, |request, body| request.json(body)).send().await?;
+            Ok((response.status(), response.bytes().await?))
+        };
+        let (status, bytes) =
+            block_on(async { exchange.await.map_err(|error| self.unreachable(&error)) }).map_err(Failure::Run)?;
+        if !status.is_success() {
+            return Err(Failure::Run(
+                serde_json::from_slice(&bytes).map_or(status.to_string(), |reply: wire::Error| reply.error),
+            ));
+        }
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+            .map_err(|error| Failure::Run(format!("cannot read the daemon's answer: {error}")))
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> String {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let hint = match error.is_connect() {
+            true if cause.starts_with("Permission denied") => "; only the daemon's user and group may use it",
+            true => "; start one, or name its socket with `--socket`",
+            false => "",
+        };
+        format!("no daemon answers at {}: {cause}{hint}", self.socket.display())
+    }
+
+    /// The names of the pipelines that pass `wanted` and have the node, if one is given.
+    pub fn pipelines(&self, wanted: Option<&str>, node: Option<&str>) -> Result<Vec<String>, Failure> {
+        if let Some(wanted) = wanted {
+            return Ok(vec![wanted.into()]);
+        }
+        let all = self.get::<wire::Pipelines>("pipelines")?.pipelines;
+        let has_node = |pipeline: &&wire::Pipeline| {
+            node.is_none_or(|node| pipeline.operators.iter().any(|operator| operator.node == node))
+        };
+        match (all.iter().filter(has_node).map(|pipeline| pipeline.name.clone()).collect::<Vec<_>>(), node) {
+            (found, Some(node)) if found.is_empty() => {
+                let known = all.iter().flat_map(|pipeline| &pipeline.operators).map(|operator| operator.node.as_str());
+                Err(Failure::Run(crate::expr::unknown("node", node, known)))
+            }
+            (found, _) => Ok(found),
+        }
+    }
+}
+
+pub(super) fn only_one(mut pipelines: Vec<String>) -> Result<String, Failure> {
+    match pipelines.len() {
+        0 => Err(Failure::Run("there is no pipeline".into())),
+        1 => Ok(pipelines.remove(0)),
+        _ => Err(Failure::Run(format!("this could mean `{}`; choose one with `--pipeline`", pipelines.join("` or `")))),
+    }
+}

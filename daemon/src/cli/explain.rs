@@ -1,0 +1,69 @@
+//! `headgate explain`.
+
+use super::arguments::Format;
+use super::{print, print_json};
+use crate::admin::wire;
+use crate::compile::stages;
+use crate::config::{DescriptionStyle, NameStyle};
+use crate::engine::{Graph, Target};
+use crate::runtime::logging::printable;
+use crate::runtime::{Checked, Failure};
+
+pub(super) fn explain(checked: &Checked, format: Option<Format>, json: bool) -> Result<(), Failure> {
+    let (names, style) = (checked.settings.operator_names, checked.settings.descriptions);
+    let graphs = checked.pipelines.iter().map(|pipeline| &pipeline.graph);
+    let as_text = |style| graphs.clone().map(|graph| text(graph, names, style)).collect::<Vec<_>>().join("\n\n");
+    match if json { Some(Format::Json) } else { format } {
+        Some(Format::Json) => print_json(&wire::Pipelines {
+            pipelines: graphs.map(|graph| wire::Pipeline::planned(graph, style)).collect(),
+        }),
+        Some(Format::Dot) => graphs.into_iter().try_for_each(|graph| print(&dot(graph, names))),
+        Some(Format::Tree) => print(&as_text(DescriptionStyle::Tree)),
+        Some(Format::Cascading) => print(&as_text(DescriptionStyle::Cascading)),
+        None => print(&as_text(style)),
+    }
+}
+
+/// Each link, from the node and port that it leaves by.
+fn links(graph: &Graph) -> impl Iterator<Item = (usize, &str, Target)> {
+    graph.nodes.iter().enumerate().flat_map(|(from, node)| {
+        let ports = node.outputs.iter().zip(&node.links);
+        ports.flat_map(move |(port, targets)| targets.iter().map(move |&target| (from, port.name.as_str(), target)))
+    })
+}
+
+fn text(graph: &Graph, names: NameStyle, style: DescriptionStyle) -> String {
+    let mut lines = vec![format!("Pipeline {}", graph.name)];
+    for stage in stages(graph) {
+        lines.push(format!("\nStage {}", if names == NameStyle::Full { stage.cascading() } else { stage.name() }));
+        lines.push(if style == DescriptionStyle::Tree { stage.tree() } else { stage.cascading() });
+    }
+    lines.push("\nLinks".into());
+    lines.extend(links(graph).map(|(from, port, target)| {
+        let (to, input) = match target {
+            Target::Data { node, port } => (node, graph.nodes[node].template.outline.inputs[port].as_str()),
+            Target::Control { node } => (node, "control"),
+        };
+        format!("{}.{port} -> {}.{input}", graph.nodes[from].name, graph.nodes[to].name)
+    }));
+    printable(&lines.join("\n"))
+}
+
+fn dot(graph: &Graph, names: NameStyle) -> String {
+    let quoted =
+        |text: &str| format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    let mut lines = vec![format!("digraph {} {{\n  rankdir=LR;\n  node [shape=box];", quoted(&graph.name))];
+    for node in &graph.nodes {
+        let label = if names == NameStyle::Full { &node.description } else { &node.name };
+        lines.push(format!("  {} [label={}, tooltip={}];", node.id, quoted(label), quoted(&node.description)));
+    }
+    lines.extend(links(graph).map(|(from, port, target)| {
+        let (to, look) = match target {
+            Target::Data { node, .. } => (node, ""),
+            Target::Control { node } => (node, ", color=purple, style=dashed"),
+        };
+        let label = quoted(if port == "out" { "" } else { port });
+        format!("  {} -> {} [label={label}{look}];", graph.nodes[from].id, graph.nodes[to].id)
+    }));
+    lines.join("\n") + "\n}"
+}

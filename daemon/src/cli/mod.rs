@@ -1,0 +1,105 @@
+//! The command line: arguments in, text and an exit status out.
+
+mod arguments;
+mod client;
+mod explain;
+mod progress;
+mod remote;
+mod results;
+mod table;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command, Files};
+use clap::Parser;
+
+use crate::admin::Admin;
+use crate::runtime::logging::printable;
+use crate::runtime::{self, Ending, Failure, Supervisor};
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const UNHANDLED: u8 = 3;
+
+pub fn main() -> ExitCode {
+    runtime::exit_on_panic();
+    let command = Arguments::parse().command;
+    let (report, status) = std::sync::mpsc::channel();
+    runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(complain)));
+    status.recv().unwrap_or(ExitCode::FAILURE)
+}
+
+fn complain(failure: Failure) -> ExitCode {
+    let (text, status) = match failure {
+        Failure::Config(text) => (text, BAD_USAGE),
+        Failure::Run(why) => (format!("error: {why}"), FAILED),
+    };
+    say(&text);
+    status.into()
+}
+
+/// Writes to standard error, which may be closed.
+fn say(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text.trim_end()));
+}
+
+/// Writes a line to standard output. A reader that has seen enough is no failure.
+fn print(text: &str) -> Result<(), Failure> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written.map_err(|error| Failure::Run(format!("cannot write to standard output: {error}"))),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+    print(&serde_json::to_string_pretty(value).map_err(|error| Failure::Run(error.to_string()))?)
+}
+
+fn execute(command: Command) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Run { files, listen, socket, workers, hold, reset_state } => {
+            let mut inputs = files.into_inputs()?;
+            let flags = [("listen", listen), ("socket", socket), ("workers", workers)];
+            inputs.flags.extend(flags.into_iter().filter_map(|(name, value)| Some((name, value?))));
+            return run(Supervisor::new(inputs)?, &reset_state, hold);
+        }
+        Command::Check { files } => check(files)?,
+        Command::Explain { files, format, json } => explain::explain(&files.into_inputs()?.check()?, format, json)?,
+        Command::Set { assignments, target } => remote::set(&assignments, &target)?,
+        Command::Unset { names, target } => remote::unset(&names, &target)?,
+        Command::Vars { target, json } => remote::vars(&target, json)?,
+        Command::Status { daemon, json } => remote::status(&daemon, json)?,
+        Command::Reload { daemon, reset_state } => remote::reload(&daemon, reset_state)?,
+        Command::Results(request) => results::results(&request)?,
+        Command::Token { daemon } => remote::token(&daemon)?,
+        Command::ProbePlugin => return Ok(crate::plugin::serve_probe()),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run(mut supervisor: Supervisor, reset: &[String], hold: bool) -> Result<ExitCode, Failure> {
+    let _admin = Admin::start(&supervisor.daemon).map_err(Failure::Run)?;
+    supervisor.start(reset)?;
+    let progress = progress::Progress::show(&supervisor.daemon);
+    let ending = supervisor.run(hold);
+    progress.into_iter().for_each(progress::Progress::sum_up);
+    Ok(match ending {
+        Ending::Clean => ExitCode::SUCCESS,
+        Ending::Failed => FAILED.into(),
+        Ending::Unhandled => {
+            tracing::warn!("some events went to an `err` port that has no link; link it to keep them and exit with 0");
+            UNHANDLED.into()
+        }
+    })
+}
+
+fn check(files: Files) -> Result<(), Failure> {
+    let checked = files.into_inputs()?.check()?;
+    let warnings = checked.diagnostics.to_string();
+    if !warnings.is_empty() {
+        say(&warnings);
+    }
+    let verdict = |graph: &crate::engine::Graph| print(&format!("{}: ok, {} nodes", graph.name, graph.nodes.len()));
+    checked.pipelines.iter().try_for_each(|pipeline| verdict(&pipeline.graph))
+}

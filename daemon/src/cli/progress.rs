@@ -1,0 +1,70 @@
+//! What a finite run shows on a terminal: a line of progress, and a summary at the end.
+
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::admin::wire;
+use crate::runtime::logging::CLEAR_LINE;
+use crate::runtime::{self, Daemon};
+
+const EVERY: Duration = Duration::from_millis(200);
+
+pub(super) struct Progress {
+    daemon: Arc<Daemon>,
+    began: Instant,
+    is_over: Arc<Mutex<bool>>,
+}
+
+fn survey(daemon: &Daemon) -> Vec<wire::Pipeline> {
+    daemon.pipelines().iter().map(|pipeline| wire::Pipeline::running(&pipeline.graph(), Default::default())).collect()
+}
+
+fn pace(pipelines: &[wire::Pipeline], began: Instant) -> String {
+    let operators =
+        pipelines.iter().flat_map(|pipeline| &pipeline.operators).filter_map(|operator| operator.live.as_ref());
+    let read: u64 = operators.filter(|live| live.r#in.is_empty()).flat_map(|source| source.out.values()).sum();
+    let seconds = began.elapsed().as_secs_f64();
+    format!("{read} events read in {seconds:.1}s, {:.0} a second", read as f64 / seconds)
+}
+
+impl Progress {
+    pub fn show(daemon: &Arc<Daemon>) -> Option<Progress> {
+        if !std::io::stderr().is_terminal() || !daemon.is_finite() {
+            return None;
+        }
+        let progress = Progress { daemon: daemon.clone(), began: Instant::now(), is_over: Arc::default() };
+        let (daemon, began, is_over) = (daemon.clone(), progress.began, progress.is_over.clone());
+        // The line would get between events that are typed or printed on the same terminal.
+        let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
+        let has =
+            |title| graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.template.recipe.kind.title() == title);
+        if !(has("StdoutSink") && std::io::stdout().is_terminal()
+            || has("StdinSource") && std::io::stdin().is_terminal())
+        {
+            runtime::spawn("progress", move || {
+                while let () = std::thread::sleep(EVERY)
+                    && let is_over = is_over.lock()
+                    && !*is_over
+                    && !daemon.pipelines().iter().all(|pipeline| pipeline.outcome().finished)
+                {
+                    let _ = write!(std::io::stderr(), "{CLEAR_LINE}{}", pace(&survey(&daemon), began));
+                }
+            });
+        }
+        Some(progress)
+    }
+
+    pub fn sum_up(self) {
+        *self.is_over.lock() = true;
+        let pipelines = survey(&self.daemon);
+        let _ = writeln!(
+            std::io::stderr(),
+            "{CLEAR_LINE}{}\n{}",
+            super::remote::status_table(&pipelines),
+            pace(&pipelines, self.began)
+        );
+    }
+}

@@ -1,0 +1,97 @@
+//! The commands that ask or tell a running daemon.
+
+use reqwest::Method;
+use serde_json::{Map, Value};
+
+use super::arguments::{Reach, Target, assignment};
+use super::client::{Client, only_one, route_of};
+use super::table::table;
+use super::{print, print_json, say};
+use crate::admin::wire;
+use crate::runtime::Failure;
+
+pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure> {
+    let message = assignments.iter().map(|text| assignment(text)).collect::<Result<Map<_, _>, _>>()?;
+    write(Method::PATCH, &message.keys().cloned().collect::<Vec<_>>(), &message.into(), target)
+}
+
+pub(super) fn unset(names: &[String], target: &Target) -> Result<(), Failure> {
+    write(Method::DELETE, names, &names.into(), target)
+}
+
+/// A write is all or nothing within one pipeline, so it never goes to several.
+fn write(method: Method, names: &[String], body: &Value, target: &Target) -> Result<(), Failure> {
+    let (client, node) = (Client::new(&target.daemon), target.node.as_deref());
+    let mut candidates = client.pipelines(target.pipeline.as_deref(), node)?;
+    if candidates.len() > 1 {
+        let all = client.get::<wire::Pipelines>("pipelines")?.pipelines;
+        let used = |pipeline: &wire::Pipeline| {
+            let operators = pipeline.operators.iter().filter(|operator| node.is_none_or(|node| operator.node == node));
+            operators.flat_map(|operator| operator.variables.clone()).collect::<Vec<_>>()
+        };
+        let first = names[0].split(['.', '[']).next().unwrap_or_default();
+        candidates = all
+            .iter()
+            .filter(|pipeline| used(pipeline).iter().any(|name| name == first))
+            .map(|pipeline| pipeline.name.clone())
+            .collect();
+        if candidates.is_empty() {
+            let known: std::collections::BTreeSet<_> = all.iter().flat_map(used).collect();
+            return Err(Failure::Run(crate::expr::unknown("variable", first, known.iter().map(String::as_str))));
+        }
+    }
+    client.call(method, &format!("{}/variables?nested=true", route_of(&only_one(candidates)?, node)), Some(body))
+}
+
+pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
+    let (client, node, mut variables) = (Client::new(&target.daemon), target.node.as_deref(), Vec::new());
+    for pipeline in client.pipelines(target.pipeline.as_deref(), node)? {
+        variables.extend(client.get::<Vec<wire::Variable>>(&format!("{}/variables", route_of(&pipeline, node)))?);
+    }
+    if json {
+        return print_json(&variables);
+    }
+    let row = |variable: wire::Variable| {
+        let value = crate::event::json::excerpt(&variable.value.to_string()).into_owned();
+        [variable.pipeline, variable.node, variable.name, value, variable.origin, variable.time.unwrap_or_default()]
+    };
+    print(&table(["PIPELINE", "NODE", "NAME", "VALUE", "ORIGIN", "TIME"], variables.into_iter().map(row)))
+}
+
+pub(super) fn status(daemon: &Reach, json: bool) -> Result<(), Failure> {
+    let reply = Client::new(daemon).get::<wire::Pipelines>("pipelines")?;
+    if json { print_json(&reply) } else { print(&status_table(&reply.pipelines)) }
+}
+
+pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
+    let row = |pipeline: &wire::Pipeline, operator: &wire::Operator| {
+        let wire::Live { status, error, r#in, out } = operator.live.as_ref()?;
+        let taken = if r#in.is_empty() { "-".into() } else { r#in.values().sum::<u64>().to_string() };
+        let count = |port| out.get(port).copied().unwrap_or(0).to_string();
+        let others = out.iter().filter(|&(port, &count)| port != "out" && port != "err" && count > 0);
+        let remarks: Vec<_> = others.map(|(port, count)| format!("{port}: {count}")).chain(error.clone()).collect();
+        let (names, status) =
+            ([&pipeline.name, &operator.name, &operator.node].map(String::clone), format!("{status:?}").to_lowercase());
+        let [pipeline, operator, node] = names;
+        Some([pipeline, operator, node, status, taken, count("out"), count("err"), remarks.join(", ")])
+    };
+    let rows = pipelines
+        .iter()
+        .flat_map(|pipeline| pipeline.operators.iter().filter_map(move |operator| row(pipeline, operator)));
+    table(["PIPELINE", "OPERATOR", "NODE", "STATUS", "IN", "OUT", "ERR", ""], rows)
+}
+
+pub(super) fn reload(daemon: &Reach, reset_state: Vec<String>) -> Result<(), Failure> {
+    let request = serde_json::to_value(wire::ReloadRequest { reset_state }).ok();
+    let reloaded: wire::Reloaded = Client::new(daemon).call(Method::POST, "reload", request.as_ref())?;
+    reloaded.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+    print(&if reloaded.changes.is_empty() {
+        "the daemon runs the files as they are".into()
+    } else {
+        reloaded.changes.join("\n")
+    })
+}
+
+pub(super) fn token(daemon: &Reach) -> Result<(), Failure> {
+    print(&Client::new(daemon).get::<wire::Token>("token")?.token)
+}

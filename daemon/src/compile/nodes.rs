@@ -1,0 +1,125 @@
+//! Builds each node by itself: its kind, defaults, options and ports.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::registry::{PLUGIN, builtins};
+use super::{Compiler, describe};
+use crate::connectors::discard::DiscardOptions;
+use crate::engine::{Graph, GraphNode};
+use crate::expr::unknown;
+use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Template, locate, schema_of};
+use crate::plan::{Diagnostics, NodePlan, Plan, Role};
+use crate::vars::{Binder, Entry, Piece, Problem, Shape, Tree, pieces};
+
+/// One node for each of the plan's, and whether its ports are known. A stand-in takes the place of an unknown kind.
+pub(super) fn build(
+    compiler: &Compiler,
+    plan: &Plan,
+    roster: &Roster,
+    running: Option<&Graph>,
+    diagnostics: &mut Diagnostics,
+) -> (Vec<GraphNode>, Vec<bool>) {
+    let mut problems = Vec::new();
+    let shared = defaults(&plan.variables, plan, &mut problems);
+    let build = |written: &NodePlan| {
+        let id = roster.ids[&(written.role, written.name.clone())];
+        let kind = kind_of(compiler, plan, written).map_err(|problem| problems.extend(problem)).ok();
+        let mut own = shared.clone();
+        own.extend(defaults(&written.variables, plan, &mut problems));
+        let given = |(name, value): (&String, &Value)| {
+            let fitted = own.get(name).and_then(|default| crate::vars::keep_kind(value, &default.value).ok()?);
+            let value = Arc::new(fitted.unwrap_or_else(|| value.clone()));
+            (name.clone(), Fallback { shown: value.clone(), value })
+        };
+        own.extend(compiler.overrides.iter().map(given).collect::<Vec<_>>());
+        let (template, faults) = Template::new(Recipe {
+            node: written.name.clone(),
+            role: written.role,
+            options: if kind.is_some() { written.options.clone() } else { Tree::default() },
+            kind: kind.clone().unwrap_or_else(|| Builtin::<DiscardOptions>::kind("Unknown")),
+            defaults: own,
+            folder: plan.folder.clone(),
+            secrets: plan.secrets.clone(),
+            stats: running.and_then(|graph| graph.node(id)).map(|node| node.stats().clone()).unwrap_or_default(),
+        });
+        let has_ports = kind.is_some() && (faults.is_empty() || template.outline.outputs.len() > 2);
+        let is_sound = has_ports || (kind.is_some() && written.role != Role::Operator);
+        problems.extend(faults);
+        let outputs = describe_ports(&template, written, plan, &mut problems);
+        let (name, description) = describe::name_and_description(id, written, &template);
+        (GraphNode::new(id, name, description, template, outputs), is_sound)
+    };
+    let built = plan.nodes.iter().map(build).unzip();
+    diagnostics.problems(&plan.text, problems);
+    built
+}
+
+/// The error is `None` if it has been reported.
+fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn Kind>, Option<Problem>> {
+    let (name, spot) = node.kind.as_ref().ok_or(None)?;
+    if node.role == Role::Operator && name == PLUGIN {
+        let kind = compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);
+        return kind.map_err(|invalid| Some(locate(&node.options, invalid)));
+    }
+    let (own, others): (Vec<_>, Vec<_>) = builtins().into_iter().partition(|(role, ..)| *role == node.role);
+    if let Some((.., kind)) = own.iter().find(|(_, known, _)| known == name) {
+        return Ok(kind.clone());
+    }
+    let known = own.iter().map(|&(_, known, _)| known).chain((node.role == Role::Operator).then_some(PLUGIN));
+    let message = match others.iter().find(|(_, known, _)| known == name) {
+        Some((role, ..)) => format!("the type `{name}` belongs under `{role}s`, not `{}s`", node.role),
+        None => unknown(&format!("{} type", node.role), name, known),
+    };
+    Err(Some(Problem { spot: *spot, message }))
+}
+
+fn defaults(entries: &[Entry], plan: &Plan, problems: &mut Vec<Problem>) -> BTreeMap<String, Fallback> {
+    let default = |entry: &Entry| {
+        let mut binder = Binder::new(&|_| None, &plan.secrets);
+        let value =
+            binder.bind(&entry.value, &format!("variables.{}", entry.key), &serde_json::json!({"x-fixed": true}));
+        problems.append(&mut binder.problems);
+        let value = Arc::new(typed_reference(&entry.value, &value).unwrap_or(value));
+        let shown =
+            if binder.secrets_used.is_empty() { value.clone() } else { Arc::new(entry.value.to_string().into()) };
+        (entry.key.clone(), Fallback { value, shown })
+    };
+    entries.iter().map(default).collect()
+}
+
+/// `${env:LIMIT:-400}` as a whole default is a number or boolean, if its text is exactly how that would print.
+fn typed_reference(written: &Tree, value: &Value) -> Option<Value> {
+    let (Shape::Text(reference), Value::String(text)) = (&written.shape, value) else { return None };
+    let typed = serde_json::from_str::<Value>(text).ok().filter(|typed| typed.is_number() || typed.is_boolean())?;
+    let printed = typed.to_string();
+    (matches!(pieces(reference)[..], [Piece::Secret(_)]) && printed == *text).then_some(typed)
+}
+
+fn describe_ports(template: &Template, node: &NodePlan, plan: &Plan, problems: &mut Vec<Problem>) -> Vec<Port> {
+    let mut ports = template.outline.outputs.clone();
+    let Some(written) = &node.outputs else { return ports };
+    let schema =
+        serde_json::json!({"type": "object", "additionalProperties": schema_of::<PortOptions>(), "x-fixed": true});
+    let mut binder = Binder::new(&|_| None, &plan.secrets);
+    let bound = binder.bind(written, "outputs", &schema);
+    if !binder.problems.is_empty() {
+        problems.append(&mut binder.problems);
+        return ports;
+    }
+    let names: Vec<_> = ports.iter().map(|port| port.name.clone()).collect();
+    for entry in written.entries() {
+        let described = match ports.iter_mut().find(|port| port.name == entry.key) {
+            Some(port) if node.role == Role::Sink && port.name == "out" => Err("a sink has only `err`".into()),
+            Some(port) => PortOptions::deserialize(&bound[&entry.key])
+                .map_err(|error| error.to_string())
+                .and_then(|options| port.describe(options)),
+            None => Err(unknown("port", &entry.key, names.iter().map(String::as_str))),
+        };
+        problems.extend(described.err().map(|why| Problem { spot: entry.spot, message: format!("`outputs`: {why}") }));
+    }
+    ports
+}

@@ -1,0 +1,35 @@
+//! Every node type. A new one is a file and a line here.
+
+use std::sync::Arc;
+
+use crate::connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
+use crate::node::{Builtin, Kind};
+use crate::operators::{filter, map, route, split};
+use crate::plan::Role;
+
+/// The operator type whose kind comes from a file.
+pub(super) const PLUGIN: &str = "plugin";
+
+pub(crate) fn builtins() -> Vec<(Role, &'static str, Arc<dyn Kind>)> {
+    use Role::{Operator, Sink, Source};
+    vec![
+        (Source, "stdin", Builtin::<stdio::StdinOptions>::kind("StdinSource")),
+        (Source, "file", Builtin::<file::SourceOptions>::kind("FileSource")),
+        (Source, "kafka", Builtin::<kafka::SourceOptions>::kind("KafkaSource")),
+        (Source, "http", Builtin::<http::SourceOptions>::kind("HttpSource")),
+        (Source, "http_get", Builtin::<http::GetOptions>::kind("HttpGetSource")),
+        (Source, "socket", Builtin::<socket::SourceOptions>::kind("SocketSource")),
+        (Source, "inline", Builtin::<inline::InlineOptions>::kind("InlineSource")),
+        (Source, "tick", Builtin::<tick::TickOptions>::kind("TickSource")),
+        (Operator, "filter", Builtin::<filter::FilterOptions>::kind("Filter")),
+        (Operator, "map", Builtin::<map::MapOptions>::kind("Map")),
+        (Operator, "route", Builtin::<route::RouteOptions>::kind("Route")),
+        (Operator, "split", Builtin::<split::SplitOptions>::kind("Split")),
+        (Sink, "stdout", Builtin::<stdio::StdoutOptions>::kind("StdoutSink")),
+        (Sink, "discard", Builtin::<discard::DiscardOptions>::kind("DiscardSink")),
+        (Sink, "file", Builtin::<file::SinkOptions>::kind("FileSink")),
+        (Sink, "kafka", Builtin::<kafka::SinkOptions>::kind("KafkaSink")),
+        (Sink, "http", Builtin::<http::SinkOptions>::kind("HttpSink")),
+        (Sink, "socket", Builtin::<socket::SinkOptions>::kind("SocketSink")),
+    ]
+}

@@ -1,0 +1,311 @@
+//! Follows files as they grow, appear, move, shrink and go.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::changes::Changes;
+use super::content::{Content, HEAD, are_related};
+use super::ledger::Ledger;
+use super::reader::{Reader, Step};
+use super::source::{FileSource, unreadable};
+use crate::codec::Input;
+use crate::node::stats::node_log;
+use crate::node::{Feed, Start};
+
+/// For file systems that send no notifications.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Keeps a folder where names come and go all the time from being listed all the time.
+const LIST_AT_MOST_EVERY: Duration = Duration::from_millis(20);
+/// A writer may go on with a file that was renamed or deleted until it is told to reopen.
+const LINGER_MOVED: Duration = Duration::from_secs(60);
+const LINGER_DELETED: Duration = Duration::from_secs(1);
+/// How long a file that looks like a copy in the making must hold still to count as a file of its own.
+const SETTLE: Duration = Duration::from_secs(2);
+/// One file's turn, after which the others get theirs.
+const READS_PER_TURN: usize = 64;
+
+type Identity = (u64, u64);
+
+fn identity(about: &Metadata) -> Identity {
+    (about.dev(), about.ino())
+}
+
+struct Followed {
+    reader: Reader,
+    real_path: PathBuf,
+    /// The options match its present name.
+    is_listed: bool,
+    may_have_more: bool,
+    active_at: Instant,
+    /// It was there at the start, with this size, and has not been read that far.
+    backlog: Option<u64>,
+    /// Why its compressed data ended too early. It may still be being written.
+    fault: Option<io::Error>,
+}
+
+pub(super) struct Follower<'a> {
+    source: &'a FileSource,
+    feed: &'a dyn Feed,
+    ledger: Ledger<'a>,
+    changes: Changes,
+    /// Oldest first, so that a rotated file is finished before its successor.
+    files: Vec<Followed>,
+    /// Files that may be unfinished copies, with their last size and since when they have had it.
+    unsettled: HashMap<Identity, (u64, Instant)>,
+    /// Names have come or gone since the files were last listed.
+    must_list: bool,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(source: &'a FileSource, feed: &'a Arc<dyn Feed>) -> Result<Follower<'a>, String> {
+        let (ledger, changes) = (Ledger::load(&**feed)?, Changes::new(feed));
+        Ok(Follower {
+            source,
+            feed: &**feed,
+            ledger,
+            changes,
+            files: Vec::new(),
+            unsettled: HashMap::new(),
+            must_list: true,
+        })
+    }
+
+    pub fn run(mut self) -> Result<(), String> {
+        self.begin();
+        let (mut listed_at, mut caught_up) = (Instant::now(), false);
+        loop {
+            let noticed = self.changes.take();
+            self.must_list |= noticed.anything;
+            let interval = |must_list| if must_list { LIST_AT_MOST_EVERY } else { LOOK_EVERY };
+            let lists = listed_at.elapsed() >= interval(self.must_list);
+            for file in &mut self.files {
+                file.may_have_more |= lists || !file.is_listed || noticed.written.contains(&file.real_path);
+            }
+            if !self.read_round() {
+                return Ok(());
+            }
+            if lists {
+                self.list(false);
+                (listed_at, self.must_list) = (Instant::now(), false);
+            }
+            if !caught_up && self.files.iter().all(|file| file.backlog.is_none()) {
+                caught_up = true;
+                self.feed.caught_up();
+            }
+            let has_more = self.files.iter().any(|file| file.may_have_more);
+            let mut pause =
+                if has_more { Duration::ZERO } else { interval(self.must_list).saturating_sub(listed_at.elapsed()) };
+            if self.source.decoding.multiline.is_some() && self.files.iter().any(|file| file.reader.is_midway()) {
+                pause = pause.min((self.source.quiet_after / 4).max(LIST_AT_MOST_EVERY));
+            }
+            if !self.feed.sleep(pause) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn begin(&mut self) {
+        self.list(true);
+        self.ledger.unclaimed().iter().for_each(|path| self.rescue(Path::new(path)));
+        self.ledger.retire_unclaimed();
+        self.files.sort_by_key(|file| file.reader.content.about.modified().ok());
+        for file in &mut self.files {
+            let content = &file.reader.content;
+            file.backlog = Some(if content.is_packed() { u64::MAX } else { content.about.len() });
+        }
+        if !self.ledger.has_run_before {
+            self.ledger.note_start();
+            if self.files.is_empty() {
+                node_log!(info, self.feed.stats(), "no file matches yet; waiting for one");
+            }
+        }
+    }
+
+    /// Takes up the files that match and are new, and notes which of the known ones have moved.
+    fn list(&mut self, is_start: bool) {
+        let known: HashMap<_, _> =
+            self.files.iter().zip(0..).map(|(file, place)| (identity(&file.reader.content.about), place)).collect();
+        let (mut names, mut new, mut fault) = (vec![None; self.files.len()], indexmap::IndexMap::new(), None);
+        for path in self.source.selection.list().0 {
+            let found = path.metadata().and_then(|about| match known.get(&identity(&about)) {
+                Some(&place) => Ok(_ = Option::get_or_insert(&mut names[place], path.clone())),
+                None if !about.is_file() => Err(io::Error::other("only regular files can be followed")),
+                None => {
+                    self.source.open(&path).map(|content| _ = new.entry(identity(&content.about)).or_insert(content))
+                }
+            });
+            fault = found
+                .err()
+                .filter(|error| error.kind() != ErrorKind::NotFound)
+                .map(|error| unreadable(&path, error))
+                .or(fault);
+        }
+        fault.map_or_else(|| self.feed.stats().untroubled(), |fault| self.feed.stats().trouble(fault));
+        for (file, name) in self.files.iter_mut().zip(names) {
+            if std::mem::replace(&mut file.is_listed, name.is_some()) != file.is_listed {
+                file.active_at = Instant::now();
+            }
+            if let Some(name) = name.filter(|name| *name != file.reader.content.path) {
+                (file.real_path, file.reader.content.path) = (name.canonicalize().unwrap_or_default(), name);
+                file.reader.note(self.feed);
+            }
+        }
+        // A name can change between being listed and being opened.
+        new.retain(|identity, _| !known.contains_key(identity));
+        self.unsettled.retain(|identity, _| new.contains_key(identity));
+        self.take_up(new.into_values().collect(), is_start);
+        let parents = self.files.iter().filter_map(|file| file.real_path.parent().map(Into::into));
+        self.changes.folders.watch_only(
+            self.source.selection.folders().filter_map(|folder| folder.canonicalize().ok()).chain(parents).collect(),
+        );
+    }
+
+    fn take_up(&mut self, mut new: Vec<Content>, is_start: bool) {
+        new.sort_by_key(|content| content.about.modified().ok());
+        // Every file takes its own mark before any other may inherit it.
+        let mut strangers = Vec::new();
+        for content in new {
+            match self.ledger.take_own(&content) {
+                Some(mark) => self.follow(Reader::new(content, mark, &self.source.decoding), true),
+                None => strangers.push(content),
+            }
+        }
+        let is_first_start = is_start && !self.ledger.has_run_before;
+        let skips_backlog = is_first_start && self.source.start == Start::End;
+        for content in strangers {
+            let reader = match self.ledger.take_inherited(&content) {
+                Some(mark) => Reader::new(content, mark, &self.source.decoding),
+                None if skips_backlog => Reader::at_end(content, self.ledger.fresh().0, &self.source.decoding),
+                None if !is_first_start && self.may_be_a_copy(&content) => continue,
+                None => Reader::new(content, self.ledger.fresh(), &self.source.decoding),
+            };
+            if reader.offset() > 0 {
+                reader.note(self.feed);
+            }
+            self.follow(reader, true);
+        }
+    }
+
+    /// Rotation copies or compresses a file before it truncates or deletes it. Only then can the copy inherit its mark.
+    fn may_be_a_copy(&mut self, content: &Content) -> bool {
+        let head = content.before(HEAD as u64, HEAD);
+        let could_be_original = |file: &&Followed| {
+            let path = &file.reader.content.path;
+            *path != content.path && are_related(path, &content.path) && file.reader.starts_like(&head)
+        };
+        let Some(original) = self.files.iter().find(could_be_original) else { return false };
+        let seen = self.unsettled.entry(identity(&content.about)).or_insert((content.about.len(), Instant::now()));
+        if seen.0 != content.about.len() {
+            *seen = (content.about.len(), Instant::now());
+        }
+        // A file that keeps growing past the other is no copy of it.
+        let is_longer = !content.is_packed()
+            && content.about.len() > original.reader.content.length().max(original.reader.offset());
+        let is_deleted = original.reader.content.file.metadata().is_ok_and(|about| about.nlink() == 0);
+        let is_replaced = original.reader.content.length() < original.reader.offset();
+        head.is_empty() || is_deleted || is_replaced || (seen.1.elapsed() < SETTLE && !is_longer)
+    }
+
+    /// Looks beside a file that went missing for where its unread lines went, whether the options match that or not.
+    fn rescue(&mut self, path: &Path) {
+        let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        let selection = &self.source.selection;
+        let is_candidate = |other: &PathBuf| {
+            other != path && are_related(path, other) && other.is_file() && !selection.is_excluded(other)
+        };
+        siblings.map(|entry| entry.path()).filter(is_candidate).for_each(|sibling| _ = self.rescue_from(&sibling));
+    }
+
+    fn rescue_from(&mut self, path: &Path) -> Option<()> {
+        let content = self.source.open(path).ok()?;
+        if self.files.iter().any(|file| identity(&file.reader.content.about) == identity(&content.about)) {
+            return None;
+        }
+        let mark = self.ledger.take_own(&content).or_else(|| self.ledger.take_inherited(&content))?;
+        let reader = Reader::new(content, mark, &self.source.decoding);
+        reader.note(self.feed);
+        self.follow(reader, false);
+        self.files.rotate_right(1);
+        Some(())
+    }
+
+    fn follow(&mut self, reader: Reader, is_listed: bool) {
+        let (real_path, active_at) = (reader.content.path.canonicalize().unwrap_or_default(), Instant::now());
+        self.files.push(Followed {
+            reader,
+            real_path,
+            is_listed,
+            may_have_more: true,
+            active_at,
+            backlog: None,
+            fault: None,
+        });
+    }
+
+    /// Gives each file a turn, and lets go of those that are over. False means stop.
+    fn read_round(&mut self) -> bool {
+        let (source, feed) = (self.source, self.feed);
+        let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(source, feed)).collect();
+        for file in over {
+            self.let_go(file);
+        }
+        !feed.stopping()
+    }
+
+    fn let_go(&mut self, Followed { mut reader, is_listed, .. }: Followed) {
+        let (key, path) = (reader.key, reader.content.path.clone());
+        let kept = self.ledger.retire(key, reader.whole_mark());
+        if is_listed {
+            self.rescue(&path);
+            self.must_list = true;
+        }
+        // A copy finishes the record that was half read. Without one, what was written of it is all there will be.
+        if reader.is_midway() && kept.is_none_or(|key| self.ledger.has(key)) {
+            reader.flush_unmarked(self.feed);
+        }
+    }
+}
+
+impl Followed {
+    /// False if the file is over.
+    fn take_turn(&mut self, source: &FileSource, feed: &dyn Feed) -> bool {
+        for _ in 0..READS_PER_TURN {
+            if !self.may_have_more || !feed.wait_for_room() {
+                break;
+            }
+            match self.reader.step(feed) {
+                Ok(Step::Read) => (self.active_at, self.fault) = (Instant::now(), None),
+                Ok(Step::Replaced) => return false,
+                Ok(Step::AtEnd) => self.may_have_more = false,
+                Ok(Step::Broken(fault)) => (self.may_have_more, self.fault) = (false, Some(fault)),
+                Err(error) => {
+                    feed.stats().trouble(unreadable(&self.reader.content.path, error));
+                    self.may_have_more = false;
+                }
+            }
+        }
+        self.backlog.take_if(|size| !self.may_have_more || self.reader.offset() >= *size);
+        self.may_have_more || self.rest(source, feed)
+    }
+
+    /// Does what is due for a file that has been read to its end. False if it is over.
+    fn rest(&mut self, source: &FileSource, feed: &dyn Feed) -> bool {
+        let quiet = self.active_at.elapsed();
+        if let Some(fault) = self.fault.take_if(|_| quiet > LINGER_MOVED) {
+            self.reader.abandon(&fault, feed);
+        }
+        let is_deleted = || self.reader.content.file.metadata().is_ok_and(|about| about.nlink() == 0);
+        let is_over = !self.is_listed && (quiet > LINGER_MOVED || (quiet > LINGER_DELETED && is_deleted()));
+        if is_over {
+            self.reader.cut(Input::Ended, feed);
+        } else if source.decoding.multiline.is_some() && quiet >= source.quiet_after && self.reader.is_midway() {
+            self.reader.cut(Input::Quiet, feed);
+        }
+        !is_over
+    }
+}

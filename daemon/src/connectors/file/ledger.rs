@@ -1,0 +1,122 @@
+//! The marks of the files that a source is not reading now, and finding the one that a file continues.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use super::content::{Content, HEAD, Inode, Mark, are_related};
+use crate::codec::Chunk;
+use crate::node::Feed;
+
+const PREFIX: &str = "file:";
+const STARTED: &str = "file-started";
+const MOST_RETIRED: usize = 1_000;
+
+/// Names a mark among the source's positions.
+pub(super) type Key = u64;
+
+pub(super) fn position(key: Key, mark: &Mark) -> (String, Option<String>) {
+    (format!("{PREFIX}{key}"), serde_json::to_string(mark).ok())
+}
+
+pub(super) struct Ledger<'a> {
+    feed: &'a dyn Feed,
+    marks: BTreeMap<Key, Mark>,
+    by_inode: HashMap<Inode, Vec<Key>>,
+    last_key: Key,
+    pub has_run_before: bool,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn load(feed: &'a dyn Feed) -> Result<Ledger<'a>, String> {
+        let positions = feed.positions();
+        let has_run_before = positions.keys().any(|key| key == STARTED || key.starts_with(PREFIX));
+        let mut ledger = Ledger { feed, marks: BTreeMap::new(), by_inode: HashMap::new(), last_key: 0, has_run_before };
+        for (key, text) in
+            positions.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.parse().ok()?, text)))
+        {
+            let mark: Mark =
+                serde_json::from_str(text).map_err(|error| format!("a stored position is damaged: {error}"))?;
+            ledger.by_inode.entry(mark.inode).or_default().push(key);
+            ledger.last_key = ledger.last_key.max(key);
+            ledger.marks.insert(key, mark);
+        }
+        Ok(ledger)
+    }
+
+    /// Records that the files of the first start have been seen, so that any other is new.
+    pub fn note_start(&self) {
+        self.feed.send(Chunk::default(), vec![(STARTED.into(), Some(String::new()))]);
+    }
+
+    pub fn fresh(&mut self) -> (Key, Mark) {
+        self.last_key += 1;
+        (self.last_key, Mark::default())
+    }
+
+    /// The mark of this very file.
+    pub fn take_own(&mut self, content: &Content) -> Option<(Key, Mark)> {
+        let is_own = |key: &&Key| self.marks.get(key).is_some_and(|mark| !mark.retired && content.continues(mark));
+        let key = *self.by_inode.get(&content.inode())?.iter().find(is_own)?;
+        self.marks.remove_entry(&key)
+    }
+
+    /// The mark of a file that is gone, if this one is its copy or its archive.
+    pub fn take_inherited(&mut self, content: &Content) -> Option<(Key, Mark)> {
+        let inherits = |(&key, mark): (&Key, &Mark)| {
+            // A short new file under the old name may well start alike, and reading twice is better than not at all.
+            let is_same_name = Path::new(&mark.path) == content.path;
+            let least = if is_same_name { HEAD as u64 } else { 1 };
+            if mark.read.end < least || !are_related(Path::new(&mark.path), &content.path) || !content.starts_like(mark)
+            {
+                return None;
+            }
+            if content.has(mark.read) {
+                return Some((key, mark.bookmark.clone()));
+            }
+            // Lines that were written between the copy and the truncation have been read, but are not in the copy.
+            let length = Some(content.length()).filter(|&length| length < mark.read.end && !is_same_name)?;
+            let anchor = mark.trail.iter().rfind(|anchor| anchor.end <= length)?;
+            let bookmark = mark.bookmark.clone();
+            content
+                .has(*anchor)
+                .then(|| (key, if bookmark.offset <= length { bookmark } else { bookmark.jump(length, false) }))
+        };
+        let (key, bookmark) = self.marks.iter().rev().find_map(inherits)?;
+        self.marks.remove(&key);
+        Some((key, Mark { bookmark, ..Mark::default() }))
+    }
+
+    /// The paths of the marks that no file has claimed since they were loaded.
+    pub fn unclaimed(&self) -> Vec<String> {
+        self.marks.values().filter(|mark| !mark.retired).map(|mark| mark.path.clone()).collect()
+    }
+
+    /// Retires those marks, except where the file is still there and the options merely leave it out.
+    pub fn retire_unclaimed(&mut self) {
+        let is_there =
+            |mark: &Mark| Path::new(&mark.path).metadata().is_ok_and(|about| Inode::of(&about) == mark.inode);
+        let gone: Vec<_> = self.marks.extract_if(.., |_, mark| !mark.retired && !is_there(mark)).collect();
+        gone.into_iter().for_each(|(key, mark)| _ = self.retire(key, mark));
+    }
+
+    /// Retired marks take a new key, so that the lowest keys among them are the ones retired longest ago.
+    /// Returns it, unless nothing had been read.
+    pub fn retire(&mut self, old_key: Key, mark: Mark) -> Option<Key> {
+        let ((key, _), mark) = (self.fresh(), Mark { retired: true, ..mark });
+        let mut moves = vec![(format!("{PREFIX}{old_key}"), None)];
+        if mark.read.end > 0 {
+            moves.push(position(key, &mark));
+            self.marks.insert(key, mark);
+        }
+        let surplus = self.marks.iter().rev().filter(|(_, mark)| mark.retired).nth(MOST_RETIRED).map(|(&key, _)| key);
+        moves.extend(
+            surplus.and_then(|key| self.marks.remove_entry(&key)).map(|(key, _)| (format!("{PREFIX}{key}"), None)),
+        );
+        self.feed.send(Chunk::default(), moves);
+        self.has(key).then_some(key)
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.marks.contains_key(&key)
+    }
+}

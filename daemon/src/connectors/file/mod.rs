@@ -1,0 +1,13 @@
+//! Files: read once, followed through rotation, and appended to.
+
+mod changes;
+mod content;
+mod follow;
+mod ledger;
+mod reader;
+mod selection;
+mod sink;
+mod source;
+
+pub(crate) use sink::SinkOptions;
+pub(crate) use source::SourceOptions;

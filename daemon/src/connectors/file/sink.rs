@@ -1,0 +1,181 @@
+//! Appends to a file, and reopens a path that was moved away.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::fs::{Access, XattrFlags};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::codec::{Codec, Encoder, Encoding};
+use crate::event::Batch;
+use crate::node::stats::node_log;
+use crate::node::{Body, Context, EncodingOptions, FilePath, Invalid, Options, Outlet, Receipt, Sink, Stats};
+
+/// Marks a file as written by a sink, whose lines all end. Only in such a file is an unended line a torn one.
+const OWN_MARK: &str = "user.headgate.sink";
+const BLOCK: usize = 64 << 10;
+
+/// Appends events to a file.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SinkOptions {
+    /// Missing folders are made.
+    path: FilePath,
+    #[serde(flatten)]
+    encoding: EncodingOptions,
+}
+
+impl Options for SinkOptions {
+    fn prepare(self, context: &Context) -> Result<Body, Invalid> {
+        let (path, encoding) = (context.path(&self.path), self.encoding.build()?);
+        Ok(Body::Sink(Arc::new(FileSink { path, encoding, unsynced: Mutex::default() })))
+    }
+}
+
+struct FileSink {
+    path: PathBuf,
+    encoding: Encoding,
+    /// The file that has been written to since the last sync.
+    unsynced: Mutex<Option<Arc<File>>>,
+}
+
+struct Opened {
+    file: Arc<File>,
+    identity: (u64, u64),
+    is_regular: bool,
+    encoder: Encoder,
+}
+
+impl FileSink {
+    fn open(&self, stats: &Stats) -> io::Result<Opened> {
+        self.sync_file()?;
+        self.path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+        // Opening a pipe for reading too would hide that it has no reader.
+        let is_regular = self.path.metadata().map_or(true, |about| about.is_file());
+        let file = File::options().read(is_regular).append(true).create(true).open(&self.path)?;
+        let mut head = Vec::new();
+        if is_regular {
+            let _turn = Turn::take(&file);
+            self.mend(&file, stats)?;
+            head.resize(BLOCK, 0);
+            let length = file.read_at(&mut head, 0)?;
+            head.truncate(length);
+            let _ = rustix::fs::fsetxattr(&file, OWN_MARK, b"1", XattrFlags::empty());
+        }
+        let about = file.metadata()?;
+        let encoder = Encoder::resume(&self.encoding, &head);
+        Ok(Opened { file: Arc::new(file), identity: (about.dev(), about.ino()), is_regular, encoder })
+    }
+
+    /// Cuts off a last line that a crash has torn. Its event was never confirmed, so it comes again.
+    fn mend(&self, mut file: &File, stats: &Stats) -> io::Result<()> {
+        let (length, mut block) = (file.metadata()?.len(), vec![0; BLOCK]);
+        let mut whole = length;
+        while whole > 0 {
+            let start = whole.saturating_sub(BLOCK as u64);
+            let block = &mut block[..(whole - start) as usize];
+            file.read_exact_at(block, start)?;
+            let newline = memchr::memrchr(b'\n', block);
+            whole = newline.map_or(start, |at| start + at as u64 + 1);
+            if newline.is_some() {
+                break;
+            }
+        }
+        if whole == length {
+            return Ok(());
+        }
+        let is_own = rustix::fs::fgetxattr(file, OWN_MARK, &mut [0; 8][..]).is_ok();
+        if is_own || (self.encoding.codec == Codec::Json && is_torn_object(file, whole)?) {
+            node_log!(warn, stats, "cut a torn last line of {} bytes off {}", length - whole, self.path.display());
+            return file.set_len(whole);
+        }
+        file.write_all(b"\n")
+    }
+
+    fn append(&self, opened: &mut Opened, batch: &Batch, buffer: &mut Vec<u8>) -> io::Result<Receipt> {
+        let (mut file, mut refused) = (&*opened.file, Vec::new());
+        let _turn = opened.is_regular.then(|| Turn::take(file));
+        let length = file.metadata()?.len();
+        if length == 0 && opened.is_regular {
+            opened.encoder = Encoder::new(&self.encoding);
+        }
+        let lines = opened.encoder.lines(batch, buffer, |row, why| refused.push((row, why)));
+        // The whole batch will be written again, so the part that fitted on a full disk must go.
+        file.write_all(lines).inspect_err(|_| _ = opened.is_regular.then(|| file.set_len(length)))?;
+        *self.unsynced.lock() = opened.is_regular.then(|| opened.file.clone());
+        Ok(Receipt { events: batch.len(), refused })
+    }
+
+    fn sync_file(&self) -> io::Result<()> {
+        let Some(file) = self.unsynced.lock().take() else { return Ok(()) };
+        file.sync_data().inspect_err(|_| _ = self.unsynced.lock().get_or_insert(file.clone()))
+    }
+
+    fn explain(&self, error: io::Error) -> String {
+        format!("cannot write to {}: {error}", self.path.display())
+    }
+}
+
+/// For file systems that keep no mark: whether the text from `start` is the beginning of a JSON object and no more.
+fn is_torn_object(mut file: &File, start: u64) -> io::Result<bool> {
+    let mut first = [0];
+    file.read_exact_at(&mut first, start)?;
+    io::Seek::seek(&mut file, io::SeekFrom::Start(start))?;
+    let parsed = serde_json::from_reader::<_, serde::de::IgnoredAny>(io::BufReader::new(file));
+    Ok(first == *b"{" && parsed.is_err_and(|error| error.is_eof()))
+}
+
+/// Keeps sinks that share a file from taking each other's unfinished append for a torn line.
+struct Turn<'a>(&'a File);
+
+impl Turn<'_> {
+    fn take(file: &File) -> Turn<'_> {
+        // Not every file system has locks, and a single writer needs none.
+        let _ = file.lock();
+        Turn(file)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+impl Sink for FileSink {
+    fn reserve(&self) -> Result<(), String> {
+        let nearest = self.path.ancestors().find(|path| path.exists()).unwrap_or(&self.path);
+        let verdict = match (nearest == self.path, nearest.is_dir()) {
+            (true, true) => Err(rustix::io::Errno::ISDIR),
+            (false, false) => Err(rustix::io::Errno::NOTDIR),
+            _ => rustix::fs::access(nearest, Access::WRITE_OK),
+        };
+        verdict.map_err(|error| self.explain(error.into()))
+    }
+
+    fn run(&self, outlet: &dyn Outlet) -> Result<(), String> {
+        let write = || {
+            let (mut opened, mut buffer) = (self.open(outlet.stats())?, Vec::new());
+            while let Some(batch) = outlet.wait() {
+                if !self.path.metadata().is_ok_and(|about| (about.dev(), about.ino()) == opened.identity) {
+                    opened = self.open(outlet.stats())?;
+                }
+                outlet.confirm(self.append(&mut opened, &batch, &mut buffer)?);
+            }
+            Ok(())
+        };
+        write().map_err(|error| self.explain(error))
+    }
+
+    fn can_recover(&self, run_is_finite: bool) -> bool {
+        !run_is_finite
+    }
+
+    fn sync(&self) -> Result<(), String> {
+        self.sync_file().map_err(|error| self.explain(error))
+    }
+}

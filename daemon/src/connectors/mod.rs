@@ -1,0 +1,49 @@
+//! Sources and sinks. Each runs on a thread of its own and knows only its feed or outlet.
+
+pub(crate) mod discard;
+pub(crate) mod file;
+pub(crate) mod folders;
+pub(crate) mod http;
+pub(crate) mod inline;
+pub(crate) mod kafka;
+pub(crate) mod net;
+pub(crate) mod socket;
+pub(crate) mod stdio;
+mod stream;
+pub(crate) mod tick;
+
+use std::time::Duration;
+
+/// How often a connector that waits on something else looks whether it should stop.
+const GLANCE: Duration = Duration::from_millis(100);
+/// How long a sink that must stop still waits for the answer to what it has sent.
+const PARTING: Duration = Duration::from_secs(2);
+
+/// Waits that double up to a limit. Each is cut by up to a half at random, so that clients do not retry in step.
+pub(crate) struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub fn up_to(longest: Duration) -> Backoff {
+        Backoff { next: Duration::from_millis(100).min(longest), longest }
+    }
+
+    pub fn step(&mut self) -> Duration {
+        let wait = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = (self.next * 2).min(self.longest);
+        wait
+    }
+}
+
+/// An error with its causes, which is where libraries keep the useful part.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,72 @@
+//! The way back to whoever sent an event, for a sink with `to: "%peer"`.
+
+use std::collections::BTreeMap;
+use std::net::UdpSocket;
+use std::sync::{Arc, LazyLock, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+/// Datagram peers never say goodbye, so those that have been silent longest are forgotten.
+const MOST_DATAGRAM_PEERS: usize = 65_536;
+
+/// Bytes for a connection, and where to say that they were written.
+pub(super) type Reply = (Vec<u8>, oneshot::Sender<()>);
+
+static CONNECTIONS: Mutex<BTreeMap<Arc<str>, mpsc::Sender<Reply>>> = Mutex::new(BTreeMap::new());
+/// The recent generation and the one before.
+static DATAGRAM_PEERS: Mutex<[BTreeMap<Arc<str>, Weak<UdpSocket>>; 2]> = Mutex::new([BTreeMap::new(), BTreeMap::new()]);
+
+/// Each sink that replies holds a clone.
+static REPLYING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+pub(super) fn start_replying() -> Arc<()> {
+    REPLYING.clone()
+}
+
+pub(super) fn is_any_replying() -> bool {
+    Arc::strong_count(&REPLYING) > 1
+}
+
+pub(super) enum Way {
+    Connection(mpsc::Sender<Reply>),
+    Datagram(Arc<UdpSocket>),
+}
+
+pub(super) fn way_to(peer: &str) -> Option<Way> {
+    let datagram = || DATAGRAM_PEERS.lock().iter().find_map(|known| known.get(peer)?.upgrade()).map(Way::Datagram);
+    CONNECTIONS.lock().get(peer).cloned().map(Way::Connection).or_else(datagram)
+}
+
+pub(super) fn note_datagram(peer: &Arc<str>, socket: &Arc<UdpSocket>) {
+    let [recent, earlier] = &mut *DATAGRAM_PEERS.lock();
+    if recent.len() >= MOST_DATAGRAM_PEERS {
+        *earlier = std::mem::take(recent);
+    }
+    recent.insert(peer.clone(), Arc::downgrade(socket));
+}
+
+/// A connection can be replied to for as long as this exists.
+pub(super) struct Presence {
+    peer: Arc<str>,
+    pub replies: mpsc::Receiver<Reply>,
+}
+
+impl Presence {
+    pub fn new(peer: &Arc<str>) -> Presence {
+        let (sender, replies) = mpsc::channel(1);
+        CONNECTIONS.lock().insert(peer.clone(), sender);
+        Presence { peer: peer.clone(), replies }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.replies.close();
+        let mut connections = CONNECTIONS.lock();
+        // The peer may have come back from the same port by now.
+        if connections.get(&self.peer).is_some_and(mpsc::Sender::is_closed) {
+            connections.remove(&self.peer);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Makes the running pipelines match a configuration and a set of plugin versions: all of them, or none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::load::Draft;
+use super::pipeline::Restaging;
+use super::{Failure, Handle, Report, Supervisor};
+use crate::compile::{Compiled, Past, state_fed_by_group};
+use crate::engine::stranded;
+use crate::expr::unknown;
+use crate::node::{Roster, Stored};
+use crate::plugin::{Library, Resolver};
+use crate::store::{Store, file_of};
+
+/// A removed pipeline has been emptied already, so this is only for its connectors to close.
+const REMOVAL_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) type Versions = BTreeMap<PathBuf, Arc<Library>>;
+
+impl Supervisor {
+    /// `reset` names the nodes that may lose their state. Plugin files that `versions` lacks are loaded as they are.
+    pub(super) fn apply(&mut self, draft: &Draft, versions: Versions, reset: &[String]) -> Result<Report, Failure> {
+        let running = self.daemon.pipelines.read().clone();
+        let plugins = Resolver::new(draft.settings.plugin_dir.clone(), versions);
+        let past = |name: &str| {
+            Some(Past { graph: Some(running.get(name)?.graph()), roster: self.rosters.get(name)?.clone() })
+        };
+        let checked = self.inputs.compile(draft, &plugins, past);
+        self.wanted_files.extend(plugins.wanted());
+        let checked = checked?;
+        self.check_request(draft, &checked.pipelines, reset).map_err(|why| Failure::Config(format!("error: {why}")))?;
+
+        let rosters = checked
+            .pipelines
+            .iter()
+            .map(|new| (new.graph.name.clone(), new.roster.clone()))
+            .collect::<BTreeMap<_, _>>();
+        let changed: Vec<_> = checked.pipelines.into_iter().filter(|new| self.differs(draft, new, reset)).collect();
+        let verb = |name: &String| if running.contains_key(name) { "changed" } else { "started" };
+        let mut changes: Vec<_> =
+            changed.iter().map(|new| format!("{} the pipeline `{}`", verb(&new.graph.name), new.graph.name)).collect();
+        let mut started = Vec::new();
+        let staged = self.stage_all(changed, &rosters, reset, &mut started);
+        let outcome = staged.map(|staged| {
+            self.daemon.settings.write().clone_from(&draft.settings);
+            staged.into_iter().for_each(Restaging::commit);
+        });
+        let removed: Vec<_> = running.values().filter(|old| !rosters.contains_key(&old.name)).cloned().collect();
+        close_all(if outcome.is_ok() { &removed } else { &started });
+        running.values().for_each(|pipeline| pipeline.resume());
+        outcome.map_err(Failure::Run)?;
+
+        let mut pipelines = self.daemon.pipelines.write();
+        pipelines.retain(|name, _| rosters.contains_key(name));
+        pipelines.extend(started.into_iter().map(|handle| (handle.name.clone(), handle)));
+        changes.extend(removed.iter().map(|old| format!("removed the pipeline `{}`", old.name)));
+        (self.rosters, self.versions, self.accepted) = (rosters, plugins.versions(), draft.clone());
+        self.used_files = plugins.wanted().into_iter().chain(draft.configuration.included.iter().cloned()).collect();
+        Ok(Report { changes, warnings: checked.diagnostics.warnings().collect() })
+    }
+
+    fn check_request(&self, draft: &Draft, pipelines: &[Compiled], reset: &[String]) -> Result<(), String> {
+        for graph in pipelines.iter().map(|pipeline| &pipeline.graph).filter(|_| draft.settings.data_dir.is_none()) {
+            if let Some((source, stateful)) =
+                (0..graph.nodes.len()).find_map(|index| Some((&graph.nodes[index], state_fed_by_group(graph, index)?)))
+            {
+                let why = format!(
+                    "`{}` commits to a group, but the state of `{stateful}` would not outlast a restart",
+                    source.node()
+                );
+                return Err(format!("{why}; set a `data_dir`"));
+            }
+        }
+        // At a start, a name may also be one that only the store still knows.
+        let rosters = self.rosters.values().chain(pipelines.iter().map(|pipeline| &pipeline.roster));
+        let known: BTreeSet<_> = rosters.flat_map(|roster| roster.ids.keys()).map(|(_, name)| name.as_str()).collect();
+        let stray = reset.iter().find(|name| !known.contains(name.as_str()) && self.daemon.is_ready());
+        stray.map_or(Ok(()), |name| Err(format!("--reset-state: {}", unknown("node", name, known.iter().copied()))))
+    }
+
+    /// A pipeline that does not differ is not even asked to hold still.
+    fn differs(&self, draft: &Draft, new: &Compiled, reset: &[String]) -> bool {
+        let name = &new.graph.name;
+        let Some(old) = self.daemon.pipelines.read().get(name).map(|pipeline| pipeline.graph()) else { return true };
+        let source = |draft: &Draft| {
+            let plan = draft.configuration.plans.iter().find(|plan| plan.name == *name)?;
+            Some((plan.text.text.clone(), plan.secrets.clone(), draft.settings.operator_names))
+        };
+        let mut pairs = old.nodes.iter().zip(&new.graph.nodes);
+        source(draft) != source(&self.accepted)
+            || pairs
+                .any(|(old, new)| !old.template.is_same(&new.template) || reset.iter().any(|name| name == new.node()))
+    }
+
+    fn stage_all(
+        &self,
+        changed: Vec<Compiled>,
+        rosters: &BTreeMap<String, Roster>,
+        reset: &[String],
+        started: &mut Vec<Arc<Handle>>,
+    ) -> Result<Vec<Restaging>, String> {
+        let running = self.daemon.pipelines.read().clone();
+        let within = |name: &str, why: String| format!("pipeline `{name}`: {why}");
+        for (name, pipeline) in &running {
+            let kept: Vec<_> = rosters.get(name).into_iter().flat_map(|roster| roster.ids.values().copied()).collect();
+            pipeline.empty_all_but(&kept, reset).map_err(|why| within(name, why))?;
+        }
+        // Stores are opened first, so that no running pipeline holds still for that.
+        let mut ready = Vec::new();
+        for new in changed {
+            let (pipeline, stored) = match running.get(&new.graph.name) {
+                Some(pipeline) => (pipeline.clone(), Stored::default()),
+                None => self
+                    .open(&new, reset)
+                    .inspect(|(pipeline, _)| started.push(pipeline.clone()))
+                    .map_err(|why| within(&new.graph.name, why))?,
+            };
+            ready.push((pipeline, new, stored));
+        }
+        let staging: Vec<_> = ready
+            .into_iter()
+            .map(|(pipeline, new, stored)| (pipeline.restage(new, stored, reset.to_vec()), pipeline))
+            .collect();
+        staging
+            .into_iter()
+            .map(|(staging, pipeline)| staging.staged().map(|()| staging).map_err(|why| within(&pipeline.name, why)))
+            .collect()
+    }
+
+    fn open(&self, new: &Compiled, reset: &[String]) -> Result<(Arc<Handle>, Stored), String> {
+        let path = self.daemon.settings.read().data_dir.as_ref().map(|folder| file_of(folder, &new.graph.name));
+        let store = Store::open(path.as_deref())?;
+        let stored = store.load()?;
+        for ((_, name), id) in
+            store.roster()?.ids.iter().filter(|(key, _)| !new.roster.ids.contains_key(key) && !reset.contains(&key.1))
+        {
+            let held = stored.nodes.get(id).map_or(0, |node| {
+                node.held.iter().map(|batch| batch.events).sum::<usize>().saturating_sub(node.range.done)
+            });
+            if held > 0 {
+                return Err(stranded(name, held));
+            }
+        }
+        Ok((Handle::spawn(&new.graph.name, store, &self.daemon), stored))
+    }
+}
+
+fn close_all(pipelines: &[Arc<Handle>]) {
+    pipelines.iter().for_each(|pipeline| pipeline.stop(REMOVAL_LIMIT));
+    let began = Instant::now();
+    while pipelines.iter().any(|pipeline| !pipeline.outcome().closed) && began.elapsed() < 2 * REMOVAL_LIMIT {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

@@ -1,0 +1,103 @@
+//! From paths on the command line to checked graphs, with no side effect but loading plugins.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::Failure;
+use crate::compile::{Compiled, Compiler, Past};
+use crate::config::{Configuration, Settings, list_files};
+use crate::expr::unknown;
+use crate::plan::Diagnostics;
+use crate::plugin::Resolver;
+use crate::store::{Store, file_of};
+use crate::vars::Spot;
+
+/// What the command line says about what to run.
+pub(crate) struct Inputs {
+    pub paths: Vec<PathBuf>,
+    /// Daemon options, by name.
+    pub flags: Vec<(&'static str, String)>,
+    pub overrides: BTreeMap<String, serde_json::Value>,
+}
+
+/// Files that have been read, with any faults found so far.
+#[derive(Clone)]
+pub(super) struct Draft {
+    pub configuration: Configuration,
+    pub settings: Settings,
+    pub diagnostics: Diagnostics,
+}
+
+pub(crate) struct Checked {
+    pub settings: Settings,
+    pub pipelines: Vec<Compiled>,
+    /// Only warnings.
+    pub diagnostics: Diagnostics,
+}
+
+impl Inputs {
+    pub(super) fn draft(&self, configuration: Configuration, mut diagnostics: Diagnostics) -> Result<Draft, Failure> {
+        let settings = configuration.settings(&self.flags, &mut diagnostics);
+        // A fault in the file's `daemon` section has its place in the diagnostics, and goes first.
+        let settings = settings.map_err(|why| {
+            Failure::Config(if diagnostics.errors() > 0 { diagnostics.to_string() } else { format!("error: {why}") })
+        })?;
+        Ok(Draft { configuration, settings, diagnostics })
+    }
+
+    /// Reads the files for a start, where one that is named must exist and hold something.
+    pub(super) fn read(&self) -> Result<Draft, Failure> {
+        let mut diagnostics = Diagnostics::default();
+        let configuration = Configuration::read(&list_files(&self.paths), &mut diagnostics);
+        for text in &configuration.empty {
+            match self.paths.contains(&text.path) {
+                true => diagnostics.error(text, Spot::default(), "the file is empty"),
+                false => diagnostics.warn(text, Spot::default(), "the file is empty"),
+            }
+        }
+        self.draft(configuration, diagnostics)
+    }
+
+    /// `running` gives the past of a pipeline that runs. The others have theirs in the `data_dir`, if anywhere.
+    pub(super) fn compile(
+        &self,
+        draft: &Draft,
+        plugins: &Resolver,
+        running: impl Fn(&str) -> Option<Past>,
+    ) -> Result<Checked, Failure> {
+        let (Draft { configuration, settings, .. }, mut diagnostics) = (draft, draft.diagnostics.clone());
+        let stored = |name: &str| {
+            let store = settings.data_dir.as_ref().map(|folder| Store::inspect(&file_of(folder, name))).transpose()?;
+            Ok::<_, String>(Past {
+                roster: store.flatten().map(|store| store.roster()).transpose()?.unwrap_or_default(),
+                graph: None,
+            })
+        };
+        let plans = configuration
+            .plans
+            .iter()
+            .map(|plan| Ok((plan, running(&plan.name).map_or_else(|| stored(&plan.name), Ok)?)));
+        let compiler = Compiler { overrides: &self.overrides, plugins, durable: settings.data_dir.is_some() };
+        let pipelines = compiler.compile(plans.collect::<Result<_, String>>().map_err(Failure::Run)?, &mut diagnostics);
+        match diagnostics.errors() {
+            0 => Ok(Checked { settings: settings.clone(), pipelines, diagnostics }),
+            _ => Err(Failure::Config(diagnostics.to_string())),
+        }
+    }
+
+    /// Checks a start as far as that can be done without changing anything.
+    pub fn check(&self) -> Result<Checked, Failure> {
+        self.check_draft(&self.read()?)
+    }
+
+    pub(super) fn check_draft(&self, draft: &Draft) -> Result<Checked, Failure> {
+        let checked =
+            self.compile(draft, &Resolver::new(draft.settings.plugin_dir.clone(), BTreeMap::new()), |_| None)?;
+        let nodes = checked.pipelines.iter().flat_map(|pipeline| &pipeline.graph.nodes);
+        let used: BTreeSet<_> = nodes.flat_map(|node| node.template.uses.keys().map(String::as_str)).collect();
+        match self.overrides.keys().find(|name| !used.contains(name.as_str())) {
+            Some(name) => Err(Failure::Config(format!("error: --set: {}", unknown("variable", name, used)))),
+            None => Ok(checked),
+        }
+    }
+}

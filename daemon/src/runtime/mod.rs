@@ -1,0 +1,93 @@
+//! Threads, supervision, checkpoints, reloads, metrics and systemd.
+
+mod change;
+mod load;
+pub(crate) mod logging;
+mod metrics;
+mod pipeline;
+mod reload;
+mod signals;
+mod supervisor;
+mod systemd;
+mod watch;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+
+pub(crate) use load::{Checked, Inputs};
+use parking_lot::RwLock;
+pub(crate) use pipeline::Handle;
+pub(crate) use reload::Report;
+pub(crate) use supervisor::{Ending, Supervisor};
+
+use crate::config::Settings;
+use crate::node::Stats;
+
+/// Why a daemon cannot start or change.
+pub(crate) enum Failure {
+    /// The user's files or flags are wrong. The text is ready to print.
+    Config(String),
+    Run(String),
+}
+
+/// What the admin API may see and ask of a running daemon.
+pub(crate) struct Daemon {
+    pub settings: RwLock<Settings>,
+    pipelines: RwLock<BTreeMap<String, Arc<Handle>>>,
+    /// The series that belong to no node.
+    stats: Stats,
+    ready: AtomicBool,
+    events: mpsc::Sender<Event>,
+    workers: workers::Workers,
+}
+
+/// What the supervisor waits for.
+enum Event {
+    Stop,
+    Reload {
+        reset: Vec<String>,
+        reply: Option<mpsc::Sender<Result<Report, String>>>,
+    },
+    FilesTouched,
+    /// A pipeline has finished, failed or closed.
+    PipelineChanged,
+}
+
+impl Daemon {
+    /// In the order of their names.
+    pub fn pipelines(&self) -> Vec<Arc<Handle>> {
+        self.pipelines.read().values().cloned().collect()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Relaxed)
+    }
+
+    /// Waits for the outcome. `reset` names the nodes that may lose their state.
+    pub fn reload(&self, reset: Vec<String>) -> Result<Report, String> {
+        let (reply, outcome) = mpsc::channel();
+        let _ = self.events.send(Event::Reload { reset, reply: Some(reply) });
+        outcome.recv().unwrap_or_else(|_| Err("the daemon is shutting down".into()))
+    }
+}
+
+/// Starts a thread. A daemon that cannot have one is missing a part, and must not run on.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+    if let Err(error) = std::thread::Builder::new().name(name.into()).stack_size(crate::STACK_SIZE).spawn(work) {
+        tracing::error!("cannot start a thread: {error}");
+        std::process::exit(1);
+    }
+}
+
+/// Makes a panic on any thread or task end the process, so that it never runs on with a dead pipeline.
+pub(crate) fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !crate::connectors::kafka::expects_panic() {
+            report(panic);
+            std::process::exit(1);
+        }
+    }));
+}

@@ -1,0 +1,217 @@
+//! Starts, stops, replaces and restarts the threads of sources and sinks. A node has one run at a time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::feed::{Gate, Notice, SourceRun};
+use super::outlet::SinkRun;
+use super::{Message, Pipeline, RunId};
+use crate::codec::READ_SIZE;
+use crate::connectors::Backoff;
+use crate::engine::{Arrival, GraphNode};
+use crate::node::stats::{self, node_log};
+use crate::node::{Body, Feed, NodeId, Outlet, Positions, Stats};
+use crate::plan::Role;
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// A source that is being replaced may wait this long for its last commit.
+const COMMIT_LIMIT: Duration = Duration::from_secs(2);
+/// A run that is stuck in a system call is left behind after this long.
+const STOP_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) struct Connector {
+    pub role: Role,
+    pub stats: Arc<Stats>,
+    pub gate: Arc<Gate>,
+    /// What to run once the present run has ended.
+    next: Option<Body>,
+    pub run: Option<Run>,
+    backoff: Backoff,
+    pub forgets_positions: bool,
+    /// Since when events have waited for the checkpoint under way, and for the one after it.
+    pub unsaved_since: [Option<Instant>; 2],
+}
+
+pub(super) struct Run {
+    id: RunId,
+    pub body: Body,
+    line: Line,
+    started: Instant,
+    /// When it was told to make way for a successor, or for none.
+    dismissed: Option<Instant>,
+    has_ended: bool,
+}
+
+enum Line {
+    Source(Arc<SourceRun>),
+    Sink(Arc<SinkRun>),
+}
+
+impl Run {
+    pub fn give(&self, notice: Notice) {
+        match &self.line {
+            Line::Source(run) => run.give(notice),
+            Line::Sink(run) => run.stop(),
+        }
+    }
+}
+
+impl Connector {
+    pub fn new(node: &GraphNode, positions: Positions, workers: usize) -> Connector {
+        node.stats().cell(stats::CONNECTOR_ERRORS, &[]);
+        node.stats().cell(if node.role() == Role::Source { stats::CHECKPOINT_AGE } else { stats::BYTES_OUT }, &[]);
+        Connector {
+            role: node.role(),
+            stats: node.stats().clone(),
+            gate: Arc::new(Gate::new(positions, (workers + 3) * READ_SIZE)),
+            next: None,
+            run: None,
+            backoff: Backoff::up_to(LONGEST_BACKOFF),
+            forgets_positions: false,
+            unsaved_since: [None; 2],
+        }
+    }
+
+    /// Stops the present run, and then runs `next`.
+    pub fn replace(&mut self, next: Option<Body>) {
+        self.next = next;
+        if let Some(run) = self.run.as_mut().filter(|run| run.dismissed.is_none()) {
+            run.give(Notice::Stop);
+            run.dismissed = Some(Instant::now());
+        }
+    }
+}
+
+impl Pipeline {
+    /// Returns when it must be called again at the latest.
+    pub(super) fn tend_connectors(&mut self) -> Option<Instant> {
+        let (mut due, mut stuck, mut startable) = (Vec::new(), Vec::new(), Vec::new());
+        for (&node, connector) in &mut self.connectors {
+            match &connector.run {
+                None if connector.next.is_some() => startable.push(node),
+                Some(run @ Run { dismissed: Some(since), .. }) => match since.elapsed() {
+                    waited if waited >= STOP_LIMIT => stuck.push(run.id),
+                    waited if waited >= COMMIT_LIMIT => {
+                        run.give(Notice::GiveUp);
+                        due.push(*since + STOP_LIMIT);
+                    }
+                    _ => due.push(*since + COMMIT_LIMIT),
+                },
+                _ => {}
+            }
+        }
+        for id in stuck {
+            self.exited(id, Err("it did not stop within 5 seconds, and is left behind".into()));
+            due.push(Instant::now());
+        }
+        startable.into_iter().for_each(|node| self.start(node, Duration::ZERO));
+        for (&node, connector) in &self.connectors {
+            if let Some(Run { line: Line::Sink(run), dismissed: None, .. }) = &connector.run {
+                run.supply(std::iter::from_fn(|| self.engine.lend(node)).collect(), self.engine.is_draining(node));
+            }
+        }
+        due.into_iter().min()
+    }
+
+    fn start(&mut self, node: NodeId, delay: Duration) {
+        let Some(connector) = self.connectors.get_mut(&node) else { return };
+        self.runs_started += 1;
+        let (id, inbox, stats) =
+            (RunId { node, number: self.runs_started }, self.handle.inbox.clone(), connector.stats.clone());
+        let (body, exit) = (connector.next.take(), inbox.clone());
+        let report = move |outcome| drop(exit.send(Message::Exited(id, outcome)));
+        let line = match body.clone() {
+            Some(Body::Source(source)) => {
+                let run = Arc::new(SourceRun::new(id, connector.gate.clone(), inbox, stats));
+                if std::mem::take(&mut connector.forgets_positions) {
+                    run.forget_positions();
+                }
+                let feed: Arc<dyn Feed> = run.clone();
+                crate::runtime::spawn("source", move || {
+                    report(if feed.sleep(delay) { { source }.run(&feed) } else { Ok(()) })
+                });
+                Line::Source(run)
+            }
+            Some(Body::Sink(sink)) => {
+                let run = Arc::new(SinkRun::new(id, inbox, stats));
+                let outlet = run.clone();
+                crate::runtime::spawn("sink", move || {
+                    report(if outlet.sleep(delay) { { sink }.run(&*outlet) } else { Ok(()) })
+                });
+                Line::Sink(run)
+            }
+            _ => return,
+        };
+        connector.run =
+            body.map(|body| Run { id, body, line, started: Instant::now(), dismissed: None, has_ended: false });
+    }
+
+    /// The run, unless it was left behind or its node is gone.
+    pub(super) fn current(&mut self, id: RunId) -> Option<&mut Run> {
+        self.connectors.get_mut(&id.node)?.run.as_mut().filter(|run| run.id == id)
+    }
+
+    /// A source that is being replaced does not speak for its successor.
+    pub(super) fn mark(&mut self, id: RunId, mark: Arrival) {
+        let is_stopping = self.shutdown.is_some();
+        let Some(run) = self.current(id).filter(|run| !run.has_ended) else { return };
+        if run.dismissed.is_none() || is_stopping {
+            run.has_ended = matches!(mark, Arrival::End);
+            self.engine.offer(id.node, mark);
+        }
+    }
+
+    pub(super) fn exited(&mut self, id: RunId, outcome: Result<(), String>) {
+        let (graph, is_stopping, is_durable) =
+            (self.engine.graph().clone(), self.shutdown.is_some(), self.handle.is_durable());
+        let (Some(node), Some(connector)) = (graph.node(id.node), self.connectors.get_mut(&id.node)) else { return };
+        let Some(run) = connector.run.take_if(|run| run.id == id) else { return };
+        run.give(Notice::Disowned);
+        let is_source = node.role() == Role::Source;
+        let is_fatal = match &run.body {
+            _ if run.dismissed.is_some() => false,
+            Body::Sink(sink) => !sink.can_recover(graph.is_finite()),
+            // Without a store, an offset that was not committed is a repeat at the next start.
+            _ if run.has_ended => !is_durable,
+            _ => graph.is_finite() && !is_stopping,
+        };
+        let is_last =
+            is_fatal || run.has_ended || (is_source && is_stopping) || (outcome.is_ok() && run.dismissed.is_none());
+        if let Body::Sink(sink) = &run.body {
+            self.engine.recall(id.node);
+            self.saver.retire(sink);
+        }
+        match outcome {
+            Ok(()) => {}
+            Err(why) if is_fatal => {
+                self.fail(format!("node `{}` ({}): {why}", node.node(), node.name));
+                // What a dead sink holds will never drain.
+                (!is_source).then(|| self.stop(Duration::ZERO));
+            }
+            Err(why) if is_last || run.dismissed.is_some() => node_log!(warn, connector.stats, "{why}"),
+            Err(why) => {
+                connector.stats.trouble(why);
+                if run.started.elapsed() > 3 * LONGEST_BACKOFF {
+                    connector.backoff = Backoff::up_to(LONGEST_BACKOFF);
+                }
+                connector.next = Some(run.body);
+                let delay = connector.backoff.step();
+                self.start(id.node, delay);
+            }
+        }
+        if is_source && is_last && !run.has_ended {
+            self.engine.offer(id.node, Arrival::End);
+        }
+    }
+
+    /// The sources end for good. Their successors, if any were due, never start.
+    pub(super) fn stop_sources(&mut self) {
+        for (&node, connector) in self.connectors.iter_mut().filter(|(_, connector)| connector.role == Role::Source) {
+            connector.next = None;
+            match &connector.run {
+                Some(run) => run.give(Notice::Stop),
+                None => self.engine.offer(node, Arrival::End),
+            }
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! One pipeline's thread: it owns the engine, and is the only one to call it.
+
+mod connectors;
+mod feed;
+mod outlet;
+mod restage;
+mod saver;
+mod shutdown;
+mod unhandled;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use connectors::Connector;
+use parking_lot::Mutex;
+pub(super) use restage::Restaging;
+
+use super::{Daemon, Event};
+use crate::engine::{Arrival, Effect, Engine, Finished, Graph, Refusal, VariableView, Write};
+use crate::event::time;
+use crate::node::{NodeId, Receipt, Spool, Ticket};
+use crate::store::Store;
+
+/// A smaller chunk is done sooner than another thread wakes.
+const WORTH_A_WORKER: usize = 32 << 10;
+const MESSAGES_AT_ONCE: usize = 1_024;
+const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
+
+#[derive(Clone, Copy, PartialEq)]
+struct RunId {
+    node: NodeId,
+    number: u64,
+}
+
+type Command = Box<dyn FnOnce(&mut Pipeline) + Send>;
+
+/// The inbox has no bound of its own: each sender waits for room, a reply or a turn before it sends more.
+enum Message {
+    Arrival(NodeId, Arrival),
+    CaughtUp(RunId),
+    Ended(RunId),
+    Exited(RunId, Result<(), String>),
+    Confirmed(RunId, Receipt),
+    Finished(Finished),
+    Stored(u64, Vec<(NodeId, Ticket)>),
+    Failed(String),
+    /// Runs once the engine is at rest.
+    Command(Command),
+    /// Drain and close, within this time.
+    Stop(Duration),
+    /// Something that the loop looks at has changed.
+    Nudge,
+}
+
+/// A pipeline as other threads see it.
+pub(crate) struct Handle {
+    pub name: String,
+    pub store: Arc<Store>,
+    inbox: mpsc::Sender<Message>,
+    graph: Mutex<Arc<Graph>>,
+    outcome: Mutex<Outcome>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Outcome {
+    /// All its sources have ended, and all their events have been confirmed.
+    pub finished: bool,
+    pub failed: bool,
+    pub closed: bool,
+    /// Events that left by an `err` port with no link.
+    pub unhandled: u64,
+}
+
+impl Handle {
+    /// Starts a pipeline that has no nodes yet.
+    pub(super) fn spawn(name: &str, store: Store, daemon: &Arc<Daemon>) -> Arc<Handle> {
+        let (inbox, messages) = mpsc::channel();
+        let (graph, outcome) = Default::default();
+        let handle = Arc::new(Handle { name: name.into(), store: Arc::new(store), inbox, graph, outcome });
+        let (own, daemon) = (handle.clone(), daemon.clone());
+        super::spawn("engine", move || Pipeline::new(own, daemon).run(&messages));
+        handle
+    }
+
+    pub fn graph(&self) -> Arc<Graph> {
+        self.graph.lock().clone()
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.outcome.lock().clone()
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.store.is_durable()
+    }
+
+    pub(super) fn stop(&self, within: Duration) {
+        let _ = self.inbox.send(Message::Stop(within));
+    }
+
+    /// Has `work` run between two batches. The answer never comes if the pipeline has closed.
+    fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Pipeline) -> T + Send + 'static) -> mpsc::Receiver<T> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.inbox.send(Message::Command(Box::new(move |pipeline| drop(reply.send(work(pipeline))))));
+        answer
+    }
+
+    /// Answered once the engine has come to rest, which one that hangs in an operator never does.
+    pub(super) fn ping(&self) -> mpsc::Receiver<()> {
+        self.ask(|_| ())
+    }
+
+    /// Returns once the write is refused, or is stored and seen by every later batch.
+    pub fn write(&self, request: Write) -> Result<(), Refusal> {
+        let write = move |pipeline: &mut Pipeline| {
+            let store = pipeline.handle.store.clone();
+            pipeline.engine.write(&request, time::now(), |variables| {
+                if store.is_durable() { store.save(&[], variables) } else { Ok(()) }
+            })
+        };
+        self.ask(write).recv().unwrap_or_else(|_| Err(has_closed()))
+    }
+
+    pub fn variables(&self, node: Option<String>) -> Result<Vec<VariableView>, Refusal> {
+        self.ask(move |pipeline| pipeline.engine.variables(node.as_deref()))
+            .recv()
+            .unwrap_or_else(|_| Err(has_closed()))
+    }
+}
+
+fn has_closed() -> Refusal {
+    Refusal::NotStored("the pipeline has shut down".into())
+}
+
+struct Pipeline {
+    engine: Engine,
+    handle: Arc<Handle>,
+    daemon: Arc<Daemon>,
+    connectors: BTreeMap<NodeId, Connector>,
+    runs_started: u64,
+    commands: VecDeque<Command>,
+    /// A reload is waiting for nodes that it removes to deliver what they hold.
+    intake_paused: bool,
+    saver: saver::Saver,
+    unhandled: unhandled::Unhandled,
+    shutdown: Option<shutdown::Shutdown>,
+}
+
+impl Pipeline {
+    fn new(handle: Arc<Handle>, daemon: Arc<Daemon>) -> Pipeline {
+        Pipeline {
+            engine: Engine::new(handle.store.clone()),
+            connectors: BTreeMap::new(),
+            runs_started: 0,
+            commands: VecDeque::new(),
+            intake_paused: false,
+            saver: Default::default(),
+            unhandled: Default::default(),
+            shutdown: None,
+            handle,
+            daemon,
+        }
+    }
+
+    fn run(mut self, messages: &mpsc::Receiver<Message>) {
+        while !self.has_closed() {
+            messages.try_iter().take(MESSAGES_AT_ONCE).for_each(|message| self.receive(message));
+            let is_busy = self.step();
+            let connectors_due = self.tend_connectors();
+            if self.apply_effects() || is_busy || self.wind_down() {
+                continue;
+            }
+            self.look_for_the_end();
+            let timer = self
+                .engine
+                .next_timer()
+                .map(|due| Duration::from_micros(due.saturating_sub(time::now()).max(0) as u64));
+            let due = [connectors_due, self.checkpoint_due(), self.shutdown_due()].into_iter().flatten();
+            let wait = due.map(|due| due.saturating_duration_since(Instant::now())).chain(timer).min();
+            messages.recv_timeout(wait.unwrap_or(LONGEST_WAIT)).into_iter().for_each(|message| self.receive(message));
+        }
+        self.unhandled.close(self.engine.graph());
+        let Pipeline { handle, daemon, .. } = { self };
+        handle.outcome.lock().closed = true;
+        let _ = daemon.events.send(Event::PipelineChanged);
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Arrival(node, arrival) => self.engine.offer(node, arrival),
+            Message::CaughtUp(run) => self.mark(run, Arrival::CaughtUp),
+            Message::Ended(run) => self.mark(run, Arrival::End),
+            Message::Exited(run, outcome) => self.exited(run, outcome),
+            Message::Confirmed(run, receipt) if self.current(run).is_some() => {
+                self.engine.confirm(run.node, receipt, time::now())
+            }
+            Message::Finished(job) => self.engine.complete(job, time::now()),
+            Message::Stored(number, tickets) => self.stored(number, &tickets),
+            Message::Failed(why) => {
+                self.fail(why);
+                self.stop(Duration::ZERO);
+            }
+            Message::Command(command) => self.commands.push_back(command),
+            Message::Stop(within) => self.stop(within),
+            Message::Confirmed(..) | Message::Nudge => {}
+        }
+    }
+
+    /// Does a bounded amount of work, and tells whether there may be more.
+    fn step(&mut self) -> bool {
+        let mut is_busy = self.engine.advance(time::now());
+        // Effects come before checkpoints, which must cover the `err` events that are kept.
+        self.apply_effects();
+        is_busy |= self.store_ripe_checkpoints();
+        let wants_checkpoint = self.wants_checkpoint();
+        if self.commands.is_empty() && !wants_checkpoint {
+            return self.hand_out_job() || is_busy;
+        }
+        if !self.engine.is_at_rest() {
+            return is_busy;
+        }
+        if wants_checkpoint {
+            self.begin_checkpoints();
+        }
+        // One at a time, with data in between, so that neither starves the other.
+        if let Some(command) = self.commands.pop_front() {
+            command(self);
+            self.engine.advance(time::now());
+        }
+        self.hand_out_job();
+        true
+    }
+
+    fn hand_out_job(&mut self) -> bool {
+        let workers = &self.daemon.workers;
+        let has_room = self.engine.jobs_out() <= workers.count && !self.intake_paused;
+        let Some(job) = has_room.then(|| self.engine.next_job(time::now())).flatten() else { return false };
+        if workers.count == 1 || job.size() < WORTH_A_WORKER {
+            self.engine.complete(job.run(), time::now());
+        } else {
+            let inbox = self.handle.inbox.clone();
+            workers.run(move || drop(inbox.send(Message::Finished(job.run()))));
+        }
+        true
+    }
+
+    fn apply_effects(&mut self) -> bool {
+        let effects = self.engine.take_effects();
+        let had_any = !effects.is_empty();
+        for effect in effects {
+            match effect {
+                Effect::Connect(node, body) => self
+                    .connectors
+                    .get_mut(&node)
+                    .into_iter()
+                    .zip([body])
+                    .for_each(|(connector, body)| connector.replace(body)),
+                Effect::Consumed(node, size) => self.consumed(node, size),
+                Effect::Unhandled(node, batch) => self.keep_unhandled(node, &batch),
+                Effect::Removed(node) => self.remove(node),
+                Effect::Failed(why) => self.receive(Message::Failed(why)),
+            }
+        }
+        had_any
+    }
+
+    /// Call it only when nothing moves.
+    fn look_for_the_end(&mut self) {
+        if self.shutdown.is_some() || self.engine.graph().nodes.is_empty() {
+            return;
+        }
+        self.engine.dead_end().into_iter().for_each(|why| self.fail(why));
+        let finished = self.engine.is_finished();
+        if std::mem::replace(&mut self.handle.outcome.lock().finished, finished) != finished {
+            let _ = self.daemon.events.send(Event::PipelineChanged);
+        }
+    }
+
+    /// The supervisor answers by stopping every pipeline. Only the first cause is logged, since the rest follow from it.
+    fn fail(&mut self, why: String) {
+        if !std::mem::replace(&mut self.handle.outcome.lock().failed, true) {
+            tracing::error!(pipeline = %self.handle.name, "{why}");
+            let _ = self.daemon.events.send(Event::PipelineChanged);
+        }
+    }
+}

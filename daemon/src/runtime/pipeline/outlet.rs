@@ -1,0 +1,81 @@
+//! A sink's side of its pipeline.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Message, RunId};
+use crate::event::Batch;
+use crate::node::{Next, Outlet, Receipt, Stats};
+
+pub(super) struct SinkRun {
+    id: RunId,
+    inbox: mpsc::Sender<Message>,
+    stats: Arc<Stats>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Bounded by what the engine lends.
+    batches: VecDeque<Batch>,
+    draining: bool,
+    stopped: bool,
+}
+
+impl SinkRun {
+    pub fn new(id: RunId, inbox: mpsc::Sender<Message>, stats: Arc<Stats>) -> SinkRun {
+        SinkRun { id, inbox, stats, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn supply(&self, batches: Vec<Batch>, draining: bool) {
+        let mut state = self.state.lock();
+        let has_news = !batches.is_empty() || (draining && !state.draining);
+        state.batches.extend(batches);
+        state.draining = draining;
+        if has_news {
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn stop(&self) {
+        *self.state.lock() = State { stopped: true, ..State::default() };
+        self.changed.notify_all();
+    }
+
+    fn take(&self, timeout: Duration, waits_for_drain: bool) -> Next {
+        let mut state = self.state.lock();
+        let waits =
+            |state: &mut State| state.batches.is_empty() && !state.stopped && (waits_for_drain || !state.draining);
+        self.changed.wait_while_for(&mut state, waits, timeout);
+        if state.stopped { Next::Stop } else { state.batches.pop_front().map_or(Next::Idle, Next::Batch) }
+    }
+}
+
+impl Outlet for SinkRun {
+    fn next(&self, timeout: Duration) -> Next {
+        self.take(timeout, true)
+    }
+
+    fn next_unless_draining(&self, timeout: Duration) -> Next {
+        self.take(timeout, false)
+    }
+
+    fn confirm(&self, receipt: Receipt) {
+        self.stats.untroubled();
+        let _ = self.inbox.send(Message::Confirmed(self.id, receipt));
+    }
+
+    fn sleep(&self, timeout: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.stopped, timeout);
+        !state.stopped
+    }
+
+    fn stats(&self) -> &Stats {
+        &self.stats
+    }
+}

@@ -1,0 +1,134 @@
+//! Gives a pipeline a new graph in two steps, so that several pipelines change together or not at all.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use super::connectors::Connector;
+use super::feed::Notice;
+use super::{Handle, Pipeline};
+use crate::compile::Compiled;
+use crate::config::NameStyle;
+use crate::engine::{Graph, Staged, stranded};
+use crate::node::stats::Subject;
+use crate::node::{Body, NodeId, Positions, Roster, Stored};
+use crate::plan::Role;
+
+/// How long a reload waits for the nodes that it removes to deliver what they hold.
+const DELIVERY_LIMIT: Duration = Duration::from_secs(3);
+
+/// A pipeline that holds still, between two batches, until this is committed or dropped.
+pub(in crate::runtime) struct Restaging {
+    staged: mpsc::Receiver<Result<(), String>>,
+    verdict: mpsc::Sender<()>,
+    done: mpsc::Receiver<()>,
+}
+
+impl Restaging {
+    pub fn staged(&self) -> Result<(), String> {
+        self.staged.recv().unwrap_or_else(|_| Err("the pipeline has shut down".into()))
+    }
+
+    pub fn commit(self) {
+        let _ = (self.verdict.send(()), self.done.recv());
+    }
+}
+
+impl Handle {
+    /// Pauses the intake until the nodes that are not `kept` hold nothing. It stays paused until [`Handle::resume`].
+    pub(in crate::runtime) fn empty_all_but(&self, kept: &[NodeId], reset: &[String]) -> Result<(), String> {
+        let (graph, began) = (self.graph(), Instant::now());
+        let leaves = |node: &&crate::engine::GraphNode| {
+            !kept.contains(&node.id) && !reset.iter().any(|name| name == node.node())
+        };
+        let leaving: Vec<_> = graph.nodes.iter().filter(leaves).map(|node| node.id).collect();
+        while !leaving.is_empty() {
+            let leaving = leaving.clone();
+            let holder = self.ask(move |pipeline| {
+                pipeline.intake_paused = true;
+                pipeline
+                    .engine
+                    .holding()
+                    .find(|(node, _)| leaving.contains(&node.id))
+                    .map(|(node, events)| stranded(node.node(), events))
+            });
+            match holder.recv().ok().flatten() {
+                None => break,
+                Some(why) if began.elapsed() > DELIVERY_LIMIT => return Err(why),
+                Some(_) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::runtime) fn resume(&self) {
+        self.ask(|pipeline| pipeline.intake_paused = false);
+    }
+
+    /// `stored` is for a pipeline that starts.
+    pub(in crate::runtime) fn restage(&self, compiled: Compiled, stored: Stored, reset: Vec<String>) -> Restaging {
+        let ((report, staged), (verdict, heard)) = (mpsc::channel(), mpsc::channel());
+        let done = self.ask(move |pipeline| {
+            let positions = stored.nodes.iter().map(|(&id, node)| (id, node.positions.clone())).collect();
+            let staged = pipeline.stage(compiled.graph, &compiled.roster, stored, &reset);
+            let _ = report.send(staged.as_ref().map(drop).map_err(String::clone));
+            if let (Ok(staged), Ok(())) = (staged, heard.recv()) {
+                pipeline.commit(staged, &compiled.roster, positions, &reset);
+            }
+        });
+        Restaging { staged, verdict, done }
+    }
+}
+
+impl Pipeline {
+    fn stage(&mut self, graph: Graph, roster: &Roster, stored: Stored, reset: &[String]) -> Result<Staged, String> {
+        if self.shutdown.is_some() {
+            return Err("the pipeline is shutting down".into());
+        }
+        // Building an operator can already log.
+        for node in graph.nodes.iter().filter(|node| self.engine.graph().node(node.id).is_none()) {
+            *node.stats().subject.lock() = Subject { pipeline: graph.name.clone(), operator: node.name.clone() };
+        }
+        let staged = self.engine.stage(graph, stored, reset)?;
+        staged.reserve()?;
+        self.handle.store.enrol(roster).map(|()| staged)
+    }
+
+    fn commit(
+        &mut self,
+        staged: Staged,
+        roster: &Roster,
+        mut positions: std::collections::BTreeMap<NodeId, Positions>,
+        reset: &[String],
+    ) {
+        self.engine.commit(staged);
+        let (graph, style) = (self.engine.graph().clone(), self.daemon.settings.read().operator_names);
+        for node in &graph.nodes {
+            node.stats().subject.lock().operator.clone_from(if style == NameStyle::Full {
+                &node.description
+            } else {
+                &node.name
+            });
+            if node.role() != Role::Operator {
+                let new =
+                    || Connector::new(node, positions.remove(&node.id).unwrap_or_default(), self.daemon.workers.count);
+                self.connectors.entry(node.id).or_insert_with(new).forgets_positions |=
+                    reset.iter().any(|name| name == node.node());
+            }
+        }
+        self.apply_effects();
+        if let Err(why) = self.handle.store.retain(roster).and_then(|()| self.store_variables()) {
+            tracing::warn!(pipeline = %graph.name, "{why}");
+        }
+        *self.handle.graph.lock() = graph;
+        self.handle.outcome.lock().finished = false;
+    }
+
+    pub(super) fn remove(&mut self, node: NodeId) {
+        self.unhandled.forget(node);
+        let Some(run) = self.connectors.remove(&node).and_then(|connector| connector.run) else { return };
+        run.give(Notice::Disowned);
+        if let Body::Sink(sink) = &run.body {
+            self.saver.retire(sink);
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Works out what has changed on disk, and applies as much of it as works.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::load::Draft;
+use super::{Failure, Supervisor, systemd};
+use crate::config::{Configuration, list_files};
+use crate::node::stats;
+use crate::plan::Diagnostics;
+use crate::plugin::{Library, digest_of};
+
+/// A half-saved file can be valid and merely lack its last nodes.
+const HOLD_STILL: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub changes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+enum Change {
+    Config(Box<Draft>),
+    Plugin(PathBuf, Arc<Library>),
+}
+
+/// What one reload has come to so far.
+#[derive(Default)]
+struct Tally {
+    is_explicit: bool,
+    report: Report,
+    failures: Vec<String>,
+    /// Each failure with the content that caused it.
+    causes: BTreeSet<(String, String)>,
+}
+
+impl Failure {
+    fn into_text(self) -> String {
+        let (Failure::Config(text) | Failure::Run(text)) = self;
+        text.trim_start_matches("error: ").trim_end().into()
+    }
+}
+
+impl Supervisor {
+    /// `reset` is `None` for a change that was merely noticed, which is treated with more caution.
+    pub(super) fn reload(&mut self, reset: Option<&[String]>) -> Result<Report, String> {
+        let mut tally = Tally { is_explicit: reset.is_some(), ..Tally::default() };
+        self.wanted_files.clear();
+        let mut changes = self.changed_plugins(&mut tally);
+        changes.extend(self.changed_config(&mut tally).map(|draft| Change::Config(Box::new(draft))));
+        if !changes.is_empty() {
+            systemd::notify_reloading();
+            let reset = reset.unwrap_or_default();
+            // A new plugin and the options for it may work only together, but one bad file must not block the rest.
+            match self.try_changes(&changes, reset, &mut tally) {
+                Err(why) if changes.len() == 1 => self.refuse(&changes[0], why, &mut tally),
+                Err(_) => changes.chunks(1).for_each(|one| {
+                    self.try_changes(one, reset, &mut tally)
+                        .unwrap_or_else(|why| self.refuse(&one[0], why, &mut tally));
+                }),
+                Ok(()) => {}
+            }
+            systemd::notify_ready(&self.daemon);
+        }
+        self.refused = tally.causes;
+        tally.report.warnings.dedup();
+        tally.report.changes.iter().for_each(|change| tracing::info!("{change}"));
+        tally.report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        if tally.failures.is_empty() { Ok(tally.report) } else { Err(tally.failures.join("\n")) }
+    }
+
+    fn changed_plugins(&self, tally: &mut Tally) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (path, running) in &self.versions {
+            let digest = digest_of(path).unwrap_or_default();
+            // A build often deletes the file first.
+            if digest == running.digest || (!tally.is_explicit && !path.exists()) {
+                continue;
+            }
+            match Library::load(path) {
+                Ok(library) => changes.push(Change::Plugin(path.clone(), library)),
+                Err(why) => self.count_failure(Some(running), digest, why, tally),
+            }
+        }
+        changes
+    }
+
+    fn changed_config(&mut self, tally: &mut Tally) -> Option<Draft> {
+        let (mut files, mut diagnostics) = (list_files(&self.inputs.paths), Diagnostics::default());
+        files.retain(|file| !matches!(file.try_exists(), Ok(false)));
+        let mut configuration = Configuration::read(&files, &mut diagnostics);
+        for text in self.accepted.configuration.texts.iter().filter(|_| !tally.is_explicit) {
+            let is_blank =
+                !files.contains(&text.path) || configuration.empty.iter().any(|empty| empty.path == text.path);
+            let was_renamed = configuration.texts.iter().any(|other| other.text == text.text);
+            if is_blank && !was_renamed {
+                configuration.add(text.clone(), &mut diagnostics);
+            }
+        }
+        self.wanted_files.extend(configuration.included.iter().cloned());
+        let (digest, held) = (configuration.digest(), self.held_change.take());
+        if !tally.is_explicit && diagnostics.errors() == 0 {
+            if digest == self.accepted.configuration.digest() {
+                return None;
+            }
+            let due = held.filter(|&(known, _)| known == digest).map_or(Instant::now() + HOLD_STILL, |(_, due)| due);
+            if self.would_remove_nodes(&configuration) && due > Instant::now() {
+                self.held_change = Some((digest, due));
+                return None;
+            }
+        }
+        let draft = self.inputs.draft(configuration, diagnostics);
+        let mut draft =
+            draft.map_err(|failure| self.count_failure(None, digest.to_string(), failure.into_text(), tally)).ok()?;
+        let unchanged = self.daemon.settings.read().keep_fixed(&mut draft.settings);
+        let warning =
+            |option| format!("the daemon option `{option}` has changed, and takes effect at the next restart");
+        tally.report.warnings.extend(unchanged.into_iter().map(warning));
+        Some(draft)
+    }
+
+    fn would_remove_nodes(&self, new: &Configuration) -> bool {
+        self.rosters.iter().any(|(name, roster)| {
+            let nodes = new.plans.iter().filter(|plan| plan.name == *name).flat_map(|plan| &plan.nodes);
+            nodes.filter(|node| roster.ids.contains_key(&(node.role, node.name.clone()))).count() < roster.ids.len()
+        })
+    }
+
+    fn try_changes(&mut self, changes: &[Change], reset: &[String], tally: &mut Tally) -> Result<(), String> {
+        let (mut draft, mut versions) = (self.accepted.clone(), self.versions.clone());
+        for change in changes {
+            match change {
+                Change::Config(new) => draft = Draft::clone(new),
+                Change::Plugin(path, library) => _ = versions.insert(path.clone(), library.clone()),
+            }
+        }
+        let report = self.apply(&draft, versions, reset).map_err(Failure::into_text)?;
+        for change in changes {
+            match change {
+                Change::Config(_) => {
+                    self.daemon.stats.cell(stats::CONFIG_RELOADS, &[("result", "ok")]).add(1);
+                    tally.report.changes.extend_from_slice(&report.changes);
+                    tally.report.warnings.extend_from_slice(&report.warnings);
+                }
+                Change::Plugin(_, new) => {
+                    self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", &new.name), ("result", "ok")]).add(1);
+                    tally
+                        .report
+                        .changes
+                        .push(format!("swapped in version {} of the plugin `{}`", new.version, new.name));
+                }
+            }
+        }
+        self.publish_plugins();
+        Ok(())
+    }
+
+    /// Gives each plugin that runs its series, and takes away those of plugins that do not.
+    pub(super) fn publish_plugins(&self) {
+        let runs = |name: &str| self.versions.values().any(|library| library.name == name);
+        self.daemon.stats.retain(stats::PLUGIN_RELOADS, runs);
+        for result in ["ok", "failed"] {
+            self.daemon.stats.cell(stats::CONFIG_RELOADS, &[("result", result)]);
+            for library in self.versions.values() {
+                self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", &library.name), ("result", result)]);
+            }
+        }
+    }
+
+    fn refuse(&self, change: &Change, why: String, tally: &mut Tally) {
+        match change {
+            Change::Config(draft) => self.count_failure(None, draft.configuration.digest().to_string(), why, tally),
+            Change::Plugin(path, new) => {
+                let why = format!("cannot swap in {}: {why}", path.display());
+                self.count_failure(Some(self.versions.get(path).unwrap_or(new)), new.digest.clone(), why, tally);
+            }
+        }
+    }
+
+    /// A bad file is tried again whenever another changes, but is logged and counted once.
+    fn count_failure(&self, plugin: Option<&Arc<Library>>, content: String, why: String, tally: &mut Tally) {
+        let cause = (content, why.clone());
+        if tally.is_explicit || !self.refused.contains(&cause) {
+            let (cell, going_on) = match plugin {
+                Some(running) => {
+                    let labels = [("plugin", running.name.as_str()), ("result", "failed")];
+                    (
+                        self.daemon.stats.cell(stats::PLUGIN_RELOADS, &labels),
+                        format!("version {} of `{}` runs on", running.version, running.name),
+                    )
+                }
+                None => (
+                    self.daemon.stats.cell(stats::CONFIG_RELOADS, &[("result", "failed")]),
+                    "the old configuration runs on".into(),
+                ),
+            };
+            tracing::error!("reload refused, and {going_on}:\n{why}");
+            cell.add(1);
+        }
+        tally.causes.insert(cause);
+        tally.failures.push(why);
+    }
+}
