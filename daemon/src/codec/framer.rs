@@ -10,7 +10,8 @@ use super::documents::Documents;
 use super::{Chunk, Codec, Decoding};
 use crate::event::BYTES;
 
-pub(crate) const READ_SIZE: usize = 256 << 10;
+pub(crate) const READ_SIZE: usize = 512 << 10;
+const SNIFF_LIMIT: usize = 64 << 10;
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// What the reader knows about the bytes that have not come yet.
@@ -171,7 +172,7 @@ impl Framer {
         let mark =
             if codec != Codec::Bytes && self.buffer.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let text = self.buffer[mark..].trim_ascii_start();
-        let must_decide = input == Input::Ended || self.buffer.len() > READ_SIZE / 4;
+        let must_decide = input == Input::Ended || self.buffer.len() > SNIFF_LIMIT;
         let has_newline = text.contains(&b'\n');
         let returns = codec != Codec::Bytes && !has_newline && text.split_last()?.1.contains(&b'\r');
         let opens_array = codec == Codec::Json && text.starts_with(b"[");

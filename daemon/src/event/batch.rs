@@ -4,17 +4,28 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::key::{self, GROUP, Tags};
 use super::pool::{BYTES, FIELDS};
 use super::{Builder, KafkaRecord, Path, Provenance, json};
 
 /// One top-level member. Offsets count from the start of its row.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub(super) struct Field {
     /// The first byte after the key's opening quote.
     pub key: u32,
-    pub key_len: u32,
+    /// Of the key without its escapes; see [`key::tag`].
+    pub tag: u32,
     pub value: u32,
     pub end: u32,
+}
+
+impl Field {
+    /// The key between its quotes, still escaped. `bytes` is the field's row.
+    pub fn raw_key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        let before_value = &bytes[self.key as usize..self.value as usize];
+        &before_value[..before_value.iter().rposition(|&byte| byte == b'"').unwrap_or(0)]
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +37,6 @@ pub(super) struct Row {
     /// Which line or record of the batch's provenance this row stems from.
     pub origin: u32,
     pub form: Form,
-    /// Some key holds an escape, so keys cannot be compared as bytes.
-    pub escaped_keys: bool,
 }
 
 /// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
@@ -150,34 +159,45 @@ impl<'a> Event<'a> {
         &self.block.fields[self.row.first_field as usize..][..self.row.field_count as usize]
     }
 
-    #[inline]
-    pub(super) fn is_named(self, field: &Field, name: &str) -> bool {
-        let key = || &self.bytes()[field.key as usize..][..field.key_len as usize];
-        if self.row.escaped_keys {
-            return json::key_is(key(), name);
-        }
-        field.key_len as usize == name.len() && key().iter().zip(name.as_bytes()).all(|(a, b)| a == b)
+    /// The tags of the fields from `first` on.
+    #[inline(always)]
+    pub(super) fn tags(self, first: usize) -> Tags {
+        Tags::load(&self.block.fields[self.row.first_field as usize + first..], self.row.field_count as usize - first)
     }
 
-    /// The JSON text of a top-level field. Of duplicate keys the last wins.
-    #[inline]
+    /// The value of the last field that has the tag and passes `is_it`, since of duplicate keys the last wins.
+    #[inline(always)]
+    fn find(self, tag: u32, is_it: impl Fn(&Field, &[u8]) -> bool) -> Option<&'a [u8]> {
+        let (bytes, fields) = (self.bytes(), self.index());
+        for group in (0..fields.len().div_ceil(GROUP)).rev() {
+            let mut candidates = self.tags(group * GROUP).matching(tag);
+            while let Some(place) = candidates.checked_ilog2() {
+                let field = &fields[group * GROUP + place as usize];
+                if is_it(field, bytes) {
+                    return Some(&bytes[field.value as usize..field.end as usize]);
+                }
+                candidates ^= 1 << place;
+            }
+        }
+        None
+    }
+
+    /// The JSON text of a top-level field.
     pub fn field(self, name: &str) -> Option<&'a [u8]> {
-        let field = self.index().iter().rfind(|field| self.is_named(field, name))?;
-        Some(&self.bytes()[field.value as usize..field.end as usize])
+        self.find(key::tag(name.as_bytes(), name.len()), |field, bytes| json::key_is(field.raw_key(bytes), name))
     }
 
     #[inline]
     pub fn get(self, path: &Path) -> Option<&'a [u8]> {
-        path.descend(self.field(&path.name)?)
+        path.descend(self.find(path.name.tag, |field, bytes| path.name.names(field, bytes))?)
     }
 
     /// Every top-level member in order, duplicates included.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
         let bytes = self.bytes();
-        self.index().iter().map(move |field| {
-            let key = &bytes[field.key as usize..][..field.key_len as usize];
-            (json::unescape(key), &bytes[field.value as usize..field.end as usize])
-        })
+        self.index()
+            .iter()
+            .map(move |field| (json::unescape(field.raw_key(bytes)), &bytes[field.value as usize..field.end as usize]))
     }
 
     /// Appends the event as an object. Opaque bytes become `{"raw": …}`.

@@ -77,7 +77,7 @@ impl Builder {
 
     fn fieldless(&self, len: usize, form: Form) -> Row {
         let (len, first_field) = (len as u32, self.fields.len() as u32);
-        Row { start: 0, len, first_field, field_count: 0, origin: 0, form, escaped_keys: false }
+        Row { start: 0, len, first_field, field_count: 0, origin: 0, form }
     }
 
     fn push_row(&mut self, bytes: &[u8], row: Row) {

@@ -92,7 +92,7 @@ fn string_length(bytes: &[u8]) -> usize {
 }
 
 #[inline]
-fn value_length(bytes: &[u8]) -> usize {
+pub(super) fn value_length(bytes: &[u8]) -> usize {
     match bytes.first() {
         Some(b'"') => string_length(bytes),
         Some(b'{' | b'[') => {

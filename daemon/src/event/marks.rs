@@ -59,16 +59,43 @@ impl Lanes {
     }
 }
 
-/// Written so that the compiler turns the comparisons into SSE2 or NEON.
+/// A bit for each quote of an object of up to 64 bytes, unless it holds an escape or anything that may be nested.
+#[inline]
+pub(super) fn quotes_if_flat(object: &[u8]) -> Option<u64> {
+    let mut block = [b' '; 64];
+    block.get_mut(..object.len())?.copy_from_slice(object);
+    // Setting this bit turns `[` into `{`.
+    let obstacles = bits_where(&block, |byte| (byte | 0x20 == b'{') | (byte == b'\\'));
+    (obstacles == 1).then(|| bits_where(&block, |byte| byte == b'"'))
+}
+
 #[inline(always)]
 fn portable_mask(block: &[u8; 64]) -> u64 {
-    let flags = block.map(|byte| u8::from((byte == b'"') | (byte == b'\\') | (byte < 0x20)));
-    let mut mask = 0;
-    for (index, eight) in flags.as_chunks::<8>().0.iter().enumerate() {
-        // The product gathers the low bit of each byte in the top byte.
-        mask |= (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (index * 8);
-    }
-    mask
+    bits_where(block, |byte| (byte == b'"') | (byte == b'\\') | (byte < 0x20))
+}
+
+/// Written so that the compiler turns the comparisons into SSE2 or NEON.
+#[inline(always)]
+fn bits_where(block: &[u8; 64], is_wanted: impl Fn(u8) -> bool) -> u64 {
+    let flags: [u8; 64] = std::array::from_fn(|index| u8::from(is_wanted(block[index])));
+    flags.as_chunks().0.iter().rev().fold(0, |bits, sixteen| bits << 16 | gather(sixteen))
+}
+
+/// A bit for each byte, which is 0 or 1.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn gather(flags: &[u8; 16]) -> u64 {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_movemask_epi8, _mm_slli_epi64};
+    // SAFETY: every x86-64 has SSE2, and the reference covers the 16 bytes of this unaligned load.
+    unsafe { _mm_movemask_epi8(_mm_slli_epi64::<7>(_mm_loadu_si128(flags.as_ptr().cast()))) as u64 }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn gather(flags: &[u8; 16]) -> u64 {
+    // The product gathers the low bit of each byte in the top byte.
+    let half = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | half(eight))
 }
 
 /// Writes sixteen offsets at a time and cuts off the surplus, which is cheaper than a branch for each bit.
@@ -89,6 +116,16 @@ fn push_bits(mut mask: u64, base: u32, marks: &mut Vec<u32>) {
 mod x86 {
     use std::arch::x86_64::*;
 
+    /// For each byte, the places of its set bits, one in each byte from the lowest on.
+    static PLACES: [u64; 256] = {
+        let (mut table, mut bits) = ([0; 256], 1usize);
+        while bits < 256 {
+            table[bits] = table[bits & (bits - 1)] << 8 | bits.trailing_zeros() as u64;
+            bits += 1;
+        }
+        table
+    };
+
     #[target_feature(enable = "avx2,bmi1,popcnt")]
     pub fn avx2(blocks: &[[u8; 64]], marks: &mut Vec<u32>) {
         let half = |bytes: &[u8; 32]| {
@@ -99,10 +136,21 @@ mod x86 {
             let control = _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, _mm256_set1_epi8(0x1f)), bytes);
             u64::from(_mm256_movemask_epi8(_mm256_or_si256(_mm256_or_si256(quote, backslash), control)) as u32)
         };
+        marks.reserve(blocks.len() * 64);
+        let (start, mut length) = (marks.as_mut_ptr(), marks.len());
         for (index, block) in blocks.iter().enumerate() {
-            let halves = block.as_chunks::<32>().0;
-            super::push_bits(half(&halves[0]) | half(&halves[1]) << 32, index as u32 * 64, marks);
+            let (halves, base) = (block.as_chunks::<32>().0, _mm256_set1_epi32(index as i32 * 64));
+            let mask = half(&halves[0]) | half(&halves[1]) << 32;
+            for (eighth, bits) in mask.to_le_bytes().into_iter().enumerate() {
+                let places = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(PLACES[usize::from(bits)] as i64));
+                let offsets = _mm256_add_epi32(places, _mm256_add_epi32(base, _mm256_set1_epi32(eighth as i32 * 8)));
+                // SAFETY: this writes 8 entries past `length`, which is within the 64 reserved for each block.
+                unsafe { _mm256_storeu_si256(start.add(length).cast(), offsets) };
+                length += bits.count_ones() as usize;
+            }
         }
+        // SAFETY: the stores above wrote every entry below `length`.
+        unsafe { marks.set_len(length) };
     }
 
     #[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,popcnt")]

@@ -3,9 +3,11 @@
 mod batch;
 mod builder;
 pub(crate) mod json;
+mod key;
 mod marks;
 mod output;
 mod path;
+mod plain;
 mod pool;
 mod provenance;
 mod scan;

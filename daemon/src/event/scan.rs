@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::batch::{Field, Form, Row};
+use super::key::tag;
 use super::marks::Lanes;
+use super::plain::Plain;
 
 pub(crate) const MAX_DEPTH: usize = 128;
 /// Lines are marked this many bytes at a time, so that the marks stay in the first-level cache.
@@ -102,10 +104,17 @@ impl Scanner {
             let window = &bytes[base..end];
             let all_utf8 = simdutf8::basic::from_utf8(window).is_ok();
             let text = self.text(window, false);
-            let mut at = At::default();
+            let (plain, mut at) = (Plain::new(text), At::default());
             while at.byte < window.len() {
                 let (start, indexed) = (at, fields.len());
-                match text.line(at, all_utf8, fields) {
+                let scanned = match all_utf8.then(|| plain.line(start, fields)).flatten() {
+                    Some(end) => Ok((Some(object_row(start, end, indexed..fields.len())), text.space(end))),
+                    None => {
+                        fields.truncate(indexed);
+                        text.line(start, all_utf8, fields)
+                    }
+                };
+                match scanned {
                     Ok((row, end)) => {
                         rows.extend(row.map(|row| Row { start: row.start + base as u32, origin: line, ..row }));
                         at = end;
@@ -131,6 +140,33 @@ impl Scanner {
     }
 }
 
+/// How many of eight bytes, from the lowest on, are digits.
+#[inline(always)]
+pub(super) fn leading_digits(word: u64) -> usize {
+    let values = word ^ 0x3030_3030_3030_3030;
+    let others = (values.wrapping_add(0x7676_7676_7676_7676) | values) & 0x8080_8080_8080_8080;
+    others.trailing_zeros() as usize / 8
+}
+
+#[cold]
+fn tag_of_escaped(key: &[u8]) -> u32 {
+    let name = super::json::unescape(key);
+    tag(name.as_bytes(), name.len())
+}
+
+#[inline(always)]
+fn object_row(open: At, end: At, fields: std::ops::Range<usize>) -> Row {
+    let (start, len) = (open.byte as u32, (end.byte - open.byte) as u32);
+    Row {
+        start,
+        len,
+        first_field: fields.start as u32,
+        field_count: fields.len() as u32,
+        origin: 0,
+        form: Form::Object,
+    }
+}
+
 fn check_utf8(bytes: &[u8]) -> Result<(), Flaw> {
     let flaw = |offset: usize| Flaw { offset: offset as u32, cause: Cause::Utf8 };
     simdutf8::compat::from_utf8(bytes).map(drop).map_err(|error| flaw(error.valid_up_to()))
@@ -138,19 +174,19 @@ fn check_utf8(bytes: &[u8]) -> Result<(), Flaw> {
 
 /// A byte offset, and the index of the first mark at or after it.
 #[derive(Clone, Copy, Default)]
-struct At {
-    byte: usize,
-    mark: usize,
+pub(super) struct At {
+    pub byte: usize,
+    pub mark: usize,
 }
 
 impl At {
     #[inline(always)]
-    fn skip(self, bytes: usize) -> At {
+    pub fn skip(self, bytes: usize) -> At {
         At { byte: self.byte + bytes, mark: self.mark }
     }
 
     #[inline(always)]
-    fn past_mark(self) -> At {
+    pub fn past_mark(self) -> At {
         At { byte: self.byte + 1, mark: self.mark + 1 }
     }
 
@@ -161,9 +197,9 @@ impl At {
 }
 
 #[derive(Clone, Copy)]
-struct Text<'a> {
-    bytes: &'a [u8],
-    marks: &'a [u32],
+pub(super) struct Text<'a> {
+    pub bytes: &'a [u8],
+    pub marks: &'a [u32],
     spans_lines: bool,
     max_depth: usize,
 }
@@ -203,7 +239,7 @@ impl Text<'_> {
         if at.byte == self.bytes.len() { Ok(()) } else { at.fail(Cause::Trailing) }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn line(&self, start: At, all_utf8: bool, fields: &mut Vec<Field>) -> Result<(Option<Row>, At), Flaw> {
         if !all_utf8 {
             check_utf8(&self.bytes[start.byte..self.line_end(start).byte])
@@ -230,26 +266,17 @@ impl Text<'_> {
         if self.byte(open.byte) != b'{' {
             return open.fail(Cause::NotAnObject);
         }
-        let (first_field, mut escaped_keys) = (fields.len(), false);
+        let first_field = fields.len();
         let end = self.members(open, 1, |key, key_end, value, end| {
-            escaped_keys |= key_end.mark != key.mark + 2;
+            let (name, length) = (&self.bytes[key.byte + 1..], key_end.byte - key.byte - 2);
             fields.push(Field {
                 key: (key.byte + 1 - open.byte) as u32,
-                key_len: (key_end.byte - key.byte - 2) as u32,
+                tag: if key_end.mark == key.mark + 2 { tag(name, length) } else { tag_of_escaped(&name[..length]) },
                 value: (value.byte - open.byte) as u32,
                 end: (end.byte - open.byte) as u32,
             });
         })?;
-        let row = Row {
-            start: open.byte as u32,
-            len: (end.byte - open.byte) as u32,
-            first_field: first_field as u32,
-            field_count: (fields.len() - first_field) as u32,
-            origin: 0,
-            form: Form::Object,
-            escaped_keys,
-        };
-        Ok((row, end))
+        Ok((object_row(open, end, first_field..fields.len()), end))
     }
 
     #[inline(always)]
@@ -277,7 +304,7 @@ impl Text<'_> {
     }
 
     #[inline(always)]
-    fn value(&self, at: At, depth: usize) -> Result<At, Flaw> {
+    pub fn value(&self, at: At, depth: usize) -> Result<At, Flaw> {
         let first = self.byte(at.byte);
         if first == b'"' {
             return self.string(at);
@@ -328,7 +355,7 @@ impl Text<'_> {
     }
 
     #[inline(never)]
-    fn escaped_string(&self, mut at: At) -> Result<At, Flaw> {
+    pub fn escaped_string(&self, mut at: At) -> Result<At, Flaw> {
         loop {
             let marks_used = match (self.byte(at.byte), self.byte(at.byte + 1)) {
                 (b'"', _) => return Ok(at.past_mark()),
@@ -373,10 +400,9 @@ impl Text<'_> {
                 }
                 break;
             };
-            let values = u64::from_le_bytes(*eight) ^ 0x3030_3030_3030_3030;
-            let others = (values.wrapping_add(0x7676_7676_7676_7676) | values) & 0x8080_8080_8080_8080;
-            at = at.skip(others.trailing_zeros() as usize / 8);
-            if others != 0 {
+            let digits = leading_digits(u64::from_le_bytes(*eight));
+            at = at.skip(digits);
+            if digits < 8 {
                 break;
             }
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::batch::{Field, Row};
+use super::key::{GROUP, Key};
 use super::{Builder, Event, Form, Path, Step, json};
 
 /// Sets a path to a range of the edit's value text, or removes it.
@@ -27,9 +28,9 @@ impl Splicer {
         if event.form() == Form::Opaque {
             return Err("the event is opaque bytes, which have no fields to edit".into());
         }
-        let mut draft = Draft { start: out.bytes.len(), first_field: out.fields.len(), out, escaped_keys: false };
+        let mut draft = Draft { start: out.bytes.len(), first_field: out.fields.len(), out };
         let written = self.write(event, changes, values, &mut draft);
-        let Draft { out, start, first_field, escaped_keys } = draft;
+        let Draft { out, start, first_field } = draft;
         if written.is_err() {
             out.bytes.truncate(start);
             out.fields.truncate(first_field);
@@ -44,7 +45,6 @@ impl Splicer {
             origin: event.row.origin,
             // A deletion stays a deletion, whatever is set on it.
             form: if event.form() == Form::Tombstone { Form::Tombstone } else { Form::Object },
-            escaped_keys: escaped_keys || event.row.escaped_keys,
         });
         Ok(())
     }
@@ -52,21 +52,23 @@ impl Splicer {
     fn write(&mut self, event: Event, changes: &[Change], values: &[u8], draft: &mut Draft) -> Result<(), String> {
         self.done.clear();
         self.done.resize(changes.len(), false);
-        let named_lengths = match event.row.escaped_keys {
-            true => u64::MAX,
-            false => changes.iter().fold(0, |lengths, change| lengths | 1 << (change.path.name.len() % 64)),
-        };
         let (bytes, fields) = (event.bytes(), event.index());
         let mut kept_from = 0;
         draft.out.bytes.push(b'{');
-        for (index, field) in fields.iter().enumerate() {
-            if named_lengths >> (field.key_len % 64) & 1 == 0 {
-                continue;
+        for group in 0..fields.len().div_ceil(GROUP) {
+            let tags = event.tags(group * GROUP);
+            let mut candidates = 0;
+            for change in changes {
+                candidates |= tags.matching(change.path.name.tag);
             }
-            if let Some(first) = changes.iter().position(|change| event.is_named(field, &change.path.name)) {
-                draft.copy(bytes, &fields[kept_from..index]);
-                kept_from = index + 1;
-                self.write_field(event, changes, first, values, draft)?;
+            while candidates != 0 {
+                let index = group * GROUP + candidates.trailing_zeros() as usize;
+                candidates &= candidates - 1;
+                if let Some(first) = changes.iter().position(|change| change.path.name.names(&fields[index], bytes)) {
+                    draft.copy(bytes, &fields[kept_from..index]);
+                    kept_from = index + 1;
+                    self.write_field(event, changes, first, values, draft)?;
+                }
             }
         }
         draft.copy(bytes, &fields[kept_from..]);
@@ -74,7 +76,7 @@ impl Splicer {
     }
 
     /// Writes, once, the top-level field that `changes[first]` names, with every change to it.
-    #[inline]
+    #[inline(always)]
     fn write_field(
         &mut self,
         event: Event,
@@ -86,9 +88,30 @@ impl Splicer {
         if self.done[first] {
             return Ok(());
         }
+        let Change { path, value } = &changes[first];
+        self.done[first] = true;
+        if !path.steps.is_empty() || changes[first + 1..].iter().any(|later| later.path.name.tag == path.name.tag) {
+            return self.write_merged(event, changes, first, values, draft);
+        }
+        value.iter().for_each(|range| draft.add(&path.name, &values[range.clone()]));
+        Ok(())
+    }
+
+    /// The same, where that may take several changes or the old value.
+    fn write_merged(
+        &mut self,
+        event: Event,
+        changes: &[Change],
+        first: usize,
+        values: &[u8],
+        draft: &mut Draft,
+    ) -> Result<(), String> {
         let name = &changes[first].path.name;
         let mut value = if changes[first].path.steps.is_empty() { None } else { event.field(name) };
-        for (index, change) in changes.iter().enumerate().skip(first).filter(|(_, change)| change.path.name == *name) {
+        for (index, change) in (first..).zip(&changes[first..]) {
+            if index > first && change.path.name != *name {
+                continue;
+            }
             self.done[index] = true;
             let new = change.value.clone().map(|range| &values[range]);
             if change.path.steps.is_empty() {
@@ -113,7 +136,6 @@ struct Draft<'a> {
     out: &'a mut Builder,
     start: usize,
     first_field: usize,
-    escaped_keys: bool,
 }
 
 impl Draft<'_> {
@@ -130,7 +152,7 @@ impl Draft<'_> {
     }
 
     /// Copies neighbouring fields in one piece.
-    #[inline]
+    #[inline(always)]
     fn copy(&mut self, bytes: &[u8], run: &[Field]) {
         let (Some(first), Some(last)) = (run.first(), run.last()) else { return };
         self.separate();
@@ -138,22 +160,24 @@ impl Draft<'_> {
         self.out.bytes.extend_from_slice(&bytes[first.key as usize - 1..last.end as usize]);
         self.out.fields.extend(run.iter().map(|field| Field {
             key: field.key.wrapping_add(shift),
-            key_len: field.key_len,
+            tag: field.tag,
             value: field.value.wrapping_add(shift),
             end: field.end.wrapping_add(shift),
         }));
     }
 
-    #[inline]
-    fn add(&mut self, name: &str, value: &[u8]) {
+    #[inline(always)]
+    fn add(&mut self, name: &Key, value: &[u8]) {
         self.separate();
-        let key = self.offset() + 1;
-        json::write_string(&mut self.out.bytes, name);
-        let key_len = self.offset() - key - 1;
-        self.escaped_keys |= key_len as usize != name.len();
-        self.out.bytes.push(b':');
+        let key = self.offset();
+        self.out.bytes.extend_from_slice(&name.written);
         self.out.bytes.extend_from_slice(value);
-        self.out.fields.push(Field { key, key_len, value: key + key_len + 2, end: self.offset() });
+        self.out.fields.push(Field {
+            key: key + 1,
+            tag: name.tag,
+            value: key + name.written.len() as u32,
+            end: self.offset(),
+        });
     }
 }
 

@@ -44,11 +44,20 @@ fn spaced(rng: &mut Rng, depth: u8) -> String {
 }
 
 fn object(rng: &mut Rng, depth: u8) -> String {
-    let members = (0..rng.u8(..6)).map(|_| {
+    let members = (0..if depth == 0 && rng.u8(..8) == 0 { 40 } else { rng.u8(..6) }).map(|_| {
         let name = pick(rng, &NAMES);
         format!("{}{}:{}", pick(rng, &["", "", " "]), string(rng, name), spaced(rng, depth))
     });
-    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    let text = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
+    // Half of all objects are written as programs write them, which the scanner has a short way for.
+    match rng.u8(..4) {
+        0 | 1 => text,
+        style => {
+            let mut compact = Vec::new();
+            json::write_compact(&mut compact, text.as_bytes());
+            String::from_utf8(compact).unwrap().replace("\":", if style == 2 { "\": " } else { "\":" })
+        }
+    }
 }
 
 fn damaged(rng: &mut Rng) -> Vec<u8> {
@@ -162,7 +171,10 @@ fn splicing_gives_what_editing_a_tree_gives() {
             let tree = new.as_ref().map(|new| parsed(new.as_bytes()));
             expected = expected.and_then(|mut whole| edit_tree(&mut whole, &steps, tree).map(|()| whole));
             let Step::Key(name) = steps.remove(0) else { unreachable!() };
-            edits.push((Path { name, steps }, new.as_ref().map(|new| values.len()..values.len() + new.len())));
+            edits.push((
+                Path { name: Box::<str>::into(name), steps },
+                new.as_ref().map(|new| values.len()..values.len() + new.len()),
+            ));
             values.extend(new);
         }
         let changes: Vec<_> = edits.iter().map(|(path, value)| Change { path, value: value.clone() }).collect();

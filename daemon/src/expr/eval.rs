@@ -70,7 +70,15 @@ impl Term {
     /// `None` is SQL's unknown.
     pub(super) fn truth<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
         match self {
-            Term::Compare(comparison, pair) => comparison.apply(pair[0].value(row)?, pair[1].value(row)?),
+            Term::Compare(comparison, pair) => {
+                if let [Term::Field(path), Term::Constant(constant)] = &pair[..]
+                    && let Some(json) = row.event.get(path)
+                    && let Some(truth) = comparison.apply_to_text(json, constant.value())
+                {
+                    return Ok(Some(truth));
+                }
+                comparison.apply(pair[0].value(row)?, pair[1].value(row)?)
+            }
             Term::Logic { stops_at, terms } => {
                 let mut outcome = Some(!stops_at);
                 for term in terms {
@@ -127,10 +135,12 @@ impl Term {
     }
 }
 
+#[inline(always)]
 fn read_field<'a>(path: &crate::event::Path, row: &Row<'a>) -> Value<'a> {
     row.event.get(path).map_or(Value::Null, |text| Value::of_json(text, row.scope))
 }
 
+#[inline(always)]
 fn arguments<'a>(terms: &'a [Term], row: &Row<'a>) -> Result<&'a [Value<'a>], Fault> {
     let values = row.scope.arena.alloc_slice_fill_copy(terms.len(), Value::Null);
     for (value, term) in values.iter_mut().zip(terms) {

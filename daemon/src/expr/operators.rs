@@ -25,6 +25,30 @@ pub(super) enum Arithmetic {
 }
 
 impl Comparison {
+    /// Compares a field's JSON text with a constant without making a value of it. `None` leaves it to `apply`.
+    #[inline(always)]
+    pub fn apply_to_text(self, json: &[u8], constant: Value) -> Option<bool> {
+        const EXACT_AS_FLOAT: u64 = 1 << 53;
+        let right = match (constant, json) {
+            (Value::Int(number), _) if number.unsigned_abs() <= EXACT_AS_FLOAT => number as f64,
+            (Value::Float(number), _) => number,
+            (Value::Text(text), [b'"', body @ .., _]) if matches!(self, Comparison::Equal | Comparison::NotEqual) => {
+                return (!body.contains(&b'\\'))
+                    .then(|| (body == text.as_bytes()) == matches!(self, Comparison::Equal));
+            }
+            _ => return None,
+        };
+        let left = super::value::short_decimal(json).map(|(digits, scale)| digits as f64 / scale)?;
+        Some(match self {
+            Comparison::Equal => left == right,
+            Comparison::NotEqual => left != right,
+            Comparison::Less => left < right,
+            Comparison::AtMost => left <= right,
+            Comparison::Greater => left > right,
+            Comparison::AtLeast => left >= right,
+        })
+    }
+
     /// `None` is SQL's unknown.
     #[inline]
     pub fn apply(self, left: Value, right: Value) -> Result<Option<bool>, Fault> {

@@ -54,26 +54,34 @@ pub(super) fn read_number(text: &str) -> Option<Value<'_>> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float)
 }
 
-/// Up to 15 digits with no exponent: both parts of the division are exact, so the result is correctly rounded.
-#[inline]
-fn short_number(text: &[u8]) -> Option<Value<'static>> {
+/// A number of up to 15 digits with no sign or exponent: its digits, and ten to the number of its decimals.
+/// Both are exact as floats, so their quotient is correctly rounded.
+#[inline(always)]
+pub(super) fn short_decimal(text: &[u8]) -> Option<(i64, f64)> {
     const POWERS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
     if text.len() > 15 {
         return None;
     }
     let (mut digits, mut decimals) = (0, 0);
     for (at, &byte) in text.iter().enumerate() {
-        match byte {
-            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
-            b'.' => decimals = text.len() - at - 1,
-            _ => return None,
+        let (digit, is_point) = (byte.wrapping_sub(b'0'), byte == b'.');
+        if (digit > 9) & !is_point {
+            return None;
         }
+        digits = std::hint::select_unpredictable(is_point, digits, digits * 10 + i64::from(digit));
+        decimals = std::hint::select_unpredictable(is_point, text.len() - at - 1, decimals);
     }
-    Some(if decimals == 0 { Value::Int(digits) } else { Value::Float(digits as f64 / POWERS[decimals]) })
+    Some((digits, POWERS[decimals]))
+}
+
+#[inline]
+fn short_number(text: &[u8]) -> Option<Value<'static>> {
+    let (digits, scale) = short_decimal(text)?;
+    Some(if scale == 1.0 { Value::Int(digits) } else { Value::Float(digits as f64 / scale) })
 }
 
 impl<'a> Value<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of_json(text: &'a [u8], scope: &'a Scope) -> Value<'a> {
         let utf8 = |bytes| std::str::from_utf8(bytes).unwrap_or_default();
         match text {

@@ -253,7 +253,10 @@ impl<'a> Call<'a> {
     pub fn state_begin(&mut self, version: u32, whole: bool) -> Result<(), String> {
         match &mut self.saving {
             Some((true, _)) if !whole => Err("the whole state was asked for".into()),
-            Some((_, state @ None)) => Ok(*state = Some(State { version, whole, log: Vec::new() })),
+            Some((_, state @ None)) => {
+                *state = Some(State { version, whole, log: Vec::new() });
+                Ok(())
+            }
             _ => Err("`state_begin` is called once, in `save`".into()),
         }
     }

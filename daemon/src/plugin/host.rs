@@ -66,11 +66,8 @@ unsafe fn text<'a>(bytes: Bytes) -> Cow<'a, str> {
 unsafe fn new_value(change: &abi::Change) -> NewValue<'_> {
     let has_text = matches!(change.value.kind, abi::STRING | abi::JSON);
     // SAFETY: see the top of this file. Other kinds may leave the text unset.
-    NewValue {
-        path: change.path,
-        raw: &change.value,
-        text: if has_text { unsafe { change.value.text.as_slice() } } else { &[] },
-    }
+    let text = if has_text { unsafe { change.value.text.as_slice() } } else { &[] };
+    NewValue { path: change.path, raw: &change.value, text }
 }
 
 unsafe extern "C" fn log(raw: abi::Call, level: i32, message: Bytes) {

@@ -195,7 +195,7 @@ impl KafkaSource {
     /// Takes records until there is a chunk's worth or none is at hand.
     fn gather(&self, client: &Client, mut patience: Duration) -> Result<(), String> {
         let membership = client.context();
-        for _ in 0..READ_SIZE / 64 {
+        for _ in 0..READ_SIZE / 128 {
             match client.poll(std::mem::take(&mut patience)) {
                 None => break,
                 Some(Ok(message)) => {

@@ -63,7 +63,7 @@ impl Connector {
         Connector {
             role: node.role(),
             stats: node.stats().clone(),
-            gate: Arc::new(Gate::new(positions, (workers + 3) * READ_SIZE)),
+            gate: Arc::new(Gate::new(positions, (2 * workers + 4) * READ_SIZE)),
             next: None,
             run: None,
             backoff: Backoff::up_to(LONGEST_BACKOFF),

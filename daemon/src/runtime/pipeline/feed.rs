@@ -58,9 +58,10 @@ impl Gate {
 
     pub fn consumed(&self, size: usize) {
         let mut state = self.state.lock();
-        let was_full = state.ahead >= self.window;
+        let was_ahead = state.ahead;
         state.ahead -= size + CHUNK_OVERHEAD;
-        if was_full {
+        // Waking a thread costs as much as decoding hundreds of events, so it is woken for several reads at once.
+        if was_ahead > self.window / 2 && state.ahead <= self.window / 2 {
             self.announce(&state, Some(Awaited::Room));
         }
     }

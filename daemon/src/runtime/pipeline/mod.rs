@@ -164,8 +164,11 @@ impl Pipeline {
     }
 
     fn run(mut self, messages: &mpsc::Receiver<Message>) {
-        while !self.has_closed() {
+        loop {
             messages.try_iter().take(MESSAGES_AT_ONCE).for_each(|message| self.receive(message));
+            if self.has_closed() {
+                break;
+            }
             let is_busy = self.step();
             let connectors_due = self.tend_connectors();
             if self.apply_effects() || is_busy || self.wind_down() {

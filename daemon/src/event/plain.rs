@@ -1,0 +1,130 @@
+//! The scanner's short way, for lines as programs write them: no white space but one space after `:` or `,`.
+//!
+//! It accepts a line or gives up, and never says why. The full grammar then takes that line from its start.
+#![allow(unsafe_code)]
+
+use super::batch::Field;
+use super::key::tag_of_word;
+use super::scan::{At, Text, leading_digits};
+
+const WORD: usize = 8;
+const TRUE: u64 = u32::from_le_bytes(*b"true") as u64;
+const NULL: u64 = u32::from_le_bytes(*b"null") as u64;
+const FALSE: u64 = u64::from_le_bytes(*b"false\0\0\0");
+
+/// Reads without bounds checks. That is sound because no rule below steps over a newline: each moves only past
+/// bytes that it has matched, or to the next mark. So every place is at or before `last_newline`, which is a mark,
+/// has another mark after it, and has a whole word after it.
+pub(super) struct Plain<'a> {
+    text: Text<'a>,
+    last_newline: usize,
+}
+
+impl<'a> Plain<'a> {
+    /// `text` must not span lines.
+    pub fn new(text: Text<'a>) -> Plain<'a> {
+        let with_room = &text.bytes[..text.bytes.len().saturating_sub(WORD)];
+        Plain { text, last_newline: memchr::memrchr(b'\n', with_room).unwrap_or(0) }
+    }
+
+    /// Indexes the object that is the whole line at `start`, and gives the place of the line's end.
+    #[inline(never)]
+    pub fn line(&self, start: At, fields: &mut Vec<Field>) -> Option<At> {
+        if start.byte >= self.last_newline || self.word(start.byte) as u8 != b'{' {
+            return None;
+        }
+        let from_start = |byte: usize| (byte - start.byte) as u32;
+        let end = self.members::<1>(start, |key, length, value, end| {
+            let tag = tag_of_word(self.word(key), length);
+            fields.push(Field { key: from_start(key), tag, value: from_start(value), end: from_start(end) });
+        })?;
+        matches!(self.word(end.byte).to_le_bytes(), [b'\n', ..] | [b'\r', b'\n', ..]).then_some(end)
+    }
+
+    #[inline(always)]
+    fn word(&self, byte: usize) -> u64 {
+        debug_assert!(byte <= self.last_newline);
+        // SAFETY: see the type.
+        u64::from_le(unsafe { self.text.bytes.as_ptr().add(byte).cast::<u64>().read_unaligned() })
+    }
+
+    /// The place of the mark after the one at `at`.
+    #[inline(always)]
+    fn next_mark(&self, at: At) -> At {
+        debug_assert_eq!(self.text.marks[at.mark] as usize, at.byte);
+        // SAFETY: see the type.
+        At { byte: unsafe { *self.text.marks.get_unchecked(at.mark + 1) } as usize, mark: at.mark + 1 }
+    }
+
+    /// Calls `member` with the place and length of each key, and the start and end of its value.
+    #[inline(always)]
+    fn members<const DEPTH: usize>(&self, open: At, mut member: impl FnMut(usize, usize, usize, usize)) -> Option<At> {
+        let mut key = open.skip(1);
+        if self.word(key.byte) as u8 != b'"' {
+            return None;
+        }
+        loop {
+            let close = self.next_mark(key);
+            let after = self.word(close.byte).to_le_bytes();
+            let (value, end) = match after {
+                [b'"', b':', b'"', ..] => (close.byte + 2, self.string(close.past_mark().skip(1))?),
+                [b'"', b':', gap, ..] => {
+                    let value = close.past_mark().skip(1 + usize::from(gap == b' '));
+                    (value.byte, self.value::<DEPTH>(value)?)
+                }
+                _ => return None,
+            };
+            member(key.byte + 1, close.byte - key.byte - 1, value, end.byte);
+            let next = self.word(end.byte);
+            key = match next.to_le_bytes() {
+                _ if next as u16 == u16::from_le_bytes(*b",\"") => end.skip(1),
+                [b'}', ..] => return Some(end.skip(1)),
+                [b',', b' ', b'"', ..] => end.skip(2),
+                _ => return None,
+            };
+        }
+    }
+
+    #[inline(always)]
+    fn string(&self, open: At) -> Option<At> {
+        let next = self.next_mark(open);
+        if self.word(next.byte) as u8 == b'"' { Some(next.past_mark()) } else { self.text.escaped_string(next).ok() }
+    }
+
+    #[inline(always)]
+    fn value<const DEPTH: usize>(&self, at: At) -> Option<At> {
+        let word = self.word(at.byte);
+        let digits = leading_digits(word);
+        if digits > 0 {
+            // Whole numbers and decimals take the same steps, since a branch between them would be a coin toss.
+            let has_point = self.word(at.byte + digits) as u8 == b'.';
+            let fraction = at.byte + digits + usize::from(has_point);
+            let decimals = leading_digits(self.word(fraction));
+            let is_whole_story =
+                digits < WORD && decimals < WORD && self.word(fraction + decimals) as u8 | 0x20 != b'e';
+            if is_whole_story & (has_point == (decimals > 0)) & ((word as u8 != b'0') | (digits == 1)) {
+                return Some(At { byte: fraction + decimals, ..at });
+            }
+        } else if word as u8 == b'"' {
+            return self.string(at);
+        } else if word as u8 == b'{' && DEPTH == 1 {
+            return self.inner_object(at);
+        } else {
+            let is_false = word & 0xff_ffff_ffff == FALSE;
+            if is_false | (word & 0xffff_ffff == TRUE) | (word & 0xffff_ffff == NULL) {
+                return Some(at.skip(4 + usize::from(is_false)));
+            }
+        }
+        self.any_value(at, DEPTH)
+    }
+
+    #[inline(never)]
+    fn inner_object(&self, open: At) -> Option<At> {
+        self.members::<2>(open, |_, _, _, _| {}).or_else(|| self.any_value(open, 1))
+    }
+
+    #[inline(never)]
+    fn any_value(&self, at: At, depth: usize) -> Option<At> {
+        self.text.value(at, depth).ok()
+    }
+}
