@@ -32,6 +32,9 @@ mod admin;
 
 mod cli;
 
+#[cfg(test)]
+mod checks;
+
 /// The `headgate` binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main;

@@ -10,8 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 
 pub(crate) use advice::state_fed_by_group;
 pub(crate) use describe::{Stage, stages};
-#[cfg(test)]
-pub(crate) use registry::builtins;
+pub(crate) use registry::{NodeType, builtins};
 
 use crate::engine::Graph;
 use crate::node::Roster;
@@ -20,6 +19,7 @@ use crate::plugin::Resolver;
 
 /// What all the pipelines of one daemon are compiled with.
 pub(crate) struct Compiler<'a> {
+    pub types: &'a [NodeType],
     /// Defaults from the command line, which go before those in files.
     pub overrides: &'a BTreeMap<String, serde_json::Value>,
     pub plugins: &'a Resolver,

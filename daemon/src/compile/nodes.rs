@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::registry::{PLUGIN, builtins};
+use super::registry::PLUGIN;
 use super::{Compiler, describe};
 use crate::connectors::discard::DiscardOptions;
 use crate::engine::{Graph, GraphNode};
@@ -65,11 +65,11 @@ fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn 
         let kind = compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);
         return kind.map_err(|invalid| Some(locate(&node.options, invalid)));
     }
-    let (own, others): (Vec<_>, Vec<_>) = builtins().into_iter().partition(|(role, ..)| *role == node.role);
+    let (own, others): (Vec<_>, Vec<_>) = compiler.types.iter().partition(|(role, ..)| *role == node.role);
     if let Some((.., kind)) = own.iter().find(|(_, known, _)| known == name) {
         return Ok(kind.clone());
     }
-    let known = own.iter().map(|&(_, known, _)| known).chain((node.role == Role::Operator).then_some(PLUGIN));
+    let known = own.iter().map(|(_, known, _)| *known).chain((node.role == Role::Operator).then_some(PLUGIN));
     let message = match others.iter().find(|(_, known, _)| known == name) {
         Some((role, ..)) => format!("the type `{name}` belongs under `{role}s`, not `{}s`", node.role),
         None => unknown(&format!("{} type", node.role), name, known),

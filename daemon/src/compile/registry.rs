@@ -10,7 +10,10 @@ use crate::plan::Role;
 /// The operator type whose kind comes from a file.
 pub(super) const PLUGIN: &str = "plugin";
 
-pub(crate) fn builtins() -> Vec<(Role, &'static str, Arc<dyn Kind>)> {
+/// A kind, with the section that it goes in and its name there.
+pub(crate) type NodeType = (Role, &'static str, Arc<dyn Kind>);
+
+pub(crate) fn builtins() -> Vec<NodeType> {
     use Role::{Operator, Sink, Source};
     vec![
         (Source, "stdin", Builtin::<stdio::StdinOptions>::kind("StdinSource")),

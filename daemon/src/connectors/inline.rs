@@ -11,6 +11,7 @@ const POSITION: &str = "inline";
 /// Emits the events that are written in the file, once.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct InlineOptions {
+    /// The events.
     events: Vec<JsonText>,
 }
 

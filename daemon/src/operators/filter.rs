@@ -13,6 +13,7 @@ const UNMATCHED: usize = super::FIRST_OWN_PORT;
 /// Passes the events for which a condition is true. The others leave by `unmatched`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct FilterOptions {
+    /// The condition.
     r#where: Sql,
 }
 

@@ -14,6 +14,7 @@ const REST: usize = super::FIRST_OWN_PORT;
 /// Sends a share of the events to `out` and the others to `rest`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SplitOptions {
+    /// The share that leaves by `out`, from 0 to 100.
     #[schemars(range(min = 0, max = 100))]
     percent: f64,
     /// Events with the same key take the same side.

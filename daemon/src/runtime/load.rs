@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::Failure;
-use crate::compile::{Compiled, Compiler, Past};
+use crate::compile::{Compiled, Compiler, Past, builtins};
 use crate::config::{Configuration, Settings, list_files};
 use crate::expr::unknown;
 use crate::plan::Diagnostics;
@@ -77,7 +77,7 @@ impl Inputs {
             .plans
             .iter()
             .map(|plan| Ok((plan, running(&plan.name).map_or_else(|| stored(&plan.name), Ok)?)));
-        let compiler = Compiler { overrides: &self.overrides, plugins, durable: settings.data_dir.is_some() };
+        let compiler = Compiler { types: &builtins(), overrides: &self.overrides, plugins, durable: settings.data_dir.is_some() };
         let pipelines = compiler.compile(plans.collect::<Result<_, String>>().map_err(Failure::Run)?, &mut diagnostics);
         match diagnostics.errors() {
             0 => Ok(Checked { settings: settings.clone(), pipelines, diagnostics }),

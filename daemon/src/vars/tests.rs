@@ -93,7 +93,7 @@ fn stamped_writes_converge_under_any_interleaving() {
             let (mut order, mut registers) =
                 ([&writes[..], &writes[..writes.len() / 2]].concat(), Registers::default());
             rng.shuffle(&mut order);
-            order.iter().for_each(|(name, written)| drop(registers.merge(name, written)));
+            order.iter().for_each(|(name, written)| _ = registers.merge(name, written));
             ["x", "y", "z"].iter().for_each(|name| assert_eq!(registers.get(name), latest(name)));
         }
     }

@@ -18,7 +18,9 @@ const SHOWN_BYTES: usize = 512;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ClientOptions {
+    /// An http:// or https:// URL.
     url: Url,
+    /// Headers for every request.
     headers: Option<IndexMap<String, String>>,
     /// The longest that one request may take. Default: 1m.
     timeout: Option<Span>,

@@ -28,10 +28,10 @@ pub(crate) struct SinkOptions {
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct BatchOptions {
-    /// Default: 10,000.
+    /// The most events in one request. Default: 10,000.
     #[schemars(range(min = 1))]
     max_events: Option<usize>,
-    /// A single larger event goes in a request of its own. Default: 1MiB.
+    /// The largest body. A single larger event goes in a request of its own. Default: 1MiB.
     max_size: Option<Size>,
     /// How long a request's first event waits for others. Default: 100ms.
     timeout: Option<Span>,

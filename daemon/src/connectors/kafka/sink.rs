@@ -33,6 +33,7 @@ const SLOW: Duration = Duration::from_secs(10);
 /// Sends each event to a topic, as one record.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SinkOptions {
+    /// The topic to write to.
     topic: String,
     /// The record's key. Default: the key that the event came with.
     key: Option<Sql>,

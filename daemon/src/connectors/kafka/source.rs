@@ -41,6 +41,7 @@ const UNTIL_THE_END: Duration = Duration::from_secs(86_400);
 /// Reads Kafka topics.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SourceOptions {
+    /// The topics to read.
     #[schemars(length(min = 1))]
     topics: Vec<String>,
     /// The consumer group. Without one, every partition is read and no offset is committed.

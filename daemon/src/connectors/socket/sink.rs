@@ -26,6 +26,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 pub(crate) struct SinkOptions {
     /// `tcp://HOST:PORT`, `udp://HOST:PORT`, `unix://PATH`, or `%peer` to reply to each event's sender.
     to: String,
+    /// Where a message ends: at a line end, with its datagram or connection, or as told by a length before it.
     framing: Option<Framing>,
     tls: Option<TlsOptions>,
     #[serde(flatten)]

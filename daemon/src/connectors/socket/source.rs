@@ -27,6 +27,7 @@ pub(crate) struct SourceOptions {
     /// `tcp://HOST:PORT`, `udp://HOST:PORT` or `unix://PATH`.
     #[schemars(extend("x-fixed" = true))]
     listen: String,
+    /// Where a message ends: at a line end, with its datagram or connection, or as told by a length before it.
     framing: Option<Framing>,
     tls: Option<TlsOptions>,
     #[serde(flatten)]

@@ -1,0 +1,81 @@
+//! The manual against the code. `UPDATE_EXPECTED=1` rewrites the page that is generated.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use crate::compile::builtins;
+use crate::node::stats;
+
+const INTRODUCTION: &str = "# Node reference
+
+<!-- Generated from the option types. To update it: UPDATE_EXPECTED=1 cargo test --lib manual -->
+
+The options of each built-in node type. Where values are listed, the first is the default. A single value stands for a
+list of one. [Configuration](configuration.md) has the options that every node takes, and [Plugins](plugins.md) has the
+type `plugin`.
+";
+
+fn page(name: &str) -> String {
+    format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// What an optional value's schema says besides null.
+fn present(schema: &Value) -> &Value {
+    schema["anyOf"].as_array().and_then(|choices| choices.first()).unwrap_or(schema)
+}
+
+fn type_in_words(schema: &Value) -> String {
+    let listed = schema["enum"].as_array().into_iter().flatten();
+    let described = schema["oneOf"].as_array().into_iter().flatten().map(|choice| &choice["const"]);
+    let choices: Vec<_> = listed.chain(described).filter_map(Value::as_str).map(|choice| format!("`{choice}`")).collect();
+    match (schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default(), schema["format"].as_str()) {
+        _ if !choices.is_empty() => choices.join(", "),
+        ("array", _) => format!("list: {}", type_in_words(&schema["items"])),
+        ("object", _) => format!("map: {}", type_in_words(&schema["additionalProperties"])),
+        ("string", Some("sql")) => "expression".into(),
+        ("string", Some("json")) => "object".into(),
+        ("string", Some(format)) => format.into(),
+        (kind, _) => kind.into(),
+    }
+}
+
+fn write_options(out: &mut String, prefix: &str, schema: &Value) {
+    for (name, option) in schema["properties"].as_object().into_iter().flatten() {
+        if present(option).get("properties").is_some() {
+            write_options(out, &format!("{prefix}{name}."), present(option));
+            continue;
+        }
+        let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&name.as_str().into()));
+        let meaning = option["description"].as_str().or(present(option)["description"].as_str());
+        let meaning = meaning.unwrap_or_else(|| panic!("{prefix}{name} has no description")).replace('\n', " ");
+        let required = if is_required { "Required. " } else { "" };
+        writeln!(out, "| `{prefix}{name}` | {} | {required}{meaning} |", type_in_words(present(option))).unwrap();
+    }
+}
+
+#[test]
+fn the_node_reference_is_what_the_options_say() {
+    let (mut text, mut section) = (INTRODUCTION.to_owned(), None);
+    for (role, name, kind) in builtins() {
+        if section.replace(role) != Some(role) {
+            writeln!(text, "\n## {role:?}s").unwrap();
+        }
+        let (schema, mut options) = (kind.schema(), String::new());
+        writeln!(text, "\n### `{name}` {role}\n\n{}", schema["description"].as_str().unwrap()).unwrap();
+        write_options(&mut options, "", &schema);
+        if !options.is_empty() {
+            write!(text, "\n| Option | Type | Meaning |\n|---|---|---|\n{options}").unwrap();
+        }
+    }
+    if std::env::var_os("UPDATE_EXPECTED").is_some() {
+        std::fs::write(page("nodes"), &text).unwrap();
+    }
+    assert!(std::fs::read_to_string(page("nodes")).unwrap() == text, "docs/nodes.md is out of date");
+}
+
+#[test]
+fn every_metric_is_in_the_manual() {
+    let text = std::fs::read_to_string(page("metrics")).unwrap();
+    stats::ALL.iter().for_each(|metric| assert!(text.contains(&format!("`{}`", metric.name)), "{}", metric.name));
+}
