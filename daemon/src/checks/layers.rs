@@ -54,7 +54,11 @@ fn a_folder_imports_only_from_those_above_it() {
         }
     }
     let folders = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").read_dir().unwrap().flatten();
-    assert_eq!(folders.filter(|entry| entry.path().is_dir()).count(), LAYERS.concat().len() + 1, "a folder has no layer");
+    assert_eq!(
+        folders.filter(|entry| entry.path().is_dir()).count(),
+        LAYERS.concat().len() + 1,
+        "a folder has no layer"
+    );
 }
 
 #[test]

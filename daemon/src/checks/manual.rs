@@ -28,7 +28,8 @@ fn present(schema: &Value) -> &Value {
 fn type_in_words(schema: &Value) -> String {
     let listed = schema["enum"].as_array().into_iter().flatten();
     let described = schema["oneOf"].as_array().into_iter().flatten().map(|choice| &choice["const"]);
-    let choices: Vec<_> = listed.chain(described).filter_map(Value::as_str).map(|choice| format!("`{choice}`")).collect();
+    let choices: Vec<_> =
+        listed.chain(described).filter_map(Value::as_str).map(|choice| format!("`{choice}`")).collect();
     match (schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default(), schema["format"].as_str()) {
         _ if !choices.is_empty() => choices.join(", "),
         ("array", _) => format!("list: {}", type_in_words(&schema["items"])),

@@ -14,7 +14,10 @@ use crate::node::*;
 use crate::plan::Role;
 
 pub(super) fn types() -> Vec<NodeType> {
-    let own = [(Role::Source, "played", Builtin::<Played>::kind("Played")), (Role::Operator, "count", Builtin::<Count>::kind("Count"))];
+    let own = [
+        (Role::Source, "played", Builtin::<Played>::kind("Played")),
+        (Role::Operator, "count", Builtin::<Count>::kind("Count")),
+    ];
     builtins().into_iter().chain(own).collect()
 }
 
@@ -56,7 +59,8 @@ impl Options for Count {
 impl Blueprint for Count {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let entries = state.map(|state| state.entries().unwrap()).unwrap_or_default();
-        let count = |(key, value): (&[u8], &[u8])| (key.to_vec(), (u64::from_le_bytes(value.try_into().unwrap()), false));
+        let count =
+            |(key, value): (&[u8], &[u8])| (key.to_vec(), (u64::from_le_bytes(value.try_into().unwrap()), false));
         Ok(Box::new(Counts(entries.into_iter().map(count).collect(), self.version)))
     }
 }
@@ -119,7 +123,9 @@ impl Disk {
 
     pub fn load(&self) -> Stored {
         let (mut stored, mut spooled) = (self.stored.lock().clone(), self.spooled.lock());
-        spooled.retain(|(id, number), _| stored.nodes.get(id).is_some_and(|node| (node.range.first..node.range.end).contains(number)));
+        spooled.retain(|(id, number), _| {
+            stored.nodes.get(id).is_some_and(|node| (node.range.first..node.range.end).contains(number))
+        });
         spooled.iter().for_each(|((id, _), (about, _))| stored.nodes.get_mut(id).unwrap().held.push(about.clone()));
         stored.nodes.values().for_each(|node| assert_eq!(node.held.len() as u64, node.range.end - node.range.first));
         stored

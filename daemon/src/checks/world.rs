@@ -32,8 +32,10 @@ pub(super) struct Shape {
 
 impl Shape {
     fn text(self) -> String {
-        let (extra, last) = if self.has_extra_node { ("\n  extra: {type: map, from: count}", "extra") } else { ("", "count") };
-        let (when_full, also) = (if self.buffers_on_disk { "disk" } else { "block" }, if self.shares_control { ", knobs" } else { "" });
+        let (extra, last) =
+            if self.has_extra_node { ("\n  extra: {type: map, from: count}", "extra") } else { ("", "count") };
+        let (when_full, also) =
+            (if self.buffers_on_disk { "disk" } else { "block" }, if self.shares_control { ", knobs" } else { "" });
         format!(
             "variables: {{v: -1, w: -1, set: 0}}
 sources: {{a: {{type: played}}, b: {{type: played}}, knobs: {{type: played}}}}
@@ -88,7 +90,15 @@ pub(super) fn knob_time(index: usize) -> usize {
 impl Process {
     fn new(disk: &Arc<Disk>) -> Process {
         let (sources, sinks, jobs, storing) = Default::default();
-        Process { engine: Engine::new(disk.clone()), sources, sinks, jobs, storing, is_stopping: false, positions: disk.load() }
+        Process {
+            engine: Engine::new(disk.clone()),
+            sources,
+            sinks,
+            jobs,
+            storing,
+            is_stopping: false,
+            positions: disk.load(),
+        }
     }
 }
 
@@ -120,7 +130,8 @@ impl World {
     fn install(&mut self, shape: Shape, stored: Stored) -> Result<(), String> {
         let (mut configuration, mut diagnostics) = (Configuration::default(), Diagnostics::default());
         configuration.add(Arc::new(SourceText { path: "/p.yaml".into(), text: shape.text() }), &mut diagnostics);
-        let compiler = Compiler { types: &types(), overrides: &BTreeMap::new(), plugins: &Default::default(), durable: true };
+        let compiler =
+            Compiler { types: &types(), overrides: &BTreeMap::new(), plugins: &Default::default(), durable: true };
         let past = Past { roster: self.roster.clone(), graph: Some(self.engine().graph().clone()) };
         let compiled = compiler.compile(vec![(&configuration.plans[0], past)], &mut diagnostics).remove(0);
         assert_eq!(diagnostics.errors(), 0, "{diagnostics}");
@@ -172,7 +183,12 @@ impl World {
             match effect {
                 Effect::Consumed(id, _) => process.sources.get_mut(&id).unwrap().ahead -= 1,
                 Effect::Connect(id, Some(crate::node::Body::Source(_))) => {
-                    let next = process.positions.nodes.get(&id).and_then(|node| node.positions.get("next")).map_or(0, |next| next.parse().unwrap());
+                    let next = process
+                        .positions
+                        .nodes
+                        .get(&id)
+                        .and_then(|node| node.positions.get("next"))
+                        .map_or(0, |next| next.parse().unwrap());
                     let name = process.engine.graph().node(id).unwrap().node().into();
                     process.sources.entry(id).or_insert(Played { name, next, ..Played::default() });
                 }
@@ -190,14 +206,27 @@ impl World {
     }
 
     fn read(&mut self) {
-        let Some((&id, source)) = self.rng.choice(self.process.sources.iter_mut()).filter(|_| !self.process.is_stopping) else { return };
+        let Some((&id, source)) =
+            self.rng.choice(self.process.sources.iter_mut()).filter(|_| !self.process.is_stopping)
+        else {
+            return;
+        };
         let total = if source.name == "knobs" { KNOBS } else { EVENTS };
         let end = total.min(source.next + self.rng.usize(1..4));
         if source.next < end && source.ahead < WINDOW {
-            let line = |id| format!("{{\"from\":\"{0}\",\"id\":{id},\"@time\":{1},\"v\":{1},\"w\":{1}}}\n", source.name, knob_time(id));
+            let line = |id| {
+                format!(
+                    "{{\"from\":\"{0}\",\"id\":{id},\"@time\":{1},\"v\":{1},\"w\":{1}}}\n",
+                    source.name,
+                    knob_time(id)
+                )
+            };
             let chunk = Box::new(Chunk::lines(Codec::Json, (source.next..end).map(line).collect::<String>().into()));
             (source.next, source.ahead, source.ticket) = (end, source.ahead + 1, source.ticket + 1);
-            self.process.engine.offer(id, Arrival::Chunk { chunk, moves: vec![("next".into(), Some(end.to_string()))], ticket: source.ticket });
+            self.process.engine.offer(
+                id,
+                Arrival::Chunk { chunk, moves: vec![("next".into(), Some(end.to_string()))], ticket: source.ticket },
+            );
         }
         // The last control messages come while data flows.
         if source.next >= 2 && !std::mem::replace(&mut source.has_caught_up, true) {
@@ -264,9 +293,14 @@ impl World {
     /// Runs without faults until all input has been read and confirmed.
     pub fn finish(&mut self) {
         self.until("finished", |world| {
-            let is_read = |source: &Played| source.ahead == 0 && source.next == if source.name == "knobs" { KNOBS } else { EVENTS };
+            let is_read = |source: &Played| {
+                source.ahead == 0 && source.next == if source.name == "knobs" { KNOBS } else { EVENTS }
+            };
             let sources = &world.process.sources;
-            sources.len() == 3 && sources.values().all(is_read) && world.engine().is_at_rest() && world.engine().holding().next().is_none()
+            sources.len() == 3
+                && sources.values().all(is_read)
+                && world.engine().is_at_rest()
+                && world.engine().holding().next().is_none()
         });
     }
 

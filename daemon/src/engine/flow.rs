@@ -32,7 +32,7 @@ impl Engine {
                     } else if self.slots[node].is_open() {
                         work.push_back((node, self.process(node, port, &batch, now), None));
                     } else {
-                        self.hold(node, port, batch.clone(), self.slots[node].limits().memory);
+                        self.hold(node, port, batch.clone(), self.slots[node].limits.memory);
                     }
                 }
             }

@@ -11,7 +11,7 @@ const OVERSHOOT: usize = 16 << 20;
 
 impl Engine {
     pub(super) fn enqueue(&mut self, index: usize, batch: Batch) {
-        let (node, limits) = (&self.graph.nodes[index], self.slots[index].limits());
+        let (node, limits) = (&self.graph.nodes[index], self.slots[index].limits);
         node.count_in(0, batch.len());
         match limits.when_full {
             WhenFull::Drop if self.slots[index].held.weight() >= limits.memory => {
@@ -25,7 +25,7 @@ impl Engine {
     /// The next batch that a running sink may have.
     pub fn lend(&mut self, sink: NodeId) -> Option<Batch> {
         let slot = &mut self.slots[self.graph.index(sink)?];
-        let lent = slot.held.lend(slot.limits().memory, Shelf(&*self.spool, sink));
+        let lent = slot.held.lend(slot.limits.memory, Shelf(&*self.spool, sink));
         lent.map_err(|why| self.effects.push(Effect::Failed(why))).ok()?
     }
 
@@ -73,13 +73,13 @@ impl Engine {
     }
 
     pub(super) fn is_full(&self, sink: usize) -> bool {
-        let (slot, limits) = (&self.slots[sink], self.slots[sink].limits());
+        let (slot, limits) = (&self.slots[sink], self.slots[sink].limits);
         limits.when_full == WhenFull::Block && slot.held.weight() >= limits.memory
     }
 
     /// Whether checkpoints store what this sink has not confirmed, as opposed to waiting for it.
     pub(super) fn stores_unconfirmed(&self, sink: usize) -> bool {
         let slot = &self.slots[sink];
-        self.spool.is_durable() && (slot.limits().when_full != WhenFull::Block || !slot.is_ready())
+        self.spool.is_durable() && (slot.limits.when_full != WhenFull::Block || !slot.is_ready())
     }
 }

@@ -16,6 +16,7 @@ pub(super) struct Slot {
     /// What the node runs, or else `obstacle` says why it cannot.
     pub prepared: Option<Prepared>,
     pub obstacle: Option<String>,
+    pub limits: Limits,
     /// Its control inputs have caught up.
     pub released: bool,
     pub ended: bool,
@@ -59,16 +60,20 @@ pub(super) struct Published {
 pub(super) struct Rebinding {
     pub prepared: Option<Prepared>,
     pub obstacle: Option<String>,
+    limits: Limits,
     operator: Option<Box<dyn Operator>>,
 }
 
 impl Rebinding {
     pub fn new(template: &Template, written: Lookup) -> Result<Rebinding, String> {
         match template.prepare(written) {
-            Ok(Binding::Ready(prepared)) => Ok(Rebinding { prepared: Some(prepared), ..Rebinding::default() }),
-            Ok(Binding::Missing(names)) => {
-                Ok(Rebinding::paused(format!("no value has arrived for ${}", names.join(", $"))))
+            Ok(Binding::Ready(prepared, limits)) => {
+                Ok(Rebinding { prepared: Some(prepared), limits, ..Rebinding::default() })
             }
+            Ok(Binding::Missing(names, limits)) => Ok(Rebinding {
+                limits,
+                ..Rebinding::paused(format!("no value has arrived for ${}", names.join(", $")))
+            }),
             Err(problems) => Err(problems.into_iter().map(|problem| problem.message).collect::<Vec<_>>().join("; ")),
         }
     }
@@ -95,10 +100,6 @@ impl Slot {
         self.released && self.prepared.is_some()
     }
 
-    pub fn limits(&self) -> Limits {
-        self.prepared.as_ref().map(|prepared| prepared.limits).unwrap_or_default()
-    }
-
     /// It can take a batch now, without overtaking any.
     pub fn is_open(&self) -> bool {
         self.is_ready() && self.held.is_empty() && self.instance.signal.is_none()
@@ -108,7 +109,7 @@ impl Slot {
         self.instance.operator.as_ref().filter(|_| self.is_open() && !self.ended)?.timer()
     }
 
-    pub fn rebind(&mut self, Rebinding { prepared, obstacle, operator }: Rebinding) {
+    pub fn rebind(&mut self, Rebinding { prepared, obstacle, limits, operator }: Rebinding) {
         match (operator, &mut self.instance.operator, &prepared) {
             (Some(operator), ..) => (self.instance.operator, self.instance.dormant) = (Some(operator), None),
             (None, Some(operator), Some(Prepared { body: Body::Stateful(blueprint), .. })) => {
@@ -116,6 +117,6 @@ impl Slot {
             }
             _ => {}
         }
-        (self.prepared, self.obstacle, self.published.outdated) = (prepared, obstacle, true);
+        (self.prepared, self.obstacle, self.limits, self.published.outdated) = (prepared, obstacle, limits, true);
     }
 }

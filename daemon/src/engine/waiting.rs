@@ -8,7 +8,7 @@ use crate::plan::Role;
 
 impl Engine {
     fn is_jammed(&self, index: usize) -> bool {
-        self.slots[index].held.is_jammed(self.slots[index].limits().disk)
+        self.slots[index].held.is_jammed(self.slots[index].limits.disk)
     }
 
     /// A node is held back while something that it feeds cannot take more. One that feeds a control port goes on,
@@ -83,7 +83,7 @@ impl Engine {
 
     fn jam(&self, index: usize) -> Option<String> {
         let slot = &self.slots[index];
-        let at_limit = || format!("the events held for it have reached max_spill ({} bytes)", slot.limits().disk);
+        let at_limit = || format!("the events held for it have reached max_spill ({} bytes)", slot.limits.disk);
         self.is_jammed(index).then(|| slot.held.spool_fault.clone().unwrap_or_else(at_limit))
     }
 
@@ -137,7 +137,7 @@ impl Engine {
         {
             stats.set_held_back(held_back);
         }
-        let (weight, limits) = (slot.held.weight(), slot.limits());
+        let (weight, limits) = (slot.held.weight(), slot.limits);
         if slot.published.buffered.replace(weight) != Some(weight) && node.role() != Role::Source {
             stats.cell(stats::BUFFER, &[]).set(weight as u64);
             if node.role() == Role::Sink {

@@ -82,6 +82,14 @@ pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item 
     format!("unknown {what} `{shown}`{hint}")
 }
 
+/// The library's own text draws the pattern over several lines, and ends with the reason.
+pub(crate) fn bad_pattern(error: &regex::Error) -> String {
+    format!(
+        "not a valid pattern: {}",
+        error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ")
+    )
+}
+
 pub(crate) fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_alphabetic() || first == '_')
         && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')

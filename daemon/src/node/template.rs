@@ -76,14 +76,13 @@ impl Default for Limits {
 #[derive(Clone)]
 pub(crate) struct Prepared {
     pub body: Body,
-    pub limits: Limits,
     pub finite: bool,
 }
 
 pub(crate) enum Binding {
-    Ready(Prepared),
+    Ready(Prepared, Limits),
     /// These variables have no value.
-    Missing(Vec<String>),
+    Missing(Vec<String>, Limits),
 }
 
 /// What a template is made from.
@@ -168,7 +167,7 @@ impl Template {
         }
         let missing: Vec<_> = self.uses.keys().filter(|name| lookup(name).is_none()).cloned().collect();
         if !missing.is_empty() {
-            return Ok(Binding::Missing(missing));
+            return Ok(Binding::Missing(missing, CommonOptions::deserialize(&options).unwrap_or_default().into()));
         }
         let mut prepare = || {
             let outline = kind.outline(&options)?;
@@ -186,9 +185,9 @@ impl Template {
                 options.take(),
                 &Context { node, folder, stats, outline: &outline, lookup: &lookup, parsed: &self.parsed },
             )?;
-            Ok(Prepared { body, limits: common.into(), finite: outline.finite })
+            Ok(Binding::Ready(Prepared { body, finite: outline.finite }, common.into()))
         };
-        prepare().map(Binding::Ready).map_err(|invalid| vec![locate(tree, invalid)])
+        prepare().map_err(|invalid| vec![locate(tree, invalid)])
     }
 }
 

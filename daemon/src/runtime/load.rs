@@ -77,7 +77,8 @@ impl Inputs {
             .plans
             .iter()
             .map(|plan| Ok((plan, running(&plan.name).map_or_else(|| stored(&plan.name), Ok)?)));
-        let compiler = Compiler { types: &builtins(), overrides: &self.overrides, plugins, durable: settings.data_dir.is_some() };
+        let compiler =
+            Compiler { types: &builtins(), overrides: &self.overrides, plugins, durable: settings.data_dir.is_some() };
         let pipelines = compiler.compile(plans.collect::<Result<_, String>>().map_err(Failure::Run)?, &mut diagnostics);
         match diagnostics.errors() {
             0 => Ok(Checked { settings: settings.clone(), pipelines, diagnostics }),

@@ -109,6 +109,11 @@ impl Store {
         Ok(connection.map(|connection| Store { path: Some(path.into()), connection: Mutex::new(connection) }))
     }
 
+    /// Moves everything into the one file, so that a copy of it is a whole backup.
+    pub fn fold(&self) -> Result<(), String> {
+        self.read(|connection| Ok(connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?))
+    }
+
     fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, String> {
         work(&self.connection.lock()).map_err(|fault| fault.explain(self.path.as_deref()))
     }

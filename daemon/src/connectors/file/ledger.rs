@@ -66,15 +66,18 @@ impl<'a> Ledger<'a> {
             // A short new file under the old name may well start alike, and reading twice is better than not at all.
             let is_same_name = Path::new(&mark.path) == content.path;
             let least = if is_same_name { HEAD as u64 } else { 1 };
-            if mark.read.end < least || !are_related(Path::new(&mark.path), &content.path) || !content.starts_like(mark)
-            {
+            if mark.read.end < least || !are_related(Path::new(&mark.path), &content.path) {
                 return None;
             }
-            if content.has(mark.read) {
+            let starts_alike = content.starts_like(mark);
+            if starts_alike && content.has(mark.read) {
                 return Some((key, mark.bookmark.clone()));
             }
             // Lines that were written between the copy and the truncation have been read, but are not in the copy.
-            let length = Some(content.length()).filter(|&length| length < mark.read.end && !is_same_name)?;
+            let may_be_shorter = !is_same_name
+                && !mark.trail.is_empty()
+                && (starts_alike || content.before(HEAD as u64, HEAD).len() < HEAD);
+            let length = may_be_shorter.then(|| content.length()).filter(|&length| length < mark.read.end)?;
             let anchor = mark.trail.iter().rfind(|anchor| anchor.end <= length)?;
             let bookmark = mark.bookmark.clone();
             content

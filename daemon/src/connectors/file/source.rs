@@ -16,6 +16,7 @@ use super::reader::{Reader, Step};
 use super::selection::Selection;
 use crate::codec::{Codec, Decoding, Input};
 use crate::connectors::stream;
+use crate::expr::bad_pattern;
 use crate::node::{
     Body, Context, DecodingOptions, Feed, FilePath, Glob, Invalid, Options, Outline, Source, Span, Start,
 };
@@ -63,7 +64,8 @@ impl Options for SourceOptions {
                 ));
             }
             let first_line = regex::bytes::Regex::new(&multiline.start);
-            decoding.multiline = Some(first_line.map_err(|error| Invalid::new("multiline.start", error))?);
+            decoding.multiline =
+                Some(first_line.map_err(|error| Invalid::new("multiline.start", bad_pattern(&error)))?);
         }
         if self.start == Some(Start::End) && !follow {
             return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));

@@ -34,11 +34,10 @@ impl Syntax {
             Syntax::Like { any_case, escape } => like_as_regex(pattern, any_case, escape)?,
             _ => pattern.to_owned(),
         };
-        RegexBuilder::new(&source).size_limit(4 << 20).build().map_err(|error| {
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("{:?} is not a valid pattern: {cause}", json::excerpt(pattern))
-        })
+        RegexBuilder::new(&source)
+            .size_limit(4 << 20)
+            .build()
+            .map_err(|error| format!("{:?} is {}", json::excerpt(pattern), crate::expr::bad_pattern(&error)))
     }
 
     pub fn run<'a>(self, args: &[Value<'a>], compiled: Option<&Regex>, scope: &'a Scope) -> Result<Value<'a>, Fault> {

@@ -72,6 +72,11 @@ impl Gate {
         self.announce(&state, Some(Awaited::Commit));
     }
 
+    /// Whether the source has sent chunks that the engine has not dealt with.
+    pub fn is_ahead(&self) -> bool {
+        self.state.lock().ahead > 0
+    }
+
     pub fn wants_checkpoint(&self) -> bool {
         let state = self.state.lock();
         state.wanted > state.committed
@@ -169,7 +174,7 @@ impl Feed for SourceRun {
         (state.ahead, state.sent) = (state.ahead + chunk.size() + CHUNK_OVERHEAD, state.sent + 1);
         let _ = self
             .inbox
-            .send(Message::Arrival(self.id.node, Arrival::Chunk { chunk: Box::new(chunk), moves, ticket: state.sent }));
+            .send(Message::Chunk(self.id.node, Arrival::Chunk { chunk: Box::new(chunk), moves, ticket: state.sent }));
         state.sent
     }
 

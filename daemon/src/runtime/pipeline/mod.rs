@@ -37,7 +37,7 @@ type Command = Box<dyn FnOnce(&mut Pipeline) + Send>;
 
 /// The inbox has no bound of its own: each sender waits for room, a reply or a turn before it sends more.
 enum Message {
-    Arrival(NodeId, Arrival),
+    Chunk(NodeId, Arrival),
     CaughtUp(RunId),
     Ended(RunId),
     Exited(RunId, Result<(), String>),
@@ -184,6 +184,8 @@ impl Pipeline {
             messages.recv_timeout(wait.unwrap_or(LONGEST_WAIT)).into_iter().for_each(|message| self.receive(message));
         }
         self.unhandled.close(self.engine.graph());
+        // The log beside the file is as good, so a failure costs nothing.
+        let _ = self.handle.store.fold();
         let Pipeline { handle, daemon, .. } = { self };
         handle.outcome.lock().closed = true;
         let _ = daemon.events.send(Event::PipelineChanged);
@@ -191,7 +193,10 @@ impl Pipeline {
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Arrival(node, arrival) => self.engine.offer(node, arrival),
+            Message::Chunk(node, arrival) => {
+                self.note_unsaved(node);
+                self.engine.offer(node, arrival);
+            }
             Message::CaughtUp(run) => self.mark(run, Arrival::CaughtUp),
             Message::Ended(run) => self.mark(run, Arrival::End),
             Message::Exited(run, outcome) => self.exited(run, outcome),
@@ -259,7 +264,9 @@ impl Pipeline {
                     .into_iter()
                     .zip([body])
                     .for_each(|(connector, body)| connector.replace(body)),
-                Effect::Consumed(node, size) => self.consumed(node, size),
+                Effect::Consumed(node, size) => {
+                    self.connectors.get(&node).iter().for_each(|source| source.gate.consumed(size))
+                }
                 Effect::Unhandled(node, batch) => self.keep_unhandled(node, &batch),
                 Effect::Removed(node) => self.remove(node),
                 Effect::Failed(why) => self.receive(Message::Failed(why)),

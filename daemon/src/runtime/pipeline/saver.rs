@@ -67,14 +67,13 @@ impl Pipeline {
         let sources = self.engine.begin_checkpoints();
         self.saver.is_failing = self.connectors.keys().any(|&id| self.engine.can_checkpoint(id));
         for (_, source) in self.connectors.iter_mut().filter(|(id, _)| sources.contains(id)) {
-            source.unsaved_since = [source.unsaved_since[1], None];
+            source.unsaved_since = [source.unsaved_since[1], source.gate.is_ahead().then(Instant::now)];
         }
         !sources.is_empty()
     }
 
-    pub(super) fn consumed(&mut self, node: NodeId, size: usize) {
+    pub(super) fn note_unsaved(&mut self, node: NodeId) {
         let Some(source) = self.connectors.get_mut(&node) else { return };
-        source.gate.consumed(size);
         if source.unsaved_since[1].is_none() {
             source.unsaved_since[1] = Some(Instant::now());
             source.stats.set_unsaved_since(source.unsaved_since[0].or(source.unsaved_since[1]));

@@ -1,0 +1,82 @@
+//! What a sink's buffer does when it is full.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::support::web::Server;
+use crate::support::*;
+
+const COUNT: u64 = 250_000;
+
+fn behind(server: &Server, options: &str) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", padded(0..COUNT));
+    sandbox.start(&format!(
+        "daemon: {{data_dir: data, checkpoint_interval: 50ms, workers: 2}}
+variables: {{min: 0}}
+sources: {{logs: {{type: file, path: in.jsonl, follow: true}}, other: {{type: tick, every: 10ms}}}}
+operators: {{keep: {{type: filter, from: logs, where: id >= $min}}}}
+sinks:
+  out: {{type: http, from: keep, url: '{}', retry: {{max_backoff: 50ms}}, {options}}}
+  beside: {{type: file, from: other, path: out.jsonl}}",
+        server.url
+    ));
+    sandbox
+}
+
+fn read(sandbox: &Sandbox) -> u64 {
+    sandbox.node("logs")["out"]["out"].as_u64().unwrap()
+}
+
+#[test]
+fn block_pauses_only_the_sources_that_reach_the_sink() {
+    let (server, switch) = Server::switched();
+    let sandbox = behind(&server, "buffer: {max_size: 64KiB}");
+    until(|| sandbox.metric("backpressure_seconds_total", &["logs[1]"]) > 0.3);
+    assert!(read(&sandbox) < COUNT / 10);
+    assert_eq!(sandbox.metric("buffer_fill_ratio", &["out[4]"]), 1.0);
+    sandbox.cli("set min=-1");
+    sandbox.output(sandbox.output(0).len() + 5);
+    switch.store(true, SeqCst);
+    until(|| server.count() as u64 >= COUNT);
+    assert!(ids(&server.taken()) == range(COUNT));
+}
+
+#[test]
+fn drop_counts_every_event_that_it_gives_up() {
+    let (server, switch) = Server::switched();
+    let sandbox = behind(&server, "buffer: {max_size: 64KiB, when_full: drop}");
+    until(|| sandbox.node("out")["in"]["in"] == COUNT);
+    switch.store(true, SeqCst);
+    until(|| sandbox.metric("buffer_bytes", &["out[4]"]) == 0.0);
+    let dropped = sandbox.metric("events_dropped_total", &["reason=\"buffer_full\""]) as u64;
+    assert!(dropped > COUNT / 2 && ids(&server.taken()) == range(COUNT - dropped));
+}
+
+#[test]
+fn disk_confirms_so_the_input_may_go_and_a_crash_loses_nothing() {
+    let (server, switch) = Server::switched();
+    let mut sandbox = behind(&server, "buffer: {max_size: 1MiB, when_full: disk}");
+    until(|| read(&sandbox) == COUNT && sandbox.metric("checkpoint_age_seconds", &["logs[1]"]) == 0.0);
+    sandbox.kill();
+    sandbox.remove("in.jsonl");
+    sandbox.resume();
+    sandbox.stop();
+    switch.store(true, SeqCst);
+    sandbox.resume();
+    until(|| server.count() > 0);
+    sandbox.stop();
+    sandbox.resume();
+    until(|| server.count() as u64 >= COUNT);
+    assert!(ids(&server.taken()) == range(COUNT));
+}
+
+#[test]
+fn disk_blocks_at_max_spill() {
+    let (server, switch) = Server::switched();
+    let sandbox = behind(&server, "max_spill: 2MiB, buffer: {max_size: 64KiB, when_full: disk}");
+    sandbox.troubled("out", "max_spill");
+    pause(300);
+    assert!(read(&sandbox) < COUNT / 5);
+    switch.store(true, SeqCst);
+    until(|| server.count() as u64 >= COUNT);
+}

@@ -1,0 +1,167 @@
+//! The control port.
+
+use crate::support::*;
+
+const FILTERED: &str = "
+variables: {min: 0}
+sources: {logs: {type: file, path: in.jsonl, follow: true}, knobs: {type: file, path: knobs.jsonl, follow: true}}
+operators: {big: {type: filter, from: logs, control: knobs, where: id >= $min}}
+sinks: {out: {type: file, from: big, path: out.jsonl}, dead: {type: file, from: big.err, path: dead.jsonl}}";
+
+#[test]
+fn data_waits_for_a_followed_control_file_and_a_refusal_costs_only_itself() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(0..10));
+    sandbox.write("knobs.jsonl", "{\"min\":1}\n".repeat(20_000) + "{\"min\":\"8\"}\n{\"min\":\"many\",\"other\":1}\n");
+    sandbox.start(FILTERED);
+    assert_eq!(ids(&sandbox.output(2)), [8, 9]);
+    let refusal = sandbox.wait_for("dead.jsonl", 1).remove(0);
+    assert_has(refusal["error"].as_str().unwrap(), "$min: expected a number");
+    assert_eq!([&refusal["event"]["min"], &sandbox.variable("other")], [&json!("many"), &Value::Null]);
+    sandbox.append("knobs.jsonl", "{\"min\":11}\n");
+    until(|| sandbox.variable("min") == 11);
+    sandbox.append("in.jsonl", numbered(10..12));
+    assert_eq!(ids(&sandbox.output(3)), [8, 9, 11]);
+}
+
+#[test]
+fn a_node_without_a_value_pauses_and_loses_nothing() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(0..5));
+    sandbox.start(&FILTERED.replace("variables: {min: 0}", ""));
+    sandbox.logs("node `big` is paused: no value has arrived for $min");
+    assert_eq!(sandbox.node("big")["status"], "paused");
+    sandbox.cli("set min=2");
+    assert_eq!(ids(&sandbox.output(3)), [2, 3, 4]);
+    sandbox.cli("unset min");
+    sandbox.append("in.jsonl", numbered(5..7));
+    until(|| sandbox.node("big")["status"] == "paused");
+    sandbox.cli("set min=6");
+    assert_eq!(ids(&sandbox.output(4)), [2, 3, 4, 6]);
+}
+
+#[test]
+fn a_finite_run_fails_for_a_name_that_never_arrives_and_warns_of_an_overwrite() {
+    let (sandbox, config) = (Sandbox::new(), FILTERED.replace("variables: {min: 0}", "").replace(", follow: true", ""));
+    sandbox.write("in.jsonl", numbered(0..5));
+    sandbox.write("knobs.jsonl", "{\"max\":1}\n");
+    assert_has(&sandbox.run(&config, "", 1).stderr, "node `big` (Filter[3]): no value has arrived for $min");
+    sandbox.write("knobs.jsonl", "{\"min\":1}\n{\"min\":2}\n{\"min\":4}\n");
+    assert_eq!(sandbox.run(&config, "", 0).stderr.matches("overwrote $min before its first use").count(), 1);
+    assert_eq!(ids(&sandbox.output(1)), [4]);
+}
+
+const SELF_FED: &str = "
+sources: {in: {type: stdin}}
+operators:
+  last: {type: filter, from: in, where: last IS NOT NULL}
+  tail: {type: filter, from: in, control: last, where: id >= $last - 2 OR id = 0}
+sinks: {out: {type: stdout, from: tail}}";
+
+#[test]
+fn one_file_feeds_a_value_and_the_filter_that_uses_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", padded(0..100_000) + "{\"last\":99999}\n");
+    let config = SELF_FED.replace("stdin", "file, path: in.jsonl");
+    assert_eq!(ids(&sandbox.run(&config, "", 0).events()), [0, 99_997, 99_998, 99_999]);
+    sandbox.write("in.jsonl", padded(0..200_000));
+    assert_has(
+        &sandbox.run(&config.replace("control:", "max_spill: 1MiB, control:"), "", 1).stderr,
+        "have reached max_spill",
+    );
+}
+
+#[test]
+fn held_events_are_in_checkpoints() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", padded(0..80_000));
+    let config =
+        SELF_FED.replace("stdin", "file, path: in.jsonl, follow: true").replace("stdout", "file, path: out.jsonl");
+    sandbox.start(&format!("daemon: {{data_dir: data, checkpoint_interval: 50ms}}{config}"));
+    until(|| sandbox.node("last")["in"]["in"] == 80_000);
+    sandbox.checkpointed();
+    sandbox.kill();
+    sandbox.write("in.jsonl", "{\"last\":79999}\n");
+    sandbox.resume();
+    assert_eq!(ids(&sandbox.output(4)), [0, 79_997, 79_998, 79_999]);
+}
+
+#[test]
+fn a_control_link_can_close_a_cycle() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(5..6));
+    sandbox.start(
+        "variables: {highest: 0}
+sources: {logs: {type: file, path: in.jsonl, follow: true}}
+operators:
+  record: {type: filter, from: logs, control: note, where: id > $highest}
+  note: {type: map, from: record, set: {highest: id}}
+sinks: {out: {type: file, from: record, path: out.jsonl}}",
+    );
+    until(|| sandbox.variable("highest") == 5);
+    sandbox.append("in.jsonl", numbered(3..7));
+    assert_eq!(ids(&sandbox.output(2)), [5, 6]);
+}
+
+#[test]
+fn sources_and_sinks_bind_too_and_a_value_stays_inside_its_path() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("logs/a.jsonl", numbered(0..1));
+    sandbox.write("logs/[b].jsonl", numbered(1..2));
+    sandbox.write("logs/b.jsonl", numbered(7..8));
+    sandbox.write("secret", numbered(9..10));
+    std::os::unix::fs::symlink(sandbox.path("secret"), sandbox.path("logs/link")).unwrap();
+    sandbox.start(
+        "variables: {file: logs/a.jsonl, day: mon}
+sources: {logs: {type: file, path: $file, root: logs, follow: true}}
+sinks: {out: {type: file, from: logs, path: 'out/${day}.jsonl'}}",
+    );
+    assert_eq!(ids(&sandbox.wait_for("out/mon.jsonl", 1)), [0]);
+    assert_has(&sandbox.refused("set file=logs/../secret", 1), "outside `root`");
+    assert_has(&sandbox.refused("set day=../x", 1), "may not be empty or hold `/` or `..`");
+    sandbox.cli("set file=logs/link");
+    sandbox.troubled("logs", "leads outside `root`");
+    sandbox.cli("set file=logs/[b].jsonl day=tue");
+    sandbox.wait_for("out/tue.jsonl", 1);
+    sandbox.stop();
+    assert_eq!([sandbox.text("out/mon.jsonl"), sandbox.text("out/tue.jsonl")], [numbered(0..1), numbered(1..2)]);
+}
+
+#[test]
+fn one_key_of_an_object_changes_and_the_rest_stay() {
+    let mut sandbox = Sandbox::new();
+    sandbox.start(
+        &FILTERED.replace("min: 0", "limits: {acme: 1, other: 2}").replace("id >= $min", "'id >= $limits[tenant]'"),
+    );
+    std::thread::scope(|scope| {
+        let sandbox = &sandbox;
+        (0..6).for_each(|key| _ = scope.spawn(move || sandbox.cli(&format!("set limits.k{key}={key}"))));
+    });
+    sandbox.cli("unset limits.other");
+    assert_eq!(sandbox.variable("limits"), json!({"acme": 1, "k0": 0, "k1": 1, "k2": 2, "k3": 3, "k4": 4, "k5": 5}));
+}
+
+#[test]
+fn written_values_outlast_reloads_and_restarts_and_reach_new_nodes() {
+    let mut sandbox = Sandbox::new();
+    let config = format!("daemon: {{data_dir: data}}{}", FILTERED.replace("min: 0", "min: 0, tag: none"));
+    sandbox.write("knobs.jsonl", "{\"tag\":\"blue\"}\n");
+    sandbox.start(&config);
+    sandbox.cli("set min=5");
+    sandbox.kill();
+    sandbox.resume();
+    until(|| sandbox.variable("tag") == "blue");
+    let added = "operators: {new: {type: map, from: big, control: knobs, set: {tag: $tag, min: $min}}, ";
+    sandbox.save(
+        "p.yaml",
+        config.replace("min: 0", "min: 1").replace("from: big,", "from: new,").replace("operators: {", added),
+    );
+    sandbox.cli("reload");
+    sandbox.logs("a written value hides the edited default of $min");
+    sandbox.append("in.jsonl", numbered(4..6));
+    assert_eq!(sandbox.output(1), [json!({"id": 5, "tag": "blue", "min": 5})]);
+    sandbox.cli("unset min");
+    sandbox.kill();
+    sandbox.resume();
+    assert_eq!([sandbox.variable("min"), sandbox.variable("tag")], [json!(1), json!("blue")]);
+}

@@ -1,0 +1,189 @@
+//! Numbered events from a file and from Kafka go through stateful plugins while things go wrong, in a seeded order.
+//! `FAULTS` sets how many things, and `SEED` which.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use rdkafka::producer::BaseRecord;
+
+use crate::files::gzip;
+use crate::support::kafka::Kafka;
+use crate::support::web::Server;
+use crate::support::*;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Fault {
+    Kill,
+    Stop,
+    RestartBroker,
+    FailSink,
+    Rename,
+    CopyTruncate,
+    Compress,
+    Reload,
+    Set,
+    Swap,
+}
+
+use Fault::*;
+
+/// Dealt like cards, so that even a short run has every kind.
+const DECK: [Fault; 14] = [
+    Kill,
+    Kill,
+    Kill,
+    Kill,
+    Stop,
+    RestartBroker,
+    FailSink,
+    FailSink,
+    Rename,
+    CopyTruncate,
+    Compress,
+    Reload,
+    Set,
+    Swap,
+];
+
+fn config(brokers: &str, topic: &str, url: &str, round: u64) -> String {
+    let (when_full, workers) = (["block", "disk"][round as usize % 2], 1 + round % 3);
+    let (extra, last) = if round % 3 == 1 { ("extra: {type: map, from: mark}", "extra") } else { ("", "mark") };
+    format!(
+        "daemon: {{data_dir: data, checkpoint_interval: 100ms, workers: {workers}}}
+variables: {{left: 0, right: 0}}
+sources:
+  file: {{type: file, path: 'logs/app.log*', follow: true, max_event_size: {workers}MiB}}
+  topic: {{type: kafka, brokers: '{brokers}', topics: [{topic}], max_event_size: {workers}MiB}}
+operators:
+  count_file: {{type: plugin, from: file, plugin: tally}}
+  count_topic: {{type: plugin, from: topic, plugin: tally}}
+  mark: {{type: map, from: [count_file, count_topic], set: {{left: $left, right: $right}}}}
+  {extra}
+sinks:
+  out: {{type: http, from: {last}, url: '{url}', retry: {{max_backoff: 50ms}}, batch: {{timeout: 10ms}}, buffer: {{max_size: 64KiB, when_full: {when_full}}}}}"
+    )
+}
+
+#[test]
+fn no_fault_loses_an_event_or_miscounts_one() {
+    let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
+    let (count, seed) = (setting("FAULTS", 2 * DECK.len() as u64), setting("SEED", 1));
+    let (kafka, mut sandbox, mut rng, (server, sink_is_up)) =
+        (Kafka::exclusive(), Sandbox::new(), fastrand::Rng::with_seed(seed), Server::switched());
+    let (topic, log, is_over) = (kafka.topic(1), sandbox.path("logs/app.log"), AtomicBool::new(false));
+    (1..=3).for_each(|version| sandbox.tally(version, &format!("v{version}.so")));
+    sandbox.tally(1, "plugins/tally.so");
+    sandbox.write("logs/app.log", "");
+    sink_is_up.store(true, SeqCst);
+    sandbox.start(&config(&kafka.brokers, &topic, &server.url, 0));
+    // Copying and truncating loses whatever is written between the two, so the writer holds still for a rotation.
+    let (written, producer, mut done, mut value) = (Mutex::new(0), &kafka.producer, BTreeMap::new(), 0);
+    let write = || {
+        let mut next = written.lock().unwrap();
+        let lines = |from: &str| numbered(*next..*next + 4).replace('}', &format!(",\"from\":\"{from}\"}}"));
+        std::io::Write::write_all(
+            &mut std::fs::File::options().create(true).append(true).open(&log).unwrap(),
+            lines("file").as_bytes(),
+        )
+        .unwrap();
+        lines("topic").lines().for_each(|line| producer.send(BaseRecord::<(), _>::to(&topic).payload(line)).unwrap());
+        *next += 4;
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(SeqCst) {
+                write();
+                producer.poll(std::time::Duration::from_millis(10));
+            }
+        });
+        let _ends_writer = SetOnDrop(&is_over);
+        let mut deck = DECK;
+        for round in 0..count {
+            if round % DECK.len() as u64 == 0 {
+                rng.shuffle(&mut deck);
+            }
+            let (fault, rotated) = (deck[round as usize % DECK.len()], format!("logs/app.log.{round}"));
+            *done.entry(fault).or_insert(0) += 1;
+            pause(rng.u64(..250));
+            let mut rotate = |how: &dyn Fn(&Sandbox)| {
+                let is_down = rng.bool();
+                is_down.then(|| sandbox.kill());
+                drop((written.lock().unwrap(), sandbox.append("logs/app.log", ""), how(&sandbox)));
+                is_down.then(|| sandbox.resume());
+            };
+            match fault {
+                Rename => rotate(&|sandbox| sandbox.rename("logs/app.log", &rotated)),
+                CopyTruncate => rotate(&|sandbox| {
+                    sandbox.write(&rotated, sandbox.text("logs/app.log"));
+                    sandbox.write("logs/app.log", "");
+                }),
+                Compress => rotate(&|sandbox| {
+                    sandbox.rename("logs/app.log", &rotated);
+                    sandbox.write(&format!("{rotated}.gz"), gzip(&sandbox.text(&rotated)));
+                    sandbox.remove(&rotated);
+                }),
+                Kill => {
+                    sandbox.kill();
+                    sandbox.resume();
+                }
+                Stop => {
+                    sink_is_up.store(true, SeqCst);
+                    sandbox.stop();
+                    sandbox.resume();
+                }
+                RestartBroker => kafka.outage(|| ()),
+                FailSink => _ = sink_is_up.fetch_not(SeqCst),
+                Reload => {
+                    sandbox.save("p.yaml", config(&kafka.brokers, &topic, &server.url, rng.u64(..6)));
+                    // A node that is to go may hold events for the dead sink, and then it has to stay.
+                    sink_is_up.store(true, SeqCst);
+                    sandbox.cli("reload");
+                }
+                Set => {
+                    value += 1;
+                    sandbox.cli(&format!("set left={value} right={value}"));
+                }
+                Swap => sandbox
+                    .save("plugins/tally.so", std::fs::read(sandbox.path(&format!("v{}.so", rng.u8(1..=3)))).unwrap()),
+            }
+            assert_eq!(sandbox.variable("left"), value, "after fault {round}, {fault:?}");
+        }
+    });
+    kafka.flush();
+    sink_is_up.store(true, SeqCst);
+    let total = *written.lock().unwrap();
+    let distinct = |events: &[Value], from: &str, name| -> BTreeSet<u64> {
+        events.iter().filter(|event| event["from"] == from).map(|event| event[name].as_u64().unwrap()).collect()
+    };
+    until(|| ["file", "topic"].iter().all(|from| distinct(&server.taken(), from, "id").into_iter().eq(0..total)));
+    // A file that was wrongly taken for new would be read after it has held still.
+    pause(3_000);
+    write();
+    kafka.flush();
+    let is_last = |event: &&Value| event["id"] == total + 3;
+    until(|| server.taken().iter().filter(is_last).count() == 2);
+    sandbox.stop();
+    let events = server.taken();
+    assert_eq!(
+        events.iter().filter(is_last).map(|event| &event["n"]).collect::<Vec<_>>(),
+        [total + 4; 2],
+        "each event is counted once"
+    );
+    assert!(events.iter().all(|event| event["left"] == event["right"]), "no event sees half of a write");
+    assert!(events.iter().all(|event| event["from"] == "file" || event["n"] == event["id"].as_u64().unwrap() + 1));
+    assert_eq!(sandbox.cli("results file.err --data-dir data"), "");
+    let repeats = events.len() as u64 - 2 * (total + 4);
+    println!(
+        "seed {seed}: {count} faults {done:?}; {} events, none missing, {repeats} delivered again",
+        2 * (total + 4)
+    );
+}
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}

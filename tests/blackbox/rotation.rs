@@ -1,0 +1,130 @@
+//! Followed files that are renamed, copied, truncated, compressed and deleted.
+
+use crate::files::{TAIL, gzip};
+use crate::support::*;
+
+/// The daemon has had the time to repeat something, and has not.
+#[track_caller]
+fn ends_with_each_once(sandbox: &mut Sandbox, count: u64) {
+    sandbox.output(count as usize);
+    sandbox.stop();
+    sandbox.resume();
+    pause(2_300);
+    sandbox.stop();
+    assert_eq!(sorted(ids(&sandbox.output(0))), range(count));
+}
+
+fn started(config: &str, count: u64) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("logs/app.log", numbered(0..count));
+    sandbox.start(config);
+    sandbox.output(count as usize);
+    sandbox
+}
+
+#[test]
+fn a_new_file_with_an_old_inode_is_read_from_its_start() {
+    let mut sandbox = started(TAIL, 5);
+    sandbox.stop();
+    // Rewriting in place keeps the inode for certain, and its birth time too.
+    sandbox.write("logs/app.log", numbered(5..15));
+    sandbox.resume();
+    sandbox.output(15);
+    sandbox.remove("logs/app.log");
+    sandbox.write("logs/app.log", numbered(15..30));
+    ends_with_each_once(&mut sandbox, 30);
+}
+
+#[test]
+fn a_file_that_is_truncated_and_refilled_past_the_offset_starts_over() {
+    let mut sandbox = started(TAIL, 500);
+    sandbox.write("logs/app.log", numbered(500..2_000));
+    ends_with_each_once(&mut sandbox, 2_000);
+}
+
+#[test]
+fn rotation_while_the_daemon_is_down_is_found_even_outside_the_glob() {
+    let mut sandbox = started(&TAIL.replace("app.log*", "app.log"), 5);
+    let rotations: [&dyn Fn(&Sandbox); 3] = [
+        &|sandbox| sandbox.rename("logs/app.log", "logs/app.log.1"),
+        &|sandbox| sandbox.write("logs/app.log-20260101", sandbox.text("logs/app.log")),
+        &|sandbox| sandbox.write("logs/app.log.2.gz", gzip(&sandbox.text("logs/app.log"))),
+    ];
+    for (rotate, first) in rotations.iter().zip([5, 15, 25]) {
+        sandbox.stop();
+        sandbox.append("logs/app.log", numbered(first..first + 5));
+        rotate(&sandbox);
+        sandbox.write("logs/app.log", numbered(first + 5..first + 10));
+        sandbox.resume();
+        assert_eq!(ids(&sandbox.output(first as usize + 10)), range(first + 10));
+    }
+    ends_with_each_once(&mut sandbox, 35);
+}
+
+#[test]
+fn a_writer_may_go_on_with_a_renamed_file() {
+    let mut sandbox = started(&TAIL.replace("app.log*", "app.log"), 5);
+    sandbox.rename("logs/app.log", "logs/app.log.1");
+    sandbox.write("logs/app.log", numbered(5..6));
+    sandbox.output(6);
+    sandbox.append("logs/app.log.1", numbered(6..8));
+    ends_with_each_once(&mut sandbox, 8);
+}
+
+#[test]
+fn lines_that_were_read_between_the_copy_and_the_truncation_do_not_repeat_the_copy() {
+    let mut sandbox = started(TAIL, 5);
+    sandbox.write("logs/app.log.1", sandbox.text("logs/app.log"));
+    sandbox.append("logs/app.log", numbered(5..7));
+    sandbox.output(7);
+    sandbox.write("logs/app.log", numbered(7..9));
+    ends_with_each_once(&mut sandbox, 9);
+}
+
+#[test]
+fn a_file_that_only_starts_like_another_is_read_whole() {
+    let mut sandbox = started(TAIL, 300);
+    sandbox.write("logs/app.log.b", numbered(0..200) + &numbered(1_000..1_001));
+    assert_eq!(sandbox.output(501).len(), 501);
+    sandbox.stop();
+}
+
+fn under_logrotate(directives: &str) {
+    if !has_tool("logrotate") {
+        return;
+    }
+    let mut sandbox = started(TAIL, 100);
+    sandbox.write("rotate.conf", format!("{} {{\nrotate 20\n{directives}\n}}", sandbox.path("logs/app.log").display()));
+    for round in 1..8 {
+        if round == 4 {
+            sandbox.stop();
+        }
+        sandbox.append("logs/app.log", numbered(round * 100..round * 100 + 100));
+        succeed(sandbox.command("logrotate").args(["--force", "--state", "rotate.state", "rotate.conf"]));
+        if round == 5 {
+            sandbox.resume();
+        }
+        pause(round % 3 * 100);
+    }
+    ends_with_each_once(&mut sandbox, 800);
+}
+
+#[test]
+fn logrotate_by_rename() {
+    under_logrotate("create");
+}
+
+#[test]
+fn logrotate_by_copytruncate() {
+    under_logrotate("copytruncate");
+}
+
+#[test]
+fn logrotate_with_compression() {
+    under_logrotate("create\ncompress");
+}
+
+#[test]
+fn logrotate_by_copytruncate_with_delayed_compression() {
+    under_logrotate("copytruncate\ncompress\ndelaycompress");
+}

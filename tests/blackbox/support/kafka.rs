@@ -1,0 +1,145 @@
+//! A Kafka to test against: the broker in `KAFKA_BROKERS`, or else librdkafka's mock cluster.
+
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Message, OwnedMessage};
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::{Value, pause, succeed, until};
+
+const WAIT: Duration = Duration::from_secs(60);
+
+/// A test that restarts the real broker has it to itself.
+static BROKER: RwLock<()> = RwLock::new(());
+
+pub struct Kafka {
+    pub brokers: String,
+    pub producer: BaseProducer,
+    pub mock: Option<MockCluster<'static, DefaultProducerContext>>,
+    _turn: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>),
+}
+
+impl Kafka {
+    pub fn shared() -> Kafka {
+        Kafka::connect(false)
+    }
+
+    pub fn exclusive() -> Kafka {
+        Kafka::connect(true)
+    }
+
+    fn connect(is_exclusive: bool) -> Kafka {
+        let real = std::env::var("KAFKA_BROKERS").ok();
+        let write =
+            (real.is_some() && is_exclusive).then(|| BROKER.write().unwrap_or_else(|poisoned| poisoned.into_inner()));
+        let read = write.is_none().then(|| BROKER.read().unwrap_or_else(|poisoned| poisoned.into_inner()));
+        let mock = real.is_none().then(|| MockCluster::new(1).unwrap());
+        let brokers = real.unwrap_or_else(|| mock.as_ref().unwrap().bootstrap_servers());
+        let producer = config(&brokers).set("enable.idempotence", "true").create().unwrap();
+        Kafka { brokers, producer, mock, _turn: (read, write) }
+    }
+
+    pub fn config(&self) -> ClientConfig {
+        config(&self.brokers)
+    }
+
+    pub fn topic(&self, partitions: i32) -> String {
+        let name = format!("t{:016x}", fastrand::u64(..));
+        match &self.mock {
+            Some(mock) => mock.create_topic(&name, partitions, 1).unwrap(),
+            None => {
+                let admin: AdminClient<DefaultClientContext> = self.config().create().unwrap();
+                let (topic, options) =
+                    (NewTopic::new(&name, partitions, TopicReplication::Fixed(1)), AdminOptions::new());
+                let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+                runtime.block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
+                until(|| {
+                    (0..partitions).all(|number| self.producer.client().fetch_watermarks(&name, number, WAIT).is_ok())
+                });
+            }
+        }
+        name
+    }
+
+    /// One record for each line.
+    pub fn send(&self, topic: &str, partition: i32, lines: &str) {
+        for line in lines.lines() {
+            self.producer.send(BaseRecord::<(), _>::to(topic).partition(partition).payload(line)).unwrap();
+        }
+        self.flush();
+    }
+
+    pub fn flush(&self) {
+        until(|| {
+            self.producer.poll(Duration::from_millis(5));
+            self.producer.in_flight_count() == 0
+        });
+    }
+
+    /// All records of partition 0, once there are this many.
+    #[track_caller]
+    pub fn records(&self, topic: &str, count: usize) -> Vec<OwnedMessage> {
+        let mut end = 0;
+        until(|| {
+            end = self.producer.client().fetch_watermarks(topic, 0, WAIT).map_or(0, |(_, end)| end as usize);
+            end >= count
+        });
+        let (consumer, mut start) = (self.consumer("reader"), TopicPartitionList::new());
+        start.add_partition_offset(topic, 0, Offset::Beginning).unwrap();
+        consumer.assign(&start).unwrap();
+        std::iter::from_fn(|| consumer.poll(WAIT)).flatten().map(|message| message.detach()).take(end).collect()
+    }
+
+    #[track_caller]
+    pub fn events(&self, topic: &str, count: usize) -> Vec<Value> {
+        self.records(topic, count)
+            .iter()
+            .map(|record| serde_json::from_slice(record.payload().unwrap()).unwrap())
+            .collect()
+    }
+
+    pub fn consumer(&self, group: &str) -> BaseConsumer {
+        self.config()
+            .set("group.id", group)
+            .set("enable.auto.commit", "false")
+            .set("fetch.wait.max.ms", "50")
+            .create()
+            .unwrap()
+    }
+
+    /// Gives the committed offsets of the group that has the topic's name, with 0 for none.
+    pub fn commits(&self, topic: &str, partitions: i32) -> impl Fn() -> Vec<i64> + use<> {
+        let (consumer, mut list) = (self.consumer(topic), TopicPartitionList::new());
+        list.add_partition_range(topic, 0, partitions - 1);
+        move || {
+            let found = std::iter::repeat_with(|| consumer.committed_offsets(list.clone(), WAIT))
+                .take(5)
+                .flatten()
+                .next()
+                .unwrap();
+            found.elements().iter().map(|element| element.offset().to_raw().unwrap().max(0)).collect()
+        }
+    }
+
+    /// Takes the broker away, by SIGKILL if it is the real one, while `meanwhile` runs.
+    pub fn outage(&self, meanwhile: impl FnOnce()) {
+        let script =
+            |verb| succeed(std::process::Command::new(std::env::var("KAFKA_SCRIPT").expect("KAFKA_SCRIPT")).arg(verb));
+        self.mock.as_ref().map_or_else(|| drop(script("stop")), |mock| mock.broker_down(1).unwrap());
+        meanwhile();
+        pause(100);
+        self.mock.as_ref().map_or_else(|| drop(script("restart")), |mock| mock.broker_up(1).unwrap());
+    }
+}
+
+fn config(brokers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers).set("reconnect.backoff.max.ms", "200");
+    config
+}

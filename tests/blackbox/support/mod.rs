@@ -1,0 +1,100 @@
+//! What the tests share.
+
+pub mod kafka;
+mod sandbox;
+pub mod web;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use sandbox::Sandbox;
+pub use serde_json::{Value, json};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_headgate");
+/// Only a test that fails waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+#[track_caller]
+pub fn until(mut is_reached: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_reached() {
+        assert!(began.elapsed() < PATIENCE, "not reached within {PATIENCE:?}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Gives something that must not happen the time to.
+pub fn pause(milliseconds: u64) {
+    std::thread::sleep(Duration::from_millis(milliseconds));
+}
+
+pub fn numbered(ids: std::ops::Range<u64>) -> String {
+    ids.map(|id| format!("{{\"id\":{id}}}\n")).collect()
+}
+
+/// The same, at about 120 bytes each.
+pub fn padded(ids: std::ops::Range<u64>) -> String {
+    numbered(ids).replace('}', &format!(",\"pad\":\"{}\"}}", "x".repeat(100)))
+}
+
+/// The whole lines.
+pub fn parse_lines(text: &str) -> Vec<Value> {
+    text.split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(|line| serde_json::from_str(line).expect(line))
+        .collect()
+}
+
+pub fn column(events: &[Value], name: &str) -> Vec<u64> {
+    events.iter().map(|event| event[name].as_u64().unwrap_or_else(|| panic!("no {name} in {event}"))).collect()
+}
+
+pub fn ids(events: &[Value]) -> Vec<u64> {
+    column(events, "id")
+}
+
+pub fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
+    numbers.sort_unstable();
+    numbers
+}
+
+pub fn range(end: u64) -> Vec<u64> {
+    (0..end).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "`{part}` is not in:\n{text}");
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?}: {text}");
+    text
+}
+
+/// Whether a program that some tests use is installed. With `REQUIRE_TOOLS`, as in CI, it must be.
+pub fn has_tool(name: &str) -> bool {
+    let is_there = Command::new(name).arg("--version").output().is_ok();
+    assert!(is_there || std::env::var_os("REQUIRE_TOOLS").is_none(), "{name} is not installed");
+    if !is_there {
+        eprintln!("skipped: {name} is not installed");
+    }
+    is_there
+}
+
+/// A port from below the range that the system hands out by itself, so that nothing takes it before the daemon does.
+pub fn free_port() -> u16 {
+    static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let candidate = || {
+        20_000 + ((std::process::id() * 977 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 12_000) as u16
+    };
+    std::iter::repeat_with(candidate).find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}

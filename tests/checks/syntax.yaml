@@ -1,0 +1,3 @@
+sources:
+  in: {type: stdin}
+  in: {type: tick}
