@@ -1,0 +1,193 @@
+#!/usr/bin/env python3
+"""Measures the release binary. Each figure is a ratio of runs that alternate, so that a busy machine slows both.
+
+Needs `cargo build --release`, GNU time and `pip install duckdb`. Its files are kept in target/bench.
+"""
+
+import argparse
+import json
+import shutil
+import socket
+import statistics
+import subprocess
+import time
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import events
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "target/release"
+SCRATCH = ROOT / "target/bench"
+OUT = SCRATCH / "out.jsonl"
+COUNT = 1_000_000
+COLUMNS = (
+    "{id: BIGINT, time: VARCHAR, level: VARCHAR, service: VARCHAR, method: VARCHAR, path: VARCHAR, status: INT,"
+    " latency_ms: DOUBLE, user: 'STRUCT(id BIGINT, country VARCHAR, trial BOOLEAN)', client: VARCHAR, note: VARCHAR,"
+    " token: VARCHAR}"
+)
+SLOW = "status >= 500 OR latency_ms > 400"
+
+Node = dict[str, object]
+
+
+@dataclass
+class Cost:
+    wall: float
+    cpu: float
+    mebibytes: float
+
+
+def logs() -> Path:
+    return events.cached(SCRATCH / "requests.jsonl", lambda: events.requests(COUNT))
+
+
+def repeated(path: Path, times: int) -> list[str]:
+    """Names under which the same file is read again and again."""
+    links = [SCRATCH / f"again{turn}of{path.name}" for turn in range(times)]
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+    return [str(link) for link in links]
+
+
+def command(paths: list[str], steps: list[Node], sink: Node, **daemon: str) -> list[str]:
+    """Writes a pipeline in which each step feeds the next, and clears what the last one left."""
+    pipeline = {
+        "daemon": {"plugin_dir": str(BUILD), "socket": "socket", **daemon},
+        "sources": {"step0": {"type": "file", "path": paths}},
+        "operators": {f"step{place + 1}": {**step, "from": f"step{place}"} for place, step in enumerate(steps)},
+        "sinks": {"out": {**sink, "from": f"step{len(steps)}"}},
+    }
+    (SCRATCH / "bench.json").write_text(json.dumps(pipeline))
+    shutil.rmtree(SCRATCH / "data", ignore_errors=True)
+    OUT.unlink(missing_ok=True)
+    return [str(BUILD / "headgate"), "run", str(SCRATCH / "bench.json")]
+
+
+def measure(arguments: list[str]) -> Cost:
+    """Through GNU time, since a child of this process would start with this one's peak memory."""
+    began = time.perf_counter()
+    done = subprocess.run(["time", "-f", "%U %S %M", *arguments], check=True, capture_output=True, text=True)
+    user, system, kibibytes = map(float, done.stderr.split()[-3:])
+    return Cost(time.perf_counter() - began, user + system, kibibytes / 1024)
+
+
+def duckdb_cpu(query: str, out: Path) -> float:
+    """With one thread and a declared schema, and without its start-up."""
+    out.unlink(missing_ok=True)
+    with duckdb.connect(config={"threads": 1}) as db:
+        db.sql(f"CREATE VIEW logs AS FROM read_ndjson('{logs()}', columns = {COLUMNS})")
+        began = time.process_time()
+        db.sql(f"COPY ({query}) TO '{out}' (FORMAT json)")
+        return time.process_time() - began
+
+
+def answer(path: Path) -> object:
+    """The same for the same events, whatever their order and the order of their keys."""
+    with duckdb.connect() as db:
+        rows = db.sql(f"FROM read_ndjson('{path}')")
+        return rows.aggregate(f"count(*), sum(hash({', '.join(sorted(map(json.dumps, rows.columns)))}))").fetchall()
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def speed(runs: int) -> None:
+    enrich: Node = {"set": {"slow": "latency_ms > 400", "region": "lower(user.country)"}, "remove": ["token"]}
+    workloads: dict[str, tuple[list[Node], str]] = {
+        "filter": ([{"type": "filter", "where": SLOW}], f"FROM logs WHERE {SLOW}"),
+        "enrich": (
+            [{"type": "filter", "where": "level <> 'debug'"}, {"type": "map", **enrich}],
+            "SELECT * EXCLUDE (token), latency_ms > 400 AS slow, lower(logs.user.country) AS region"
+            " FROM logs WHERE level <> 'debug'",
+        ),
+    }
+    for name, (steps, query) in workloads.items():
+        theirs, sink = SCRATCH / "duckdb.jsonl", {"type": "file", "path": str(OUT)}
+        pairs = [(measure(command([str(logs())], steps, {**sink})), duckdb_cpu(query, theirs)) for _ in range(runs)]
+        if answer(OUT) != answer(theirs):
+            raise SystemExit(f"{name}: the answers differ")
+        print(
+            f"{name}: {spread([other / own.cpu for own, other in pairs])} times DuckDB's events per CPU second;"
+            f" {spread([COUNT / own.cpu / 1e6 for own, _ in pairs])} million per CPU second;"
+            f" peak {max(own.mebibytes for own, _ in pairs):.0f} MiB"
+        )
+
+
+def checkpoints(runs: int) -> None:
+    def watch(key: str) -> Node:
+        return {
+            "type": "plugin",
+            "plugin": "anomaly",
+            "options": {"value": "latency_ms", "key": key, "max_keys": COUNT},
+        }
+
+    def few_busy(event: events.Event, number: int) -> events.Event:
+        return {**event, "id": number * 7919 % (COUNT // 20)}
+
+    busy = events.cached(SCRATCH / "busy.jsonl", lambda: map(few_busy, events.requests(COUNT), range(COUNT)))
+    slow: Node = {"type": "filter", "where": SLOW}
+    workloads = {
+        "no state": (repeated(logs(), 20), [slow]),
+        "a million keys, 50,000 of them busy": ([str(logs()), *repeated(busy, 19)], [watch("id"), slow]),
+        "a million keys, all busy": (repeated(logs(), 20), [watch("id"), slow]),
+    }
+    for name, (paths, steps) in workloads.items():
+        sink: Node = {"type": "file", "path": str(OUT)}
+        pairs = [
+            (measure(command(paths, steps, sink)), measure(command(paths, steps, sink, data_dir="data")))
+            for _ in range(runs)
+        ]
+        print(
+            f"{name}: with checkpoints, {spread([plain.wall / kept.wall for plain, kept in pairs])} times the"
+            f" throughput, which is {spread([len(paths) / plain.wall for plain, _ in pairs])} million a second without"
+        )
+
+
+def peak_behind_dead_sink(times: int, when_full: str) -> float:
+    """Peak memory in MiB, once the source has stopped moving."""
+    with socket.socket() as closed, socket.socket() as spare:
+        closed.bind(("127.0.0.1", 0))
+        spare.bind(("127.0.0.1", 0))
+        listen, url = f"127.0.0.1:{spare.getsockname()[1]}", f"http://127.0.0.1:{closed.getsockname()[1]}"
+        spare.close()
+        sink: Node = {"type": "http", "url": url, "buffer": {"when_full": when_full}, "max_spill": "100GiB"}
+        arguments = command(repeated(logs(), times), [], sink, listen=listen, data_dir="data")
+        with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as daemon:
+            try:
+                read = ["", "started"]
+                while read[-1] != read[-2]:
+                    time.sleep(3)
+                    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                        f"http://{listen}/metrics"
+                    ) as page:
+                        read += [line for line in page.read().decode().splitlines() if "bytes_in_total{" in line]
+                status = Path(f"/proc/{daemon.pid}/status").read_text()
+                return int(status.split("VmHWM:")[1].split()[0]) / 1024
+            finally:
+                daemon.kill()
+
+
+def backlog(_runs: int) -> None:
+    for when_full in ("block", "drop", "disk"):
+        once, tenfold = (peak_behind_dead_sink(times, when_full) for times in (1, 10))
+        print(f"{when_full}: {once:.0f} MiB, and {tenfold / once:.2f} times that with ten times the input")
+    shutil.rmtree(SCRATCH / "data")
+
+
+def main() -> None:
+    parts: dict[str, Callable[[int], None]] = {part.__name__: part for part in (speed, checkpoints, backlog)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--runs", type=int, default=7)
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
