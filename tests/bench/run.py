@@ -120,28 +120,24 @@ def speed(runs: int) -> None:
 
 
 def checkpoints(runs: int) -> None:
-    def watch(key: str) -> Node:
-        return {
-            "type": "plugin",
-            "plugin": "anomaly",
-            "options": {"value": "latency_ms", "key": key, "max_keys": COUNT},
-        }
-
     def few_busy(event: events.Event, number: int) -> events.Event:
         return {**event, "id": number * 7919 % (COUNT // 20)}
 
     busy = events.cached(SCRATCH / "busy.jsonl", lambda: map(few_busy, events.requests(COUNT), range(COUNT)))
     slow: Node = {"type": "filter", "where": SLOW}
+    options = {"value": "latency_ms", "key": "id", "max_keys": COUNT}
+    watch: Node = {"type": "plugin", "plugin": "anomaly", "options": options}
     workloads = {
-        "no state": (repeated(logs(), 20), [slow]),
-        "a million keys, 50,000 of them busy": ([str(logs()), *repeated(busy, 19)], [watch("id"), slow]),
-        "a million keys, all busy": (repeated(logs(), 20), [watch("id"), slow]),
+        "no state": (repeated(logs(), 20), [slow], "1s"),
+        "a million keys, 50,000 of them busy": ([str(logs()), *repeated(busy, 19)], [watch, slow], "1s"),
+        "a million keys, all busy": (repeated(logs(), 20), [watch, slow], "1s"),
+        "the same, every 10 seconds": (repeated(logs(), 20), [watch, slow], "10s"),
     }
-    for name, (paths, steps) in workloads.items():
+    for name, (paths, steps, interval) in workloads.items():
+        durable = {"data_dir": "data", "checkpoint_interval": interval}
         sink: Node = {"type": "file", "path": str(OUT)}
         pairs = [
-            (measure(command(paths, steps, sink)), measure(command(paths, steps, sink, data_dir="data")))
-            for _ in range(runs)
+            (measure(command(paths, steps, sink)), measure(command(paths, steps, sink, **durable))) for _ in range(runs)
         ]
         print(
             f"{name}: with checkpoints, {spread([plain.wall / kept.wall for plain, kept in pairs])} times the"

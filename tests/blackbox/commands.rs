@@ -8,19 +8,19 @@ const COPY: &str = "{sources: {in: {type: stdin}}, sinks: {out: {type: stdout, f
 fn toml_and_json_mean_what_yaml_does() {
     let sandbox = Sandbox::new();
     let toml = "[variables]\nMin = 1\n[sources.in]\ntype = 'stdin'\n[operators.f]\ntype = 'filter'\nfrom = 'in'\nwhere = 'id > $Min'\n";
-    sandbox.write("a.toml", format!("{toml}[sinks]\nout = {{ type = 'stdout', from = ['f'] }}"));
+    sandbox.write("a.TOML", format!("{toml}[sinks]\nout = {{ type = 'stdout', from = ['f'] }}"));
     let filter = json!({"type": "filter", "from": "in", "where": "id > $Min"});
     let (sources, sinks) = (json!({"in": {"type": "stdin"}}), json!({"out": {"type": "stdout", "from": "f"}}));
     sandbox.write(
         "b.json",
         json!({"variables": {"Min": 1}, "sources": sources, "operators": {"f": filter}, "sinks": sinks}).to_string(),
     );
-    for file in ["a.toml", "b.json"] {
+    for file in ["a.TOML", "b.json"] {
         assert_eq!(ids(&sandbox.call(&["run", file], numbered(0..4), 0).events()), [2, 3]);
         assert_eq!(ids(&sandbox.call(&["run", file, "--set", "Min=2"], numbered(0..4), 0).events()), [3]);
     }
-    assert_has(&sandbox.refused("run a.toml --set min=2", 2), "did you mean `Min`");
-    assert_has(&sandbox.refused("check a.toml b.json", 2), "already has standard input");
+    assert_has(&sandbox.refused("run a.TOML --set min=2", 2), "did you mean `Min`");
+    assert_has(&sandbox.refused("check a.TOML b.json", 2), "already has standard input");
 }
 
 #[test]

@@ -50,7 +50,9 @@ pub(crate) fn list_files(paths: &[PathBuf]) -> Vec<PathBuf> {
         let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         !hidden
             && !path.is_dir()
-            && path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+            && path
+                .extension()
+                .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
     };
     let expand = |path: &PathBuf| {
         let Ok(entries) = path.read_dir() else { return vec![path.clone()] };
@@ -86,7 +88,7 @@ impl Configuration {
     }
 
     pub fn add(&mut self, text: Arc<SourceText>, diagnostics: &mut Diagnostics) {
-        let parsed = match text.path.extension().and_then(|extension| extension.to_str()) {
+        let parsed = match text.path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             _ if text.text.trim().is_empty() => Ok(Tree::default()),
             Some("toml") => toml::parse(&text.text),
             Some("json") => json::parse(&text.text),

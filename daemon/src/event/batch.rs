@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::key::{self, GROUP, Tags};
 use super::pool::{BYTES, FIELDS};
-use super::{Builder, KafkaRecord, Path, Provenance, json};
+use super::{Builder, KafkaRecord, Path, Provenance, json, marks};
 
 /// One top-level member. Offsets count from the start of its row.
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,6 +56,19 @@ pub(super) struct Block {
     pub provenance: Arc<Provenance>,
 }
 
+/// A batch is larger than a core's own cache, and may have been written by another core.
+const AHEAD: usize = 4;
+
+impl Block {
+    /// Asks for as much as a typical event has, since a loop over its real length would be mispredicted.
+    #[inline(always)]
+    fn prefetch(&self, row: &Row) {
+        let (bytes, fields) = (self.bytes.as_ptr(), self.fields.as_ptr().wrapping_add(row.first_field as usize));
+        (0..6).for_each(|line| marks::prefetch(bytes.wrapping_add(row.start as usize + line * 64)));
+        (0..4).for_each(|line| marks::prefetch(fields.cast::<u8>().wrapping_add(line * 64)));
+    }
+}
+
 impl Drop for Block {
     fn drop(&mut self) {
         BYTES.give(std::mem::take(&mut self.bytes));
@@ -91,7 +104,10 @@ impl Batch {
 
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
-        self.rows.iter().map(|row| Event { block: &self.block, row })
+        self.rows.iter().enumerate().map(|(index, row)| {
+            self.rows.get(index + AHEAD).into_iter().for_each(|later| self.block.prefetch(later));
+            Event { block: &self.block, row }
+        })
     }
 
     pub fn slice(&self, range: Range<usize>) -> Batch {

@@ -98,6 +98,15 @@ fn gather(flags: &[u8; 16]) -> u64 {
     flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | half(eight))
 }
 
+#[inline(always)]
+pub(super) fn prefetch(_address: *const u8) {
+    // SAFETY: every x86-64 has SSE, and a prefetch of any address has no effect on the program.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
 /// Writes sixteen offsets at a time and cuts off the surplus, which is cheaper than a branch for each bit.
 #[inline(always)]
 fn push_bits(mut mask: u64, base: u32, marks: &mut Vec<u32>) {
