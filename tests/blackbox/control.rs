@@ -128,6 +128,24 @@ sinks: {out: {type: file, from: logs, path: 'out/${day}.jsonl'}}",
 }
 
 #[test]
+fn a_value_is_never_rounded_or_respelt() {
+    let (mut sandbox, wide) = (Sandbox::new(), "123456789012345678901234567890");
+    sandbox.write("knobs.jsonl", format!("{{\"wanted\":[{wide}]}}\n"));
+    sandbox.write("in.jsonl", format!("{{\"id\":{}1}}\n{{\"id\":{wide}}}\n", &wide[..29]));
+    sandbox.start(
+        &FILTERED
+            .replace("min: 0", "min: 0, zip: '01234'")
+            .replace("id >= $min", "'id IN ($wanted) AND $min < length($zip)'"),
+    );
+    until(|| sandbox.text("out.jsonl") == format!("{{\"id\":{wide}}}\n"));
+    for text in ["1.10", "1e3", wide] {
+        sandbox.cli(&format!("set zip={text}"));
+        assert_eq!(sandbox.variable("zip"), text);
+    }
+    assert_has(&sandbox.refused(&format!("set min={wide}"), 1), "expected a number");
+}
+
+#[test]
 fn one_key_of_an_object_changes_and_the_rest_stay() {
     let mut sandbox = Sandbox::new();
     sandbox.start(
@@ -156,8 +174,7 @@ fn written_values_outlast_reloads_and_restarts_and_reach_new_nodes() {
         "p.yaml",
         config.replace("min: 0", "min: 1").replace("from: big,", "from: new,").replace("operators: {", added),
     );
-    sandbox.cli("reload");
-    sandbox.logs("a written value hides the edited default of $min");
+    assert_has(&sandbox.refused("reload", 0), "a written value hides the edited default of $min");
     sandbox.append("in.jsonl", numbered(4..6));
     assert_eq!(sandbox.output(1), [json!({"id": 5, "tag": "blue", "min": 5})]);
     sandbox.cli("unset min");

@@ -120,7 +120,9 @@ fn the_sink_mends_a_torn_line_but_keeps_a_whole_one_of_someone_else() {
     sandbox.run(config, numbered(1..2), 0);
     sandbox.append("out.jsonl", format!("{{\"id\":2,\"pad\":\"{}", "x".repeat(200_000)));
     assert_has(&sandbox.run(config, numbered(2..3), 0).stderr, "cut a torn last line");
-    assert_eq!(sandbox.text("out.jsonl"), numbered(0..3));
+    sandbox.append("out.jsonl", "{\"id\":3}");
+    sandbox.run(config, numbered(4..5), 0);
+    assert_eq!(sandbox.text("out.jsonl"), numbered(0..5));
 }
 
 #[test]

@@ -150,6 +150,9 @@ fn an_untouched_source_keeps_its_connections() {
     sandbox.cli("reload");
     connection.write_all(b"true}\n").unwrap();
     assert_eq!(sandbox.output(2)[1], json!({"half": true, "tag": 2, "n": 2, "version": 1}));
+    sandbox.save("p.yaml", config.replace("127.0.0.1", "localhost"));
+    until(|| reloads(&sandbox, "ok") >= 2 && sandbox.cli("status --json").contains("localhost"));
+    assert_has(&sandbox.cli("reload"), "had already changed the pipeline `p`");
 }
 
 #[test]

@@ -89,6 +89,79 @@ fn a_file_that_only_starts_like_another_is_read_whole() {
     sandbox.stop();
 }
 
+#[test]
+fn an_empty_file_and_whole_files_that_rotate_away_during_an_outage_are_read() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("logs/app.log.9", numbered(900..901));
+    sandbox.write("logs/app.log", "");
+    sandbox.start(&TAIL.replace("app.log*", "app.log"));
+    pause(300);
+    sandbox.stop();
+    sandbox.write("logs/app.log.1", numbered(0..5));
+    pause(20);
+    sandbox.write("logs/app.log-20260102.gz", gzip(&numbered(5..8)));
+    ["logs/app.error.log", "logs/app-2.log"].iter().for_each(|name| sandbox.write(name, numbered(901..902)));
+    pause(20);
+    sandbox.write("logs/app.log", numbered(8..10));
+    sandbox.resume();
+    sandbox.output(10);
+    sandbox.stop();
+    assert_eq!(ids(&sandbox.output(0)), range(10));
+}
+
+#[test]
+fn the_target_of_a_link_may_rotate_during_an_outage() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("pods/0.log", numbered(0..5));
+    sandbox.write("logs/other", "");
+    std::os::unix::fs::symlink("../pods/0.log", sandbox.path("logs/app.log")).unwrap();
+    sandbox.start(TAIL);
+    sandbox.output(5);
+    sandbox.stop();
+    sandbox.append("pods/0.log", numbered(5..8));
+    sandbox.rename("pods/0.log", "pods/0.log.1");
+    sandbox.write("pods/0.log", numbered(8..10));
+    sandbox.resume();
+    ends_with_each_once(&mut sandbox, 10);
+}
+
+#[test]
+fn behind_a_dead_sink_new_files_are_still_opened_in_time() {
+    let (mut sandbox, (server, switch)) = (Sandbox::new(), web::Server::switched());
+    sandbox.write("logs/app.log", padded(0..60_000));
+    let sink =
+        format!("http, url: '{}', buffer: {{max_size: 1KiB}}, retry: {{max_backoff: 50ms}}, from: logs", server.url);
+    sandbox.start(
+        &TAIL
+            .replace("app.log*", "app.log")
+            .replace("daemon: {", "daemon: {workers: 1, ")
+            .replace("file, from: logs, path: out.jsonl", &sink),
+    );
+    until(|| sandbox.metric("backpressure_seconds_total", &["logs[1]"]) > 0.2);
+    for first in [60_000, 60_010] {
+        sandbox.remove("logs/app.log");
+        sandbox.write("logs/app.log", numbered(first..first + 10));
+        let descriptors =
+            || std::fs::read_dir(format!("/proc/{}/fd", sandbox.pid().as_raw_nonzero())).unwrap().flatten();
+        until(|| {
+            descriptors().any(|open| open.path().read_link().is_ok_and(|file| file == sandbox.path("logs/app.log")))
+        });
+    }
+    switch.store(true, std::sync::atomic::Ordering::SeqCst);
+    until(|| server.count() >= 60_020);
+    assert!(ids(&server.taken()) == range(60_020));
+}
+
+#[test]
+fn a_copy_may_stand_for_a_while_before_the_truncation() {
+    let mut sandbox = started(TAIL, 300);
+    sandbox.write("logs/app.log.1", sandbox.text("logs/app.log"));
+    pause(3_200);
+    // A writer that does not append goes on at its old offset.
+    sandbox.write("logs/app.log", "\0".repeat(4_000) + &numbered(300..302));
+    ends_with_each_once(&mut sandbox, 302);
+}
+
 fn under_logrotate(directives: &str) {
     if !has_tool("logrotate") {
         return;

@@ -114,7 +114,8 @@ fn sigterm_takes_in_what_has_arrived() {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream.write_all(numbered(0..1).as_bytes()).unwrap();
     sandbox.output(1);
-    stream.write_all(numbered(1..50_000).as_bytes()).unwrap();
+    stream.write_all((numbered(1..50_000) + "{}").as_bytes()).unwrap();
     sandbox.stop();
+    assert_eq!(sandbox.events("dead.jsonl")[0]["raw"], "{}", "a line that the stop cut short is no event");
     assert!(ids(&sandbox.output(0)) == range(50_000));
 }

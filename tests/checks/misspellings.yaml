@@ -1,7 +1,7 @@
 daemon: { listn: "127.0.0.1:1" }
 sources:
   logs: { type: fiel, path: a }
-  more: { type: file, path: a, folow: true, codec: jsno }
+  more: { type: file, path: a, folow: true, include: b, codec: jsno }
   wrong: { type: filter }
 operators:
   big: { type: filter, from: log, where: id > 1 }

@@ -19,7 +19,7 @@ use crate::engine::{Refusal, Write};
 use crate::event::Path as FieldPath;
 use crate::expr::unknown;
 use crate::runtime::{Daemon, Handle};
-use crate::vars::{read_time, scrub};
+use crate::vars::{parse_value, read_time, scrub};
 
 /// A little more than a node may hold in variables, so that the refusal which names that limit comes first.
 const MOST_BODY_BYTES: usize = 17 << 20;
@@ -123,7 +123,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Answer<T> + Send + '
 }
 
 fn parse_body<T: serde::de::DeserializeOwned>(body: &[u8], wanted: &str) -> Answer<T> {
-    serde_json::from_slice(body)
+    parse_value(body)
+        .and_then(serde_json::from_value)
         .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("the body must be {wanted}: {error}")))
 }
 

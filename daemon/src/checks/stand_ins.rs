@@ -1,7 +1,7 @@
 //! What the simulation has in place of connectors, a plugin and SQLite.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -13,7 +13,9 @@ use crate::event::{Batch, Change, OUT, Output, Path};
 use crate::node::*;
 use crate::plan::Role;
 
-pub(super) fn types() -> Vec<NodeType> {
+pub(super) static TYPES: LazyLock<Vec<NodeType>> = LazyLock::new(types);
+
+fn types() -> Vec<NodeType> {
     let own = [
         (Role::Source, "played", Builtin::<Played>::kind("Played")),
         (Role::Operator, "count", Builtin::<Count>::kind("Count")),

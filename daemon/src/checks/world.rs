@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::stand_ins::{Disk, types};
+use super::stand_ins::{Disk, TYPES};
 use crate::codec::{Chunk, Codec};
 use crate::compile::{Compiler, Past};
 use crate::config::Configuration;
@@ -131,12 +131,12 @@ impl World {
         let (mut configuration, mut diagnostics) = (Configuration::default(), Diagnostics::default());
         configuration.add(Arc::new(SourceText { path: "/p.yaml".into(), text: shape.text() }), &mut diagnostics);
         let compiler =
-            Compiler { types: &types(), overrides: &BTreeMap::new(), plugins: &Default::default(), durable: true };
+            Compiler { types: &TYPES, overrides: &BTreeMap::new(), plugins: &Default::default(), durable: true };
         let past = Past { roster: self.roster.clone(), graph: Some(self.engine().graph().clone()) };
         let compiled = compiler.compile(vec![(&configuration.plans[0], past)], &mut diagnostics).remove(0);
         assert_eq!(diagnostics.errors(), 0, "{diagnostics}");
         let staged = self.process.engine.stage(compiled.graph, stored, &[])?;
-        self.process.engine.commit(staged);
+        assert_eq!(self.process.engine.commit(staged), [""; 0]);
         (self.roster, self.shape) = (compiled.roster, shape);
         self.advance();
         Ok(())

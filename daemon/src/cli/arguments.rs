@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use serde_json::Value;
 
 use crate::runtime::{Failure, Inputs};
 
@@ -169,10 +168,10 @@ pub(super) struct ResultsRequest {
     pub daemon: Reach,
 }
 
-pub(super) fn assignment(text: &str) -> Result<(String, Value), Failure> {
+pub(super) fn assignment(text: &str) -> Result<(String, String), Failure> {
     let usage = || Failure::Config(format!("error: expected NAME=VALUE, found `{text}`"));
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(usage)?;
-    Ok((name.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+    Ok((name.into(), value.into()))
 }
 
 impl Files {

@@ -1,7 +1,6 @@
 //! The commands that ask or tell a running daemon.
 
 use reqwest::Method;
-use serde_json::{Map, Value};
 
 use super::arguments::{Reach, Target, assignment};
 use super::client::{Client, only_one, route_of};
@@ -9,19 +8,32 @@ use super::table::table;
 use super::{print, print_json, say};
 use crate::admin::wire;
 use crate::runtime::Failure;
+use crate::vars::parse_typed;
 
 pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure> {
-    let message = assignments.iter().map(|text| assignment(text)).collect::<Result<Map<_, _>, _>>()?;
-    write(Method::PATCH, &message.keys().cloned().collect::<Vec<_>>(), &message.into(), target)
+    let typed = assignments.iter().map(|text| assignment(text)).collect::<Result<Vec<_>, _>>()?;
+    let client = Client::new(&target.daemon);
+    let route = route_for(&client, &typed[0].0, target)?;
+    // Only a number that would print differently needs to know whether its variable holds text.
+    let is_respelt =
+        |text: &str| text.parse::<serde_json::Number>().is_ok_and(|number| number.to_string().as_str() != text);
+    let present: Vec<wire::Variable> =
+        if typed.iter().any(|(_, text)| is_respelt(text)) { client.get(&route)? } else { Vec::new() };
+    let value = |(name, text): (String, String)| {
+        let value = parse_typed(&text, present.iter().find(|known| known.name == name).map(|known| &known.value));
+        (name, value)
+    };
+    client.call(Method::PATCH, &route, Some(&typed.into_iter().map(value).collect()))
 }
 
 pub(super) fn unset(names: &[String], target: &Target) -> Result<(), Failure> {
-    write(Method::DELETE, names, &names.into(), target)
+    let client = Client::new(&target.daemon);
+    client.call(Method::DELETE, &route_for(&client, &names[0], target)?, Some(&names.into()))
 }
 
-/// A write is all or nothing within one pipeline, so it never goes to several.
-fn write(method: Method, names: &[String], body: &Value, target: &Target) -> Result<(), Failure> {
-    let (client, node) = (Client::new(&target.daemon), target.node.as_deref());
+/// The variables of the one pipeline that uses the name. A write is all or nothing, so it never goes to several.
+fn route_for(client: &Client, name: &str, target: &Target) -> Result<String, Failure> {
+    let node = target.node.as_deref();
     let mut candidates = client.pipelines(target.pipeline.as_deref(), node)?;
     if candidates.len() > 1 {
         let all = client.get::<wire::Pipelines>("pipelines")?.pipelines;
@@ -29,7 +41,7 @@ fn write(method: Method, names: &[String], body: &Value, target: &Target) -> Res
             let operators = pipeline.operators.iter().filter(|operator| node.is_none_or(|node| operator.node == node));
             operators.flat_map(|operator| operator.variables.clone()).collect::<Vec<_>>()
         };
-        let first = names[0].split(['.', '[']).next().unwrap_or_default();
+        let first = name.split(['.', '[']).next().unwrap_or_default();
         candidates = all
             .iter()
             .filter(|pipeline| used(pipeline).iter().any(|name| name == first))
@@ -40,7 +52,7 @@ fn write(method: Method, names: &[String], body: &Value, target: &Target) -> Res
             return Err(Failure::Run(crate::expr::unknown("variable", first, known.iter().map(String::as_str))));
         }
     }
-    client.call(method, &format!("{}/variables?nested=true", route_of(&only_one(candidates)?, node)), Some(body))
+    Ok(format!("{}/variables?nested=true", route_of(&only_one(candidates)?, node)))
 }
 
 pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {

@@ -39,6 +39,8 @@ impl Header {
                 }
                 None if ended || rest.len() > limit => Some("a quote in this row is never closed".to_owned()),
                 None => break,
+                // A spreadsheet's empty rows have no quotes. A row that was written for an event of nulls has.
+                Some(length) if row.is_blank() && !rest[..length].contains(&b'"') => None,
                 Some(_) => row.push_json(columns, line, chunk).err(),
             };
             // After a fault only the first line is given up: a stray quote may have swallowed good rows.
@@ -177,9 +179,6 @@ impl Row {
     }
 
     fn push_json(&self, columns: &[String], line: u32, chunk: &mut Chunk) -> Result<(), String> {
-        if self.is_blank() {
-            return Ok(());
-        }
         let (cells, wanted) = (self.ends.len(), columns.len());
         if cells != wanted {
             let found = if cells > wanted { "more".to_owned() } else { cells.to_string() };

@@ -141,8 +141,8 @@ impl Encoding {
             }
             out.extend(quote);
         }
-        if out.len() == start {
-            out.extend_from_slice(b"\"\"");
+        if out[start..].iter().all(|&byte| byte == delimiter) {
+            out.splice(start..start, *b"\"\"");
         }
     }
 }

@@ -158,10 +158,16 @@ impl Framer {
         (self.bookmark.offset > before || chunk.size() > 0).then_some(chunk)
     }
 
-    /// A chunk that sends only an error to `err`, placed at the bookmark.
+    /// Sends the unfinished record to `err`, if there is one, for input that was broken off and did not end.
+    pub fn break_off(&self) -> Option<Chunk> {
+        (!self.buffer.trim_ascii().is_empty())
+            .then(|| self.refusal("the input was broken off in the middle of a record".into()))
+    }
+
+    /// A chunk that sends only an error to `err`, with the bytes after the bookmark.
     pub fn refusal(&self, why: String) -> Chunk {
         let mut chunk = Chunk::default();
-        chunk.refuse(0, b"", why);
+        chunk.refuse(0, &self.buffer, why);
         (chunk.provenance.lines_before, chunk.provenance.from_byte) = (self.bookmark.lines, self.bookmark.from_byte);
         chunk
     }
@@ -169,6 +175,10 @@ impl Framer {
     /// Decides the layout from the start of the input, or gives `None` until enough has come.
     fn sniff(&mut self, input: Input) -> Option<()> {
         let codec = self.decoding.codec;
+        // A writer that does not append leaves a hole where its file was truncated.
+        if codec != Codec::Bytes {
+            self.consume(self.buffer.iter().take_while(|&&byte| byte == 0).count());
+        }
         let mark =
             if codec != Codec::Bytes && self.buffer.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let text = self.buffer[mark..].trim_ascii_start();

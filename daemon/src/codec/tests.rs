@@ -103,6 +103,8 @@ fn csv_is_read_however_it_was_saved() {
         check(&with(Codec::Csv), input.as_bytes(), &rows, &[]);
     }
     check(&with(Codec::Csv), b"a;b\n1,5;\"x;\"\"y\"\"\nz\"\n", &[r#"{"a":"1,5","b":"x;\"y\"\nz"}"#], &[]);
+    check(&with(Codec::Csv), b"a\n\"\"\n\nx\n", &[r#"{"a":null}"#, r#"{"a":"x"}"#], &[]);
+    check(&with(Codec::Csv), b"a,b\n\"\",\n,\n", &[r#"{"a":null,"b":null}"#], &[]);
     check(&with(Codec::Csv), b",a,a\n1,2,3\n", &[r#"{"column_1":"1","a":"2","a_3":"3"}"#], &[]);
 }
 

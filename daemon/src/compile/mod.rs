@@ -21,7 +21,7 @@ use crate::plugin::Resolver;
 pub(crate) struct Compiler<'a> {
     pub types: &'a [NodeType],
     /// Defaults from the command line, which go before those in files.
-    pub overrides: &'a BTreeMap<String, serde_json::Value>,
+    pub overrides: &'a BTreeMap<String, String>,
     pub plugins: &'a Resolver,
     /// Whether there is a `data_dir`.
     pub durable: bool,

@@ -13,7 +13,7 @@ use crate::engine::{Graph, GraphNode};
 use crate::expr::unknown;
 use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Template, locate, schema_of};
 use crate::plan::{Diagnostics, NodePlan, Plan, Role};
-use crate::vars::{Binder, Entry, Piece, Problem, Shape, Tree, pieces};
+use crate::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
 
 /// One node for each of the plan's, and whether its ports are known. A stand-in takes the place of an unknown kind.
 pub(super) fn build(
@@ -30,9 +30,10 @@ pub(super) fn build(
         let kind = kind_of(compiler, plan, written).map_err(|problem| problems.extend(problem)).ok();
         let mut own = shared.clone();
         own.extend(defaults(&written.variables, plan, &mut problems));
-        let given = |(name, value): (&String, &Value)| {
-            let fitted = own.get(name).and_then(|default| crate::vars::keep_kind(value, &default.value).ok()?);
-            let value = Arc::new(fitted.unwrap_or_else(|| value.clone()));
+        let given = |(name, text): (&String, &String)| {
+            let default = own.get(name).map(|default| &*default.value);
+            let value = parse_typed(text, default);
+            let value = Arc::new(default.and_then(|default| keep_kind(&value, default).ok()?).unwrap_or(value));
             (name.clone(), Fallback { shown: value.clone(), value })
         };
         own.extend(compiler.overrides.iter().map(given).collect::<Vec<_>>());

@@ -40,17 +40,15 @@ pub(super) fn pump(input: BorrowedFd, file: Option<Arc<str>>, decoding: &Decodin
         // After a stop the reader gives only what it holds already, and that is still sent.
         feed.wait_for_room();
         let read = framer.fill(&mut reader);
-        let has_ended = !matches!(read, Ok(1..));
+        let has_ended = matches!(read, Ok(0)) && !feed.stopping();
         std::iter::from_fn(|| framer.cut(if has_ended { Input::Ended } else { Input::Open })).for_each(send);
         match read {
-            Ok(1..) => {}
+            Ok(1..) => continue,
             Err(error) if error.raw_os_error().is_some() => return Err(error),
-            Err(error) if !feed.stopping() => {
-                send(damaged(&framer, &error));
-                return Ok(());
-            }
-            _ => return Ok(()),
+            Err(error) if !feed.stopping() => send(damaged(&framer, &error)),
+            _ => framer.break_off().into_iter().for_each(send),
         }
+        return Ok(());
     }
 }
 

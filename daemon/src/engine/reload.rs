@@ -160,7 +160,9 @@ impl Engine {
         written
     }
 
-    pub fn commit(&mut self, Staged { mut graph, nodes }: Staged) {
+    /// Returns warnings for whoever asked for the change.
+    pub fn commit(&mut self, Staged { mut graph, nodes }: Staged) -> Vec<String> {
+        let mut warnings = Vec::new();
         graph.install_meters();
         let running = std::mem::replace(&mut self.graph, Arc::new(graph));
         let mut old: Vec<_> = std::mem::take(&mut self.slots).into_iter().map(Some).collect();
@@ -169,7 +171,8 @@ impl Engine {
             let slot = before.and_then(|index| old[index].take());
             let edited = before
                 .is_none_or(|index| running.nodes[index].template.recipe.defaults != node.template.recipe.defaults);
-            let slot = self.install(node, slot, staged, edited);
+            let slot = self.install(node, slot, staged);
+            warnings.extend(edited.then(|| hidden_defaults(node, &slot.written)).into_iter().flatten());
             self.slots.push(slot);
         }
         for (node, slot) in running.nodes.iter().zip(old).filter_map(|(node, slot)| Some((node, slot?))) {
@@ -193,9 +196,10 @@ impl Engine {
         }
         self.reopen_ports();
         self.forget_stages();
+        warnings
     }
 
-    fn install(&mut self, node: &GraphNode, old: Option<Slot>, staged: StagedNode, defaults_edited: bool) -> Slot {
+    fn install(&mut self, node: &GraphNode, old: Option<Slot>, staged: StagedNode) -> Slot {
         let StagedNode { written, rebinding, handover, stored } = staged;
         let mut slot =
             old.unwrap_or_else(|| Slot { held: Held::restored(stored.range, stored.held), ..Slot::default() });
@@ -203,22 +207,6 @@ impl Engine {
         for (name, value) in written.iter() {
             if slot.written.get(name) != Some(value) {
                 self.ledger.unsaved.insert((Scope::Node(node.id), name.clone()));
-            }
-            let default = node
-                .template
-                .recipe
-                .defaults
-                .get(name)
-                .filter(|_| defaults_edited && node.template.uses.contains_key(name));
-            if default.is_some_and(|default| {
-                value.hidden_default != Some(default.digest())
-                    && value.value.as_ref().is_some_and(|own| *own != default.value)
-            }) {
-                node_log!(
-                    warn,
-                    node.stats(),
-                    "a written value hides the edited default of ${name}; `headgate unset {name}` returns to the default"
-                );
             }
         }
         slot.written = written;
@@ -259,6 +247,16 @@ impl Engine {
             *ended &= !fed.contains(&true) && (node.role() != Role::Operator || !instance.ports_ended.contains(&false));
         }
     }
+}
+
+fn hidden_defaults<'a>(node: &'a GraphNode, written: &'a Registers) -> impl Iterator<Item = String> + 'a {
+    node.template.uses.keys().filter_map(|name| {
+        let (written, default) = (written.get(name)?, node.template.recipe.defaults.get(name)?);
+        let is_hidden = written.hidden_default != Some(default.digest()) && *written.value.as_ref()? != default.value;
+        let advice = format!("`headgate unset {name}` returns to the default");
+        is_hidden
+            .then(|| format!("node `{}`: a written value hides the edited default of ${name}; {advice}", node.node()))
+    })
 }
 
 impl Instance {

@@ -92,7 +92,7 @@ fn string_length(bytes: &[u8]) -> usize {
 }
 
 #[inline]
-pub(super) fn value_length(bytes: &[u8]) -> usize {
+pub(crate) fn value_length(bytes: &[u8]) -> usize {
     match bytes.first() {
         Some(b'"') => string_length(bytes),
         Some(b'{' | b'[') => {

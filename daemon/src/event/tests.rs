@@ -143,10 +143,15 @@ fn edit_tree(tree: &mut Value, steps: &[Step], new: Option<Value>) -> Option<()>
     }
     let child = match (tree, step) {
         (Value::Object(map), Step::Key(key)) if new.is_some() => map.entry(&**key).or_insert(Value::Null),
-        (Value::Object(map), Step::Key(key)) if deeper.is_empty() => return Some(drop(map.shift_remove(&**key))),
+        (Value::Object(map), Step::Key(key)) if deeper.is_empty() => {
+            return map.shift_remove(&**key).map(drop).or(Some(()));
+        }
         (Value::Object(map), Step::Key(key)) if map.contains_key(&**key) => &mut map[&**key],
         (Value::Array(list), Step::Index(at)) if *at < list.len() => match new.is_none() && deeper.is_empty() {
-            true => return Some(drop(list.remove(*at))),
+            true => {
+                list.remove(*at);
+                return Some(());
+            }
             false => &mut list[*at],
         },
         _ => return new.is_none().then_some(()),

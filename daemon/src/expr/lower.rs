@@ -232,8 +232,9 @@ impl Lowering<'_> {
             ast::Value::Number(digits, false) => number(digits)?,
             ast::Value::Placeholder(text) => {
                 let name = text.strip_prefix('$').filter(|name| super::is_variable_name(name));
-                let name =
-                    name.ok_or_else(|| format!("`{text}` is not a variable; in an expression, write `$name`"))?;
+                let name = name.ok_or_else(|| {
+                    format!("`{text}` is not a variable such as `$name`; for a field of that name, write `\"{text}\"`")
+                })?;
                 self.variables.insert(name.into());
                 Term::Variable(name.into())
             }

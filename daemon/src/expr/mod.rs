@@ -68,12 +68,27 @@ impl Expression {
     }
 }
 
+/// What other pipeline daemons call our options.
+const FROM_ELSEWHERE: [(&str, &str); 9] = [
+    ("include", "path"),
+    ("inputs", "from"),
+    ("condition", "where"),
+    ("bootstrap_servers", "brokers"),
+    ("group_id", "group"),
+    ("address", "listen"),
+    ("uri", "url"),
+    ("encoding", "codec"),
+    ("decoding", "codec"),
+];
+
 pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let shown = json::excerpt(name);
     let likeness = |other: &str| strsim::jaro_winkler(&shown.to_lowercase(), &other.to_lowercase());
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let translation = FROM_ELSEWHERE.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
     let hint = match nearest {
+        _ if let Some((_, ours)) = translation => format!("; did you mean `{ours}`?"),
         Some(nearest) if likeness(nearest) >= 0.8 || known.len() == 1 => format!("; did you mean `{nearest}`?"),
         Some(nearest) if known.len() > 16 => format!("; the nearest is `{nearest}`"),
         Some(_) => format!("; expected one of `{}`", known.join("`, `")),

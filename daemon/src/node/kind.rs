@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -148,21 +148,25 @@ pub(crate) fn schema_of<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-pub(crate) struct Builtin<T>(&'static str, PhantomData<fn() -> T>);
+pub(crate) struct Builtin<T> {
+    title: &'static str,
+    schema: OnceLock<Value>,
+    options: PhantomData<fn() -> T>,
+}
 
 impl<T: Options> Builtin<T> {
     pub fn kind(title: &'static str) -> Arc<dyn Kind> {
-        Arc::new(Builtin::<T>(title, PhantomData))
+        Arc::new(Builtin::<T> { title, schema: OnceLock::new(), options: PhantomData })
     }
 }
 
 impl<T: Options> Kind for Builtin<T> {
     fn title(&self) -> String {
-        self.0.into()
+        self.title.into()
     }
 
     fn schema(&self) -> Value {
-        schema_of::<T>()
+        self.schema.get_or_init(schema_of::<T>).clone()
     }
 
     fn outline(&self, options: &Value) -> Result<Outline, Invalid> {

@@ -13,6 +13,11 @@ pub(crate) trait Sink: Send + Sync {
         Ok(())
     }
 
+    /// The file that it writes, if it writes one.
+    fn file(&self) -> Option<&std::path::Path> {
+        None
+    }
+
     /// Writes until the outlet says stop. After an error it is run again, from the first unconfirmed event.
     fn run(&self, outlet: &dyn Outlet) -> Result<(), String>;
 

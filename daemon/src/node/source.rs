@@ -20,6 +20,11 @@ pub(crate) trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Whether it would read this file.
+    fn reads(&self, _file: &std::path::Path) -> bool {
+        false
+    }
+
     /// Reads until the input ends or the feed says stop. After an error it may be run again.
     fn run(&self, feed: &Arc<dyn Feed>) -> Result<(), String>;
 }

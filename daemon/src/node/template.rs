@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -111,14 +111,14 @@ impl Template {
     /// Checks the options as far as the defaults allow. There is a template even with problems, so that its ports
     /// and variables can be checked too.
     pub fn new(recipe: Recipe) -> (Template, Vec<Problem>) {
-        let (mut schema, common) = (recipe.kind.schema(), schema_of::<CommonOptions>());
+        static COMMON: LazyLock<Value> = LazyLock::new(schema_of::<CommonOptions>);
+        let mut schema = recipe.kind.schema();
         let shared: &[&str] = match recipe.role {
             Role::Source => &[],
             Role::Operator => &["max_spill"],
             Role::Sink => &["buffer", "max_spill"],
         };
-        schema["properties"] = schema["properties"].as_object().cloned().unwrap_or_default().into();
-        shared.iter().for_each(|&name| schema["properties"][name] = common["properties"][name].clone());
+        shared.iter().for_each(|&name| schema["properties"][name] = COMMON["properties"][name].clone());
         // Never present here, but a misspelling of one should be recognised as such.
         NodePlan::OPTIONS.iter().for_each(|&name| schema["properties"][name] = true.into());
 
@@ -150,6 +150,10 @@ impl Template {
         (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
             == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
             && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
+    }
+
+    pub fn is_expression(&self, text: &str) -> bool {
+        self.parsed.contains_key(text)
     }
 
     /// The written value if there is one, or else the default.

@@ -46,12 +46,12 @@ impl Supervisor {
         let staged = self.stage_all(changed, &rosters, reset, &mut started);
         let outcome = staged.map(|staged| {
             self.daemon.settings.write().clone_from(&draft.settings);
-            staged.into_iter().for_each(Restaging::commit);
+            staged.into_iter().flat_map(Restaging::commit).chain(checked.diagnostics.warnings()).collect()
         });
         let removed: Vec<_> = running.values().filter(|old| !rosters.contains_key(&old.name)).cloned().collect();
         close_all(if outcome.is_ok() { &removed } else { &started });
         running.values().for_each(|pipeline| pipeline.resume());
-        outcome.map_err(Failure::Run)?;
+        let warnings = outcome.map_err(Failure::Run)?;
 
         let mut pipelines = self.daemon.pipelines.write();
         pipelines.retain(|name, _| rosters.contains_key(name));
@@ -59,7 +59,7 @@ impl Supervisor {
         changes.extend(removed.iter().map(|old| format!("removed the pipeline `{}`", old.name)));
         (self.rosters, self.versions, self.accepted) = (rosters, plugins.versions(), draft.clone());
         self.used_files = plugins.wanted().into_iter().chain(draft.configuration.included.iter().cloned()).collect();
-        Ok(Report { changes, warnings: checked.diagnostics.warnings().collect() })
+        Ok(Report { changes, warnings })
     }
 
     fn check_request(&self, draft: &Draft, pipelines: &[Compiled], reset: &[String]) -> Result<(), String> {

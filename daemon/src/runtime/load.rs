@@ -17,7 +17,7 @@ pub(crate) struct Inputs {
     pub paths: Vec<PathBuf>,
     /// Daemon options, by name.
     pub flags: Vec<(&'static str, String)>,
-    pub overrides: BTreeMap<String, serde_json::Value>,
+    pub overrides: BTreeMap<String, String>,
 }
 
 /// Files that have been read, with any faults found so far.

@@ -15,7 +15,7 @@ use crate::plugin::{Library, digest_of};
 /// A half-saved file can be valid and merely lack its last nodes.
 const HOLD_STILL: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Report {
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
@@ -68,6 +68,18 @@ impl Supervisor {
         tally.report.warnings.dedup();
         tally.report.changes.iter().for_each(|change| tracing::info!("{change}"));
         tally.report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        // The watcher is usually quicker than whoever saves a file and then asks, and who still wants to hear.
+        if !tally.is_explicit && !tally.report.changes.is_empty() {
+            self.unreported = tally.report.clone();
+        } else if tally.is_explicit
+            && let earlier = std::mem::take(&mut self.unreported)
+            && tally.report.changes.is_empty()
+        {
+            tally.report.changes = earlier.changes.into_iter().map(|change| format!("had already {change}")).collect();
+            tally.report.warnings.extend(earlier.warnings);
+            tally.report.warnings.sort();
+            tally.report.warnings.dedup();
+        }
         if tally.failures.is_empty() { Ok(tally.report) } else { Err(tally.failures.join("\n")) }
     }
 

@@ -43,6 +43,8 @@ pub(crate) struct Supervisor {
     pub(super) refused: BTreeSet<(String, String)>,
     /// The digest of a configuration that removes nodes, and when it will have held still for long enough.
     pub(super) held_change: Option<(u64, Instant)>,
+    /// What the last reload that nobody asked for has done.
+    pub(super) unreported: super::Report,
     events: mpsc::Receiver<Event>,
     _data_dir: Option<DataDir>,
 }
@@ -81,6 +83,7 @@ impl Supervisor {
             wanted_files: BTreeSet::new(),
             refused: BTreeSet::new(),
             held_change: None,
+            unreported: Default::default(),
             events,
         })
     }

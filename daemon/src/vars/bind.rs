@@ -173,6 +173,7 @@ impl<'a> Binder<'a> {
             (_, "duration", _) => convert::parse_duration(text).map(|_| text.into()),
             (_, "size", _) => convert::parse_size(text).map(|_| text.into()),
             ("integer", ..) => convert::integer(text).map(Value::Number),
+            ("", _, Shape::Number(_)) if convert::is_too_wide(text.as_bytes()) => Some(text.into()),
             ("number", ..) | ("", _, Shape::Number(_)) => convert::number(text).map(Value::Number),
             ("boolean", ..) | ("", _, Shape::Bool(_)) => text.parse().ok().map(Value::Bool),
             ("string" | "", ..) => Some(text.into()),

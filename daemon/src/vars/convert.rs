@@ -4,8 +4,38 @@ use std::time::Duration;
 
 use serde_json::{Number, Value};
 
+/// Whether it is a whole number that no 64 bits hold.
+pub(super) fn is_too_wide(text: &[u8]) -> bool {
+    let fits = |text: &str| text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
+    text.len() > 18
+        && text.strip_prefix(b"-").unwrap_or(text).iter().all(u8::is_ascii_digit)
+        && !str::from_utf8(text).is_ok_and(fits)
+}
+
+/// Reads JSON for variables. An integer beyond 64 bits becomes a string of its digits, where a float would round it.
+pub(crate) fn parse_value(json: &[u8]) -> serde_json::Result<Value> {
+    let rounded = serde_json::from_slice(json)?;
+    let (mut exact, mut rest) = (Vec::new(), json);
+    while let Some(&first) = rest.first() {
+        let length = if b"\"-0123456789".contains(&first) { crate::event::json::value_length(rest) } else { 1 };
+        let (token, quote) = (&rest[..length], is_too_wide(&rest[..length]).then_some(b'"'));
+        exact.extend(quote.iter().chain(token).chain(&quote));
+        rest = &rest[length..];
+    }
+    if exact.len() == json.len() { Ok(rounded) } else { serde_json::from_slice(&exact) }
+}
+
+/// Reads a value from a command line: JSON, or else a string. For a variable that holds text, `1.10` is text too.
+pub(crate) fn parse_typed(text: &str, present: Option<&Value>) -> Value {
+    let is_text = |value: &Value| value.is_number() && present.is_some_and(Value::is_string);
+    parse_value(text.as_bytes()).ok().filter(|value| !is_text(value)).unwrap_or_else(|| text.into())
+}
+
 pub(super) fn number(text: &str) -> Option<Number> {
     let text = text.trim();
+    if is_too_wide(text.as_bytes()) {
+        return None;
+    }
     (text.parse::<i64>().ok().map(Number::from))
         .or_else(|| text.parse::<u64>().ok().map(Number::from))
         .or_else(|| Number::from_f64(text.parse().ok()?))

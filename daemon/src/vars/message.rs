@@ -78,8 +78,7 @@ impl Message {
             values.insert(key.ok_or("a tombstone needs the name of a variable as its key")?.to_owned(), (None, 0));
         } else {
             for (name, text) in event.members().take(2_000) {
-                let value =
-                    serde_json::from_slice(text).map_err(|error| format!("`{}`: {error}", json::excerpt(&name)))?;
+                let value = super::parse_value(text).map_err(|error| format!("`{}`: {error}", json::excerpt(&name)))?;
                 match &*name {
                     "@time" => stamp.time = read_time(&value)?,
                     _ => drop(values.insert(name.into_owned(), (Some(value), text.len()))),

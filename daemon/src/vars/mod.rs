@@ -14,7 +14,7 @@ mod tree;
 use std::sync::Arc;
 
 pub(crate) use bind::{Binder, Problem};
-pub(crate) use convert::{keep_kind, parse_duration, parse_size};
+pub(crate) use convert::{keep_kind, parse_duration, parse_size, parse_typed, parse_value};
 pub(crate) use message::{Arrivals, Message, read_time};
 pub(crate) use registers::{Registers, Stamp, Written};
 pub(crate) use secrets::{Secrets, scrub};

@@ -19,6 +19,10 @@ pub(super) const TAIL: usize = 256;
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Mark {
     pub path: String,
+    /// Where the path leads, if it goes through a link.
+    pub real_path: Option<String>,
+    /// The time of its last change when it was opened, in nanoseconds.
+    pub modified: Option<i64>,
     pub inode: Inode,
     /// The hash of the first bytes, up to [`HEAD`] of those read. All offsets count bytes after unpacking.
     pub head: u64,
@@ -31,6 +35,12 @@ pub(super) struct Mark {
     /// Earlier ends of reads, by which a copy that is shorter than what was read is recognised.
     #[serde(skip)]
     pub trail: Vec<Anchor>,
+}
+
+impl Mark {
+    pub fn names(&self) -> impl Iterator<Item = &Path> {
+        std::iter::once(&self.path).chain(&self.real_path).map(Path::new)
+    }
 }
 
 /// An offset, and the hash of up to [`TAIL`] bytes before it.
@@ -56,6 +66,7 @@ impl Inode {
 
 pub(super) struct Content {
     pub path: PathBuf,
+    pub real_path: PathBuf,
     pub file: Arc<File>,
     pub about: Metadata,
     codec: Codec,
@@ -74,11 +85,25 @@ impl Content {
     /// `real` is where `path` leads. A pipe opens without waiting for its writer.
     pub fn open(path: &Path, real: &Path, codec: Codec) -> io::Result<Content> {
         let file = File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(real)?;
-        Ok(Content { path: path.into(), about: file.metadata()?, file: Arc::new(file), codec })
+        Ok(Content {
+            path: path.into(),
+            real_path: real.canonicalize().unwrap_or_else(|_| real.into()),
+            about: file.metadata()?,
+            file: Arc::new(file),
+            codec,
+        })
     }
 
     pub fn inode(&self) -> Inode {
         Inode::of(&self.about)
+    }
+
+    pub fn modified(&self) -> i64 {
+        self.about.mtime().saturating_mul(1_000_000_000).saturating_add(self.about.mtime_nsec())
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|about| about.nlink() == 0)
     }
 
     pub fn magic(&self) -> Vec<u8> {

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::changes::Changes;
-use super::content::{Content, HEAD, are_related};
+use super::content::Content;
 use super::ledger::Ledger;
 use super::reader::{Reader, Step};
+use super::rotation::Suspect;
 use super::source::{FileSource, unreadable};
 use crate::codec::Input;
 use crate::node::stats::node_log;
-use crate::node::{Feed, Start};
+use crate::node::{Feed, Room, Start};
 
 /// For file systems that send no notifications.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -24,20 +24,19 @@ const LIST_AT_MOST_EVERY: Duration = Duration::from_millis(20);
 /// A writer may go on with a file that was renamed or deleted until it is told to reopen.
 const LINGER_MOVED: Duration = Duration::from_secs(60);
 const LINGER_DELETED: Duration = Duration::from_secs(1);
-/// How long a file that looks like a copy in the making must hold still to count as a file of its own.
-const SETTLE: Duration = Duration::from_secs(2);
 /// One file's turn, after which the others get theirs.
 const READS_PER_TURN: usize = 64;
 
 type Identity = (u64, u64);
 
-fn identity(about: &Metadata) -> Identity {
+pub(super) fn identity(about: &Metadata) -> Identity {
     (about.dev(), about.ino())
 }
 
-struct Followed {
-    reader: Reader,
-    real_path: PathBuf,
+pub(super) struct Followed {
+    pub reader: Reader,
+    /// Its size when the files were last listed.
+    size: u64,
     /// The options match its present name.
     is_listed: bool,
     may_have_more: bool,
@@ -49,14 +48,13 @@ struct Followed {
 }
 
 pub(super) struct Follower<'a> {
-    source: &'a FileSource,
+    pub source: &'a FileSource,
     feed: &'a dyn Feed,
-    ledger: Ledger<'a>,
+    pub ledger: Ledger<'a>,
     changes: Changes,
     /// Oldest first, so that a rotated file is finished before its successor.
-    files: Vec<Followed>,
-    /// Files that may be unfinished copies, with their last size and since when they have had it.
-    unsettled: HashMap<Identity, (u64, Instant)>,
+    pub files: Vec<Followed>,
+    pub suspects: HashMap<Identity, Suspect>,
     /// Names have come or gone since the files were last listed.
     must_list: bool,
 }
@@ -70,7 +68,7 @@ impl<'a> Follower<'a> {
             ledger,
             changes,
             files: Vec::new(),
-            unsettled: HashMap::new(),
+            suspects: HashMap::new(),
             must_list: true,
         })
     }
@@ -84,7 +82,8 @@ impl<'a> Follower<'a> {
             let interval = |must_list| if must_list { LIST_AT_MOST_EVERY } else { LOOK_EVERY };
             let lists = listed_at.elapsed() >= interval(self.must_list);
             for file in &mut self.files {
-                file.may_have_more |= lists || !file.is_listed || noticed.written.contains(&file.real_path);
+                file.may_have_more |=
+                    lists || !file.is_listed || noticed.written.contains(&file.reader.content.real_path);
             }
             if !self.read_round() {
                 return Ok(());
@@ -110,8 +109,10 @@ impl<'a> Follower<'a> {
     }
 
     fn begin(&mut self) {
+        // A file that was empty and is so again gives no sign of having been copied and truncated meanwhile.
+        let unread = self.ledger.unclaimed().into_iter().filter(|mark| mark.read.end == 0).collect::<Vec<_>>();
         self.list(true);
-        self.ledger.unclaimed().iter().for_each(|path| self.rescue(Path::new(path)));
+        self.ledger.unclaimed().iter().chain(&unread).for_each(|mark| self.rescue(mark));
         self.ledger.retire_unclaimed();
         self.files.sort_by_key(|file| file.reader.content.about.modified().ok());
         for file in &mut self.files {
@@ -133,7 +134,7 @@ impl<'a> Follower<'a> {
         let (mut names, mut new, mut fault) = (vec![None; self.files.len()], indexmap::IndexMap::new(), None);
         for path in self.source.selection.list().0 {
             let found = path.metadata().and_then(|about| match known.get(&identity(&about)) {
-                Some(&place) => Ok(_ = Option::get_or_insert(&mut names[place], path.clone())),
+                Some(&place) => Ok(_ = Option::get_or_insert(&mut names[place], (path.clone(), about.len()))),
                 None if !about.is_file() => Err(io::Error::other("only regular files can be followed")),
                 None => {
                     self.source.open(&path).map(|content| _ = new.entry(identity(&content.about)).or_insert(content))
@@ -146,20 +147,28 @@ impl<'a> Follower<'a> {
                 .or(fault);
         }
         fault.map_or_else(|| self.feed.stats().untroubled(), |fault| self.feed.stats().trouble(fault));
-        for (file, name) in self.files.iter_mut().zip(names) {
+        let mut emptied = Vec::new();
+        for (file, found) in self.files.iter_mut().zip(names) {
+            let (name, size) = found.unzip();
+            // With nothing read yet, there is no content by which reading would notice.
+            if size.is_some_and(|size| std::mem::replace(&mut file.size, size) > size) && file.reader.offset() == 0 {
+                emptied.push(file.reader.whole_mark());
+            }
             if std::mem::replace(&mut file.is_listed, name.is_some()) != file.is_listed {
                 file.active_at = Instant::now();
             }
             if let Some(name) = name.filter(|name| *name != file.reader.content.path) {
-                (file.real_path, file.reader.content.path) = (name.canonicalize().unwrap_or_default(), name);
+                (file.reader.content.real_path, file.reader.content.path) =
+                    (name.canonicalize().unwrap_or_default(), name);
                 file.reader.note(self.feed);
             }
         }
         // A name can change between being listed and being opened.
         new.retain(|identity, _| !known.contains_key(identity));
-        self.unsettled.retain(|identity, _| new.contains_key(identity));
+        self.suspects.retain(|identity, _| new.contains_key(identity));
         self.take_up(new.into_values().collect(), is_start);
-        let parents = self.files.iter().filter_map(|file| file.real_path.parent().map(Into::into));
+        emptied.iter().for_each(|mark| self.rescue(mark));
+        let parents = self.files.iter().filter_map(|file| file.reader.content.real_path.parent().map(Into::into));
         self.changes.folders.watch_only(
             self.source.selection.folders().filter_map(|folder| folder.canonicalize().ok()).chain(parents).collect(),
         );
@@ -170,7 +179,7 @@ impl<'a> Follower<'a> {
         // Every file takes its own mark before any other may inherit it.
         let mut strangers = Vec::new();
         for content in new {
-            match self.ledger.take_own(&content) {
+            match self.ledger.take_own(&content, false) {
                 Some(mark) => self.follow(Reader::new(content, mark, &self.source.decoding), true),
                 None => strangers.push(content),
             }
@@ -184,61 +193,17 @@ impl<'a> Follower<'a> {
                 None if !is_first_start && self.may_be_a_copy(&content) => continue,
                 None => Reader::new(content, self.ledger.fresh(), &self.source.decoding),
             };
-            if reader.offset() > 0 {
-                reader.note(self.feed);
-            }
             self.follow(reader, true);
         }
     }
 
-    /// Rotation copies or compresses a file before it truncates or deletes it. Only then can the copy inherit its mark.
-    fn may_be_a_copy(&mut self, content: &Content) -> bool {
-        let head = content.before(HEAD as u64, HEAD);
-        let could_be_original = |file: &&Followed| {
-            let path = &file.reader.content.path;
-            *path != content.path && are_related(path, &content.path) && file.reader.starts_like(&head)
-        };
-        let Some(original) = self.files.iter().find(could_be_original) else { return false };
-        let seen = self.unsettled.entry(identity(&content.about)).or_insert((content.about.len(), Instant::now()));
-        if seen.0 != content.about.len() {
-            *seen = (content.about.len(), Instant::now());
-        }
-        // A file that keeps growing past the other is no copy of it.
-        let is_longer = !content.is_packed()
-            && content.about.len() > original.reader.content.length().max(original.reader.offset());
-        let is_deleted = original.reader.content.file.metadata().is_ok_and(|about| about.nlink() == 0);
-        let is_replaced = original.reader.content.length() < original.reader.offset();
-        head.is_empty() || is_deleted || is_replaced || (seen.1.elapsed() < SETTLE && !is_longer)
-    }
-
-    /// Looks beside a file that went missing for where its unread lines went, whether the options match that or not.
-    fn rescue(&mut self, path: &Path) {
-        let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let selection = &self.source.selection;
-        let is_candidate = |other: &PathBuf| {
-            other != path && are_related(path, other) && other.is_file() && !selection.is_excluded(other)
-        };
-        siblings.map(|entry| entry.path()).filter(is_candidate).for_each(|sibling| _ = self.rescue_from(&sibling));
-    }
-
-    fn rescue_from(&mut self, path: &Path) -> Option<()> {
-        let content = self.source.open(path).ok()?;
-        if self.files.iter().any(|file| identity(&file.reader.content.about) == identity(&content.about)) {
-            return None;
-        }
-        let mark = self.ledger.take_own(&content).or_else(|| self.ledger.take_inherited(&content))?;
-        let reader = Reader::new(content, mark, &self.source.decoding);
+    pub(super) fn follow(&mut self, reader: Reader, is_listed: bool) {
+        // Even an empty file needs a mark, or its rotation during an outage would go unnoticed.
         reader.note(self.feed);
-        self.follow(reader, false);
-        self.files.rotate_right(1);
-        Some(())
-    }
-
-    fn follow(&mut self, reader: Reader, is_listed: bool) {
-        let (real_path, active_at) = (reader.content.path.canonicalize().unwrap_or_default(), Instant::now());
+        let (size, active_at) = (reader.content.about.len(), Instant::now());
         self.files.push(Followed {
             reader,
-            real_path,
+            size,
             is_listed,
             may_have_more: true,
             active_at,
@@ -250,7 +215,13 @@ impl<'a> Follower<'a> {
     /// Gives each file a turn, and lets go of those that are over. False means stop.
     fn read_round(&mut self) -> bool {
         let (source, feed) = (self.source, self.feed);
-        let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(source, feed)).collect();
+        // A full pipeline ends the round, so that new files are still opened before rotation takes them away.
+        let mut is_full = false;
+        let mut has_room = || {
+            is_full = is_full || feed.room(LOOK_EVERY) != Room::Free;
+            !is_full
+        };
+        let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(source, feed, &mut has_room)).collect();
         for file in over {
             self.let_go(file);
         }
@@ -258,10 +229,10 @@ impl<'a> Follower<'a> {
     }
 
     fn let_go(&mut self, Followed { mut reader, is_listed, .. }: Followed) {
-        let (key, path) = (reader.key, reader.content.path.clone());
-        let kept = self.ledger.retire(key, reader.whole_mark());
+        let mark = reader.whole_mark();
+        let kept = self.ledger.retire(reader.key, mark.clone());
         if is_listed {
-            self.rescue(&path);
+            self.rescue(&mark);
             self.must_list = true;
         }
         // A copy finishes the record that was half read. Without one, what was written of it is all there will be.
@@ -273,9 +244,9 @@ impl<'a> Follower<'a> {
 
 impl Followed {
     /// False if the file is over.
-    fn take_turn(&mut self, source: &FileSource, feed: &dyn Feed) -> bool {
+    fn take_turn(&mut self, source: &FileSource, feed: &dyn Feed, has_room: &mut dyn FnMut() -> bool) -> bool {
         for _ in 0..READS_PER_TURN {
-            if !self.may_have_more || !feed.wait_for_room() {
+            if !self.may_have_more || !has_room() {
                 break;
             }
             match self.reader.step(feed) {
@@ -299,8 +270,8 @@ impl Followed {
         if let Some(fault) = self.fault.take_if(|_| quiet > LINGER_MOVED) {
             self.reader.abandon(&fault, feed);
         }
-        let is_deleted = || self.reader.content.file.metadata().is_ok_and(|about| about.nlink() == 0);
-        let is_over = !self.is_listed && (quiet > LINGER_MOVED || (quiet > LINGER_DELETED && is_deleted()));
+        let is_over =
+            !self.is_listed && (quiet > LINGER_MOVED || (quiet > LINGER_DELETED && self.reader.content.is_deleted()));
         if is_over {
             self.reader.cut(Input::Ended, feed);
         } else if source.decoding.multiline.is_some() && quiet >= source.quiet_after && self.reader.is_midway() {

@@ -53,9 +53,11 @@ impl<'a> Ledger<'a> {
         (self.last_key, Mark::default())
     }
 
-    /// The mark of this very file.
-    pub fn take_own(&mut self, content: &Content) -> Option<(Key, Mark)> {
-        let is_own = |key: &&Key| self.marks.get(key).is_some_and(|mark| !mark.retired && content.continues(mark));
+    /// The mark of this very file. One that was retired counts only for a file that is known to have been rotated.
+    pub fn take_own(&mut self, content: &Content, was_rotated: bool) -> Option<(Key, Mark)> {
+        let is_own = |key: &&Key| {
+            self.marks.get(key).is_some_and(|mark| (was_rotated || !mark.retired) && content.continues(mark))
+        };
         let key = *self.by_inode.get(&content.inode())?.iter().find(is_own)?;
         self.marks.remove_entry(&key)
     }
@@ -66,7 +68,7 @@ impl<'a> Ledger<'a> {
             // A short new file under the old name may well start alike, and reading twice is better than not at all.
             let is_same_name = Path::new(&mark.path) == content.path;
             let least = if is_same_name { HEAD as u64 } else { 1 };
-            if mark.read.end < least || !are_related(Path::new(&mark.path), &content.path) {
+            if mark.read.end < least || !mark.names().any(|name| are_related(name, &content.path)) {
                 return None;
             }
             let starts_alike = content.starts_like(mark);
@@ -89,9 +91,9 @@ impl<'a> Ledger<'a> {
         Some((key, Mark { bookmark, ..Mark::default() }))
     }
 
-    /// The paths of the marks that no file has claimed since they were loaded.
-    pub fn unclaimed(&self) -> Vec<String> {
-        self.marks.values().filter(|mark| !mark.retired).map(|mark| mark.path.clone()).collect()
+    /// The marks that no file has claimed since they were loaded.
+    pub fn unclaimed(&self) -> Vec<Mark> {
+        self.marks.values().filter(|mark| !mark.retired).cloned().collect()
     }
 
     /// Retires those marks, except where the file is still there and the options merely leave it out.

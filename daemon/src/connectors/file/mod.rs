@@ -5,6 +5,7 @@ mod content;
 mod follow;
 mod ledger;
 mod reader;
+mod rotation;
 mod selection;
 mod sink;
 mod source;

@@ -81,6 +81,9 @@ impl Reader {
     fn mark(&self) -> Mark {
         Mark {
             path: self.content.path.to_string_lossy().into(),
+            real_path: (self.content.real_path != self.content.path)
+                .then(|| self.content.real_path.to_string_lossy().into()),
+            modified: Some(self.content.modified()),
             inode: self.content.inode(),
             head: xxh3_64(&self.head),
             read: self.anchor(),
@@ -98,6 +101,11 @@ impl Reader {
     pub fn starts_like(&self, other: &[u8]) -> bool {
         let own = self.content.before(other.len() as u64, HEAD);
         [&own, &self.head].iter().any(|head| !head.is_empty() && head.iter().zip(other).all(|(a, b)| a == b))
+    }
+
+    /// Whether what it has read is still in the file.
+    pub fn is_intact(&self) -> bool {
+        self.is_packed || self.content.continues(&self.mark())
     }
 
     /// Reads once, and sends the records that this completes.
@@ -199,9 +207,12 @@ impl Reader {
 
     /// Gives up on the rest of a damaged file, and says so on `err`.
     pub fn abandon(&mut self, error: &io::Error, feed: &dyn Feed) {
-        self.cut(Input::Ended, feed);
+        self.cut(Input::Quiet, feed);
+        let refusal = damaged(&self.framer, error);
+        // This moves the bookmark past the unfinished record, which the refusal carries.
+        while self.framer.cut(Input::Ended).is_some() {}
         self.stopped_at = self.stopped_at.map(|(size, _)| (size, true));
-        self.send(damaged(&self.framer, error), feed);
+        self.send(refusal, feed);
     }
 
     /// Stores the mark although no record has moved it.

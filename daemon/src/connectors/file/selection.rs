@@ -61,6 +61,14 @@ impl Selection {
         self.excluded.iter().any(|pattern| pattern.matches_path(path) || pattern.matches_path(name))
     }
 
+    pub fn matches(&self, path: &Path) -> bool {
+        let is_match = |pattern: &Pattern| {
+            Pattern::new(&tidy(pattern.as_str().as_ref()).to_string_lossy())
+                .is_ok_and(|pattern| pattern.matches_path_with(&tidy(path), AS_A_SHELL))
+        };
+        self.patterns.iter().any(is_match) && !self.is_excluded(path)
+    }
+
     /// Follows links, which the check of the option's text could not.
     pub fn confine(&self, path: &Path) -> std::io::Result<PathBuf> {
         let Some(root) = &self.root else { return Ok(path.into()) };

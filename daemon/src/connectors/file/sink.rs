@@ -16,7 +16,7 @@ use crate::event::Batch;
 use crate::node::stats::node_log;
 use crate::node::{Body, Context, EncodingOptions, FilePath, Invalid, Options, Outlet, Receipt, Sink, Stats};
 
-/// Marks a file as written by a sink, whose lines all end. Only in such a file is an unended line a torn one.
+/// Marks a file while a sink has it open. Where a crash has left the mark, an unended line is a torn one.
 const OWN_MARK: &str = "user.headgate.sink";
 const BLOCK: usize = 64 << 10;
 
@@ -48,6 +48,12 @@ struct Opened {
     identity: (u64, u64),
     is_regular: bool,
     encoder: Encoder,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        let _ = rustix::fs::fremovexattr(&*self.file, OWN_MARK);
+    }
 }
 
 impl FileSink {
@@ -120,7 +126,7 @@ impl FileSink {
     }
 }
 
-/// For file systems that keep no mark: whether the text from `start` is the beginning of a JSON object and no more.
+/// Not every file system keeps a mark, so this tells whether the text from `start` is the beginning of a JSON object and no more.
 fn is_torn_object(mut file: &File, start: u64) -> io::Result<bool> {
     let mut first = [0];
     file.read_exact_at(&mut first, start)?;
@@ -155,6 +161,10 @@ impl Sink for FileSink {
             _ => rustix::fs::access(nearest, Access::WRITE_OK),
         };
         verdict.map_err(|error| self.explain(error.into()))
+    }
+
+    fn file(&self) -> Option<&std::path::Path> {
+        Some(&self.path)
     }
 
     fn run(&self, outlet: &dyn Outlet) -> Result<(), String> {

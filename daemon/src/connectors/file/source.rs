@@ -106,7 +106,7 @@ impl FileSource {
     fn read_once(&self, feed: &dyn Feed) -> Result<(), String> {
         let (mut ledger, files) = (Ledger::load(feed)?, self.list_whole()?);
         // Every file takes its own mark before any other may inherit it.
-        let own = |path: &PathBuf| ledger.take_own(&self.open(path.is_file().then_some(path)?).ok()?);
+        let own = |path: &PathBuf| ledger.take_own(&self.open(path.is_file().then_some(path)?).ok()?, false);
         let marks: Vec<_> = files.iter().map(own).collect();
         for (path, mark) in files.iter().zip(marks) {
             let read = self.open(path).and_then(|content| {
@@ -148,6 +148,10 @@ fn read_to_end(mut reader: Reader, feed: &dyn Feed) -> io::Result<()> {
 impl Source for FileSource {
     fn reserve(&self) -> Result<(), String> {
         if self.follow { Ok(()) } else { self.list_whole().map(drop) }
+    }
+
+    fn reads(&self, file: &Path) -> bool {
+        self.selection.matches(file)
     }
 
     fn run(&self, feed: &Arc<dyn Feed>) -> Result<(), String> {

@@ -1,5 +1,6 @@
 //! Addresses and listening sockets. A socket outlives the node that bound it if its successor wants the same address.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -35,13 +36,32 @@ impl Address {
         }
     }
 
+    /// Whether some address that the name resolves to is `alike` the socket's.
+    fn leads_to(&self, bound: &Bound, alike: impl Fn(&SocketAddr, &SocketAddr) -> bool) -> bool {
+        let (name, own) = match (self, bound) {
+            (Address::Tcp(name), Bound::Tcp(socket)) => (name, socket.local_addr()),
+            (Address::Udp(name), Bound::Udp(socket)) => (name, socket.local_addr()),
+            _ => return false,
+        };
+        own.is_ok_and(|own| name.to_socket_addrs().into_iter().flatten().any(|found| alike(&found, &own)))
+    }
+
     pub fn bind(&self) -> Result<Arc<Bound>, String> {
         let mut in_use = IN_USE.lock();
         in_use.retain(|(_, bound)| bound.strong_count() > 0);
-        if let Some(bound) = in_use.iter().find(|(address, _)| address == self).and_then(|(_, bound)| bound.upgrade()) {
+        let live = || in_use.iter().filter_map(|(address, bound)| Some((address, bound.upgrade()?)));
+        if let Some((_, bound)) =
+            live().find(|(address, bound)| *address == self || self.leads_to(bound, SocketAddr::eq))
+        {
             return Ok(bound);
         }
-        let bound = Arc::new(Bound::new(self).map_err(|error| format!("cannot listen on {self}: {error}"))?);
+        let refusal = |error| match live().find(|(_, bound)| self.leads_to(bound, |a, b| a.port() == b.port())) {
+            Some((other, _)) => {
+                format!("cannot listen on {self} while this daemon listens on {other}; that takes a restart")
+            }
+            None => format!("cannot listen on {self}: {error}"),
+        };
+        let bound = Arc::new(Bound::new(self).map_err(refusal)?);
         in_use.push((self.clone(), Arc::downgrade(&bound)));
         Ok(bound)
     }

@@ -76,6 +76,19 @@ impl<'a> Deframer<'a> {
         matches!(self, Deframer::Frames(frames) if frames.is_lost)
     }
 
+    /// The peer did not end its input: the connection broke, or the source is stopping.
+    pub fn break_off(&mut self) -> Option<Chunk> {
+        match self {
+            Deframer::Lines(framer) => framer.break_off(),
+            Deframer::Frames(frames) => {
+                let mut chunk = Chunk::default();
+                chunk.provenance.lines_before = frames.messages;
+                chunk.refuse(0, &frames.buffer, "the input was broken off in the middle of a message");
+                (!frames.buffer.is_empty()).then_some(chunk)
+            }
+        }
+    }
+
     pub fn take_in(&mut self, bytes: &[u8], has_ended: bool, mut send: impl FnMut(Chunk)) {
         match self {
             Deframer::Lines(framer) => {

@@ -98,18 +98,16 @@ impl Endpoint {
                 tasks.stopped().await;
                 tokio::time::sleep(Duration::from_millis(10)).await;
             };
-            let read =
-                tokio::select! { biased; read = input.read(&mut buffer) => read.unwrap_or(0), () = stopped => 0 };
+            let read = tokio::select! { biased; read = input.read(&mut buffer) => read.ok(), () = stopped => None };
+            let Some(read) = read else { break };
+            deframer.take_in(&buffer[..read], read == 0, |chunk| ticket = send(&*tasks.feed, peer, chunk));
             if read == 0 {
-                break;
-            }
-            deframer.take_in(&buffer[..read], false, |chunk| ticket = send(&*tasks.feed, peer, chunk));
-            if read == buffer.len() {
+                return ticket;
+            } else if read == buffer.len() {
                 buffer.resize(READ_SIZE, 0);
             }
         }
-        deframer.take_in(&[], true, |chunk| ticket = send(&*tasks.feed, peer, chunk));
-        ticket
+        deframer.break_off().map_or(ticket, |chunk| send(&*tasks.feed, peer, chunk))
     }
 
     async fn accept(self: &Arc<Self>, bound: &Bound, tasks: &TaskFeed) -> Result<(), String> {

@@ -119,7 +119,7 @@ impl Pipeline {
         let (id, inbox, stats) =
             (RunId { node, number: self.runs_started }, self.handle.inbox.clone(), connector.stats.clone());
         let (body, exit) = (connector.next.take(), inbox.clone());
-        let report = move |outcome| drop(exit.send(Message::Exited(id, outcome)));
+        let report = move |outcome| _ = exit.send(Message::Exited(id, outcome));
         let line = match body.clone() {
             Some(Body::Source(source)) => {
                 let run = Arc::new(SourceRun::new(id, connector.gate.clone(), inbox, stats));

@@ -1,12 +1,12 @@
 //! A source's side of its pipeline.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Message, RunId};
+use super::{Inbox, Message, RunId};
 use crate::codec::Chunk;
 use crate::engine::Arrival;
 use crate::node::stats::{self, Cell};
@@ -96,14 +96,14 @@ pub(super) enum Notice {
 pub(super) struct SourceRun {
     id: RunId,
     gate: Arc<Gate>,
-    inbox: mpsc::Sender<Message>,
+    inbox: Inbox,
     stats: Arc<Stats>,
     bytes: Cell,
     notice: AtomicU8,
 }
 
 impl SourceRun {
-    pub fn new(id: RunId, gate: Arc<Gate>, inbox: mpsc::Sender<Message>, stats: Arc<Stats>) -> SourceRun {
+    pub fn new(id: RunId, gate: Arc<Gate>, inbox: Inbox, stats: Arc<Stats>) -> SourceRun {
         SourceRun { id, gate, inbox, bytes: stats.cell(stats::BYTES_IN, &[]), stats, notice: AtomicU8::new(0) }
     }
 
@@ -172,18 +172,17 @@ impl Feed for SourceRun {
         }
         self.bytes.add(chunk.byte_count() as u64);
         (state.ahead, state.sent) = (state.ahead + chunk.size() + CHUNK_OVERHEAD, state.sent + 1);
-        let _ = self
-            .inbox
+        self.inbox
             .send(Message::Chunk(self.id.node, Arrival::Chunk { chunk: Box::new(chunk), moves, ticket: state.sent }));
         state.sent
     }
 
     fn caught_up(&self) {
-        let _ = self.inbox.send(Message::CaughtUp(self.id));
+        self.inbox.send(Message::CaughtUp(self.id));
     }
 
     fn end(&self) {
-        let _ = self.inbox.send(Message::Ended(self.id));
+        self.inbox.send(Message::Ended(self.id));
     }
 
     fn sleep(&self, timeout: Duration) -> bool {
@@ -211,7 +210,7 @@ impl Feed for SourceRun {
         let probe = |state: &mut GateState| {
             if ticket > state.wanted && ticket <= state.sent {
                 state.wanted = ticket;
-                let _ = self.inbox.send(Message::Nudge);
+                self.inbox.send(Message::Nudge);
             }
             (state.committed >= ticket || self.has(Notice::GiveUp)).then_some(state.committed >= ticket)
         };

@@ -2,6 +2,7 @@
 
 mod connectors;
 mod feed;
+mod inbox;
 mod outlet;
 mod restage;
 mod saver;
@@ -13,6 +14,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use connectors::Connector;
+use inbox::Inbox;
 use parking_lot::Mutex;
 pub(super) use restage::Restaging;
 
@@ -24,7 +26,6 @@ use crate::store::Store;
 
 /// A smaller chunk is done sooner than another thread wakes.
 const WORTH_A_WORKER: usize = 32 << 10;
-const MESSAGES_AT_ONCE: usize = 1_024;
 const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +36,6 @@ struct RunId {
 
 type Command = Box<dyn FnOnce(&mut Pipeline) + Send>;
 
-/// The inbox has no bound of its own: each sender waits for room, a reply or a turn before it sends more.
 enum Message {
     Chunk(NodeId, Arrival),
     CaughtUp(RunId),
@@ -57,7 +57,7 @@ enum Message {
 pub(crate) struct Handle {
     pub name: String,
     pub store: Arc<Store>,
-    inbox: mpsc::Sender<Message>,
+    inbox: Inbox,
     graph: Mutex<Arc<Graph>>,
     outcome: Mutex<Outcome>,
 }
@@ -75,11 +75,10 @@ pub(crate) struct Outcome {
 impl Handle {
     /// Starts a pipeline that has no nodes yet.
     pub(super) fn spawn(name: &str, store: Store, daemon: &Arc<Daemon>) -> Arc<Handle> {
-        let (inbox, messages) = mpsc::channel();
-        let (graph, outcome) = Default::default();
+        let (inbox, graph, outcome) = Default::default();
         let handle = Arc::new(Handle { name: name.into(), store: Arc::new(store), inbox, graph, outcome });
         let (own, daemon) = (handle.clone(), daemon.clone());
-        super::spawn("engine", move || Pipeline::new(own, daemon).run(&messages));
+        super::spawn("engine", move || Pipeline::new(own, daemon).run());
         handle
     }
 
@@ -96,13 +95,13 @@ impl Handle {
     }
 
     pub(super) fn stop(&self, within: Duration) {
-        let _ = self.inbox.send(Message::Stop(within));
+        self.inbox.send(Message::Stop(within));
     }
 
     /// Has `work` run between two batches. The answer never comes if the pipeline has closed.
     fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Pipeline) -> T + Send + 'static) -> mpsc::Receiver<T> {
         let (reply, answer) = mpsc::channel();
-        let _ = self.inbox.send(Message::Command(Box::new(move |pipeline| drop(reply.send(work(pipeline))))));
+        self.inbox.send(Message::Command(Box::new(move |pipeline| drop(reply.send(work(pipeline))))));
         answer
     }
 
@@ -163,9 +162,9 @@ impl Pipeline {
         }
     }
 
-    fn run(mut self, messages: &mpsc::Receiver<Message>) {
+    fn run(mut self) {
         loop {
-            messages.try_iter().take(MESSAGES_AT_ONCE).for_each(|message| self.receive(message));
+            self.handle.inbox.take().into_iter().for_each(|message| self.receive(message));
             if self.has_closed() {
                 break;
             }
@@ -181,8 +180,9 @@ impl Pipeline {
                 .map(|due| Duration::from_micros(due.saturating_sub(time::now()).max(0) as u64));
             let due = [connectors_due, self.checkpoint_due(), self.shutdown_due()].into_iter().flatten();
             let wait = due.map(|due| due.saturating_duration_since(Instant::now())).chain(timer).min();
-            messages.recv_timeout(wait.unwrap_or(LONGEST_WAIT)).into_iter().for_each(|message| self.receive(message));
+            self.handle.inbox.wait(wait.unwrap_or(LONGEST_WAIT), self.engine.jobs_out() > self.daemon.workers.count);
         }
+        self.handle.inbox.close();
         self.unhandled.close(self.engine.graph());
         // The log beside the file is as good, so a failure costs nothing.
         let _ = self.handle.store.fold();
@@ -248,7 +248,7 @@ impl Pipeline {
             self.engine.complete(job.run(), time::now());
         } else {
             let inbox = self.handle.inbox.clone();
-            workers.run(move || drop(inbox.send(Message::Finished(job.run()))));
+            workers.run(move || _ = inbox.send(Message::Finished(job.run())));
         }
         true
     }

@@ -1,18 +1,18 @@
 //! A sink's side of its pipeline.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Message, RunId};
+use super::{Inbox, Message, RunId};
 use crate::event::Batch;
 use crate::node::{Next, Outlet, Receipt, Stats};
 
 pub(super) struct SinkRun {
     id: RunId,
-    inbox: mpsc::Sender<Message>,
+    inbox: Inbox,
     stats: Arc<Stats>,
     state: Mutex<State>,
     changed: Condvar,
@@ -27,7 +27,7 @@ struct State {
 }
 
 impl SinkRun {
-    pub fn new(id: RunId, inbox: mpsc::Sender<Message>, stats: Arc<Stats>) -> SinkRun {
+    pub fn new(id: RunId, inbox: Inbox, stats: Arc<Stats>) -> SinkRun {
         SinkRun { id, inbox, stats, state: Mutex::default(), changed: Condvar::new() }
     }
 
@@ -66,7 +66,7 @@ impl Outlet for SinkRun {
 
     fn confirm(&self, receipt: Receipt) {
         self.stats.untroubled();
-        let _ = self.inbox.send(Message::Confirmed(self.id, receipt));
+        self.inbox.send(Message::Confirmed(self.id, receipt));
     }
 
     fn sleep(&self, timeout: Duration) -> bool {

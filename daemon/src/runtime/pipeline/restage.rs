@@ -20,7 +20,7 @@ const DELIVERY_LIMIT: Duration = Duration::from_secs(3);
 pub(in crate::runtime) struct Restaging {
     staged: mpsc::Receiver<Result<(), String>>,
     verdict: mpsc::Sender<()>,
-    done: mpsc::Receiver<()>,
+    done: mpsc::Receiver<Vec<String>>,
 }
 
 impl Restaging {
@@ -28,8 +28,10 @@ impl Restaging {
         self.staged.recv().unwrap_or_else(|_| Err("the pipeline has shut down".into()))
     }
 
-    pub fn commit(self) {
-        let _ = (self.verdict.send(()), self.done.recv());
+    /// Returns its warnings.
+    pub fn commit(self) -> Vec<String> {
+        let _ = self.verdict.send(());
+        self.done.recv().unwrap_or_default()
     }
 }
 
@@ -71,9 +73,8 @@ impl Handle {
             let positions = stored.nodes.iter().map(|(&id, node)| (id, node.positions.clone())).collect();
             let staged = pipeline.stage(compiled.graph, &compiled.roster, stored, &reset);
             let _ = report.send(staged.as_ref().map(drop).map_err(String::clone));
-            if let (Ok(staged), Ok(())) = (staged, heard.recv()) {
-                pipeline.commit(staged, &compiled.roster, positions, &reset);
-            }
+            let (Ok(staged), Ok(())) = (staged, heard.recv()) else { return Vec::new() };
+            pipeline.commit(staged, &compiled.roster, positions, &reset)
         });
         Restaging { staged, verdict, done }
     }
@@ -99,8 +100,8 @@ impl Pipeline {
         roster: &Roster,
         mut positions: std::collections::BTreeMap<NodeId, Positions>,
         reset: &[String],
-    ) {
-        self.engine.commit(staged);
+    ) -> Vec<String> {
+        let mut warnings = self.engine.commit(staged);
         let (graph, style) = (self.engine.graph().clone(), self.daemon.settings.read().operator_names);
         for node in &graph.nodes {
             node.stats().subject.lock().operator.clone_from(if style == NameStyle::Full {
@@ -116,11 +117,11 @@ impl Pipeline {
             }
         }
         self.apply_effects();
-        if let Err(why) = self.handle.store.retain(roster).and_then(|()| self.store_variables()) {
-            tracing::warn!(pipeline = %graph.name, "{why}");
-        }
+        warnings.extend(self.handle.store.retain(roster).and_then(|()| self.store_variables()).err());
+        warnings.iter_mut().for_each(|warning| *warning = format!("pipeline `{}`: {warning}", graph.name));
         *self.handle.graph.lock() = graph;
         self.handle.outcome.lock().finished = false;
+        warnings
     }
 
     pub(super) fn remove(&mut self, node: NodeId) {

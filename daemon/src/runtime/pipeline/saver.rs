@@ -133,7 +133,8 @@ fn start(handle: Weak<Handle>) -> mpsc::Sender<Saving> {
 fn save(handle: &Handle, Saving { checkpoint, sinks, sources }: Saving) -> Option<()> {
     // After a failed sync the kernel may have dropped the pages, and a second one would pass. Only reading again helps.
     if let Err(why) = sinks.iter().try_for_each(|sink| sink.sync()) {
-        return handle.inbox.send(Message::Failed(why)).ok().and(None);
+        handle.inbox.send(Message::Failed(why));
+        return None;
     }
     let (mut backoff, mut has_failed) = (Backoff::up_to(Duration::from_secs(2)), false);
     while let Some(Err(why)) = handle.is_durable().then(|| handle.store.save(&checkpoint.nodes, &checkpoint.variables))
@@ -143,8 +144,8 @@ fn save(handle: &Handle, Saving { checkpoint, sinks, sources }: Saving) -> Optio
             .for_each(|stats| stats.trouble(format!("no checkpoint can be stored, so nothing is acknowledged: {why}")));
         has_failed = true;
         std::thread::sleep(backoff.step());
-        handle.inbox.send(Message::Nudge).ok()?;
+        handle.inbox.send(Message::Nudge).then_some(())?;
     }
     sources.iter().filter(|_| has_failed).for_each(|stats| stats.untroubled());
-    handle.inbox.send(Message::Stored(checkpoint.number, checkpoint.tickets)).ok()
+    handle.inbox.send(Message::Stored(checkpoint.number, checkpoint.tickets)).then_some(())
 }
