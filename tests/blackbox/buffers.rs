@@ -80,3 +80,21 @@ fn disk_blocks_at_max_spill() {
     switch.store(true, SeqCst);
     until(|| server.count() as u64 >= COUNT);
 }
+
+#[test]
+fn a_stop_waits_for_the_answer_to_a_request_under_way() {
+    let (mut sandbox, (arrive, arrived)) = (Sandbox::new(), std::sync::mpsc::channel());
+    let server = Server::new(move |_| {
+        arrive.send(()).into_iter().for_each(|()| pause(5_500));
+        ("200 OK", String::new())
+    });
+    sandbox.write("in.jsonl", numbered(0..3));
+    let sink = format!("{{type: http, from: logs, url: '{}', buffer: {{when_full: disk}}}}", server.url);
+    sandbox.start(&format!("{{daemon: {{data_dir: data}}, sources: {{logs: {{type: file, path: in.jsonl, follow: true}}}}, sinks: {{out: {sink}}}}}"));
+    { arrived }.recv().unwrap();
+    sandbox.stop();
+    sandbox.append("in.jsonl", numbered(3..4));
+    sandbox.resume();
+    until(|| server.count() >= 4);
+    assert_eq!(ids(&server.taken()), range(4));
+}

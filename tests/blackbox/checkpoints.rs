@@ -163,6 +163,45 @@ fn on_a_full_disk_nothing_is_acknowledged_and_all_resumes_with_space() {
 }
 
 #[test]
+fn a_buffer_that_cannot_be_stored_holds_up_no_other_sink_and_fails_the_stop() {
+    let (mut sandbox, (dead, _), healthy) = (Sandbox::new(), Server::switched(), Server::healthy());
+    sandbox.env.push(("HEADGATE_SHUTDOWN_TIMEOUT", "1s".into()));
+    let sinks = format!(
+        "out: {{type: http, from: logs, url: '{}', buffer: {{when_full: drop}}}}, beside: {{type: http, from: logs, url: '{}'}}",
+        dead.url, healthy.url
+    );
+    sandbox.start(&format!(
+        "{DURABLE}\nsources: {{logs: {{type: file, path: in.jsonl, follow: true}}}}\nsinks: {{{sinks}}}"
+    ));
+    sandbox.checkpointed();
+    limit_files(&sandbox, Some(8_192));
+    for round in 0..3 {
+        sandbox.append("in.jsonl", numbered(round * 100..round * 100 + 100));
+        until(|| healthy.count() as u64 == round * 100 + 100);
+    }
+    sandbox.signal(Signal::TERM);
+    sandbox.exits(1);
+}
+
+#[test]
+fn a_refused_event_is_not_acknowledged_while_a_paused_operator_has_it() {
+    let (mut sandbox, port, (release, released)) = (Sandbox::new(), free_port(), std::sync::mpsc::channel::<()>());
+    let server = Server::new(move |_| ("400 Bad", format!("{:?}", released.recv())));
+    sandbox.start(&format!(
+        "daemon: {{data_dir: data, checkpoint_interval: 1h}}
+sources: {{web: {{type: http, listen: '127.0.0.1:{port}', ack_timeout: 2s}}, knobs: {{type: inline, events: [{{tag: a}}]}}}}
+operators: {{tag: {{type: map, from: out.err, control: knobs, set: {{tag: $tag}}}}}}
+sinks: {{out: {{type: http, from: web, url: '{}'}}, dead: {{type: file, from: tag, path: out.jsonl}}}}",
+        server.url
+    ));
+    let client = std::thread::spawn(move || web::request(port, "POST /", &[], numbered(0..1)).0);
+    until(|| sandbox.node("out")["in"]["in"] == 1);
+    sandbox.cli("unset tag");
+    drop(release);
+    assert_eq!(client.join().unwrap(), 503);
+}
+
+#[test]
 fn a_sink_on_a_full_disk_waits_and_leaves_no_torn_line() {
     let mut sandbox = Sandbox::new();
     sandbox.start("{sources: {logs: {type: file, path: in.jsonl, follow: true}}, sinks: {out: {type: file, from: logs, path: out.jsonl}}}");

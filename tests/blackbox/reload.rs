@@ -156,6 +156,49 @@ fn an_untouched_source_keeps_its_connections() {
 }
 
 #[test]
+fn a_source_is_not_removed_with_input_that_cannot_be_read_again() {
+    let (mut sandbox, port, (server, switch)) = (Sandbox::new(), free_port(), Server::switched());
+    let sink = format!(
+        "{{type: http, from: NAME, url: '{}', buffer: {{max_size: 1}}, retry: {{max_backoff: 20ms}}}}",
+        server.url
+    );
+    let config = format!("{{sources: {{NAME: {{type: socket, listen: '127.0.0.1:{port}'}}}}, sinks: {{out: {sink}}}}}");
+    let send = |id| {
+        std::net::TcpStream::connect(("127.0.0.1", port)).unwrap().write_all(numbered(id..id + 1).as_bytes()).unwrap()
+    };
+    sandbox.start(&config.replace("NAME", "old"));
+    send(0);
+    sandbox.troubled("out", "503");
+    send(1);
+    until(|| sandbox.metric("backpressure_seconds_total", &["old[1]"]) > 0.0);
+    sandbox.save("p.yaml", config.replace("NAME", "new"));
+    assert_has(&sandbox.refused("reload", 1), "node `old` still holds some events");
+    send(2);
+    switch.store(true, std::sync::atomic::Ordering::SeqCst);
+    until(|| server.count() == 3);
+    sandbox.cli("reload");
+    send(3);
+    until(|| server.count() == 4 && sandbox.node("new")["out"]["out"] == 1);
+}
+
+#[test]
+fn a_reset_names_one_node_and_standard_input_is_not_restarted_midway() {
+    let mut sandbox = Sandbox::new();
+    let config = "{sources: {logs: {type: file, path: ../in.jsonl}}, sinks: {out: {type: file, from: logs, path: ../NAME.jsonl}}}";
+    let piped = "{sources: {in: {type: stdin, codec: csv}}, sinks: {out: {type: discard, from: in}}}";
+    ["p", "q"].iter().for_each(|name| sandbox.write(&format!("conf/{name}.yaml"), config.replace("NAME", name)));
+    sandbox.write("conf/r.yaml", piped);
+    sandbox.write("in.jsonl", numbered(0..1));
+    sandbox.launch(sandbox.command(BINARY).args(["run", "conf"]).stdin(std::process::Stdio::piped()));
+    ["p.jsonl", "q.jsonl"].iter().for_each(|name| _ = sandbox.wait_for(name, 1));
+    assert_has(&sandbox.refused("reload --reset-state logs", 1), "could mean `p/logs` or `q/logs`");
+    sandbox.cli("reload --reset-state q/logs");
+    assert_eq!([sandbox.wait_for("q.jsonl", 2).len(), sandbox.events("p.jsonl").len()], [2, 1]);
+    sandbox.save("conf/r.yaml", piped.replace("csv", "text"));
+    assert_has(&sandbox.refused("reload", 1), "cannot change in the middle of its input");
+}
+
+#[test]
 fn a_changed_secret_file_is_a_change() {
     let (mut sandbox, server) = (Sandbox::new(), Server::healthy());
     sandbox.write("key", "first-key");

@@ -162,6 +162,23 @@ fn a_copy_may_stand_for_a_while_before_the_truncation() {
     ends_with_each_once(&mut sandbox, 302);
 }
 
+#[test]
+fn a_new_file_with_the_header_of_a_deleted_one_is_read_whole() {
+    let mut sandbox = started(&TAIL.replace("app.log*", "app*"), 1);
+    sandbox.append("logs/app.log", numbered(1..200));
+    sandbox.output(200);
+    sandbox.stop();
+    sandbox.resume();
+    sandbox.write("logs/app.b.log", numbered(0..1));
+    sandbox.output(201);
+    sandbox.append("logs/app.b.log", numbered(300..500));
+    sandbox.output(401);
+    sandbox.remove("logs/app.b.log");
+    pause(1_800);
+    sandbox.save("logs/app.b.log.1", numbered(0..1) + &numbered(900..903));
+    assert_eq!(ids(&sandbox.output(405))[401..], [0, 900, 901, 902]);
+}
+
 fn under_logrotate(directives: &str) {
     if !has_tool("logrotate") {
         return;

@@ -166,7 +166,7 @@ impl World {
             0..=3 => self.read(),
             4..=6 => {
                 self.advance();
-                self.process.jobs.extend(self.process.engine.next_job(self.now));
+                self.process.jobs.extend(self.process.engine.next_job(self.now, |_| true));
             }
             7..=9 => self.finish_job(),
             10..=12 => self.deliver(),

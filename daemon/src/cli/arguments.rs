@@ -33,7 +33,7 @@ pub(super) enum Command {
         #[arg(long)]
         hold: bool,
         /// Start this node without its stored state or position
-        #[arg(long, value_name = "NODE")]
+        #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
     },
     /// Check pipelines without running them or using the network
@@ -88,7 +88,7 @@ pub(super) enum Command {
         #[command(flatten)]
         daemon: Reach,
         /// Let this node lose its state, its position, or the events that it holds if it is removed
-        #[arg(long, value_name = "NODE")]
+        #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
     },
     /// Print the kept events of an `err` port, oldest first

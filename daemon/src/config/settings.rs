@@ -139,6 +139,9 @@ impl Configuration {
         if options.token.as_deref() == Some("") {
             return Err("`token` is empty; leave it out to have one generated".into());
         }
+        if options.checkpoint_interval.is_some_and(|interval| interval.0 < Duration::from_millis(1)) {
+            return Err("`checkpoint_interval` must be at least 1ms".into());
+        }
         Ok(Settings {
             listen: options.listen,
             socket: path(options.socket),

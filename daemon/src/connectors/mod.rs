@@ -16,7 +16,7 @@ use std::time::Duration;
 
 /// How often a connector that waits on something else looks whether it should stop.
 const GLANCE: Duration = Duration::from_millis(100);
-/// How long a sink that must stop still waits for the answer to what it has sent.
+/// How long closing a connection waits for what is on its way.
 const PARTING: Duration = Duration::from_secs(2);
 
 /// Waits that double up to a limit. Each is cut by up to a half at random, so that clients do not retry in step.

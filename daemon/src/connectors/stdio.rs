@@ -24,7 +24,7 @@ pub(crate) struct StdinOptions {
 
 impl Options for StdinOptions {
     fn outline(_: &serde_json::Value) -> Result<Outline, Invalid> {
-        Ok(Outline { claim: Some("standard input".into()), ..Outline::source(true) })
+        Ok(Outline { runs_once: true, claim: Some("standard input".into()), ..Outline::source(true) })
     }
 
     fn prepare(self, _: &Context) -> Result<Body, Invalid> {

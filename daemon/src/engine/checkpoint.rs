@@ -36,6 +36,8 @@ struct Pending {
     /// Sinks to wait for, upstream first, each with the number of the first batch that need not be confirmed.
     /// A sink fed by another's `err` gets its number only when that one has passed.
     barriers: VecDeque<(NodeId, Option<u64>)>,
+    /// Operators behind a sink's `err`. What reaches them after the snapshot must move on, since that has no room for it.
+    late_operators: Vec<NodeId>,
     /// `None` once it is being stored.
     checkpoint: Option<Checkpoint>,
 }
@@ -60,6 +62,10 @@ impl Engine {
         let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
         let holds_unstorable = !self.spool.is_durable() && node.role() == Role::Operator && !slot.held.is_empty();
         holds_unstorable || self.checkpoints.pending.iter().any(|pending| pending.members.contains(&node.id))
+    }
+
+    pub fn has_pending_checkpoints(&self) -> bool {
+        !self.checkpoints.pending.is_empty()
     }
 
     pub fn has_changes(&self) -> bool {
@@ -115,7 +121,7 @@ impl Engine {
 
     fn snapshot_operator(&mut self, index: usize) -> Result<NodeSnapshot, String> {
         let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
-        let held = Some(slot.held.persist(Shelf(&*self.spool, node.id))?);
+        let held = Some(slot.held.persist(slot.held.range().end, Shelf(&*self.spool, node.id))?);
         let instance = &mut slot.instance;
         let state = match (&mut instance.operator, instance.stored) {
             (Some(_), Some(_)) if !slot.unsaved => None,
@@ -160,7 +166,10 @@ impl Engine {
         self.checkpoints.begun += 1;
         (checkpoint.number, checkpoint.sinks) = (self.checkpoints.begun, barriers.iter().map(|&(id, _)| id).collect());
         let members = members.iter().map(|&index| nodes[index].id).collect();
+        let late_operators =
+            (0..nodes.len()).filter(|index| late[*index] && !is_sink(index)).map(|index| nodes[index].id).collect();
         self.checkpoints.pending.push(Pending {
+            late_operators,
             number: checkpoint.number,
             members,
             barriers,
@@ -182,14 +191,20 @@ impl Engine {
     fn pass_barriers(&mut self, pending: &mut Pending) -> Option<Checkpoint> {
         while let Some((id, mark)) = pending.barriers.front_mut() {
             if let Some(index) = self.graph.index(*id) {
+                let holds = |id: &NodeId| self.graph.index(*id).is_some_and(|index| !self.slots[index].held.is_empty());
+                if mark.is_none() && pending.late_operators.iter().any(holds) {
+                    return None;
+                }
                 let stores = self.stores_unconfirmed(index);
                 let held = &mut self.slots[index].held;
                 let mark = *mark.get_or_insert(held.range().end);
                 let range = match held.range().first >= mark {
                     true => HeldRange { first: mark, end: mark, done: 0 },
-                    false if stores => {
-                        held.persist(Shelf(&*self.spool, *id)).map_err(|why| held.spool_fault = Some(why)).ok()?
-                    }
+                    // What came after the snapshot is read again, so it must not come from the spool too.
+                    false if stores => held
+                        .persist(mark, Shelf(&*self.spool, *id))
+                        .map_err(|why| self.graph.nodes[index].stats().trouble(why))
+                        .ok()?,
                     false => return None,
                 };
                 let snapshot = NodeSnapshot { id: *id, held: Some(range), ..NodeSnapshot::default() };
@@ -202,6 +217,11 @@ impl Engine {
 
     pub fn checkpoint_stored(&mut self, number: u64) {
         self.checkpoints.pending.retain(|pending| pending.number != number);
+    }
+
+    /// They could not be stored after all.
+    pub fn give_back_variables(&mut self, variables: Vec<Variable>) {
+        self.ledger.unsaved.extend(variables.into_iter().map(|variable| (variable.scope, variable.name)));
     }
 
     pub fn take_unsaved_variables(&mut self) -> Vec<Variable> {

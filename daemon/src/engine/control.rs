@@ -70,6 +70,7 @@ impl Engine {
         };
         let rebinding = match writes.iter().any(|(name, _)| matters(name)) {
             false => None,
+            true if let Err(why) = slot.check_replaceable(template) => return Err(why),
             true if slot.instance.operator.is_some() => Some(Rebinding::new(template, &after)?),
             true => Some(Rebinding::new(template, &after)?.instantiate(slot.instance.dormant.as_ref())?),
         };

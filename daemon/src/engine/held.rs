@@ -78,13 +78,13 @@ impl Held {
         self.entries.push_back(Entry { about, batch: (!spooled).then_some(batch), spooled });
     }
 
-    /// Puts every batch in the spool, so that a checkpoint can cover them.
-    pub fn persist(&mut self, Shelf(spool, node): Shelf) -> Result<HeldRange, String> {
-        for entry in self.entries.iter_mut().filter(|entry| !entry.spooled) {
+    /// Puts the batches before `end` in the spool, so that a checkpoint can cover them.
+    pub fn persist(&mut self, end: u64, Shelf(spool, node): Shelf) -> Result<HeldRange, String> {
+        for entry in self.entries.iter_mut().filter(|entry| !entry.spooled && entry.about.number < end) {
             entry.batch.iter().try_for_each(|batch| spool.put(node, &entry.about, batch))?;
-            entry.spooled = true;
+            (entry.spooled, self.spool_fault) = (true, None);
         }
-        Ok(self.range())
+        Ok(HeldRange { end, ..self.range() })
     }
 
     fn load(&mut self, index: usize, Shelf(spool, node): Shelf) -> Result<Option<Batch>, String> {

@@ -63,15 +63,22 @@ impl Engine {
         }
     }
 
+    /// How many chunks of a source wait that could not be read again.
+    pub fn irreplaceable(&self, source: NodeId) -> usize {
+        let queue = self.graph.index(source).into_iter().flat_map(|index| &self.slots[index].intake.queue);
+        queue.filter(|arrival| matches!(arrival, Arrival::Chunk { moves, .. } if moves.is_empty())).count()
+    }
+
     pub fn jobs_out(&self) -> usize {
         self.jobs.out.len()
     }
 
     /// The next chunk that may be decoded. Sources take turns, so control never queues behind data.
-    pub fn next_job(&mut self, now: Micros) -> Option<Job> {
+    pub fn next_job(&mut self, now: Micros, is_let_in: impl Fn(NodeId) -> bool) -> Option<Job> {
         let can_start = |&index: &usize| {
             let slot = &self.slots[index];
             match slot.intake.queue.front() {
+                Some(_) if !is_let_in(self.graph.nodes[index].id) => false,
                 Some(Arrival::Chunk { moves, .. }) if self.stopping => !slot.intake.leaves_unread || moves.is_empty(),
                 Some(Arrival::Chunk { .. }) => !slot.held_back,
                 _ => false,

@@ -28,7 +28,7 @@ struct StagedNode {
 }
 
 /// Why a node that holds events cannot be removed.
-pub(crate) fn stranded(node: &str, events: usize) -> String {
+pub(crate) fn stranded(node: &str, events: impl std::fmt::Display) -> String {
     let advice = format!("keep it until they are delivered, or drop them with `--reset-state {node}`");
     format!("node `{node}` still holds {events} events; {advice}")
 }
@@ -93,6 +93,9 @@ impl Engine {
                 |name: &str| running.nodes[old].template.value(name, &|name| written_value(&slot.written, name));
             if same_code && template.uses.keys().all(|name| before(name) == template.value(name, &lookup)) {
                 return Ok(StagedNode { written, rebinding: None, handover: None, stored });
+            }
+            if running.nodes[old].template.outline.runs_once {
+                slot.check_replaceable(template)?;
             }
             if let Some(port) =
                 slot.held.ports().find(|port| !template.outline.inputs.iter().any(|input| input == port))

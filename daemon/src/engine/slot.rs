@@ -100,6 +100,14 @@ impl Slot {
         self.released && self.prepared.is_some()
     }
 
+    /// Refuses new options for a source that is in the middle of input which it cannot take up again.
+    pub fn check_replaceable(&self, template: &Template) -> Result<(), String> {
+        match template.outline.runs_once && self.published.connected && !self.ended {
+            true => Err("its options cannot change in the middle of its input".into()),
+            false => Ok(()),
+        }
+    }
+
     /// It can take a batch now, without overtaking any.
     pub fn is_open(&self) -> bool {
         self.is_ready() && self.held.is_empty() && self.instance.signal.is_none()

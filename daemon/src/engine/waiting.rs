@@ -8,7 +8,8 @@ use crate::plan::Role;
 
 impl Engine {
     fn is_jammed(&self, index: usize) -> bool {
-        self.slots[index].held.is_jammed(self.slots[index].limits.disk)
+        let slot = &self.slots[index];
+        slot.limits.when_full != WhenFull::Drop && slot.held.is_jammed(slot.limits.disk)
     }
 
     /// A node is held back while something that it feeds cannot take more. One that feeds a control port goes on,

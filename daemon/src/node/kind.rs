@@ -69,6 +69,8 @@ pub(crate) struct Outline {
     pub acknowledges: bool,
     /// For a source: its origin keeps its place, and may share its input among daemons.
     pub shares_progress: bool,
+    /// For a source: a second run could not go on where the first stopped.
+    pub runs_once: bool,
     /// For a source: something that only one node in a daemon can have.
     pub claim: Option<String>,
 }
@@ -83,6 +85,7 @@ impl Default for Outline {
             finite: false,
             acknowledges: false,
             shares_progress: false,
+            runs_once: false,
             claim: None,
         }
     }

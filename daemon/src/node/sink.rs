@@ -57,6 +57,9 @@ pub(crate) trait Outlet: Sync {
     /// Like `next`, but does not wait if no batch can come before something is confirmed.
     fn next_unless_draining(&self, timeout: Duration) -> Next;
 
+    /// Whether a sink that has been told to stop may still wait for the answer to what it has sent.
+    fn may_finish(&self) -> bool;
+
     fn stats(&self) -> &Stats;
 
     /// The next batch, however long it takes, or `None` for stop.

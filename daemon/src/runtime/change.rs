@@ -20,6 +20,14 @@ const REMOVAL_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) type Versions = BTreeMap<PathBuf, Arc<Library>>;
 
+/// The nodes of one pipeline among those that are named as `NODE` or `PIPELINE/NODE`.
+fn named_in(pipeline: &str, names: &[String]) -> Vec<String> {
+    let own = |name: &String| {
+        name.split_once('/').map_or(Some(name.clone()), |(owner, node)| (owner == pipeline).then(|| node.into()))
+    };
+    names.iter().filter_map(own).collect()
+}
+
 impl Supervisor {
     /// `reset` names the nodes that may lose their state. Plugin files that `versions` lacks are loaded as they are.
     pub(super) fn apply(&mut self, draft: &Draft, versions: Versions, reset: &[String]) -> Result<Report, Failure> {
@@ -74,11 +82,29 @@ impl Supervisor {
                 return Err(format!("{why}; set a `data_dir`"));
             }
         }
-        // At a start, a name may also be one that only the store still knows.
-        let rosters = self.rosters.values().chain(pipelines.iter().map(|pipeline| &pipeline.roster));
-        let known: BTreeSet<_> = rosters.flat_map(|roster| roster.ids.keys()).map(|(_, name)| name.as_str()).collect();
-        let stray = reset.iter().find(|name| !known.contains(name.as_str()) && self.daemon.is_ready());
-        stray.map_or(Ok(()), |name| Err(format!("--reset-state: {}", unknown("node", name, known.iter().copied()))))
+        let rosters =
+            self.rosters.iter().chain(pipelines.iter().map(|pipeline| (&pipeline.graph.name, &pipeline.roster)));
+        let known: BTreeSet<_> =
+            rosters.flat_map(|(pipeline, roster)| roster.ids.keys().map(move |(_, node)| (pipeline, node))).collect();
+        for name in reset {
+            let is_meant =
+                |(pipeline, node): &&(&String, &String)| named_in(pipeline, std::slice::from_ref(name)).contains(node);
+            let meant: Vec<_> =
+                known.iter().filter(is_meant).map(|(pipeline, node)| format!("{pipeline}/{node}")).collect();
+            // At a start, a name may also be one that only the store still knows.
+            if meant.is_empty() && self.daemon.is_ready() {
+                return Err(format!(
+                    "--reset-state: {}",
+                    unknown("node", name, known.iter().map(|(_, node)| node.as_str()))
+                ));
+            } else if meant.len() > 1 {
+                return Err(format!(
+                    "--reset-state: `{name}` could mean `{}`; write one of those",
+                    meant.join("` or `")
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// A pipeline that does not differ is not even asked to hold still.
@@ -91,8 +117,9 @@ impl Supervisor {
         };
         let mut pairs = old.nodes.iter().zip(&new.graph.nodes);
         source(draft) != source(&self.accepted)
-            || pairs
-                .any(|(old, new)| !old.template.is_same(&new.template) || reset.iter().any(|name| name == new.node()))
+            || pairs.any(|(old, new)| {
+                !old.template.is_same(&new.template) || named_in(name, reset).iter().any(|name| name == new.node())
+            })
     }
 
     fn stage_all(
@@ -106,7 +133,7 @@ impl Supervisor {
         let within = |name: &str, why: String| format!("pipeline `{name}`: {why}");
         for (name, pipeline) in &running {
             let kept: Vec<_> = rosters.get(name).into_iter().flat_map(|roster| roster.ids.values().copied()).collect();
-            pipeline.empty_all_but(&kept, reset).map_err(|why| within(name, why))?;
+            pipeline.empty_all_but(&kept, &named_in(name, reset)).map_err(|why| within(name, why))?;
         }
         // Stores are opened first, so that no running pipeline holds still for that.
         let mut ready = Vec::new();
@@ -114,7 +141,7 @@ impl Supervisor {
             let (pipeline, stored) = match running.get(&new.graph.name) {
                 Some(pipeline) => (pipeline.clone(), Stored::default()),
                 None => self
-                    .open(&new, reset)
+                    .open(&new, &named_in(&new.graph.name, reset))
                     .inspect(|(pipeline, _)| started.push(pipeline.clone()))
                     .map_err(|why| within(&new.graph.name, why))?,
             };
@@ -122,7 +149,7 @@ impl Supervisor {
         }
         let staging: Vec<_> = ready
             .into_iter()
-            .map(|(pipeline, new, stored)| (pipeline.restage(new, stored, reset.to_vec()), pipeline))
+            .map(|(pipeline, new, stored)| (pipeline.restage(new, stored, named_in(&pipeline.name, reset)), pipeline))
             .collect();
         staging
             .into_iter()

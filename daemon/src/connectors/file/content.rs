@@ -35,6 +35,8 @@ pub(super) struct Mark {
     /// Earlier ends of reads, by which a copy that is shorter than what was read is recognised.
     #[serde(skip)]
     pub trail: Vec<Anchor>,
+    #[serde(skip)]
+    pub first_bytes: Vec<u8>,
 }
 
 impl Mark {
@@ -160,12 +162,4 @@ impl Content {
         let is_unchanged_archive = self.inode() == mark.inode && mark.packed_size == Some(self.about.len());
         mark.read.end == 0 || (self.starts_like(mark) && (is_unchanged_archive || self.has(mark.read)))
     }
-}
-
-/// Whether rotation could have made one name from the other: `app.log`, `app.log.1`, `app-20260101.log.gz`.
-pub(super) fn are_related(original: &Path, other: &Path) -> bool {
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let (original, other) = (name(original), name(other));
-    let stem = original.split('.').find(|part| !part.is_empty()).unwrap_or_default();
-    other.trim_start_matches('.').strip_prefix(stem).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use super::content::{Content, HEAD, Inode, Mark, are_related};
+use super::content::{Content, HEAD, Inode, Mark};
+use super::names::{are_related, is_rotation_of};
 use crate::codec::Chunk;
 use crate::node::Feed;
 
@@ -71,14 +72,14 @@ impl<'a> Ledger<'a> {
             if mark.read.end < least || !mark.names().any(|name| are_related(name, &content.path)) {
                 return None;
             }
-            let starts_alike = content.starts_like(mark);
-            if starts_alike && content.has(mark.read) {
+            if content.starts_like(mark) && content.has(mark.read) {
                 return Some((key, mark.bookmark.clone()));
             }
             // Lines that were written between the copy and the truncation have been read, but are not in the copy.
-            let may_be_shorter = !is_same_name
-                && !mark.trail.is_empty()
-                && (starts_alike || content.before(HEAD as u64, HEAD).len() < HEAD);
+            let is_rotated = || mark.names().any(|name| is_rotation_of(name, &content.path));
+            let may_be_shorter = !mark.trail.is_empty()
+                && is_rotated()
+                && mark.first_bytes.starts_with(&content.before(HEAD as u64, HEAD));
             let length = may_be_shorter.then(|| content.length()).filter(|&length| length < mark.read.end)?;
             let anchor = mark.trail.iter().rfind(|anchor| anchor.end <= length)?;
             let bookmark = mark.bookmark.clone();

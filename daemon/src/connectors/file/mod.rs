@@ -4,6 +4,7 @@ mod changes;
 mod content;
 mod follow;
 mod ledger;
+mod names;
 mod reader;
 mod rotation;
 mod selection;

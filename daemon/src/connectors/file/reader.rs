@@ -94,7 +94,7 @@ impl Reader {
     }
 
     pub fn whole_mark(&self) -> Mark {
-        Mark { trail: self.trail.clone(), ..self.mark() }
+        Mark { trail: self.trail.clone(), first_bytes: self.head.clone(), ..self.mark() }
     }
 
     /// Whether another file starts with the same bytes, as far as both go.

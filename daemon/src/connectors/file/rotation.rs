@@ -1,13 +1,11 @@
 //! Telling a rotated file from a new one, and finding rotated files that the options do not match.
 
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use regex::Regex;
-
-use super::content::{Content, HEAD, Mark, TAIL, are_related};
+use super::content::{Content, HEAD, Mark, TAIL};
 use super::follow::{Followed, Follower, identity};
+use super::names::{are_related, is_rotation_of};
 use super::reader::Reader;
 
 /// How long a file that looks like a copy in the making must hold still before it is judged.
@@ -19,19 +17,6 @@ pub(super) struct Suspect {
     since: Instant,
     /// Whether all of it is in the original, once that has been looked at.
     is_copy: Option<bool>,
-}
-
-/// Whether the name can hardly be anything but a rotation of the original: `app.log.1`, `app-20260101.log.gz`.
-fn is_rotation_of(original: &Path, other: &Path) -> bool {
-    static NUMBERED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^[._-]\d[\dT._-]*$").ok());
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let (original, other) = (name(original), name(other));
-    let other = other.trim_end_matches(".gz").trim_end_matches(".zst");
-    // A short number before the extension is as likely to name another instance's log.
-    let dated =
-        original.rfind('.').and_then(|dot| other.strip_prefix(&original[..dot])?.strip_suffix(&original[dot..]));
-    let added = other.strip_prefix(&original).or(dated.filter(|date| date.len() > 8));
-    added.zip(NUMBERED.as_ref()).is_some_and(|(added, numbered)| numbered.is_match(added))
 }
 
 impl Follower<'_> {

@@ -32,7 +32,7 @@ pub(crate) struct SinkOptions {
 impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Body, Invalid> {
         let (path, encoding) = (context.path(&self.path), self.encoding.build()?);
-        Ok(Body::Sink(Arc::new(FileSink { path, encoding, unsynced: Mutex::default() })))
+        Ok(Body::Sink(Arc::new(FileSink { path, encoding, unsynced: Mutex::default(), syncing: Mutex::default() })))
     }
 }
 
@@ -41,6 +41,16 @@ struct FileSink {
     encoding: Encoding,
     /// The file that has been written to since the last sync.
     unsynced: Mutex<Option<Arc<File>>>,
+    /// Held during a sync, so that a checkpoint waits for one that the sink's own thread has begun.
+    syncing: Mutex<Syncing>,
+}
+
+#[derive(Default)]
+struct Syncing {
+    /// The file's name may be new, and outlasts a power cut only once its folder is synced.
+    has_opened: bool,
+    /// The kernel reports lost pages once, so the failure is kept for the checkpoint to hear of.
+    failure: Option<String>,
 }
 
 struct Opened {
@@ -58,7 +68,8 @@ impl Drop for Opened {
 
 impl FileSink {
     fn open(&self, stats: &Stats) -> io::Result<Opened> {
-        self.sync_file()?;
+        let _ = self.sync();
+        self.syncing.lock().has_opened = true;
         self.path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
         // Opening a pipe for reading too would hide that it has no reader.
         let is_regular = self.path.metadata().map_or(true, |about| about.is_file());
@@ -114,11 +125,6 @@ impl FileSink {
         file.write_all(lines).inspect_err(|_| _ = opened.is_regular.then(|| file.set_len(length)))?;
         *self.unsynced.lock() = opened.is_regular.then(|| opened.file.clone());
         Ok(Receipt { events: batch.len(), refused })
-    }
-
-    fn sync_file(&self) -> io::Result<()> {
-        let Some(file) = self.unsynced.lock().take() else { return Ok(()) };
-        file.sync_data().inspect_err(|_| _ = self.unsynced.lock().get_or_insert(file.clone()))
     }
 
     fn explain(&self, error: io::Error) -> String {
@@ -186,6 +192,15 @@ impl Sink for FileSink {
     }
 
     fn sync(&self) -> Result<(), String> {
-        self.sync_file().map_err(|error| self.explain(error))
+        let mut syncing = self.syncing.lock();
+        let file = self.unsynced.lock().take();
+        if let Some(file) = file {
+            syncing.failure = file.sync_data().err().map(|error| self.explain(error)).or(syncing.failure.take());
+            if std::mem::take(&mut syncing.has_opened) {
+                // A folder may be writable without being readable, and then there is no way to sync it.
+                let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
+            }
+        }
+        syncing.failure.clone().map_or(Ok(()), Err)
     }
 }

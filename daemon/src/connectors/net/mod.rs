@@ -14,7 +14,7 @@ pub(crate) use serve::{accept_each, has_token, serve_http};
 pub(super) use tls::{ClientTls, ServerTls, TlsOptions};
 use tokio::sync::Notify;
 
-use super::{GLANCE, PARTING};
+use super::GLANCE;
 use crate::node::{Feed, Outlet, Room, Ticket};
 
 /// Runs a connector's tasks on its own thread.
@@ -36,8 +36,7 @@ pub(super) async fn until_stop(goes_on: impl Fn() -> bool) {
 
 /// Ends when a sink that was told to stop should wait no longer for what it has sent.
 pub(super) async fn parting(outlet: &dyn Outlet) {
-    until_stop(|| outlet.sleep(Default::default())).await;
-    tokio::time::sleep(PARTING).await;
+    until_stop(|| outlet.may_finish()).await;
 }
 
 /// A feed for tasks, which must not block.

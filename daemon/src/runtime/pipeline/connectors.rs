@@ -14,7 +14,7 @@ use crate::node::{Body, Feed, NodeId, Outlet, Positions, Stats};
 use crate::plan::Role;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// A source that is being replaced may wait this long for its last commit.
+/// A run that is being replaced may wait this long for its last commit or answer.
 const COMMIT_LIMIT: Duration = Duration::from_secs(2);
 /// A run that is stuck in a system call is left behind after this long.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
@@ -25,6 +25,8 @@ pub(super) struct Connector {
     pub gate: Arc<Gate>,
     /// What to run once the present run has ended.
     next: Option<Body>,
+    /// What to run again if the reload that was to remove it is refused.
+    suspended: Option<Body>,
     pub run: Option<Run>,
     backoff: Backoff,
     pub forgets_positions: bool,
@@ -51,7 +53,7 @@ impl Run {
     pub fn give(&self, notice: Notice) {
         match &self.line {
             Line::Source(run) => run.give(notice),
-            Line::Sink(run) => run.stop(),
+            Line::Sink(run) => run.stop(!matches!(notice, Notice::Stop)),
         }
     }
 }
@@ -65,11 +67,23 @@ impl Connector {
             stats: node.stats().clone(),
             gate: Arc::new(Gate::new(positions, (2 * workers + 4) * READ_SIZE)),
             next: None,
+            suspended: None,
             run: None,
             backoff: Backoff::up_to(LONGEST_BACKOFF),
             forgets_positions: false,
             unsaved_since: [None; 2],
         }
+    }
+
+    pub fn suspend(&mut self) {
+        let running =
+            self.run.as_ref().filter(|run| run.dismissed.is_none() && !run.has_ended).map(|run| run.body.clone());
+        self.suspended = self.next.take().or(running).or(self.suspended.take());
+        self.replace(None);
+    }
+
+    pub fn resume(&mut self) {
+        self.next = self.next.take().or(self.suspended.take());
     }
 
     /// Stops the present run, and then runs `next`.
@@ -86,8 +100,16 @@ impl Pipeline {
     /// Returns when it must be called again at the latest.
     pub(super) fn tend_connectors(&mut self) -> Option<Instant> {
         let (mut due, mut stuck, mut startable) = (Vec::new(), Vec::new(), Vec::new());
+        let last_call = self.last_call();
         for (&node, connector) in &mut self.connectors {
             match &connector.run {
+                Some(run @ Run { dismissed: Some(_), line: Line::Sink(_), .. }) if let Some(last_call) = last_call => {
+                    if last_call > Instant::now() {
+                        due.push(last_call)
+                    } else {
+                        run.give(Notice::GiveUp)
+                    }
+                }
                 None if connector.next.is_some() => startable.push(node),
                 Some(run @ Run { dismissed: Some(since), .. }) => match since.elapsed() {
                     waited if waited >= STOP_LIMIT => stuck.push(run.id),

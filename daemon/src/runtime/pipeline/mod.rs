@@ -139,8 +139,8 @@ struct Pipeline {
     connectors: BTreeMap<NodeId, Connector>,
     runs_started: u64,
     commands: VecDeque<Command>,
-    /// A reload is waiting for nodes that it removes to deliver what they hold.
-    intake_paused: bool,
+    /// The nodes that a reload is about to remove. Until they have delivered what they hold, no other source is let in.
+    leaving: Vec<NodeId>,
     saver: saver::Saver,
     unhandled: unhandled::Unhandled,
     shutdown: Option<shutdown::Shutdown>,
@@ -153,7 +153,7 @@ impl Pipeline {
             connectors: BTreeMap::new(),
             runs_started: 0,
             commands: VecDeque::new(),
-            intake_paused: false,
+            leaving: Vec::new(),
             saver: Default::default(),
             unhandled: Default::default(),
             shutdown: None,
@@ -242,8 +242,9 @@ impl Pipeline {
 
     fn hand_out_job(&mut self) -> bool {
         let workers = &self.daemon.workers;
-        let has_room = self.engine.jobs_out() <= workers.count && !self.intake_paused;
-        let Some(job) = has_room.then(|| self.engine.next_job(time::now())).flatten() else { return false };
+        let has_room = self.engine.jobs_out() <= workers.count;
+        let is_let_in = |source| self.leaving.is_empty() || self.leaving.contains(&source);
+        let Some(job) = has_room.then(|| self.engine.next_job(time::now(), is_let_in)).flatten() else { return false };
         if workers.count == 1 || job.size() < WORTH_A_WORKER {
             self.engine.complete(job.run(), time::now());
         } else {

@@ -24,6 +24,7 @@ struct State {
     batches: VecDeque<Batch>,
     draining: bool,
     stopped: bool,
+    gives_up: bool,
 }
 
 impl SinkRun {
@@ -41,8 +42,9 @@ impl SinkRun {
         }
     }
 
-    pub fn stop(&self) {
-        *self.state.lock() = State { stopped: true, ..State::default() };
+    pub fn stop(&self, gives_up: bool) {
+        let mut state = self.state.lock();
+        *state = State { stopped: true, gives_up: gives_up || state.gives_up, ..State::default() };
         self.changed.notify_all();
     }
 
@@ -73,6 +75,10 @@ impl Outlet for SinkRun {
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, |state| !state.stopped, timeout);
         !state.stopped
+    }
+
+    fn may_finish(&self) -> bool {
+        !self.state.lock().gives_up
     }
 
     fn stats(&self) -> &Stats {

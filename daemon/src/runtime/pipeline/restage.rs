@@ -45,25 +45,21 @@ impl Handle {
         let leaving: Vec<_> = graph.nodes.iter().filter(leaves).map(|node| node.id).collect();
         while !leaving.is_empty() {
             let leaving = leaving.clone();
-            let holder = self.ask(move |pipeline| {
-                pipeline.intake_paused = true;
-                pipeline
-                    .engine
-                    .holding()
-                    .find(|(node, _)| leaving.contains(&node.id))
-                    .map(|(node, events)| stranded(node.node(), events))
-            });
-            match holder.recv().ok().flatten() {
-                None => break,
-                Some(why) if began.elapsed() > DELIVERY_LIMIT => return Err(why),
-                Some(_) => std::thread::sleep(Duration::from_millis(5)),
+            match self.ask(move |pipeline| pipeline.prepare_to_remove(leaving)).recv().unwrap_or(Ok(true)) {
+                Ok(true) => break,
+                outcome if began.elapsed() > DELIVERY_LIMIT => return outcome.map(drop),
+                _ => std::thread::sleep(Duration::from_millis(5)),
             }
         }
         Ok(())
     }
 
     pub(in crate::runtime) fn resume(&self) {
-        self.ask(|pipeline| pipeline.intake_paused = false);
+        self.ask(|pipeline| {
+            pipeline.leaving.clear();
+            let is_stopping = pipeline.shutdown.is_some();
+            pipeline.connectors.values_mut().filter(|_| !is_stopping).for_each(Connector::resume);
+        });
     }
 
     /// `stored` is for a pipeline that starts.
@@ -81,6 +77,24 @@ impl Handle {
 }
 
 impl Pipeline {
+    /// Tells whether their sources have stopped. The error names a node that would take events with it.
+    fn prepare_to_remove(&mut self, leaving: Vec<NodeId>) -> Result<bool, String> {
+        let mut have_stopped = true;
+        for (_, source) in
+            self.connectors.iter_mut().filter(|(id, connector)| connector.role == Role::Source && leaving.contains(id))
+        {
+            source.suspend();
+            have_stopped &= source.run.is_none();
+        }
+        self.leaving = leaving;
+        let nodes = self.engine.graph().nodes.iter();
+        let mut holders = self.engine.holding().chain(nodes.map(|node| (node, self.engine.irreplaceable(node.id))));
+        let holder = holders.find(|&(node, count)| count > 0 && self.leaving.contains(&node.id));
+        holder.map_or(Ok(have_stopped), |(node, count)| {
+            Err(stranded(node.node(), if node.role() == Role::Source { "some".into() } else { count.to_string() }))
+        })
+    }
+
     fn stage(&mut self, graph: Graph, roster: &Roster, stored: Stored, reset: &[String]) -> Result<Staged, String> {
         if self.shutdown.is_some() {
             return Err("the pipeline is shutting down".into());

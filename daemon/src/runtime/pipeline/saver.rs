@@ -117,7 +117,10 @@ impl Pipeline {
     /// Stores the variables that no checkpoint has carried.
     pub(super) fn store_variables(&mut self) -> Result<(), String> {
         let variables = self.engine.take_unsaved_variables();
-        if variables.is_empty() || !self.handle.is_durable() { Ok(()) } else { self.handle.store.save(&[], &variables) }
+        if variables.is_empty() || !self.handle.is_durable() {
+            return Ok(());
+        }
+        self.handle.store.save(&[], &variables).inspect_err(|_| self.engine.give_back_variables(variables))
     }
 }
 

@@ -26,9 +26,15 @@ impl Pipeline {
             shutdown.deadline = shutdown.deadline.min(deadline);
             return;
         }
-        (self.shutdown, self.intake_paused) = (Some(Shutdown { began, deadline, closing: None }), false);
+        (self.shutdown, self.leaving) = (Some(Shutdown { began, deadline, closing: None }), Vec::new());
         self.engine.stop();
         self.stop_sources();
+    }
+
+    /// During a drain: until when a sink that is stopped may wait for the answer to what it has sent.
+    pub(super) fn last_call(&self) -> Option<Instant> {
+        let draining = self.shutdown.as_ref().filter(|shutdown| shutdown.closing.is_none())?;
+        Some(draining.deadline - (draining.deadline.saturating_duration_since(draining.began) / 4).min(GRACE))
     }
 
     pub(super) fn shutdown_due(&self) -> Option<Instant> {
@@ -56,8 +62,8 @@ impl Pipeline {
         if self.begin_checkpoints() {
             return true;
         }
-        if !self.handle.is_durable() && !holding.is_empty() {
-            self.fail(format!("shut down with events undelivered: {}", self.backlog()));
+        if !holding.is_empty() && (!self.handle.is_durable() || self.engine.has_pending_checkpoints()) {
+            self.fail(format!("shut down with events neither delivered nor stored: {}", self.backlog()));
         } else if self.engine.has_changes() {
             self.fail("the last checkpoint could not be taken, so the next start repeats events".into());
         }
