@@ -99,6 +99,24 @@ fn keys_headers_and_blank_values_pass_unchanged() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn a_header_name_that_is_not_utf8_costs_only_its_record() {
+    let (kafka, sandbox) = (Kafka::shared(), Sandbox::new());
+    let [from, to] = [1; 2].map(|partitions| kafka.topic(partitions));
+    let name = std::hint::black_box(b"caf\xe9");
+    // SAFETY: the client has no way to pass bytes here, and only takes the text's address and length.
+    let header = Header { key: unsafe { std::str::from_utf8_unchecked(name) }, value: Some("v") };
+    kafka
+        .producer
+        .send(BaseRecord::<(), _>::to(&from).payload("{}").headers(OwnedHeaders::new().insert(header)))
+        .unwrap();
+    kafka.send(&from, 0, &numbered(0..1));
+    let errors = sandbox.run(&relay(&kafka, &from, "", &to, ""), "", 0).events();
+    assert_eq!([&errors[0]["error"], &errors[0]["raw"]], ["a header's name is not UTF-8", "{}"]);
+    assert_eq!(ids(&kafka.events(&to, 1)), [0]);
+}
+
+#[test]
 fn every_compression_is_written_and_read() {
     let (kafka, sandbox) = (Kafka::shared(), Sandbox::new());
     let mut from = kafka.topic(1);

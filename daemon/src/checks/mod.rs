@@ -2,6 +2,7 @@
 
 mod layers;
 mod manual;
+mod panics;
 mod simulation;
 mod stand_ins;
 mod world;
