@@ -26,6 +26,8 @@ mod store;
 
 mod compile;
 
+mod testbed;
+
 mod runtime;
 
 mod admin;

@@ -2,7 +2,7 @@
 //!
 //! A folder in `tests/cases` has `p.yaml`, which reads `input` and writes files in `out`, and those files in `expected`.
 //! It runs straight through, across a reload and across a restart. A file in `tests/checks` is given to `check`, or to
-//! `explain` if its name says so, and what that prints stands beside it.
+//! `explain` or `test` if its name says so, and what that prints stands beside it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -93,6 +93,7 @@ fn what_check_and_explain_print() {
             "explain" => ["tree", "cascading", "dot", "json"]
                 .map(|format| sandbox.cli(&format!("explain {name} --format {format}")))
                 .join("\n"),
+            "test" => sandbox.call(&["test", name], "", 1).stdout,
             "warns" => sandbox.refused(&format!("check {name}"), 0),
             _ => sandbox.refused(&format!("check {name}"), 2),
         };

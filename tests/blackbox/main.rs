@@ -15,6 +15,7 @@ mod http;
 mod kafka;
 mod kafka_groups;
 mod limits;
+mod pipeline_tests;
 mod plugins;
 mod readme;
 mod reload;

@@ -6,5 +6,7 @@ operators:
   big: { type: filter, from: $upstream, where: id > $treshold }
   sort: { type: route, from: beat, routes: { $name: "true" } }
   own: { type: plugin, from: beat, plugin: $which }
+  slow: { type: throttle, from: beat, rate: $rate, variables: { rate: -1 } }
+  wide: { type: throttle, from: beat, rate: 1, max_keys: 5 }
 sinks:
   out: { type: $kind, from: beat, control: $knobs }

@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// A folder imports only from the groups before its own.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["event"],
     &["codec"],
     &["expr"],
@@ -17,6 +17,7 @@ const LAYERS: [&[&str]; 14] = [
     &["config"],
     &["connectors", "plugin", "store"],
     &["compile"],
+    &["testbed"],
     &["runtime"],
     &["admin"],
     &["cli"],

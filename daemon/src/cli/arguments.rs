@@ -41,6 +41,11 @@ pub(super) enum Command {
         #[command(flatten)]
         files: Files,
     },
+    /// Run the `tests` of pipeline files, on a virtual clock and with no connectors
+    Test {
+        #[command(flatten)]
+        files: Files,
+    },
     /// Show the stages and operators of pipelines
     Explain {
         #[command(flatten)]

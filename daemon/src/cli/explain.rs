@@ -41,7 +41,9 @@ fn text(graph: &Graph, names: NameStyle, style: DescriptionStyle) -> String {
     lines.push("\nLinks".into());
     lines.extend(links(graph).map(|(from, port, target)| {
         let (to, input) = match target {
-            Target::Data { node, port } => (node, graph.nodes[node].template.outline.inputs[port].as_str()),
+            Target::Data { node, port } | Target::Feedback { node, port } => {
+                (node, graph.nodes[node].template.outline.inputs[port].as_str())
+            }
             Target::Control { node } => (node, "control"),
         };
         format!("{}.{port} -> {}.{input}", graph.nodes[from].name, graph.nodes[to].name)
@@ -60,6 +62,7 @@ fn dot(graph: &Graph, names: NameStyle) -> String {
     lines.extend(links(graph).map(|(from, port, target)| {
         let (to, look) = match target {
             Target::Data { node, .. } => (node, ""),
+            Target::Feedback { node, .. } => (node, ", constraint=false"),
             Target::Control { node } => (node, ", color=purple, style=dashed"),
         };
         let label = quoted(if port == "out" { "" } else { port });

@@ -7,6 +7,7 @@ mod progress;
 mod remote;
 mod results;
 mod table;
+mod test;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -65,6 +66,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             return run(Supervisor::new(inputs)?, &reset_state, hold);
         }
         Command::Check { files } => check(files)?,
+        Command::Test { files } => test::test(files.into_inputs()?.tests()?)?,
         Command::Explain { files, format, json } => explain::explain(&files.into_inputs()?.check()?, format, json)?,
         Command::Set { assignments, target } => remote::set(&assignments, &target)?,
         Command::Unset { names, target } => remote::unset(&names, &target)?,

@@ -13,6 +13,7 @@ pub(super) fn connect(plan: &Plan, nodes: Vec<GraphNode>, sound: &[bool], diagno
     let graph = Graph { name: plan.name.clone(), nodes, order: Vec::new() };
     let mut linker = Linker { plan, graph, indices, sound, diagnostics };
     linker.link_data();
+    linker.cut_legal_cycles();
     linker.sort();
     linker.link_controls();
     let mut graph = linker.graph;
@@ -44,7 +45,7 @@ impl Linker<'_> {
                 let node = &self.graph.nodes[index];
                 match node.outputs.iter().position(|port| port.name == link.port) {
                     Some(OUT) if node.role() == Role::Sink => {
-                        Err(format!("`{0}` is a sink, so its only output is `{0}.err`", link.node))
+                        Err(format!("`{0}` is a sink, so its only outputs are `{0}.err` and `{0}.metrics`", link.node))
                     }
                     Some(port) => Ok((index, port)),
                     None if !self.sound[index] => return None,
@@ -83,6 +84,22 @@ impl Linker<'_> {
         }
     }
 
+    /// Reports leave by the clock and not for each event, so a link from `metrics` may lead back upstream.
+    fn cut_legal_cycles(&mut self) {
+        for from in 0..self.graph.nodes.len() {
+            let metrics = self.graph.nodes[from].metrics_port();
+            for (place, target) in self.graph.nodes[from].links[metrics].clone().into_iter().enumerate() {
+                if let Target::Data { node, port } = target
+                    && reach(&self.graph, node, |node| node.consumers().collect())[from]
+                {
+                    self.graph.nodes[from].links[metrics][place] = Target::Feedback { node, port };
+                    let feeders = &mut self.graph.nodes[node].feeds[port];
+                    feeders.iter().position(|&feeder| feeder == from).map(|link| feeders.remove(link));
+                }
+            }
+        }
+    }
+
     /// Puts each node after its feeders, and reports a cycle if that cannot be done.
     fn sort(&mut self) {
         let Graph { nodes, order, .. } = &mut self.graph;
@@ -105,7 +122,10 @@ impl Linker<'_> {
         let around = trail.iter().rev().take_while(|&&index| index != start);
         let names: Vec<_> =
             [&start].into_iter().chain(around).chain([&start]).map(|&index| nodes[index].node()).collect();
-        let message = format!("events would go round for ever: {}; feed back through `control`", names.join(" -> "));
+        let message = format!(
+            "this is a cycle that events would go round for ever: {}; feed back through `control` or from `metrics`",
+            names.join(" -> ")
+        );
         self.diagnostics.error(&self.plan.text, self.plan.nodes[start].spot, message);
     }
 
@@ -153,9 +173,11 @@ fn mark_control_feeders(graph: &mut Graph) {
         let node = &mut graph.nodes[index];
         let below = |target: &Target| match *target {
             Target::Data { node, .. } => controlled[node].clone(),
+            Target::Feedback { .. } => BTreeSet::new(),
             Target::Control { node } => BTreeSet::from([node]),
         };
-        controlled[index] = node.links.iter().flatten().flat_map(below).collect();
+        // Reports come whether data flows or not, so their source may still be paused.
+        controlled[index] = node.links[..node.metrics_port()].iter().flatten().flat_map(below).collect();
         node.feeds_control = !controlled[index].is_empty();
         if node.role() == Role::Source {
             node.controlled = controlled[index].iter().copied().collect();
@@ -164,6 +186,7 @@ fn mark_control_feeders(graph: &mut Graph) {
 }
 
 /// Waiting would never end for a link that closes a cycle, or that shares an endless source with the node's data.
+/// Reports never catch up.
 fn mark_awaited(graph: &mut Graph) {
     for index in 0..graph.nodes.len() {
         if graph.nodes[index].controls.is_empty() {
@@ -176,7 +199,9 @@ fn mark_awaited(graph: &mut Graph) {
             let shared = |(other, node): (usize, &GraphNode)| {
                 data[other] && control[other] && node.role() == Role::Source && !node.finite
             };
-            let is_hopeless = reach(graph, link.node, inputs)[index] || graph.nodes.iter().enumerate().any(shared);
+            let is_hopeless = link.port == graph.nodes[link.node].metrics_port()
+                || reach(graph, link.node, inputs)[index]
+                || graph.nodes.iter().enumerate().any(shared);
             graph.nodes[index].controls[place].awaited = !is_hopeless;
         }
     }

@@ -102,6 +102,7 @@ fn typed_reference(written: &Tree, value: &Value) -> Option<Value> {
 
 fn describe_ports(template: &Template, node: &NodePlan, plan: &Plan, problems: &mut Vec<Problem>) -> Vec<Port> {
     let mut ports = template.outline.outputs.clone();
+    ports.push(Port::named("metrics"));
     let Some(written) = &node.outputs else { return ports };
     let schema =
         serde_json::json!({"type": "object", "additionalProperties": schema_of::<PortOptions>(), "x-fixed": true});
@@ -114,7 +115,9 @@ fn describe_ports(template: &Template, node: &NodePlan, plan: &Plan, problems: &
     let names: Vec<_> = ports.iter().map(|port| port.name.clone()).collect();
     for entry in written.entries() {
         let described = match ports.iter_mut().find(|port| port.name == entry.key) {
-            Some(port) if node.role == Role::Sink && port.name == "out" => Err("a sink has only `err`".into()),
+            Some(port) if node.role == Role::Sink && port.name == "out" => {
+                Err("a sink has only `err` and `metrics`".into())
+            }
             Some(port) => PortOptions::deserialize(&bound[&entry.key])
                 .map_err(|error| error.to_string())
                 .and_then(|options| port.describe(options)),

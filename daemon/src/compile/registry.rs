@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
 use crate::node::{Builtin, Kind};
-use crate::operators::{filter, map, route, split};
+use crate::operators::{filter, map, route, split, throttle};
 use crate::plan::Role;
 
 /// The operator type whose kind comes from a file.
@@ -28,6 +28,7 @@ pub(crate) fn builtins() -> Vec<NodeType> {
         (Operator, "map", Builtin::<map::MapOptions>::kind("Map")),
         (Operator, "route", Builtin::<route::RouteOptions>::kind("Route")),
         (Operator, "split", Builtin::<split::SplitOptions>::kind("Split")),
+        (Operator, "throttle", Builtin::<throttle::ThrottleOptions>::kind("Throttle")),
         (Sink, "stdout", Builtin::<stdio::StdoutOptions>::kind("StdoutSink")),
         (Sink, "discard", Builtin::<discard::DiscardOptions>::kind("DiscardSink")),
         (Sink, "file", Builtin::<file::SinkOptions>::kind("FileSink")),

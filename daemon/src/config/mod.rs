@@ -3,6 +3,7 @@
 mod json;
 mod pipeline;
 mod settings;
+mod tests_section;
 mod toml;
 mod yaml;
 

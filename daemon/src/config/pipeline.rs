@@ -7,7 +7,7 @@ use crate::expr::{is_variable_name, unknown};
 use crate::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, check_name};
 use crate::vars::{Binder, Entry, Secrets, Shape, Spot, Tree};
 
-const SECTIONS: [&str; 7] = ["name", "daemon", "variables", "control", "sources", "operators", "sinks"];
+const SECTIONS: [&str; 8] = ["name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
 const MOST_NODES: usize = 10_000;
 
 /// `None` for a file that holds `daemon` alone.
@@ -47,21 +47,22 @@ pub(super) fn read(
     }
     let (name, variables, control) =
         (reader.name(tree), reader.variables(tree), reader.links(tree.get("control"), "control"));
-    Some(Plan { name, text: text.clone(), folder, variables, control, nodes, secrets })
+    let tests = reader.tests(tree);
+    Some(Plan { tests, name, text: text.clone(), folder, variables, control, nodes, secrets })
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     text: &'a Arc<SourceText>,
     secrets: &'a Secrets,
     diagnostics: &'a mut Diagnostics,
 }
 
 impl Reader<'_> {
-    fn error(&mut self, spot: Spot, message: impl Into<String>) {
+    pub(super) fn error(&mut self, spot: Spot, message: impl Into<String>) {
         self.diagnostics.error(self.text, spot, message);
     }
 
-    fn entries<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Entry] {
+    pub(super) fn entries<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Entry] {
         if !matches!(tree.shape, Shape::Map(_) | Shape::Null) {
             self.error(tree.spot, format!("{what} must be a map of names to values, found {}", tree.brief()));
         }
@@ -114,11 +115,7 @@ impl Reader<'_> {
             Some(Tree { shape: Shape::List(items), .. }) => items,
             Some(single) => std::slice::from_ref(single),
         };
-        let link = |item: &Tree| {
-            let text = self.fixed_text(item, option)?;
-            let (node, port) = text.split_once('.').unwrap_or((&text, "out"));
-            Some(Link { node: node.into(), port: port.into(), spot: item.spot })
-        };
+        let link = |item: &Tree| Some(Link::parse(&self.fixed_text(item, option)?, item.spot));
         items.iter().filter_map(link).collect()
     }
 

@@ -7,7 +7,7 @@ use super::stage::Stage;
 use super::{Effect, Engine, Target};
 use crate::event::time::Micros;
 use crate::event::{Batch, ERR};
-use crate::node::{Body, Progress, Signal};
+use crate::node::{Body, Progress, Signal, stats};
 use crate::plan::Role;
 
 impl Engine {
@@ -26,8 +26,13 @@ impl Engine {
                     self.controls.push_back((from, port, batch.clone()));
                 }
                 for &target in targets.iter().filter(|&&target| !stage.is_some_and(|stage| stage.serves(target))) {
-                    let Target::Data { node, port } = target else { continue };
-                    if graph.nodes[node].role() == Role::Sink {
+                    let Some((node, port)) = target.data() else { continue };
+                    if matches!(target, Target::Feedback { .. }) && self.slots[node].ended {
+                        graph.nodes[node]
+                            .stats()
+                            .cell(stats::DROPPED, &[("reason", "after_end")])
+                            .add(batch.len() as u64);
+                    } else if graph.nodes[node].role() == Role::Sink {
                         self.enqueue(node, batch.clone());
                     } else if self.slots[node].is_open() {
                         work.push_back((node, self.process(node, port, &batch, now), None));

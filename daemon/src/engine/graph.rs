@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::report::Counts;
 use crate::event::{Batch, ERR, Output, Produced};
 use crate::node::stats::{self, Cell};
 use crate::node::{NodeId, Port, Stats, Template};
@@ -17,8 +18,28 @@ pub(crate) struct Graph {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Target {
-    Data { node: usize, port: usize },
-    Control { node: usize },
+    Data {
+        node: usize,
+        port: usize,
+    },
+    /// A data link that closes a cycle which no event can go round. Order, back-pressure and ends ignore it.
+    Feedback {
+        node: usize,
+        port: usize,
+    },
+    Control {
+        node: usize,
+    },
+}
+
+impl Target {
+    /// The node and input port, unless it is a control port.
+    pub fn data(self) -> Option<(usize, usize)> {
+        match self {
+            Target::Data { node, port } | Target::Feedback { node, port } => Some((node, port)),
+            Target::Control { .. } => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +56,7 @@ pub(crate) struct GraphNode {
     pub name: String,
     pub description: String,
     pub template: Template,
+    /// Those of its kind, and then `metrics`.
     pub outputs: Vec<Port>,
     /// For each output port, where it leads.
     pub links: Vec<Vec<Target>>,
@@ -122,6 +144,17 @@ impl GraphNode {
         &self.template.recipe.stats
     }
 
+    pub fn metrics_port(&self) -> usize {
+        self.outputs.len() - 1
+    }
+
+    /// Events so far, taken and given, without its reports.
+    pub(super) fn counts(&self) -> [Counts; 2] {
+        let taken = self.template.outline.inputs.iter().cloned().zip(self.meters.taken.iter().map(Cell::get));
+        let given = self.outputs.iter().map(|port| port.name.clone()).zip(self.meters.given.iter().map(Cell::get));
+        [taken.collect(), given.take(self.metrics_port()).collect()]
+    }
+
     pub fn feeders(&self) -> impl Iterator<Item = usize> {
         self.feeds.iter().flatten().copied()
     }
@@ -147,12 +180,13 @@ impl GraphNode {
             stats.retain(metric, |port| ports.contains(&port));
             ports.iter().map(|port| stats.cell(metric, &[("port", port)])).collect()
         };
+        let metered = self.metrics_port() + usize::from(!self.links[self.metrics_port()].is_empty());
         self.meters = Meters {
             taken: cells(
                 stats::EVENTS_IN,
                 self.template.outline.inputs.iter().take(self.feeds.len()).map(String::as_str).collect(),
             ),
-            given: cells(stats::EVENTS_OUT, self.outputs.iter().map(|port| port.name.as_str()).collect()),
+            given: cells(stats::EVENTS_OUT, self.outputs.iter().take(metered).map(|port| port.name.as_str()).collect()),
             busy: if self.role() == Role::Sink { Cell::default() } else { stats.cell(stats::BUSY, &[]) },
         };
     }
@@ -162,7 +196,7 @@ impl GraphNode {
     }
 
     pub(super) fn count_out(&self, port: usize, events: usize) {
-        self.meters.given[port].add(events as u64);
+        self.meters.given.get(port).into_iter().for_each(|cell| cell.add(events as u64));
     }
 
     pub(super) fn timed<T>(&self, work: impl FnOnce() -> T) -> T {

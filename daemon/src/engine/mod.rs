@@ -10,6 +10,7 @@ mod graph;
 mod held;
 mod intake;
 mod reload;
+mod report;
 mod requests;
 mod sinks;
 mod slot;
@@ -101,6 +102,7 @@ impl Engine {
                 Role::Operator => self.step_operator(index, now),
                 Role::Sink => self.step_sink(index),
             };
+            progressed |= self.step_report(index, now);
             if !self.controls.is_empty() {
                 return true;
             }
@@ -110,9 +112,10 @@ impl Engine {
         progressed
     }
 
-    /// When an operator's timer is due.
+    /// When an operator's timer or a report is due.
     pub fn next_timer(&self) -> Option<Micros> {
-        self.slots.iter().filter(|_| !self.stopping).filter_map(Slot::timer).min()
+        let reports = (0..self.slots.len()).filter_map(|index| self.report_due(index));
+        self.slots.iter().filter_map(Slot::timer).chain(reports).min().filter(|_| !self.stopping)
     }
 
     /// Every source has ended, and all that they gave has been confirmed.

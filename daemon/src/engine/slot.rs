@@ -23,6 +23,10 @@ pub(super) struct Slot {
     pub held: Held,
     /// Something that it feeds is full or not ready.
     pub held_back: bool,
+    /// It, or something that it feeds, cannot take more.
+    pub stalled: bool,
+    /// `None` unless its `metrics` port has a link.
+    pub interval: Option<super::report::Interval>,
     /// It has changed since its last snapshot.
     pub unsaved: bool,
     pub instance: Instance,

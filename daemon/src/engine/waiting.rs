@@ -28,6 +28,7 @@ impl Engine {
                 Role::Sink => self.is_full(index),
             };
             (stalled[index], jammed[index]) = (stalled_below || stalls, jammed_below || self.is_jammed(index));
+            self.slots[index].stalled = stalled[index] || jammed[index];
             self.slots[index].held_back = jammed_below || (stalled_below && !node.feeds_control);
         }
         for (node, slot) in graph.nodes.iter().zip(&mut self.slots) {

@@ -51,6 +51,11 @@ impl Expression {
         self.0.value(&eval::Row { event, scope })
     }
 
+    /// Its value, if it is just a literal or a variable.
+    pub fn constant(&self) -> Option<Value<'_>> {
+        if let Term::Constant(constant) = &self.0 { Some(constant.value()) } else { None }
+    }
+
     /// Whether it is true, as opposed to false or NULL.
     #[inline]
     pub fn holds(&self, event: Event, scope: &Scope) -> Result<bool, Fault> {

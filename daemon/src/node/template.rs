@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Body, Context, Invalid, Kind, Outline, Size, Stats, schema_of};
+use super::{Body, Context, Invalid, Kind, Outline, Size, Span, Stats, schema_of};
+use crate::event::time::{self, MILLISECOND, Micros, SECOND};
 use crate::expr::Parsed;
 use crate::plan::{NodePlan, Role};
 use crate::vars::{Binder, Lookup, Problem, Secrets, Spot, Tree};
@@ -29,6 +30,8 @@ impl Fallback {
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct CommonOptions {
+    /// The interval of the `metrics` port. Default: 1s.
+    metrics_every: Option<Span>,
     /// The most that may be held for this node on disk. Default: 1GiB.
     max_spill: Option<Size>,
     /// What the sink has not confirmed yet.
@@ -51,19 +54,21 @@ pub(crate) enum WhenFull {
     Disk,
 }
 
-/// Bounds on what the engine holds for a node.
+/// Bounds on what the engine holds for a node, and on how often it reports.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub memory: usize,
     pub when_full: WhenFull,
     pub disk: usize,
+    pub report_every: Micros,
 }
 
 impl From<CommonOptions> for Limits {
     fn from(options: CommonOptions) -> Limits {
         let buffer = options.buffer.unwrap_or_default();
         let (memory, disk) = (Size::or(buffer.max_size, 8 << 20), Size::or(options.max_spill, 1 << 30));
-        Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk }
+        let report_every = options.metrics_every.map_or(SECOND, |every| time::span(every.0)).max(MILLISECOND);
+        Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk, report_every }
     }
 }
 
@@ -114,9 +119,9 @@ impl Template {
         static COMMON: LazyLock<Value> = LazyLock::new(schema_of::<CommonOptions>);
         let mut schema = recipe.kind.schema();
         let shared: &[&str] = match recipe.role {
-            Role::Source => &[],
-            Role::Operator => &["max_spill"],
-            Role::Sink => &["buffer", "max_spill"],
+            Role::Source => &["metrics_every"],
+            Role::Operator => &["metrics_every", "max_spill"],
+            Role::Sink => &["metrics_every", "buffer", "max_spill"],
         };
         shared.iter().for_each(|&name| schema["properties"][name] = COMMON["properties"][name].clone());
         // Never present here, but a misspelling of one should be recognised as such.

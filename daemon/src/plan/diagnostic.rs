@@ -39,6 +39,10 @@ impl Diagnostics {
         problems.into_iter().for_each(|problem| self.error(file, problem.spot, problem.message));
     }
 
+    pub fn take_errors(&mut self, other: Diagnostics) {
+        self.0.extend(other.0.into_iter().filter(|diagnostic| diagnostic.is_error));
+    }
+
     pub fn errors(&self) -> usize {
         self.0.iter().filter(|diagnostic| diagnostic.is_error).count()
     }

@@ -21,6 +21,25 @@ pub(crate) struct Plan {
     /// Sources, operators and sinks, each in file order.
     pub nodes: Vec<NodePlan>,
     pub secrets: Arc<Secrets>,
+    pub tests: Vec<TestPlan>,
+}
+
+/// Events and values are JSON text.
+#[derive(Clone)]
+pub(crate) struct TestPlan {
+    pub name: String,
+    pub steps: Vec<(Spot, TestStep)>,
+    pub expect: Vec<(Link, Vec<String>)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum TestStep {
+    /// A source, and the events that it gives.
+    Send(String, Vec<String>),
+    /// A name without a value is unset.
+    Write(Vec<(String, Option<String>)>),
+    Advance(std::time::Duration),
+    End,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -58,6 +77,13 @@ pub(crate) struct Link {
     pub node: String,
     pub port: String,
     pub spot: Spot,
+}
+
+impl Link {
+    pub fn parse(text: &str, spot: Spot) -> Link {
+        let (node, port) = text.split_once('.').unwrap_or((text, "out"));
+        Link { node: node.into(), port: port.into(), spot }
+    }
 }
 
 impl fmt::Display for Role {

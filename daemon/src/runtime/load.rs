@@ -10,6 +10,7 @@ use crate::expr::unknown;
 use crate::plan::Diagnostics;
 use crate::plugin::Resolver;
 use crate::store::{Store, file_of};
+use crate::testbed::{self, Test};
 use crate::vars::Spot;
 
 /// What the command line says about what to run.
@@ -88,7 +89,30 @@ impl Inputs {
 
     /// Checks a start as far as that can be done without changing anything.
     pub fn check(&self) -> Result<Checked, Failure> {
-        self.check_draft(&self.read()?)
+        let draft = self.read()?;
+        let checked = self.check_draft(&draft)?;
+        self.prepare_tests(&draft).map(|_| checked)
+    }
+
+    /// The files' tests, which nothing that is stored has any bearing on.
+    pub fn tests(&self) -> Result<Vec<Test>, Failure> {
+        let mut draft = self.read()?;
+        draft.settings.data_dir = None;
+        self.check_draft(&draft)?;
+        self.prepare_tests(&draft)
+    }
+
+    fn prepare_tests(&self, draft: &Draft) -> Result<Vec<Test>, Failure> {
+        let (plugins, mut diagnostics) =
+            (Resolver::new(draft.settings.plugin_dir.clone(), BTreeMap::new()), Diagnostics::default());
+        let compiler = Compiler { types: &builtins(), overrides: &self.overrides, plugins: &plugins, durable: false };
+        let tests = draft
+            .configuration
+            .plans
+            .iter()
+            .flat_map(|plan| testbed::prepare(plan, &compiler, &mut diagnostics))
+            .collect();
+        if diagnostics.errors() == 0 { Ok(tests) } else { Err(Failure::Config(diagnostics.to_string())) }
     }
 
     pub(super) fn check_draft(&self, draft: &Draft) -> Result<Checked, Failure> {

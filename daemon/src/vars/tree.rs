@@ -80,6 +80,17 @@ impl Tree {
         }
     }
 
+    /// As JSON, with numbers spelt as they were written.
+    pub fn to_json(&self) -> String {
+        let member = |entry: &Entry| format!("{}:{}", Value::from(entry.key.as_str()), entry.value.to_json());
+        match &self.shape {
+            Shape::Text(text) => Value::from(text.as_str()).to_string(),
+            Shape::List(items) => format!("[{}]", items.iter().map(Tree::to_json).collect::<Vec<_>>().join(",")),
+            Shape::Map(entries) => format!("{{{}}}", entries.iter().map(member).collect::<Vec<_>>().join(",")),
+            _ => self.scalar().unwrap_or("null").into(),
+        }
+    }
+
     /// Calls `visit` with every string value, at any depth.
     pub fn each_text(&self, visit: &mut impl FnMut(&str)) {
         match &self.shape {

@@ -1,0 +1,26 @@
+//! `headgate test`.
+
+use super::print;
+use crate::runtime::Failure;
+use crate::runtime::logging::printable;
+use crate::testbed::Test;
+
+pub(super) fn test(tests: Vec<Test>) -> Result<(), Failure> {
+    let (total, mut failed) = (tests.len(), 0);
+    if total == 0 {
+        return Err(Failure::Config("error: none of these files has `tests`".into()));
+    }
+    for test in tests {
+        let title = format!("{}: {}", test.pipeline, test.plan.name);
+        let outcome = test.run().inspect_err(|_| failed += 1);
+        print(&printable(&match outcome {
+            Ok(()) => format!("ok      {title}"),
+            Err(why) => format!("FAILED  {title}\n{why}").replace('\n', "\n        "),
+        }))?;
+    }
+    if failed == 0 {
+        print(&format!("{total} passed"))
+    } else {
+        Err(Failure::Run(format!("{failed} of {total} failed")))
+    }
+}
