@@ -12,11 +12,13 @@ pub struct State<V> {
     entries: IndexMap<Box<str>, (V, bool)>,
     /// Keys removed since the last save. `None` when the next save has to be whole.
     removed: Option<Vec<Box<str>>>,
+    /// The places of the changed entries. `None` when going through all is the only way, or the quicker one.
+    touched: Option<Vec<usize>>,
 }
 
 impl<V> State<V> {
     pub(crate) fn new() -> Self {
-        State { entries: IndexMap::new(), removed: None }
+        State { entries: IndexMap::new(), removed: None, touched: None }
     }
 
     /// The number of keys.
@@ -36,7 +38,7 @@ impl<V> State<V> {
 
     /// A key's value, to change.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut V> {
-        self.entries.get_mut(key).map(changed)
+        self.entries.get_index_of(key).map(|index| self.touch(index))
     }
 
     /// A key's value, to change. A new key starts with the default.
@@ -47,13 +49,14 @@ impl<V> State<V> {
         let index = self
             .entries
             .get_index_of(key)
-            .unwrap_or_else(|| self.entries.insert_full(key.into(), (V::default(), true)).0);
-        changed(&mut self.entries[index])
+            .unwrap_or_else(|| self.entries.insert_full(key.into(), (V::default(), false)).0);
+        self.touch(index)
     }
 
     /// Sets a key's value.
     pub fn insert(&mut self, key: &str, value: V) {
-        self.entries.insert(key.into(), (value, true));
+        let (index, _) = self.entries.insert_full(key.into(), (value, false));
+        self.touch(index);
     }
 
     /// Removes a key.
@@ -82,7 +85,17 @@ impl<V> State<V> {
         self.entries.iter().map(|(key, (value, _))| (&**key, value))
     }
 
+    fn touch(&mut self, index: usize) -> &mut V {
+        if !std::mem::replace(&mut self.entries[index].1, true) {
+            self.touched.take_if(|touched| touched.len() > self.entries.len() / 8 + 64);
+            self.touched.iter_mut().for_each(|touched| touched.push(index));
+        }
+        &mut self.entries[index].0
+    }
+
     fn note_removal(&mut self, key: Box<str>) {
+        // Other entries have moved.
+        self.touched = None;
         // Saves may never come, so the list must not outgrow what a whole save would write.
         self.removed.take_if(|removed| removed.len() > self.entries.len() + 1_024);
         self.removed.iter_mut().for_each(|removed| removed.push(key.clone()));
@@ -99,20 +112,23 @@ impl<V> State<V> {
     {
         self.removed.take().iter().flatten().filter(|_| !whole).for_each(|key| write(key, None));
         let mut json = Vec::new();
-        for (key, (value, changed)) in self.entries.iter_mut().filter(|(_, (_, changed))| whole || *changed) {
-            json.clear();
-            serde_json::to_writer(&mut json, value)?;
-            write(key, Some(&json));
-            *changed = false;
+        let (places, all) = match self.touched.take().filter(|_| !whole) {
+            Some(places) => (places, 0..0),
+            None => (Vec::new(), 0..self.entries.len()),
+        };
+        for index in places.into_iter().chain(all) {
+            if let Some((key, (value, changed))) = self.entries.get_index_mut(index)
+                && (whole || *changed)
+            {
+                json.clear();
+                serde_json::to_writer(&mut json, value)?;
+                write(key, Some(&json));
+                *changed = false;
+            }
         }
-        self.removed = Some(Vec::new());
+        (self.removed, self.touched) = (Some(Vec::new()), Some(Vec::new()));
         Ok(())
     }
-}
-
-fn changed<V>((value, changed): &mut (V, bool)) -> &mut V {
-    *changed = true;
-    value
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ Needs `cargo build --release`, GNU time and `pip install duckdb`. Its files are 
 
 import argparse
 import json
+import os
 import shutil
 import socket
 import statistics
@@ -65,6 +66,8 @@ def command(paths: list[str], steps: list[Node], sink: Node, **daemon: str) -> l
     (SCRATCH / "bench.json").write_text(json.dumps(pipeline))
     shutil.rmtree(SCRATCH / "data", ignore_errors=True)
     OUT.unlink(missing_ok=True)
+    # Otherwise a run that syncs would pay for what the one before it left unwritten.
+    os.sync()
     return [str(BUILD / "headgate"), "run", str(SCRATCH / "bench.json")]
 
 
