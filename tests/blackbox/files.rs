@@ -139,3 +139,12 @@ fn the_sink_reopens_a_file_that_was_moved_and_repeats_the_csv_header() {
     until(|| sandbox.text("out.csv") == "id\n2\n");
     assert_eq!(sandbox.text("old.csv"), "id\n0\n");
 }
+
+#[test]
+fn the_text_codec_counts_each_byte_that_it_replaces() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("logs/app.log", b"caf\xe9 \xff\nplain\n");
+    sandbox.start(&TAIL.replace("follow: true", "follow: true, codec: text"));
+    assert_eq!(sandbox.output(2)[0], json!({"message": "caf\u{fffd} \u{fffd}"}));
+    assert_eq!(sandbox.metric("invalid_utf8_total", &[]), 2.0);
+}

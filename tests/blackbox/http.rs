@@ -147,3 +147,14 @@ fn http_get_retries_follows_redirects_and_reports_a_refusal() {
     assert_eq!(ids(&sandbox.output(6))[..6], [0, 1, 0, 1, 0, 1]);
     sandbox.stop();
 }
+
+#[test]
+fn a_request_that_takes_too_long_is_sent_again() {
+    let mut delays = [700].into_iter();
+    let server = Server::new(move |_| {
+        pause(delays.next().unwrap_or(0));
+        ("200 OK", String::new())
+    });
+    assert_has(&Sandbox::new().run(&posting(&server, "timeout: 500ms"), numbered(0..1), 0).stderr, "timed out");
+    assert!(server.requests().len() >= 2);
+}

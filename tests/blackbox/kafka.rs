@@ -273,3 +273,19 @@ fn tls_and_scram_let_the_right_password_in() {
         "certificate verify failed",
     );
 }
+
+#[test]
+fn a_control_record_wins_over_earlier_ones_of_its_partition_whatever_its_timestamp() {
+    let (kafka, sandbox) = (Kafka::shared(), Sandbox::new());
+    let knobs = kafka.topic(1);
+    kafka.send(&knobs, 0, "{\"v\":1}");
+    kafka.producer.send(BaseRecord::<(), _>::to(&knobs).payload("{\"v\":2}").timestamp(1_000)).unwrap();
+    kafka.flush();
+    let config = format!(
+        "sources: {{in: {{type: stdin}}, knobs: {{type: kafka, brokers: '{}', topics: [{knobs}], until: end}}}}
+operators: {{m: {{type: map, from: in, control: knobs, set: {{v: $v}}}}}}
+sinks: {{out: {{type: stdout, from: m}}}}",
+        kafka.brokers
+    );
+    assert_eq!(sandbox.run(&config, "{}", 0).events(), [json!({"v": 2})]);
+}
