@@ -14,6 +14,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::{Value, pause, succeed, until};
 
 const WAIT: Duration = Duration::from_secs(60);
+const PROBE: Duration = Duration::from_secs(2);
 
 /// A test that restarts the real broker has it to itself.
 static BROKER: RwLock<()> = RwLock::new(());
@@ -59,8 +60,11 @@ impl Kafka {
                     (NewTopic::new(&name, partitions, TopicReplication::Fixed(1)), AdminOptions::new());
                 let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
                 runtime.block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
+                // A client that asks before the broker knows the topic remembers the refusal, and waits out its whole
+                // timeout. So each try has a new client and little time, and the shared producer never asks too early.
                 until(|| {
-                    (0..partitions).all(|number| self.producer.client().fetch_watermarks(&name, number, WAIT).is_ok())
+                    let probe: BaseProducer = self.config().create().unwrap();
+                    (0..partitions).all(|number| probe.client().fetch_watermarks(&name, number, PROBE).is_ok())
                 });
             }
         }
@@ -87,7 +91,7 @@ impl Kafka {
     pub fn records(&self, topic: &str, count: usize) -> Vec<OwnedMessage> {
         let mut end = 0;
         until(|| {
-            end = self.producer.client().fetch_watermarks(topic, 0, WAIT).map_or(0, |(_, end)| end as usize);
+            end = self.producer.client().fetch_watermarks(topic, 0, PROBE).map_or(0, |(_, end)| end as usize);
             end >= count
         });
         let (consumer, mut start) = (self.consumer("reader"), TopicPartitionList::new());
