@@ -16,6 +16,8 @@ mod node;
 
 mod operators;
 
+mod script;
+
 mod engine;
 
 mod config;

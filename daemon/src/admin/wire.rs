@@ -134,9 +134,11 @@ impl Pipeline {
 }
 
 impl Variable {
-    pub fn new(pipeline: &str, VariableView { node, name, value, stamp }: VariableView) -> Variable {
+    pub fn new(pipeline: &str, VariableView { node, name, value, stamp, is_scoped }: VariableView) -> Variable {
         let time = stamp.as_ref().map(|stamp| time::format(stamp.time));
-        let origin = stamp.map_or("default".into(), |stamp| crate::vars::scrub(&stamp.origin).into_owned());
+        let origin = stamp.map_or(if is_scoped { "loop" } else { "default" }.into(), |stamp| {
+            crate::vars::scrub(&stamp.origin).into_owned()
+        });
         Variable { pipeline: pipeline.into(), node, name, value: Value::clone(&value), time, origin }
     }
 }

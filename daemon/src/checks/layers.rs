@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// A folder imports only from the groups before its own.
-const LAYERS: [&[&str]; 15] = [
+const LAYERS: [&[&str]; 16] = [
     &["event"],
     &["codec"],
     &["expr"],
@@ -13,6 +13,7 @@ const LAYERS: [&[&str]; 15] = [
     &["plan"],
     &["node"],
     &["operators"],
+    &["script"],
     &["engine"],
     &["config"],
     &["connectors", "plugin", "store"],
@@ -23,8 +24,12 @@ const LAYERS: [&[&str]; 15] = [
     &["cli"],
 ];
 
-const UNKNOWN_TO: [(&str, &[&str]); 8] = [
-    ("engine", &["crate::operators", "tokio", "std::thread", "std::fs", "std::net", "Instant", "time::now"]),
+const UNKNOWN_TO: [(&str, &[&str]); 9] = [
+    ("script", &["std::thread", "std::fs", "std::net", "time::now"]),
+    (
+        "engine",
+        &["crate::operators", "crate::script", "tokio", "std::thread", "std::fs", "std::net", "Instant", "time::now"],
+    ),
     ("operators", &["std::thread", "std::fs", "std::net", "time::now"]),
     ("config", &["crate::engine"]),
     ("connectors", &["crate::engine"]),
@@ -75,5 +80,12 @@ fn each_part_stays_ignorant_of_what_it_must() {
 fn unsafe_code_is_in_the_scanner_and_the_plugin_boundary_only() {
     for folder in LAYERS.concat().into_iter().filter(|folder| !["event", "plugin"].contains(folder)) {
         sources(folder).iter().for_each(|(path, text)| assert!(!text.contains("unsafe_code"), "{path}"));
+    }
+}
+
+#[test]
+fn only_scripts_know_their_language() {
+    for folder in LAYERS.concat().into_iter().filter(|folder| *folder != "script") {
+        sources(folder).iter().for_each(|(path, text)| assert!(!text.contains("vrl::"), "{path}"));
     }
 }

@@ -1,8 +1,8 @@
 //! Checks that need the whole linked graph: what cannot work, and what is likely a mistake.
 
-use crate::engine::{Graph, GraphNode};
+use crate::engine::{ControlLink, Graph, GraphNode};
 use crate::expr::unknown;
-use crate::node::{Binding, Body};
+use crate::node::{Binding, Body, LoopEdge};
 use crate::plan::{Diagnostics, Plan, Role};
 use crate::vars::Spot;
 
@@ -11,24 +11,56 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
     if !plan.nodes.iter().any(|node| node.role == Role::Source) {
         diagnostics.error(file, Spot::default(), "a pipeline needs at least one node under `sources`");
     }
+    let is_start = |node: &&GraphNode| matches!(node.template.outline.loop_edge, Some(LoopEdge::Start { .. }));
+    let loops_are_sound =
+        graph.nodes.iter().filter(is_start).all(|start| start.block.is_some() && start.template.is_compiled());
     for (index, (node, written)) in graph.nodes.iter().zip(&plan.nodes).enumerate() {
         let (name, defaults) = (node.node(), &node.template.recipe.defaults);
-        let may_arrive = !node.controls.is_empty() || !written.control.is_empty();
+        // A loop that gives no data has only its own names to give.
+        let is_mute = |link: &ControlLink| {
+            graph.nodes[link.node].template.outline.silent.contains(&(0, link.port))
+                && graph.nodes[link.node].block.is_some()
+        };
+        let may_arrive = !node.controls.iter().all(is_mute) || written.control.len() > node.controls.len();
+        let blocks = || node.within.iter().filter_map(|&start| graph.nodes[start].block.as_ref());
+        let is_given =
+            |name: &String| defaults.contains_key(name) || blocks().any(|block| block.names_in_use.contains(name));
         for (variable, &spot) in
-            node.template.uses.iter().filter(|(name, _)| !may_arrive && !defaults.contains_key(*name))
+            node.template.uses.iter().filter(|(name, _)| !may_arrive && loops_are_sound && !is_given(name))
         {
             let what = unknown("variable", variable, defaults.keys().map(String::as_str));
             let cure = "a variable needs a default under `variables` or from `--set`, or a `control` link";
             diagnostics.error(file, spot, format!("node `{name}`: {what} ({cure})"));
         }
         let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
-        if node.role() != Role::Sink && unlinked().count() == node.outputs.len() {
+        if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
             diagnostics.warn(file, written.spot, format!("nothing reads from `{name}`, so its events are dropped"));
         } else {
             for (port, _) in unlinked().filter(|(port, _)| port.needs_link) {
                 let message = format!("nothing reads from `{name}.{}`, so its events are dropped", port.name);
                 diagnostics.warn(file, written.spot, message);
             }
+        }
+        if node.block.as_ref().is_some_and(|block| !block.per_event) && !node.finite {
+            diagnostics.error(
+                file,
+                written.spot,
+                format!("the input of `{name}` never ends, so `rows` would never be whole; set `per: event`"),
+            );
+        }
+        let is_endless = |link: &&ControlLink| !graph.nodes[link.settles_with].finite;
+        if let Some(link) = node
+            .controls
+            .iter()
+            .find(is_endless)
+            .filter(|_| node.role() == Role::Source && node.finite && !node.is_in_loop())
+        {
+            let cure = "to read it once for each message, put it in a loop with `per: event`";
+            let message = format!(
+                "`{name}` is read once, but `{}` never ends, so later values do nothing; {cure}",
+                graph.nodes[link.node].node()
+            );
+            diagnostics.warn(file, written.spot, message);
         }
         if let Some(sink) = sink_read_by(graph, index) {
             diagnostics.warn(
@@ -76,5 +108,7 @@ fn sink_read_by(graph: &Graph, source: usize) -> Option<&str> {
 /// The first stateful operator behind a source whose origin remembers what has been read.
 pub(crate) fn state_fed_by_group(graph: &Graph, source: usize) -> Option<&str> {
     let fed = graph.nodes[source].template.outline.shares_progress.then(|| graph.downstream([source]))?;
-    graph.nodes.iter().zip(fed).find(|(node, fed)| *fed && node.template.outline.stateful).map(|(node, _)| node.node())
+    // A loop's state lasts no longer than the events that it runs for, and those are not committed until then.
+    let lasts = |node: &GraphNode| node.template.outline.stateful && node.block.is_none() && !node.is_in_loop();
+    graph.nodes.iter().zip(fed).find(|(node, fed)| *fed && lasts(node)).map(|(node, _)| node.node())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::{blocks, cycles};
 use crate::engine::{ControlLink, Graph, GraphNode, Target};
 use crate::event::OUT;
 use crate::expr::unknown;
@@ -10,19 +11,18 @@ use crate::plan::{Diagnostics, Link, Plan, Role};
 /// `sound` tells for each node whether its ports are known.
 pub(super) fn connect(plan: &Plan, nodes: Vec<GraphNode>, sound: &[bool], diagnostics: &mut Diagnostics) -> Graph {
     let indices = plan.nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
-    let graph = Graph { name: plan.name.clone(), nodes, order: Vec::new() };
+    let graph = Graph { name: plan.name.clone(), nodes, ..Graph::default() };
     let mut linker = Linker { plan, graph, indices, sound, diagnostics };
     linker.link_data();
-    linker.cut_legal_cycles();
-    linker.sort();
+    cycles::cut_legal(plan, &mut linker.graph, linker.diagnostics);
     linker.link_controls();
+    blocks::find(plan, &mut linker.graph, linker.diagnostics);
+    linker.spread_controls();
     let mut graph = linker.graph;
-    for index in graph.order.clone() {
-        if graph.nodes[index].role() != Role::Source {
-            let finite = graph.nodes[index].feeders().all(|feeder| graph.nodes[feeder].finite);
-            graph.nodes[index].finite = finite;
-        }
-    }
+    graph.order = cycles::sorted(&graph);
+    let is_outermost_start = |index: &usize| graph.nodes[*index].block.is_some() && !graph.nodes[*index].is_in_loop();
+    graph.loops = graph.order.iter().copied().filter(is_outermost_start).collect();
+    mark_ends(&mut graph);
     mark_control_feeders(&mut graph);
     mark_awaited(&mut graph);
     number_parts(&mut graph);
@@ -84,51 +84,6 @@ impl Linker<'_> {
         }
     }
 
-    /// Reports leave by the clock and not for each event, so a link from `metrics` may lead back upstream.
-    fn cut_legal_cycles(&mut self) {
-        for from in 0..self.graph.nodes.len() {
-            let metrics = self.graph.nodes[from].metrics_port();
-            for (place, target) in self.graph.nodes[from].links[metrics].clone().into_iter().enumerate() {
-                if let Target::Data { node, port } = target
-                    && reach(&self.graph, node, |node| node.consumers().collect())[from]
-                {
-                    self.graph.nodes[from].links[metrics][place] = Target::Feedback { node, port };
-                    let feeders = &mut self.graph.nodes[node].feeds[port];
-                    feeders.iter().position(|&feeder| feeder == from).map(|link| feeders.remove(link));
-                }
-            }
-        }
-    }
-
-    /// Puts each node after its feeders, and reports a cycle if that cannot be done.
-    fn sort(&mut self) {
-        let Graph { nodes, order, .. } = &mut self.graph;
-        let mut unplaced: Vec<_> = nodes.iter().map(|node| node.feeders().count()).collect();
-        let mut ready: BTreeSet<_> = (0..nodes.len()).filter(|&index| unplaced[index] == 0).collect();
-        while let Some(index) = ready.pop_first() {
-            order.push(index);
-            for next in nodes[index].consumers() {
-                unplaced[next] -= 1;
-                ready.extend((unplaced[next] == 0).then_some(next));
-            }
-        }
-        let mut trail = Vec::new();
-        let mut at = (0..nodes.len()).find(|&index| unplaced[index] > 0);
-        while let Some(index) = at.filter(|index| !trail.contains(index)) {
-            trail.push(index);
-            at = nodes[index].feeders().find(|&feeder| unplaced[feeder] > 0);
-        }
-        let Some(start) = at else { return };
-        let around = trail.iter().rev().take_while(|&&index| index != start);
-        let names: Vec<_> =
-            [&start].into_iter().chain(around).chain([&start]).map(|&index| nodes[index].node()).collect();
-        let message = format!(
-            "this is a cycle that events would go round for ever: {}; feed back through `control` or from `metrics`",
-            names.join(" -> ")
-        );
-        self.diagnostics.error(&self.plan.text, self.plan.nodes[start].spot, message);
-    }
-
     fn link_controls(&mut self) {
         let plan = self.plan;
         for (index, written) in plan.nodes.iter().enumerate() {
@@ -138,7 +93,7 @@ impl Linker<'_> {
         }
         for link in &plan.control {
             let Some(from) = self.resolve(link) else { continue };
-            let upstream = reach(&self.graph, from.0, |node| node.feeders().collect());
+            let upstream = reach(plan.nodes.len(), from.0, |index| self.graph.nodes[index].feeders().collect());
             for (index, _) in upstream.into_iter().enumerate().filter(|&(_, is_upstream)| !is_upstream) {
                 if !self.graph.nodes[index].template.uses.is_empty() {
                     self.link_control(from, index);
@@ -147,41 +102,91 @@ impl Linker<'_> {
         }
     }
 
+    /// What is fed to a control port in a block reaches the whole block, except what the sender depends on.
+    fn spread_controls(&mut self) {
+        for index in 0..self.graph.nodes.len() {
+            let Some(&start) = self.graph.nodes[index].within.last() else { continue };
+            for link in self.graph.nodes[index].controls.clone().into_iter().filter(|link| link.node != start) {
+                let nodes = &self.graph.nodes;
+                let inputs = |index: usize| {
+                    nodes[index].feeders().chain(nodes[index].controls.iter().map(|link| link.node)).collect()
+                };
+                let (upstream, Some(block)) = (reach(nodes.len(), link.node, inputs), &nodes[start].block) else {
+                    continue;
+                };
+                let listens =
+                    |member: &usize| nodes[*member].template.uses.keys().any(|name| !block.names_in_use.contains(name));
+                let listeners: Vec<_> =
+                    block.members.iter().copied().filter(|member| !upstream[*member] && listens(member)).collect();
+                listeners.into_iter().for_each(|member| self.link_control((link.node, link.port), member));
+            }
+        }
+    }
+
     fn link_control(&mut self, (node, port): (usize, usize), controlled: usize) {
         let targets = &mut self.graph.nodes[node].links[port];
         if !targets.contains(&Target::Control { node: controlled }) {
             targets.push(Target::Control { node: controlled });
-            self.graph.nodes[controlled].controls.push(ControlLink { node, port, awaited: true });
+            self.graph.nodes[controlled].controls.push(ControlLink { node, port, awaited: true, settles_with: node });
         }
     }
 }
 
-/// Marks `start` and all that repeated steps lead to.
-fn reach(graph: &Graph, start: usize, step: impl Fn(&GraphNode) -> Vec<usize>) -> Vec<bool> {
-    let (mut reached, mut open) = (vec![false; graph.nodes.len()], vec![start]);
+/// Marks, among `count` nodes, `start` and all that repeated steps lead to.
+pub(super) fn reach(count: usize, start: usize, step: impl Fn(usize) -> Vec<usize>) -> Vec<bool> {
+    let (mut reached, mut open) = (vec![false; count], vec![start]);
     while let Some(index) = open.pop() {
         if !std::mem::replace(&mut reached[index], true) {
-            open.extend(step(&graph.nodes[index]));
+            open.extend(step(index));
         }
     }
     reached
 }
 
+fn mark_ends(graph: &mut Graph) {
+    for index in 0..graph.nodes.len() {
+        let seen = |feeders: &Vec<usize>| {
+            feeders.iter().filter_map(|&feeder| blocks::end_seen_by(graph, feeder, index)).collect()
+        };
+        graph.nodes[index].ends_with = graph.nodes[index].feeds.iter().map(seen).collect();
+        for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
+            let seen = blocks::end_seen_by(graph, link.node, index);
+            graph.nodes[index].controls[place] =
+                ControlLink { awaited: seen.is_some(), settles_with: seen.unwrap_or(link.node), ..link };
+        }
+    }
+    for index in graph.order.clone() {
+        if graph.nodes[index].role() != Role::Source {
+            graph.nodes[index].finite =
+                graph.nodes[index].ends_with.iter().flatten().all(|&feeder| graph.nodes[feeder].finite);
+        }
+    }
+}
+
+/// Works out which control ports and feedback links each node's events can reach.
 fn mark_control_feeders(graph: &mut Graph) {
-    let mut controlled = vec![BTreeSet::new(); graph.nodes.len()];
+    let mut reached: Vec<BTreeSet<(bool, usize)>> = vec![BTreeSet::new(); graph.nodes.len()];
     for &index in graph.order.iter().rev() {
         let node = &mut graph.nodes[index];
         let below = |target: &Target| match *target {
-            Target::Data { node, .. } => controlled[node].clone(),
-            Target::Feedback { .. } => BTreeSet::new(),
-            Target::Control { node } => BTreeSet::from([node]),
+            Target::Data { node, .. } => reached[node].clone(),
+            Target::Feedback { node, .. } => BTreeSet::from([(false, node)]),
+            Target::Control { node } => BTreeSet::from([(true, node)]),
         };
         // Reports come whether data flows or not, so their source may still be paused.
-        controlled[index] = node.links[..node.metrics_port()].iter().flatten().flat_map(below).collect();
-        node.feeds_control = !controlled[index].is_empty();
-        if node.role() == Role::Source {
-            node.controlled = controlled[index].iter().copied().collect();
+        let mut own: BTreeSet<_> = node.links[..node.metrics_port()].iter().flatten().flat_map(below).collect();
+        if let Some(block) = &node.block {
+            own.extend(block.members.iter().flat_map(|&member| &reached[member]));
+            own.retain(|(_, node)| !block.members.contains(node));
         }
+        let those = |wanted: bool| {
+            own.iter().filter(|&&(is_control, _)| is_control == wanted).map(|&(_, node)| node).collect::<Vec<_>>()
+        };
+        node.feeds_control = !those(true).is_empty();
+        if node.role() == Role::Source {
+            (node.controlled, node.fed_back) = (those(true), those(false));
+        }
+        reached[index] = own;
     }
 }
 
@@ -189,20 +194,30 @@ fn mark_control_feeders(graph: &mut Graph) {
 /// Reports never catch up.
 fn mark_awaited(graph: &mut Graph) {
     for index in 0..graph.nodes.len() {
-        if graph.nodes[index].controls.is_empty() {
-            continue;
-        }
-        let data = reach(graph, index, |node| node.feeders().collect());
         for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
-            let inputs = |node: &GraphNode| node.feeders().chain(node.controls.iter().map(|link| link.node)).collect();
-            let control = reach(graph, link.node, |node| node.feeders().collect());
-            let shared = |(other, node): (usize, &GraphNode)| {
-                data[other] && control[other] && node.role() == Role::Source && !node.finite
+            let (nodes, count) = (&graph.nodes, graph.nodes.len());
+            // Within one iteration, nothing before the start of its loop matters.
+            let is_near =
+                |other: &usize| !(nodes[index].within.contains(other) && nodes[link.node].within.contains(other));
+            let data =
+                |at: usize| nodes[at].feeders().chain(nodes[at].within.clone()).filter(is_near).collect::<Vec<_>>();
+            let waits_on = |at: usize| {
+                let members = nodes[at].block.iter().flat_map(|block| block.members.clone());
+                data(at)
+                    .into_iter()
+                    .chain(nodes[at].controls.iter().map(|link| link.node))
+                    .chain(members)
+                    .filter(is_near)
+                    .collect()
             };
-            let is_hopeless = link.port == graph.nodes[link.node].metrics_port()
-                || reach(graph, link.node, inputs)[index]
-                || graph.nodes.iter().enumerate().any(shared);
-            graph.nodes[index].controls[place].awaited = !is_hopeless;
+            let (own, senders) = (reach(count, index, data), reach(count, link.node, data));
+            let shared = |(other, node): (usize, &GraphNode)| {
+                own[other] && senders[other] && node.role() == Role::Source && !node.finite
+            };
+            let is_hopeless = link.port == nodes[link.node].metrics_port()
+                || reach(count, link.node, waits_on)[index]
+                || nodes.iter().enumerate().any(shared);
+            graph.nodes[index].controls[place].awaited &= !is_hopeless;
         }
     }
 }
@@ -211,7 +226,12 @@ fn number_parts(graph: &mut Graph) {
     let mut numbered = vec![false; graph.nodes.len()];
     for first in 0..graph.nodes.len() {
         if !numbered[first] {
-            let members = reach(graph, first, |node| node.feeders().chain(node.consumers()).collect());
+            let neighbours = |index: usize| {
+                let node = &graph.nodes[index];
+                let members = node.block.iter().flat_map(|block| &block.members);
+                node.feeders().chain(node.consumers()).chain(members.chain(&node.within).copied()).collect()
+            };
+            let members = reach(graph.nodes.len(), first, neighbours);
             for index in (0..members.len()).filter(|&index| members[index]) {
                 (numbered[index], graph.nodes[index].part) = (true, first);
             }

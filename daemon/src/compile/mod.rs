@@ -1,6 +1,8 @@
 //! Turns plans into checked, numbered and named graphs.
 
 mod advice;
+mod blocks;
+mod cycles;
 mod describe;
 mod links;
 mod nodes;

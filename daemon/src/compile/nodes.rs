@@ -11,7 +11,7 @@ use super::{Compiler, describe};
 use crate::connectors::discard::DiscardOptions;
 use crate::engine::{Graph, GraphNode};
 use crate::expr::unknown;
-use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Template, locate, schema_of};
+use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Setting, Template, locate, schema_of};
 use crate::plan::{Diagnostics, NodePlan, Plan, Role};
 use crate::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
 
@@ -25,11 +25,9 @@ pub(super) fn build(
 ) -> (Vec<GraphNode>, Vec<bool>) {
     let mut problems = Vec::new();
     let shared = defaults(&plan.variables, plan, &mut problems);
-    let build = |written: &NodePlan| {
-        let id = roster.ids[&(written.role, written.name.clone())];
-        let kind = kind_of(compiler, plan, written).map_err(|problem| problems.extend(problem)).ok();
+    let defaults_of = |node: &NodePlan| {
         let mut own = shared.clone();
-        own.extend(defaults(&written.variables, plan, &mut problems));
+        own.extend(defaults(&node.variables, plan, &mut Vec::new()));
         let given = |(name, text): (&String, &String)| {
             let default = own.get(name).map(|default| &*default.value);
             let value = parse_typed(text, default);
@@ -37,17 +35,27 @@ pub(super) fn build(
             (name.clone(), Fallback { shown: value.clone(), value })
         };
         own.extend(compiler.overrides.iter().map(given).collect::<Vec<_>>());
+        own
+    };
+    let build = |written: &NodePlan| {
+        let id = roster.ids[&(written.role, written.name.clone())];
+        let kind = kind_of(compiler, plan, written).map_err(|problem| problems.extend(problem)).ok();
+        defaults(&written.variables, plan, &mut problems);
+        let setting = Setting { plan, node: written, defaults: &defaults_of };
+        let code = kind.as_ref().and_then(|kind| kind.compile(&setting, diagnostics));
         let (template, faults) = Template::new(Recipe {
             node: written.name.clone(),
             role: written.role,
             options: if kind.is_some() { written.options.clone() } else { Tree::default() },
             kind: kind.clone().unwrap_or_else(|| Builtin::<DiscardOptions>::kind("Unknown")),
-            defaults: own,
+            code,
+            defaults: defaults_of(written),
             folder: plan.folder.clone(),
             secrets: plan.secrets.clone(),
             stats: running.and_then(|graph| graph.node(id)).map(|node| node.stats().clone()).unwrap_or_default(),
         });
-        let has_ports = kind.is_some() && (faults.is_empty() || template.outline.outputs.len() > 2);
+        let has_ports = kind.is_some()
+            && (faults.is_empty() || template.outline.outputs.len() > 2 || template.recipe.code.is_some());
         let is_sound = has_ports || (kind.is_some() && written.role != Role::Operator);
         problems.extend(faults);
         let outputs = describe_ports(&template, written, plan, &mut problems);

@@ -6,6 +6,7 @@ use crate::connectors::{discard, file, http, inline, kafka, socket, stdio, tick}
 use crate::node::{Builtin, Kind};
 use crate::operators::{filter, map, route, split, throttle};
 use crate::plan::Role;
+use crate::script;
 
 /// The operator type whose kind comes from a file.
 pub(super) const PLUGIN: &str = "plugin";
@@ -29,6 +30,9 @@ pub(crate) fn builtins() -> Vec<NodeType> {
         (Operator, "route", Builtin::<route::RouteOptions>::kind("Route")),
         (Operator, "split", Builtin::<split::SplitOptions>::kind("Split")),
         (Operator, "throttle", Builtin::<throttle::ThrottleOptions>::kind("Throttle")),
+        (Operator, "script", Builtin::<script::ScriptOptions>::kind("Script")),
+        (Operator, "loop_start", Builtin::<script::LoopStartOptions>::kind("LoopStart")),
+        (Operator, "loop_end", Builtin::<script::LoopEndOptions>::kind("LoopEnd")),
         (Sink, "stdout", Builtin::<stdio::StdoutOptions>::kind("StdoutSink")),
         (Sink, "discard", Builtin::<discard::DiscardOptions>::kind("DiscardSink")),
         (Sink, "file", Builtin::<file::SinkOptions>::kind("FileSink")),

@@ -2,6 +2,7 @@
 
 mod json;
 mod pipeline;
+mod script_files;
 mod settings;
 mod tests_section;
 mod toml;
@@ -33,7 +34,7 @@ pub(crate) struct Configuration {
     pub texts: Vec<Arc<SourceText>>,
     /// Files that hold nothing.
     pub empty: Vec<Arc<SourceText>>,
-    /// What `${file:…}` read.
+    /// What `${file:…}` and `script_file` read.
     pub included: Vec<PathBuf>,
 }
 
@@ -85,6 +86,8 @@ impl Configuration {
         let secrets =
             self.plans.iter().map(|plan| &plan.secrets).chain(self.daemon.iter().map(|daemon| &daemon.secrets));
         secrets.flat_map(|secrets| &secrets.0).collect::<BTreeSet<_>>().hash(&mut hasher);
+        let scripts = self.plans.iter().flat_map(|plan| &plan.nodes).filter_map(|node| node.script_file.as_ref());
+        scripts.for_each(|(file, _)| file.text.hash(&mut hasher));
         hasher.finish()
     }
 
@@ -123,7 +126,12 @@ impl Configuration {
                 }
             }
         }
-        let Some(plan) = pipeline::read(&tree, &text, folder, secrets, diagnostics) else { return };
+        // A script's YAML file may lie in the folder of pipelines that use it.
+        if tree.get("script").is_some() && tree.get("sources").is_none() {
+            return;
+        }
+        let Some(mut plan) = pipeline::read(&tree, &text, folder, secrets, diagnostics) else { return };
+        self.included.extend(script_files::read(&mut plan, diagnostics));
         match self.plans.iter().find(|other| other.name == plan.name) {
             Some(other) => {
                 let message = format!(

@@ -163,6 +163,7 @@ impl Reader<'_> {
             description,
             outputs,
             options,
+            script_file: None,
         }
     }
 }

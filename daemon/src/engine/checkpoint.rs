@@ -61,7 +61,9 @@ impl Engine {
     fn holds_up_checkpoint(&self, index: usize) -> bool {
         let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
         let holds_unstorable = !self.spool.is_durable() && node.role() == Role::Operator && !slot.held.is_empty();
-        holds_unstorable || self.checkpoints.pending.iter().any(|pending| pending.members.contains(&node.id))
+        holds_unstorable
+            || slot.looping.is_iterating
+            || self.checkpoints.pending.iter().any(|pending| pending.members.contains(&node.id))
     }
 
     pub fn has_pending_checkpoints(&self) -> bool {
@@ -82,6 +84,7 @@ impl Engine {
         for part in changed {
             let members: Vec<_> =
                 graph.order.iter().copied().filter(|&index| graph.nodes[index].part == part).collect();
+            self.note_checkpoint_due(part);
             if members.iter().any(|&index| self.holds_up_checkpoint(index)) {
                 continue;
             }

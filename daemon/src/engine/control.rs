@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::slot::{Rebinding, written_value};
+use super::slot::{Rebinding, scoped_value, written_value};
 use super::{Engine, Target};
 use crate::event::Batch;
 use crate::event::time::Micros;
@@ -61,9 +61,10 @@ impl Engine {
             writes.extend((!slot.written.is_stale(name, &written.stamp)).then(|| (name.clone(), written)));
         }
         slot.written.check_room(&writes)?;
-        let before = |name: &str| written_value(&slot.written, name);
+        let before = |name: &str| scoped_value(&slot.frames, name).or_else(|| written_value(&slot.written, name));
         let after = |name: &str| {
-            writes.iter().find(|(key, _)| key == name).map_or_else(|| before(name), |(_, new)| new.value.clone())
+            let new = writes.iter().find(|(key, _)| key == name && scoped_value(&slot.frames, name).is_none());
+            new.map_or_else(|| before(name), |(_, new)| new.value.clone())
         };
         let matters = |name: &str| {
             template.uses.contains_key(name) && template.value(name, &before) != template.value(name, &after)
@@ -125,6 +126,10 @@ impl Engine {
         for (row, event) in batch.iter().enumerate() {
             let (message, mut accepted) = (Message::read(event, &origin, self.ledger.arrivals.next(now)), false);
             for (index, refused) in &mut refusals {
+                if let (Some(start), Ok(message)) = (graph.common_loop(from, *index), &message) {
+                    refused.extend(self.accept_in_loop(*index, start, message).err().map(|why| (row, why)));
+                    continue;
+                }
                 match message.as_ref().map_err(String::clone).and_then(|message| self.accept(*index, message)) {
                     Ok(update) => {
                         self.warn_of_overwrite(from, &update);

@@ -27,14 +27,14 @@ impl Engine {
                 }
                 for &target in targets.iter().filter(|&&target| !stage.is_some_and(|stage| stage.serves(target))) {
                     let Some((node, port)) = target.data() else { continue };
-                    if matches!(target, Target::Feedback { .. }) && self.slots[node].ended {
+                    if self.slots[node].idle || (matches!(target, Target::Feedback { .. }) && self.slots[node].ended) {
                         graph.nodes[node]
                             .stats()
                             .cell(stats::DROPPED, &[("reason", "after_end")])
                             .add(batch.len() as u64);
                     } else if graph.nodes[node].role() == Role::Sink {
                         self.enqueue(node, batch.clone());
-                    } else if self.slots[node].is_open() {
+                    } else if self.slots[node].is_open() && graph.nodes[node].block.is_none() {
                         work.push_back((node, self.process(node, port, &batch, now), None));
                     } else {
                         self.hold(node, port, batch.clone(), self.slots[node].limits.memory);
@@ -68,7 +68,7 @@ impl Engine {
     pub(super) fn step_operator(&mut self, index: usize, now: Micros) -> bool {
         let slot = &self.slots[index];
         // With a store, a shutdown keeps what operators hold. Without one, they flush it.
-        if !slot.is_ready() || (self.stopping && self.spool.is_durable()) {
+        if !slot.is_ready() || (self.is_stopping(index) && self.spool.is_durable()) {
             return false;
         }
         match slot.instance.signal {
@@ -82,11 +82,12 @@ impl Engine {
     fn notice(&mut self, index: usize, now: Micros) -> bool {
         let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
         let open_ports = || (0..node.feeds.len()).filter(|&port| !slot.instance.ports_ended[port]);
-        let signal = match open_ports().find(|&port| node.feeds[port].iter().all(|&feeder| self.slots[feeder].ended)) {
-            _ if slot.timer().is_some_and(|due| due <= now) && !self.stopping => Signal::Timer,
-            Some(port) => Signal::End { port, last: open_ports().count() == 1 },
-            None => return false,
-        };
+        let signal =
+            match open_ports().find(|&port| node.ends_with[port].iter().all(|&feeder| self.slots[feeder].ended)) {
+                _ if slot.timer().is_some_and(|due| due <= now) && !self.stopping => Signal::Timer,
+                Some(port) => Signal::End { port, last: open_ports().count() == 1 },
+                None => return false,
+            };
         let slot = &mut self.slots[index];
         slot.instance.signal = Some(signal);
         if !slot.held_back || slot.instance.operator.is_none() {

@@ -14,6 +14,18 @@ pub(crate) struct Graph {
     pub nodes: Vec<GraphNode>,
     /// The nodes' indices, each after all that feed it data.
     pub order: Vec<usize>,
+    /// The starts of the outermost loops, in that order.
+    pub loops: Vec<usize>,
+}
+
+/// The nodes that a loop runs in each iteration.
+pub(crate) struct Block {
+    pub end: usize,
+    /// With its end and any inner loops, but not its start.
+    pub members: Vec<usize>,
+    /// The loop's names that some member uses.
+    pub names_in_use: Vec<String>,
+    pub per_event: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +60,8 @@ pub(crate) struct ControlLink {
     pub port: usize,
     /// The controlled node takes no data until this input has caught up.
     pub awaited: bool,
+    /// The node by which that is told: the sender, or the start of a loop that runs the sender again and again.
+    pub settles_with: usize,
 }
 
 pub(crate) struct GraphNode {
@@ -62,7 +76,15 @@ pub(crate) struct GraphNode {
     pub links: Vec<Vec<Target>>,
     /// For each input port, the nodes that feed it, once for each link.
     pub feeds: Vec<Vec<usize>>,
+    /// For each input port, the nodes whose ends are its end. A loop's start stands for its block.
+    pub ends_with: Vec<Vec<usize>>,
     pub controls: Vec<ControlLink>,
+    /// The starts of the loops whose blocks it is in, outermost first.
+    pub within: Vec<usize>,
+    /// For the start of a loop.
+    pub block: Option<Block>,
+    /// For a source: the nodes that its events can reach by a feedback link.
+    pub fed_back: Vec<usize>,
     /// Its events can reach some control port.
     pub feeds_control: bool,
     /// For a source: the nodes whose control ports its events can reach.
@@ -99,12 +121,50 @@ impl Graph {
         self.nodes.iter().all(|node| node.finite)
     }
 
+    /// The start of the innermost loop that has `to` in its block, and `from` too or as its start.
+    pub fn common_loop(&self, from: usize, to: usize) -> Option<usize> {
+        let holds_sender = |start: &&usize| **start == from || self.nodes[from].within.contains(start);
+        self.nodes[to].within.iter().rfind(holds_sender).copied()
+    }
+
+    /// The outermost loops that `new` keeps but changes, which it may do only between their iterations.
+    /// A sink may change at any time, since an iteration may be waiting for just that.
+    pub fn changed_loops(&self, new: &Graph, reset: &[String]) -> Vec<NodeId> {
+        fn members(graph: &Graph, start: usize) -> Vec<&GraphNode> {
+            let others = graph.nodes[start].block.iter().flat_map(|block| &block.members);
+            [&start].into_iter().chain(others).map(|&index| &graph.nodes[index]).collect()
+        }
+        let links = |graph: &Graph, node: &GraphNode| {
+            let senders = node.controls.iter().map(|link| link.node);
+            node.feeders()
+                .chain(senders)
+                .chain(node.within.clone())
+                .map(|index| graph.nodes[index].id)
+                .collect::<Vec<_>>()
+        };
+        let is_same = |(old, edited): (&&GraphNode, &&GraphNode)| {
+            let runs_alike = old.template.is_same(&edited.template)
+                && old.template.recipe.defaults == edited.template.recipe.defaults;
+            old.id == edited.id
+                && links(self, old) == links(new, edited)
+                && (old.role() == Role::Sink || (runs_alike && !reset.iter().any(|name| name == old.node())))
+        };
+        let differs = |&start: &usize| {
+            let (old, edited) =
+                (members(self, start), new.index(self.nodes[start].id).map(|start| members(new, start)));
+            let is_reset = || reset.iter().any(|name| name == self.nodes[start].node());
+            edited.map_or_else(is_reset, |edited| old.len() != edited.len() || !old.iter().zip(&edited).all(is_same))
+        };
+        self.loops.iter().copied().filter(differs).map(|start| self.nodes[start].id).collect()
+    }
+
     /// Marks what data links lead to from `starts`, and those too.
     pub fn downstream(&self, starts: impl IntoIterator<Item = usize>) -> Vec<bool> {
         let mut reached = vec![false; self.nodes.len()];
         starts.into_iter().for_each(|start| reached[start] = true);
         for &index in &self.order {
-            reached[index] |= self.nodes[index].feeders().any(|feeder| reached[feeder]);
+            reached[index] |=
+                self.nodes[index].feeders().chain(self.nodes[index].within.clone()).any(|feeder| reached[feeder]);
         }
         reached
     }
@@ -117,7 +177,11 @@ impl GraphNode {
         GraphNode {
             links: vec![Vec::new(); outputs.len()],
             feeds: vec![Vec::new(); inputs],
+            ends_with: Vec::new(),
             controls: Vec::new(),
+            within: Vec::new(),
+            block: None,
+            fed_back: Vec::new(),
             feeds_control: false,
             controlled: Vec::new(),
             finite: template.outline.finite,
@@ -142,6 +206,10 @@ impl GraphNode {
 
     pub fn stats(&self) -> &Arc<Stats> {
         &self.template.recipe.stats
+    }
+
+    pub fn is_in_loop(&self) -> bool {
+        !self.within.is_empty()
     }
 
     pub fn metrics_port(&self) -> usize {

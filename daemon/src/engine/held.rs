@@ -17,7 +17,7 @@ struct Entry {
 pub(super) struct Held {
     entries: VecDeque<Entry>,
     next_number: u64,
-    /// Events of the first entry that have been confirmed.
+    /// Events of the first entry that have been confirmed, or that a loop has run for.
     done: usize,
     /// How many entries are with the sink, and their weight.
     lent: (usize, usize),
@@ -110,8 +110,30 @@ impl Held {
 
     /// Takes the oldest batch, with the name of its input port.
     pub fn pop(&mut self, shelf: Shelf) -> Result<Option<(Arc<str>, Batch)>, String> {
-        let batch = self.load(0, shelf)?;
+        let batch =
+            self.load(0, shelf)?.map(|batch| if self.done > 0 { batch.slice(self.done..batch.len()) } else { batch });
         Ok(self.remove_first(shelf).map(|entry| entry.about.port).zip(batch))
+    }
+
+    /// All batches, which stay held.
+    pub fn all(&mut self, shelf: Shelf) -> Result<Vec<Batch>, String> {
+        (0..self.entries.len()).filter_map(|index| self.load(index, shelf).transpose()).collect()
+    }
+
+    pub fn pass_batches(&mut self, count: usize, shelf: Shelf) {
+        (0..count).for_each(|_| drop(self.remove_first(shelf)));
+    }
+
+    /// The oldest event, which stays held.
+    pub fn first_event(&mut self, shelf: Shelf) -> Result<Batch, String> {
+        Ok(self.load(0, shelf)?.map(|batch| batch.slice(self.done..self.done + 1)).unwrap_or_default())
+    }
+
+    pub fn pass_event(&mut self, shelf: Shelf) {
+        self.done += 1;
+        if self.entries.front().is_none_or(|first| self.done >= first.about.events) {
+            self.remove_first(shelf);
+        }
     }
 
     /// The next batch for a sink, unless `window` bytes are with it already. The batch stays held.

@@ -78,8 +78,10 @@ impl Engine {
         let can_start = |&index: &usize| {
             let slot = &self.slots[index];
             match slot.intake.queue.front() {
-                Some(_) if !is_let_in(self.graph.nodes[index].id) => false,
-                Some(Arrival::Chunk { moves, .. }) if self.stopping => !slot.intake.leaves_unread || moves.is_empty(),
+                Some(_) if !is_let_in(self.graph.nodes[index].id) && !self.graph.nodes[index].is_in_loop() => false,
+                Some(Arrival::Chunk { moves, .. }) if self.is_stopping(index) => {
+                    !slot.intake.leaves_unread || moves.is_empty()
+                }
                 Some(Arrival::Chunk { .. }) => !slot.held_back,
                 _ => false,
             }
@@ -120,8 +122,9 @@ impl Engine {
 
     /// Takes in the marks that a source has sent, once all its earlier chunks are through.
     pub(super) fn step_source(&mut self, index: usize) -> bool {
+        let is_stopping = self.is_stopping(index);
         let slot = &mut self.slots[index];
-        if self.stopping
+        if is_stopping
             && !slot.published.connected
             && !slot.ended
             && slot.intake.queue.is_empty()

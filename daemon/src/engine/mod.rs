@@ -9,6 +9,7 @@ mod flow;
 mod graph;
 mod held;
 mod intake;
+mod loops;
 mod reload;
 mod report;
 mod requests;
@@ -21,7 +22,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub(crate) use checkpoint::Checkpoint;
-pub(crate) use graph::{ControlLink, Graph, GraphNode, Target};
+pub(crate) use graph::{Block, ControlLink, Graph, GraphNode, Target};
 pub(crate) use intake::Arrival;
 pub(crate) use reload::{Staged, stranded};
 pub(crate) use requests::{Refusal, VariableView, Write};
@@ -37,6 +38,8 @@ use slot::Slot;
 pub(crate) enum Effect {
     /// Stop this node's connector, if it has one running, and then run the given one.
     Connect(NodeId, Option<Body>),
+    /// This source's next connector reads from the beginning.
+    Rewind(NodeId),
     /// A chunk of this source, of this size, has been dealt with.
     Consumed(NodeId, usize),
     /// These events left by an `err` port that has no link.
@@ -96,8 +99,11 @@ impl Engine {
             return progressed;
         }
         self.find_stalls();
-        for index in self.graph.clone().order.iter().copied() {
-            progressed |= match self.graph.nodes[index].role() {
+        let graph = self.graph.clone();
+        for &index in &graph.order {
+            progressed |= match graph.nodes[index].role() {
+                _ if self.slots[index].idle => false,
+                _ if let Some(block) = &graph.nodes[index].block => self.step_loop(index, block, now),
                 Role::Source => self.step_source(index),
                 Role::Operator => self.step_operator(index, now),
                 Role::Sink => self.step_sink(index),
@@ -127,14 +133,16 @@ impl Engine {
     pub fn stop(&mut self) {
         self.find_stalls();
         self.stopping = true;
-        self.slots.iter_mut().for_each(|slot| slot.intake.leaves_unread = slot.held_back);
+        for (node, slot) in self.graph.nodes.iter().zip(&mut self.slots) {
+            slot.intake.leaves_unread = slot.held_back && !node.is_in_loop();
+        }
     }
 
     /// During a shutdown, and once [`Engine::advance`] has returned false: nothing more will move.
     pub fn is_drained(&self) -> bool {
         let done = |(index, slot): (usize, &Slot)| match self.graph.nodes[index].role() {
             Role::Source => slot.ended,
-            Role::Operator => true,
+            Role::Operator => !slot.looping.is_iterating,
             Role::Sink => slot.held.is_empty() || !slot.is_ready() || self.stores_unconfirmed(index),
         };
         self.stopping && self.is_at_rest() && self.slots.iter().enumerate().all(done)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::control::fit;
 use super::held::Held;
-use super::slot::{Instance, Rebinding, Slot, written_value};
+use super::slot::{Instance, Rebinding, Slot, scoped_value, written_value};
 use super::{Arrival, Effect, Engine, Graph, GraphNode};
 use crate::node::stats::{self, node_log};
 use crate::node::{Body, Scope, Signal, State, Stored, StoredNode};
@@ -39,7 +39,7 @@ impl Staged {
         self.graph.nodes.iter().zip(&self.nodes).try_for_each(|(node, staged)| {
             let prepared = staged.rebinding.as_ref().and_then(|rebinding| rebinding.prepared.as_ref());
             // What a control input has yet to set may well replace a default that cannot be opened.
-            let is_final = node.controls.is_empty() || node.template.uses.is_empty();
+            let is_final = (node.controls.is_empty() || node.template.uses.is_empty()) && !node.is_in_loop();
             let reserved = match prepared.map(|prepared| &prepared.body).filter(|_| is_final) {
                 Some(Body::Source(source)) => source.reserve(),
                 Some(Body::Sink(sink)) => sink.reserve(),
@@ -85,12 +85,28 @@ impl Engine {
         let (template, running) = (&node.template, self.graph.clone());
         let old = running.index(node.id);
         let written = self.inherit(graph, node, old);
-        let lookup = |name: &str| written_value(&written, name);
-        let same_code = old.is_some_and(|old| running.nodes[old].template.is_same(template)) && !reset;
+        let loops = |graph: &Graph, node: &GraphNode| {
+            node.within.iter().map(|&start| graph.nodes[start].id).collect::<Vec<_>>()
+        };
+        let stays = old.filter(|&old| loops(&running, &running.nodes[old]) == loops(graph, node));
+        // The values of an iteration that is over must not keep a change from being made.
+        let frames = stays
+            .map(|old| &self.slots[old])
+            .filter(|slot| !slot.idle)
+            .map(|slot| slot.frames.clone())
+            .unwrap_or_default();
+        let lookup = |name: &str| scoped_value(&frames, name).or_else(|| written_value(&written, name));
+        let same_code = stays.is_some_and(|old| running.nodes[old].template.is_same(template)) && !reset;
         if let Some(old) = old {
             let slot = &self.slots[old];
-            let before =
-                |name: &str| running.nodes[old].template.value(name, &|name| written_value(&slot.written, name));
+            if stays.is_none() && !slot.held.is_empty() {
+                return Err("it still holds events, so it cannot move into or out of a loop yet".into());
+            }
+            let before = |name: &str| {
+                running.nodes[old]
+                    .template
+                    .value(name, &|name| scoped_value(&frames, name).or_else(|| written_value(&slot.written, name)))
+            };
             if same_code && template.uses.keys().all(|name| before(name) == template.value(name, &lookup)) {
                 return Ok(StagedNode { written, rebinding: None, handover: None, stored });
             }
@@ -198,6 +214,7 @@ impl Engine {
             self.effects.push(Effect::Removed(node.id));
         }
         self.reopen_ports();
+        self.settle_blocks();
         self.forget_stages();
         warnings
     }
@@ -213,6 +230,9 @@ impl Engine {
             }
         }
         slot.written = written;
+        if slot.idle && !node.is_in_loop() {
+            (slot.idle, slot.ended, slot.frames) = (false, false, Vec::new());
+        }
         if let Some(dormant) = handover {
             let Instance { signal, ports_ended, .. } = std::mem::take(&mut slot.instance);
             let fits = ports_ended.len() == node.feeds.len();
@@ -242,9 +262,12 @@ impl Engine {
         for &index in &self.graph.order {
             let node = &self.graph.nodes[index];
             let fed: Vec<_> =
-                node.feeds.iter().map(|feeders| feeders.iter().any(|&feeder| !self.slots[feeder].ended)).collect();
+                node.ends_with.iter().map(|feeders| feeders.iter().any(|&feeder| !self.slots[feeder].ended)).collect();
             let Slot { instance, ended, .. } = &mut self.slots[index];
             instance.ports_ended.resize(fed.len(), false);
+            if node.is_in_loop() {
+                continue;
+            }
             instance.ports_ended.iter_mut().zip(&fed).for_each(|(ended, fed)| *ended &= !fed);
             instance.signal.take_if(|signal| matches!(signal, Signal::End { .. }));
             *ended &= !fed.contains(&true) && (node.role() != Role::Operator || !instance.ports_ended.contains(&false));

@@ -44,6 +44,7 @@ impl Engine {
     pub(super) fn step_report(&mut self, index: usize, now: Micros) -> bool {
         let (graph, is_due) =
             (self.graph.clone(), self.report_due(index).is_some_and(|due| due <= now) && !self.stopping);
+        let is_over = self.is_over(index);
         let (node, slot) = (&graph.nodes[index], &mut self.slots[index]);
         if node.links[node.metrics_port()].is_empty() {
             slot.interval = None;
@@ -52,11 +53,11 @@ impl Engine {
         let fresh = |is_last| Interval { began: now, counts: node.counts(), is_last };
         let interval = slot.interval.get_or_insert_with(|| fresh(false));
         // A reload can start an ended node again.
-        interval.is_last &= slot.ended;
-        if interval.is_last || !(is_due || slot.ended) {
+        interval.is_last &= is_over;
+        if interval.is_last || !(is_due || is_over) {
             return false;
         }
-        let past = std::mem::replace(interval, fresh(slot.ended));
+        let past = std::mem::replace(interval, fresh(is_over));
         let since = |side: usize| {
             let grown = |(port, count): (&String, &u64)| {
                 (port.clone(), count.saturating_sub(past.counts[side].get(port).copied().unwrap_or(0)))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Engine;
-use super::slot::written_value;
+use super::slot::{scoped_value, written_value};
 use crate::event::time::Micros;
 use crate::event::{Batch, Builder, Path, Provenance, Step, json};
 use crate::expr::unknown;
@@ -32,6 +32,8 @@ pub(crate) struct VariableView {
     pub value: Arc<Value>,
     /// `None` for a default.
     pub stamp: Option<Stamp>,
+    /// It is the value of a loop's iteration, and has no stamp either.
+    pub is_scoped: bool,
 }
 
 impl Engine {
@@ -48,6 +50,18 @@ impl Engine {
         let known = || in_scope.iter().flat_map(|&index| graph.nodes[index].template.uses.keys().map(String::as_str));
         if let Some(name) = names().find(|name| !known().any(|known| known == *name)) {
             return Err(Refusal::Invalid(unknown("variable", name, known().collect::<BTreeSet<_>>())));
+        }
+        let is_of_loop = |index: usize, name: &str| {
+            let mut blocks = graph.nodes[index].within.iter().filter_map(|&start| graph.nodes[start].block.as_ref());
+            blocks.any(|block| block.names_in_use.iter().any(|known| known == name))
+        };
+        let is_open = |name: &str| {
+            in_scope
+                .iter()
+                .any(|&index| graph.nodes[index].template.uses.contains_key(name) && !is_of_loop(index, name))
+        };
+        if let Some(name) = names().find(|name| !is_open(name)) {
+            return Err(Refusal::Invalid(format!("${name} belongs to a loop, which sets it in each iteration")));
         }
         let arrival = self.ledger.arrivals.next(now);
         let current = in_scope.iter().flat_map(|&index| names().map(move |name| (index, name)));
@@ -127,12 +141,16 @@ impl Engine {
             for name in node.template.uses.keys().chain(written.iter().map(|(name, _)| name)).collect::<BTreeSet<_>>() {
                 let own =
                     written.get(name).and_then(|written| Some((written.value.clone()?, Some(written.stamp.clone()))));
-                let found = own.or_else(|| Some((node.template.recipe.defaults.get(name)?.shown.clone(), None)));
+                let scoped = scoped_value(&self.slots[index].frames, name).map(|value| (value, None));
+                let is_scoped = scoped.is_some();
+                let found =
+                    scoped.or(own).or_else(|| Some((node.template.recipe.defaults.get(name)?.shown.clone(), None)));
                 views.extend(found.map(|(value, stamp)| VariableView {
                     node: node.node().into(),
                     name: name.clone(),
                     value,
                     stamp,
+                    is_scoped,
                 }));
             }
         }

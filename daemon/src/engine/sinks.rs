@@ -37,7 +37,7 @@ impl Engine {
     /// The sink has all that it is going to get for now, and should not wait for more.
     pub fn is_draining(&self, sink: NodeId) -> bool {
         let Some(index) = self.graph.index(sink) else { return true };
-        self.stopping || self.is_full(index) || self.graph.nodes[index].feeders().all(|feeder| self.slots[feeder].ended)
+        self.stopping || self.is_full(index) || !self.is_fed(index)
     }
 
     pub fn confirm(&mut self, sink: NodeId, Receipt { events, mut refused }: Receipt, now: Micros) {
@@ -65,11 +65,15 @@ impl Engine {
     }
 
     pub(super) fn step_sink(&mut self, index: usize) -> bool {
-        let fed = self.graph.nodes[index].feeders().any(|feeder| !self.slots[feeder].ended);
+        let fed = self.is_fed(index);
         let slot = &mut self.slots[index];
         let ends = !fed && !slot.ended && slot.is_open();
         slot.ended |= ends;
         ends
+    }
+
+    fn is_fed(&self, sink: usize) -> bool {
+        self.graph.nodes[sink].ends_with.iter().flatten().any(|&feeder| !self.slots[feeder].ended)
     }
 
     pub(super) fn is_full(&self, sink: usize) -> bool {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::held::Held;
 use super::intake::Intake;
+use super::loops::{Frame, Looping};
 use crate::event::time::Micros;
 use crate::node::{Binding, Body, Limits, Operator, Prepared, Signal, State, Status, Template};
 use crate::vars::{Lookup, Registers};
@@ -20,6 +21,11 @@ pub(super) struct Slot {
     /// Its control inputs have caught up.
     pub released: bool,
     pub ended: bool,
+    /// It is in the block of a loop, between two iterations.
+    pub idle: bool,
+    /// The variables of the iterations that it is in, outermost first. They hide written values.
+    pub frames: Vec<Frame>,
+    pub looping: Looping,
     pub held: Held,
     /// Something that it feeds is full or not ready.
     pub held_back: bool,
@@ -97,6 +103,10 @@ impl Rebinding {
 
 pub(super) fn written_value(registers: &Registers, name: &str) -> Option<Arc<Value>> {
     registers.get(name)?.value.clone()
+}
+
+pub(super) fn scoped_value(frames: &[Frame], name: &str) -> Option<Arc<Value>> {
+    frames.iter().rev().find_map(|frame| frame.get(name)).cloned()
 }
 
 impl Slot {

@@ -23,7 +23,10 @@ impl Engine {
                 [&stalled, &jammed].map(|flags| node.consumers().any(|next| flags[next]));
             let stalls = match node.role() {
                 Role::Source => false,
-                _ if !slot.is_ready() => !self.stopping,
+                _ if slot.idle => false,
+                _ if !slot.is_ready() => !self.is_stopping(index),
+                // It needs all its input before it can begin.
+                _ if node.block.as_ref().is_some_and(|block| !block.per_event) => false,
                 Role::Operator => !slot.is_open(),
                 Role::Sink => self.is_full(index),
             };
@@ -35,12 +38,13 @@ impl Engine {
             // Refused control messages must not pile up without end either.
             slot.held_back |=
                 node.controlled.iter().flat_map(|&next| graph.nodes[next].consumers_of(ERR)).any(|next| jammed[next]);
+            slot.held_back |= node.fed_back.iter().any(|&next| jammed[next] || (stalled[next] && !node.feeds_control));
         }
     }
 
     /// Lets go of the nodes whose control inputs have caught up.
     pub(super) fn release_waiting(&mut self) -> bool {
-        if self.stopping || self.slots.iter().all(|slot| slot.released) {
+        if (0..self.slots.len()).all(|index| self.slots[index].released || self.is_stopping(index)) {
             return false;
         }
         let mut settled = vec![false; self.slots.len()];
@@ -48,18 +52,20 @@ impl Engine {
             let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
             let awaits_end = node.role() == Role::Operator
                 && node
-                    .feeds
+                    .ends_with
                     .iter()
                     .zip(&slot.instance.ports_ended)
                     .any(|(feeders, ended)| !ended && feeders.iter().all(|&feeder| self.slots[feeder].ended));
             settled[index] = match node.role() {
+                _ if slot.idle => true,
                 Role::Source => slot.intake.caught_up,
-                _ => slot.is_open() && !awaits_end && node.feeders().all(|feeder| settled[feeder]),
+                _ => slot.is_open() && !awaits_end && node.ends_with.iter().flatten().all(|&feeder| settled[feeder]),
             };
         }
         let mut released = false;
         for (node, slot) in self.graph.nodes.iter().zip(&mut self.slots).filter(|(_, slot)| !slot.released) {
-            slot.released = node.controls.iter().all(|link| !link.awaited || settled[link.node]);
+            let has_heard = node.controls.iter().all(|link| !link.awaited || settled[link.settles_with]);
+            slot.released = has_heard && (!self.stopping || node.is_in_loop());
             released |= slot.released;
         }
         if released {
@@ -70,7 +76,9 @@ impl Engine {
 
     /// Once [`Engine::advance`] has returned false: why a run with only finite sources can never finish.
     pub fn dead_end(&self) -> Option<String> {
-        let stuck = || self.graph.nodes.iter().zip(&self.slots).enumerate().filter(|(_, (_, slot))| !slot.is_ready());
+        let stuck = || {
+            self.graph.nodes.iter().zip(&self.slots).enumerate().filter(|(_, (_, slot))| !slot.is_ready() && !slot.idle)
+        };
         stuck().next().filter(|_| self.is_at_rest() && !self.stopping)?;
         let sources = || self.graph.nodes.iter().zip(&self.slots).filter(|(node, _)| node.role() == Role::Source);
         if !sources().all(|(node, slot)| slot.prepared.as_ref().map_or(node.finite, |prepared| prepared.finite)) {
@@ -94,10 +102,12 @@ impl Engine {
         for index in 0..self.slots.len() {
             self.publish_status(index);
             self.publish_pressure(index);
+            let is_stopping = self.is_stopping(index);
             let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
-            // Only a reload starts a source that has ended.
-            let is_over = node.role() == Role::Source
-                && (slot.ended || self.stopping || matches!(slot.intake.queue.back(), Some(Arrival::End)));
+            // Only a reload or a loop starts a source that has ended.
+            let is_over = slot.idle
+                || node.role() == Role::Source
+                    && (slot.ended || is_stopping || matches!(slot.intake.queue.back(), Some(Arrival::End)));
             let changed = std::mem::take(&mut slot.published.outdated) || slot.published.connected != slot.is_ready();
             if node.role() != Role::Operator && changed && !is_over {
                 slot.published.connected = slot.is_ready();
@@ -108,10 +118,11 @@ impl Engine {
     }
 
     fn publish_status(&mut self, index: usize) {
-        let jam = self.jam(index);
+        let (jam, is_over) = (self.jam(index), self.is_over(index));
         let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
         let status = match slot {
-            _ if slot.ended && slot.held.is_empty() => (Status::Ended, None),
+            _ if is_over && slot.held.is_empty() => (Status::Ended, None),
+            _ if slot.idle => (Status::Running, None),
             _ if !slot.released => (Status::Waiting, jam),
             _ if slot.prepared.is_none() => (Status::Paused, slot.obstacle.clone()),
             _ => (Status::Running, jam),

@@ -233,8 +233,13 @@ impl<'a> Event<'a> {
         self.block.provenance.write_metadata(self.row.origin, path, out);
     }
 
-    pub fn provenance(self) -> &'a Provenance {
-        &self.block.provenance
+    /// Appends all its metadata but `kafka`, as an object.
+    pub fn write_own_metadata(self, out: &mut Vec<u8>) {
+        self.block.provenance.write_own_metadata(self.row.origin, out);
+    }
+
+    pub fn peer(self) -> Option<Cow<'a, str>> {
+        self.block.provenance.peer(self.row.origin)
     }
 
     pub fn kafka(self) -> Option<(&'a super::KafkaRecords, &'a KafkaRecord)> {

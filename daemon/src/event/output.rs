@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::batch::Row;
+use super::provenance::{NOTED, Note};
 use super::splice::Splicer;
 use super::{Batch, Builder, Change, Event, Provenance, json};
 
@@ -32,13 +33,15 @@ pub(crate) struct Output<'a> {
     input: &'a Batch,
     lanes: Vec<Lane>,
     splicer: Splicer,
+    /// Metadata that was written, to follow the notes that the input has.
+    notes: Vec<Note>,
 }
 
 impl<'a> Output<'a> {
     /// `wanted` tells for each port whether its events are needed, or only their number.
     pub fn new(node: &'a str, input: &'a Batch, wanted: &[bool]) -> Self {
         let lanes = wanted.iter().map(|&wanted| if wanted { Lane::Picked(Vec::new()) } else { Lane::Unlinked(0) });
-        Output { node, input, lanes: lanes.collect(), splicer: Splicer::default() }
+        Output { node, input, lanes: lanes.collect(), splicer: Splicer::default(), notes: Vec::new() }
     }
 
     /// An empty output for the same node and input, for work that may have to be thrown away.
@@ -55,7 +58,7 @@ impl<'a> Output<'a> {
                 (Lane::Picked(rows), lane) if rows.is_empty() => self.lanes[port] = lane,
                 (Lane::Picked(rows), Lane::Picked(more)) => rows.extend(more),
                 (_, lane) => {
-                    let batch = lane.finish(self.input).batch;
+                    let batch = lane.finish(self.input, &self.input.block.provenance).batch;
                     let builder = self.lanes[port].builder(self.input);
                     batch.iter().flat_map(Batch::iter).for_each(|event| builder.copy(event));
                 }
@@ -97,6 +100,22 @@ impl<'a> Output<'a> {
         })
     }
 
+    /// Gives the last event of a port this JSON object as its metadata.
+    pub fn annotate_last(&mut self, port: usize, metadata: &[u8]) {
+        if matches!(self.lanes[port], Lane::Unlinked(_)) {
+            return;
+        }
+        let (Some(row), known) = (self.lanes[port].builder(self.input).rows.last_mut(), &self.input.block.provenance)
+        else {
+            return;
+        };
+        let same =
+            self.notes.last().filter(|last| last.metadata.as_bytes() == metadata).map(|last| last.metadata.clone());
+        let metadata = same.unwrap_or_else(|| String::from_utf8_lossy(metadata).into());
+        self.notes.push(Note { origin: known.as_read(row.origin), metadata });
+        row.origin = NOTED + (known.notes.len() + self.notes.len() - 1) as u32;
+    }
+
     /// Sends an event to `err`.
     #[cold]
     pub fn reject(&mut self, event: Event, error: &str) {
@@ -118,7 +137,11 @@ impl<'a> Output<'a> {
     }
 
     pub fn finish(self) -> Vec<Produced> {
-        self.lanes.into_iter().map(|lane| lane.finish(self.input)).collect()
+        let mut provenance = self.input.block.provenance.clone();
+        if !self.notes.is_empty() {
+            Arc::make_mut(&mut provenance).notes.extend(self.notes);
+        }
+        self.lanes.into_iter().map(|lane| lane.finish(self.input, &provenance)).collect()
     }
 }
 
@@ -155,12 +178,12 @@ impl Lane {
         }
     }
 
-    fn finish(self, input: &Batch) -> Produced {
+    fn finish(self, input: &Batch, provenance: &Arc<Provenance>) -> Produced {
         let batch = match self {
             Lane::Unlinked(count) => return Produced { count, batch: None },
             Lane::Picked(rows) if rows.is_empty() => return Produced::default(),
             Lane::Picked(rows) => Batch { block: input.block.clone(), rows: Arc::new(rows) },
-            Lane::Built(builder) => builder.finish(input.block.provenance.clone()),
+            Lane::Built(builder) => builder.finish(provenance.clone()),
         };
         Produced::from(batch)
     }

@@ -18,6 +18,19 @@ pub(crate) struct Provenance {
     /// Where counting lines began, for a file that was not read from its start.
     pub from_byte: u64,
     pub kafka: Option<KafkaRecords>,
+    /// What scripts wrote. A row whose origin has the bit [`NOTED`] set is found here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
+}
+
+pub(super) const NOTED: u32 = 1 << 31;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Note {
+    /// The line or record that the row stems from.
+    pub origin: u32,
+    /// All its metadata but `kafka`, as a JSON object.
+    pub metadata: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -93,18 +106,28 @@ impl Provenance {
     /// The origin of a row that no input caused.
     pub const NOWHERE: u32 = u32::MAX;
 
+    fn note(&self, origin: u32) -> Option<&Note> {
+        self.notes.get(origin.checked_sub(NOTED)? as usize)
+    }
+
+    /// The line or record, whatever has been written since.
+    pub(super) fn as_read(&self, origin: u32) -> u32 {
+        self.note(origin).map_or(origin, |note| note.origin)
+    }
+
     pub(super) fn kafka(&self, origin: u32) -> Option<(&KafkaRecords, &KafkaRecord)> {
         let records = self.kafka.as_ref()?;
-        Some((records, records.records.get(origin as usize)?))
+        Some((records, records.records.get(self.as_read(origin) as usize)?))
     }
 
     pub(super) fn weight(&self) -> usize {
         let size = |kafka: &KafkaRecords| size_of_val(&kafka.records[..]) + size_of_val(&kafka.headers[..]);
-        self.kafka.as_ref().map_or(0, |kafka| kafka.bytes.len() + size(kafka))
+        let notes: usize = self.notes.iter().map(|note| size_of::<Note>() + note.metadata.len()).sum();
+        self.kafka.as_ref().map_or(0, |kafka| kafka.bytes.len() + size(kafka)) + notes
     }
 
     pub(super) fn ordinal(&self, origin: u32) -> u64 {
-        let line = self.lines_before + u64::from(origin) + 1;
+        let line = self.lines_before + u64::from(self.as_read(origin)) + 1;
         self.kafka(origin).map_or(line, |(_, record)| record.offset as u64 ^ (record.partition as u64) << 48)
     }
 
@@ -115,7 +138,7 @@ impl Provenance {
         let known = [
             ("file", self.file.as_deref().map(Value::from)),
             ("peer", self.peer.as_deref().map(Value::from)),
-            ("line", Some(self.ordinal(origin).into())),
+            ("line", (origin != Provenance::NOWHERE).then(|| self.ordinal(origin).into())),
             ("from_byte", (self.from_byte > 0).then(|| self.from_byte.into())),
         ];
         known.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
@@ -125,12 +148,30 @@ impl Provenance {
         if let Some((records, record)) = self.kafka(origin) {
             return Some(format!("{} partition {} offset {}", records.topic(record), record.partition, record.offset));
         }
-        let line = (origin != Provenance::NOWHERE).then(|| self.ordinal(origin))?;
+        let line = (self.as_read(origin) != Provenance::NOWHERE).then(|| self.ordinal(origin))?;
         Some(match (self.file.as_ref().or(self.peer.as_ref()), self.from_byte) {
             (Some(name), 0) => format!("{name}:{line}"),
             (Some(name), byte) => format!("{name}, line {line} after byte {byte}"),
             (None, _) => format!("line {line}"),
         })
+    }
+
+    pub(super) fn write_own_metadata(&self, origin: u32, out: &mut Vec<u8>) {
+        if let Some(note) = self.note(origin) {
+            return out.extend_from_slice(note.metadata.as_bytes());
+        }
+        let known = [("file", &self.file), ("peer", &self.peer)].into_iter().filter(|_| origin != Provenance::NOWHERE);
+        let known: indexmap::IndexMap<_, _> = known.filter_map(|(name, text)| Some((name, text.as_ref()?))).collect();
+        super::json::write_value(out, &known);
+    }
+
+    pub(super) fn peer(&self, origin: u32) -> Option<std::borrow::Cow<'_, str>> {
+        match self.note(origin) {
+            Some(note) => Step::member(note.metadata.as_bytes(), "peer")
+                .and_then(super::json::string_body)
+                .map(super::json::unescape),
+            None => self.peer.as_deref().map(Into::into),
+        }
     }
 
     pub(super) fn write_metadata(&self, origin: u32, path: &Path, out: &mut Vec<u8>) {
@@ -139,6 +180,12 @@ impl Provenance {
         let mut write_text =
             |text: &Option<Arc<str>>| text.iter().for_each(|text| super::json::write_string(out, text));
         match (&*path.name, self.kafka(origin), steps) {
+            (name, ..)
+                if name != "kafka"
+                    && let Some(note) = self.note(origin) =>
+            {
+                out.extend_from_slice(Step::member(note.metadata.as_bytes(), name).unwrap_or_default());
+            }
             _ if origin == Provenance::NOWHERE => {}
             ("file", ..) => write_text(&self.file),
             ("peer", ..) => write_text(&self.peer),

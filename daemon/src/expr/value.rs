@@ -93,12 +93,15 @@ impl<'a> Value<'a> {
             [b't', ..] => Value::Bool(true),
             [b'f', ..] => Value::Bool(false),
             [b'n', ..] | [] => Value::Null,
-            _ => short_number(text).or_else(|| read_number(utf8(text))).unwrap_or(Value::Float(if text[0] == b'-' {
-                f64::NEG_INFINITY
-            } else {
-                f64::INFINITY
-            })),
+            _ => Value::of_number(text),
         }
+    }
+
+    /// The value of a JSON number. One that no float holds is infinite.
+    #[inline(always)]
+    pub fn of_number(text: &'a [u8]) -> Value<'a> {
+        let beyond = || Value::Float(if text.starts_with(b"-") { f64::NEG_INFINITY } else { f64::INFINITY });
+        short_number(text).or_else(|| read_number(str::from_utf8(text).ok()?)).unwrap_or_else(beyond)
     }
 
     pub(super) fn of_tree(tree: &'a serde_json::Value, scope: &'a Scope) -> Value<'a> {

@@ -1,6 +1,7 @@
 //! A kind of node: what `type` names. A built-in kind is one struct of options that implements [`Options`].
 
-use std::collections::HashMap;
+use std::any::Any;
+use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -9,8 +10,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Blueprint, FilePath, Port, Sink, Source, Sql, Stats, Transform};
+use super::{Blueprint, Code, FilePath, Port, Setting, Sink, Source, Sql, Stats, Transform};
 use crate::expr::{Expression, Parsed};
+use crate::plan::Diagnostics;
 use crate::vars::Lookup;
 
 /// The struct gives the kind its schema, its documentation and its `$name` binding.
@@ -18,6 +20,11 @@ pub(crate) trait Options: DeserializeOwned + JsonSchema + 'static {
     /// What the graph needs to know. In `options`, a value that is not known yet is null.
     fn outline(_options: &Value) -> Result<Outline, Invalid> {
         Ok(Outline::default())
+    }
+
+    /// For a kind whose options are programs. What it returns takes the place of `outline`.
+    fn compile(_setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+        None
     }
 
     /// Checks the options and builds what runs, without any I/O.
@@ -34,6 +41,10 @@ pub(crate) trait Kind: Send + Sync {
     }
 
     fn schema(&self) -> Value;
+
+    fn compile(&self, _setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+        None
+    }
 
     fn outline(&self, options: &Value) -> Result<Outline, Invalid>;
 
@@ -63,6 +74,9 @@ pub(crate) struct Outline {
     /// `out` and `err` come first.
     pub outputs: Vec<Port>,
     pub stateful: bool,
+    /// Pairs of an input and an output port that no event can pass between.
+    pub silent: Vec<(usize, usize)>,
+    pub loop_edge: Option<LoopEdge>,
     /// For a source: it ends by itself.
     pub finite: bool,
     /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
@@ -75,6 +89,18 @@ pub(crate) struct Outline {
     pub claim: Option<String>,
 }
 
+#[derive(Clone, PartialEq)]
+pub(crate) enum LoopEdge {
+    /// With the names that its loop gives to the block.
+    Start {
+        names: BTreeSet<String>,
+        per_event: bool,
+    },
+    End {
+        start: String,
+    },
+}
+
 impl Default for Outline {
     fn default() -> Self {
         let outputs = vec![Port::named("out"), Port::named("err")];
@@ -82,6 +108,8 @@ impl Default for Outline {
             inputs: vec!["in".into()],
             outputs,
             stateful: false,
+            silent: Vec::new(),
+            loop_edge: None,
             finite: false,
             acknowledges: false,
             shares_progress: false,
@@ -130,6 +158,7 @@ pub(crate) struct Context<'a> {
     pub folder: &'a Path,
     pub stats: &'a Arc<Stats>,
     pub outline: &'a Outline,
+    pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
     pub(super) lookup: Lookup<'a>,
     pub(super) parsed: &'a HashMap<String, Parsed>,
 }
@@ -139,6 +168,17 @@ impl Context<'_> {
         let parsed =
             self.parsed.get(&sql.0).ok_or_else(|| Invalid::new(option, "an expression cannot come from a variable"))?;
         parsed.bind(self.lookup).map_err(|why| Invalid::new(option, why))
+    }
+
+    /// What [`Options::compile`] made.
+    pub fn compiled<T: Any + Send + Sync>(&self) -> Result<Arc<T>, Invalid> {
+        self.compiled
+            .and_then(|compiled| compiled.clone().downcast().ok())
+            .ok_or_else(|| Invalid::new("", "it does not compile"))
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Arc<Value>> {
+        (self.lookup)(name)
     }
 
     pub fn path(&self, path: &FilePath) -> PathBuf {
@@ -170,6 +210,10 @@ impl<T: Options> Kind for Builtin<T> {
 
     fn schema(&self) -> Value {
         self.schema.get_or_init(schema_of::<T>).clone()
+    }
+
+    fn compile(&self, setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+        T::compile(setting, diagnostics)
     }
 
     fn outline(&self, options: &Value) -> Result<Outline, Invalid> {

@@ -1,5 +1,6 @@
 //! What a node is: the traits of operators, sources and sinks, and a kind's ports and options.
 
+mod code;
 mod codecs;
 mod kind;
 mod operator;
@@ -12,10 +13,11 @@ mod state;
 pub(crate) mod stats;
 mod template;
 
+pub(crate) use code::{Code, Setting};
 pub(crate) use codecs::{DecodingOptions, EncodingOptions};
-pub(crate) use kind::{Body, Builtin, Context, Invalid, Kind, Options, Outline, Revision, schema_of};
-pub(crate) use operator::{Blueprint, Operator, Progress, Signal, Transform};
-pub(crate) use options::{FilePath, Glob, JsonText, Size, Span, Sql, Start, Url};
+pub(crate) use kind::{Body, Builtin, Context, Invalid, Kind, LoopEdge, Options, Outline, Revision, schema_of};
+pub(crate) use operator::{Blueprint, Looper, Operator, Progress, Signal, Transform};
+pub(crate) use options::{FilePath, Glob, JsonText, Size, Span, Sql, Start, Url, Vrl};
 pub(crate) use ports::{Port, PortKind, PortOptions};
 pub(crate) use sink::{Next, Outlet, Receipt, Sink};
 pub(crate) use snapshot::{HeldBatch, HeldRange, NodeSnapshot, Roster, Scope, Spool, Stored, StoredNode, Variable};

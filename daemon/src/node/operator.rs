@@ -4,7 +4,7 @@ use std::any::Any;
 
 use super::State;
 use crate::event::time::Micros;
-use crate::event::{Batch, Output};
+use crate::event::{Batch, Event, Output};
 
 /// An operator without state. It runs on any number of workers at once.
 pub(crate) trait Transform: Send + Sync {
@@ -12,19 +12,47 @@ pub(crate) trait Transform: Send + Sync {
 }
 
 /// An operator with state. It runs in the serial stage.
-pub(crate) trait Operator: Send {
+pub(crate) trait Operator: Any + Send {
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output);
 
-    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress;
+    fn signal(&mut self, _signal: Signal, _now: Micros, _output: &mut Output) -> Progress {
+        Progress::Done
+    }
 
     /// When it next wants [`Signal::Timer`].
-    fn timer(&self) -> Option<Micros>;
+    fn timer(&self) -> Option<Micros> {
+        None
+    }
 
     /// Takes on new options of its own kind. They were checked when they were prepared, so this cannot fail.
     fn adopt(&mut self, blueprint: &dyn Blueprint);
 
     /// Its state: all of it, or only what changed since the last call.
     fn save(&mut self, whole: bool) -> Result<State, String>;
+
+    fn as_looper(&mut self) -> Option<&mut dyn Looper> {
+        None
+    }
+}
+
+/// The start of a loop. The engine holds its input, and tells it when an iteration begins and ends.
+pub(crate) trait Looper {
+    /// Rows are no part of its state, so one that was restored needs them again.
+    fn has_rows(&self) -> bool;
+
+    fn take_rows(&mut self, batches: &[Batch]);
+
+    /// Begins an iteration, and writes the body's data with the metadata of `cause`.
+    fn open(&mut self, cause: Option<Event>, now: Micros, output: &mut Output) -> Result<(), String>;
+
+    /// What one of the loop's names is in this iteration.
+    fn value(&self, name: &str) -> Result<serde_json::Value, String>;
+
+    /// Ends an iteration, and tells whether there is another.
+    fn close(&mut self, end: &dyn Operator, now: Micros) -> Result<bool, String>;
+
+    /// It is done with its rows.
+    fn forget(&mut self);
 }
 
 /// The prepared options of an [`Operator`].

@@ -20,11 +20,15 @@ macro_rules! formats {
     )*};
 }
 
-formats!(Sql: "sql", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
+formats!(Sql: "sql", Vrl: "vrl", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
 
 /// An expression, in which `$name` is a bound value and never text.
 #[derive(Deserialize)]
 pub(crate) struct Sql(pub String);
+
+/// A program, in which `$name` is a bound value too.
+#[derive(Deserialize)]
+pub(crate) struct Vrl(serde::de::IgnoredAny);
 
 #[derive(Clone, Deserialize)]
 pub(crate) struct FilePath(pub String);

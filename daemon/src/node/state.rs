@@ -17,6 +17,15 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// The entries of a state whose layout is at most `version`. No state has none.
+    pub fn open(state: Option<&State>, version: u32) -> Result<IndexMap<&[u8], &[u8]>, String> {
+        match state {
+            Some(state) if state.version > version => Err("its state is from a newer version of Headgate".into()),
+            Some(state) => state.entries().ok_or_else(|| "its stored state is damaged".into()),
+            None => Ok(IndexMap::new()),
+        }
+    }
+
     pub fn put(&mut self, key: &[u8], value: Option<&[u8]>) {
         self.log.extend((key.len() as u32).to_le_bytes());
         self.log.extend_from_slice(key);

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Body, Context, Invalid, Kind, Outline, Size, Span, Stats, schema_of};
+use super::{Body, Code, Context, Invalid, Kind, Outline, Size, Span, Stats, schema_of};
 use crate::event::time::{self, MILLISECOND, Micros, SECOND};
 use crate::expr::Parsed;
 use crate::plan::{NodePlan, Role};
@@ -96,10 +96,17 @@ pub(crate) struct Recipe {
     pub role: Role,
     pub kind: Arc<dyn Kind>,
     pub options: Tree,
+    pub code: Option<Code>,
     pub defaults: BTreeMap<String, Fallback>,
     pub folder: PathBuf,
     pub secrets: Arc<Secrets>,
     pub stats: Arc<Stats>,
+}
+
+impl Recipe {
+    fn outline(&self, options: &Value) -> Result<Outline, Invalid> {
+        self.code.as_ref().map_or_else(|| self.kind.outline(options), |code| Ok(code.outline.clone()))
+    }
 }
 
 pub(crate) struct Template {
@@ -141,9 +148,10 @@ impl Template {
                 Err(why) => problems.push(Problem { spot, message: format!("`{option}`: {why}") }),
             }
         }
-        let outline = recipe.kind.outline(&options).map_err(|invalid| problems.push(locate(&recipe.options, invalid)));
+        let outline = recipe.outline(&options).map_err(|invalid| problems.push(locate(&recipe.options, invalid)));
+        uses.extend(recipe.code.iter().flat_map(|code| code.uses.clone()));
         let template = Template { outline: outline.unwrap_or_default(), recipe, uses, schema, parsed, secrets_used };
-        if problems.is_empty() {
+        if problems.is_empty() && template.is_compiled() {
             problems.extend(template.prepare(&|_| None).err().into_iter().flatten());
         }
         (template, problems)
@@ -154,7 +162,13 @@ impl Template {
         let (this, that) = (&self.recipe, &other.recipe);
         (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
             == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
+            && this.code.as_ref().map(|code| code.digest) == that.code.as_ref().map(|code| code.digest)
             && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
+    }
+
+    /// False if it has programs with errors.
+    pub fn is_compiled(&self) -> bool {
+        self.recipe.code.as_ref().is_none_or(|code| code.compiled.is_some())
     }
 
     pub fn is_expression(&self, text: &str) -> bool {
@@ -167,7 +181,7 @@ impl Template {
     }
 
     pub fn prepare(&self, written: Lookup) -> Result<Binding, Vec<Problem>> {
-        let Recipe { node, kind, options: tree, folder, secrets, stats, .. } = &self.recipe;
+        let Recipe { node, kind, options: tree, code, folder, secrets, stats, .. } = &self.recipe;
         let lookup = |name: &str| self.value(name, written);
         let mut binder = Binder::new(&lookup, secrets);
         let mut options = binder.bind(tree, "", &self.schema);
@@ -179,7 +193,7 @@ impl Template {
             return Ok(Binding::Missing(missing, CommonOptions::deserialize(&options).unwrap_or_default().into()));
         }
         let mut prepare = || {
-            let outline = kind.outline(&options)?;
+            let outline = self.recipe.outline(&options)?;
             let Outline { inputs, outputs, stateful, acknowledges, .. } = &self.outline;
             if (&outline.inputs, &outline.outputs, &outline.stateful, &outline.acknowledges)
                 != (inputs, outputs, stateful, acknowledges)
@@ -190,9 +204,10 @@ impl Template {
                 ));
             }
             let common = CommonOptions::deserialize(&options).map_err(|error| Invalid::new("", error))?;
+            let compiled = code.as_ref().and_then(|code| code.compiled.as_ref());
             let body = kind.prepare(
                 options.take(),
-                &Context { node, folder, stats, outline: &outline, lookup: &lookup, parsed: &self.parsed },
+                &Context { node, folder, stats, outline: &outline, compiled, lookup: &lookup, parsed: &self.parsed },
             )?;
             Ok(Binding::Ready(Prepared { body, finite: outline.finite }, common.into()))
         };

@@ -16,7 +16,7 @@ const LONGEST_KEY: usize = 4 << 10;
 const NONE: usize = usize::MAX;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct KeyedOptions {
+pub(crate) struct KeyedOptions {
     /// Gives each value its own state.
     key: Option<Sql>,
     /// A key that no event has had for this long is forgotten.
@@ -35,7 +35,7 @@ enum WhenFull {
     Evict,
 }
 
-pub(super) struct Keying {
+pub(crate) struct Keying {
     key: Option<Expression>,
     ttl: Micros,
     max_keys: usize,
@@ -72,7 +72,7 @@ impl Keying {
 }
 
 /// A value as the store keeps it.
-pub(super) trait Kept: Default {
+pub(crate) trait Kept: Default {
     fn write(&self, out: &mut Vec<u8>);
 
     fn read(bytes: &[u8]) -> Option<Self>;
@@ -87,7 +87,7 @@ struct Entry<V> {
     is_saved: bool,
 }
 
-pub(super) struct Keyed<V> {
+pub(crate) struct Keyed<V> {
     entries: IndexMap<Box<[u8]>, Entry<V>>,
     oldest: usize,
     newest: usize,
@@ -97,12 +97,11 @@ pub(super) struct Keyed<V> {
 
 impl<V: Kept> Keyed<V> {
     /// Each stored value is the time of its last use (i64, little-endian), and then its own bytes.
-    pub fn restore(state: Option<&State>) -> Option<Keyed<V>> {
+    pub fn restore(stored: IndexMap<&[u8], &[u8]>) -> Option<Keyed<V>> {
         let read = |(key, bytes): (&[u8], &[u8])| {
             let (used, own) = bytes.split_first_chunk()?;
             Some((Box::from(key), Micros::from_le_bytes(*used), V::read(own)?))
         };
-        let stored = state.map_or(Some(IndexMap::new()), State::entries)?;
         let mut stored = stored.into_iter().map(read).collect::<Option<Vec<_>>>()?;
         stored.sort_by_key(|&(_, used, _)| used);
         let mut keyed = Keyed { entries: IndexMap::new(), oldest: NONE, newest: NONE, changed: None };
@@ -157,6 +156,25 @@ impl<V: Kept> Keyed<V> {
         let entry = &mut self.entries[index];
         entry.used = now;
         Ok(&mut entry.value)
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn last_use(&self) -> Micros {
+        self.entries.get_index(self.newest).map_or(0, |(_, newest)| newest.used)
+    }
+
+    /// A key with its value, to change. Places hold while no key is added or removed.
+    pub fn nth(&mut self, place: usize) -> Option<(&[u8], &mut V)> {
+        self.changed = None;
+        self.entries.get_index_mut(place).map(|(key, entry)| (&**key, &mut entry.value))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = (&[u8], &mut V)> {
+        self.changed = None;
+        self.entries.iter_mut().map(|(key, entry)| (&**key, &mut entry.value))
     }
 
     pub fn expire(&mut self, now: Micros, keying: &Keying) {
@@ -232,7 +250,8 @@ mod tests {
         for seed in 0..200 {
             let (mut rng, mut now, mut stored) = (fastrand::Rng::with_seed(seed), 0, State::default());
             let keying = Keying { key: None, ttl: 40, max_keys: 5, evicts: rng.bool() };
-            let (mut keyed, mut list) = (Keyed::<u8>::restore(None).unwrap(), Vec::<(u8, Micros, u8)>::new());
+            let (mut keyed, mut list) =
+                (Keyed::<u8>::restore(IndexMap::new()).unwrap(), Vec::<(u8, Micros, u8)>::new());
             for _ in 0..200 {
                 let key = rng.u8(..8);
                 now += rng.i64(1..10);
@@ -251,7 +270,7 @@ mod tests {
                 if rng.u8(..6) == 0 {
                     let change = keyed.save(rng.u8(..8) == 0, 1);
                     stored.log = if change.whole { change.log } else { [stored.log, change.log].concat() };
-                    keyed = if rng.u8(..4) == 0 { Keyed::restore(Some(&stored)).unwrap() } else { keyed };
+                    keyed = if rng.u8(..4) == 0 { Keyed::restore(stored.entries().unwrap()).unwrap() } else { keyed };
                 }
             }
         }

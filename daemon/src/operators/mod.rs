@@ -1,7 +1,7 @@
 //! The built-in operators.
 
 pub(crate) mod filter;
-mod keyed;
+pub(crate) mod keyed;
 pub(crate) mod map;
 pub(crate) mod route;
 pub(crate) mod split;

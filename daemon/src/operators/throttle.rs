@@ -99,10 +99,7 @@ struct Throttle {
 
 impl Blueprint for Shared {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        if state.is_some_and(|state| state.version > STATE_VERSION) {
-            return Err("its state is from a newer version of Headgate".into());
-        }
-        let allowances = Keyed::restore(state).ok_or("its stored state is damaged")?;
+        let allowances = Keyed::restore(State::open(state, STATE_VERSION)?).ok_or("its stored state is damaged")?;
         Ok(Box::new(Throttle { limit: self.0.clone(), allowances }))
     }
 }

@@ -15,6 +15,33 @@ pub(crate) struct SourceText {
     pub text: String,
 }
 
+impl SourceText {
+    /// The place of a byte of `value`, a string that is written at `start`. Quotes, escapes and indentation stand
+    /// between the two, so they are matched up by their visible characters.
+    pub fn locate(&self, start: Spot, value: &str, offset: usize) -> Spot {
+        let offset = value.floor_char_boundary(offset.min(value.trim_end().len().saturating_sub(1)));
+        let lines = self.text.lines().zip(1..).skip(start.line.saturating_sub(1) as usize);
+        let letters = lines.flat_map(|(text, line)| {
+            text.chars().zip(1..).map(move |(letter, column)| (letter, Spot { line, column }))
+        });
+        let (mut letters, mut found) = (letters.skip_while(|&(_, spot)| spot < start).peekable(), start);
+        for (at, wanted) in value.char_indices().filter(|(_, letter)| !letter.is_whitespace()) {
+            found = loop {
+                match letters.next() {
+                    Some((letter, spot)) if letter == wanted => break spot,
+                    Some(('\\', _)) => _ = letters.next_if(|(letter, _)| "ntr".contains(*letter)),
+                    Some(_) => {}
+                    None => return start,
+                }
+            };
+            if at >= offset {
+                break;
+            }
+        }
+        found
+    }
+}
+
 #[derive(Clone)]
 struct Diagnostic {
     file: Arc<SourceText>,

@@ -64,6 +64,8 @@ pub(crate) struct NodePlan {
     pub outputs: Option<Tree>,
     /// Everything that the node's kind interprets.
     pub options: Tree,
+    /// The file that `script_file` names, with its sections.
+    pub script_file: Option<(Arc<SourceText>, Tree)>,
 }
 
 impl NodePlan {

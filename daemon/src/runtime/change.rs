@@ -132,6 +132,10 @@ impl Supervisor {
         let running = self.daemon.pipelines.read().clone();
         let within = |name: &str, why: String| format!("pipeline `{name}`: {why}");
         for (name, pipeline) in &running {
+            let mut edits = changed.iter().filter(|new| new.graph.name == *name);
+            edits
+                .try_for_each(|new| pipeline.pause_changed_loops(&new.graph, &named_in(name, reset)))
+                .map_err(|why| within(name, why))?;
             let kept: Vec<_> = rosters.get(name).into_iter().flat_map(|roster| roster.ids.values().copied()).collect();
             pipeline.empty_all_but(&kept, &named_in(name, reset)).map_err(|why| within(name, why))?;
         }

@@ -85,7 +85,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
 pub(crate) fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !crate::connectors::kafka::expects_panic() {
+        if !crate::connectors::kafka::expects_panic() && !crate::script::expects_panic() {
             report(panic);
             std::process::exit(1);
         }

@@ -70,6 +70,7 @@ fn listen_to(port: &Link, plan: &mut Plan) -> String {
         description: None,
         outputs: None,
         options: Default::default(),
+        script_file: None,
     });
     name
 }

@@ -1,6 +1,6 @@
 //! Plays the part of the sources, the sinks and the clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::codec::{Chunk, Codec};
@@ -30,6 +30,9 @@ pub(super) struct Player {
     /// How many events each source has been given.
     sent: BTreeMap<NodeId, u64>,
     rounds: usize,
+    /// For each source in a loop: whether it is running, and the sends that are for its next runs.
+    runs: BTreeMap<NodeId, (bool, VecDeque<Arrival>)>,
+    has_ended: bool,
 }
 
 impl Player {
@@ -42,7 +45,17 @@ impl Player {
         engine.commit(staged);
         let (heard, (heard_bytes, unhandled, sent, rounds)) =
             (listeners.iter().map(|name| (name.clone(), Vec::new())).collect(), Default::default());
-        let mut player = Player { engine, now: START, heard, heard_bytes, unhandled, sent, rounds };
+        let mut player = Player {
+            engine,
+            now: START,
+            heard,
+            heard_bytes,
+            unhandled,
+            sent,
+            rounds,
+            runs: BTreeMap::new(),
+            has_ended: false,
+        };
         player.tell_sources(|| Arrival::CaughtUp);
         player.settle().map(|()| player)
     }
@@ -51,7 +64,10 @@ impl Player {
         match step {
             TestStep::Send(source, events) => self.send(source, events),
             TestStep::Write(writes) => self.write(writes)?,
-            TestStep::End => self.tell_sources(|| Arrival::End),
+            TestStep::End => {
+                self.has_ended = true;
+                self.tell_sources(|| Arrival::End);
+            }
             TestStep::Advance(span) => {
                 let until = self.now.saturating_add(time::span(*span));
                 while let Some(due) = self.engine.next_timer().filter(|&due| due < until) {
@@ -78,7 +94,7 @@ impl Player {
         graph
             .nodes
             .iter()
-            .filter(|node| node.role() == Role::Source)
+            .filter(|node| node.role() == Role::Source && !node.is_in_loop())
             .for_each(|source| self.engine.offer(source.id, arrival()));
     }
 
@@ -89,7 +105,24 @@ impl Player {
         let (mut chunk, sent) =
             (Box::new(Chunk::lines(Codec::Json, events.join("\n").into())), self.sent.entry(id).or_default());
         (chunk.provenance.lines_before, *sent) = (*sent, *sent + events.len() as u64);
-        self.engine.offer(id, Arrival::Chunk { chunk, moves: Vec::new(), ticket: *sent });
+        let arrival = Arrival::Chunk { chunk, moves: Vec::new(), ticket: *sent };
+        match self.engine.graph().node(id).is_some_and(|node| node.is_in_loop()) {
+            true => self.runs.entry(id).or_default().1.push_back(arrival),
+            false => self.engine.offer(id, arrival),
+        }
+    }
+
+    /// A source in a loop gives one send in each iteration. After the end, it has nothing more to wait for.
+    fn run_looped_sources(&mut self) -> bool {
+        let due = self
+            .runs
+            .iter_mut()
+            .filter(|(_, (is_running, sends))| *is_running && (self.has_ended || !sends.is_empty()));
+        let run = |(&id, (is_running, sends)): (&NodeId, &mut (bool, VecDeque<_>))| {
+            *is_running = false;
+            sends.pop_front().into_iter().chain([Arrival::End]).for_each(|arrival| self.engine.offer(id, arrival));
+        };
+        due.map(run).count() > 0
     }
 
     fn write(&mut self, writes: &[(String, Option<String>)]) -> Result<(), String> {
@@ -129,9 +162,11 @@ impl Player {
                         };
                         self.unhandled.extend(batch.iter().map(hint).take(MOST_HINTS - self.unhandled.len()));
                     }
+                    Effect::Rewind(source) => self.runs.entry(source).or_default().0 = true,
                     _ => {}
                 }
             }
+            is_busy |= self.run_looped_sources();
             if !is_busy {
                 return Ok(());
             }

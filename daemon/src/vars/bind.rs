@@ -1,6 +1,6 @@
 //! Walks written options along their schema: puts in variables and secrets, converts, and collects every fault.
 //!
-//! A schema's `format` says how text is treated. `sql` is taken as it is; `path`, `glob` and `url` guard what a
+//! A schema's `format` says how text is treated. `sql` and `vrl` are taken as they are; `path`, `glob` and `url` guard what a
 //! variable brings in; `json` turns any value into its JSON text. `x-fixed` refuses variables, and an `x-implied`
 //! object that is left out counts as empty.
 
@@ -74,7 +74,8 @@ impl<'a> Binder<'a> {
     fn value(&mut self, tree: &Tree, mut place: Place) -> Option<Value> {
         place.fixed |= place.schema.get("x-fixed").is_some();
         let (kind, format) = (place.schema.kind(), place.schema.format());
-        if let (Shape::Text(text), None, false) = (&tree.shape, place.variable, format == "sql")
+        let is_code = matches!(format, "sql" | "vrl");
+        if let (Shape::Text(text), None, false) = (&tree.shape, place.variable, is_code)
             && let [Piece::Whole(name)] = pieces(text)[..]
         {
             let value = self.variable(name, tree.spot, place)?;
@@ -87,7 +88,7 @@ impl<'a> Binder<'a> {
             (Shape::Map(_), "object" | "") | (Shape::Null, "object") => Some(self.object(tree, place)),
             (Shape::List(items), "array" | "") => self.list(items, tree.spot, place),
             (_, "array") => self.list(std::slice::from_ref(tree), tree.spot, place),
-            (Shape::Text(text), _) if format != "sql" => {
+            (Shape::Text(text), _) if !is_code => {
                 let text = self.expand(text, tree.spot, place)?;
                 self.scalar(&text, tree, place)
             }
@@ -156,6 +157,7 @@ impl<'a> Binder<'a> {
     fn mismatch<T>(&mut self, tree: &Tree, place: Place) -> Option<T> {
         let wanted = match (place.schema.format(), place.schema.kind()) {
             ("sql", _) => "an SQL expression",
+            ("vrl", _) => "VRL text, in quotes if it starts with a bracket",
             ("duration", _) => "a duration such as 250ms, 5s or 1m",
             ("size", _) => "a size such as 64KiB or 1GiB",
             (_, "integer") => "a whole number",

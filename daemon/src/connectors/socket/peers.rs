@@ -17,6 +17,8 @@ static CONNECTIONS: Mutex<BTreeMap<Arc<str>, mpsc::Sender<Reply>>> = Mutex::new(
 /// The recent generation and the one before.
 static DATAGRAM_PEERS: Mutex<[BTreeMap<Arc<str>, Weak<UdpSocket>>; 2]> = Mutex::new([BTreeMap::new(), BTreeMap::new()]);
 
+static LISTENERS: Mutex<Vec<Weak<UdpSocket>>> = Mutex::new(Vec::new());
+
 /// Each sink that replies holds a clone.
 static REPLYING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
@@ -36,6 +38,22 @@ pub(super) enum Way {
 pub(super) fn way_to(peer: &str) -> Option<Way> {
     let datagram = || DATAGRAM_PEERS.lock().iter().find_map(|known| known.get(peer)?.upgrade()).map(Way::Datagram);
     CONNECTIONS.lock().get(peer).cloned().map(Way::Connection).or_else(datagram)
+}
+
+pub(super) fn note_listener(socket: &Arc<UdpSocket>) {
+    let mut listeners = LISTENERS.lock();
+    listeners.retain(|known| known.upgrade().is_some_and(|known| !Arc::ptr_eq(&known, socket)));
+    listeners.push(Arc::downgrade(socket));
+}
+
+/// The way to a peer that has not spoken first. Its reply then comes to the source.
+pub(super) fn only_listener() -> Result<Way, String> {
+    match &LISTENERS.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>()[..] {
+        [only] => Ok(Way::Datagram(only.clone())),
+        all => {
+            Err(format!("a `%peer` with `udp://` is sent from the daemon's one UDP source, but it has {}", all.len()))
+        }
+    }
 }
 
 pub(super) fn note_datagram(peer: &Arc<str>, socket: &Arc<UdpSocket>) {

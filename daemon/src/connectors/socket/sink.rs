@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, UnixStream};
 
 use super::framing::Framing;
-use super::peers::{Way, start_replying, way_to};
+use super::peers::{Way, only_listener, start_replying, way_to};
 use crate::codec::{Encoder, Encoding};
 use crate::connectors::PARTING;
 use crate::connectors::net::{Address, ClientTls, Stream, TlsOptions, block_on, parting};
@@ -195,9 +195,16 @@ async fn is_open(stream: &mut Stream) -> bool {
 }
 
 async fn reply(event: Event<'_>, bytes: &[u8]) -> Result<(), String> {
-    let peer = event.provenance().peer.as_deref().ok_or("the event has no `%peer` to reply to")?;
+    let peer = &*event.peer().ok_or("the event has no `%peer` to reply to")?;
     let gone = || format!("the peer {peer} has gone");
-    match way_to(peer).ok_or_else(gone)? {
+    let (way, peer) = match peer.strip_prefix("udp://") {
+        Some(address) if address.parse::<std::net::SocketAddr>().is_err() => {
+            return Err(format!("`%peer` must be udp://IP:PORT, found {peer}"));
+        }
+        Some(address) => (only_listener()?, address),
+        None => (way_to(peer).ok_or_else(gone)?, peer),
+    };
+    match way {
         Way::Datagram(socket) => loop {
             match socket.send_to(bytes, peer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {

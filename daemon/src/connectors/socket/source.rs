@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf};
 
 use super::framing::{Deframer, Framing};
-use super::peers::{Presence, is_any_replying, note_datagram};
+use super::peers::{Presence, is_any_replying, note_datagram, note_listener};
 use crate::codec::{Chunk, Decoding};
 use crate::connectors::PARTING;
 use crate::connectors::net::{Bound, Door, Stream, TaskFeed, TlsOptions, accept_each, block_on, until_stop};
@@ -123,6 +123,7 @@ impl Endpoint {
     }
 
     async fn receive(&self, shared: &Arc<UdpSocket>, tasks: &TaskFeed) -> std::io::Result<()> {
+        note_listener(shared);
         let (socket, mut buffer) = (tokio::net::UdpSocket::from_std(shared.try_clone()?)?, vec![0; READ_SIZE]);
         let mut last: Option<(SocketAddr, Arc<str>)> = None;
         let mut last_reads = 0..LAST_READS * 512;

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use super::feed::{Gate, Notice, SourceRun};
 use super::outlet::SinkRun;
 use super::{Message, Pipeline, RunId};
-use crate::codec::READ_SIZE;
+use crate::codec::{Chunk, READ_SIZE};
 use crate::connectors::Backoff;
 use crate::engine::{Arrival, GraphNode};
+use crate::event::Provenance;
 use crate::node::stats::{self, node_log};
 use crate::node::{Body, Feed, NodeId, Outlet, Positions, Stats};
 use crate::plan::Role;
@@ -149,8 +150,19 @@ impl Pipeline {
                     run.forget_positions();
                 }
                 let feed: Arc<dyn Feed> = run.clone();
+                let is_in_loop = self.engine.graph().node(node).is_some_and(GraphNode::is_in_loop);
                 crate::runtime::spawn("source", move || {
-                    report(if feed.sleep(delay) { { source }.run(&feed) } else { Ok(()) })
+                    let outcome = if feed.sleep(delay) { { source }.run(&feed) } else { Ok(()) };
+                    report(match outcome {
+                        // What one iteration cannot read costs only that iteration.
+                        Err(why) if is_in_loop => {
+                            let mut chunk = Chunk::default();
+                            chunk.refuse(Provenance::NOWHERE, b"", why);
+                            feed.send(chunk, Vec::new());
+                            Ok(())
+                        }
+                        outcome => outcome,
+                    })
                 });
                 Line::Source(run)
             }
@@ -175,7 +187,7 @@ impl Pipeline {
 
     /// A source that is being replaced does not speak for its successor.
     pub(super) fn mark(&mut self, id: RunId, mark: Arrival) {
-        let is_stopping = self.shutdown.is_some();
+        let is_stopping = self.is_stopping(id.node);
         let Some(run) = self.current(id).filter(|run| !run.has_ended) else { return };
         if run.dismissed.is_none() || is_stopping {
             run.has_ended = matches!(mark, Arrival::End);
@@ -185,7 +197,7 @@ impl Pipeline {
 
     pub(super) fn exited(&mut self, id: RunId, outcome: Result<(), String>) {
         let (graph, is_stopping, is_durable) =
-            (self.engine.graph().clone(), self.shutdown.is_some(), self.handle.is_durable());
+            (self.engine.graph().clone(), self.is_stopping(id.node), self.handle.is_durable());
         let (Some(node), Some(connector)) = (graph.node(id.node), self.connectors.get_mut(&id.node)) else { return };
         let Some(run) = connector.run.take_if(|run| run.id == id) else { return };
         run.give(Notice::Disowned);
@@ -226,9 +238,18 @@ impl Pipeline {
         }
     }
 
+    /// A shutdown lets a loop's iteration run to its end.
+    fn is_stopping(&self, node: NodeId) -> bool {
+        self.shutdown.is_some() && !self.engine.graph().node(node).is_some_and(GraphNode::is_in_loop)
+    }
+
     /// The sources end for good. Their successors, if any were due, never start.
     pub(super) fn stop_sources(&mut self) {
-        for (&node, connector) in self.connectors.iter_mut().filter(|(_, connector)| connector.role == Role::Source) {
+        let graph = self.engine.graph().clone();
+        for node in
+            graph.nodes.iter().filter(|node| node.role() == Role::Source && !node.is_in_loop()).map(|node| node.id)
+        {
+            let Some(connector) = self.connectors.get_mut(&node) else { continue };
             connector.next = None;
             match &connector.run {
                 Some(run) => run.give(Notice::Stop),

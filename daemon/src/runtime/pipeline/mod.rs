@@ -265,6 +265,9 @@ impl Pipeline {
                     .into_iter()
                     .zip([body])
                     .for_each(|(connector, body)| connector.replace(body)),
+                Effect::Rewind(node) => {
+                    self.connectors.get_mut(&node).into_iter().for_each(|source| source.forgets_positions = true)
+                }
                 Effect::Consumed(node, size) => {
                     self.connectors.get(&node).iter().for_each(|source| source.gate.consumed(size))
                 }

@@ -15,6 +15,7 @@ use crate::plan::Role;
 
 /// How long a reload waits for the nodes that it removes to deliver what they hold.
 const DELIVERY_LIMIT: Duration = Duration::from_secs(3);
+const ITERATION_LIMIT: Duration = Duration::from_secs(10);
 
 /// A pipeline that holds still, between two batches, until this is committed or dropped.
 pub(in crate::runtime) struct Restaging {
@@ -36,6 +37,25 @@ impl Restaging {
 }
 
 impl Handle {
+    /// Waits until no loop that `new` changes is iterating. Those loops then stand until [`Handle::resume`].
+    pub(in crate::runtime) fn pause_changed_loops(&self, new: &Graph, reset: &[String]) -> Result<(), String> {
+        let (starts, began) = (self.graph().changed_loops(new, reset), Instant::now());
+        while !starts.is_empty() {
+            let starts = starts.clone();
+            match self.ask(move |pipeline| pipeline.engine.pause_loops(&starts).map(String::from)).recv().ok().flatten()
+            {
+                None => break,
+                Some(name) if began.elapsed() > ITERATION_LIMIT => {
+                    return Err(format!(
+                        "the loop `{name}` can change only between iterations, and this one has gone on for 10 seconds; reload again later"
+                    ));
+                }
+                Some(_) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        Ok(())
+    }
+
     /// Pauses the intake until the nodes that are not `kept` hold nothing. It stays paused until [`Handle::resume`].
     pub(in crate::runtime) fn empty_all_but(&self, kept: &[NodeId], reset: &[String]) -> Result<(), String> {
         let (graph, began) = (self.graph(), Instant::now());
@@ -57,6 +77,7 @@ impl Handle {
     pub(in crate::runtime) fn resume(&self) {
         self.ask(|pipeline| {
             pipeline.leaving.clear();
+            pipeline.engine.pause_loops(&[]);
             let is_stopping = pipeline.shutdown.is_some();
             pipeline.connectors.values_mut().filter(|_| !is_stopping).for_each(Connector::resume);
         });
@@ -80,8 +101,11 @@ impl Pipeline {
     /// Tells whether their sources have stopped. The error names a node that would take events with it.
     fn prepare_to_remove(&mut self, leaving: Vec<NodeId>) -> Result<bool, String> {
         let mut have_stopped = true;
+        // A source in a loop is needed for the events that the loop holds, and stops with the last of them.
+        let stops =
+            |id: &NodeId| leaving.contains(id) && self.engine.graph().node(*id).is_some_and(|node| !node.is_in_loop());
         for (_, source) in
-            self.connectors.iter_mut().filter(|(id, connector)| connector.role == Role::Source && leaving.contains(id))
+            self.connectors.iter_mut().filter(|(id, connector)| connector.role == Role::Source && stops(id))
         {
             source.suspend();
             have_stopped &= source.run.is_none();

@@ -58,7 +58,8 @@ impl Pipeline {
         let is_awaited = || {
             self.connectors.iter().any(|(&id, source)| source.gate.wants_checkpoint() && self.engine.can_checkpoint(id))
         };
-        self.engine.has_changes() && (is_due || (!self.saver.is_failing && is_awaited()))
+        self.engine.has_changes()
+            && (is_due || self.engine.awaits_checkpoint() || (!self.saver.is_failing && is_awaited()))
     }
 
     /// The engine must be at rest. Tells whether any was begun.
