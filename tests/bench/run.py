@@ -31,6 +31,12 @@ COLUMNS = (
     " token: VARCHAR}"
 )
 SLOW = "status >= 500 OR latency_ms > 400"
+SCRIPT = """
+if .level == "debug" { abort }
+.slow = (.latency_ms > 400) ?? false
+.region = downcase!(.user.country)
+del(.token)
+"""
 
 Node = dict[str, object]
 
@@ -102,13 +108,14 @@ def spread(values: list[float]) -> str:
 
 def speed(runs: int) -> None:
     enrich: Node = {"set": {"slow": "latency_ms > 400", "region": "lower(user.country)"}, "remove": ["token"]}
+    enriched = (
+        "SELECT * EXCLUDE (token), latency_ms > 400 AS slow, lower(logs.user.country) AS region"
+        " FROM logs WHERE level <> 'debug'"
+    )
     workloads: dict[str, tuple[list[Node], str]] = {
         "filter": ([{"type": "filter", "where": SLOW}], f"FROM logs WHERE {SLOW}"),
-        "enrich": (
-            [{"type": "filter", "where": "level <> 'debug'"}, {"type": "map", **enrich}],
-            "SELECT * EXCLUDE (token), latency_ms > 400 AS slow, lower(logs.user.country) AS region"
-            " FROM logs WHERE level <> 'debug'",
-        ),
+        "enrich": ([{"type": "filter", "where": "level <> 'debug'"}, {"type": "map", **enrich}], enriched),
+        "script": ([{"type": "script", "script": SCRIPT}], enriched),
     }
     for name, (steps, query) in workloads.items():
         theirs, sink = SCRATCH / "duckdb.jsonl", {"type": "file", "path": str(OUT)}
@@ -148,6 +155,35 @@ def checkpoints(runs: int) -> None:
         )
 
 
+def state(runs: int) -> None:
+    """Each cost is the difference between a long run and a short one, which leaves out filling the state or the rows."""
+    discard: Node = {"type": "discard"}
+
+    def per_event(keys: int) -> float:
+        # A stride that visits the keys out of the order in which they lie in memory.
+        count: Node = {"type": "script", "key": f"id * 7919 % {keys}", "state": '{"n": 0}', "max_keys": COUNT}
+        count["script"] = "state.n = state.n + 1; .n = state.n"
+        short, long = (measure(command(repeated(logs(), times), [count], discard)).cpu for times in (1, 4))
+        return (long - short) / (3 * COUNT)
+
+    def per_iteration(rows: int) -> float:
+        listed = events.cached(SCRATCH / f"rows{rows}.jsonl", lambda: events.requests(rows))
+        start: Node = {"type": "loop_start", "init": "i = 0", "output": "get!(rows, [mod!(i * 7919, length(rows))])"}
+        ends: list[Node] = [
+            {"type": "loop_end", "loop": "step1", "update": "i = i + 1", "while": f"i < {count}"}
+            for count in (1, 200_001)
+        ]
+        short, long = (measure(command([str(listed)], [start, end], discard)).cpu for end in ends)
+        return (long - short) / 200_000
+
+    for name, cost, few, many in (("an event", per_event, 1_000, COUNT), ("an iteration", per_iteration, 100, 100_000)):
+        pairs = [(cost(few), cost(many)) for _ in range(runs)]
+        print(
+            f"{name}: with {many:,}, {spread([large / small for small, large in pairs])} times the CPU time that it"
+            f" takes with {few:,}, which is {spread([small * 1e6 for small, _ in pairs])} microseconds"
+        )
+
+
 def peak_behind_dead_sink(times: int, when_full: str) -> float:
     """Peak memory in MiB, once the source has stopped moving."""
     with socket.socket() as closed, socket.socket() as spare:
@@ -180,7 +216,7 @@ def backlog(_runs: int) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[int], None]] = {part.__name__: part for part in (speed, checkpoints, backlog)}
+    parts: dict[str, Callable[[int], None]] = {part.__name__: part for part in (speed, state, checkpoints, backlog)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--runs", type=int, default=7)
