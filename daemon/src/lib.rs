@@ -1,5 +1,7 @@
 //! Headgate is a streaming pipeline daemon that you change while it runs.
 //!
+//! [`table`] builds and runs pipelines from Rust.
+//!
 //! Each module imports only from the groups before its own; `docs/architecture.md` has the map.
 
 mod event;
@@ -18,6 +20,8 @@ mod operators;
 
 mod script;
 
+mod sql;
+
 mod engine;
 
 mod config;
@@ -28,11 +32,13 @@ mod store;
 
 mod compile;
 
+mod export;
 mod testbed;
 
 mod runtime;
 
 mod admin;
+pub mod table;
 
 mod cli;
 

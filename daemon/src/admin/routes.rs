@@ -209,7 +209,7 @@ async fn read_results(
             "`{name}.{port}` keeps no events; an `err` port does, if it has no link and there is a `data_dir`"
         )));
     }
-    let (id, limit) = (node.id, limit.unwrap_or(100).min(MOST_ROWS));
+    let (id, limit) = (graph.first_id(&name).unwrap_or(node.id), limit.unwrap_or(100).min(MOST_ROWS));
     let read = move || Ok(pipeline.store.kept_errors(id, after.unwrap_or(0), limit).map_err(Refusal::NotStored)?);
     blocking(read).await.map(|page| Json(wire::Results::of_errors(page)))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// A folder imports only from the groups before its own.
-const LAYERS: [&[&str]; 16] = [
+const LAYERS: [&[&str]; 17] = [
     &["event"],
     &["codec"],
     &["expr"],
@@ -14,17 +14,19 @@ const LAYERS: [&[&str]; 16] = [
     &["node"],
     &["operators"],
     &["script"],
+    &["sql"],
     &["engine"],
     &["config"],
     &["connectors", "plugin", "store"],
     &["compile"],
-    &["testbed"],
+    &["export", "testbed"],
     &["runtime"],
-    &["admin"],
+    &["admin", "table"],
     &["cli"],
 ];
 
-const UNKNOWN_TO: [(&str, &[&str]); 9] = [
+const UNKNOWN_TO: [(&str, &[&str]); 10] = [
+    ("sql", &["std::thread", "std::fs", "std::net", "time::now"]),
     ("script", &["std::thread", "std::fs", "std::net", "time::now"]),
     (
         "engine",

@@ -35,6 +35,7 @@ fn type_in_words(schema: &Value) -> String {
         ("array", _) => format!("list: {}", type_in_words(&schema["items"])),
         ("object", _) => format!("map: {}", type_in_words(&schema["additionalProperties"])),
         ("string", Some("sql")) => "expression".into(),
+        ("string", Some("query")) => "SQL".into(),
         ("string", Some("vrl")) => "VRL".into(),
         ("string", Some("json")) => "object".into(),
         ("string", Some(format)) => format.into(),

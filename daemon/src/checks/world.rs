@@ -130,8 +130,13 @@ impl World {
     fn install(&mut self, shape: Shape, stored: Stored) -> Result<(), String> {
         let (mut configuration, mut diagnostics) = (Configuration::default(), Diagnostics::default());
         configuration.add(Arc::new(SourceText { path: "/p.yaml".into(), text: shape.text() }), &mut diagnostics);
-        let compiler =
-            Compiler { types: &TYPES, overrides: &BTreeMap::new(), plugins: &Default::default(), durable: true };
+        let compiler = Compiler {
+            types: &TYPES,
+            overrides: &BTreeMap::new(),
+            plugins: &Default::default(),
+            durable: true,
+            endless: false,
+        };
         let past = Past { roster: self.roster.clone(), graph: Some(self.engine().graph().clone()) };
         let compiled = compiler.compile(vec![(&configuration.plans[0], past)], &mut diagnostics).remove(0);
         assert_eq!(diagnostics.errors(), 0, "{diagnostics}");

@@ -57,6 +57,17 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "format")]
         json: bool,
     },
+    /// Print a pipeline as SQL
+    Export {
+        #[command(flatten)]
+        files: Files,
+        /// Who is to run it
+        #[arg(long, default_value = "headgate")]
+        dialect: Dialect,
+        /// For Flink: JSON lines that show a source's columns [default: a file source's first file]
+        #[arg(long, value_name = "NODE=FILE")]
+        sample: Vec<String>,
+    },
     /// Set variables in the running daemon, all or none
     Set {
         /// A value is JSON, or else a string. `limits.acme=5` changes one key of an object
@@ -113,6 +124,12 @@ pub(super) enum Format {
     Cascading,
     Json,
     Dot,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Dialect {
+    Headgate,
+    Flink,
 }
 
 #[derive(Args)]
@@ -184,6 +201,7 @@ impl Files {
         let flags = [("data_dir", self.data_dir), ("plugin_dir", self.plugin_dir)];
         Ok(Inputs {
             paths: self.paths,
+            embedded: None,
             flags: flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
             overrides: self.set.iter().map(|text| assignment(text)).collect::<Result<_, _>>()?,
         })

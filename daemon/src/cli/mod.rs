@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod explain;
+mod export;
 mod progress;
 mod remote;
 mod results;
@@ -25,6 +26,7 @@ const UNHANDLED: u8 = 3;
 
 pub fn main() -> ExitCode {
     runtime::exit_on_panic();
+    crate::plugin::note_own_program();
     let command = Arguments::parse().command;
     let (report, status) = std::sync::mpsc::channel();
     runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(complain)));
@@ -68,6 +70,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Check { files } => check(files)?,
         Command::Test { files } => test::test(files.into_inputs()?.tests()?)?,
         Command::Explain { files, format, json } => explain::explain(&files.into_inputs()?.check()?, format, json)?,
+        Command::Export { files, dialect, sample } => export::export(files, dialect, &sample)?,
         Command::Set { assignments, target } => remote::set(&assignments, &target)?,
         Command::Unset { names, target } => remote::unset(&names, &target)?,
         Command::Vars { target, json } => remote::vars(&target, json)?,

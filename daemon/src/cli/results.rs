@@ -5,6 +5,7 @@ use super::client::{Client, only_one, route_of};
 use super::{print, print_json};
 use crate::admin::wire::Results;
 use crate::expr::unknown;
+use crate::plan::written_name;
 use crate::runtime::Failure;
 use crate::store::{Store, file_of, pipelines_in};
 
@@ -51,8 +52,14 @@ fn from_store(folder: &std::path::Path, wanted: Option<&str>, node: &str, port: 
     {
         let Some(store) = Store::inspect(&file_of(folder, &name)).map_err(Failure::Run)? else { continue };
         let ids = store.roster().map_err(Failure::Run)?.ids;
-        found.extend(ids.iter().find(|((_, known), _)| known == node).map(|(_, &id)| (name, (store, id))));
-        known.extend(ids.into_keys().map(|(_, name)| name));
+        found.extend(
+            ids.iter()
+                .filter(|((_, known), _)| written_name(known) == node)
+                .map(|(_, &id)| id)
+                .min()
+                .map(|id| (name, (store, id))),
+        );
+        known.extend(ids.into_keys().map(|(_, name)| written_name(&name).to_owned()));
     }
     let missing = || Failure::Run(unknown("node", node, known.iter().map(String::as_str)));
     let pipeline = if found.is_empty() { Err(missing()) } else { only_one(found.keys().cloned().collect()) };

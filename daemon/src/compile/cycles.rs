@@ -90,6 +90,10 @@ fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
         });
     }
     steps.reverse();
+    // A query has several operators.
+    if steps.iter().any(|step| *step != steps[0]) {
+        steps.dedup();
+    }
     Some(steps.join(" -> "))
 }
 

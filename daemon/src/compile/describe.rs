@@ -1,27 +1,30 @@
 //! Compact names, descriptions, and the stages that `explain` shows.
 
-use crate::engine::Graph;
-use crate::node::{NodeId, Template};
+use crate::engine::{Graph, GraphNode};
+use crate::node::{Changelog, NodeId, Template};
 use crate::plan::{NodePlan, Role};
 use crate::vars::Entry;
 
 /// These are bulky, or are where people write credentials.
 const NOT_SHOWN: [&str; 5] = ["token", "properties", "headers", "events", "tls"];
 
-pub(super) fn name_and_description(id: NodeId, node: &NodePlan, template: &Template) -> (String, String) {
-    let title = template.recipe.kind.title();
-    let name = format!("{}[{id}]", if node.role == Role::Operator { &title } else { &node.name });
-    let shown = node.options.entries().iter().filter(|option| !NOT_SHOWN.contains(&&*option.key));
-    let mut details: Vec<_> = shown.map(detail).collect();
-    if node.role == Role::Operator {
-        details.push("changelog=[I]".into());
+pub(super) fn name(id: NodeId, node: &NodePlan, template: &Template) -> String {
+    format!("{}[{id}]", if node.role == Role::Operator { template.recipe.kind.title() } else { node.name.clone() })
+}
+
+/// `changelog` is what its output can carry.
+pub(super) fn description(node: &GraphNode, written: &NodePlan, changelog: Changelog) -> String {
+    let (id, kind) = (node.id, &node.template.recipe.kind);
+    let shown = written.options.entries().iter().filter(|option| !NOT_SHOWN.contains(&&*option.key));
+    let mut details = kind.detail().unwrap_or_else(|| shown.map(detail).collect());
+    if written.role == Role::Operator {
+        details.push(format!("changelog=[{changelog}]"));
     }
-    let description = match &node.description {
+    match &written.description {
         Some(own) if !own.is_empty() => format!("[{id}]:{own}"),
-        None if !details.is_empty() => format!("[{id}]:{title}({})", details.join(", ")),
-        _ => name.clone(),
-    };
-    (name, description)
+        None if !details.is_empty() => format!("[{id}]:{}({})", kind.title(), details.join(", ")),
+        _ => node.name.clone(),
+    }
 }
 
 fn detail(option: &Entry) -> String {

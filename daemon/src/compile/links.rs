@@ -6,7 +6,7 @@ use super::{blocks, cycles};
 use crate::engine::{ControlLink, Graph, GraphNode, Target};
 use crate::event::OUT;
 use crate::expr::unknown;
-use crate::plan::{Diagnostics, Link, Plan, Role};
+use crate::plan::{Diagnostics, Link, Plan, Role, written_name};
 
 /// `sound` tells for each node whether its ports are known.
 pub(super) fn connect(plan: &Plan, nodes: Vec<GraphNode>, sound: &[bool], diagnostics: &mut Diagnostics) -> Graph {
@@ -40,7 +40,11 @@ struct Linker<'a> {
 impl Linker<'_> {
     fn resolve(&mut self, link: &Link) -> Option<(usize, usize)> {
         let found = match self.indices.get(link.node.as_str()) {
-            None => Err(unknown("node", &link.node, self.plan.nodes.iter().map(|node| node.name.as_str()))),
+            None => Err(unknown(
+                "node",
+                &link.node,
+                self.graph.nodes.iter().map(GraphNode::node).collect::<indexmap::IndexSet<_>>(),
+            )),
             Some(&index) => {
                 let node = &self.graph.nodes[index];
                 match node.outputs.iter().position(|port| port.name == link.port) {
@@ -51,7 +55,7 @@ impl Linker<'_> {
                     None if !self.sound[index] => return None,
                     None => {
                         let ports = node.outputs.iter().map(|port| port.name.as_str());
-                        Err(format!("`{}`: {}", link.node, unknown("port", &link.port, ports)))
+                        Err(format!("`{}`: {}", node.node(), unknown("port", &link.port, ports)))
                     }
                 }
             }
@@ -69,7 +73,7 @@ impl Linker<'_> {
                     Some(port)
                         if self.graph.nodes[from].links[output].contains(&Target::Data { node: index, port }) =>
                     {
-                        format!("`{}` is listed twice, which would double its events", link.node)
+                        format!("`{}` is listed twice, which would double its events", written_name(&link.node))
                     }
                     Some(port) => {
                         self.graph.nodes[from].links[output].push(Target::Data { node: index, port });

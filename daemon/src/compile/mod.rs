@@ -4,8 +4,10 @@ mod advice;
 mod blocks;
 mod cycles;
 mod describe;
+mod flows;
 mod links;
 mod nodes;
+mod queries;
 mod registry;
 
 use std::collections::{BTreeMap, HashMap};
@@ -27,6 +29,8 @@ pub(crate) struct Compiler<'a> {
     pub plugins: &'a Resolver,
     /// Whether there is a `data_dir`.
     pub durable: bool,
+    /// Whether all input counts as endless, as it does in a pipeline's tests.
+    pub endless: bool,
 }
 
 /// What a pipeline was before this compilation.
@@ -47,9 +51,11 @@ impl Compiler<'_> {
     pub fn compile(&self, plans: Vec<(&Plan, Past)>, diagnostics: &mut Diagnostics) -> Vec<Compiled> {
         let mut claims = HashMap::new();
         let mut compile = |(plan, past): (&Plan, Past)| {
+            let (plan, kinds) = &queries::expand(plan, diagnostics);
             let roster = enrol(plan, &past.roster);
-            let (nodes, sound) = nodes::build(self, plan, &roster, past.graph.as_deref(), diagnostics);
-            let graph = links::connect(plan, nodes, &sound, diagnostics);
+            let (nodes, sound) = nodes::build(self, plan, kinds, &roster, past.graph.as_deref(), diagnostics);
+            let mut graph = links::connect(plan, nodes, &sound, diagnostics);
+            flows::trace(plan, &mut graph, self.endless, diagnostics);
             advice::check(plan, &graph, self.durable, diagnostics);
             for (node, written) in graph.nodes.iter().zip(&plan.nodes) {
                 let Some(claim) = &node.template.outline.claim else { continue };

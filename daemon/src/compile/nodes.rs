@@ -6,19 +6,21 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::queries::Kinds;
 use super::registry::PLUGIN;
 use super::{Compiler, describe};
 use crate::connectors::discard::DiscardOptions;
 use crate::engine::{Graph, GraphNode};
 use crate::expr::unknown;
 use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Setting, Template, locate, schema_of};
-use crate::plan::{Diagnostics, NodePlan, Plan, Role};
+use crate::plan::{Diagnostics, NodePlan, Plan, Role, written_name};
 use crate::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
 
 /// One node for each of the plan's, and whether its ports are known. A stand-in takes the place of an unknown kind.
 pub(super) fn build(
     compiler: &Compiler,
     plan: &Plan,
+    kinds: &Kinds,
     roster: &Roster,
     running: Option<&Graph>,
     diagnostics: &mut Diagnostics,
@@ -39,12 +41,13 @@ pub(super) fn build(
     };
     let build = |written: &NodePlan| {
         let id = roster.ids[&(written.role, written.name.clone())];
-        let kind = kind_of(compiler, plan, written).map_err(|problem| problems.extend(problem)).ok();
+        let kind = kinds.get(&written.name).cloned().map_or_else(|| kind_of(compiler, plan, written), Ok);
+        let kind = kind.map_err(|problem| problems.extend(problem)).ok();
         defaults(&written.variables, plan, &mut problems);
         let setting = Setting { plan, node: written, defaults: &defaults_of };
         let code = kind.as_ref().and_then(|kind| kind.compile(&setting, diagnostics));
         let (template, faults) = Template::new(Recipe {
-            node: written.name.clone(),
+            node: written_name(&written.name).into(),
             role: written.role,
             options: if kind.is_some() { written.options.clone() } else { Tree::default() },
             kind: kind.clone().unwrap_or_else(|| Builtin::<DiscardOptions>::kind("Unknown")),
@@ -59,8 +62,7 @@ pub(super) fn build(
         let is_sound = has_ports || (kind.is_some() && written.role != Role::Operator);
         problems.extend(faults);
         let outputs = describe_ports(&template, written, plan, &mut problems);
-        let (name, description) = describe::name_and_description(id, written, &template);
-        (GraphNode::new(id, name, description, template, outputs), is_sound)
+        (GraphNode::new(id, describe::name(id, written, &template), template, outputs), is_sound)
     };
     let built = plan.nodes.iter().map(build).unzip();
     diagnostics.problems(&plan.text, problems);

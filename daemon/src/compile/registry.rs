@@ -7,6 +7,7 @@ use crate::node::{Builtin, Kind};
 use crate::operators::{filter, map, route, split, throttle};
 use crate::plan::Role;
 use crate::script;
+use crate::sql;
 
 /// The operator type whose kind comes from a file.
 pub(super) const PLUGIN: &str = "plugin";
@@ -31,6 +32,7 @@ pub(crate) fn builtins() -> Vec<NodeType> {
         (Operator, "split", Builtin::<split::SplitOptions>::kind("Split")),
         (Operator, "throttle", Builtin::<throttle::ThrottleOptions>::kind("Throttle")),
         (Operator, "script", Builtin::<script::ScriptOptions>::kind("Script")),
+        (Operator, "sql", Builtin::<sql::SqlOptions>::kind("Sql")),
         (Operator, "loop_start", Builtin::<script::LoopStartOptions>::kind("LoopStart")),
         (Operator, "loop_end", Builtin::<script::LoopEndOptions>::kind("LoopEnd")),
         (Sink, "stdout", Builtin::<stdio::StdoutOptions>::kind("StdoutSink")),

@@ -23,7 +23,7 @@ use crate::vars::{Entry, Piece, Problem, Secrets, Shape, Spot, Tree, pieces};
 const MOST_BYTES: u64 = 16 << 20;
 const MOST_VALUES: usize = 2_000_000;
 const MOST_DEPTH: usize = 128;
-const EXTENSIONS: [&str; 4] = ["yaml", "yml", "toml", "json"];
+const EXTENSIONS: [&str; 5] = ["yaml", "yml", "toml", "json", "sql"];
 
 /// The files of one run.
 #[derive(Clone, Default)]
@@ -92,10 +92,21 @@ impl Configuration {
     }
 
     pub fn add(&mut self, text: Arc<SourceText>, diagnostics: &mut Diagnostics) {
+        let mut functions = Vec::new();
         let parsed = match text.path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             _ if text.text.trim().is_empty() => Ok(Tree::default()),
             Some("toml") => toml::parse(&text.text),
             Some("json") => json::parse(&text.text),
+            Some("sql") => {
+                let places = std::cell::RefCell::new(Places::new(&text.text));
+                match crate::sql::read_file(&text.text, &|offset| places.borrow_mut().spot(offset)) {
+                    Ok((tree, own)) => {
+                        functions = own;
+                        Ok(tree)
+                    }
+                    Err(problems) => return diagnostics.problems(&text, problems),
+                }
+            }
             _ => yaml::parse(&text.text),
         };
         let tree = match parsed {
@@ -108,7 +119,10 @@ impl Configuration {
         self.texts.push(text.clone());
         let parent = text.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let folder = std::path::absolute(parent).unwrap_or_else(|_| parent.into());
-        let secrets = Arc::new(self.resolve_secrets(&tree, &folder));
+        let of_functions = functions
+            .iter()
+            .flat_map(|function| function.options.iter().map(|option| &option.value).chain([&function.body]));
+        let secrets = Arc::new(self.resolve_secrets(of_functions.chain([&tree]), &folder));
         if let Some(section) = tree.get("daemon") {
             match &self.daemon {
                 Some(other) => diagnostics.error(
@@ -131,6 +145,7 @@ impl Configuration {
             return;
         }
         let Some(mut plan) = pipeline::read(&tree, &text, folder, secrets, diagnostics) else { return };
+        plan.functions = functions;
         self.included.extend(script_files::read(&mut plan, diagnostics));
         match self.plans.iter().find(|other| other.name == plan.name) {
             Some(other) => {
@@ -146,14 +161,15 @@ impl Configuration {
     }
 
     /// Looks up every reference. One that fails is an error only where an option turns out to use it.
-    fn resolve_secrets(&mut self, tree: &Tree, folder: &Path) -> Secrets {
+    fn resolve_secrets<'t>(&mut self, trees: impl Iterator<Item = &'t Tree>, folder: &Path) -> Secrets {
         let mut secrets = Secrets::default();
-        tree.each_text(&mut |text| {
+        let mut visit = |text: &str| {
             for piece in pieces(text) {
                 let Piece::Secret(reference) = piece else { continue };
                 secrets.0.entry(reference.into()).or_insert_with(|| self.resolve(reference, folder));
             }
-        });
+        };
+        trees.for_each(|tree| tree.each_text(&mut visit));
         secrets
     }
 

@@ -48,7 +48,18 @@ pub(super) fn read(
     let (name, variables, control) =
         (reader.name(tree), reader.variables(tree), reader.links(tree.get("control"), "control"));
     let tests = reader.tests(tree);
-    Some(Plan { tests, name, text: text.clone(), folder, variables, control, nodes, secrets })
+    Some(Plan {
+        tests,
+        name,
+        text: text.clone(),
+        folder,
+        variables,
+        control,
+        nodes,
+        secrets,
+        functions: Vec::new(),
+        written: Arc::new(tree.clone()),
+    })
 }
 
 pub(super) struct Reader<'a> {
@@ -144,6 +155,7 @@ impl Reader<'_> {
             (Role::Source, Some((_, link))) => {
                 self.error(link.spot, "a source takes no `from`; to set its variables, link `control`")
             }
+            (Role::Operator, None) if kind.as_ref().is_some_and(|(kind, _)| kind == "sql") => {}
             (Role::Operator | Role::Sink, None) => {
                 self.error(entry.spot, format!("the {role} `{}` needs `from`, the nodes that feed it", entry.key))
             }

@@ -123,7 +123,7 @@ impl Engine {
             .iter()
             .filter_map(|target| if let Target::Control { node } = target { Some(*node) } else { None });
         let mut refusals: Vec<_> = controlled.map(|index| (index, Vec::new())).collect();
-        for (row, event) in batch.iter().enumerate() {
+        for (row, event) in batch.iter().enumerate().filter(|(_, event)| !event.kind().retracts()) {
             let (message, mut accepted) = (Message::read(event, &origin, self.ledger.arrivals.next(now)), false);
             for (index, refused) in &mut refusals {
                 if let (Some(start), Ok(message)) = (graph.common_loop(from, *index), &message) {
@@ -143,7 +143,10 @@ impl Engine {
                 self.ledger.record(Scope::Port(sender.id, port_name.clone()), &message.writes);
             }
         }
-        for (index, refused) in refusals.into_iter().filter(|(_, refused)| !refused.is_empty()) {
+        refusals.retain(|(_, refused)| !refused.is_empty());
+        // The operators of one query refuse alike, and share their `err`.
+        refusals.dedup_by_key(|(index, refused)| (graph.nodes[*index].node(), refused.clone()));
+        for (index, refused) in refusals {
             self.refuse(index, batch, &refused, now);
         }
     }

@@ -112,6 +112,11 @@ impl Graph {
         self.nodes.iter().find(|node| node.id == id)
     }
 
+    /// The id under which a node's `err` events are kept. A query has one for each of its operators.
+    pub fn first_id(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().filter(|node| node.node() == name).map(|node| node.id).min()
+    }
+
     /// Creates every series at zero and drops those of ports that are gone. A graph that never runs leaves no trace.
     pub fn install_meters(&mut self) {
         self.nodes.iter_mut().for_each(GraphNode::install_meters);
@@ -172,7 +177,7 @@ impl Graph {
 
 impl GraphNode {
     /// A node with no links yet.
-    pub fn new(id: NodeId, name: String, description: String, template: Template, outputs: Vec<Port>) -> GraphNode {
+    pub fn new(id: NodeId, name: String, template: Template, outputs: Vec<Port>) -> GraphNode {
         let inputs = if template.recipe.role == Role::Source { 0 } else { template.outline.inputs.len() };
         GraphNode {
             links: vec![Vec::new(); outputs.len()],
@@ -188,8 +193,8 @@ impl GraphNode {
             part: 0,
             meters: Meters::default(),
             id,
+            description: name.clone(),
             name,
-            description,
             template,
             outputs,
         }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use graph::{Block, ControlLink, Graph, GraphNode, Target};
 pub(crate) use intake::Arrival;
-pub(crate) use reload::{Staged, stranded};
+pub(crate) use reload::{Staged, orphaned, stranded};
 pub(crate) use requests::{Refusal, VariableView, Write};
 pub(crate) use stage::{Finished, Job};
 
@@ -99,6 +99,7 @@ impl Engine {
             return progressed;
         }
         self.find_stalls();
+        self.excuse_silence(now);
         let graph = self.graph.clone();
         for &index in &graph.order {
             progressed |= match graph.nodes[index].role() {

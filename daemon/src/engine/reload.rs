@@ -33,6 +33,13 @@ pub(crate) fn stranded(node: &str, events: impl std::fmt::Display) -> String {
     format!("node `{node}` still holds {events} events; {advice}")
 }
 
+/// Why a node cannot lose one of its operators.
+pub(crate) fn orphaned(node: &str) -> String {
+    format!(
+        "node `{node}`: its state does not fit what it would become; to start it afresh, pass `--reset-state {node}`"
+    )
+}
+
 impl Staged {
     /// Lets each new or changed connector claim what could be refused, such as a port.
     pub fn reserve(&self) -> Result<(), String> {
@@ -58,6 +65,13 @@ impl Engine {
         if let Some((node, events)) = self.holding().find(|(node, _)| graph.index(node.id).is_none() && !is_reset(node))
         {
             return Err(stranded(node.node(), events));
+        }
+        for (node, slot) in self.graph.nodes.iter().zip(&mut self.slots) {
+            let is_dropped = graph.index(node.id).is_none() && graph.nodes.iter().any(|new| new.node() == node.node());
+            if is_dropped && !is_reset(node) && slot.instance.whole_state()?.is_some_and(|state| !state.log.is_empty())
+            {
+                return Err(orphaned(node.node()));
+            }
         }
         for variable in std::mem::take(&mut stored.variables) {
             self.ledger.arrivals.pass(if variable.written.stamp.origin.contains('/') {
@@ -158,6 +172,14 @@ impl Engine {
             .iter()
             .map(|link| Scope::Port(graph.nodes[link.node].id, graph.nodes[link.node].outputs[link.port].name.clone()));
         let histories = ports.chain([Scope::Pipeline]).filter_map(|scope| self.ledger.histories.get(&scope));
+        // What was written to a query was written to all its operators.
+        let siblings = self
+            .graph
+            .nodes
+            .iter()
+            .zip(&self.slots)
+            .filter(|(other, _)| other.node() == node.node() && other.id != node.id);
+        let histories = histories.chain(siblings.map(|(_, slot)| &slot.written));
         let known = old.map(|old| &self.graph.nodes[old]);
         let was_linked = |link: &super::ControlLink| {
             let same = |other: &super::ControlLink| self.graph.nodes[other.node].id == graph.nodes[link.node].id;

@@ -154,6 +154,9 @@ impl Engine {
                 }));
             }
         }
+        // The operators of one query have the same values.
+        let mut seen = BTreeSet::new();
+        views.retain(|view| seen.insert((view.node.clone(), view.name.clone())));
         Ok(views)
     }
 }

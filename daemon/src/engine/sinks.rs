@@ -12,6 +12,7 @@ const OVERSHOOT: usize = 16 << 20;
 impl Engine {
     pub(super) fn enqueue(&mut self, index: usize, batch: Batch) {
         let (node, limits) = (&self.graph.nodes[index], self.slots[index].limits);
+        let batch = batch.with_kinds_written();
         node.count_in(0, batch.len());
         match limits.when_full {
             WhenFull::Drop if self.slots[index].held.weight() >= limits.memory => {

@@ -31,6 +31,8 @@ pub(super) struct Slot {
     pub held_back: bool,
     /// It, or something that it feeds, cannot take more.
     pub stalled: bool,
+    /// When last looked at, its sources were kept from reaching it.
+    pub starved: bool,
     /// `None` unless its `metrics` port has a link.
     pub interval: Option<super::report::Interval>,
     /// It has changed since its last snapshot.

@@ -56,9 +56,10 @@ impl Job {
     }
 
     pub fn run(self) -> Finished {
-        let Job { number, stage, chunk, now } = self;
+        let Job { number, stage, mut chunk, now } = self;
         let nodes = &stage.graph.nodes;
         let source = &nodes[stage.source];
+        chunk.provenance.source = source.id;
         let decoded = source.timed(|| chunk.decode(source.node()));
         if decoded.replaced > 0 {
             source.stats().cell(stats::INVALID_UTF8, &[]).add(decoded.replaced);

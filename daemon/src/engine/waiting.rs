@@ -2,6 +2,7 @@
 
 use super::{Arrival, Effect, Engine};
 use crate::event::ERR;
+use crate::event::time::Micros;
 use crate::node::stats::{self, node_log};
 use crate::node::{Status, WhenFull};
 use crate::plan::Role;
@@ -39,6 +40,27 @@ impl Engine {
             slot.held_back |=
                 node.controlled.iter().flat_map(|&next| graph.nodes[next].consumers_of(ERR)).any(|next| jammed[next]);
             slot.held_back |= node.fed_back.iter().any(|&next| jammed[next] || (stalled[next] && !node.feeds_control));
+        }
+    }
+
+    /// An input that is held back, or cannot reach its origin, is not idle.
+    pub(super) fn excuse_silence(&mut self, now: Micros) {
+        for (index, node) in
+            self.graph.nodes.iter().enumerate().filter(|(_, node)| !node.template.inflow.sources.is_empty())
+        {
+            let is_due = self.slots[index].timer().is_some_and(|due| due <= now);
+            let is_kept = |source: usize| {
+                let slot = &self.slots[source];
+                (slot.held_back && !slot.intake.queue.is_empty())
+                    || (is_due
+                        && !slot.ended
+                        && (!slot.is_ready() || self.graph.nodes[source].stats().status().1.is_some()))
+            };
+            let starved = node.template.inflow.sources.iter().filter_map(|&id| self.graph.index(id)).any(is_kept);
+            let slot = &mut self.slots[index];
+            if std::mem::replace(&mut slot.starved, starved) || starved {
+                slot.instance.operator.iter_mut().for_each(|operator| operator.was_starved(now));
+            }
         }
     }
 

@@ -1,12 +1,13 @@
 //! A batch is a list of rows over shared, immutable bytes, so forwarding an event copies none of them.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::key::{self, GROUP, Tags};
 use super::pool::{BYTES, FIELDS};
-use super::{Builder, KafkaRecord, Path, Provenance, json, marks};
+use super::{Builder, KafkaRecord, Path, Provenance, RowKind, json, marks};
 
 /// One top-level member. Offsets count from the start of its row.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +38,7 @@ pub(super) struct Row {
     /// Which line or record of the batch's provenance this row stems from.
     pub origin: u32,
     pub form: Form,
+    pub kind: RowKind,
 }
 
 /// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
@@ -80,6 +82,8 @@ impl Drop for Block {
 pub(crate) struct Batch {
     pub(super) block: Arc<Block>,
     pub(super) rows: Arc<Vec<Row>>,
+    /// What one operator has worked out about these rows for the next, which can do without it.
+    pub(super) summary: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Default for Batch {
@@ -111,7 +115,30 @@ impl Batch {
     }
 
     pub fn slice(&self, range: Range<usize>) -> Batch {
-        Batch { block: self.block.clone(), rows: Arc::new(self.rows[range].to_vec()) }
+        Batch { block: self.block.clone(), rows: Arc::new(self.rows[range].to_vec()), summary: None }
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        &self.block.provenance
+    }
+
+    pub fn summary<T: Any>(&self) -> Option<&T> {
+        self.summary.as_ref()?.downcast_ref()
+    }
+
+    /// The same events with their row kinds as the field `@op`, for whatever takes them out of the pipeline.
+    pub fn with_kinds_written(self) -> Batch {
+        if self.rows.iter().all(|row| row.kind == RowKind::Plain) {
+            return self;
+        }
+        let mut builder = Builder::with_room(self.size() + self.len() * 12);
+        for event in self.iter() {
+            match event.kind() {
+                RowKind::Plain => builder.copy(event),
+                _ => builder.push_written(event.row.origin, |out| event.write_json(out)),
+            }
+        }
+        builder.finish(self.block.provenance.clone())
     }
 
     /// The bytes of its events.
@@ -129,7 +156,8 @@ impl Batch {
     pub fn compact(self) -> Batch {
         let size = self.size() + self.len();
         if size * 4 >= self.block.bytes.capacity() {
-            return self;
+            // A summary has no weight, and may be out of date once the batch has waited.
+            return Batch { summary: None, ..self };
         }
         let fields = self.rows.iter().map(|row| row.field_count as usize).sum();
         let mut builder = Builder::exact(size, fields, self.len());
@@ -168,6 +196,16 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn form(self) -> Form {
         self.row.form
+    }
+
+    #[inline]
+    pub fn kind(self) -> RowKind {
+        self.row.kind
+    }
+
+    /// Whether some input caused it, as opposed to a timer or the end.
+    pub fn was_read(self) -> bool {
+        self.block.provenance.as_read(self.row.origin) != Provenance::NOWHERE
     }
 
     #[inline]
@@ -216,7 +254,7 @@ impl<'a> Event<'a> {
             .map(move |field| (json::unescape(field.raw_key(bytes)), &bytes[field.value as usize..field.end as usize]))
     }
 
-    /// Appends the event as an object. Opaque bytes become `{"raw": …}`.
+    /// Appends the event as an object. Opaque bytes become `{"raw": …}`, and a row kind becomes `@op`.
     #[inline]
     pub fn write_json(self, out: &mut Vec<u8>) {
         if self.form() == Form::Opaque {
@@ -225,6 +263,11 @@ impl<'a> Event<'a> {
             out.push(b'}');
         } else {
             out.extend_from_slice(self.bytes());
+        }
+        if let Some(label) = self.kind().label() {
+            out.pop();
+            out.extend((self.row.field_count > 0 || self.form() == Form::Opaque).then_some(b','));
+            [b"\"@op\":\"", label.as_bytes(), b"\"}"].iter().for_each(|part| out.extend_from_slice(part));
         }
     }
 

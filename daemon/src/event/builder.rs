@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::batch::{Block, Field, Row};
 use super::pool::{BYTES, FIELDS};
 use super::scan::Flaw;
-use super::{Batch, Event, Form, Provenance, Scanner, json};
+use super::{Batch, Event, Form, Provenance, RowKind, Scanner, json};
 
 /// Rows are stored with a newline after each, so a batch can be written out as it lies.
 #[derive(Default)]
@@ -77,7 +77,7 @@ impl Builder {
 
     fn fieldless(&self, len: usize, form: Form) -> Row {
         let (len, first_field) = (len as u32, self.fields.len() as u32);
-        Row { start: 0, len, first_field, field_count: 0, origin: 0, form }
+        Row { start: 0, len, first_field, field_count: 0, origin: 0, form, kind: RowKind::Plain }
     }
 
     fn push_row(&mut self, bytes: &[u8], row: Row) {
@@ -88,6 +88,6 @@ impl Builder {
 
     pub fn finish(self, provenance: Arc<Provenance>) -> Batch {
         let block = Block { bytes: self.bytes, fields: self.fields, provenance };
-        Batch { block: Arc::new(block), rows: Arc::new(self.rows) }
+        Batch { block: Arc::new(block), rows: Arc::new(self.rows), summary: None }
     }
 }

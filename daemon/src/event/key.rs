@@ -112,6 +112,12 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    /// As JSON, ready for its value.
+    #[inline]
+    pub fn with_colon(&self) -> &[u8] {
+        &self.written
+    }
+
     /// Whether the field of the event in `bytes` has this name.
     #[inline(always)]
     pub(super) fn names(&self, field: &Field, bytes: &[u8]) -> bool {

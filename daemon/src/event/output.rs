@@ -1,11 +1,12 @@
 //! Where an operator puts its results: forwarded, edited, new and rejected rows, by port.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::batch::Row;
 use super::provenance::{NOTED, Note};
 use super::splice::Splicer;
-use super::{Batch, Builder, Change, Event, Provenance, json};
+use super::{Batch, Builder, Change, Event, Provenance, RowKind, json};
 
 /// Every node's first two output ports.
 pub(crate) const OUT: usize = 0;
@@ -35,13 +36,14 @@ pub(crate) struct Output<'a> {
     splicer: Splicer,
     /// Metadata that was written, to follow the notes that the input has.
     notes: Vec<Note>,
+    summary: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl<'a> Output<'a> {
     /// `wanted` tells for each port whether its events are needed, or only their number.
     pub fn new(node: &'a str, input: &'a Batch, wanted: &[bool]) -> Self {
         let lanes = wanted.iter().map(|&wanted| if wanted { Lane::Picked(Vec::new()) } else { Lane::Unlinked(0) });
-        Output { node, input, lanes: lanes.collect(), splicer: Splicer::default(), notes: Vec::new() }
+        Output { node, input, lanes: lanes.collect(), splicer: Splicer::default(), notes: Vec::new(), summary: None }
     }
 
     /// An empty output for the same node and input, for work that may have to be thrown away.
@@ -87,10 +89,22 @@ impl<'a> Output<'a> {
         self.lanes[port].write(self.input, |builder| splicer.splice(event, changes, values, builder))
     }
 
-    /// Adds a new object, with the metadata of `cause`.
+    /// Adds a new object, with the metadata and row kind of `cause`.
     pub fn emit(&mut self, port: usize, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
-        let push = |builder: &mut Builder| builder.push_json(text, origin(cause)).map_err(|flaw| flaw.to_string());
-        self.lanes[port].write(self.input, push)
+        self.emit_as(port, cause.map_or(RowKind::Plain, Event::kind), cause, text)
+    }
+
+    pub fn emit_as(&mut self, port: usize, kind: RowKind, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
+        self.lanes[port].write(self.input, |builder| {
+            builder.push_json(text, origin(cause)).map_err(|flaw| flaw.to_string())?;
+            builder.rows.last_mut().into_iter().for_each(|row| row.kind = kind);
+            Ok(())
+        })
+    }
+
+    /// Sends a summary along with the rows of `out`.
+    pub fn summarise(&mut self, summary: impl Any + Send + Sync) {
+        self.summary = Some(Arc::new(summary));
     }
 
     pub fn emit_opaque(&mut self, port: usize, cause: Option<Event>, bytes: &[u8]) -> Result<(), String> {
@@ -141,7 +155,11 @@ impl<'a> Output<'a> {
         if !self.notes.is_empty() {
             Arc::make_mut(&mut provenance).notes.extend(self.notes);
         }
-        self.lanes.into_iter().map(|lane| lane.finish(self.input, &provenance)).collect()
+        let mut produced: Vec<_> = self.lanes.into_iter().map(|lane| lane.finish(self.input, &provenance)).collect();
+        if let Some(batch) = &mut produced[OUT].batch {
+            batch.summary = self.summary;
+        }
+        produced
     }
 }
 
@@ -182,7 +200,7 @@ impl Lane {
         let batch = match self {
             Lane::Unlinked(count) => return Produced { count, batch: None },
             Lane::Picked(rows) if rows.is_empty() => return Produced::default(),
-            Lane::Picked(rows) => Batch { block: input.block.clone(), rows: Arc::new(rows) },
+            Lane::Picked(rows) => Batch { block: input.block.clone(), rows: Arc::new(rows), summary: None },
             Lane::Built(builder) => builder.finish(provenance.clone()),
         };
         Produced::from(batch)

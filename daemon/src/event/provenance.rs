@@ -21,6 +21,25 @@ pub(crate) struct Provenance {
     /// What scripts wrote. A row whose origin has the bit [`NOTED`] set is found here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+    /// The id of the source node, or 0.
+    #[serde(default)]
+    pub source: u32,
+    /// All that the source was reading, or had yet to read, when it read this.
+    #[serde(skip)]
+    pub parts: Option<Arc<[Part]>>,
+}
+
+/// A piece of a source's input that has an order of its own: a file, or a topic's partition.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub(crate) struct Part {
+    pub name: Arc<str>,
+    pub number: i32,
+}
+
+impl Part {
+    pub fn file(path: &std::path::Path) -> Part {
+        Part { name: path.to_string_lossy().into(), number: 0 }
+    }
 }
 
 pub(super) const NOTED: u32 = 1 << 31;

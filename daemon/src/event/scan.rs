@@ -164,6 +164,7 @@ fn object_row(open: At, end: At, fields: std::ops::Range<usize>) -> Row {
         field_count: fields.len() as u32,
         origin: 0,
         form: Form::Object,
+        kind: super::RowKind::Plain,
     }
 }
 

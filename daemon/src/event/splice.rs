@@ -43,6 +43,7 @@ impl Splicer {
             first_field: first_field as u32,
             field_count: (out.fields.len() - first_field) as u32,
             origin: event.row.origin,
+            kind: event.kind(),
             // A deletion stays a deletion, whatever is set on it.
             form: if event.form() == Form::Tombstone { Form::Tombstone } else { Form::Object },
         });

@@ -10,7 +10,27 @@ pub(crate) const SECOND: Micros = 1_000_000;
 
 /// Reads RFC 3339.
 pub(crate) fn parse_strict(text: &str) -> Option<Micros> {
-    DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_micros())
+    parse_utc(text.as_bytes()).or_else(|| DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_micros()))
+}
+
+/// Reads the usual spelling, `2026-01-01T00:00:00Z` with or without a fraction, several times as fast.
+#[inline]
+pub(crate) fn parse_utc(text: &[u8]) -> Option<Micros> {
+    let (start, rest) = text.split_first_chunk::<19>()?;
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0')))
+    };
+    let fraction = match rest {
+        _ if [4, 7, 10, 13, 16].map(|at| start[at]) != *b"--T::" => return None,
+        b"Z" => 0,
+        [b'.', digits @ .., b'Z'] if (1..=6).contains(&digits.len()) => {
+            number(digits)? * 10u32.pow(6 - digits.len() as u32)
+        }
+        _ => return None,
+    };
+    let date = NaiveDate::from_ymd_opt(number(&start[..4])? as i32, number(&start[5..7])?, number(&start[8..10])?)?;
+    let time = date.and_hms_opt(number(&start[11..13])?, number(&start[14..16])?, number(&start[17..])?)?;
+    Some(time.and_utc().timestamp() * SECOND + Micros::from(fraction))
 }
 
 /// Reads RFC 3339, or an SQL date or timestamp, which counts as UTC.

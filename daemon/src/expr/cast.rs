@@ -3,12 +3,18 @@
 use super::{Fault, Scope, Value};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Type {
+pub(crate) enum Type {
     Bool,
     Int,
     Float,
     Text,
     Timestamp,
+}
+
+impl Type {
+    pub fn name(self) -> &'static str {
+        ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMP"][self as usize]
+    }
 }
 
 pub(super) fn cast<'a>(value: Value<'a>, to: Type, scope: &'a Scope) -> Result<Value<'a>, Fault> {

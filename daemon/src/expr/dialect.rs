@@ -4,7 +4,7 @@ use sqlparser::ast::Expr;
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
 
 pub(super) const MAX_DEPTH: usize = 1_000;
 pub(super) const TOO_DEEP: &str = "the expression is nested deeper than 1,000 levels";
@@ -30,6 +30,10 @@ impl Dialect for Headgate {
         true
     }
 
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
     /// Logs have fields called `user`, `date` and `interval`, so a keyword is one only where its syntax follows.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
@@ -52,17 +56,28 @@ pub(super) fn parse(text: &str) -> Result<Expr, String> {
     if text.len() > MOST_BYTES {
         return Err("the expression is longer than 1 MiB".into());
     }
-    let tokens = Tokenizer::new(&Headgate, text).tokenize_with_location().map_err(|error| plain(&error.to_string()))?;
-    check_chains(&tokens)?;
-    let mut parser = Parser::new(&Headgate).with_recursion_limit(MAX_DEPTH + 8).with_tokens_with_locations(tokens);
+    let mut parser = parser(tokenize(text).map_err(|error| plain(&error.to_string()))?)?;
     let parsed = parser.parse_expr().and_then(|expr| match parser.peek_token() {
         next if next.token == Token::EOF => Ok(expr),
         next => parser.expected("an operator or the end", next),
     });
-    parsed.map_err(|error| match error {
+    parsed.map_err(explain)
+}
+
+pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
+    Tokenizer::new(&Headgate, text).tokenize_with_location()
+}
+
+pub(crate) fn parser(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>, String> {
+    check_chains(&tokens)?;
+    Ok(Parser::new(&Headgate).with_recursion_limit(MAX_DEPTH + 8).with_tokens_with_locations(tokens))
+}
+
+pub(crate) fn explain(error: ParserError) -> String {
+    match error {
         ParserError::RecursionLimitExceeded => TOO_DEEP.into(),
         ParserError::ParserError(message) | ParserError::TokenizerError(message) => plain(&message),
-    })
+    }
 }
 
 fn plain(message: &str) -> String {
@@ -92,7 +107,7 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<(), String> {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default()).deepest;
                 (level.chain, level.inner) = (level.chain + 1, level.inner.max(inner));
             }
-            Token::Comma => (level.chain, level.inner) = (0, 0),
+            Token::Comma | Token::SemiColon => (level.chain, level.inner) = (0, 0),
             _ => level.chain += 1,
         }
         level.deepest = level.deepest.max(level.chain + level.inner);

@@ -32,6 +32,16 @@ impl Scope {
         self.arena.reset();
     }
 
+    /// Room for values until the next reset.
+    #[inline]
+    pub fn values<'a>(&'a self, count: usize) -> &'a mut [Value<'a>] {
+        self.arena.alloc_slice_fill_copy(count, Value::Null)
+    }
+
+    pub fn keep(&self, text: &[u8]) -> &[u8] {
+        self.arena.alloc_slice_copy(text)
+    }
+
     pub(super) fn text(&self, write: impl FnOnce(&mut Text)) -> &str {
         let mut text = Text::new_in(&self.arena);
         write(&mut text);
@@ -51,15 +61,23 @@ impl Scope {
     }
 }
 
-pub(super) struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub event: Event<'a>,
     pub scope: &'a Scope,
+    pub slots: &'a [Value<'a>],
+}
+
+impl<'a> Row<'a> {
+    #[inline(always)]
+    pub fn new(event: Event<'a>, scope: &'a Scope) -> Row<'a> {
+        Row { event, scope, slots: &[] }
+    }
 }
 
 impl Term {
     /// Leaves are inlined into their parents, which saves a call for most operands.
     #[inline(always)]
-    pub(super) fn value<'a>(&'a self, row: &Row<'a>) -> Result<Value<'a>, Fault> {
+    pub fn value<'a>(&'a self, row: &Row<'a>) -> Result<Value<'a>, Fault> {
         match self {
             Term::Constant(constant) => Ok(constant.value()),
             Term::Field(path) => Ok(read_field(path, row)),
@@ -67,8 +85,24 @@ impl Term {
         }
     }
 
+    /// Whether it is true, as opposed to false or NULL.
+    #[inline]
+    pub fn holds<'a>(&'a self, row: &Row<'a>) -> Result<bool, Fault> {
+        Ok(self.truth(row)? == Some(true))
+    }
+
+    /// Appends the value as JSON. A field that is merely copied keeps its spelling.
+    #[inline]
+    pub fn write_json<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if let Term::Field(path) = self {
+            out.extend_from_slice(row.event.get(path).unwrap_or(b"null"));
+            return Ok(());
+        }
+        self.value(row)?.write_json(out)
+    }
+
     /// `None` is SQL's unknown.
-    pub(super) fn truth<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
+    fn truth<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
         match self {
             Term::Compare(comparison, pair) => {
                 if let [Term::Field(path), Term::Constant(constant)] = &pair[..]
@@ -104,6 +138,12 @@ impl Term {
         Ok(match self {
             Term::Constant(_) | Term::Field(_) => return self.value(row),
             Term::Variable(name) => return Err(format!("${name} has no value").into()),
+            Term::Slot(place) => row.slots.get(*place).copied().unwrap_or(Value::Null),
+            Term::Custom(function, terms) => {
+                let (values, name) = (arguments(terms, row)?, function.name());
+                let call = |out: &mut _| function.call(values, row.scope.now, out);
+                row.scope.json(|out| call(out).map_err(|why| format!("{name}: {why}").into()))?
+            }
             Term::Metadata(path) => row.scope.json(|out| {
                 row.event.write_metadata(path, out);
                 Ok(())
@@ -142,7 +182,7 @@ fn read_field<'a>(path: &crate::event::Path, row: &Row<'a>) -> Value<'a> {
 
 #[inline(always)]
 fn arguments<'a>(terms: &'a [Term], row: &Row<'a>) -> Result<&'a [Value<'a>], Fault> {
-    let values = row.scope.arena.alloc_slice_fill_copy(terms.len(), Value::Null);
+    let values = row.scope.values(terms.len());
     for (value, term) in values.iter_mut().zip(terms) {
         *value = term.value(row)?;
     }

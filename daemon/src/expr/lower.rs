@@ -1,12 +1,13 @@
 //! Turns the parser's tree into terms, refusing by name whatever is not implemented.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sqlparser::ast::{self, AccessExpr, BinaryOperator as Op, CastKind, DataType, Expr, UnaryOperator};
 
 use super::cast::Type;
 use super::dialect::{MAX_DEPTH, TOO_DEEP};
-use super::functions::{self, pattern::Syntax};
+use super::functions::{self, Custom, pattern::Syntax};
 use super::operators::{Arithmetic, Comparison};
 use super::term::{Constant, Term};
 use super::value::{self, Value};
@@ -14,12 +15,28 @@ use crate::event::{Path, Step, json, time};
 
 type Lowered = Result<Term, String>;
 
-pub(super) fn lower(expr: &Expr, variables: &mut BTreeSet<String>) -> Lowered {
-    Lowering { variables, depth: 0 }.term(expr)
+/// The calls that only a query has, such as aggregates.
+pub(crate) trait Calls {
+    /// `None` leaves the call to the library.
+    fn lower(&mut self, _call: &ast::Function, _variables: &mut BTreeSet<String>) -> Option<Lowered> {
+        None
+    }
+
+    fn custom(&self, _name: &str, _arguments: usize) -> Option<Result<Arc<dyn Custom>, String>> {
+        None
+    }
+}
+
+impl Calls for () {}
+
+/// Adds the names of the variables that it uses.
+pub(crate) fn lower(expr: &Expr, variables: &mut BTreeSet<String>, calls: &mut dyn Calls) -> Lowered {
+    Lowering { variables, calls, depth: 0 }.term(expr)
 }
 
 struct Lowering<'a> {
     variables: &'a mut BTreeSet<String>,
+    calls: &'a mut dyn Calls,
     depth: usize,
 }
 
@@ -161,7 +178,10 @@ impl Lowering<'_> {
                 to: cast_type(data_type)?,
                 or_null: matches!(kind, CastKind::TryCast | CastKind::SafeCast),
             },
-            Expr::Function(function) => self.function(function)?,
+            Expr::Function(function) => match self.calls.lower(function, self.variables) {
+                Some(term) => term?,
+                None => self.function(function)?,
+            },
             _ => return self.keyword_call(expr),
         })
     }
@@ -221,7 +241,15 @@ impl Lowering<'_> {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.term(expr),
             _ => refuse(function),
         });
-        functions::call(&name.to_string().to_lowercase(), arguments.collect::<Result<_, _>>()?)
+        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+        let name = match &name.0[..] {
+            [ast::ObjectNamePart::Identifier(name)] => name.value.to_lowercase(),
+            _ => name.to_string(),
+        };
+        match self.calls.custom(&name, arguments.len()) {
+            Some(function) => Ok(Term::Custom(function?, arguments)),
+            None => functions::call(&name, arguments),
+        }
     }
 
     fn literal(&mut self, literal: &ast::Value) -> Lowered {
@@ -274,7 +302,7 @@ fn cast_type(data_type: &DataType) -> Result<Type, String> {
         "BIGINT" | "INT" | "INTEGER" => Type::Int,
         "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => Type::Float,
         "VARCHAR" | "STRING" | "TEXT" => Type::Text,
-        "TIMESTAMP" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" => Type::Timestamp,
+        "TIMESTAMP" | "TIMESTAMP(3)" | "TIMESTAMP(6)" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" => Type::Timestamp,
         _ => return Err(super::unknown("type", &name, ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMP"])),
     })
 }

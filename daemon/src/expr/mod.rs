@@ -1,11 +1,12 @@
 //! SQL expressions over events: parsed once, then bound to the variables' values each time that those change.
 
 mod cast;
-mod dialect;
+pub(crate) mod dialect;
 mod eval;
 mod functions;
 mod lower;
 mod operators;
+mod signature;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -14,11 +15,17 @@ mod value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(crate) use eval::Scope;
+pub(crate) use cast::Type;
+pub(crate) use eval::{Row, Scope};
+pub(crate) use functions::clock::unit_length;
+pub(crate) use functions::pattern::Syntax;
+pub(crate) use functions::{Custom, names as function_names};
+pub(crate) use lower::{Calls, lower};
+pub(crate) use operators::{Arithmetic, Comparison, order};
+pub(crate) use term::{Constant, Term};
 pub(crate) use value::{Fault, Value};
 
 use crate::event::{Event, json};
-use term::Term;
 
 /// An expression whose `$name`s have no values yet.
 pub(crate) struct Parsed {
@@ -32,7 +39,7 @@ pub(crate) struct Expression(Term);
 impl Parsed {
     pub fn new(text: &str) -> Result<Parsed, String> {
         let mut variables = BTreeSet::new();
-        let term = lower::lower(&dialect::parse(text)?, &mut variables)?;
+        let term = lower::lower(&dialect::parse(text)?, &mut variables, &mut ())?;
         // Faults that no variable causes, such as a bad regular expression, show now.
         term.clone().bind(&|_| None)?;
         Ok(Parsed { term, variables })
@@ -48,7 +55,11 @@ impl Parsed {
 impl Expression {
     #[inline]
     pub fn value<'a>(&'a self, event: Event<'a>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
-        self.0.value(&eval::Row { event, scope })
+        self.0.value(&Row::new(event, scope))
+    }
+
+    pub fn into_term(self) -> Term {
+        self.0
     }
 
     /// Its value, if it is just a literal or a variable.
@@ -59,22 +70,20 @@ impl Expression {
     /// Whether it is true, as opposed to false or NULL.
     #[inline]
     pub fn holds(&self, event: Event, scope: &Scope) -> Result<bool, Fault> {
-        Ok(self.0.truth(&eval::Row { event, scope })? == Some(true))
+        self.0.holds(&Row::new(event, scope))
     }
 
     /// Appends the value as JSON. A field that is merely copied keeps its spelling.
     #[inline]
     pub fn write_json(&self, event: Event, scope: &Scope, out: &mut Vec<u8>) -> Result<(), Fault> {
-        if let Term::Field(path) = &self.0 {
-            out.extend_from_slice(event.get(path).unwrap_or(b"null"));
-            return Ok(());
-        }
-        self.value(event, scope)?.write_json(out)
+        self.0.write_json(&Row::new(event, scope), out)
     }
 }
 
 /// What other pipeline daemons call our options.
-const FROM_ELSEWHERE: [(&str, &str); 9] = [
+const FROM_ELSEWHERE: [(&str, &str); 11] = [
+    ("format", "codec"),
+    ("topic", "topics"),
     ("include", "path"),
     ("inputs", "from"),
     ("condition", "where"),

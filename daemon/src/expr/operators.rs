@@ -6,7 +6,7 @@ use super::{Fault, Value};
 use crate::event::time;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Comparison {
+pub(crate) enum Comparison {
     Equal,
     NotEqual,
     Less,
@@ -16,7 +16,7 @@ pub(super) enum Comparison {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Arithmetic {
+pub(crate) enum Arithmetic {
     Add,
     Subtract,
     Multiply,
@@ -25,6 +25,10 @@ pub(super) enum Arithmetic {
 }
 
 impl Comparison {
+    pub fn symbol(self) -> &'static str {
+        ["=", "<>", "<", "<=", ">", ">="][self as usize]
+    }
+
     /// Compares a field's JSON text with a constant without making a value of it. `None` leaves it to `apply`.
     #[inline(always)]
     pub fn apply_to_text(self, json: &[u8], constant: Value) -> Option<bool> {
@@ -81,7 +85,7 @@ pub(super) fn equal(left: Value, right: Value) -> Result<bool, Fault> {
 }
 
 #[inline]
-pub(super) fn order(left: Value, right: Value) -> Result<Ordering, Fault> {
+pub(crate) fn order(left: Value, right: Value) -> Result<Ordering, Fault> {
     match (left, right) {
         (Value::Int(left), Value::Int(right)) => Ok(left.cmp(&right)),
         (Value::Float(left), Value::Int(right)) => Ok(float_against_int(left, right)),
@@ -130,6 +134,10 @@ pub(super) fn overflow() -> Fault {
 }
 
 impl Arithmetic {
+    pub fn symbol(self) -> &'static str {
+        ["+", "-", "*", "/", "%"][self as usize]
+    }
+
     pub fn apply(self, left: Value, right: Value) -> Result<Value<'static>, Fault> {
         let is_temporal = |value| matches!(value, Value::Time(_) | Value::Interval(_));
         if left.is_null() || right.is_null() {

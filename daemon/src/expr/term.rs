@@ -6,19 +6,21 @@ use std::sync::Arc;
 use regex::Regex;
 
 use super::cast::Type;
-use super::functions::{Function, pattern::Syntax};
+use super::functions::{Custom, Function, pattern::Syntax};
 use super::operators::{Arithmetic, Comparison};
 use super::{Scope, Value};
 use crate::event::Path;
 use crate::event::time::Micros;
 
 #[derive(Clone)]
-pub(super) enum Term {
+pub(crate) enum Term {
     Constant(Constant),
     /// Only before binding.
     Variable(String),
     Field(Path),
     Metadata(Path),
+    /// A value that is given with the row, such as an aggregate.
+    Slot(usize),
     Index(Box<[Term; 2]>),
     Not(Box<Term>),
     /// AND when `stops_at` is false, OR when it is true.
@@ -44,12 +46,13 @@ pub(super) enum Term {
         or_null: bool,
     },
     Call(&'static Function, Vec<Term>),
+    Custom(Arc<dyn Custom>, Vec<Term>),
     /// A function whose second argument is a pattern, compiled here if it is constant.
     Match(Syntax, Vec<Term>, Option<Regex>),
 }
 
 #[derive(Clone)]
-pub(super) enum Constant {
+pub(crate) enum Constant {
     Plain(Value<'static>),
     Text(Box<str>),
     Wide(Box<str>),
@@ -91,22 +94,30 @@ impl Term {
         Term::Constant(Constant::Text(text.into()))
     }
 
-    fn constant_text(&self) -> Option<&str> {
+    pub fn constant_text(&self) -> Option<&str> {
         if let Term::Constant(Constant::Text(text)) = self { Some(text) } else { None }
     }
 
-    fn children(&mut self) -> impl Iterator<Item = &mut Term> {
+    pub fn children(&mut self) -> impl Iterator<Item = &mut Term> {
         let (one, many): (Option<&mut Term>, &mut [Term]) = match self {
-            Term::Constant(_) | Term::Variable(_) | Term::Field(_) | Term::Metadata(_) => (None, &mut []),
+            Term::Constant(_) | Term::Variable(_) | Term::Field(_) | Term::Metadata(_) | Term::Slot(_) => {
+                (None, &mut [])
+            }
             Term::Not(term) | Term::IsNull(term) | Term::Cast { term, .. } => (Some(term), &mut []),
             Term::Index(pair) | Term::Compare(_, pair) | Term::Distinct(pair) | Term::Arithmetic(_, pair) => {
                 (None, &mut **pair)
             }
             Term::Logic { terms, .. } | Term::In(terms, _) | Term::Coalesce(terms) => (None, terms),
-            Term::Call(_, terms) | Term::Match(_, terms, _) => (None, terms),
+            Term::Call(_, terms) | Term::Custom(_, terms) | Term::Match(_, terms, _) => (None, terms),
             Term::Case { subject, arms } => (subject.as_deref_mut(), arms),
         };
         one.into_iter().chain(many)
+    }
+
+    /// Calls `visit` with this term, and then with those inside what `visit` has left.
+    pub fn walk<E>(&mut self, visit: &mut impl FnMut(&mut Term) -> Result<(), E>) -> Result<(), E> {
+        visit(self)?;
+        self.children().try_for_each(|child| child.walk(visit))
     }
 
     /// Puts in the values that `lookup` has, and does ahead of time what they make constant.

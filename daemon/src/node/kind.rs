@@ -10,10 +10,10 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Blueprint, Code, FilePath, Port, Setting, Sink, Source, Sql, Stats, Transform};
+use super::{Blueprint, Code, FilePath, Inflow, Outflow, Port, Setting, Sink, Source, Sql, Stats, Transform};
 use crate::expr::{Expression, Parsed};
 use crate::plan::Diagnostics;
-use crate::vars::Lookup;
+use crate::vars::{Lookup, Problem};
 
 /// The struct gives the kind its schema, its documentation and its `$name` binding.
 pub(crate) trait Options: DeserializeOwned + JsonSchema + 'static {
@@ -43,6 +43,16 @@ pub(crate) trait Kind: Send + Sync {
     fn schema(&self) -> Value;
 
     fn compile(&self, _setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+        None
+    }
+
+    /// What its description shows in place of its options.
+    fn detail(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    /// `None` for a kind that works the same on any input. The error says why it cannot take this one.
+    fn outflow(&self, _inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
         None
     }
 
@@ -158,6 +168,7 @@ pub(crate) struct Context<'a> {
     pub folder: &'a Path,
     pub stats: &'a Arc<Stats>,
     pub outline: &'a Outline,
+    pub inflow: &'a Inflow,
     pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
     pub(super) lookup: Lookup<'a>,
     pub(super) parsed: &'a HashMap<String, Parsed>,

@@ -2,6 +2,7 @@
 
 mod code;
 mod codecs;
+mod inflow;
 mod kind;
 mod operator;
 mod options;
@@ -15,9 +16,10 @@ mod template;
 
 pub(crate) use code::{Code, Setting};
 pub(crate) use codecs::{DecodingOptions, EncodingOptions};
+pub(crate) use inflow::{Changelog, Inflow, Outflow};
 pub(crate) use kind::{Body, Builtin, Context, Invalid, Kind, LoopEdge, Options, Outline, Revision, schema_of};
 pub(crate) use operator::{Blueprint, Looper, Operator, Progress, Signal, Transform};
-pub(crate) use options::{FilePath, Glob, JsonText, Size, Span, Sql, Start, Url, Vrl};
+pub(crate) use options::{FilePath, Glob, JsonText, QueryText, Size, Span, Sql, Start, Url, Vrl};
 pub(crate) use ports::{Port, PortKind, PortOptions};
 pub(crate) use sink::{Next, Outlet, Receipt, Sink};
 pub(crate) use snapshot::{HeldBatch, HeldRange, NodeSnapshot, Roster, Scope, Spool, Stored, StoredNode, Variable};

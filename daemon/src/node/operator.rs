@@ -24,6 +24,9 @@ pub(crate) trait Operator: Any + Send {
         None
     }
 
+    /// Its sources have been kept from sending until now, so their silence has meant nothing.
+    fn was_starved(&mut self, _now: Micros) {}
+
     /// Takes on new options of its own kind. They were checked when they were prepared, so this cannot fail.
     fn adopt(&mut self, blueprint: &dyn Blueprint);
 

@@ -20,11 +20,15 @@ macro_rules! formats {
     )*};
 }
 
-formats!(Sql: "sql", Vrl: "vrl", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
+formats!(Sql: "sql", QueryText: "query", Vrl: "vrl", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
 
 /// An expression, in which `$name` is a bound value and never text.
 #[derive(Deserialize)]
 pub(crate) struct Sql(pub String);
+
+/// A query, in which `$name` is a bound value too.
+#[derive(Deserialize)]
+pub(crate) struct QueryText(serde::de::IgnoredAny);
 
 /// A program, in which `$name` is a bound value too.
 #[derive(Deserialize)]

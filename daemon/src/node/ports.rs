@@ -72,6 +72,11 @@ impl Port {
         Ok(())
     }
 
+    /// Each field of its schema, with its type.
+    pub fn columns(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.columns.iter().map(|column| (&*column.path.name, column.kind))
+    }
+
     pub fn has_schema(&self) -> bool {
         !self.columns.is_empty()
     }

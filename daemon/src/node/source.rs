@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Stats;
 use crate::codec::Chunk;
+use crate::event::Part;
 
 /// How far a source has read, under keys of its own choosing: a file, a partition.
 pub(crate) type Positions = BTreeMap<String, String>;
@@ -45,6 +46,9 @@ pub(crate) trait Feed: Send + Sync {
 
     /// Never blocks. A chunk that moves a position can be read again, so a shutdown may leave it unread.
     fn send(&self, chunk: Chunk, moves: Moves) -> Ticket;
+
+    /// Names what it is reading or has yet to read, so that windows wait for each. It goes with all later chunks.
+    fn announce(&self, parts: Vec<Part>);
 
     /// Everything that existed when the source started has been sent.
     fn caught_up(&self);

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// A name that ends in `_total` is a counter. Cells hold times in nanoseconds and ratios in thousandths.
+/// A name that ends in `_total` is a counter. Cells hold durations in nanoseconds, and ratios and points in time in
+/// thousandths.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Metric {
     pub name: &'static str,
@@ -40,6 +41,7 @@ metrics! {
     HTTP_REQUESTS "http_requests_total" "Requests to an HTTP source, by result."
     NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
     KAFKA_LAG "kafka_lag" "Records that a Kafka source has not read yet."
+    WATERMARK "watermark_seconds" "The event time, since 1970, up to which an operator has closed its windows."
     PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
     PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
@@ -147,7 +149,7 @@ impl Stats {
                 BUSY => cell.get() as f64 / 1e9,
                 BACKPRESSURE => cell.get() as f64 / 1e9 + seconds(condition.held_back_since),
                 CHECKPOINT_AGE => seconds(condition.unsaved_since),
-                BUFFER_FILL => cell.get() as f64 / 1e3,
+                BUFFER_FILL | WATERMARK => cell.get() as f64 / 1e3,
                 _ => cell.get() as f64,
             };
             (*metric, labels.clone(), value)

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Body, Code, Context, Invalid, Kind, Outline, Size, Span, Stats, schema_of};
+use super::{Body, Code, Context, Inflow, Invalid, Kind, Outline, Size, Span, Stats, schema_of};
 use crate::event::time::{self, MILLISECOND, Micros, SECOND};
 use crate::expr::Parsed;
 use crate::plan::{NodePlan, Role};
@@ -115,6 +115,8 @@ pub(crate) struct Template {
     /// The variables that it uses, with the first place of each.
     pub uses: BTreeMap<String, Spot>,
     pub schema: Value,
+    /// Left at its default for a kind that does not heed it.
+    pub inflow: Inflow,
     parsed: HashMap<String, Parsed>,
     secrets_used: Vec<String>,
 }
@@ -150,7 +152,15 @@ impl Template {
         }
         let outline = recipe.outline(&options).map_err(|invalid| problems.push(locate(&recipe.options, invalid)));
         uses.extend(recipe.code.iter().flat_map(|code| code.uses.clone()));
-        let template = Template { outline: outline.unwrap_or_default(), recipe, uses, schema, parsed, secrets_used };
+        let template = Template {
+            outline: outline.unwrap_or_default(),
+            recipe,
+            uses,
+            schema,
+            inflow: Inflow::default(),
+            parsed,
+            secrets_used,
+        };
         if problems.is_empty() && template.is_compiled() {
             problems.extend(template.prepare(&|_| None).err().into_iter().flatten());
         }
@@ -162,6 +172,7 @@ impl Template {
         let (this, that) = (&self.recipe, &other.recipe);
         (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
             == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
+            && self.inflow == other.inflow
             && this.code.as_ref().map(|code| code.digest) == that.code.as_ref().map(|code| code.digest)
             && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
     }
@@ -207,7 +218,16 @@ impl Template {
             let compiled = code.as_ref().and_then(|code| code.compiled.as_ref());
             let body = kind.prepare(
                 options.take(),
-                &Context { node, folder, stats, outline: &outline, compiled, lookup: &lookup, parsed: &self.parsed },
+                &Context {
+                    node,
+                    folder,
+                    stats,
+                    outline: &outline,
+                    inflow: &self.inflow,
+                    compiled,
+                    lookup: &lookup,
+                    parsed: &self.parsed,
+                },
             )?;
             Ok(Binding::Ready(Prepared { body, finite: outline.finite }, common.into()))
         };

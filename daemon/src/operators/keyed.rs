@@ -12,7 +12,7 @@ use crate::expr::{Expression, Scope};
 use crate::node::{Context, Invalid, Span, Sql, State};
 
 /// A key is at most this long, so that `max_keys` bounds memory.
-const LONGEST_KEY: usize = 4 << 10;
+pub(crate) const LONGEST_KEY: usize = 4 << 10;
 const NONE: usize = usize::MAX;
 
 #[derive(Deserialize, JsonSchema)]
@@ -30,7 +30,7 @@ pub(crate) struct KeyedOptions {
 
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum WhenFull {
+pub(crate) enum WhenFull {
     Refuse,
     Evict,
 }
@@ -38,8 +38,9 @@ enum WhenFull {
 pub(crate) struct Keying {
     key: Option<Expression>,
     ttl: Micros,
-    max_keys: usize,
-    evicts: bool,
+    pub max_keys: usize,
+    pub evicts: bool,
+    may_evict: bool,
 }
 
 impl KeyedOptions {
@@ -52,16 +53,29 @@ impl KeyedOptions {
         if let Some((option, _)) = given.into_iter().find(|&(_, is_given)| is_given && self.key.is_none()) {
             return Err(Invalid::new(option, "applies only with `key`"));
         }
-        Ok(Keying {
-            ttl: if self.key.is_some() { time::span(Span::or(self.ttl, default_ttl)) } else { Micros::MAX },
-            key: self.key.map(|key| context.expression("key", &key)).transpose()?,
-            max_keys: self.max_keys.unwrap_or(1_000_000),
-            evicts: self.when_full == Some(WhenFull::Evict),
-        })
+        let ttl = self.key.is_some().then(|| Span::or(self.ttl, default_ttl));
+        let key = self.key.map(|key| context.expression("key", &key)).transpose()?;
+        Ok(Keying { key, ..Keying::limits(ttl, self.max_keys, self.when_full) })
     }
 }
 
 impl Keying {
+    /// For an operator that makes its own keys.
+    pub fn limits(ttl: Option<Duration>, max_keys: Option<usize>, when_full: Option<WhenFull>) -> Keying {
+        Keying {
+            key: None,
+            ttl: ttl.map_or(Micros::MAX, time::span),
+            max_keys: max_keys.unwrap_or(1_000_000),
+            evicts: when_full == Some(WhenFull::Evict),
+            may_evict: true,
+        }
+    }
+
+    /// For state that must never be forgotten.
+    pub fn at_most(max_keys: Option<usize>) -> Keying {
+        Keying { may_evict: false, ..Keying::limits(None, max_keys, None) }
+    }
+
     /// Replaces `out` with the JSON of the event's key, spelt the same for the same value.
     pub fn key_of(&self, event: Event, scope: &Scope, out: &mut Vec<u8>) -> Result<(), String> {
         out.clear();
@@ -88,7 +102,7 @@ struct Entry<V> {
 }
 
 pub(crate) struct Keyed<V> {
-    entries: IndexMap<Box<[u8]>, Entry<V>>,
+    entries: IndexMap<Box<[u8]>, Entry<V>, foldhash::fast::RandomState>,
     oldest: usize,
     newest: usize,
     /// The keys that were changed or removed since the last save. `None` when the next has to be whole.
@@ -104,7 +118,7 @@ impl<V: Kept> Keyed<V> {
         };
         let mut stored = stored.into_iter().map(read).collect::<Option<Vec<_>>>()?;
         stored.sort_by_key(|&(_, used, _)| used);
-        let mut keyed = Keyed { entries: IndexMap::new(), oldest: NONE, newest: NONE, changed: None };
+        let mut keyed = Keyed { entries: IndexMap::default(), oldest: NONE, newest: NONE, changed: None };
         stored.into_iter().for_each(|(key, used, value)| _ = keyed.insert(key, used, value));
         Some(keyed)
     }
@@ -139,13 +153,14 @@ impl<V: Kept> Keyed<V> {
             }
             None if self.entries.len() >= keying.max_keys && !keying.evicts => {
                 return Err(format!(
-                    "there are already {} keys; raise `max_keys`, or set `when_full: evict`",
-                    self.entries.len()
+                    "there are already {} keys; raise `max_keys`{}",
+                    self.entries.len(),
+                    if keying.may_evict { ", or set `when_full: evict`" } else { "" }
                 ));
             }
             None => {
                 while self.entries.len() >= keying.max_keys {
-                    self.remove_oldest();
+                    self.remove_at(self.oldest);
                 }
                 self.insert(key.into(), now, V::default())
             }
@@ -156,6 +171,28 @@ impl<V: Kept> Keyed<V> {
         let entry = &mut self.entries[index];
         entry.used = now;
         Ok(&mut entry.value)
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&V> {
+        self.entries.get(key).map(|entry| &entry.value)
+    }
+
+    /// The key's value, to change without counting as a use.
+    pub fn amend(&mut self, key: &[u8]) -> Option<&mut V> {
+        let index = self.entries.get_index_of(key)?;
+        if std::mem::take(&mut self.entries[index].is_saved) {
+            self.note_change(key);
+        }
+        Some(&mut self.entries[index].value)
+    }
+
+    pub fn remove(&mut self, key: &[u8]) -> Option<V> {
+        self.remove_at(self.entries.get_index_of(key)?)
+    }
+
+    /// Places hold while no key is added or removed.
+    pub fn peek(&self, place: usize) -> Option<(&[u8], &V)> {
+        self.entries.get_index(place).map(|(key, entry)| (&**key, &entry.value))
     }
 
     pub fn len(&self) -> usize {
@@ -179,7 +216,7 @@ impl<V: Kept> Keyed<V> {
 
     pub fn expire(&mut self, now: Micros, keying: &Keying) {
         while self.first_expiry(keying).is_some_and(|due| due <= now) {
-            self.remove_oldest();
+            self.remove_at(self.oldest);
         }
     }
 
@@ -198,8 +235,7 @@ impl<V: Kept> Keyed<V> {
         index
     }
 
-    fn remove_oldest(&mut self) {
-        let index = self.oldest;
+    fn remove_at(&mut self, index: usize) -> Option<V> {
         self.unlink(index);
         let removed = self.entries.swap_remove_index(index);
         // The last entry has taken its place.
@@ -207,7 +243,11 @@ impl<V: Kept> Keyed<V> {
             self.join(older, index);
             self.join(index, newer);
         }
-        removed.filter(|(_, entry)| entry.is_saved).inspect(|(key, _)| self.note_change(key));
+        let (key, entry) = removed?;
+        if entry.is_saved {
+            self.note_change(&key);
+        }
+        Some(entry.value)
     }
 
     fn note_change(&mut self, key: &[u8]) {
@@ -249,7 +289,7 @@ mod tests {
     fn it_agrees_with_a_plain_list_through_eviction_expiry_and_restores() {
         for seed in 0..200 {
             let (mut rng, mut now, mut stored) = (fastrand::Rng::with_seed(seed), 0, State::default());
-            let keying = Keying { key: None, ttl: 40, max_keys: 5, evicts: rng.bool() };
+            let keying = Keying { key: None, may_evict: true, ttl: 40, max_keys: 5, evicts: rng.bool() };
             let (mut keyed, mut list) =
                 (Keyed::<u8>::restore(IndexMap::new()).unwrap(), Vec::<(u8, Micros, u8)>::new());
             for _ in 0..200 {

@@ -22,6 +22,37 @@ pub(crate) struct Plan {
     pub nodes: Vec<NodePlan>,
     pub secrets: Arc<Secrets>,
     pub tests: Vec<TestPlan>,
+    pub functions: Vec<FunctionPlan>,
+    /// The whole file, from which it can be written again.
+    pub written: Arc<Tree>,
+}
+
+/// What `CREATE FUNCTION` defines.
+#[derive(Clone)]
+pub(crate) struct FunctionPlan {
+    /// In lower case.
+    pub name: String,
+    /// Without them, it takes a table.
+    pub parameters: Option<Vec<String>>,
+    pub language: Language,
+    pub body: Tree,
+    pub options: Vec<Entry>,
+    /// The closure that a program has registered under the name in `body`.
+    pub native: Option<Native>,
+}
+
+pub(crate) type Native = Arc<dyn Fn(&[serde_json::Value]) -> Result<serde_json::Value, String> + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Language {
+    Vrl,
+    Plugin,
+    Rust,
+}
+
+impl Language {
+    pub const ALL: [(&str, Language); 3] =
+        [("VRL", Language::Vrl), ("PLUGIN", Language::Plugin), ("RUST", Language::Rust)];
 }
 
 /// Events and values are JSON text.
@@ -96,6 +127,11 @@ impl fmt::Display for Role {
             Role::Sink => "sink",
         })
     }
+}
+
+/// The node as its user knows it. The operators of a query `q` are `q#Calc1` and so on, which no user can write.
+pub(crate) fn written_name(name: &str) -> &str {
+    name.split_once('#').map_or(name, |(written, _)| written)
 }
 
 /// Whether a node or port may be called this. Such names are safe in links, labels and URLs.

@@ -12,4 +12,4 @@ mod probe;
 pub(crate) use image::digest_of;
 pub(crate) use kind::Resolver;
 pub(crate) use library::Library;
-pub(crate) use probe::{PROBE_COMMAND, serve_probe};
+pub(crate) use probe::{PROBE_COMMAND, note_own_program, serve_probe};

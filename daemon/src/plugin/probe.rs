@@ -5,6 +5,7 @@ use std::io::{Read, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::Library;
@@ -12,7 +13,17 @@ use super::Library;
 pub(crate) const PROBE_COMMAND: &str = "probe-plugin";
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
+static IS_OWN_PROGRAM: AtomicBool = AtomicBool::new(false);
+
+/// Says that this process is the `headgate` binary. Any other program would not know what a child is to do.
+pub(crate) fn note_own_program() {
+    IS_OWN_PROGRAM.store(true, Relaxed);
+}
+
 pub(super) fn probe(sealed: &File) -> Result<(), String> {
+    if !IS_OWN_PROGRAM.load(Relaxed) {
+        return Ok(());
+    }
     let run = || {
         let mut report = File::from(rustix::fs::memfd_create("headgate-probe", rustix::fs::MemfdFlags::CLOEXEC)?);
         // This path still works after an upgrade has replaced the binary.

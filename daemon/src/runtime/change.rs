@@ -9,9 +9,10 @@ use super::load::Draft;
 use super::pipeline::Restaging;
 use super::{Failure, Handle, Report, Supervisor};
 use crate::compile::{Compiled, Past, state_fed_by_group};
-use crate::engine::stranded;
+use crate::engine::{orphaned, stranded};
 use crate::expr::unknown;
 use crate::node::{Roster, Stored};
+use crate::plan::written_name;
 use crate::plugin::{Library, Resolver};
 use crate::store::{Store, file_of};
 
@@ -84,19 +85,18 @@ impl Supervisor {
         }
         let rosters =
             self.rosters.iter().chain(pipelines.iter().map(|pipeline| (&pipeline.graph.name, &pipeline.roster)));
-        let known: BTreeSet<_> =
-            rosters.flat_map(|(pipeline, roster)| roster.ids.keys().map(move |(_, node)| (pipeline, node))).collect();
+        let known: BTreeSet<_> = rosters
+            .flat_map(|(pipeline, roster)| roster.ids.keys().map(move |(_, node)| (pipeline, written_name(node))))
+            .collect();
         for name in reset {
-            let is_meant =
-                |(pipeline, node): &&(&String, &String)| named_in(pipeline, std::slice::from_ref(name)).contains(node);
+            let is_meant = |(pipeline, node): &&(&String, &str)| {
+                named_in(pipeline, std::slice::from_ref(name)).iter().any(|name| name == node)
+            };
             let meant: Vec<_> =
                 known.iter().filter(is_meant).map(|(pipeline, node)| format!("{pipeline}/{node}")).collect();
             // At a start, a name may also be one that only the store still knows.
             if meant.is_empty() && self.daemon.is_ready() {
-                return Err(format!(
-                    "--reset-state: {}",
-                    unknown("node", name, known.iter().map(|(_, node)| node.as_str()))
-                ));
+                return Err(format!("--reset-state: {}", unknown("node", name, known.iter().map(|(_, node)| *node))));
             } else if meant.len() > 1 {
                 return Err(format!(
                     "--reset-state: `{name}` could mean `{}`; write one of those",
@@ -165,9 +165,19 @@ impl Supervisor {
         let path = self.daemon.settings.read().data_dir.as_ref().map(|folder| file_of(folder, &new.graph.name));
         let store = Store::open(path.as_deref())?;
         let stored = store.load()?;
-        for ((_, name), id) in
-            store.roster()?.ids.iter().filter(|(key, _)| !new.roster.ids.contains_key(key) && !reset.contains(&key.1))
-        {
+        for ((_, name), id) in store.roster()?.ids.iter().filter(|(key, _)| !new.roster.ids.contains_key(key)) {
+            let name = written_name(name);
+            if reset.iter().any(|reset| reset == name) {
+                continue;
+            }
+            let has_state = stored
+                .nodes
+                .get(id)
+                .and_then(|node| node.state.as_ref()?.1.entries())
+                .is_some_and(|entries| !entries.is_empty());
+            if has_state && new.graph.nodes.iter().any(|node| node.node() == name) {
+                return Err(orphaned(name));
+            }
             let held = stored.nodes.get(id).map_or(0, |node| {
                 node.held.iter().map(|batch| batch.events).sum::<usize>().saturating_sub(node.range.done)
             });

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::Failure;
 use crate::compile::{Compiled, Compiler, Past, builtins};
 use crate::config::{Configuration, Settings, list_files};
 use crate::expr::unknown;
-use crate::plan::Diagnostics;
+use crate::plan::{Diagnostics, Native, Plan, SourceText};
 use crate::plugin::Resolver;
 use crate::store::{Store, file_of};
 use crate::testbed::{self, Test};
@@ -19,7 +20,17 @@ pub(crate) struct Inputs {
     /// Daemon options, by name.
     pub flags: Vec<(&'static str, String)>,
     pub overrides: BTreeMap<String, String>,
+    pub embedded: Option<Embedded>,
 }
+
+/// A pipeline that another program runs. That program's logging, and its life, stay its own.
+pub(crate) struct Embedded {
+    pub text: Arc<SourceText>,
+    /// Finds a closure by the identifier that it was registered under.
+    pub closures: Box<Closures>,
+}
+
+type Closures = dyn Fn(&str) -> Option<Native> + Send;
 
 /// Files that have been read, with any faults found so far.
 #[derive(Clone)]
@@ -31,6 +42,8 @@ pub(super) struct Draft {
 
 pub(crate) struct Checked {
     pub settings: Settings,
+    pub plans: Vec<Plan>,
+    /// One for each plan.
     pub pipelines: Vec<Compiled>,
     /// Only warnings.
     pub diagnostics: Diagnostics,
@@ -46,10 +59,21 @@ impl Inputs {
         Ok(Draft { configuration, settings, diagnostics })
     }
 
+    pub(super) fn configuration(&self, files: &[PathBuf], diagnostics: &mut Diagnostics) -> Configuration {
+        let mut configuration = Configuration::read(files, diagnostics);
+        if let Some(Embedded { text, closures }) = &self.embedded {
+            configuration.add(text.clone(), diagnostics);
+            for function in configuration.plans.iter_mut().flat_map(|plan| &mut plan.functions) {
+                function.native = function.body.scalar().and_then(closures);
+            }
+        }
+        configuration
+    }
+
     /// Reads the files for a start, where one that is named must exist and hold something.
     pub(super) fn read(&self) -> Result<Draft, Failure> {
         let mut diagnostics = Diagnostics::default();
-        let configuration = Configuration::read(&list_files(&self.paths), &mut diagnostics);
+        let configuration = self.configuration(&list_files(&self.paths), &mut diagnostics);
         for text in &configuration.empty {
             match self.paths.contains(&text.path) {
                 true => diagnostics.error(text, Spot::default(), "the file is empty"),
@@ -78,11 +102,16 @@ impl Inputs {
             .plans
             .iter()
             .map(|plan| Ok((plan, running(&plan.name).map_or_else(|| stored(&plan.name), Ok)?)));
-        let compiler =
-            Compiler { types: &builtins(), overrides: &self.overrides, plugins, durable: settings.data_dir.is_some() };
+        let compiler = Compiler {
+            types: &builtins(),
+            overrides: &self.overrides,
+            plugins,
+            durable: settings.data_dir.is_some(),
+            endless: false,
+        };
         let pipelines = compiler.compile(plans.collect::<Result<_, String>>().map_err(Failure::Run)?, &mut diagnostics);
         match diagnostics.errors() {
-            0 => Ok(Checked { settings: settings.clone(), pipelines, diagnostics }),
+            0 => Ok(Checked { settings: settings.clone(), plans: configuration.plans.clone(), pipelines, diagnostics }),
             _ => Err(Failure::Config(diagnostics.to_string())),
         }
     }
@@ -105,7 +134,13 @@ impl Inputs {
     fn prepare_tests(&self, draft: &Draft) -> Result<Vec<Test>, Failure> {
         let (plugins, mut diagnostics) =
             (Resolver::new(draft.settings.plugin_dir.clone(), BTreeMap::new()), Diagnostics::default());
-        let compiler = Compiler { types: &builtins(), overrides: &self.overrides, plugins: &plugins, durable: false };
+        let compiler = Compiler {
+            types: &builtins(),
+            overrides: &self.overrides,
+            plugins: &plugins,
+            durable: false,
+            endless: true,
+        };
         let tests = draft
             .configuration
             .plans

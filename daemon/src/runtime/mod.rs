@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
-pub(crate) use load::{Checked, Inputs};
+pub(crate) use load::{Checked, Embedded, Inputs};
 use parking_lot::RwLock;
 pub(crate) use pipeline::Handle;
 pub(crate) use reload::Report;

@@ -9,7 +9,7 @@ use super::load::Draft;
 use super::{Failure, Supervisor, systemd};
 use crate::config::{Configuration, list_files};
 use crate::node::stats;
-use crate::plan::Diagnostics;
+use crate::plan::{Diagnostics, written_name};
 use crate::plugin::{Library, digest_of};
 
 /// A half-saved file can be valid and merely lack its last nodes.
@@ -37,7 +37,7 @@ struct Tally {
 }
 
 impl Failure {
-    fn into_text(self) -> String {
+    pub fn into_text(self) -> String {
         let (Failure::Config(text) | Failure::Run(text)) = self;
         text.trim_start_matches("error: ").trim_end().into()
     }
@@ -102,7 +102,7 @@ impl Supervisor {
     fn changed_config(&mut self, tally: &mut Tally) -> Option<Draft> {
         let (mut files, mut diagnostics) = (list_files(&self.inputs.paths), Diagnostics::default());
         files.retain(|file| !matches!(file.try_exists(), Ok(false)));
-        let mut configuration = Configuration::read(&files, &mut diagnostics);
+        let mut configuration = self.inputs.configuration(&files, &mut diagnostics);
         for text in self.accepted.configuration.texts.iter().filter(|_| !tally.is_explicit) {
             let is_blank =
                 !files.contains(&text.path) || configuration.empty.iter().any(|empty| empty.path == text.path);
@@ -136,7 +136,8 @@ impl Supervisor {
     fn would_remove_nodes(&self, new: &Configuration) -> bool {
         self.rosters.iter().any(|(name, roster)| {
             let nodes = new.plans.iter().filter(|plan| plan.name == *name).flat_map(|plan| &plan.nodes);
-            nodes.filter(|node| roster.ids.contains_key(&(node.role, node.name.clone()))).count() < roster.ids.len()
+            let kept: BTreeSet<_> = nodes.map(|node| (node.role, node.name.as_str())).collect();
+            roster.ids.keys().any(|(role, name)| !kept.contains(&(*role, written_name(name))))
         })
     }
 

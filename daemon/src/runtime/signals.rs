@@ -12,7 +12,7 @@ use crate::connectors::net::block_on;
 const OVERTIME: Duration = Duration::from_secs(4);
 
 /// Returns once the signals no longer have their default effects.
-pub(super) fn listen(daemon: Arc<Daemon>) -> Result<(), String> {
+pub(super) fn listen(daemon: Arc<Daemon>, is_embedded: bool) -> Result<(), String> {
     let (report, installed) = mpsc::channel();
     super::spawn("signals", move || {
         let outcome = block_on(async {
@@ -28,6 +28,9 @@ pub(super) fn listen(daemon: Arc<Daemon>) -> Result<(), String> {
             }
             tracing::info!("stopping");
             let _ = daemon.events.send(Event::Stop);
+            if is_embedded {
+                return Ok(());
+            }
             let limit = daemon.settings.read().shutdown_timeout + OVERTIME;
             tokio::select! {
                 _ = interrupt.recv() => tracing::error!("interrupted again, so the drain is cut short"),

@@ -53,8 +53,12 @@ impl Supervisor {
     /// Checks the configuration and takes the `data_dir`. Nothing runs yet.
     pub fn new(inputs: Inputs) -> Result<Supervisor, Failure> {
         let draft = inputs.read()?;
-        logging::start(draft.settings.log_format);
-        if inputs.check_draft(&draft)?.pipelines.is_empty() && !inputs.paths.iter().any(|path| path.is_dir()) {
+        let is_embedded = inputs.embedded.is_some();
+        if !is_embedded {
+            logging::start(draft.settings.log_format);
+        }
+        let pipelines = inputs.check_draft(&draft)?.pipelines;
+        if pipelines.is_empty() && !inputs.paths.iter().any(|path| path.is_dir()) {
             return Err(Failure::Config(
                 "error: there is no pipeline to run; give a file with `sources`, or a folder".into(),
             ));
@@ -71,7 +75,10 @@ impl Supervisor {
             events: sender,
             workers: Workers::new(draft.settings.workers),
         });
-        signals::listen(daemon.clone()).map_err(Failure::Run)?;
+        // A handler stays for good, so another program gets one only where nothing else would end the run.
+        if !is_embedded || !pipelines.iter().all(|pipeline| pipeline.graph.is_finite()) {
+            signals::listen(daemon.clone(), is_embedded).map_err(Failure::Run)?;
+        }
         Ok(Supervisor {
             _data_dir: draft.settings.data_dir.as_deref().map(DataDir::lock).transpose().map_err(Failure::Run)?,
             daemon,
@@ -135,7 +142,7 @@ impl Supervisor {
     }
 
     fn has_failed(&self) -> bool {
-        self.daemon.pipelines().iter().any(|pipeline| pipeline.outcome().failed)
+        self.daemon.pipelines().iter().any(|pipeline| pipeline.outcome().failure.is_some())
     }
 
     /// A daemon with no pipeline is waiting for its first.

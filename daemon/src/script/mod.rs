@@ -2,6 +2,7 @@
 
 mod cells;
 mod compile;
+mod function;
 mod functions;
 mod guard;
 mod kinds;
@@ -18,5 +19,6 @@ mod tests;
 mod values;
 
 pub(crate) use cells::{LoopEndOptions, LoopStartOptions};
+pub(crate) use function::compile_function;
 pub(crate) use guard::expects_panic;
 pub(crate) use options::ScriptOptions;

@@ -1,7 +1,7 @@
 //! Walks written options along their schema: puts in variables and secrets, converts, and collects every fault.
 //!
-//! A schema's `format` says how text is treated. `sql` and `vrl` are taken as they are; `path`, `glob` and `url` guard what a
-//! variable brings in; `json` turns any value into its JSON text. `x-fixed` refuses variables, and an `x-implied`
+//! A schema's `format` says how text is treated. `sql`, `query` and `vrl` are taken as they are; `path`, `glob` and `url`
+//! guard what a variable brings in; `json` turns any value into its JSON text. `x-fixed` refuses variables, and an `x-implied`
 //! object that is left out counts as empty.
 
 use std::collections::BTreeMap;
@@ -74,7 +74,7 @@ impl<'a> Binder<'a> {
     fn value(&mut self, tree: &Tree, mut place: Place) -> Option<Value> {
         place.fixed |= place.schema.get("x-fixed").is_some();
         let (kind, format) = (place.schema.kind(), place.schema.format());
-        let is_code = matches!(format, "sql" | "vrl");
+        let is_code = matches!(format, "sql" | "query" | "vrl");
         if let (Shape::Text(text), None, false) = (&tree.shape, place.variable, is_code)
             && let [Piece::Whole(name)] = pieces(text)[..]
         {
@@ -157,6 +157,7 @@ impl<'a> Binder<'a> {
     fn mismatch<T>(&mut self, tree: &Tree, place: Place) -> Option<T> {
         let wanted = match (place.schema.format(), place.schema.kind()) {
             ("sql", _) => "an SQL expression",
+            ("query", _) => "an SQL query",
             ("vrl", _) => "VRL text, in quotes if it starts with a bracket",
             ("duration", _) => "a duration such as 250ms, 5s or 1m",
             ("size", _) => "a size such as 64KiB or 1GiB",

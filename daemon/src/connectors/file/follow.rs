@@ -14,6 +14,7 @@ use super::reader::{Reader, Step};
 use super::rotation::Suspect;
 use super::source::{FileSource, unreadable};
 use crate::codec::Input;
+use crate::event::Part;
 use crate::node::stats::node_log;
 use crate::node::{Feed, Room, Start};
 
@@ -168,6 +169,7 @@ impl<'a> Follower<'a> {
         self.suspects.retain(|identity, _| new.contains_key(identity));
         self.take_up(new.into_values().collect(), is_start);
         emptied.iter().for_each(|mark| self.rescue(mark));
+        self.feed.announce(self.files.iter().map(|file| Part::file(&file.reader.content.path)).collect());
         let parents = self.files.iter().filter_map(|file| file.reader.content.real_path.parent().map(Into::into));
         self.changes.folders.watch_only(
             self.source.selection.folders().filter_map(|folder| folder.canonicalize().ok()).chain(parents).collect(),

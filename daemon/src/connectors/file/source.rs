@@ -16,6 +16,7 @@ use super::reader::{Reader, Step};
 use super::selection::Selection;
 use crate::codec::{Codec, Decoding, Input};
 use crate::connectors::stream;
+use crate::event::Part;
 use crate::expr::bad_pattern;
 use crate::node::{
     Body, Context, DecodingOptions, Feed, FilePath, Glob, Invalid, Options, Outline, Source, Span, Start,
@@ -108,7 +109,9 @@ impl FileSource {
         // Every file takes its own mark before any other may inherit it.
         let own = |path: &PathBuf| ledger.take_own(&self.open(path.is_file().then_some(path)?).ok()?, false);
         let marks: Vec<_> = files.iter().map(own).collect();
-        for (path, mark) in files.iter().zip(marks) {
+        for (place, (path, mark)) in files.iter().zip(marks).enumerate() {
+            // The next file stands for all that are left, since any of them may go back in time.
+            feed.announce(files[place..].iter().take(2).map(|path| Part::file(path)).collect());
             let read = self.open(path).and_then(|content| {
                 if !content.about.is_file() {
                     return stream::pump(

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::records::Gathered;
 use crate::codec::Decoding;
+use crate::event::Part;
 use crate::node::{Feed, Positions, Ticket};
 
 /// While nothing becomes safe, later steps are merged into the last one.
@@ -104,6 +105,9 @@ impl Progress {
         if moves.is_empty() {
             return;
         }
+        let parts =
+            self.topics.iter().flat_map(|(name, all)| all.keys().map(|&number| Part { name: name.clone(), number }));
+        feed.announce(parts.collect());
         let ticket = feed.send(self.gathered.take(), moves);
         for (.., partition) in self.partitions().filter(|(.., partition)| partition.has_moved) {
             partition.steps.truncate(MOST_STEPS - 1);

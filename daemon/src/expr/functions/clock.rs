@@ -10,7 +10,7 @@ use crate::event::time::{self, MILLISECOND, Micros, SECOND};
 const DAY: Micros = 86_400 * SECOND;
 
 pub(super) const ALL: &[Function] = &[
-    function(&["now", "current_timestamp"], 0..=0, |_, scope| Ok(Value::Time(scope.now))),
+    function(&["now", "current_timestamp", "proctime"], 0..=0, |_, scope| Ok(Value::Time(scope.now))),
     function(&["epoch_ms"], 1..=1, |args, _| match args[0] {
         Value::Interval(length) => Ok(Value::Int(length / MILLISECOND)),
         time => Ok(Value::Int(time.time()?.div_euclid(MILLISECOND))),
@@ -41,7 +41,7 @@ fn is_unit(text: &str, unit: &str) -> bool {
     text.strip_suffix(['s', 'S']).unwrap_or(text).eq_ignore_ascii_case(unit)
 }
 
-pub(in crate::expr) fn unit_length(text: &str) -> Option<Micros> {
+pub(crate) fn unit_length(text: &str) -> Option<Micros> {
     let units = [
         ("millisecond", MILLISECOND),
         ("second", SECOND),

@@ -15,13 +15,14 @@ use super::operators::Arithmetic;
 use super::term::{Constant, Term};
 use super::{Fault, Scope, Value};
 use crate::event::Path;
+use crate::event::time::Micros;
 use pattern::Syntax;
 
 type Body = for<'a> fn(&[Value<'a>], &'a Scope) -> Result<Value<'a>, Fault>;
 
 const MANY: usize = usize::MAX;
 
-pub(super) struct Function {
+pub(crate) struct Function {
     names: &'static [&'static str],
     arguments: RangeInclusive<usize>,
     /// Most functions give NULL, without running, when an argument is NULL.
@@ -33,7 +34,19 @@ const fn function(names: &'static [&'static str], arguments: RangeInclusive<usiz
     Function { names, arguments, takes_null: false, body }
 }
 
+/// A function that the user has defined.
+pub(crate) trait Custom: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Appends the JSON text of its value, on one line.
+    fn call(&self, arguments: &[Value], now: Micros, out: &mut Vec<u8>) -> Result<(), String>;
+}
+
 impl Function {
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
     const fn taking_null(mut self) -> Function {
         self.takes_null = true;
         self
@@ -65,7 +78,7 @@ fn library() -> impl Iterator<Item = &'static Function> {
     [text::ALL, number::ALL, clock::ALL, hash::ALL, general::ALL].into_iter().flatten()
 }
 
-pub(super) fn names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     library().flat_map(|function| function.names.iter().copied()).chain(SPECIAL.map(|(name, _)| name))
 }
 

@@ -5,8 +5,8 @@ use regex::{Regex, RegexBuilder};
 use super::{Fault, Scope, Value, check_length};
 use crate::event::json;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::expr) enum Syntax {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Syntax {
     Like { any_case: bool, escape: Option<char> },
     Search,
     Extract,
@@ -29,12 +29,16 @@ impl Patterns {
 }
 
 impl Syntax {
+    /// The pattern as a regular expression.
+    pub fn source(self, pattern: &str) -> Result<String, String> {
+        match self {
+            Syntax::Like { any_case, escape } => like_as_regex(pattern, any_case, escape),
+            _ => Ok(pattern.to_owned()),
+        }
+    }
+
     pub fn compile(self, pattern: &str) -> Result<Regex, String> {
-        let source = match self {
-            Syntax::Like { any_case, escape } => like_as_regex(pattern, any_case, escape)?,
-            _ => pattern.to_owned(),
-        };
-        RegexBuilder::new(&source)
+        RegexBuilder::new(&self.source(pattern)?)
             .size_limit(4 << 20)
             .build()
             .map_err(|error| format!("{:?} is {}", json::excerpt(pattern), crate::expr::bad_pattern(&error)))

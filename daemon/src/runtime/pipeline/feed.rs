@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::{Inbox, Message, RunId};
 use crate::codec::Chunk;
 use crate::engine::Arrival;
+use crate::event::Part;
 use crate::node::stats::{self, Cell};
 use crate::node::{Feed, Moves, Positions, Room, Stats, Ticket};
 
@@ -34,6 +35,7 @@ struct GateState {
     /// Whether the source waits for room, for a commit, or is asleep, so that it is woken only for that.
     awaits: Option<Awaited>,
     woken: bool,
+    parts: Option<Arc<[Part]>>,
     on_change: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -159,7 +161,7 @@ impl Feed for SourceRun {
         self.wait(Awaited::Room, timeout, probe).unwrap_or(Room::Full)
     }
 
-    fn send(&self, chunk: Chunk, moves: Moves) -> Ticket {
+    fn send(&self, mut chunk: Chunk, moves: Moves) -> Ticket {
         let mut state = self.gate.state.lock();
         if self.has(Notice::Disowned) && !moves.is_empty() {
             return Ticket::MAX;
@@ -170,11 +172,20 @@ impl Feed for SourceRun {
                 None => state.positions.remove(key),
             };
         }
+        chunk.provenance.parts.clone_from(&state.parts);
         self.bytes.add(chunk.byte_count() as u64);
         (state.ahead, state.sent) = (state.ahead + chunk.size() + CHUNK_OVERHEAD, state.sent + 1);
         self.inbox
             .send(Message::Chunk(self.id.node, Arrival::Chunk { chunk: Box::new(chunk), moves, ticket: state.sent }));
         state.sent
+    }
+
+    fn announce(&self, parts: Vec<Part>) {
+        let known = &mut self.gate.state.lock().parts;
+        // Windows notice a change by the list's address.
+        if known.as_deref() != Some(&parts) {
+            *known = Some(parts.into());
+        }
     }
 
     fn caught_up(&self) {

@@ -66,7 +66,8 @@ pub(crate) struct Handle {
 pub(crate) struct Outcome {
     /// All its sources have ended, and all their events have been confirmed.
     pub finished: bool,
-    pub failed: bool,
+    /// The first cause.
+    pub failure: Option<String>,
     pub closed: bool,
     /// Events that left by an `err` port with no link.
     pub unhandled: u64,
@@ -293,8 +294,9 @@ impl Pipeline {
 
     /// The supervisor answers by stopping every pipeline. Only the first cause is logged, since the rest follow from it.
     fn fail(&mut self, why: String) {
-        if !std::mem::replace(&mut self.handle.outcome.lock().failed, true) {
+        if self.handle.outcome().failure.is_none() {
             tracing::error!(pipeline = %self.handle.name, "{why}");
+            self.handle.outcome.lock().failure = Some(why);
             let _ = self.daemon.events.send(Event::PipelineChanged);
         }
     }

@@ -72,7 +72,10 @@ impl Pipeline {
         let Some(node) = self.engine.graph().node(id) else { return };
         self.handle.outcome.lock().unhandled += batch.len() as u64;
         self.unhandled.log(node, batch);
-        let kept = self.handle.is_durable().then(|| self.handle.store.keep_errors(id, batch));
+        let kept = self
+            .handle
+            .is_durable()
+            .then(|| self.handle.store.keep_errors(self.engine.graph().first_id(node.node()).unwrap_or(id), batch));
         if let Some(Err(why)) = &kept {
             node.stats().trouble(format!("`err` events cannot be kept: {why}"));
         }

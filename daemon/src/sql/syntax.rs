@@ -1,0 +1,148 @@
+//! A query as it was written. It has a field only for what can run.
+
+use sqlparser::ast::{AccessExpr, Expr};
+
+use super::cursor::{Name, Phrase};
+use super::step::WindowKind;
+
+pub(super) struct Query {
+    pub with: Vec<(Name, Query)>,
+    /// Joined by UNION ALL.
+    pub branches: Vec<Branch>,
+}
+
+pub(super) enum Branch {
+    Select(Box<Select>),
+    Nested(usize, Query),
+}
+
+pub(super) struct Select {
+    pub at: usize,
+    pub items: Vec<Item>,
+    pub from: Table,
+    pub alias: Option<Name>,
+    pub condition: Option<Phrase>,
+    pub group_by: Option<GroupBy>,
+    pub having: Option<Phrase>,
+    pub qualify: Option<Phrase>,
+}
+
+pub(super) enum Item {
+    Star { at: usize, of: Option<Name>, except: Vec<Name> },
+    Column(Box<Phrase>, Name),
+}
+
+pub(super) enum GroupBy {
+    All,
+    Keys(Vec<Phrase>),
+}
+
+pub(super) enum Table {
+    /// A CTE, a node, or `node.port`.
+    Named(Name),
+    Nested(Query),
+    Windowed(Box<Windowed>),
+    Call(Name, Box<Table>),
+}
+
+pub(super) struct Windowed {
+    pub at: usize,
+    pub kind: WindowKind,
+    pub table: Table,
+    pub partition: Vec<Phrase>,
+    pub time: Phrase,
+    pub lengths: Vec<Phrase>,
+}
+
+/// What a column is called when it has no AS: a field's own name, or else its text.
+pub(super) fn default_name(phrase: &Phrase) -> Name {
+    let last = match &phrase.expr {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(names) => names.last(),
+        Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last() {
+            Some(AccessExpr::Dot(Expr::Identifier(name))) => Some(name),
+            _ => None,
+        },
+        _ => None,
+    };
+    Name { text: last.map_or(&phrase.text, |name| &name.value).clone(), at: phrase.at }
+}
+
+/// What can be told of a query without knowing its functions.
+#[derive(Default)]
+pub(super) struct Survey {
+    /// The nodes and ports that it reads.
+    pub tables: Vec<Name>,
+    pub has_windowed_aggregate: bool,
+}
+
+impl Query {
+    pub fn survey(&self) -> Survey {
+        let mut survey = Survey::default();
+        self.look(&mut Vec::new(), &mut survey);
+        survey
+    }
+
+    fn look<'a>(&'a self, ctes: &mut Vec<&'a str>, survey: &mut Survey) {
+        let outer = ctes.len();
+        for (name, query) in &self.with {
+            query.look(ctes, survey);
+            ctes.push(&name.text);
+        }
+        for branch in &self.branches {
+            match branch {
+                Branch::Nested(_, query) => query.look(ctes, survey),
+                Branch::Select(select) => {
+                    survey.has_windowed_aggregate |=
+                        matches!(select.from, Table::Windowed(_)) && select.group_by.is_some();
+                    select.from.look(ctes, survey);
+                }
+            }
+        }
+        ctes.truncate(outer);
+    }
+
+    /// The names of its columns, unless it has a `*`.
+    pub fn columns(&self) -> Option<Vec<&str>> {
+        match self.branches.first()? {
+            Branch::Nested(_, query) => query.columns(),
+            Branch::Select(select) => select
+                .items
+                .iter()
+                .map(|item| if let Item::Column(_, name) = item { Some(&*name.text) } else { None })
+                .collect(),
+        }
+    }
+
+    /// The tables of `SELECT * FROM t`, or of a union of such.
+    pub fn as_links(&self) -> Option<Vec<&Name>> {
+        fn link(branch: &Branch) -> Option<&Name> {
+            let Branch::Select(select) = branch else { return None };
+            let Select {
+                items,
+                from: Table::Named(table),
+                condition: None,
+                group_by: None,
+                having: None,
+                qualify: None,
+                ..
+            } = &**select
+            else {
+                return None;
+            };
+            matches!(&items[..], [Item::Star { of: None, except, .. }] if except.is_empty()).then_some(table)
+        }
+        self.branches.iter().map(link).collect::<Option<_>>().filter(|_| self.with.is_empty())
+    }
+}
+
+impl Table {
+    fn look<'a>(&'a self, ctes: &mut Vec<&'a str>, survey: &mut Survey) {
+        match self {
+            Table::Named(name) => survey.tables.extend((!ctes.contains(&&*name.text)).then(|| name.clone())),
+            Table::Nested(query) => query.look(ctes, survey),
+            Table::Windowed(windowed) => windowed.table.look(ctes, survey),
+            Table::Call(_, table) => table.look(ctes, survey),
+        }
+    }
+}

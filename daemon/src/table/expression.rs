@@ -1,0 +1,163 @@
+//! Expressions, as pieces of SQL around the inline functions that they call.
+
+use std::ops;
+
+use serde_json::Value;
+
+use super::{Error, ExpressionSerializationContext, InlineFunction};
+use crate::sql::text::{name, string};
+
+/// A value that is computed for each row. `+`, `-`, `*`, `/` and `%` calculate, and `&`, `|` and `!` are AND, OR and NOT.
+///
+/// ```
+/// use headgate::table::{Environment, col, lit, var};
+///
+/// let slow = (col("latency ms") * lit(2)).gt(var("limit")) & col("user").get("name").eq(lit("O'Neil"));
+/// assert_eq!(slow.to_sql(&Environment::builder().build())?, r#"((("latency ms" * 2) > $limit) AND (user.name = 'O''Neil'))"#);
+/// # Ok::<(), headgate::table::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Expression {
+    pieces: Vec<Piece>,
+    alias: Option<String>,
+}
+
+#[derive(Clone)]
+enum Piece {
+    Text(String),
+    Function(InlineFunction),
+    Fault(String),
+}
+
+fn text(text: impl Into<String>) -> Expression {
+    Expression { pieces: vec![Piece::Text(text.into())], alias: None }
+}
+
+fn fault(why: String) -> Expression {
+    Expression { pieces: vec![Piece::Fault(why)], alias: None }
+}
+
+/// A top-level field, whatever characters its name has.
+pub fn col(field: &str) -> Expression {
+    text(name(field))
+}
+
+/// A value. Text stays text, whatever it holds.
+pub fn lit(value: impl Into<Value>) -> Expression {
+    text(match value.into() {
+        Value::String(own) => string(&own),
+        Value::Number(number) if number.as_f64() < Some(0.0) => format!("({number})"),
+        container @ (Value::Array(_) | Value::Object(_)) => format!("parse_json({})", string(&container.to_string())),
+        other => other.to_string().to_uppercase(),
+    })
+}
+
+/// The control variable `$variable`.
+pub fn var(variable: &str) -> Expression {
+    match crate::expr::is_variable_name(variable) {
+        true => text(format!("${variable}")),
+        false => fault(format!("`{variable}` cannot name a variable")),
+    }
+}
+
+/// A built-in function or aggregate, such as `lower` or `sum`.
+pub fn call(function: &str, arguments: impl IntoIterator<Item = Expression>) -> Expression {
+    match crate::expr::is_variable_name(function) {
+        true => text(function).with_arguments(arguments),
+        false => fault(format!("`{function}` cannot name a function")),
+    }
+}
+
+/// Any expression, as SQL text. Values from outside the program belong in [`lit`].
+pub fn sql(expression: &str) -> Expression {
+    // The line end closes a comment.
+    text(if expression.contains("--") { format!("({expression}\n)") } else { format!("({expression})") })
+}
+
+macro_rules! comparisons {
+    ($($method:ident $symbol:literal),*) => {$(
+        #[doc = concat!("SQL's `", $symbol, "`.")]
+        #[must_use]
+        pub fn $method(self, other: Expression) -> Expression {
+            self.infix($symbol, other)
+        }
+    )*};
+}
+
+impl Expression {
+    pub(super) fn inline(function: InlineFunction, arguments: impl IntoIterator<Item = Expression>) -> Expression {
+        Expression { pieces: vec![Piece::Function(function)], alias: None }.with_arguments(arguments)
+    }
+
+    fn then(mut self, more: Expression) -> Expression {
+        self.pieces.extend(more.pieces);
+        Expression { alias: None, ..self }
+    }
+
+    fn with_arguments(self, arguments: impl IntoIterator<Item = Expression>) -> Expression {
+        let add = |all: Expression, (place, argument)| all.then(text(if place > 0 { ", " } else { "" })).then(argument);
+        arguments.into_iter().enumerate().fold(self.then(text("(")), add).then(text(")"))
+    }
+
+    fn infix(self, symbol: &str, other: Expression) -> Expression {
+        text("(").then(self).then(text(format!(" {symbol} "))).then(other).then(text(")"))
+    }
+
+    comparisons!(eq "=", ne "<>", lt "<", le "<=", gt ">", ge ">=");
+
+    /// SQL's `IS NULL`.
+    #[must_use]
+    pub fn is_null(self) -> Expression {
+        self.infix("IS", text("NULL"))
+    }
+
+    /// A field of an object.
+    #[must_use]
+    pub fn get(self, field: &str) -> Expression {
+        self.then(text(format!(".{}", name(field))))
+    }
+
+    /// Names the column that it makes.
+    #[must_use]
+    pub fn alias(self, column: &str) -> Expression {
+        Expression { alias: Some(column.into()), ..self }
+    }
+
+    /// Its SQL, without its alias.
+    pub fn to_sql(&self, context: &dyn ExpressionSerializationContext) -> Result<String, Error> {
+        let write = |piece: &Piece| match piece {
+            Piece::Text(text) => Ok(text.clone()),
+            Piece::Function(function) => {
+                context.serialize_inline_function(function).map(|identifier| name(&identifier))
+            }
+            Piece::Fault(why) => Err(Error::new(why)),
+        };
+        self.pieces.iter().map(write).collect()
+    }
+
+    pub(super) fn to_column(&self, context: &dyn ExpressionSerializationContext) -> Result<String, Error> {
+        Ok(self.to_sql(context)? + &self.alias.as_ref().map(|alias| format!(" AS {}", name(alias))).unwrap_or_default())
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $symbol:literal),*) => {$(
+        impl ops::$trait for Expression {
+            type Output = Expression;
+
+            fn $method(self, other: Expression) -> Expression {
+                self.infix($symbol, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add "+", Sub sub "-", Mul mul "*", Div div "/", Rem rem "%", BitAnd bitand "AND", BitOr bitor "OR");
+
+impl ops::Not for Expression {
+    type Output = Expression;
+
+    fn not(self) -> Expression {
+        text("(NOT ").then(self).then(text(")"))
+    }
+}

@@ -1,0 +1,89 @@
+"""Exported pipelines give the same rows on Apache Flink, at parallelism 2. Run it under `tests/kafka/broker with`."""
+
+import json
+import os
+import subprocess
+import uuid
+
+from queries import Maker
+from support import DISORDER, ROOT, as_bag, headgate, make_events, read_lines, write_lines
+
+QUERIES = [
+    "SELECT id, upper(k) || '{0}''?' AS \"odd `name\", x / 4 AS part, u.c AS \"select\" FROM t WHERE f > $least OR k IN ($keys)",
+    "SELECT k, count(*) AS n, count(DISTINCT g) AS d, sum(x) AS s, avg(x) AS mean, max(f) AS top FROM t GROUP BY k HAVING n > 3",
+    "SELECT * EXCEPT (r) FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k, g ORDER BY ts DESC, id) AS r FROM t) WHERE r = 1",
+    "SELECT window_start, window_end, u.c, count(*) AS n, sum(f) AS s FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE))"
+    " WHERE g > 0 GROUP BY window_start, window_end, u.c",
+    "SELECT window_time, min(x) AS low FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '30' SECOND, INTERVAL '2' MINUTE))"
+    " GROUP BY window_start, window_end",
+    "SELECT id, window_start FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE, INTERVAL '2' MINUTE)) WHERE g = 1",
+    "SELECT id, CAST(ts AS TIMESTAMP) + INTERVAL '90' SECOND AS later, date_trunc('hour', ts) AS hour, $names[k] AS name,"
+    " round(f) AS r, concat(k, g) AS joined, left(md5(k), 4) AS h, starts_with(k, 'i') AS i, regexp_extract(ts, 'T(..)', 1) AS e FROM t",
+]
+SESSIONS = (
+    "SELECT k, window_start, window_end, count(*) AS n"
+    " FROM TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), INTERVAL '20' SECOND)) WHERE ok GROUP BY k, window_start, window_end"
+)
+BUILT_IN = {
+    "keep": {"type": "filter", "from": "t", "where": "x > 0"},
+    "edit": {"type": "map", "from": "keep", "set": {"k": "lower(k)", "big": "x > 100"}, "remove": ["f"]},
+    "ways": {"type": "route", "from": ["edit", "keep.unmatched"], "routes": {"one": "g = 1", "good": "ok"}},
+}
+
+
+def compare(folder, source, operators, ports, *flags):
+    folder.mkdir()
+    pipeline = {
+        "variables": {"least": 10.5, "keys": ["a", "it's"], "names": {"a": "Ann", "b": "Bo"}},
+        "sources": {"t": source},
+        "operators": operators,
+        "sinks": {
+            f"out{place}": {"type": "file", "from": port, "path": f"out{place}"} for place, port in enumerate(ports)
+        },
+    }
+    (folder / "p.json").write_text(json.dumps(pipeline))
+    (folder / "flink.sql").write_text(headgate(folder, "export", "p.json", "--dialect", "flink", *flags))
+    headgate(folder, "run", "p.json")
+    expected = [read_lines((folder / f"out{place}").rename(folder / f"own{place}")) for place in range(len(ports))]
+    subprocess.run([ROOT / "tests/flink/run", folder / "flink.sql"], check=True, timeout=900)
+    for place, port in enumerate(ports):
+        found = [row for part in (folder / f"out{place}").glob("part-*") for row in read_lines(part)]
+        assert as_bag(found) == as_bag(expected[place]), operators[port.split(".")[0]]
+    assert sum(map(bool, expected)) > len(ports) * 0.7
+
+
+def queried(queries, **options):
+    return {f"q{place}": {"type": "sql", "query": query, **options} for place, query in enumerate(queries)}
+
+
+def files(folder):
+    events = make_events(1, 400)
+    write_lines(folder / "a.jsonl", events[:200])
+    write_lines(folder / "b.jsonl", events[200:])
+    return {"type": "file", "path": str(folder / "*.jsonl")}
+
+
+def test_filters_aggregates_deduplication_and_windows_from_files(tmp_path):
+    operators = queried(QUERIES)
+    compare(tmp_path / "p", files(tmp_path), operators | BUILT_IN, [*operators, "ways", "ways.one", "ways.good"])
+
+
+def test_random_queries(tmp_path):
+    maker = Maker(int(os.environ.get("SEED", "1")))
+    windows = [query for query, _ in (maker.windowed() for _ in range(8)) if "SESSION" not in query]
+    operators = queried([maker.unwindowed()[0] for _ in range(16)] + windows)
+    compare(tmp_path / "p", files(tmp_path), operators, list(operators))
+
+
+def test_sessions_from_files(tmp_path):
+    compare(tmp_path / "p", files(tmp_path), queried([SESSIONS]), ["q0"])
+
+
+def test_windows_with_watermarks_from_kafka(tmp_path):
+    brokers, topic = os.environ["KAFKA_BROKERS"], uuid.uuid4().hex
+    sink = {"type": "kafka", "from": "t", "brokers": brokers, "topic": topic, "key": "0"}
+    (tmp_path / "fill.json").write_text(json.dumps({"sources": {"t": files(tmp_path)}, "sinks": {"topic": sink}}))
+    headgate(tmp_path, "run", "fill.json")
+    source = {"type": "kafka", "brokers": brokers, "topics": [topic], "until": "end"}
+    operators = queried([SESSIONS, *QUERIES[3:5]], lateness=f"{DISORDER + 1}s")
+    compare(tmp_path / "p", source, operators, list(operators), "--sample", f"t={tmp_path / 'a.jsonl'}")
