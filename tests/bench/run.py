@@ -38,6 +38,11 @@ if .level == "debug" { abort }
 del(.token)
 """
 
+WINDOWS = (
+    "SELECT window_start, service, count(*) AS n, sum(status) AS total, max(latency_ms) AS slowest FROM TABLE("
+    "TUMBLE(TABLE step0, DESCRIPTOR({}), INTERVAL '1' {})) GROUP BY window_start, window_end, service"
+)
+
 Node = dict[str, object]
 
 
@@ -116,6 +121,11 @@ def speed(runs: int) -> None:
         "filter": ([{"type": "filter", "where": SLOW}], f"FROM logs WHERE {SLOW}"),
         "enrich": ([{"type": "filter", "where": "level <> 'debug'"}, {"type": "map", **enrich}], enriched),
         "script": ([{"type": "script", "script": SCRIPT}], enriched),
+        "window": (
+            [{"type": "sql", "query": WINDOWS.format("time", "MINUTE")}],
+            "SELECT time[:16] || ':00Z' AS window_start, service, count(*) AS n, sum(status)::BIGINT AS total,"
+            " max(latency_ms) AS slowest FROM logs GROUP BY ALL",
+        ),
     }
     for name, (steps, query) in workloads.items():
         theirs, sink = SCRATCH / "duckdb.jsonl", {"type": "file", "path": str(OUT)}
@@ -184,6 +194,21 @@ def state(runs: int) -> None:
         )
 
 
+def windows(_runs: int) -> None:
+    """Each event's number is its time, and there is a group for each user and second."""
+    query = WINDOWS.format("id", "SECOND").replace("service", "user.id")
+
+    def peak(count: int, **lateness: str) -> float:
+        listed = events.cached(SCRATCH / f"rows{count}.jsonl", lambda: events.requests(count))
+        return measure(
+            command([str(listed)], [{"type": "sql", "query": query, **lateness}], {"type": "discard"})
+        ).mebibytes
+
+    for name, options in (("lateness: 1s", {"lateness": "1s"}), ("held to the end", {})):
+        once, tenfold = (peak(count, **options) for count in (COUNT // 10, COUNT))
+        print(f"{name}: {once:.0f} MiB, and {tenfold / once:.2f} times that with ten times the input")
+
+
 def peak_behind_dead_sink(times: int, when_full: str) -> float:
     """Peak memory in MiB, once the source has stopped moving."""
     with socket.socket() as closed, socket.socket() as spare:
@@ -216,7 +241,9 @@ def backlog(_runs: int) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[int], None]] = {part.__name__: part for part in (speed, state, checkpoints, backlog)}
+    parts: dict[str, Callable[[int], None]] = {
+        part.__name__: part for part in (speed, state, windows, checkpoints, backlog)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--runs", type=int, default=7)

@@ -1,8 +1,8 @@
 //! Cases that are files. `UPDATE_EXPECTED=1` rewrites what they expect.
 //!
 //! A folder in `tests/cases` has `p.yaml`, which reads `input` and writes files in `out`, and those files in `expected`.
-//! It runs straight through, across a reload and across a restart. A file in `tests/checks` is given to `check`, or to
-//! `explain` or `test` if its name says so, and what that prints stands beside it.
+//! It runs straight through, across a reload, across a restart, and from its export. A file in `tests/checks` is given
+//! to `check`, or to `explain` or `test` if its name says so, and what that prints stands beside it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -50,6 +50,17 @@ fn straight_through() {
     each_case(|sandbox, config, first, second| {
         sandbox.write("input", [first, second].concat());
         sandbox.run(config, "", 0);
+    });
+}
+
+#[test]
+fn exported_as_sql() {
+    each_case(|sandbox, config, first, second| {
+        sandbox.write("input", [first, second].concat());
+        sandbox.write("p.yaml", config);
+        sandbox.write("again.sql", sandbox.cli("export p.yaml"));
+        assert_eq!(sandbox.cli("export again.sql"), sandbox.text("again.sql"));
+        sandbox.cli("run again.sql");
     });
 }
 

@@ -235,7 +235,8 @@ fn paths_print_as_they_parse() {
 fn the_short_way_to_read_a_time_agrees_with_the_library() {
     let (mut rng, mut read) = (Rng::with_seed(5), 0);
     for _ in 0..20_000 {
-        let micros = rng.i64(-1 << 55..1 << 57) / pick(&mut rng, &[1, 1_000, 1_000_000]) * pick(&mut rng, &[1, 1_000]);
+        let unit = pick(&mut rng, &[1, 1_000, 1_000_000]);
+        let micros = rng.i64(-1 << 55..1 << 57) / unit * unit;
         let mut text = time::format(micros).into_bytes();
         let at = rng.usize(..text.len());
         text[at] = pick(&mut rng, &[text[at], text[at], b'9', b'0', b'6', b':', b'Z']);

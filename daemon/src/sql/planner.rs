@@ -252,7 +252,8 @@ impl Planner<'_> {
             (Some((ranking, at)), _) => {
                 feeder = self.then(feeder, Step::Deduplicate(ranking), at)?;
                 let rank = settle_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
-                condition = qualify.map(|(_, qualify)| qualify);
+                // Alone, the comparison with 1 has nothing left to do.
+                condition = qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
                 rank
             }
         };

@@ -26,6 +26,8 @@ mod environment;
 mod expression;
 mod function;
 mod operation;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

@@ -1,0 +1,61 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+/// The rows of what `build` makes of some orders, which running the pipeline and running its SQL must agree on.
+fn rows(build: impl Fn(&Table) -> Table) -> Result<Vec<Value>, Error> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    let mut env = Environment::builder().sql_serialization_context(RegisteringContext::default()).build();
+    let events = json!([{"t": {"k": "a"}, "n": 1, "ts": 0}, {"t": {"k": "it's"}, "n": 2, "ts": 500}, {"t": {"k": "a"}, "n": 4, "ts": 3_000}]);
+    let orders = env.create_table("t", TableDescriptor::new("inline").option("events", events));
+    env.insert_into("out", TableDescriptor::new("file").option("path", path.to_str()), build(&orders));
+    env.run()?;
+    let direct = std::fs::read_to_string(&path).unwrap();
+    env.run_sql(&env.to_sql()?)?;
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), direct.repeat(2));
+    Ok(direct.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["n"].take()).collect())
+}
+
+#[test]
+fn each_operation_runs() {
+    let (key, sum, second) = (|| [col("t").get("k")], || [call("sum", [col("n")]).alias("n")], Duration::from_secs(1));
+    assert_eq!(
+        rows(|t| t.filter(!col("t").get("k").eq(lit("it's"))).add_columns([(col("n") - lit(-1)).alias("n")])).unwrap(),
+        [2, 5]
+    );
+    assert_eq!(rows(|t| t.union_all(t).aggregate(key(), sum())).unwrap(), [10, 4]);
+    assert_eq!(rows(|t| t.last_by(key(), col("ts"))).unwrap(), [4, 2]);
+    assert_eq!(rows(|t| t.first_by([], sql("-n -- the greatest"))).unwrap(), [4]);
+    assert_eq!(rows(|t| t.window(Window::hop(col("ts"), second, 2 * second), [], sum())).unwrap(), [3, 3, 4, 4]);
+    assert_eq!(rows(|t| t.window(Window::session(col("ts"), 3 * second), key(), sum())).unwrap(), [2, 5]);
+}
+
+#[test]
+fn functions_run_in_operations_expressions_and_models() {
+    let times = |factor: i64| InlineFunction::closure(move |[n]| Ok(json!(n.as_i64().unwrap_or(0) * factor)));
+    let (double, triple, next) = (times(2), times(3), InlineFunction::script(&["x"], "int!(x) + 1"));
+    assert_eq!(
+        rows(|t| t.select([next.call([double.call([col("n")]) + triple.call([col("n")])]).alias("n")])).unwrap(),
+        [6, 11, 21]
+    );
+    let running = InlineFunction::table_script("state = state + int!(.n); .total = state").option("state", "0");
+    let model =
+        Model::new(running, Schema::default().column("total", "BIGINT").computed("n", double.call([col("total")])));
+    assert_eq!(rows(|t| t.predict(&model)).unwrap(), [2, 6, 14]);
+}
+
+#[test]
+fn faults_are_errors() {
+    let fails = InlineFunction::closure(|[n]| if n == 2 { panic!("on purpose") } else { Ok(n.clone()) });
+    assert!(
+        rows(|t| t.select([fails.call([col("n")])]))
+            .unwrap_err()
+            .to_string()
+            .starts_with("1 events went to an `err` port")
+    );
+    assert!(rows(|t| t.select([call("lowr", [col("n")])])).unwrap_err().to_string().contains("did you mean `lower`"));
+    assert!(rows(|t| t.filter(var("x; --"))).unwrap_err().to_string().contains("cannot name a variable"));
+}

@@ -1,0 +1,10 @@
+DROP TABLE t;
+SET 'table.exec.state.ttl' = '1h';
+CREATE TABLE a (id BIGINT, PRIMARY KEY (id) NOT ENFORCED) WITH ('connector' = 'stdin');
+CREATE TABLE b (id NUMBER) WITH ('connector' = 'stdin');
+CREATE TABLE c (ts TIMESTAMP, WATERMARK FOR ts AS now()) WITH ('connector' = 'stdin');
+CREATE TABLE d WITH ('connector' = 'stdin', 'codec' = 'csv', 'codec' = 'json');
+CREATE VIEW v AS SELECT * FROM a ORDER BY id;
+CREATE FUNCTION f(x) AS 'tally' LANGUAGE PLUGIN;
+CREATE FUNCTION g AS 'com.example.G' LANGUAGE JAVA;
+INSERT OVERWRITE out SELECT * FROM a;
