@@ -5,7 +5,9 @@
  *
  * Versions   Tables start with their size and only ever grow at the end. The host treats a hook that lies beyond a
  *            table's size, or is NULL, as absent. A plugin states the major version that it was written for and the
- *            least minor version that it needs, and is refused by a host that lacks them.
+ *            least minor version that it needs, and is refused by a host that lacks them. It may use a later service
+ *            where HG_HAS says that the host has it. Constants and the layout of hg_bytes, hg_value and hg_change never
+ *            change. Each role has a table of its own in hg_plugin, so later ones add nothing to this one.
  * Memory     Whoever allocates frees. The host copies what it is given before the service returns, and keeps no
  *            pointer into the plugin except the instance and the tables. What the host hands out, the hg_call too,
  *            is valid until the hook returns. Text is UTF-8 with a size and no terminator.
@@ -14,6 +16,9 @@
  * Errors     A hook returns HG_OK or, through host->fail, HG_ERROR. All output of a failed call is discarded and its
  *            whole batch goes to `err`, so use host->reject for one bad event. Nothing may unwind or longjmp out of
  *            a hook.
+ * Workers    The plugin may run in a process of its own. If that dies, a new instance gets the last saved state and
+ *            the same calls again, and what it sends for them is discarded. So let output and state follow from the
+ *            calls alone, and expect any effect on the outside to be repeated.
  * Lifetime   The library is never unloaded, and several versions of it may be loaded at once. Keep state in the
  *            instance, not in globals, and leave no thread running after destroy. Build C++ with -fno-gnu-unique,
  *            and avoid initial-exec thread-local storage.
@@ -30,6 +35,9 @@ extern "C" {
 
 #define HG_ABI_MAJOR 1
 #define HG_ABI_MINOR 0
+
+/* Whether a table that the other side has filled in reaches as far as a member. */
+#define HG_HAS(table, type, member) ((table)->size >= offsetof(type, member) + sizeof((table)->member))
 
 typedef int32_t hg_status;
 #define HG_OK 0
@@ -121,16 +129,18 @@ typedef struct hg_host {
      *   "role"              "operator", the default.
      *   "requires"          Names of host capabilities. This version has none.
      *   "stateless"         If true, it runs on every worker, and timer, end, save and restore are never called.
+     *   "finite_input"      If true, a pipeline in which its input never ends is refused.
      *   "options"           A JSON Schema for the options. Without one, there are none.
      *   "inputs"            Input port names. Default: ["in"].
      *   "outputs"           Ports besides `out`, or `out` itself: {"NAME": {"label", "kind", "schema"}}.
-     * Other keys are ignored. */
+     * Other keys are ignored. Those that start with `x-` will never be given a meaning. */
     hg_status (*manifest)(hg_call *call, hg_bytes json);
 
     /* In any hook of an instance. */
 
     /* Compiles a path such as `user.country`, `tags[1]` or `"odd name"`. With `%` first, as in `%kafka.key`, it
-     * names metadata, which can only be read. The same text gives the same handle; an instance may have 65,536. */
+     * names metadata, which can only be read. `%op` is "+I", "-U", "+U" or "-D" for a row of a changelog.
+     * The same text gives the same handle; an instance may have 65,536. */
     hg_status (*path)(hg_call *call, hg_bytes text, hg_path *path);
     hg_status (*port)(hg_call *call, hg_bytes name, hg_port *port);
     /* Replaces the instance's one timer. It is not part of the state: timer is called once soon after every create,
@@ -178,8 +188,9 @@ typedef struct hg_operator {
     hg_status (*end)(hg_call *call, void *instance, const hg_input *input);
     /* Writes the state. If `whole` is 0, the changes since the last save are enough. */
     hg_status (*save)(hg_call *call, void *instance, int32_t whole);
-    /* Reads saved state into a new instance, before any input. Failing refuses it, and the old version runs on.
-     * It is not called if there are no entries. */
+    /* Reads saved state into a new instance, before any input. Entries come in no promised order. Failing refuses
+     * the state, and the old version runs on: do so for a `version` that is newer than yours. It is not called if there
+     * are no entries. */
     hg_status (*restore)(hg_call *call, void *instance, uint32_t version);
 } hg_operator;
 
@@ -187,6 +198,7 @@ typedef struct hg_plugin {
     size_t size;
     uint32_t abi_major;
     uint32_t abi_minor;
+    /* These two may run at any time and in any process, and must give the same answer for the same options. */
     /* Calls host->manifest. It runs first with no options, then with those that have values, so that ports can
      * depend on them. The name, version and options schema must not. */
     hg_status (*describe)(hg_call *call);
@@ -195,7 +207,8 @@ typedef struct hg_plugin {
     const hg_operator *as_operator;
 } hg_plugin;
 
-/* Called once. The host table lives as long as the process, and so must the table that is returned. */
+/* Called once in each process that loads the library. The host table lives as long as the process, and so must the
+ * table that is returned. */
 #if defined(__GNUC__)
 __attribute__((visibility("default")))
 #endif

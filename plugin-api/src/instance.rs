@@ -49,6 +49,7 @@ pub(crate) fn manifest<O: Operator>(options: &[u8]) -> serde_json::Value {
         "version": O::VERSION,
         "role": "operator",
         "stateless": O::STATELESS,
+        "finite_input": O::FINITE_INPUT,
         "options": schemars::schema_for!(O::Options),
         "inputs": O::INPUTS,
         "outputs": ports.iter().map(|port| (&port.name, port)).collect::<indexmap::IndexMap<_, _>>(),

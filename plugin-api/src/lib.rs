@@ -57,6 +57,9 @@ mod harness;
 mod instance;
 mod operator;
 mod output;
+#[cfg(feature = "sources")]
+#[doc(hidden)]
+pub mod sources;
 mod state;
 
 pub use event::{Event, Field};

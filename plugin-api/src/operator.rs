@@ -15,6 +15,8 @@ pub trait Operator: Sized + Send + 'static {
     const VERSION: &'static str;
     /// A stateless operator runs on every worker at once. It must not use its state, and gets no timer or end.
     const STATELESS: bool = false;
+    /// It sends nothing until its input ends, so a pipeline in which that never happens is refused.
+    const FINITE_INPUT: bool = false;
     /// Raise it when [`Operator::State`] changes so that serde cannot read the old form; see [`Operator::migrate`].
     const STATE_VERSION: u32 = 1;
     /// The names of the input ports.
@@ -72,6 +74,7 @@ pub struct Context<'a, S> {
 
 /// Whether a timer or an end has sent all that it has.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Progress {
     /// It has.
     Done,

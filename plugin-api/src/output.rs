@@ -61,6 +61,7 @@ impl<'a> Change<'a> {
 
 /// How much a log line matters.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Level {
     Error = 1,

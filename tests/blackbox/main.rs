@@ -3,11 +3,13 @@
 
 mod support;
 
+mod abi;
 mod api;
 mod buffers;
 mod cases;
 mod checkpoints;
 mod commands;
+mod conformance;
 mod control;
 mod export;
 mod faults;
@@ -18,7 +20,9 @@ mod kafka_groups;
 mod limits;
 mod loops;
 mod pipeline_tests;
+mod plugin_guide;
 mod plugins;
+mod python;
 mod readme;
 mod reload;
 mod rotation;

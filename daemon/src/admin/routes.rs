@@ -18,7 +18,7 @@ use crate::connectors::net::has_token;
 use crate::engine::{Refusal, Write};
 use crate::event::Path as FieldPath;
 use crate::expr::unknown;
-use crate::runtime::{Daemon, Handle};
+use crate::runtime::{Daemon, Handle, Report};
 use crate::vars::{parse_value, read_time, scrub};
 
 /// A little more than a node may hold in variables, so that the refusal which names that limit comes first.
@@ -95,6 +95,8 @@ fn guarded() -> Router<Arc<Daemon>> {
         .route("/v1/pipelines/{pipeline}/nodes/{node}/variables", variables())
         .route("/v1/pipelines/{pipeline}/nodes/{node}/results", get(read_results))
         .route("/v1/reload", post(reload))
+        .route("/v1/plugins", get(async |State(daemon): Shared| Json(wire::Plugin::all(&daemon))))
+        .route("/v1/plugins/{plugin}/rollback", post(roll_back))
         .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
 }
@@ -219,7 +221,15 @@ async fn reload(State(daemon): Shared, body: Result<Bytes, BytesRejection>) -> A
         .filter(|body| !body.is_empty())
         .map(|body| parse_body(&body, "empty or `{\"reset_state\": [NODE]}`"));
     let wire::ReloadRequest { reset_state } = request.transpose()?.unwrap_or_default();
-    let report = blocking(move || Ok(daemon.reload(reset_state).map_err(Refusal::Invalid)?)).await?;
+    blocking(move || reported(daemon.reload(reset_state))).await
+}
+
+async fn roll_back(State(daemon): Shared, Path(plugin): Path<String>) -> Answer<Json<wire::Reloaded>> {
+    blocking(move || reported(daemon.roll_back(plugin))).await
+}
+
+fn reported(outcome: Result<Report, String>) -> Answer<Json<wire::Reloaded>> {
+    let report = outcome.map_err(Refusal::Invalid)?;
     Ok(Json(wire::Reloaded {
         changes: report.changes,
         warnings: report.warnings.iter().map(|warning| scrub(warning).into()).collect(),

@@ -1,5 +1,7 @@
 //! The JSON shapes of the API and of `--json`. They are public, so they only ever gain fields.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,6 +12,8 @@ use crate::config::DescriptionStyle;
 use crate::engine::{Graph, GraphNode, VariableView};
 use crate::event::time;
 use crate::node::{PortKind, Status, stats};
+use crate::runtime::{Daemon, PluginView};
+use crate::vars::scrub;
 
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Pipelines {
@@ -84,6 +88,50 @@ pub(crate) struct Reloaded {
 }
 
 #[derive(Deserialize, Serialize)]
+pub(crate) struct Plugin {
+    pub name: String,
+    pub version: String,
+    /// The SHA-256 of the content that runs.
+    pub digest: String,
+    pub file: String,
+    pub nodes: Vec<PluginNode>,
+    /// The version that a rollback would bring back.
+    pub previous: Option<String>,
+    pub rolled_back: bool,
+    /// Why the file's present content was refused.
+    pub error: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct PluginNode {
+    pub pipeline: String,
+    pub node: String,
+    /// `none` or `process`.
+    pub isolation: String,
+}
+
+impl Plugin {
+    pub fn all(daemon: &Daemon) -> Vec<Plugin> {
+        let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
+        let plugin = |PluginView { name, version, digest, file, previous, is_rolled_back, error }| {
+            let user = |(graph, node): (&Arc<Graph>, &GraphNode)| {
+                let revision = node.template.recipe.kind.revision().filter(|revision| revision.file == file)?;
+                let isolation = if revision.is_isolated { "process" } else { "none" }.into();
+                Some(PluginNode { pipeline: graph.name.clone(), node: node.node().into(), isolation })
+            };
+            let nodes = graphs
+                .iter()
+                .flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node)))
+                .filter_map(user)
+                .collect();
+            let (file, error) = (scrub(&file.to_string_lossy()).into(), error.map(|error| scrub(&error).into()));
+            Plugin { name, version, digest, file, nodes, previous, rolled_back: is_rolled_back, error }
+        };
+        daemon.plugins.read().iter().cloned().map(plugin).collect()
+    }
+}
+
+#[derive(Deserialize, Serialize)]
 pub(crate) struct Token {
     pub token: String,
 }
@@ -125,7 +173,7 @@ impl Pipeline {
                 let own = series.iter().filter(|(metric, ..)| *metric == wanted);
                 own.filter_map(|(_, labels, count)| Some((labels.first()?.1.clone(), *count as u64))).collect()
             };
-            let error = error.map(|error| crate::vars::scrub(&error).into_owned());
+            let error = error.map(|error| scrub(&error).into_owned());
             operator.live =
                 Some(Live { status, error, r#in: counts(stats::EVENTS_IN), out: counts(stats::EVENTS_OUT) });
         }
@@ -136,9 +184,8 @@ impl Pipeline {
 impl Variable {
     pub fn new(pipeline: &str, VariableView { node, name, value, stamp, is_scoped }: VariableView) -> Variable {
         let time = stamp.as_ref().map(|stamp| time::format(stamp.time));
-        let origin = stamp.map_or(if is_scoped { "loop" } else { "default" }.into(), |stamp| {
-            crate::vars::scrub(&stamp.origin).into_owned()
-        });
+        let origin =
+            stamp.map_or(if is_scoped { "loop" } else { "default" }.into(), |stamp| scrub(&stamp.origin).into_owned());
         Variable { pipeline: pipeline.into(), node, name, value: Value::clone(&value), time, origin }
     }
 }
@@ -146,7 +193,7 @@ impl Variable {
 impl Results {
     pub fn of_errors(page: crate::store::Page) -> Results {
         let row = |text: String| {
-            RawValue::from_string(crate::vars::scrub(&text).into_owned()).or_else(|_| RawValue::from_string(text)).ok()
+            RawValue::from_string(scrub(&text).into_owned()).or_else(|_| RawValue::from_string(text)).ok()
         };
         Results { kind: PortKind::Table, rows: page.rows.into_iter().filter_map(row).collect(), next: page.next }
     }

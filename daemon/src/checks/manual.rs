@@ -5,15 +5,16 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use crate::compile::builtins;
-use crate::node::stats;
+use crate::node::{schema_of, stats};
+use crate::plan::Role;
+use crate::plugin::PluginOptions;
 
 const INTRODUCTION: &str = "# Node reference
 
 <!-- Generated from the option types. To update it: UPDATE_EXPECTED=1 cargo test --lib manual -->
 
 The options of each built-in node type. Where values are listed, the first is the default. A single value stands for a
-list of one. [Configuration](configuration.md) has the options that every node takes, and [Plugins](plugins.md) has the
-type `plugin`.
+list of one. [Configuration](configuration.md) has the options that every node takes.
 ";
 
 fn page(name: &str) -> String {
@@ -33,6 +34,7 @@ fn type_in_words(schema: &Value) -> String {
     match (schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default(), schema["format"].as_str()) {
         _ if !choices.is_empty() => choices.join(", "),
         ("array", _) => format!("list: {}", type_in_words(&schema["items"])),
+        ("object", _) if schema["additionalProperties"] == true => "map".into(),
         ("object", _) => format!("map: {}", type_in_words(&schema["additionalProperties"])),
         ("string", Some("sql")) => "expression".into(),
         ("string", Some("query")) => "SQL".into(),
@@ -60,11 +62,14 @@ fn write_options(out: &mut String, prefix: &str, schema: &Value) {
 #[test]
 fn the_node_reference_is_what_the_options_say() {
     let (mut text, mut section) = (INTRODUCTION.to_owned(), None);
-    for (role, name, kind) in builtins() {
+    let mut types: Vec<_> = builtins().into_iter().map(|(role, name, kind)| (role, name, kind.schema())).collect();
+    types.push((Role::Operator, "plugin", schema_of::<PluginOptions>()));
+    types.sort_by_key(|(role, ..)| *role);
+    for (role, name, schema) in types {
         if section.replace(role) != Some(role) {
             writeln!(text, "\n## {role:?}s").unwrap();
         }
-        let (schema, mut options) = (kind.schema(), String::new());
+        let mut options = String::new();
         writeln!(text, "\n### `{name}` {role}\n\n{}", schema["description"].as_str().unwrap()).unwrap();
         write_options(&mut options, "", &schema);
         if !options.is_empty() {

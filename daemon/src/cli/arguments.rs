@@ -114,8 +114,59 @@ pub(super) enum Command {
         #[command(flatten)]
         daemon: Reach,
     },
-    #[command(name = crate::plugin::PROBE_COMMAND, hide = true)]
-    ProbePlugin,
+    /// Start, check, list and roll back plugins
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    #[command(name = crate::plugin::WORKER_COMMAND, hide = true)]
+    PluginWorker,
+}
+
+#[derive(Subcommand)]
+pub(super) enum PluginCommand {
+    /// Make a folder with a plugin, its test, a pipeline that runs it, and a copy of the SDK
+    New {
+        /// Of the plugin and its folder: lower-case letters, digits, `_` and `-`
+        name: String,
+        #[arg(long)]
+        lang: Language,
+    },
+    /// Load a plugin in a child process, print its manifest, and try its options, ports, save and restore
+    Check {
+        file: PathBuf,
+        /// The plugin's options, as a JSON object
+        #[arg(long, value_name = "JSON")]
+        options: Option<String>,
+        /// JSON lines to send to each input port [default: three small events]
+        #[arg(long, value_name = "FILE")]
+        events: Option<PathBuf>,
+        /// The interpreter of a Python plugin [default: python3]
+        #[arg(long, value_name = "PATH")]
+        python: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the plugins that the daemon runs, with any swap that failed
+    List {
+        #[command(flatten)]
+        daemon: Reach,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Swap the version before back in, until the file changes again
+    Rollback {
+        name: String,
+        #[command(flatten)]
+        daemon: Reach,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Language {
+    Rust,
+    C,
+    Python,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

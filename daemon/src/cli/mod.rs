@@ -4,9 +4,11 @@ mod arguments;
 mod client;
 mod explain;
 mod export;
+mod plugin;
 mod progress;
 mod remote;
 mod results;
+mod scaffold;
 mod table;
 mod test;
 
@@ -78,7 +80,8 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Reload { daemon, reset_state } => remote::reload(&daemon, reset_state)?,
         Command::Results(request) => results::results(&request)?,
         Command::Token { daemon } => remote::token(&daemon)?,
-        Command::ProbePlugin => return Ok(crate::plugin::serve_probe()),
+        Command::Plugin(command) => plugin::execute(command)?,
+        Command::PluginWorker => return Ok(crate::plugin::serve()),
     }
     Ok(ExitCode::SUCCESS)
 }

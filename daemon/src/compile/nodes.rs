@@ -12,7 +12,7 @@ use super::{Compiler, describe};
 use crate::connectors::discard::DiscardOptions;
 use crate::engine::{Graph, GraphNode};
 use crate::expr::unknown;
-use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Setting, Template, locate, schema_of};
+use crate::node::{Builtin, Fallback, Kind, Port, PortOptions, Recipe, Roster, Setting, Template, schema_of};
 use crate::plan::{Diagnostics, NodePlan, Plan, Role, written_name};
 use crate::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
 
@@ -69,12 +69,11 @@ pub(super) fn build(
     built
 }
 
-/// The error is `None` if it has been reported.
-fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn Kind>, Option<Problem>> {
-    let (name, spot) = node.kind.as_ref().ok_or(None)?;
+/// There are no problems if the fault has been reported.
+fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn Kind>, Vec<Problem>> {
+    let (name, spot) = node.kind.as_ref().ok_or(Vec::new())?;
     if node.role == Role::Operator && name == PLUGIN {
-        let kind = compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);
-        return kind.map_err(|invalid| Some(locate(&node.options, invalid)));
+        return compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);
     }
     let (own, others): (Vec<_>, Vec<_>) = compiler.types.iter().partition(|(role, ..)| *role == node.role);
     if let Some((.., kind)) = own.iter().find(|(_, known, _)| known == name) {
@@ -85,7 +84,7 @@ fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn 
         Some((role, ..)) => format!("the type `{name}` belongs under `{role}s`, not `{}s`", node.role),
         None => unknown(&format!("{} type", node.role), name, known),
     };
-    Err(Some(Problem { spot: *spot, message }))
+    Err(vec![Problem { spot: *spot, message }])
 }
 
 fn defaults(entries: &[Entry], plan: &Plan, problems: &mut Vec<Problem>) -> BTreeMap<String, Fallback> {

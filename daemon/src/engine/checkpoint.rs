@@ -61,9 +61,21 @@ impl Engine {
     fn holds_up_checkpoint(&self, index: usize) -> bool {
         let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
         let holds_unstorable = !self.spool.is_durable() && node.role() == Role::Operator && !slot.held.is_empty();
+        let is_at_work =
+            !self.stopping && slot.instance.operator.as_ref().is_some_and(|operator| !operator.is_ready_to_save());
         holds_unstorable
+            || is_at_work
             || slot.looping.is_iterating
             || self.checkpoints.pending.iter().any(|pending| pending.members.contains(&node.id))
+    }
+
+    /// Whether an operator that is always busy when a checkpoint is due is now between two calls.
+    pub fn has_gap_for_checkpoint(&self) -> bool {
+        self.graph
+            .nodes
+            .iter()
+            .zip(&self.slots)
+            .any(|(node, slot)| slot.owes_checkpoint && self.can_checkpoint(node.id))
     }
 
     pub fn has_pending_checkpoints(&self) -> bool {
@@ -85,7 +97,12 @@ impl Engine {
             let members: Vec<_> =
                 graph.order.iter().copied().filter(|&index| graph.nodes[index].part == part).collect();
             self.note_checkpoint_due(part);
-            if members.iter().any(|&index| self.holds_up_checkpoint(index)) {
+            let is_held_up = members.iter().any(|&index| self.holds_up_checkpoint(index));
+            for &index in &members {
+                let slot = &mut self.slots[index];
+                slot.owes_checkpoint = is_held_up && slot.is_busy();
+            }
+            if is_held_up {
                 continue;
             }
             match self.snapshot(&members) {

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use super::held::Shelf;
 use super::stage::Stage;
 use super::{Effect, Engine, Target};
-use crate::event::time::Micros;
+use crate::event::time::{MILLISECOND, Micros, SECOND};
 use crate::event::{Batch, ERR};
-use crate::node::{Body, Progress, Signal, stats};
+use crate::node::{Body, Delay, Progress, Signal, Work, stats};
 use crate::plan::Role;
 
 impl Engine {
@@ -34,7 +34,10 @@ impl Engine {
                             .add(batch.len() as u64);
                     } else if graph.nodes[node].role() == Role::Sink {
                         self.enqueue(node, batch.clone());
-                    } else if self.slots[node].is_open() && graph.nodes[node].block.is_none() {
+                    } else if self.slots[node].is_open()
+                        && graph.nodes[node].block.is_none()
+                        && self.approach(node, Work::Batch(port, &batch), now)
+                    {
                         work.push_back((node, self.process(node, port, &batch, now), None));
                     } else {
                         self.hold(node, port, batch.clone(), self.slots[node].limits.memory);
@@ -49,6 +52,16 @@ impl Engine {
         let port = node.template.outline.inputs[port].as_str().into();
         slot.held.push(port, batch.compact(), most_in_memory, Shelf(&*self.spool, node.id));
         slot.unsaved = true;
+    }
+
+    /// Whether the operator can deal with this now.
+    fn approach(&mut self, index: usize, work: Work, now: Micros) -> bool {
+        let instance = &mut self.slots[index].instance;
+        let Some(operator) = &mut instance.operator else { return true };
+        let delay = self.graph.nodes[index].timed(|| operator.approach(work, now));
+        instance.delay =
+            delay.map(|delay| (delay.clone(), now + if delay == Delay::Busy { 5 * MILLISECOND } else { SECOND }));
+        instance.delay.is_none()
     }
 
     fn process(&mut self, index: usize, port: usize, batch: &Batch, now: Micros) -> Vec<(usize, Batch)> {
@@ -97,6 +110,9 @@ impl Engine {
     }
 
     fn signal(&mut self, index: usize, signal: Signal, now: Micros) -> bool {
+        if !self.approach(index, Work::Signal(signal), now) {
+            return false;
+        }
         let (node, slot) = (&self.graph.nodes[index], &mut self.slots[index]);
         let (mut progress, mut leaving) = (Progress::Done, Vec::new());
         if let Some(operator) = &mut slot.instance.operator {
@@ -114,10 +130,15 @@ impl Engine {
     }
 
     fn take_held(&mut self, index: usize, now: Micros) -> bool {
-        let node = &self.graph.nodes[index];
-        match self.slots[index].held.pop(Shelf(&*self.spool, node.id)) {
+        let graph = self.graph.clone();
+        let node = &graph.nodes[index];
+        match self.slots[index].held.first(Shelf(&*self.spool, node.id)) {
             Ok(Some((port, batch))) => {
                 let port = node.template.outline.inputs.iter().position(|name| **name == *port).unwrap_or(0);
+                if !self.approach(index, Work::Batch(port, &batch), now) {
+                    return false;
+                }
+                self.slots[index].held.pass_batches(1, Shelf(&*self.spool, node.id));
                 let leaving = self.process(index, port, &batch, now);
                 self.route(index, leaving, None, now);
                 if self.slots[index].held.is_empty() {

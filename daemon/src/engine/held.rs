@@ -108,11 +108,11 @@ impl Held {
         Some(entry)
     }
 
-    /// Takes the oldest batch, with the name of its input port.
-    pub fn pop(&mut self, shelf: Shelf) -> Result<Option<(Arc<str>, Batch)>, String> {
+    /// The oldest batch, which stays held, with the name of its input port.
+    pub fn first(&mut self, shelf: Shelf) -> Result<Option<(Arc<str>, Batch)>, String> {
         let batch =
             self.load(0, shelf)?.map(|batch| if self.done > 0 { batch.slice(self.done..batch.len()) } else { batch });
-        Ok(self.remove_first(shelf).map(|entry| entry.about.port).zip(batch))
+        Ok(self.entries.front().map(|entry| entry.about.port.clone()).zip(batch))
     }
 
     /// All batches, which stay held.

@@ -14,7 +14,7 @@ use super::slot::{Rebinding, Slot, scoped_value, written_value};
 use super::{Effect, Engine};
 use crate::event::Batch;
 use crate::event::time::Micros;
-use crate::node::{Looper, NodeId};
+use crate::node::{Body, Looper, NodeId};
 use crate::plan::Role;
 use crate::vars::Message;
 
@@ -137,7 +137,9 @@ impl Engine {
                 continue;
             }
             let lookup = |name: &str| scoped_value(&slot.frames, name).or_else(|| written_value(&slot.written, name));
-            let is_reusable = node.template.uses.is_empty() && !node.template.outline.stateful;
+            let has_instance =
+                slot.prepared.as_ref().is_some_and(|prepared| matches!(prepared.body, Body::Stateful(_)));
+            let is_reusable = node.template.uses.is_empty() && !has_instance;
             match (!is_reusable).then(|| Rebinding::new(&node.template, &lookup)?.instantiate(None)).transpose() {
                 Ok(rebinding) => woken.push((index, rebinding)),
                 Err(why) if node.role() == Role::Source => refusals.push((index, why)),

@@ -122,7 +122,24 @@ impl Engine {
     /// When an operator's timer or a report is due.
     pub fn next_timer(&self) -> Option<Micros> {
         let reports = (0..self.slots.len()).filter_map(|index| self.report_due(index));
-        self.slots.iter().filter_map(Slot::timer).chain(reports).min().filter(|_| !self.stopping)
+        let timer = self.slots.iter().filter_map(Slot::timer).chain(reports).min().filter(|_| !self.stopping);
+        self.delayed().filter_map(|slot| Some(slot.instance.delay.as_ref()?.1)).chain(timer).min()
+    }
+
+    /// The operators that will be asked again about their work.
+    fn delayed(&self) -> impl Iterator<Item = &Slot> {
+        let is_asked = |&(index, slot): &(usize, &Slot)| {
+            slot.instance.delay.is_some()
+                && slot.is_ready()
+                && !slot.held_back
+                && !(self.is_stopping(index) && self.spool.is_durable())
+        };
+        self.slots.iter().enumerate().filter(is_asked).map(|(_, slot)| slot)
+    }
+
+    /// Whether some operator is working elsewhere, so that more will move without any input.
+    pub fn awaits_operator(&self) -> bool {
+        self.delayed().any(Slot::is_busy)
     }
 
     /// Every source has ended, and all that they gave has been confirmed.
@@ -146,7 +163,7 @@ impl Engine {
             Role::Operator => !slot.looping.is_iterating,
             Role::Sink => slot.held.is_empty() || !slot.is_ready() || self.stores_unconfirmed(index),
         };
-        self.stopping && self.is_at_rest() && self.slots.iter().enumerate().all(done)
+        self.stopping && self.is_at_rest() && !self.awaits_operator() && self.slots.iter().enumerate().all(done)
     }
 
     /// The nodes that still hold events, with how many.

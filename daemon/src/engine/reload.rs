@@ -291,7 +291,9 @@ impl Engine {
                 continue;
             }
             instance.ports_ended.iter_mut().zip(&fed).for_each(|(ended, fed)| *ended &= !fed);
-            instance.signal.take_if(|signal| matches!(signal, Signal::End { .. }));
+            if instance.signal.take_if(|signal| matches!(signal, Signal::End { .. })).is_some() {
+                instance.delay = None;
+            }
             *ended &= !fed.contains(&true) && (node.role() != Role::Operator || !instance.ports_ended.contains(&false));
         }
     }

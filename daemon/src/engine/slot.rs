@@ -8,7 +8,7 @@ use super::held::Held;
 use super::intake::Intake;
 use super::loops::{Frame, Looping};
 use crate::event::time::Micros;
-use crate::node::{Binding, Body, Limits, Operator, Prepared, Signal, State, Status, Template};
+use crate::node::{Binding, Body, Delay, Limits, Operator, Prepared, Signal, State, Status, Template};
 use crate::vars::{Lookup, Registers};
 
 #[derive(Default)]
@@ -37,6 +37,8 @@ pub(super) struct Slot {
     pub interval: Option<super::report::Interval>,
     /// It has changed since its last snapshot.
     pub unsaved: bool,
+    /// A checkpoint found it busy, so one is taken as soon as it is not.
+    pub owes_checkpoint: bool,
     pub instance: Instance,
     pub intake: Intake,
     pub published: Published,
@@ -50,6 +52,8 @@ pub(super) struct Instance {
     pub dormant: Option<State>,
     /// A signal that has not been answered with "done" yet.
     pub signal: Option<Signal>,
+    /// Why the operator has not taken its signal or its first held batch, and when to ask it again.
+    pub delay: Option<(Delay, Micros)>,
     pub ports_ended: Vec<bool>,
     /// The sizes of the last whole state and of the changes stored since. `None` asks for a whole one.
     pub stored: Option<(usize, usize)>,
@@ -127,6 +131,15 @@ impl Slot {
     /// It can take a batch now, without overtaking any.
     pub fn is_open(&self) -> bool {
         self.is_ready() && self.held.is_empty() && self.instance.signal.is_none()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self.instance.delay, Some((Delay::Busy, _)))
+    }
+
+    /// Why its operator has given up for now.
+    pub fn breakdown(&self) -> Option<&String> {
+        if let Some((Delay::Paused(why), _)) = &self.instance.delay { Some(why) } else { None }
     }
 
     pub fn timer(&self) -> Option<Micros> {

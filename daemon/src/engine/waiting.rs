@@ -99,7 +99,12 @@ impl Engine {
     /// Once [`Engine::advance`] has returned false: why a run with only finite sources can never finish.
     pub fn dead_end(&self) -> Option<String> {
         let stuck = || {
-            self.graph.nodes.iter().zip(&self.slots).enumerate().filter(|(_, (_, slot))| !slot.is_ready() && !slot.idle)
+            self.graph
+                .nodes
+                .iter()
+                .zip(&self.slots)
+                .enumerate()
+                .filter(|(_, (_, slot))| (!slot.is_ready() || slot.breakdown().is_some()) && !slot.idle)
         };
         stuck().next().filter(|_| self.is_at_rest() && !self.stopping)?;
         let sources = || self.graph.nodes.iter().zip(&self.slots).filter(|(node, _)| node.role() == Role::Source);
@@ -108,7 +113,10 @@ impl Engine {
         }
         let control_may_come = sources().any(|(node, slot)| node.feeds_control && slot.is_ready() && !slot.ended);
         stuck().find_map(|(index, (node, slot))| {
-            let why = self.jam(index).or(slot.obstacle.clone().filter(|_| slot.released && !control_may_come))?;
+            let why = self
+                .jam(index)
+                .or(slot.breakdown().cloned())
+                .or(slot.obstacle.clone().filter(|_| slot.released && !control_may_come))?;
             Some(format!("node `{}` ({}): {why}", node.node(), node.name))
         })
     }
@@ -146,6 +154,7 @@ impl Engine {
             _ if is_over && slot.held.is_empty() => (Status::Ended, None),
             _ if slot.idle => (Status::Running, None),
             _ if !slot.released => (Status::Waiting, jam),
+            _ if let Some(why) = slot.breakdown() => (Status::Paused, Some(why.clone())),
             _ if slot.prepared.is_none() => (Status::Paused, slot.obstacle.clone()),
             _ => (Status::Running, jam),
         };

@@ -273,7 +273,10 @@ impl<'a> Event<'a> {
 
     /// Appends the JSON text of a metadata value, or nothing if the event has none there.
     pub fn write_metadata(self, path: &Path, out: &mut Vec<u8>) {
-        self.block.provenance.write_metadata(self.row.origin, path, out);
+        match self.kind().label() {
+            Some(label) if &*path.name == "op" && path.steps.is_empty() => json::write_string(out, label),
+            _ => self.block.provenance.write_metadata(self.row.origin, path, out),
+        }
     }
 
     /// Appends all its metadata but `kafka`, as an object.

@@ -17,6 +17,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 pub(crate) mod time;
+mod wire;
 
 pub(crate) use batch::{Batch, Event, Form};
 pub(crate) use builder::Builder;

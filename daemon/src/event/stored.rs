@@ -5,9 +5,35 @@
 
 use std::sync::Arc;
 
-use super::{Batch, Builder, Form, RowKind, json};
+use super::batch::Row;
+use super::{Batch, Builder, Event, Form, RowKind, json};
 
 const FORMS: [Form; 5] = [Form::Object, Form::Opaque, Form::Tombstone, Form::Empty, Form::Null];
+
+pub(super) fn code_of(event: Event) -> u8 {
+    FORMS.iter().position(|&form| form == event.form()).unwrap_or(0) as u8 | (event.kind() as u8) << 4
+}
+
+impl Builder {
+    /// `None` if the code or the bytes are damaged.
+    pub(super) fn push_coded(&mut self, code: u8, origin: u32, bytes: &[u8]) -> Option<()> {
+        match *FORMS.get(usize::from(code & 15))? {
+            Form::Opaque => self.push_opaque(bytes, origin),
+            _ => {
+                self.push_written(origin, |out| out.extend_from_slice(bytes));
+                self.rows.last().filter(|row| row.form == Form::Object)?;
+            }
+        }
+        self.rows.last_mut()?.set_code(code)
+    }
+}
+
+impl Row {
+    pub(super) fn set_code(&mut self, code: u8) -> Option<()> {
+        (self.form, self.kind) = (*FORMS.get(usize::from(code & 15))?, *RowKind::ALL.get(usize::from(code >> 4))?);
+        Some(())
+    }
+}
 
 impl Batch {
     pub fn to_stored(&self) -> Vec<u8> {
@@ -17,9 +43,7 @@ impl Batch {
         let length = out.len() as u32 - 4;
         out[..4].copy_from_slice(&length.to_le_bytes());
         for event in self.iter() {
-            out.extend(
-                FORMS.iter().position(|&form| form == event.form()).map(|code| code as u8 | (event.kind() as u8) << 4),
-            );
+            out.push(code_of(event));
             out.extend(event.row.origin.to_le_bytes());
             out.extend(event.row.len.to_le_bytes());
             out.extend_from_slice(event.bytes());
@@ -36,15 +60,8 @@ impl Batch {
         let provenance = serde_json::from_slice(rest.split_off(..length)?).ok()?;
         let mut builder = Builder::with_room(rest.len());
         while let Some(&code) = rest.split_off_first() {
-            let (form, origin, length) = (*FORMS.get(usize::from(code & 15))?, number(&mut rest)?, number(&mut rest)?);
-            let bytes = rest.split_off(..length as usize)?;
-            if form == Form::Opaque {
-                builder.push_opaque(bytes, origin);
-            } else {
-                builder.push_written(origin, |out| out.extend_from_slice(bytes));
-                builder.rows.last_mut().filter(|row| row.form == Form::Object)?.form = form;
-            }
-            builder.rows.last_mut()?.kind = *RowKind::ALL.get(usize::from(code >> 4))?;
+            let (origin, length) = (number(&mut rest)?, number(&mut rest)?);
+            builder.push_coded(code, origin, rest.split_off(..length as usize)?)?;
         }
         Some(builder.finish(Arc::new(provenance)))
     }

@@ -68,6 +68,8 @@ pub(crate) struct Revision {
     pub name: String,
     pub version: String,
     pub digest: String,
+    /// It runs in a worker process.
+    pub is_isolated: bool,
 }
 
 #[derive(Clone)]

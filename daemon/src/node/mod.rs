@@ -18,7 +18,7 @@ pub(crate) use code::{Code, Setting};
 pub(crate) use codecs::{DecodingOptions, EncodingOptions};
 pub(crate) use inflow::{Changelog, Inflow, Outflow};
 pub(crate) use kind::{Body, Builtin, Context, Invalid, Kind, LoopEdge, Options, Outline, Revision, schema_of};
-pub(crate) use operator::{Blueprint, Looper, Operator, Progress, Signal, Transform};
+pub(crate) use operator::{Blueprint, Delay, Looper, Operator, Progress, Signal, Transform, Work};
 pub(crate) use options::{FilePath, Glob, JsonText, QueryText, Size, Span, Sql, Start, Url, Vrl};
 pub(crate) use ports::{Port, PortKind, PortOptions};
 pub(crate) use sink::{Next, Outlet, Receipt, Sink};

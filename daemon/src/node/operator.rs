@@ -19,6 +19,17 @@ pub(crate) trait Operator: Any + Send {
         Progress::Done
     }
 
+    /// Comes before each `process` and `signal`, so that an operator which works elsewhere need not hold up the engine.
+    /// After a delay it is asked again about the same work, which meanwhile counts as not begun.
+    fn approach(&mut self, _work: Work, _now: Micros) -> Option<Delay> {
+        None
+    }
+
+    /// False while saving would throw away work that is under way.
+    fn is_ready_to_save(&self) -> bool {
+        true
+    }
+
     /// When it next wants [`Signal::Timer`].
     fn timer(&self) -> Option<Micros> {
         None
@@ -79,4 +90,17 @@ pub(crate) enum Progress {
     Done,
     /// Send the same signal again once this output has moved on.
     More,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Work<'a> {
+    Batch(usize, &'a Batch),
+    Signal(Signal),
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Delay {
+    Busy,
+    /// It cannot go on for this reason, and tries again now and then.
+    Paused(String),
 }

@@ -43,6 +43,7 @@ metrics! {
     KAFKA_LAG "kafka_lag" "Records that a Kafka source has not read yet."
     WATERMARK "watermark_seconds" "The event time, since 1970, up to which an operator has closed its windows."
     PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
+    WORKER_CRASHES "plugin_crashes_total" "Times that a plugin's worker process died or did not answer."
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
     PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
     CONFIG_RELOADS "config_reloads_total" "Attempts to reload the configuration, by result."
@@ -181,13 +182,17 @@ impl Stats {
     /// Reports a failed attempt that will be repeated. It shows in the status, and is logged at a limited rate.
     pub fn trouble(&self, what: impl std::fmt::Display) {
         self.cell(CONNECTOR_ERRORS, &[]).add(1);
-        let mut condition = self.condition.lock();
-        condition.trouble = Some((what.to_string(), Instant::now()));
-        if condition.trouble_logged.is_none_or(|logged| logged.elapsed() > Duration::from_secs(10)) {
-            condition.trouble_logged = Some(Instant::now());
-            drop(condition);
+        self.condition.lock().trouble = Some((what.to_string(), Instant::now()));
+        if self.may_log_trouble() {
             node_log!(warn, self, "{what}");
         }
+    }
+
+    /// True once in ten seconds.
+    pub fn may_log_trouble(&self) -> bool {
+        let logged = &mut self.condition.lock().trouble_logged;
+        logged.take_if(|logged| logged.elapsed() > Duration::from_secs(10));
+        logged.is_none() && logged.replace(Instant::now()).is_none()
     }
 
     pub fn untroubled(&self) {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use headgate_plugin::abi;
 
+use super::worker::{Recording, Reports};
 use crate::event::time::Micros;
-use crate::event::{Batch, Change, ERR, Event, Output, Path, Scanner, Step, json};
+use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Scanner, Step, json};
 use crate::expr::{Scope, Value, unknown};
 use crate::node::stats::{self, Cell, node_log};
 use crate::node::{State, Stats};
@@ -19,6 +20,8 @@ pub(super) struct Session {
     pub options: Vec<u8>,
     pub timer: Option<Micros>,
     stats: Arc<Stats>,
+    /// In a worker, logs and counts are collected for the daemon.
+    pub reports: Option<Reports>,
     ports: Vec<String>,
     /// By handle: the path, and whether it is into metadata.
     paths: Vec<(Path, bool)>,
@@ -26,12 +29,41 @@ pub(super) struct Session {
     counters: Vec<(String, Cell)>,
 }
 
+/// Writes a plugin's line to the log.
+pub(super) fn log(stats: &Stats, level: i32, message: &str) {
+    match level {
+        ..=1 => node_log!(error, stats, "{message}"),
+        2 => node_log!(warn, stats, "{message}"),
+        3 => node_log!(info, stats, "{message}"),
+        _ => node_log!(debug, stats, "{message}"),
+    }
+}
+
+pub(super) fn counter(stats: &Stats, name: &str) -> Result<Cell, String> {
+    crate::plan::check_name("counter", name)?;
+    stats
+        .bounded_cell(stats::PLUGIN_COUNTER, &[("counter", name)], MOST_COUNTERS)
+        .ok_or_else(|| "a node has at most 64 counters".into())
+}
+
 impl Session {
+    /// The text of each path, by its handle.
+    pub fn paths(&self) -> impl ExactSizeIterator<Item = String> {
+        self.paths.iter().map(|(path, _)| path.to_string())
+    }
+
+    /// What has been counted since the last call.
+    pub fn take_counts(&self) -> Vec<(String, u64)> {
+        let take = |(name, cell): &(String, Cell)| (name.clone(), (cell.get(), cell.set(0)).0);
+        self.counters.iter().map(take).collect()
+    }
+
     pub fn new(options: &[u8], stats: Arc<Stats>, ports: Vec<String>) -> Session {
         Session {
             options: options.into(),
             timer: None,
             stats,
+            reports: None,
             ports,
             paths: Vec::new(),
             handles: HashMap::new(),
@@ -44,6 +76,8 @@ pub(super) struct Call<'a> {
     pub session: &'a mut Session,
     /// The rows that the plugin sees, and where it writes.
     pub flow: Option<(&'a Batch, Output<'a>)>,
+    /// In a worker, what is sent is written down for the daemon, and `flow` only shows what it would refuse.
+    pub recording: Option<&'a mut Recording>,
     pub manifest: Option<Vec<u8>>,
     /// In `save`: whether the state must be whole, and what has been written.
     pub saving: Option<(bool, Option<State>)>,
@@ -55,6 +89,7 @@ pub(super) struct Call<'a> {
     scope: Scope,
     /// Buffers for edits.
     values: Vec<u8>,
+    handles: Vec<u32>,
     changes: Vec<Change<'static>>,
     scanner: Scanner,
 }
@@ -77,6 +112,7 @@ impl<'a> Call<'a> {
         Call {
             session,
             flow: None,
+            recording: None,
             manifest: None,
             saving: None,
             restoring: Default::default(),
@@ -85,6 +121,7 @@ impl<'a> Call<'a> {
             texts: Vec::new(),
             scope: Scope::new(0),
             values: Vec::new(),
+            handles: Vec::new(),
             changes: Vec::new(),
             scanner: Scanner::default(),
         }
@@ -109,13 +146,10 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn log(&self, level: i32, message: &str) {
-        let stats = &self.session.stats;
-        match level {
-            ..=1 => node_log!(error, stats, "{message}"),
-            2 => node_log!(warn, stats, "{message}"),
-            3 => node_log!(info, stats, "{message}"),
-            _ => node_log!(debug, stats, "{message}"),
+    pub fn log(&mut self, level: i32, message: &str) {
+        match &mut self.session.reports {
+            Some(reports) => reports.log(level, message),
+            None => log(&self.session.stats, level, message),
         }
     }
 
@@ -125,10 +159,7 @@ impl<'a> Call<'a> {
             cell.add(amount);
             return Ok(());
         }
-        crate::plan::check_name("counter", name)?;
-        let cell = stats
-            .bounded_cell(stats::PLUGIN_COUNTER, &[("counter", name)], MOST_COUNTERS)
-            .ok_or("a node has at most 64 counters")?;
+        let cell = counter(stats, name)?;
         counters.push_mut((name.into(), cell)).1.add(amount);
         Ok(())
     }
@@ -194,7 +225,14 @@ impl<'a> Call<'a> {
             }
             port => work(self, port, event),
         };
-        sent.inspect_err(|why| self.flow.iter_mut().for_each(|(_, output)| output.report(event, why)))
+        sent.inspect_err(|why| self.report(event.map_or(abi::NO_ROW, |_| row), event, why))
+    }
+
+    fn report(&mut self, row: u32, event: Option<Event>, why: &str) {
+        match &mut self.recording {
+            Some(recording) => recording.reject(row, why),
+            None => self.flow.iter_mut().for_each(|(_, output)| output.report(event, why)),
+        }
     }
 
     fn output(&mut self) -> Result<&mut Output<'a>, &'static str> {
@@ -203,7 +241,11 @@ impl<'a> Call<'a> {
 
     pub fn forward(&mut self, port: u32, row: u32) -> Result<(), String> {
         self.send(port, row, |call, port, event| {
-            call.output()?.forward(port, event.ok_or(NO_ROW)?);
+            let event = event.ok_or(NO_ROW)?;
+            match &mut call.recording {
+                Some(recording) => recording.forward(port, row),
+                None => call.output()?.forward(port, event),
+            }
             Ok(())
         })
     }
@@ -217,35 +259,52 @@ impl<'a> Call<'a> {
         self.send(port, row, |call, port, event| {
             let mut changes = recycled(std::mem::take(&mut call.changes));
             call.values.clear();
+            call.handles.clear();
             for new in new_values {
                 let (path, is_metadata) = call.session.paths.get(new.path as usize).ok_or(NO_PATH)?;
                 if *is_metadata {
                     return Err(format!("the plugin tried to change %{path}, but metadata can only be read"));
                 }
                 let start = call.values.len();
+                call.handles.extend(call.recording.as_ref().map(|_| new.path));
                 write_value(&new, &mut call.scanner, &mut call.values)
                     .map_err(|why| format!("the plugin's value for `{path}`: {why}"))?;
                 changes
                     .push(Change { path, value: (new.raw.kind != abi::MISSING).then_some(start..call.values.len()) });
             }
             let (_, output) = call.flow.as_mut().ok_or(NO_FLOW)?;
-            let edited = output.edit(port, event.ok_or(NO_ROW)?, &changes, &call.values);
+            let event = event.ok_or(NO_ROW)?;
+            let cannot_fail =
+                || event.form() != Form::Opaque && changes.iter().all(|change| change.path.steps.is_empty());
+            let edited = if call.recording.is_some() && cannot_fail() {
+                Ok(())
+            } else {
+                output.edit(port, event, &changes, &call.values)
+            };
+            if let (Some(recording), Ok(())) = (&mut call.recording, &edited) {
+                let values = changes.iter().map(|change| change.value.clone().map(|range| &call.values[range]));
+                recording.edit(port, row, call.handles.iter().copied().zip(values));
+            }
             call.changes = recycled(changes);
             edited
         })
     }
 
     pub fn emit(&mut self, port: u32, cause: u32, bytes: &[u8], opaque: bool) -> Result<(), String> {
-        self.send(port, cause, |call, port, event| match opaque {
-            _ if bytes.len() > 256 << 20 => Err("the plugin emitted an event of more than 256 MiB".into()),
-            true => call.output()?.emit_opaque(port, event, bytes),
-            false => call.output()?.emit(port, event, bytes).map_err(|why| format!("the plugin emitted {why}")),
+        self.send(port, cause, |call, port, event| {
+            match opaque {
+                _ if bytes.len() > 256 << 20 => return Err("the plugin emitted an event of more than 256 MiB".into()),
+                true => call.output()?.emit_opaque(port, event, bytes)?,
+                false => call.output()?.emit(port, event, bytes).map_err(|why| format!("the plugin emitted {why}"))?,
+            }
+            call.recording.iter_mut().for_each(|recording| recording.emit(port, cause, bytes, opaque));
+            Ok(())
         })
     }
 
     pub fn reject(&mut self, row: u32, message: &str) -> Result<(), String> {
         self.send(0, row, |call, _, event| {
-            call.output()?.report(event, message);
+            call.report(row, event, message);
             Ok(())
         })
     }

@@ -17,13 +17,8 @@ const MACHINE: Option<u16> = if cfg!(target_arch = "x86_64") {
 };
 
 pub(super) struct Image {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     pub digest: String,
-}
-
-/// What identifies the file's present content.
-pub(crate) fn digest_of(path: &Path) -> Result<String, String> {
-    Image::read(path).map(|image| image.digest)
 }
 
 impl Image {
@@ -62,15 +57,15 @@ impl Image {
             Err(CUT)
         }
     }
+}
 
-    pub fn seal(&self) -> std::io::Result<File> {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        // Newer kernels may need to be told that it will be executed, and older ones refuse that flag.
-        let made = rustix::fs::memfd_create("headgate-plugin", flags | MemfdFlags::EXEC)
-            .or_else(|_| rustix::fs::memfd_create("headgate-plugin", flags));
-        let mut file = File::from(made?);
-        file.write_all(&self.bytes)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok(file)
-    }
+pub(super) fn seal(bytes: &[u8]) -> std::io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    // Newer kernels may need to be told that it will be executed, and older ones refuse that flag.
+    let made = rustix::fs::memfd_create("headgate-plugin", flags | MemfdFlags::EXEC)
+        .or_else(|_| rustix::fs::memfd_create("headgate-plugin", flags));
+    let mut file = File::from(made?);
+    file.write_all(bytes)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file)
 }

@@ -1,9 +1,7 @@
 //! A loaded plugin version. Versions are never unloaded: `dlclose` can crash a Rust library's host later on.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::os::fd::IntoRawFd;
-use std::path::Path;
 use std::sync::Arc;
 
 use headgate_plugin::abi;
@@ -12,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::call::{Call, Session};
 use super::host::HOST;
-use super::image::Image;
+use super::image::{Image, seal};
 use super::manifest::Manifest;
 use crate::node::Stats;
 
@@ -21,37 +19,32 @@ const MOST_RESIDENT: usize = 256;
 
 static RESIDENT: Mutex<Vec<Arc<Library>>> = Mutex::new(Vec::new());
 
-pub(crate) struct Library {
-    pub name: String,
-    pub version: String,
-    pub digest: String,
-    pub(super) options_schema: serde_json::Value,
+pub(super) struct Library {
+    digest: String,
     table: abi::Plugin,
-    pub(super) hooks: abi::Operator,
+    pub hooks: abi::Operator,
 }
 
 impl Library {
-    /// The version that the file holds now. Content that is already resident is reused.
-    pub fn load(path: &Path) -> Result<Arc<Library>, String> {
-        let load = || {
-            let (image, mut resident) = (Image::read(path)?, RESIDENT.lock());
-            if let Some(known) = resident.iter().find(|library| library.digest == image.digest) {
-                return Ok(known.clone());
-            }
-            if resident.len() >= MOST_RESIDENT {
-                return Err(format!(
-                    "{MOST_RESIDENT} plugin versions are loaded already; restart the daemon to load more"
-                ));
-            }
-            image.check_whole()?;
-            let sealed = image.seal().map_err(|error| format!("cannot seal it in memory: {error}"))?;
-            super::probe::probe(&sealed)?;
-            Ok(resident.push_mut(Arc::new(Library::open(sealed, image.digest)?)).clone())
-        };
-        load().map_err(|why: String| format!("cannot load the plugin {}: {why}", path.display()))
+    /// The image in this process, or `None` if there is no room for it. Content that is already resident is reused,
+    /// and any other must first pass `try_elsewhere`.
+    pub fn resident(
+        image: &Image,
+        try_elsewhere: impl FnOnce() -> Result<(), String>,
+    ) -> Result<Option<Arc<Library>>, String> {
+        let mut resident = RESIDENT.lock();
+        if let Some(known) = resident.iter().find(|library| library.digest == image.digest) {
+            return Ok(Some(known.clone()));
+        } else if resident.len() >= MOST_RESIDENT {
+            return Ok(None);
+        }
+        try_elsewhere()?;
+        let library = Library { digest: image.digest.clone(), ..Library::open(&image.bytes)? };
+        Ok(Some(resident.push_mut(Arc::new(library)).clone()))
     }
 
-    pub(super) fn open(sealed: File, digest: String) -> Result<Library, String> {
+    pub fn open(bytes: &[u8]) -> Result<Library, String> {
+        let sealed = seal(bytes).map_err(|error| format!("cannot seal it in memory: {error}"))?;
         // The descriptor is never closed: the loader would answer a reused path with the old code.
         let path = format!("/proc/self/fd/{}", sealed.into_raw_fd());
         // SAFETY: this runs the library's code, which is as trusted as the daemon's own.
@@ -73,15 +66,8 @@ impl Library {
         if table.abi_major != abi::MAJOR || table.abi_minor > abi::MINOR {
             return Err(format!("it needs plugin ABI {}.{}, and {ours}", table.abi_major, table.abi_minor));
         }
-        let mut library = Library {
-            name: String::new(),
-            version: String::new(),
-            digest,
-            options_schema: Default::default(),
-            table,
-            hooks: Default::default(),
-        };
-        let Manifest { name, version, options, .. } = library.describe(b"{}")?;
+        let mut library = Library { digest: String::new(), table, hooks: Default::default() };
+        Manifest::parse(&library.describe(b"{}")?)?;
         // SAFETY: as above, for the table that this one points to.
         let hooks = table.as_operator.and_then(|hooks| unsafe { read_table(hooks.as_ptr()) });
         library.hooks = hooks
@@ -90,11 +76,11 @@ impl Library {
         if library.hooks.save.is_some() != library.hooks.restore.is_some() {
             return Err("it has only one of the hooks `save` and `restore`".into());
         }
-        let options_schema = options.map_or(serde_json::json!({"properties": {}}), Into::into);
-        Ok(Library { name, version, options_schema, ..library })
+        Ok(library)
     }
 
-    pub(super) fn describe(&self, options: &[u8]) -> Result<Manifest, String> {
+    /// The text of its manifest.
+    pub fn describe(&self, options: &[u8]) -> Result<Vec<u8>, String> {
         let (describe, mut session) = (
             self.table.describe.ok_or("it lacks the `describe` hook")?,
             Session::new(options, Arc::default(), Vec::new()),
@@ -102,7 +88,7 @@ impl Library {
         let mut call = Call::new(&mut session);
         // SAFETY: the call is live until the hook returns.
         call.run("describe", |raw| unsafe { describe(raw) })?;
-        Manifest::parse(&call.manifest.ok_or("its `describe` hook gave no manifest")?)
+        call.manifest.ok_or_else(|| "its `describe` hook gave no manifest".into())
     }
 
     pub(super) fn check(&self, options: &[u8], stats: &Arc<Stats>) -> Result<(), String> {

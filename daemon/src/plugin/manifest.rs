@@ -17,6 +17,8 @@ pub(super) struct Manifest {
     requires: Vec<String>,
     #[serde(default)]
     stateless: bool,
+    #[serde(default)]
+    pub finite_input: bool,
     pub options: Option<serde_json::Map<String, serde_json::Value>>,
     inputs: Option<Vec<String>>,
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! Native plugins: reading and trying their files, and running them behind the C ABI.
+//! Plugins: reading and trying their files, and running them behind the C ABI or in a worker process.
 
 mod call;
 mod host;
@@ -7,9 +7,13 @@ mod kind;
 mod library;
 mod manifest;
 mod operator;
-mod probe;
+mod trial;
+mod version;
+mod worker;
 
-pub(crate) use image::digest_of;
+#[cfg(test)]
+pub(crate) use kind::PluginOptions;
 pub(crate) use kind::Resolver;
-pub(crate) use library::Library;
-pub(crate) use probe::{PROBE_COMMAND, note_own_program, serve_probe};
+pub(crate) use trial::{Trial, Verdict};
+pub(crate) use version::Version;
+pub(crate) use worker::{WORKER_COMMAND, note_own_program, serve};

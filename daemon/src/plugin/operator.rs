@@ -7,8 +7,9 @@ use std::sync::Arc;
 use headgate_plugin::abi;
 use parking_lot::Mutex;
 
-use super::Library;
 use super::call::{Call, Session};
+use super::library::Library;
+use super::worker::{Recording, Reports};
 use crate::event::time::Micros;
 use crate::event::{Batch, Output};
 use crate::node::{Blueprint, Operator, Outline, Progress, Signal, State, Stats, Transform};
@@ -25,7 +26,9 @@ pub(super) struct Configured {
 pub(super) struct Instance {
     configured: Configured,
     raw: abi::Instance,
-    session: Session,
+    pub session: Session,
+    /// In a worker: what the last call has sent.
+    pub recording: Option<Recording>,
 }
 
 // SAFETY: the header lets an instance move between threads, and `&mut self` keeps calls apart.
@@ -33,18 +36,25 @@ unsafe impl Send for Instance {}
 
 impl Instance {
     pub fn create(configured: &Configured) -> Result<Instance, String> {
+        Instance::create_with(configured, None)
+    }
+
+    /// With `reports`, it is in a worker.
+    pub fn create_with(configured: &Configured, reports: Option<Reports>) -> Result<Instance, String> {
         let create = configured.library.hooks.create.ok_or("it lacks the `create` hook")?;
         let ports = configured.outline.outputs.iter().map(|port| port.name.clone()).collect();
         let (mut session, mut raw) =
             (Session::new(&configured.options, configured.stats.clone(), ports), std::ptr::null_mut());
+        let recording = reports.as_ref().map(|_| Recording::default());
+        session.reports = reports;
         // SAFETY: the call and `raw` are live until the hook returns.
         Call::new(&mut session).run("create", |call| unsafe { create(call, &mut raw) })?;
         session.timer = configured.library.hooks.timer.map(|_| Micros::MIN);
-        Ok(Instance { configured: configured.clone(), raw, session })
+        Ok(Instance { configured: configured.clone(), raw, session, recording })
     }
 
     /// Calls `process`, `timer` or `end`. The output of a call that fails is thrown away.
-    fn feed(
+    pub fn feed(
         &mut self,
         signal: Option<Signal>,
         port: usize,
@@ -52,6 +62,7 @@ impl Instance {
         now: Micros,
         output: &mut Output,
     ) -> Result<Progress, String> {
+        self.session.timer.take_if(|due| signal == Some(Signal::Timer) && *due <= now);
         let (hooks, inputs) = (&self.configured.library.hooks, &self.configured.outline.inputs);
         let (name, hook, port, last) = match signal {
             None => ("process", hooks.process, inputs[port].as_str(), false),
@@ -63,7 +74,7 @@ impl Instance {
         let (size, port, rows) = (size_of::<abi::Input>(), abi::Bytes::of(port.as_bytes()), events.len() as u32);
         let input = abi::Input { size, now, port, rows, last: last.into(), events: events.as_ptr() };
         let mut call = Call::new(&mut self.session);
-        call.flow = Some((batch, output.draft()));
+        (call.flow, call.recording) = (Some((batch, output.draft())), self.recording.as_mut());
         // SAFETY: the instance is this library's, and the call and input are live until the hook returns.
         let hook = |call| unsafe { hook(call, self.raw, &input) };
         let more = if signal.is_some() { call.run_flush(name, hook)? } else { call.run(name, hook).map(|()| false)? };
@@ -71,7 +82,7 @@ impl Instance {
         Ok(if more { Progress::More } else { Progress::Done })
     }
 
-    fn restore(&mut self, state: &State) -> Result<(), String> {
+    pub fn restore(&mut self, state: &State) -> Result<(), String> {
         let entries = state.entries().ok_or("its stored state is damaged")?;
         if entries.is_empty() {
             return Ok(());
@@ -102,7 +113,6 @@ impl Operator for Instance {
     }
 
     fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
-        self.session.timer.take_if(|due| signal == Signal::Timer && *due <= now);
         self.feed(Some(signal), 0, &Batch::default(), now, output).unwrap_or_else(|why| {
             output.report(None, &why);
             Progress::Done

@@ -13,13 +13,13 @@ use crate::engine::{orphaned, stranded};
 use crate::expr::unknown;
 use crate::node::{Roster, Stored};
 use crate::plan::written_name;
-use crate::plugin::{Library, Resolver};
+use crate::plugin::{Resolver, Version};
 use crate::store::{Store, file_of};
 
 /// A removed pipeline has been emptied already, so this is only for its connectors to close.
 const REMOVAL_LIMIT: Duration = Duration::from_secs(5);
 
-pub(super) type Versions = BTreeMap<PathBuf, Arc<Library>>;
+pub(super) type Versions = BTreeMap<PathBuf, Arc<Version>>;
 
 /// The nodes of one pipeline among those that are named as `NODE` or `PIPELINE/NODE`.
 fn named_in(pipeline: &str, names: &[String]) -> Vec<String> {

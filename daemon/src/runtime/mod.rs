@@ -5,6 +5,7 @@ mod load;
 pub(crate) mod logging;
 mod metrics;
 mod pipeline;
+mod plugins;
 mod reload;
 mod signals;
 mod supervisor;
@@ -19,6 +20,7 @@ use std::sync::{Arc, mpsc};
 pub(crate) use load::{Checked, Embedded, Inputs};
 use parking_lot::RwLock;
 pub(crate) use pipeline::Handle;
+pub(crate) use plugins::PluginView;
 pub(crate) use reload::Report;
 pub(crate) use supervisor::{Ending, Supervisor};
 
@@ -36,6 +38,7 @@ pub(crate) enum Failure {
 pub(crate) struct Daemon {
     pub settings: RwLock<Settings>,
     pipelines: RwLock<BTreeMap<String, Arc<Handle>>>,
+    pub plugins: RwLock<Vec<PluginView>>,
     /// The series that belong to no node.
     stats: Stats,
     ready: AtomicBool,
@@ -49,6 +52,10 @@ enum Event {
     Reload {
         reset: Vec<String>,
         reply: Option<mpsc::Sender<Result<Report, String>>>,
+    },
+    RollBack {
+        plugin: String,
+        reply: mpsc::Sender<Result<Report, String>>,
     },
     FilesTouched,
     /// A pipeline has finished, failed or closed.
@@ -67,8 +74,17 @@ impl Daemon {
 
     /// Waits for the outcome. `reset` names the nodes that may lose their state.
     pub fn reload(&self, reset: Vec<String>) -> Result<Report, String> {
+        self.ask(|reply| Event::Reload { reset, reply: Some(reply) })
+    }
+
+    /// Waits for the outcome.
+    pub fn roll_back(&self, plugin: String) -> Result<Report, String> {
+        self.ask(|reply| Event::RollBack { plugin, reply })
+    }
+
+    fn ask(&self, event: impl FnOnce(mpsc::Sender<Result<Report, String>>) -> Event) -> Result<Report, String> {
         let (reply, outcome) = mpsc::channel();
-        let _ = self.events.send(Event::Reload { reset, reply: Some(reply) });
+        let _ = self.events.send(event(reply));
         outcome.recv().unwrap_or_else(|_| Err("the daemon is shutting down".into()))
     }
 }

@@ -1,7 +1,6 @@
 //! Works out what has changed on disk, and applies as much of it as works.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,7 @@ use super::{Failure, Supervisor, systemd};
 use crate::config::{Configuration, list_files};
 use crate::node::stats;
 use crate::plan::{Diagnostics, written_name};
-use crate::plugin::{Library, digest_of};
+use crate::plugin::Version;
 
 /// A half-saved file can be valid and merely lack its last nodes.
 const HOLD_STILL: Duration = Duration::from_secs(2);
@@ -23,7 +22,7 @@ pub(crate) struct Report {
 
 enum Change {
     Config(Box<Draft>),
-    Plugin(PathBuf, Arc<Library>),
+    Plugin(Arc<Version>),
 }
 
 /// What one reload has come to so far.
@@ -64,6 +63,7 @@ impl Supervisor {
             }
             systemd::notify_ready(&self.daemon);
         }
+        self.publish_plugins();
         self.refused = tally.causes;
         tally.report.warnings.dedup();
         tally.report.changes.iter().for_each(|change| tracing::info!("{change}"));
@@ -83,17 +83,15 @@ impl Supervisor {
         if tally.failures.is_empty() { Ok(tally.report) } else { Err(tally.failures.join("\n")) }
     }
 
-    fn changed_plugins(&self, tally: &mut Tally) -> Vec<Change> {
+    fn changed_plugins(&mut self, tally: &mut Tally) -> Vec<Change> {
         let mut changes = Vec::new();
-        for (path, running) in &self.versions {
-            let digest = digest_of(path).unwrap_or_default();
-            // A build often deletes the file first.
-            if digest == running.digest || (!tally.is_explicit && !path.exists()) {
-                continue;
-            }
-            match Library::load(path) {
-                Ok(library) => changes.push(Change::Plugin(path.clone(), library)),
-                Err(why) => self.count_failure(Some(running), digest, why, tally),
+        for (path, running) in self.versions.clone() {
+            match Version::read(&path) {
+                Ok(new) if !self.plugin_pasts.entry(path.clone()).or_default().is_news(&new, &running) => {}
+                Ok(new) => changes.push(Change::Plugin(Arc::new(new))),
+                // A build often deletes the file first.
+                Err(_) if !tally.is_explicit && !path.exists() => {}
+                Err(why) => self.count_failure(Some(&running), String::new(), why, tally),
             }
         }
         changes
@@ -146,9 +144,10 @@ impl Supervisor {
         for change in changes {
             match change {
                 Change::Config(new) => draft = Draft::clone(new),
-                Change::Plugin(path, library) => _ = versions.insert(path.clone(), library.clone()),
+                Change::Plugin(new) => _ = versions.insert(new.file.clone(), new.clone()),
             }
         }
+        let before = self.versions.clone();
         let report = self.apply(&draft, versions, reset).map_err(Failure::into_text)?;
         for change in changes {
             match change {
@@ -157,51 +156,46 @@ impl Supervisor {
                     tally.report.changes.extend_from_slice(&report.changes);
                     tally.report.warnings.extend_from_slice(&report.warnings);
                 }
-                Change::Plugin(_, new) => {
-                    self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", &new.name), ("result", "ok")]).add(1);
-                    tally
-                        .report
-                        .changes
-                        .push(format!("swapped in version {} of the plugin `{}`", new.version, new.name));
+                Change::Plugin(new) => {
+                    self.plugin_pasts.entry(new.file.clone()).or_default().swapped(before.get(&new.file));
+                    self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", new.name()), ("result", "ok")]).add(1);
+                    tally.report.changes.push(format!(
+                        "swapped in version {} of the plugin `{}`",
+                        new.version(),
+                        new.name()
+                    ));
                 }
             }
         }
-        self.publish_plugins();
         Ok(())
     }
 
-    /// Gives each plugin that runs its series, and takes away those of plugins that do not.
-    pub(super) fn publish_plugins(&self) {
-        let runs = |name: &str| self.versions.values().any(|library| library.name == name);
-        self.daemon.stats.retain(stats::PLUGIN_RELOADS, runs);
-        for result in ["ok", "failed"] {
-            self.daemon.stats.cell(stats::CONFIG_RELOADS, &[("result", result)]);
-            for library in self.versions.values() {
-                self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", &library.name), ("result", result)]);
-            }
-        }
-    }
-
-    fn refuse(&self, change: &Change, why: String, tally: &mut Tally) {
+    fn refuse(&mut self, change: &Change, why: String, tally: &mut Tally) {
         match change {
             Change::Config(draft) => self.count_failure(None, draft.configuration.digest().to_string(), why, tally),
-            Change::Plugin(path, new) => {
-                let why = format!("cannot swap in {}: {why}", path.display());
-                self.count_failure(Some(self.versions.get(path).unwrap_or(new)), new.digest.clone(), why, tally);
+            Change::Plugin(new) => {
+                let (why, running) = (
+                    format!("cannot swap in {}: {why}", new.file.display()),
+                    self.versions.get(&new.file).unwrap_or(new).clone(),
+                );
+                self.count_failure(Some(&running), new.digest().into(), why, tally);
             }
         }
     }
 
     /// A bad file is tried again whenever another changes, but is logged and counted once.
-    fn count_failure(&self, plugin: Option<&Arc<Library>>, content: String, why: String, tally: &mut Tally) {
+    fn count_failure(&mut self, plugin: Option<&Arc<Version>>, content: String, why: String, tally: &mut Tally) {
         let cause = (content, why.clone());
+        if let Some(running) = plugin {
+            self.plugin_pasts.entry(running.file.clone()).or_default().error = Some(why.clone());
+        }
         if tally.is_explicit || !self.refused.contains(&cause) {
             let (cell, going_on) = match plugin {
                 Some(running) => {
-                    let labels = [("plugin", running.name.as_str()), ("result", "failed")];
+                    let labels = [("plugin", running.name()), ("result", "failed")];
                     (
                         self.daemon.stats.cell(stats::PLUGIN_RELOADS, &labels),
-                        format!("version {} of `{}` runs on", running.version, running.name),
+                        format!("version {} of `{}` runs on", running.version(), running.name()),
                     )
                 }
                 None => (

@@ -35,6 +35,7 @@ pub(crate) struct Supervisor {
     /// What is running.
     pub(super) accepted: Draft,
     pub(super) versions: Versions,
+    pub(super) plugin_pasts: BTreeMap<PathBuf, super::plugins::PluginPast>,
     pub(super) rosters: BTreeMap<String, Roster>,
     /// Plugin files and `${file:…}`s: of what is running, and of the last attempt to change it.
     pub(super) used_files: BTreeSet<PathBuf>,
@@ -70,6 +71,7 @@ impl Supervisor {
         let daemon = Arc::new(Daemon {
             settings: RwLock::new(draft.settings.clone()),
             pipelines: RwLock::default(),
+            plugins: RwLock::default(),
             stats: Default::default(),
             ready: false.into(),
             events: sender,
@@ -85,6 +87,7 @@ impl Supervisor {
             inputs,
             accepted: draft,
             versions: Versions::new(),
+            plugin_pasts: BTreeMap::new(),
             rosters: BTreeMap::new(),
             used_files: BTreeSet::new(),
             wanted_files: BTreeSet::new(),
@@ -122,6 +125,7 @@ impl Supervisor {
                     let outcome = self.reload(Some(&reset));
                     reply.map(|reply| reply.send(outcome));
                 }
+                Ok(Event::RollBack { plugin, reply }) => _ = reply.send(self.roll_back(&plugin)),
                 Ok(Event::FilesTouched) => watch.iter_mut().for_each(Watch::touched),
                 Ok(Event::PipelineChanged) => {}
                 Err(_) => self.look_at_files(watch.get_or_insert_with(|| Watch::new(self.daemon.events.clone()))),

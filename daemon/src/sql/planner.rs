@@ -253,7 +253,8 @@ impl Planner<'_> {
                 feeder = self.then(feeder, Step::Deduplicate(ranking), at)?;
                 let rank = settle_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
                 // Alone, the comparison with 1 has nothing left to do.
-                condition = qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
+                condition =
+                    qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
                 rank
             }
         };

@@ -167,7 +167,9 @@ impl Player {
                 }
             }
             is_busy |= self.run_looped_sources();
-            if !is_busy {
+            if !is_busy && self.engine.awaits_operator() {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            } else if !is_busy {
                 return Ok(());
             }
         }

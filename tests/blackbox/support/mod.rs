@@ -98,3 +98,8 @@ pub fn free_port() -> u16 {
     };
     std::iter::repeat_with(candidate).find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
+
+/// One that has ended but is not yet reaped does not count.
+pub fn is_running(pid: rustix::process::Pid) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

@@ -161,6 +161,17 @@ impl Sandbox {
         Pid::from_child(self.daemon.as_ref().unwrap())
     }
 
+    /// The daemon's child processes.
+    pub fn workers(&self) -> Vec<Pid> {
+        let (processes, parent) = (fs::read_dir("/proc").unwrap().flatten(), format!("\nPPid:\t{}\n", self.pid()));
+        processes
+            .filter(|process| {
+                fs::read_to_string(process.path().join("status")).is_ok_and(|status| status.contains(&parent))
+            })
+            .filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?))
+            .collect()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
     }
@@ -241,9 +252,13 @@ impl Sandbox {
 
     /// Compiles a C plugin of the project against the header alone.
     pub fn compile(&self, source: &str, flags: &[&str], name: &str) {
+        self.compile_against("plugin-api/include", source, flags, name);
+    }
+
+    pub fn compile_against(&self, headers: &str, source: &str, flags: &[&str], name: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         let mut cc = self.command("cc");
-        cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-I"]).arg(project("plugin-api/include"));
+        cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-I"]).arg(project(headers));
         succeed(cc.args(flags).arg(project(source)).args(["-o", name]));
     }
 

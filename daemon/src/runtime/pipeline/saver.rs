@@ -59,7 +59,10 @@ impl Pipeline {
             self.connectors.iter().any(|(&id, source)| source.gate.wants_checkpoint() && self.engine.can_checkpoint(id))
         };
         self.engine.has_changes()
-            && (is_due || self.engine.awaits_checkpoint() || (!self.saver.is_failing && is_awaited()))
+            && (is_due
+                || self.engine.awaits_checkpoint()
+                || self.engine.has_gap_for_checkpoint()
+                || (!self.saver.is_failing && is_awaited()))
     }
 
     /// The engine must be at rest. Tells whether any was begun.

@@ -1,0 +1,99 @@
+//! `headgate plugin`.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
+
+use super::arguments::PluginCommand;
+use super::client::Client;
+use super::table::table;
+use super::{print, print_json, say, scaffold};
+use crate::admin::wire;
+use crate::event::{Batch, Builder};
+use crate::plugin::{Trial, Verdict};
+use crate::runtime::Failure;
+use crate::runtime::logging::printable;
+
+const SAMPLE: &str = "{\"id\":1,\"message\":\"one\"}\n{\"id\":2,\"message\":\"twö\",\"user\":{\"tags\":[]}}\n{}\n";
+const MOST_EVENTS: u64 = 16 << 20;
+
+pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
+    match command {
+        PluginCommand::New { name, lang } => scaffold::create(&name, lang),
+        PluginCommand::Check { file, options, events, python, json } => {
+            let options =
+                options.map(|text| serde_json::from_str::<serde_json::Map<_, _>>(&text).map(Into::into)).transpose();
+            let options =
+                options.map_err(|error| Failure::Config(format!("error: --options must be a JSON object: {error}")))?;
+            let events =
+                read_events(events.as_deref()).map_err(|why| Failure::Config(format!("error: --events: {why}")))?;
+            report(&file, &Trial::run(&file, python.as_deref(), options, &events).map_err(Failure::Run)?, json)
+        }
+        PluginCommand::List { daemon, json } => {
+            let plugins: Vec<wire::Plugin> = Client::new(&daemon).get("plugins")?;
+            if json { print_json(&plugins) } else { list(&plugins) }
+        }
+        PluginCommand::Rollback { name, daemon } => {
+            let route = format!("plugins/{}/rollback", utf8_percent_encode(&name, NON_ALPHANUMERIC));
+            print(&printable(
+                &Client::new(&daemon).call::<wire::Reloaded>(Method::POST, &route, None)?.changes.join("\n"),
+            ))
+        }
+    }
+}
+
+fn read_events(file: Option<&Path>) -> Result<Batch, String> {
+    let (mut bytes, mut fault) = (Vec::from(if file.is_none() { SAMPLE } else { "" }), None);
+    if let Some(file) = file {
+        let read = std::fs::File::open(file).and_then(|opened| opened.take(MOST_EVENTS + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MOST_EVENTS {
+            return Err("the file is larger than 16 MiB".into());
+        }
+    }
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec();
+    let builder =
+        Builder::from_lines(bytes, |line, _, flaw| _ = fault.get_or_insert(format!("line {}: {flaw}", line + 1)));
+    fault.map_or(Ok(builder.finish(Arc::default())), Err)
+}
+
+fn report(file: &Path, trial: &Trial, json: bool) -> Result<(), Failure> {
+    if json {
+        print_json(trial)?;
+    } else {
+        print(&printable(&format!("{:#}\n", trial.manifest)))?;
+        for finding in &trial.checks {
+            let verdict = ["ok", "warning", "skipped", "FAILED"][finding.verdict as usize];
+            print(printable(&format!("{verdict:8} {:12} {}", finding.check, finding.detail)).trim_end())?;
+        }
+    }
+    let failure = trial.checks.iter().find(|finding| finding.verdict == Verdict::Failed);
+    failure.map_or(Ok(()), |finding| {
+        Err(Failure::Run(format!("{} fails in `{}`: {}", file.display(), finding.check, finding.detail)))
+    })
+}
+
+fn list(plugins: &[wire::Plugin]) -> Result<(), Failure> {
+    let row = |plugin: &wire::Plugin| {
+        let node = |node: &wire::PluginNode| {
+            format!("{}/{}{}", node.pipeline, node.node, if node.isolation == "none" { "" } else { " (process)" })
+        };
+        let status = if plugin.error.is_some() {
+            "swap failed"
+        } else if plugin.rolled_back {
+            "rolled back"
+        } else {
+            "current"
+        };
+        let (previous, nodes) = (
+            plugin.previous.clone().unwrap_or("-".into()),
+            plugin.nodes.iter().map(node).collect::<Vec<_>>().join(", "),
+        );
+        [plugin.name.clone(), plugin.version.clone(), previous, status.into(), nodes, plugin.file.clone()]
+    };
+    print(&table(["PLUGIN", "VERSION", "PREVIOUS", "STATUS", "NODES", "FILE"], plugins.iter().map(row)))?;
+    plugins.iter().flat_map(|plugin| &plugin.error).for_each(|error| say(&format!("\n{error}")));
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! `headgate plugin new`. The files beside this one are its templates.
+
+use std::path::Path;
+
+use headgate_plugin::sources;
+
+use super::arguments::Language;
+use super::print;
+use crate::runtime::Failure;
+
+const PIPELINE: &str = include_str!("pipeline.yaml.in");
+const README: &str = include_str!("README.md.in");
+
+struct Template {
+    files: &'static [(&'static str, &'static str)],
+    /// What `plugin` names, and the commands that build and test it.
+    plugin: &'static str,
+    source: &'static str,
+    build: &'static str,
+    test: &'static str,
+}
+
+fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
+    let under = |folder: &str, files: &[(&str, &'static str)]| {
+        files.iter().map(|(name, text)| (format!("{folder}{name}"), *text)).collect()
+    };
+    match language {
+        Language::Rust => (
+            Template {
+                files: &[
+                    ("Cargo.toml", include_str!("Cargo.toml.in")),
+                    ("sdk/Cargo.toml", include_str!("sdk.toml.in")),
+                    ("src/lib.rs", include_str!("lib.rs.in")),
+                    (".gitignore", "/target\n"),
+                ],
+                plugin: "target/release/lib@IDENT@.so",
+                source: "src/lib.rs",
+                build: "cargo build --release",
+                test: "cargo test",
+            },
+            under("sdk/src/", sources::RUST),
+        ),
+        Language::C => (
+            Template {
+                files: &[
+                    ("Makefile", include_str!("Makefile.in")),
+                    ("@IDENT@.c", include_str!("plugin.c.in")),
+                    (".gitignore", "*.so\n"),
+                ],
+                plugin: "./@IDENT@.so",
+                source: "@IDENT@.c",
+                build: "make",
+                test: "make test",
+            },
+            under("", &[("headgate_plugin.h", sources::HEADER)]),
+        ),
+        Language::Python => (
+            Template {
+                files: &[
+                    ("@IDENT@.py", include_str!("plugin.py.in")),
+                    ("test_@IDENT@.py", include_str!("test.py.in")),
+                    (".gitignore", "__pycache__/\n"),
+                ],
+                plugin: "./@IDENT@.py",
+                source: "@IDENT@.py",
+                build: "headgate plugin check @IDENT@.py",
+                test: "python3 -m unittest",
+            },
+            under("", sources::PYTHON),
+        ),
+    }
+}
+
+pub(super) fn create(name: &str, language: Language) -> Result<(), Failure> {
+    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "_-".contains(letter);
+    let ident = name.replace('-', "_");
+    if !name.starts_with(|first: char| first.is_ascii_lowercase())
+        || !name.chars().all(is_plain)
+        || name.len() > 64
+        || ident == "headgate_plugin"
+    {
+        return Err(Failure::Config(format!(
+            "error: `{name}` cannot name a plugin: use up to 64 lower-case letters, digits, `_` and `-`, a letter first"
+        )));
+    }
+    let (Template { files, plugin, source, build, test }, sdk) = template(language);
+    let fill = |text: &str| {
+        let commands = text
+            .replace("@PLUGIN@", plugin)
+            .replace("@SOURCE@", source)
+            .replace("@BUILD@", build)
+            .replace("@TEST@", test);
+        commands.replace("@NAME@", name).replace("@IDENT@", &ident).replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+    };
+    let own = files
+        .iter()
+        .chain(&[("pipeline.yaml", PIPELINE), ("README.md", README)])
+        .map(|(path, text)| (fill(path), fill(text)));
+    let write = |(path, text): (String, String)| {
+        let path = Path::new(name).join(path);
+        path.parent().into_iter().try_for_each(std::fs::create_dir_all).and_then(|()| std::fs::write(path, text))
+    };
+    let written = std::fs::create_dir(name)
+        .and_then(|()| own.chain(sdk.into_iter().map(|(path, text)| (path, text.into()))).try_for_each(write));
+    written.map_err(|error| Failure::Run(format!("cannot make the folder `{name}`: {error}")))?;
+    print(&fill("Made @NAME@/@SOURCE@. Next:\n\n  cd @NAME@\n  @TEST@\n  @BUILD@\n  headgate run pipeline.yaml"))
+}
