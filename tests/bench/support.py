@@ -1,7 +1,9 @@
 """Runs the release binary and measures it."""
 
+import ctypes
 import json
 import os
+import resource
 import shutil
 import socket
 import statistics
@@ -9,7 +11,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,7 @@ BUILD = ROOT / "target/release"
 SCRATCH = ROOT / "target/bench"
 OUT = SCRATCH / "out.jsonl"
 COUNT = 1_000_000
+SET_CHILD_SUBREAPER = 36
 TOKEN = "token-of-the-benchmark"
 SLOW = "status >= 500 OR latency_ms > 400"
 WINDOWS = (
@@ -73,11 +76,21 @@ def command(source: list[str] | Node, steps: list[Node], sink: Node, **daemon: o
 
 
 def measure(arguments: list[str]) -> Cost:
-    """Through GNU time, since a child of this process would start with this one's peak memory."""
-    began = time.perf_counter()
-    done = subprocess.run(["time", "-f", "%U %S %M", *arguments], check=True, capture_output=True, text=True)
-    user, system, kibibytes = map(float, done.stderr.split()[-3:])
-    return Cost(time.perf_counter() - began, user + system, kibibytes / 1024)
+    """Memory comes from GNU time, since a child of this process would start with this one's peak."""
+    # As their reaper, this process is also charged for any worker that outlives its daemon.
+    ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1)
+    began, spent = time.perf_counter(), cpu_of_children()
+    done = subprocess.run(["time", "-f", "%M", *arguments], check=True, capture_output=True, text=True)
+    wall = time.perf_counter() - began
+    with suppress(ChildProcessError):
+        while os.wait():
+            pass
+    return Cost(wall, cpu_of_children() - spent, int(done.stderr.split()[-1]) / 1024)
+
+
+def cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def answer(path: Path) -> object:

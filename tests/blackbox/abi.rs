@@ -112,10 +112,8 @@ fn a_wrong_status_fails_the_batch_and_is_named() {
 }
 
 #[test]
+#[ignore = "needs valgrind, and two minutes"]
 fn the_boundary_is_clean_under_valgrind() {
-    if !has_tool("valgrind") {
-        return;
-    }
     for (language, options) in [(Language::C, ""), (Language::Rust, ""), (Language::C, "isolation: process")] {
         let puppet = Puppet::new(language, options);
         let input = orders(&["side", "make", "later", "report", "reject", "astray", "garble"]) + &numbered(0..50);

@@ -173,3 +173,41 @@ fn a_query_of_500_columns_has_a_short_name_and_a_whole_description() {
     assert_eq!(calc["name"], "Calc[2]");
     assert_eq!(calc["description"], format!("[2]:Calc(select=[{}], changelog=[I])", columns.join(", ")));
 }
+
+#[test]
+fn a_second_finite_run_counts_nothing_twice() {
+    let sandbox = Sandbox::new();
+    let query = "SELECT sum(n) AS total FROM (SELECT id % 2 AS parity, count(*) AS n FROM t GROUP BY 1)";
+    for ids in [0..5, 5..5, 5..7] {
+        sandbox.append("in", numbered(ids));
+        sandbox.run(&config("type: file, path: in", "", query), "", 0);
+    }
+    assert_eq!(column(&sandbox.output(0), "total"), [5, 2]);
+}
+
+#[test]
+fn state_does_not_move_to_another_part_of_a_query() {
+    let [even, odd] = [0, 1].map(|parity| format!("SELECT count(*) AS n FROM t WHERE id % 2 = {parity}"));
+    for (before, after) in [
+        (format!("{even} UNION ALL {odd}"), format!("{odd} UNION ALL {even}")),
+        (even.clone(), format!("SELECT sum(n) FROM ({even})")),
+    ] {
+        let mut sandbox = Sandbox::new();
+        sandbox.write("in", numbered(0..3));
+        sandbox.start(&config(FOLLOWED, "", &before));
+        taken(&sandbox, if before == even { 2 } else { 3 });
+        sandbox.save("p.yaml", config(FOLLOWED, "", &after));
+        assert_has(&sandbox.refused("reload", 1), "kept for another part of the query");
+    }
+}
+
+#[test]
+fn csv_columns_cannot_hide_a_retraction() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in", numbered(0..1));
+    sandbox
+        .start(&config(FOLLOWED, "", "SELECT count(*) AS n FROM t").replace("out.jsonl", "o, codec: csv, columns: n"));
+    taken(&sandbox, 1);
+    sandbox.append("in", numbered(1..2));
+    sandbox.logs("add `@op` to `columns`");
+}

@@ -32,7 +32,9 @@ pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
     let (report, status) = std::sync::mpsc::channel();
     runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(complain)));
-    status.recv().unwrap_or(ExitCode::FAILURE)
+    let status = status.recv().unwrap_or(ExitCode::FAILURE);
+    crate::plugin::wait_for_workers();
+    status
 }
 
 fn complain(failure: Failure) -> ExitCode {

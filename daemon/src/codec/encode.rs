@@ -97,6 +97,11 @@ impl Encoder {
         if event.members().next().is_none() && (header.is_none() || event.form() == Form::Opaque) {
             return Err("an event with no fields cannot be a CSV row here".into());
         }
+        if matches!(event.field("@op"), Some(b"\"-U\"" | b"\"-D\""))
+            && encoding.columns.as_ref().is_some_and(|columns| !columns.iter().any(|name| name == "@op"))
+        {
+            return Err("this row takes an earlier one back, which would not show; add `@op` to `columns`".into());
+        }
         let header = header.get_or_insert_with(|| {
             let own = || event.members().map(|(name, _)| name.into_owned()).collect::<indexmap::IndexSet<_>>();
             let columns = encoding.columns.clone().unwrap_or_else(|| own().into_iter().collect());

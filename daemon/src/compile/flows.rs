@@ -11,27 +11,40 @@ use crate::vars::Problem;
 
 /// With `endless`, no source outside a loop counts as finite, unless the queries can run only on finite input.
 pub(super) fn trace(plan: &Plan, graph: &mut Graph, endless: bool, diagnostics: &mut Diagnostics) {
-    let mut problems = trace_as(plan, graph, endless);
+    let [mut problems, mut warnings] = trace_as(plan, graph, endless);
     if endless && !problems.is_empty() {
-        problems = trace_as(plan, graph, false);
+        [problems, warnings] = trace_as(plan, graph, false);
     }
     diagnostics.problems(&plan.text, problems);
+    warnings.into_iter().for_each(|warning| diagnostics.warn(&plan.text, warning.spot, warning.message));
 }
 
-fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> Vec<Problem> {
+/// Gives the errors and the warnings.
+fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] {
     let (mut inflows, mut problems) = (vec![Inflow::default(); graph.nodes.len()], Vec::new());
-    let nowhere = BTreeSet::from([0]);
+    let (nowhere, mut warnings) = (BTreeSet::from([0]), Vec::new());
     for index in graph.order.clone() {
         let node = &mut graph.nodes[index];
         let mut flow =
             Inflow { finite: node.finite && (!endless || node.is_in_loop()), ..std::mem::take(&mut inflows[index]) };
         flow.sources.extend((node.role() == Role::Source).then_some(node.id));
         let received = flow.sources.clone();
+        let is_stateless = node.role() == Role::Operator && !node.template.outline.stateful;
+        if let Some((name, &spot)) =
+            node.template.uses.first_key_value().filter(|_| is_stateless && flow.changelog != Changelog::Inserts)
+        {
+            let message = format!(
+                "`{}` reads a changelog, so after ${name} changes it may take back a row that it never sent, or leave one standing; use ${name} in the aggregate's own SELECT list or HAVING",
+                node.node()
+            );
+            warnings.push(Problem { spot, message });
+        }
         if let Some(outflow) = node.template.recipe.kind.outflow(&flow) {
             node.template.inflow = flow.clone();
             match outflow {
-                Ok(Outflow { changelog, is_made: true }) => {
-                    (flow.changelog, flow.sources) = (changelog, nowhere.clone())
+                Ok(Outflow { changelog, is_made: true, delay }) => {
+                    (flow.changelog, flow.sources, flow.delay) =
+                        (changelog, nowhere.clone(), flow.delay.saturating_add(delay))
                 }
                 Ok(Outflow { changelog, .. }) => flow.changelog = changelog,
                 Err(problem) => problems.push(problem),
@@ -50,6 +63,7 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> Vec<Problem> {
                 } else {
                     flow.changelog
                 });
+                inflows[next].delay = inflows[next].delay.max(flow.delay);
                 inflows[next].sources.extend(match port {
                     _ if is_report => &nowhere,
                     _ if port == ERR || is_late => &received,
@@ -58,5 +72,5 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> Vec<Problem> {
             }
         }
     }
-    problems
+    [problems, warnings]
 }

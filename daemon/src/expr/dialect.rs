@@ -42,6 +42,13 @@ impl Dialect for Headgate {
             parser.advance_token();
             return Some(if keyword == Keyword::NOT { parser.parse_not() } else { parser.parse_case_expr() });
         }
+        if matches!(
+            word.keyword,
+            Keyword::CURRENT_DATE | Keyword::CURRENT_TIME | Keyword::LOCALTIME | Keyword::LOCALTIMESTAMP
+        ) {
+            let why = format!("{word} is not supported; write now(), or \"{word}\" for a field of that name");
+            return Some(Err(ParserError::ParserError(why)));
+        }
         let is_syntax = match (word.keyword, &parser.peek_nth_token_ref(1).token) {
             (Keyword::TRUE | Keyword::FALSE | Keyword::NULL, _) => true,
             (Keyword::CURRENT_TIMESTAMP | Keyword::SELECT, _) => true,
@@ -65,7 +72,16 @@ pub(super) fn parse(text: &str) -> Result<Expr, String> {
 }
 
 pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
-    Tokenizer::new(&Headgate, text).tokenize_with_location()
+    let tokens = Tokenizer::new(&Headgate, text).tokenize_with_location()?;
+    // Otherwise `1_000` would be 1, in a column that is called `_000`.
+    match tokens.windows(2).find(|pair| matches!((&pair[0].token, &pair[1].token), (Token::Number(..), Token::Word(_))))
+    {
+        Some(pair) => Err(TokenizerError {
+            message: format!("`{}{}` is not a number", pair[0], pair[1]),
+            location: pair[0].span.start,
+        }),
+        None => Ok(tokens),
+    }
 }
 
 pub(crate) fn parser(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>, String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::NodeId;
+use crate::event::time::Micros;
 
 /// The kinds of rows that a port can carry.
 #[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -20,6 +21,8 @@ pub(crate) struct Inflow {
     pub changelog: Changelog,
     /// The sources whose events arrive. 0 stands for rows that an operator makes by itself.
     pub sources: BTreeSet<NodeId>,
+    /// How far windows on the way may hold a row back, by the clock.
+    pub delay: Micros,
 }
 
 /// What an operator that heeds its [`Inflow`] makes of it.
@@ -27,6 +30,8 @@ pub(crate) struct Outflow {
     pub changelog: Changelog,
     /// Its rows are its own, and stem from no source.
     pub is_made: bool,
+    /// What it adds to [`Inflow::delay`].
+    pub delay: Micros,
 }
 
 impl fmt::Display for Changelog {

@@ -190,6 +190,12 @@ impl<V: Kept> Keyed<V> {
         self.remove_at(self.entries.get_index_of(key)?)
     }
 
+    pub fn clear(&mut self) {
+        while let Some(last) = self.len().checked_sub(1) {
+            self.remove_at(last);
+        }
+    }
+
     /// Places hold while no key is added or removed.
     pub fn peek(&self, place: usize) -> Option<(&[u8], &V)> {
         self.entries.get_index(place).map(|(key, entry)| (&**key, &entry.value))

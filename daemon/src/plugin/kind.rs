@@ -210,7 +210,7 @@ impl Kind for PluginKind {
     fn outflow(&self, inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
         let message =
             format!("the plugin `{}` works on its whole input, and this input never ends", self.manifest.name);
-        let outflow = Outflow { changelog: inflow.changelog, is_made: true };
+        let outflow = Outflow { changelog: inflow.changelog, is_made: true, delay: 0 };
         self.manifest.finite_input.then_some(if inflow.finite {
             Ok(outflow)
         } else {

@@ -28,7 +28,7 @@ pub(crate) fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tre
     let start = Spot { line: 1, column: 1 };
     let section = |key: &str, shape| Entry { key: key.into(), spot: start, value: Tree { spot: start, shape } };
     top.extend((!variables.is_empty()).then(|| section("variables", Shape::Map(variables))));
-    match tables.into_sections(spot) {
+    match tables.into_sections(&mut top, spot) {
         Ok(sections) => top.extend(
             sections
                 .into_iter()
@@ -152,8 +152,19 @@ fn column_type(cursor: &mut Cursor) -> Parsed<&'static str> {
 }
 
 /// The lateness that `FOR ts AS ts - INTERVAL '5' SECOND` stands for.
-fn watermark(cursor: &mut Cursor) -> Parsed<Micros> {
+fn watermark(cursor: &mut Cursor, table: &Table) -> Parsed<Micros> {
     let column = cursor.name("a column's name")?;
+    let declared = || {
+        table
+            .columns
+            .iter()
+            .map(|column| &column.name)
+            .chain(table.computed.iter().map(|(name, _)| name))
+            .map(|name| &*name.text)
+    };
+    if !table.columns.is_empty() && declared().all(|name| name != column.text) {
+        return refuse(column.at, unknown("column", &column.text, declared()));
+    }
     cursor.expect("AS")?;
     let phrase = cursor.phrase()?;
     let is_column = |term: &Term| super::grouping::is_field(term, &column.text);
@@ -173,7 +184,7 @@ fn table_element(cursor: &mut Cursor, table: &mut Table) -> Parsed<()> {
     if let Some(words) = ["PRIMARY KEY", "UNIQUE", "CONSTRAINT"].into_iter().find(|words| cursor.sees(words)) {
         return refuse(cursor.at(), format!("{words} is not supported"));
     } else if cursor.takes("WATERMARK FOR") {
-        table.lateness = Some(watermark(cursor)?);
+        table.lateness = Some(watermark(cursor, table)?);
         return Ok(());
     }
     let name = cursor.name("a column's name")?;

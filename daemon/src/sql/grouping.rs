@@ -1,7 +1,7 @@
 //! Plans GROUP BY: finds the keys, and makes the SELECT list and HAVING read only those and the aggregates.
 
 use super::cursor::{Name, Parsed, Phrase, Refusal, refuse};
-use super::lowering::{Lowering, check_fixed, search};
+use super::lowering::{Lowering, RANK, check_fixed, search};
 use super::step::{Aggregation, Formula, Projection, WINDOW_COLUMNS, Window, WindowKind};
 use super::syntax::GroupBy;
 use crate::event::{Path, Step};
@@ -67,6 +67,35 @@ fn one_key(phrase: &Phrase, columns: &Columns, lowering: &mut Lowering) -> Parse
     };
     let aliased = columns.iter().find(|(name, _)| is_field(&key.term, &name.text) && !is_input(&name.text));
     Ok(aliased.map_or(key, |(_, formula)| formula.clone()))
+}
+
+/// Columns whose names are read where only the table's fields can be. With no schema, such a field may yet exist.
+pub(super) fn unseen_aliases(
+    columns: &Columns,
+    condition: Option<&Formula>,
+    qualify: Option<&Formula>,
+    lowering: &Lowering,
+) -> Vec<Refusal> {
+    let ranking = lowering
+        .ranking
+        .iter()
+        .flat_map(|(ranking, _)| ranking.keys.iter().chain(ranking.order.iter().map(|sort| &sort.by)));
+    let computed = columns.iter().map(|(_, formula)| formula).filter(|formula| !matches!(formula.term, Term::Field(_)));
+    let readers: Vec<_> = condition.into_iter().chain(qualify).chain(ranking).chain(computed).collect();
+    let reads =
+        |formula: &Formula, name: &str| formula.text.contains(name) && field_among(&formula.term, &[name]).is_some();
+    let doubt = |(Name { text: name, at }, own): &(Name, Formula)| {
+        let mut arguments = lowering.calls.values().map(|call| &call.argument);
+        let is_field = reads(own, name) || arguments.any(|argument| reads(argument, name));
+        let is_meant = |reader: &&&Formula| reads(reader, name) && !reader.text.contains(&format!(".{name}"));
+        let reader = readers.iter().find(is_meant).filter(|_| !is_field && !matches!(own.term, Term::Slot(RANK)))?;
+        let why = format!(
+            "in `{}`, `{name}` is the event's field and not this column; repeat the expression, or qualify the field with its table's name",
+            reader.text
+        );
+        Some(Refusal { at: *at, why })
+    };
+    columns.iter().filter(|_| lowering.columns.is_none()).filter_map(doubt).collect()
 }
 
 pub(super) fn is_window_column(key: &Formula) -> bool {

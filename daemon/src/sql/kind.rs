@@ -9,10 +9,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::cursor::Refusal;
+use super::lineage::lineage;
 use super::lowering::Functions;
 use super::planner::{self, Feeder, Planned, Task};
-use super::step::{Aggregate, Step};
+use super::step::{Aggregate, Aggregation, Step};
 use super::{parse, run};
+use crate::event::time::{self, Micros};
 use crate::expr::Term;
 use crate::node::{
     Body, Changelog, Code, Context, Inflow, Invalid, Kind, Options, Outflow, Outline, QueryText, Setting, Span,
@@ -20,7 +22,7 @@ use crate::node::{
 };
 use crate::operators::keyed::WhenFull;
 use crate::plan::{Diagnostics, FunctionPlan, Link, NodePlan, Plan};
-use crate::vars::{Problem, Spot};
+use crate::vars::{Problem, Spot, parse_duration};
 
 /// Runs a query over the nodes that its FROM names: see [SQL](sql.md).
 #[derive(Deserialize, JsonSchema)]
@@ -87,10 +89,25 @@ struct StepKind {
     uses: BTreeMap<String, Spot>,
     digest: u64,
     spot: Spot,
+    delay: Micros,
+    /// See [`lineage`].
+    lineage: Vec<String>,
 }
 
 fn is_windowed(step: &Step) -> bool {
     matches!(step, Step::Global(aggregation) if aggregation.window.is_some())
+}
+
+/// The longest that a step holds a row back. An option that is a variable counts as its default.
+fn delay(step: &Step, node: &NodePlan) -> Micros {
+    let Step::Global(Aggregation { window: Some(window), .. }) = step else { return 0 };
+    let option = |name, default| {
+        node.options.get(name).and_then(|value| parse_duration(value.scalar()?)).map_or(default, time::span)
+    };
+    window
+        .size
+        .saturating_add(option("lateness", 0))
+        .saturating_add(option("idle_timeout", time::span(run::IDLE_TIMEOUT)))
 }
 
 fn has_variables(step: &Step) -> bool {
@@ -110,7 +127,11 @@ pub(crate) fn plan_node(
     let spot = |at: usize| plan.text.locate(written.spot, text, at);
     let planned = parse::parse(text).and_then(|query| planner::plan(&query, functions));
     let report = |Refusal { at, why }| diagnostics.error(&plan.text, spot(at), format!("`query`: {why}"));
-    let (planned, variables) = planned.map_err(report).ok()?;
+    let (planned, variables, doubts) = planned.map_err(report).ok()?;
+    doubts
+        .into_iter()
+        .for_each(|Refusal { at, why }| diagnostics.warn(&plan.text, spot(at), format!("`query`: {why}")));
+    let lineages: Vec<_> = (0..planned.len()).map(|index| lineage(&planned, index)).collect();
     let step = |planned: &Planned| if let Task::Step(step) = &planned.task { Some(Step::clone(step)) } else { None };
     let steps: Arc<Vec<_>> = Arc::new(planned.iter().filter_map(step).collect());
     check_options(plan, node, &steps, diagnostics);
@@ -121,7 +142,7 @@ pub(crate) fn plan_node(
         .iter()
         .for_each(|function| (&function.name, &function.parameters, function.body.scalar()).hash(&mut hasher));
     let (mut pieces, mut counts, mut own) = (Vec::<Piece>::new(), BTreeMap::new(), 0);
-    for Planned { task, feeders, at } in planned {
+    for (Planned { task, feeders, at }, lineage) in planned.into_iter().zip(lineages) {
         let link = |feeder: &Feeder| match feeder {
             Feeder::Table(name) => Link::parse(&name.text, spot(name.at)),
             Feeder::Step(index) => Link::parse(&pieces[*index].name, node.spot),
@@ -137,7 +158,14 @@ pub(crate) fn plan_node(
                 let (query, has_variables) = (Arc::new(Query { steps: steps.clone(), own }), has_variables(&step));
                 let uses = if has_variables { uses.clone() } else { BTreeMap::new() };
                 own += 1;
-                let kind = StepKind { query, uses, digest: hasher.finish(), spot: spot(at) };
+                let kind = StepKind {
+                    query,
+                    uses,
+                    digest: hasher.finish(),
+                    spot: spot(at),
+                    delay: delay(&step, node),
+                    lineage,
+                };
                 (step.title().into(), has_variables, is_windowed(&step), Work::Step(Arc::new(kind)))
             }
         };
@@ -195,13 +223,13 @@ impl Kind for StepKind {
             );
             Err(Problem { spot: self.spot, message })
         };
-        let made = |changelog| Ok(Outflow { changelog, is_made: true });
+        let made = |changelog| Ok(Outflow { changelog, is_made: true, delay: self.delay });
         Some(match self.query.step() {
             Step::Calc(_) | Step::Union | Step::Windows(_) => return None,
-            Step::Local(_) => Ok(Outflow { changelog: inflow.changelog, is_made: false }),
+            Step::Local(_) => Ok(Outflow { changelog: inflow.changelog, is_made: false, delay: 0 }),
             Step::Deduplicate(_) if retracts => refuse("ROW_NUMBER()"),
             Step::Deduplicate(ranking) if ranking.order.is_empty() && !ranking.keeps_last => {
-                Ok(Outflow { changelog: Changelog::Inserts, is_made: false })
+                Ok(Outflow { changelog: Changelog::Inserts, is_made: false, delay: 0 })
             }
             Step::Deduplicate(_) => made(updates),
             Step::Global(aggregation) => {
@@ -242,6 +270,6 @@ impl Kind for StepKind {
         };
         // A value that any step refuses is refused by all, or they would go on with different ones.
         self.query.steps.iter().filter(|_| !self.uses.is_empty()).try_for_each(|step| bound(step).map(drop))?;
-        Ok(run::body(self.query.step(), bound(self.query.step())?, &options, context))
+        Ok(run::body(self.query.step(), &self.lineage, bound(self.query.step())?, &options, context))
     }
 }

@@ -4,6 +4,7 @@ mod cursor;
 mod file;
 mod grouping;
 mod kind;
+mod lineage;
 mod lowering;
 mod parse;
 mod planner;

@@ -92,6 +92,11 @@ impl Cursor<'_> {
         if self.sees("DISTINCT") {
             return refuse(self.at(), "SELECT DISTINCT is not supported; GROUP BY the same columns");
         }
+        if !matches!(self.peek(1), Token::Comma | Token::Period)
+            && !matches!(self.word(1).as_deref(), Some("FROM" | "AS"))
+        {
+            self.takes("ALL");
+        }
         let items = self.list(Self::item)?;
         self.refuse_unsupported()?;
         self.expect("FROM")?;
@@ -108,6 +113,9 @@ impl Cursor<'_> {
     }
 
     fn alias(&mut self, what: &str) -> Parsed<Option<Name>> {
+        if let Some(word @ ("ISNULL" | "NOTNULL")) = self.word(0).as_deref() {
+            return refuse(self.at(), format!("{word} is not supported; write IS NULL or IS NOT NULL"));
+        }
         let is_clause = ["TABLESAMPLE", "PIVOT", "UNPIVOT"].iter().any(|word| self.sees(word));
         (self.takes("AS") || (self.sees_name() && !is_clause)).then(|| self.name(what)).transpose()
     }

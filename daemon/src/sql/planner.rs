@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::cursor::{Name, Parsed, Phrase, refuse};
+use super::cursor::{Name, Parsed, Phrase, Refusal, refuse};
 use super::grouping::{self, Columns, Grouped, is_field, is_window_column};
 use super::lowering::{Functions, Lowering, RANK, check_fixed};
 use super::step::{Calc, Formula, Projection, Step, WINDOW_COLUMNS, Window, WindowKind};
@@ -48,14 +48,16 @@ struct Planner<'a> {
     functions: &'a Functions,
     steps: Vec<Planned>,
     ctes: Vec<(String, Relation)>,
+    doubts: Vec<Refusal>,
 }
 
-/// The variables come with the first place of each.
-pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, BTreeMap<String, usize>)> {
-    let (mut planner, mut variables) = (Planner { functions, steps: Vec::new(), ctes: Vec::new() }, BTreeMap::new());
+/// The variables come with the first place of each. Last comes what may run, but is likely a mistake.
+pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<Refusal>)> {
+    let (mut planner, mut variables) =
+        (Planner { functions, steps: Vec::new(), ctes: Vec::new(), doubts: Vec::new() }, BTreeMap::new());
     let result = planner.query(query, &mut variables)?.unranked()?;
     let last = planner.own_step(result.feeder, 0)?;
-    Ok((without_unused(planner.steps, last), variables))
+    Ok((without_unused(planner.steps, last), variables, planner.doubts))
 }
 
 /// A CTE that nothing reads has been checked, and need not run.
@@ -225,6 +227,12 @@ impl Planner<'_> {
             clause.as_ref().map(|phrase| Ok((phrase.at, lowering.any(phrase, &aliases)?))).transpose()
         };
         let (having, mut qualify) = (late(&select.having)?, late(&select.qualify)?);
+        self.doubts.extend(grouping::unseen_aliases(
+            &columns,
+            condition.as_ref(),
+            qualify.as_ref().map(|(_, qualify)| qualify),
+            &lowering,
+        ));
         let keys =
             select.group_by.as_ref().map(|group_by| grouping::keys(group_by, &columns, &mut lowering)).transpose()?;
         let names = except.is_none().then(|| columns.iter().map(|(name, _)| name.text.clone()).collect());
@@ -305,14 +313,15 @@ fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usi
 /// The SELECT list. A `*` becomes columns where those are known, and otherwise gives what it leaves out.
 fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, Columns)> {
     let (mut left_out, mut columns, mut has_star) = (None, Columns::new(), false);
-    let listed: HashSet<_> = items
-        .iter()
-        .filter_map(|item| if let Item::Column(_, name) = item { Some(&name.text) } else { None })
-        .collect();
+    let mut replaceable = BTreeMap::new();
     for item in items {
         let (at, of, except) = match item {
             Item::Column(phrase, name) => {
-                columns.push((name.clone(), lowering.any(phrase, &[])?));
+                let column = (name.clone(), lowering.any(phrase, &[])?);
+                match replaceable.remove(&name.text) {
+                    Some(place) => columns[place] = column,
+                    None => columns.push(column),
+                }
                 continue;
             }
             Item::Star { at, .. } if std::mem::replace(&mut has_star, true) => {
@@ -330,9 +339,12 @@ fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, 
         if let Some(stray) = except.iter().find(|name| !known.contains(&name.text)) {
             return refuse(stray.at, unknown("column", &stray.text, known.iter().map(String::as_str)));
         }
-        let kept =
-            known.iter().filter(|name| !except.iter().any(|other| other.text == **name) && !listed.contains(name));
-        columns.extend(kept.map(|name| (Name { text: name.clone(), at }, field(name))));
+        for name in known.iter().filter(|name| !except.iter().any(|other| other.text == **name)) {
+            if columns.iter().all(|(listed, _)| listed.text != *name) {
+                replaceable.insert(name.clone(), columns.len());
+                columns.push((Name { text: name.clone(), at }, field(name)));
+            }
+        }
     }
     let mut seen = HashSet::new();
     match columns.iter().find(|(name, _)| !seen.insert(&name.text)) {

@@ -114,6 +114,15 @@ impl Query {
         }
     }
 
+    /// The table whose columns are its own.
+    pub fn starred(&self) -> Option<&Name> {
+        let Branch::Select(select) = self.branches.first().filter(|_| self.with.is_empty())? else { return None };
+        match (&select.items[..], &select.from) {
+            ([Item::Star { except, .. }], Table::Named(table)) if except.is_empty() => Some(table),
+            _ => None,
+        }
+    }
+
     /// The tables of `SELECT * FROM t`, or of a union of such.
     pub fn as_links(&self) -> Option<Vec<&Name>> {
         fn link(branch: &Branch) -> Option<&Name> {

@@ -38,11 +38,14 @@ pub(super) struct Insert {
     pub columns: Option<Vec<Name>>,
 }
 
+/// A view, or the name and options of another operator.
+type Declared = Result<View, (Name, Vec<Entry>)>;
+
 #[derive(Default)]
 pub(super) struct Tables {
     pub tables: Vec<Table>,
-    /// Views, and the names and options of other operators, in file order.
-    pub operators: Vec<Result<View, (Name, Vec<Entry>)>>,
+    /// In file order.
+    pub operators: Vec<Declared>,
     pub inserts: Vec<Insert>,
 }
 
@@ -52,11 +55,23 @@ struct Builder<'a> {
     computed: BTreeSet<String>,
     /// The WATERMARK that reaches each node.
     lateness: BTreeMap<String, Micros>,
+    /// The columns of the views that list theirs.
+    columns: BTreeMap<String, Vec<String>>,
     operators: Vec<Entry>,
 }
 
 fn text(key: &str, spot: Spot, text: &str) -> Entry {
     entry(key, spot, Shape::Text(text.into()))
+}
+
+/// What a node reads.
+fn links(options: &[Entry], tables: Vec<Name>) -> Vec<String> {
+    let mut links: Vec<_> = tables.into_iter().map(|table| table.text).collect();
+    options
+        .iter()
+        .filter(|option| option.key == "from")
+        .for_each(|from| from.value.each_text(&mut |link| links.push(link.to_owned())));
+    links
 }
 
 /// Gives the `out` port of a node with these options a schema.
@@ -75,7 +90,12 @@ fn set_schema(options: &mut Vec<Entry>, columns: &[&Column], spot: Spot) {
 }
 
 impl Tables {
-    pub fn into_sections(self, spot: &dyn Fn(usize) -> Spot) -> Parsed<[(&'static str, Vec<Entry>); 3]> {
+    /// `settings` are those of SET.
+    pub fn into_sections(
+        self,
+        settings: &mut [Entry],
+        spot: &dyn Fn(usize) -> Spot,
+    ) -> Parsed<[(&'static str, Vec<Entry>); 3]> {
         let Tables { tables, operators, inserts } = self;
         if let Some(stray) = inserts
             .iter()
@@ -91,12 +111,18 @@ impl Tables {
         let (sinks, sources): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_sink);
         let computed =
             sources.iter().filter(|table| !table.computed.is_empty()).map(|table| table.name.text.clone()).collect();
-        let mut builder = Builder { spot, computed, lateness: BTreeMap::new(), operators: Vec::new() };
+        let mut builder =
+            Builder { spot, computed, lateness: BTreeMap::new(), columns: BTreeMap::new(), operators: Vec::new() };
         let sources = sources.into_iter().map(|table| builder.source(table)).collect::<Parsed<_>>()?;
+        settings
+            .iter_mut()
+            .filter(|setting| setting.key == "control")
+            .for_each(|control| builder.relink(&mut control.value));
+        builder.spread_lateness(&operators);
         for operator in operators {
             match operator {
                 Ok(view) => builder.view(view.name.text.clone(), view),
-                Err((name, options)) => builder.operator(&name, options),
+                Err((name, options)) => builder.operators.push(builder.node(&name, options)),
             }
         }
         let mut by_sink = BTreeMap::<_, Vec<_>>::new();
@@ -160,19 +186,23 @@ impl Builder<'_> {
 
     /// Notes the greatest lateness of what a node reads, and gives it.
     fn inherit(&mut self, node: &str, links: &[String]) -> Option<Micros> {
-        let lateness = links.iter().filter_map(|link| self.lateness.get(link.split('.').next()?)).copied().max()?;
+        let reached = links.iter().filter_map(|link| self.lateness.get(link.split('.').next()?));
+        let lateness = reached.chain(self.lateness.get(node)).copied().max()?;
         self.lateness.insert(node.into(), lateness);
         Some(lateness)
     }
 
-    fn operator(&mut self, name: &Name, options: Vec<Entry>) {
-        let mut links = Vec::new();
-        options
-            .iter()
-            .filter(|option| option.key == "from")
-            .for_each(|from| from.value.each_text(&mut |link| links.push(link.to_owned())));
-        self.inherit(&name.text, &links);
-        self.operators.push(self.node(name, options));
+    /// A statement may read one that comes later in the file.
+    fn spread_lateness(&mut self, operators: &[Declared]) {
+        let links = |operator: &Declared| match operator {
+            Ok(view) => (view.name.text.clone(), links(&view.options, view.query.survey().tables)),
+            Err((name, options)) => (name.text.clone(), links(options, Vec::new())),
+        };
+        let (nodes, mut before): (Vec<_>, _) = (operators.iter().map(links).collect(), BTreeMap::new());
+        while before != self.lateness {
+            before = self.lateness.clone();
+            nodes.iter().for_each(|(name, links)| _ = self.inherit(name, links));
+        }
     }
 
     fn view(&mut self, name: String, View { name: Name { at, .. }, mut options, text: query, query: parsed }: View) {
@@ -186,9 +216,17 @@ impl Builder<'_> {
         }
         let aliases: Vec<_> =
             tables.iter().filter(|table| self.link(table) != **table).map(|table| text(table, spot, table)).collect();
-        if !aliases.is_empty() && !has(&options, "from") {
-            options.push(entry("from", spot, Shape::Map(aliases)));
+        match options.iter_mut().find(|option| option.key == "from").map(|from| &mut from.value.shape) {
+            _ if aliases.is_empty() => {}
+            Some(Shape::Map(own)) => {
+                let missing: Vec<_> = aliases.into_iter().filter(|alias| !has(own, &alias.key)).collect();
+                own.extend(missing);
+            }
+            // Any other form only repeats FROM.
+            Some(other) => *other = Shape::Map(aliases),
+            None => options.push(entry("from", spot, Shape::Map(aliases))),
         }
+        self.columns.extend(parsed.columns().map(|own| (name.clone(), own.into_iter().map(String::from).collect())));
         options.splice(..0, [text("type", spot, "sql"), text("query", (self.spot)(query.at), &query.text)]);
         self.operators.push(self.node(&Name { text: name, at }, options));
     }
@@ -241,12 +279,21 @@ impl Builder<'_> {
             .map_or_else(|| declared.iter().map(|column| &column.name).collect(), |listed| listed.iter().collect());
         let typed: Vec<_> =
             names.iter().map(|name| find(name)).collect::<Parsed<Vec<_>>>()?.into_iter().flatten().collect();
+        if let Some(needed) = declared
+            .iter()
+            .find(|column| !column.is_optional && !names.iter().any(|name| name.text == column.name.text))
+        {
+            return refuse(sink.at, format!("`{}` is NOT NULL, and this INSERT leaves it out", needed.name.text));
+        }
         if let Some(tables) = view.query.as_links().filter(|_| names.is_empty()) {
             return Ok(tables.iter().map(|table| link(&table.text, table.at)).collect());
         }
-        // As in any SQL, listed columns go by position. Those of a `*` have none, and go by name.
+        // As in any SQL, listed columns go by position. Those of a `*` go by name, unless a view shows that they cannot.
         let wanted: Vec<_> = names.iter().map(|name| name.text.clone()).collect();
-        let own: Option<Vec<_>> = view.query.columns().map(|own| own.into_iter().map(String::from).collect());
+        let of_view = view.query.starred().and_then(|table| self.columns.get(&table.text));
+        let of_view = of_view.filter(|own| !wanted.iter().all(|name| own.contains(name))).cloned();
+        let own: Option<Vec<_>> =
+            view.query.columns().map(|own| own.into_iter().map(String::from).collect()).or(of_view);
         if let Some(own) = own.as_ref().filter(|own| !wanted.is_empty() && own.len() != wanted.len()) {
             return refuse(
                 view.text.at,

@@ -3,12 +3,18 @@
 use crate::vars::{Shape, Tree};
 
 /// Words that end an expression or begin a clause, so that a name spelt like one needs quotes.
-pub(super) const RESERVED: [&str; 38] = [
+pub(super) const RESERVED: [&str; 44] = [
     "ALL",
     "AS",
     "CASE",
     "CROSS",
+    "CURRENT_DATE",
+    "CURRENT_TIME",
     "CURRENT_TIMESTAMP",
+    "ISNULL",
+    "LOCALTIME",
+    "LOCALTIMESTAMP",
+    "NOTNULL",
     "DISTINCT",
     "EXCEPT",
     "FALSE",

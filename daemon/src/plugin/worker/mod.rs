@@ -12,7 +12,7 @@ mod supervised;
 pub(super) use launcher::{Launch, Launcher};
 pub(super) use operator::Remote;
 pub(super) use process::is_own_program;
-pub(crate) use process::{WORKER_COMMAND, note_own_program};
+pub(crate) use process::{WORKER_COMMAND, note_own_program, wait_for_workers};
 pub(super) use protocol::Reports;
 pub(super) use sendings::Recording;
 pub(crate) use serve::serve;

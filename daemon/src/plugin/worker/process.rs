@@ -259,9 +259,21 @@ fn end(mut child: Child, patience: Duration) -> Option<std::process::ExitStatus>
     child.wait().ok()
 }
 
+/// Each worker that has been told to leave holds a copy.
+static LEAVING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+/// The daemon's exit would kill them before they have destroyed their instances.
+pub(crate) fn wait_for_workers() {
+    let began = Instant::now();
+    while Arc::strong_count(&LEAVING) > 1 && began.elapsed() < 2 * FAREWELL {
+        std::thread::sleep(Duration::from_micros(500));
+    }
+}
+
 impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
-        self.child.take().map(|child| in_background("worker end", || _ = end(child, FAREWELL)));
+        let leaving = LEAVING.clone();
+        self.child.take().map(|child| in_background("worker end", move || drop((end(child, FAREWELL), leaving))));
     }
 }

@@ -15,6 +15,8 @@ use crate::node::{Blueprint, Operator, Progress, Signal, State, Stats, stats};
 use crate::operators::keyed::{Keyed, Keying};
 
 const NO_KEYS: &[u8] = b"[]";
+/// Stands for the last row of an aggregate with no keys, so that a later run with no input does not send one.
+const SPENT: &str = "";
 
 pub(super) struct Setup {
     pub rows: Rows,
@@ -90,13 +92,17 @@ impl GroupAggregate {
 
     /// Sends what it takes to turn the group's last row into its present one.
     fn send(&mut self, key: &[u8], scope: &Scope, output: &mut Output) {
-        let Some(group) = self.groups.get(key) else { return };
+        let is_spent = |group: &&Group| group.rows == 0 && group.shown.as_deref() == Some(SPENT);
+        let Some(group) = self.groups.get(key).filter(|group| !is_spent(group)) else { return };
         let exists = (group.rows > 0 || (group.rows == 0 && key == NO_KEYS))
             && self.setup.rows.finish(key, group, scope, &mut self.text).unwrap_or_else(|why| {
                 output.report(None, &why);
                 false
             });
-        let (old, new) = (group.shown.as_deref().map(str::as_bytes), exists.then_some(&self.text[..]));
+        let (old, new) = (
+            group.shown.as_deref().filter(|&shown| shown != SPENT).map(str::as_bytes),
+            exists.then_some(&self.text[..]),
+        );
         if old == new {
             return;
         }
@@ -112,6 +118,17 @@ impl GroupAggregate {
             .amend(key)
             .into_iter()
             .for_each(|group| group.shown = new.map(|text| String::from_utf8_lossy(text).into()));
+    }
+
+    /// Final rows cannot be taken back, so a later run must not count their events again.
+    fn forget(&mut self, now: Micros) {
+        self.groups.clear();
+        if self.setup.rows.aggregation.keys.is_empty() {
+            self.groups
+                .touch(NO_KEYS, now, &self.setup.keying)
+                .into_iter()
+                .for_each(|group| group.shown = Some(SPENT.into()));
+        }
     }
 
     fn go_on_sweeping(&mut self, now: Micros, output: &mut Output) -> Progress {
@@ -168,7 +185,11 @@ impl Operator for GroupAggregate {
         if signal != Signal::Timer && setup.finite {
             self.sweep.get_or_insert(0);
         }
-        self.go_on_sweeping(now, output)
+        let progress = self.go_on_sweeping(now, output);
+        if signal != Signal::Timer && setup.finite && progress == Progress::Done {
+            self.forget(now);
+        }
+        progress
     }
 
     fn timer(&self) -> Option<Micros> {

@@ -22,7 +22,7 @@ use crate::node::{Body, Changelog, Context, Span};
 use crate::operators::keyed::Keying;
 
 /// `written` is the step before its variables had values.
-pub(super) fn body(written: &Step, bound: Step, options: &SqlOptions, context: &Context) -> Body {
+pub(super) fn body(written: &Step, lineage: &[String], bound: Step, options: &SqlOptions, context: &Context) -> Body {
     let (inflow, span) = (context.inflow, |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds))));
     // A finite run gives final rows, and could not if it forgot any.
     let keying = match inflow.finite {
@@ -30,7 +30,7 @@ pub(super) fn body(written: &Step, bound: Step, options: &SqlOptions, context: &
         false => Keying::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full),
     };
     let (retracts, max_future) = (inflow.changelog != Changelog::Inserts, span(options.max_future, 3_600));
-    let (signature, finite) = (signature::Signature::of(written, retracts), inflow.finite);
+    let (signature, finite) = (signature::Signature::of(written, lineage, retracts), inflow.finite);
     match bound {
         Step::Calc(calc) => Body::Stateless(Arc::new(calc)),
         Step::Union => {
@@ -56,7 +56,9 @@ pub(super) fn body(written: &Step, bound: Step, options: &SqlOptions, context: &
         Step::Global(aggregation) => {
             let pace = watermark::Pace {
                 lateness: (!finite || options.lateness.is_some()).then(|| span(options.lateness, 0)),
-                idle_timeout: (!finite).then(|| span(options.idle_timeout, 60)),
+                idle_timeout: (!finite)
+                    .then(|| span(options.idle_timeout, IDLE_TIMEOUT.as_secs()).saturating_add(inflow.delay)),
+                delay: inflow.delay,
             };
             Body::Stateful(Arc::new(Arc::new(window::Setup {
                 rows: rows::Rows { aggregation, retracts, max_future },
@@ -72,3 +74,5 @@ pub(super) fn body(written: &Step, bound: Step, options: &SqlOptions, context: &
 
 /// How many rows one call gives when a lot is due at once.
 const AT_ONCE: usize = 4_096;
+
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);

@@ -16,6 +16,8 @@ const HEADER: &[u8] = b"query";
 pub(super) struct Signature {
     /// What the state is kept by: keys, windows, order.
     shape: Vec<String>,
+    #[serde(default)]
+    lineage: Vec<String>,
     calls: Vec<String>,
     watermark: Option<Micros>,
 }
@@ -24,7 +26,7 @@ pub(super) struct Signature {
 type Opened<V> = (Keyed<V>, Option<Vec<usize>>, Option<Micros>);
 
 impl Signature {
-    pub fn of(step: &Step, retracts: bool) -> Signature {
+    pub fn of(step: &Step, lineage: &[String], retracts: bool) -> Signature {
         let of = |formula: &Formula| formula.term.signature();
         let call = |call: &Call| match call.function {
             Aggregate::Min | Aggregate::Max if retracts => format!("retracting {}", call.signature()),
@@ -57,7 +59,7 @@ impl Signature {
             }
             _ => Default::default(),
         };
-        Signature { shape, calls, watermark: None }
+        Signature { shape, lineage: lineage.into(), calls, watermark: None }
     }
 
     pub fn open<V: Kept>(&self, state: Option<&State>) -> Result<Opened<V>, String> {
@@ -69,6 +71,8 @@ impl Signature {
             return Ok((keyed, None, stored.watermark.filter(|_| stored.shape == self.shape)));
         } else if stored.shape != self.shape {
             return Err("its state was kept by other keys, windows or order".into());
+        } else if stored.lineage != self.lineage {
+            return Err("its state was kept for another part of the query".into());
         }
         let places =
             self.calls.iter().map(|call| stored.calls.iter().position(|known| known == call)).collect::<Option<_>>();

@@ -46,6 +46,8 @@ pub(super) struct Pace {
     pub lateness: Option<Micros>,
     /// Without it, no input is ever idle.
     pub idle_timeout: Option<Micros>,
+    /// How far an idle input stays behind the clock, since earlier windows may still hold its rows.
+    pub delay: Micros,
 }
 
 struct Progress {
@@ -116,7 +118,11 @@ impl Watermark {
 
     /// An idle input is as far as the clock.
     fn position(&self, input: &Progress, now: Micros) -> Micros {
-        if self.idle_at(input).is_some_and(|idle| idle <= now) { input.latest.max(now) } else { input.latest }
+        if self.idle_at(input).is_some_and(|idle| idle <= now) {
+            input.latest.max(now.saturating_sub(self.pace.delay))
+        } else {
+            input.latest
+        }
     }
 
     /// Notes a time that an input has reached.
@@ -143,7 +149,9 @@ impl Watermark {
         }
         let needed = end.checked_add(self.pace.lateness?)?;
         let mut behind = self.inputs.values().filter(|input| input.latest < needed);
-        behind.try_fold(0, |due: Micros, input| Some(due.max(self.idle_at(input)?).max(needed)))
+        behind.try_fold(0, |due: Micros, input| {
+            Some(due.max(self.idle_at(input)?).max(needed.checked_add(self.pace.delay)?))
+        })
     }
 
     /// Lets the clock move idle inputs on, but only as far as `last_end` finds an open window to close. So old events

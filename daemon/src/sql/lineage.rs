@@ -1,0 +1,52 @@
+//! A stateful step's place in its query. State that was kept in another place does not fit, even with the same keys.
+
+use super::planner::{Feeder, Planned, Task};
+use super::step::Step;
+
+fn stateful(planned: &Planned) -> Option<&Step> {
+    let Task::Step(step) = &planned.task else { return None };
+    matches!(**step, Step::Global(_) | Step::Deduplicate(_)).then_some(step)
+}
+
+/// Names the stateful steps before and after it. Steps are known by their number among those of their kind, so where
+/// there are several, what each reads must tell them apart.
+pub(super) fn lineage(steps: &[Planned], own: usize) -> Vec<String> {
+    let Some(title) = stateful(&steps[own]).map(Step::title) else { return Vec::new() };
+    let feeders = |index: usize| {
+        steps[index]
+            .feeders
+            .iter()
+            .filter_map(|feeder| if let Feeder::Step(feeder) = feeder { Some(*feeder) } else { None })
+    };
+    let mut is_related = vec![false; steps.len()];
+    is_related[own] = true;
+    for index in own + 1..steps.len() {
+        is_related[index] = feeders(index).any(|feeder| is_related[feeder]);
+    }
+    for index in (0..=own).rev() {
+        let feeds = is_related[index];
+        feeders(index).for_each(|feeder| is_related[feeder] |= feeds);
+    }
+    let is_twin =
+        |index: usize| !is_related[index] && stateful(&steps[index]).is_some_and(|step| step.title() == title);
+    let (has_twin, mut marks) = ((0..steps.len()).any(is_twin), Vec::new());
+    for (index, planned) in steps.iter().enumerate().filter(|&(index, _)| is_related[index]) {
+        let side = if index < own { "after" } else { "before" };
+        marks.extend(stateful(planned).filter(|_| index != own).map(|step| format!("{side} {}", step.title())));
+        if !has_twin || index > own {
+            continue;
+        }
+        for feeder in &planned.feeders {
+            if let Feeder::Table(name) = feeder {
+                marks.push(format!("from {}", name.text));
+            }
+        }
+        let condition = match &planned.task {
+            Task::Step(step) if let Step::Calc(calc) = &**step => &calc.condition,
+            Task::Step(step) if let Step::Global(aggregation) = &**step => &aggregation.condition,
+            _ => &None,
+        };
+        marks.extend(condition.iter().map(|condition| format!("where {}", condition.term.signature())));
+    }
+    marks
+}
