@@ -78,7 +78,8 @@ pub struct Context<'a, S> {
 pub enum Progress {
     /// It has.
     Done,
-    /// Call it again once this output has moved on, so that a large flush needs little memory.
+    /// Call it again once this output has moved on, so that a large flush needs little memory. A swap or a restart may
+    /// come in between, so what is still to be sent belongs in the state.
     More,
 }
 

@@ -42,7 +42,9 @@ extern "C" {
 typedef int32_t hg_status;
 #define HG_OK 0
 #define HG_ERROR 1
-#define HG_MORE 2 /* From timer and end: call again once this output has moved on. */
+/* From timer and end: call again once this output has moved on. The state may be saved in between, and the next call
+ * may go to a new instance, so the state must say what is still to be sent. */
+#define HG_MORE 2
 
 typedef struct hg_bytes {
     const char *data; /* May be NULL if size is 0. */

@@ -30,8 +30,7 @@ fn a_batch_is_full_but_for_the_last_and_fails_as_a_whole() {
 #[test]
 fn events_that_wait_for_their_batch_outlast_a_swap_and_a_kill() {
     let mut sandbox = with_class("BatchOperator", BATCHED);
-    let config =
-        PIPELINE.replace("stdin", "file, path: in.jsonl, follow: true").replace("stdout", "file, path: out.jsonl");
+    let config = followed();
     sandbox.write("in.jsonl", numbered(0..1));
     sandbox.start(&format!("daemon: {{data_dir: data, checkpoint_interval: 50ms}}{config}"));
     until(|| sandbox.node("py")["in"]["in"] == 1);
@@ -86,9 +85,7 @@ fn a_crash_that_no_event_caused_pauses_the_node_until_a_swap_mends_it() {
   def timer(self):
     import os; os.abort()";
     let mut sandbox = with_class("Operator", body);
-    sandbox.start(
-        &PIPELINE.replace("stdin", "file, path: in.jsonl, follow: true").replace("stdout", "file, path: out.jsonl"),
-    );
+    sandbox.start(&followed());
     sandbox.troubled("py", "failed twice in `timer`");
     assert_eq!(sandbox.node("py")["status"], "paused");
     sandbox.write("in.jsonl", numbered(0..3));
@@ -107,4 +104,81 @@ fn the_interpreter_may_be_that_of_a_virtual_environment() {
     assert_has(&sandbox.run(PIPELINE, "{}", 2).stderr, "only_here");
     let config = PIPELINE.replace("own.py", "own.py, python: env/bin/python");
     assert_eq!(sandbox.run(&config, "{}", 0).events(), [json!({"is": "found"})]);
+}
+
+fn followed() -> String {
+    PIPELINE.replace("stdin", "file, path: in.jsonl, follow: true").replace("stdout", "file, path: out.jsonl")
+}
+
+#[test]
+fn a_batch_that_kills_the_worker_goes_to_err_whole_and_no_other_does() {
+    let body = "  batch_size = 3
+  def process_batch(self, events, port):
+    if any(event['id'] in (3, 9) for event in events): __import__('os').abort()
+    yield events";
+    let sandbox = with_class("BatchOperator", body);
+    assert_eq!(ids(&sandbox.run(PIPELINE, numbered(0..11), 0).events()), [0, 1, 2, 6, 7, 8]);
+    let dead: Vec<_> = sandbox.events("dead.jsonl").iter().map(|dead| dead["event"].clone()).collect();
+    assert_eq!(ids(&dead), [3, 4, 5, 9, 10]);
+}
+
+#[test]
+fn a_swap_in_a_long_flush_loses_and_repeats_nothing() {
+    let body = "  def process(self, event, port): self.state['due'] = True; self.set_timer(self.now)
+  def timer(self):
+    if self.state.pop('due', False):
+      for id in range(200):
+        if id == 150: print('well under way'); __import__('time').sleep(1)
+        yield {'id': id, 'pad': 'x' * 20000}";
+    let mut sandbox = with_class("Operator", body);
+    sandbox.write("in.jsonl", "{}\n");
+    sandbox.start(&followed());
+    sandbox.logs("well under way");
+    sandbox.save("own.py", sandbox.text("own.py").replace("'x'", "'y'"));
+    sandbox.cli("reload");
+    sandbox.output(200);
+    sandbox.stop();
+    assert_eq!(ids(&sandbox.output(0)), range(200));
+}
+
+#[test]
+fn state_keeps_its_keys_and_is_there_for_open() {
+    let body = "  def open(self): self.by = self.state.setdefault('by', {})
+  def process(self, event, port):
+    for key in (200, '200', (1, 'a')): self.by[key] = self.by.get(key, 0) + 1
+    yield {'n': list(self.by.values())}";
+    let mut sandbox = with_class("Operator", body);
+    sandbox.write("in.jsonl", "{}\n");
+    sandbox.start(&followed());
+    sandbox.output(1);
+    sandbox.append("own.py", "\n");
+    sandbox.cli("reload");
+    sandbox.append("in.jsonl", "{}\n");
+    assert_eq!(sandbox.output(2)[1], json!({"n": [2, 2, 2]}));
+}
+
+#[test]
+fn a_worker_that_leaks_is_replaced_and_no_event_is_blamed() {
+    let body = "  leak = []\n  def process(self, event, port): self.leak.append(bytes(8 << 20)); yield event";
+    let done =
+        with_class("Operator", body).run(&PIPELINE.replace("own.py", "own.py, max_memory: 128MiB"), numbered(0..40), 0);
+    assert_eq!(ids(&done.events()), range(40));
+    assert_has(&done.stderr, "see `max_memory`");
+}
+
+#[test]
+fn a_version_that_hangs_while_loading_gives_way_to_the_next() {
+    let mut sandbox = with_class("Operator", "  version = 'one'\n  def process(self, event, port): yield event");
+    let good = sandbox.text("own.py");
+    sandbox.start(&followed().replace("own.py", "own.py, timeout: 1h"));
+    sandbox.save("own.py", format!("{good}open(__file__ + '.began', 'w'); __import__('time').sleep(3600)"));
+    until(|| sandbox.path("own.py.began").exists());
+    sandbox.save("own.py", good.replace("one", "two"));
+    until(|| sandbox.metric("plugin_info", &["two"]) == 1.0);
+}
+
+#[test]
+fn a_timer_that_is_always_due_does_not_keep_a_run_from_ending() {
+    let body = "  def process(self, event, port): yield event\n  def timer(self): self.set_timer(self.now)";
+    assert_eq!(ids(&with_class("Operator", body).run(PIPELINE, numbered(0..3), 0).events()), range(3));
 }

@@ -68,3 +68,17 @@ def test_the_sdk_installs_with_its_types(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", tmp_path / "site", copy], check=True)
     assert (tmp_path / "site/headgate_plugin/py.typed").exists()
     subprocess.run([sys.executable, "-c", "import headgate_plugin.testing"], cwd=tmp_path / "site", check=True)
+
+
+def test_no_column_of_a_data_frame_is_lost(tmp_path):
+    (tmp_path / "frame.py").write_text("""
+import pandas as pd
+from headgate_plugin import Operator
+class Frame(Operator):
+    def process(self, event, port):
+        groups = pd.DataFrame({"k": ["a", "a"], "i": [1, 2]}).groupby("k")
+        yield groups.agg(k=("i", "sum")) if event else groups.agg({"i": ["sum", "max"]})
+""")
+    rows, [dead] = run(tmp_path, tmp_path / "frame.py", {"type": "stdin"}, ["out", "err"], '{}\n{"clash": 1}')
+    assert rows == [{"k": "a", "i_sum": 3, "i_max": 2}]
+    assert "are called `k`" in dead["error"]

@@ -91,9 +91,17 @@ fn list(plugins: &[wire::Plugin]) -> Result<(), Failure> {
             plugin.previous.clone().unwrap_or("-".into()),
             plugin.nodes.iter().map(node).collect::<Vec<_>>().join(", "),
         );
-        [plugin.name.clone(), plugin.version.clone(), previous, status.into(), nodes, plugin.file.clone()]
+        [
+            plugin.name.clone(),
+            plugin.version.clone(),
+            plugin.digest.chars().take(8).collect(),
+            previous,
+            status.into(),
+            nodes,
+            plugin.file.clone(),
+        ]
     };
-    print(&table(["PLUGIN", "VERSION", "PREVIOUS", "STATUS", "NODES", "FILE"], plugins.iter().map(row)))?;
+    print(&table(["PLUGIN", "VERSION", "DIGEST", "PREVIOUS", "STATUS", "NODES", "FILE"], plugins.iter().map(row)))?;
     plugins.iter().flat_map(|plugin| &plugin.error).for_each(|error| say(&format!("\n{error}")));
     Ok(())
 }

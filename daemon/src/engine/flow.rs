@@ -95,13 +95,18 @@ impl Engine {
     fn notice(&mut self, index: usize, now: Micros) -> bool {
         let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
         let open_ports = || (0..node.feeds.len()).filter(|&port| !slot.instance.ports_ended[port]);
-        let signal =
-            match open_ports().find(|&port| node.ends_with[port].iter().all(|&feeder| self.slots[feeder].ended)) {
-                _ if slot.timer().is_some_and(|due| due <= now) && !self.stopping => Signal::Timer,
-                Some(port) => Signal::End { port, last: open_ports().count() == 1 },
-                None => return false,
-            };
+        let ending = open_ports().find(|&port| node.ends_with[port].iter().all(|&feeder| self.slots[feeder].ended));
+        let is_due = slot.timer().is_some_and(|due| due <= now) && !self.stopping;
+        let signal = match ending {
+            // A timer goes first, but only once, or one that is always due would keep the end away.
+            Some(port) if !is_due || slot.instance.has_deferred_end => {
+                Signal::End { port, last: open_ports().count() == 1 }
+            }
+            _ if is_due => Signal::Timer,
+            _ => return false,
+        };
         let slot = &mut self.slots[index];
+        slot.instance.has_deferred_end = ending.is_some() && signal == Signal::Timer;
         slot.instance.signal = Some(signal);
         if !slot.held_back || slot.instance.operator.is_none() {
             self.signal(index, signal, now);

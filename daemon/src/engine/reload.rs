@@ -142,15 +142,16 @@ impl Engine {
         if same_code && old.is_some_and(|old| self.slots[old].instance.operator.is_some()) {
             return Ok(StagedNode { written, rebinding: Some(rebinding), handover: None, stored });
         }
+        let advice = format!("to start it afresh, pass `--reset-state {}`", node.node());
         let state = match old {
             _ if reset => None,
             Some(old) => self.slots[old]
                 .instance
-                .whole_state()?
+                .whole_state()
+                .map_err(|why| format!("{why}; {advice}"))?
                 .map(|state| (running.nodes[old].template.recipe.kind.title(), state)),
             None => stored.state.take(),
         };
-        let advice = format!("to start it afresh, pass `--reset-state {}`", node.node());
         let state = match state.filter(|(_, state)| !state.log.is_empty()) {
             Some((owner, _)) if owner != template.recipe.kind.title() || !template.outline.stateful => {
                 return Err(format!("its state belongs to {owner} and does not fit what it would become; {advice}"));

@@ -55,6 +55,8 @@ pub(super) struct Instance {
     /// Why the operator has not taken its signal or its first held batch, and when to ask it again.
     pub delay: Option<(Delay, Micros)>,
     pub ports_ended: Vec<bool>,
+    /// Its last signal was a timer, although a port had ended.
+    pub has_deferred_end: bool,
     /// The sizes of the last whole state and of the changes stored since. `None` asks for a whole one.
     pub stored: Option<(usize, usize)>,
 }

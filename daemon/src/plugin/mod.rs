@@ -16,4 +16,4 @@ pub(crate) use kind::PluginOptions;
 pub(crate) use kind::Resolver;
 pub(crate) use trial::{Trial, Verdict};
 pub(crate) use version::Version;
-pub(crate) use worker::{WORKER_COMMAND, note_own_program, serve, wait_for_workers};
+pub(crate) use worker::{WORKER_COMMAND, note_own_program, note_stopping, serve, wait_for_workers};

@@ -85,7 +85,7 @@ impl Supervisor {
         if files.is_empty() {
             return Err(unknown("plugin", name, self.versions.values().map(|running| running.name())));
         } else if earlier.is_empty() {
-            return Err(format!("no earlier version of `{name}` has run since the daemon started"));
+            return Err(format!("the daemon has no version of `{name}` from before the one that runs"));
         }
         let mut versions = self.versions.clone();
         versions.extend(earlier.iter().map(|version| (version.file.clone(), version.clone())));

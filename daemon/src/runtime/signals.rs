@@ -27,6 +27,7 @@ pub(super) fn listen(daemon: Arc<Daemon>, is_embedded: bool) -> Result<(), Strin
                 let _ = daemon.events.send(Event::Reload { reset: Vec::new(), reply: None });
             }
             tracing::info!("stopping");
+            crate::plugin::note_stopping();
             let _ = daemon.events.send(Event::Stop);
             if is_embedded {
                 return Ok(());

@@ -61,7 +61,7 @@ class Operator:
         """Raise to refuse options, whether a file or a control message brings them."""
 
     def open(self) -> None:
-        """Runs once in each process, with `options` set and before `state` is restored. Load models here."""
+        """Runs once in each process, with `options` set and `state` restored. Load models here."""
 
     def process(self, event: Event, port: str) -> Results:
         """An event that is not yielded is dropped."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import BatchOperator, Operator, PortOutput, Results, TableOperator
+from . import BatchOperator, Operator, PortOutput, Results, TableOperator, _state
 from ._json import events_in, read, write
 
 # As in the daemon's `sendings.rs`.
@@ -20,13 +20,15 @@ NO_ROW = 0xFFFFFFFF
 Sending = tuple[int, int, int, bytes]
 """An operation, a port, a row and bytes."""
 
-_MOST_SENT = 256 << 20
+_MOST_SENT = 512 << 20
 _MOST_HELD = 256 << 20
-_FLUSHED_AT_ONCE = 1 << 20
 
 
 def explain(error: BaseException) -> str:
     """The cause first, since a log line shows only the start, and then the plugin's own part of the traceback."""
+    if isinstance(error, MemoryError):
+        # No event is to blame until a fresh worker has failed on it too.
+        raise error
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "headgate_plugin" not in frame.filename]
     *source, cause = (
         traceback.format_exception_only(error)
@@ -69,6 +71,10 @@ class Plugin:
         )
         if getattr(self.kind, self.hook).__module__ == Operator.__module__:
             raise ValueError(f"{self.kind.__name__} must define `{self.hook}`")
+        if isinstance(self.kind.inputs, str):
+            raise ValueError(f'`inputs` must be a list of names, such as ["{self.kind.inputs}"]')
+        if self.kind.options_schema and not {"properties", "additionalProperties"} & self.kind.options_schema.keys():
+            raise ValueError('`options_schema` is a JSON Schema, so it lists the options under "properties"')
         self.name = self.kind.name or re.sub(r"[^\w-]", "_", Path(file).stem)
         self.version = str(self.kind.version or digest[:8])
 
@@ -105,13 +111,11 @@ class Instance:
         operator.options, operator.state, operator.now, operator._counts = options, {}, 0.0, {}
         operator._timer = None if plugin.kind.timer is Operator.timer else 0.0
         plugin.kind.__init__(operator)
-        operator.open()
         # The lines that wait for a batch to fill or a port to end, in the runs that they were saved in.
         self.held: dict[str, list[list[bytes]]] = {port: [] for port in self.inputs}
         self.held_bytes = 0
         self.saved: dict[bytes, bytes] = {}
         self.saved_runs: dict[bytes, list[bytes]] = {}
-        self.flush: Iterator[Sending] | None = None
 
     def _sendings(self, results: Results, row: int) -> Iterator[Sending]:
         is_one = isinstance(results, Mapping | PortOutput) or hasattr(results, "itertuples")
@@ -133,7 +137,7 @@ class Instance:
             sent.append(sending)
             size += len(sending[3]) + 100
             if size > _MOST_SENT:
-                raise ValueError("one call yielded more than 256 MiB")
+                raise ValueError("one call yielded more than 512 MiB")
         return sent
 
     def process(self, place: int, lines: Iterable[bytes | None]) -> list[Sending]:
@@ -166,55 +170,44 @@ class Instance:
         self.held[port] = [lines[taken:]] if lines[taken:] else []
         self.held_bytes -= sum(map(len, lines[:taken]))
         for batch in (lines[start : start + size] for start in range(0, taken, size)):
-            try:
-                sent += self._whole(lambda: operator.process_batch(list(map(read, batch)), port), NO_ROW)  # noqa: B023
-            except Exception as error:
-                sent += _refusals(batch, error)
+            sent += self._attempt(lambda: operator.process_batch(list(map(read, batch)), port), batch)  # noqa: B023
         return sent
 
-    def _streamed(self, run: Callable[[], Results], lines: Iterable[bytes] = ()) -> Iterator[Sending]:
+    def _attempt(self, run: Callable[[], Results], lines: Iterable[bytes] = ()) -> list[Sending]:
+        """A hook runs to its end in one call, since a generator's place in it could not be saved."""
         try:
-            yield from self._sendings(run(), NO_ROW)
+            return self._whole(run, NO_ROW)
         except Exception as error:
-            yield from _refusals(lines, error)
+            why = explain(error).encode()
+            return _refusals(lines, why) or [(REJECT, 0, NO_ROW, why)]
 
-    def _ending(self, port: str, *, is_last: bool) -> Iterator[Sending]:
-        operator = self.operator
-        yield from self._batches(port, is_over=True)
-        if isinstance(operator, TableOperator):
-            lines = list(itertools.chain.from_iterable(self.held[port]))
-            yield from self._streamed(lambda: operator.process_table(list(map(read, lines)), port), lines)
-            self.held[port], self.held_bytes = [], self.held_bytes - sum(map(len, lines))
-        if is_last:
-            yield from self._streamed(operator.finish)
+    def _take_held(self, port: str) -> list[bytes]:
+        lines, self.held[port] = list(itertools.chain.from_iterable(self.held[port])), []
+        self.held_bytes -= sum(map(len, lines))
+        return lines
 
-    def _go_on(self, begin: Callable[[], Iterator[Sending]]) -> list[Sending]:
-        """The next part of a flush. `flush` is left set if there may be more."""
-        self.flush, sent, size = self.flush or begin(), [], 0
-        for sending in self.flush:
-            sent.append(sending)
-            size += len(sending[3]) + 16
-            if size > _FLUSHED_AT_ONCE:
-                return sent
-        self.flush = None
-        return sent
+    def disown(self, place: int, why: str) -> list[Sending]:
+        is_batched = isinstance(self.operator, BatchOperator)
+        return _refusals(self._take_held(self.inputs[place]), why.encode()) if is_batched else []
 
     def end(self, place: int, *, is_last: bool) -> list[Sending]:
-        return self._go_on(lambda: self._ending(self.inputs[place], is_last=is_last))
+        operator, port = self.operator, self.inputs[place]
+        sent = self._batches(port, is_over=True)
+        if isinstance(operator, TableOperator):
+            lines = self._take_held(port)
+            sent += self._attempt(lambda: operator.process_table(list(map(read, lines)), port), lines)
+        return sent + (self._attempt(operator.finish) if is_last else [])
 
     def timer(self) -> list[Sending]:
-        if not self.flush:
-            self.operator._timer = None
-        return self._go_on(lambda: self._streamed(self.operator.timer))
+        self.operator._timer = None
+        return self._attempt(self.operator.timer)
 
     def save(self, *, whole: bool) -> dict[bytes, bytes | None]:
         """A key is `s` and the JSON of a key of `state`, or `r` and the JSON of a port and a run's number."""
         entries = {}
         for key, value in self.operator.state.items():
             try:
-                entries[b"s" + json.dumps(key).encode()] = json.dumps(
-                    value, separators=(",", ":"), default=_scalar
-                ).encode()
+                entries[b"s" + json.dumps(key).encode()] = _state.write(value)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"self.state[{key!r}] is not JSON: {error}") from None
         runs = {
@@ -241,10 +234,13 @@ class Instance:
             for key in entries
         ):
             raise ValueError("the state is not that of a Python plugin")
-        state = {
-            _hashable(json.loads(key[1:])): json.loads(value) for key, value in entries.items() if key.startswith(b"s")
-        }
-        operator.state.update(operator.migrate(version, state) if version < operator.state_version and state else state)
+        own = {key: value for key, value in entries.items() if key.startswith(b"s")}
+        state = {_state.hashable(json.loads(key[1:])): _state.read(value) for key, value in own.items()}
+        if version < operator.state_version and state:
+            state = operator.migrate(version, state)
+            if not isinstance(state, Mapping):
+                raise TypeError(f"`migrate` must return the new state as a dict, and returned {state!r:.80}")
+        operator.state.update(state)
         for (port, _), key in sorted((json.loads(key[1:]), key) for key in entries if key.startswith(b"r")):
             if self.hook == "process" or port not in self.held:
                 raise ValueError(
@@ -253,24 +249,8 @@ class Instance:
             self.saved_runs[key] = entries[key].split(b"\n")
             self.held[port].append(self.saved_runs[key])
             self.held_bytes += sum(map(len, self.saved_runs[key]))
-        self.saved = {key: value for key, value in entries.items() if key.startswith(b"s")}
+        self.saved = own
 
 
-def _scalar(value: Any) -> Any:
-    """A NumPy number comes back as Python's own. Anything else would come back as something that it was not."""
-    if getattr(getattr(value, "dtype", None), "kind", "") in ("b", "i", "u", "f") and not value.shape:
-        return value.item()
-    raise TypeError(f"it holds a value of type {type(value).__name__}")
-
-
-def _hashable(key: Any) -> Any:
-    return tuple(map(_hashable, key)) if isinstance(key, list) else key
-
-
-def _refusals(lines: Iterable[bytes], error: Exception) -> Iterator[Sending]:
-    why, has_lines = explain(error).encode(), False
-    for line in lines:
-        has_lines = True
-        yield REJECT_HELD, 0, NO_ROW, line + b"\n" + why
-    if not has_lines:
-        yield REJECT, 0, NO_ROW, why
+def _refusals(lines: Iterable[bytes], why: bytes) -> list[Sending]:
+    return [(REJECT_HELD, 0, NO_ROW, line + b"\n" + why) for line in lines]

@@ -92,15 +92,26 @@ def write(event: Any) -> bytes:
         return _carefully(event).encode()
 
 
+def _column(name: Any) -> str:
+    return "_".join(str(part) for part in name if part != "") if isinstance(name, tuple) else str(name)
+
+
+def _is_repeated(table: Any, name: Any) -> bool:
+    return list(table.columns).count(name) == 1 and list(table[name]) == list(table.index.get_level_values(name))
+
+
 def events_in(data: Any) -> Iterator[Any]:
     """The events of one yield. A DataFrame's index counts as columns where it has names."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
-        table = (
-            data.reset_index()
-            if any(name is not None and name not in data.columns for name in data.index.names)
-            else data
-        )
-        columns = [str(column) for column in table.columns]
+        table, columns = data, list(map(_column, data.columns))
+        # `set_index(drop=False)` leaves a column that only repeats its level.
+        levels = [name for name in data.index.names if name is not None and not _is_repeated(data, name)]
+        if levels:
+            table = data.reset_index(levels, allow_duplicates=True)
+            columns = list(map(_column, table.columns))
+        if len(set(columns)) < len(columns):
+            twice = next(column for column in columns if columns.count(column) > 1)
+            raise ValueError(f"two columns or index levels of the DataFrame are called `{twice}`")
         return (dict(zip(columns, row, strict=True)) for row in table.itertuples(index=False, name=None))
     return iter(data if isinstance(data, list | tuple) else [] if data is None else [data])

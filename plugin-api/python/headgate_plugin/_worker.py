@@ -76,11 +76,15 @@ class _Worker:
                 self.plugin.kind.check(json.loads(request["options"]))
             case "create", _:
                 self.instance = Instance(self.plugin, json.loads(request["options"]))
+                if not request["has_state"]:
+                    self.instance.operator.open()
             case "restore", Instance() as instance:
                 try:
                     instance.restore(request["version"], _read_state(first))
                 except Exception as error:
                     reply["error"] = f"the plugin refuses its state: {explain(error)}"
+                else:
+                    instance.operator.open()
             case "configure", Instance() as instance:
                 instance.operator.options = json.loads(request["options"])
             case "save", Instance() as instance:
@@ -88,6 +92,8 @@ class _Worker:
                 return _write_state(instance.save(whole=request["whole"]))
             case "process", Instance() as instance:
                 sent = instance.process(request["port"], _lines(first, second))
+            case "disown", Instance() as instance:
+                sent = instance.disown(request["port"], request["why"])
             case "timer", Instance() as instance:
                 sent = instance.timer()
             case "end", Instance() as instance:
@@ -101,7 +107,7 @@ class _Worker:
             reply["timer"] = (
                 round(max(operator._timer, 0) * 1e6) if operator._timer is not None and operator._timer < 9e12 else None
             )
-            reply["more"], reply["reports"]["counts"] = self.instance.flush is not None, list(operator._counts.items())
+            reply["reports"]["counts"] = list(operator._counts.items())
             operator._counts = dict.fromkeys(operator._counts, 0)
 
 
@@ -119,6 +125,9 @@ def serve(link: BinaryIO) -> None:
         reply: dict[str, Any] = {}
         try:
             body = worker.answer(json.loads(head), first, second, reply)
+        except MemoryError:
+            os.write(2, b"it ran out of memory; see `max_memory`\n")
+            os._exit(1)
         except Exception as error:
             body, reply["error"] = b"", explain(error)
         worker.report(reply, logs)

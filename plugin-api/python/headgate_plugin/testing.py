@@ -22,6 +22,7 @@ class Harness:
         self._options, self._now = dict(options or {}), 0.0
         self._sent: dict[str, list[Event]] = defaultdict(list)
         self._plugin, self._instance = self._load(file)
+        self._instance.operator.open()
         self.advance(0)
 
     def _load(self, file: str | os.PathLike[str]) -> tuple[Plugin, Instance]:
@@ -60,6 +61,7 @@ class Harness:
         plugin, instance = self._load(file)
         entries = {key: value for key, value in self._instance.save(whole=True).items() if value is not None}
         instance.restore(self._instance.operator.state_version, entries)
+        instance.operator.open()
         self._plugin, self._instance = plugin, instance
         self.advance(0)
 
@@ -70,15 +72,12 @@ class Harness:
     def _run(self, call: Callable[[], list[Sending]], cause: Event | None = None) -> None:
         names = {place: name for name, place in self._instance.ports.items()}
         self._instance.operator.now = self._now
-        while True:
-            for operation, port, _, data in call():
-                if operation == EMIT:
-                    self._sent[names[port]].append(json.loads(data))
-                    continue
-                held, _, why = data.partition(b"\n") if operation == REJECT_HELD else (b"", b"", data)
-                self._sent["err"].append({"error": why.decode(), "event": json.loads(held) if held else cause})
-            if not self._instance.flush:
-                return
+        for operation, port, _, data in call():
+            if operation == EMIT:
+                self._sent[names[port]].append(json.loads(data))
+                continue
+            held, _, why = data.partition(b"\n") if operation == REJECT_HELD else (b"", b"", data)
+            self._sent["err"].append({"error": why.decode(), "event": json.loads(held) if held else cause})
 
 
 def _checked(plugin: Plugin, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,8 @@ struct Template {
     source: &'static str,
     build: &'static str,
     test: &'static str,
+    /// What it takes after an edit.
+    swap: &'static str,
 }
 
 fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
@@ -37,6 +39,7 @@ fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
                 source: "src/lib.rs",
                 build: "cargo build --release",
                 test: "cargo test",
+                swap: "build it again",
             },
             under("sdk/src/", sources::RUST),
         ),
@@ -51,6 +54,7 @@ fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
                 source: "@IDENT@.c",
                 build: "make",
                 test: "make test",
+                swap: "run `make` again",
             },
             under("", &[("headgate_plugin.h", sources::HEADER)]),
         ),
@@ -65,6 +69,7 @@ fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
                 source: "@IDENT@.py",
                 build: "headgate plugin check @IDENT@.py",
                 test: "python3 -m unittest",
+                swap: "save it",
             },
             under("", sources::PYTHON),
         ),
@@ -83,12 +88,13 @@ pub(super) fn create(name: &str, language: Language) -> Result<(), Failure> {
             "error: `{name}` cannot name a plugin: use up to 64 lower-case letters, digits, `_` and `-`, a letter first"
         )));
     }
-    let (Template { files, plugin, source, build, test }, sdk) = template(language);
+    let (Template { files, plugin, source, build, test, swap }, sdk) = template(language);
     let fill = |text: &str| {
         let commands = text
             .replace("@PLUGIN@", plugin)
             .replace("@SOURCE@", source)
             .replace("@BUILD@", build)
+            .replace("@SWAP@", swap)
             .replace("@TEST@", test);
         commands.replace("@NAME@", name).replace("@IDENT@", &ident).replace("@VERSION@", env!("CARGO_PKG_VERSION"))
     };

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -17,6 +17,13 @@ const MOST_ANSWERS: usize = 16;
 const LEAST_TO_LOAD: Duration = Duration::from_secs(20);
 /// The engine stands still for a question, and a native library has nothing to import.
 const MOST_TO_ANSWER: Duration = Duration::from_secs(10);
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+
+static IS_STOPPING: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn note_stopping() {
+    IS_STOPPING.store(true, Relaxed);
+}
 
 #[derive(Clone, PartialEq)]
 pub(in crate::plugin) struct Launch {
@@ -42,7 +49,7 @@ impl Launcher {
     }
 
     /// A worker that has loaded the plugin.
-    pub(super) fn worker(&self, is_cancelled: &AtomicBool) -> Result<Worker, String> {
+    pub(super) fn worker(&self, is_cancelled: &dyn Fn() -> bool) -> Result<Worker, String> {
         if let Some(spare) = self.spare.lock().take() {
             return Ok(spare);
         }
@@ -65,13 +72,19 @@ impl Launcher {
     }
 
     fn ask(&self, request: &Request) -> Result<Vec<u8>, String> {
-        let (key, never) = (serde_json::to_string(request).map_err(|error| error.to_string())?, AtomicBool::new(false));
+        let key = serde_json::to_string(request).map_err(|error| error.to_string())?;
         if let Some(known) = self.answers.lock().get(&key) {
             return Ok(known.clone());
         }
+        // A version that hangs must hold up neither the next one nor a stop.
+        let modified = || self.file.metadata().and_then(|about| about.modified()).ok();
+        let (began, first) = (Instant::now(), modified());
+        let is_overtaken = || began.elapsed() > LEAST_PATIENCE && (IS_STOPPING.load(Relaxed) || modified() != first);
         let attempt = || {
-            let mut worker = self.worker(&never)?;
-            worker.ask(request, [&[], &[]], MOST_TO_ANSWER, &never).inspect(|_| *self.spare.lock() = Some(worker))
+            let mut worker = self.worker(&is_overtaken)?;
+            worker
+                .ask(request, [&[], &[]], MOST_TO_ANSWER, &is_overtaken)
+                .inspect(|_| *self.spare.lock() = Some(worker))
         };
         // A spare one may have died while it waited.
         let had_spare = self.spare.lock().is_some();

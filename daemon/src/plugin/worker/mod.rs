@@ -9,6 +9,7 @@ mod sendings;
 mod serve;
 mod supervised;
 
+pub(crate) use launcher::note_stopping;
 pub(super) use launcher::{Launch, Launcher};
 pub(super) use operator::Remote;
 pub(super) use process::is_own_program;

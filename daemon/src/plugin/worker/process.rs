@@ -122,12 +122,12 @@ impl Printed {
 struct Timed<'a> {
     socket: &'a UnixStream,
     deadline: Instant,
-    is_cancelled: &'a AtomicBool,
+    is_cancelled: &'a dyn Fn() -> bool,
 }
 
 impl Timed<'_> {
     fn attempt(&mut self, mut work: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
-        while Instant::now() < self.deadline && !self.is_cancelled.load(Relaxed) {
+        while Instant::now() < self.deadline && !(self.is_cancelled)() {
             match work(self.socket) {
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 done => return done,
@@ -202,7 +202,7 @@ impl Worker {
         request: &Request,
         parts: [&[u8]; 2],
         timeout: Duration,
-        is_cancelled: &AtomicBool,
+        is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Answer, String> {
         self.printed.last_line.lock().clear();
         let mut link = Timed { socket: &self.socket, deadline: Instant::now() + timeout, is_cancelled };
@@ -214,7 +214,9 @@ impl Worker {
             }
             Ok(Answer { reply, bytes, paths: self.paths.clone() })
         });
-        answer.map_err(|error| self.post_mortem(&error, timeout))
+        answer
+            .map_err(|error| self.post_mortem(&error, timeout))
+            .map_err(|why| if is_cancelled() { "it was given up, since it had not answered yet".into() } else { why })
     }
 
     fn post_mortem(&mut self, error: &io::Error, timeout: Duration) -> String {

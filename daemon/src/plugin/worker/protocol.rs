@@ -33,6 +33,8 @@ pub(super) enum Request {
     },
     Create {
         options: String,
+        /// A restore follows.
+        has_state: bool,
     },
     /// With a state's log.
     Restore {
@@ -54,6 +56,11 @@ pub(super) enum Request {
         port: usize,
         last: bool,
         now: Micros,
+    },
+    /// For Python: send the events that wait for a batch to `err`, since that batch ends the worker.
+    Disown {
+        port: usize,
+        why: String,
     },
     /// The reply has a state's log.
     Save {

@@ -54,12 +54,12 @@ impl Served {
             _ => return Err("no plugin is loaded".into()),
         };
         let (signal, port, batch, now) = match (request, &mut self.instance) {
-            (Request::Load { .. }, _) => return Ok(Vec::new()),
+            (Request::Load { .. } | Request::Disown { .. }, _) => return Ok(Vec::new()),
             (Request::Describe { options }, _) => return library.describe(options.as_bytes()),
             (Request::Check { options }, _) => {
                 return library.check(options.as_bytes(), &Arc::default()).map(|()| Vec::new());
             }
-            (Request::Create { options }, _) => {
+            (Request::Create { options, .. }, _) => {
                 let outline = Arc::new(Manifest::parse(&library.describe(options.as_bytes())?)?.outline()?);
                 let configured =
                     Configured { library, options: options.as_bytes().into(), outline, stats: Arc::default() };

@@ -90,7 +90,7 @@ impl Supervised {
     fn send(&self, worker: &mut Worker, Call { request, batch }: &Call) -> Result<Answer, String> {
         let launch = &self.remote.launcher.launch;
         let (Request::Process { port, now, .. }, Some(batch)) = (request, batch) else {
-            return worker.ask(request, [&[], &[]], launch.timeout, &self.is_cancelled);
+            return worker.ask(request, [&[], &[]], launch.timeout, &|| self.is_cancelled.load(Relaxed));
         };
         let (provenance, (table, lines)) =
             (launch.python.is_none().then(|| Box::new(batch.provenance().clone())), batch.to_wire());
@@ -98,7 +98,7 @@ impl Supervised {
             &Request::Process { port: *port, now: *now, provenance },
             [&table, &lines],
             launch.timeout,
-            &self.is_cancelled,
+            &|| self.is_cancelled.load(Relaxed),
         );
         if let std::borrow::Cow::Owned(lines) = lines {
             BYTES.give(lines);
@@ -109,12 +109,14 @@ impl Supervised {
     /// A new worker, with the saved state and the calls since. What those send has been delivered already.
     fn revive(&mut self) -> Result<Worker, String> {
         let (launcher, state) = (&self.remote.launcher, self.history.state_from(0));
-        let mut worker = launcher.worker(&self.is_cancelled)?;
+        let mut worker = launcher.worker(&|| self.is_cancelled.load(Relaxed))?;
         worker.log_for(&self.remote.stats);
-        let create = (Request::Create { options: text(&self.history.options) }, &[][..]);
+        let create =
+            (Request::Create { options: text(&self.history.options), has_state: !state.log.is_empty() }, &[][..]);
         let restore = (!state.log.is_empty()).then_some((Request::Restore { version: state.version }, &state.log[..]));
         for (request, bytes) in [create].into_iter().chain(restore) {
-            let answer = worker.ask(&request, [bytes, &[]], launcher.launch.timeout, &self.is_cancelled)?;
+            let answer =
+                worker.ask(&request, [bytes, &[]], launcher.launch.timeout, &|| self.is_cancelled.load(Relaxed))?;
             self.remote.publish(&answer.reply.reports);
             self.timer = answer.reply.error.map_or(Ok(answer.reply.timer), Err)?;
         }
@@ -145,6 +147,9 @@ impl Supervised {
         if is_revived && !self.history.is_saved() && !self.is_flushing && !matches!(call.request, Request::Save { .. })
         {
             self.save().map_err(Failure::Breakdown)?;
+            // The replay may also have leaked what the calls leaked the first time.
+            self.worker = None;
+            self.start().map_err(Failure::Breakdown)?;
         }
         let mut worker = self.worker.take().ok_or_else(|| Failure::Breakdown("it has no worker".into()))?;
         match self.send(&mut worker, call) {
@@ -226,8 +231,7 @@ impl Supervised {
             self.remote.publish(&answer.reply.reports);
         }
         let Some(batch) = &call.batch else {
-            let hook = if matches!(call.request, Request::Timer { .. }) { "timer" } else { "end" };
-            return Ok(vec![Outcome { rows: 0..0, answer: Ok(self.insist(hook, call.request.clone())?) }]);
+            return self.signal(call);
         };
         match self.twice(call) {
             // With no state to spoil, a batch that is refused as a whole is tried event by event too.
@@ -237,17 +241,51 @@ impl Supervised {
             Err(Failure::Breakdown(why)) => return Err(broken(&why)),
             _ => {}
         }
-        let one = |row: usize| {
-            let answer =
-                match self.attempt(&Call { request: call.request.clone(), batch: Some(batch.slice(row..row + 1)) }) {
-                    Ok(answer) => Ok(answer),
-                    Err(Failure::Crash(why)) => Err(format!("this event ends the plugin's worker: {why}")),
-                    Err(Failure::Breakdown(why)) => return Err(broken(&why)),
-                };
-            Ok(Outcome { rows: row..row + 1, answer })
-        };
-        (0..batch.len()).map(one).collect()
+        let mut outcomes = Vec::new();
+        for rows in (0..batch.len()).map(|row| row..row + 1) {
+            let one = Call { request: call.request.clone(), batch: Some(batch.slice(rows.clone())) };
+            // Only what ends a fresh worker is to blame.
+            let answer = match if self.worker.is_none() { self.attempt(&one) } else { self.twice(&one) } {
+                Ok(answer) => Ok(answer),
+                Err(Failure::Crash(why)) => match self.disown(call, &why)? {
+                    Some(held) => {
+                        outcomes.push(held);
+                        Err(of_a_batch(&why))
+                    }
+                    None => Err(format!("this event ends the plugin's worker: {why}")),
+                },
+                Err(Failure::Breakdown(why)) => return Err(broken(&why)),
+            };
+            outcomes.push(Outcome { rows, answer });
+        }
+        Ok(outcomes)
     }
+
+    fn signal(&mut self, call: &Call) -> Result<Vec<Outcome>, String> {
+        let hook = if matches!(call.request, Request::Timer { .. }) { "timer" } else { "end" };
+        let outcome = |answer| Outcome { rows: 0..0, answer: Ok(answer) };
+        match self.insist(hook, call.request.clone()) {
+            Ok(answer) => Ok(vec![outcome(answer)]),
+            Err(why) => match self.disown(call, &why)? {
+                Some(held) => Ok(vec![held, outcome(self.insist(hook, call.request.clone())?)]),
+                None => Err(why),
+            },
+        }
+    }
+
+    /// A Python plugin may hold the culprit from an earlier call, and would crash on it again with every later event.
+    fn disown(&mut self, call: &Call, why: &str) -> Result<Option<Outcome>, String> {
+        let (Request::Process { port, .. } | Request::End { port, .. }) = call.request else { return Ok(None) };
+        let is_python = self.remote.launcher.launch.python.is_some();
+        let answer = is_python
+            .then(|| self.insist("process_batch", Request::Disown { port, why: of_a_batch(why) }))
+            .transpose()?;
+        Ok(answer.filter(|answer| !answer.bytes.is_empty()).map(|answer| Outcome { rows: 0..0, answer: Ok(answer) }))
+    }
+}
+
+fn of_a_batch(why: &str) -> String {
+    format!("this event's batch ends the plugin's worker: {why}")
 }
 
 fn broken(why: &str) -> String {
