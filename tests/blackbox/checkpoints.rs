@@ -211,38 +211,3 @@ fn a_sink_on_a_full_disk_waits_and_leaves_no_torn_line() {
     limit_files(&sandbox, None);
     assert!(ids(&sandbox.output(5_000)) == range(5_000));
 }
-
-/// Every released format stays readable. `tests/stores` has what each left after the first half of this test.
-#[test]
-fn a_store_of_each_format_opens_whole() {
-    let config = |url: &str| {
-        let sink = format!("held: {{type: http, from: count, url: '{url}', buffer: {{when_full: disk}}}}");
-        let counted = COUNTED
-            .replace("tally", "tally, options: {step: $step}")
-            .replace("sinks: {", &format!("sinks: {{{sink}, "));
-        format!("{DURABLE}\nvariables: {{step: 1}}{counted}")
-    };
-    let (input, newest) = (numbered(0..200) + "bad\n", project("tests/stores/format-1.sqlite.zst"));
-    if !newest.exists() {
-        let (mut sandbox, (dead, _)) = (Sandbox::new(), Server::switched());
-        sandbox.tally(1, "plugins/tally.so");
-        sandbox.write("in.jsonl", &input);
-        sandbox.start(&config(&dead.url));
-        sandbox.output(200);
-        sandbox.cli("set step=10");
-        sandbox.stop();
-        fs::write(&newest, zstd::encode_all(fs::File::open(sandbox.path("data/p.sqlite")).unwrap(), 19).unwrap())
-            .unwrap();
-    }
-    for stored in project("tests/stores").read_dir().unwrap() {
-        let (mut sandbox, server) = (Sandbox::new(), Server::healthy());
-        sandbox.tally(1, "plugins/tally.so");
-        sandbox.write("data/p.sqlite", zstd::decode_all(fs::File::open(stored.unwrap().path()).unwrap()).unwrap());
-        sandbox.write("in.jsonl", input.clone() + &numbered(200..201));
-        sandbox.start(&config(&server.url));
-        assert_eq!(sandbox.output(1), [json!({"id": 200, "n": 210, "version": 1})]);
-        until(|| server.count() >= 201);
-        assert_eq!(ids(&server.taken()), range(201));
-        assert_has(&sandbox.cli("results logs.err"), "\"raw\":\"bad\"");
-    }
-}

@@ -4,10 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BINARY = ROOT / "target/debug/headgate"
+from conftest import BINARY, ROOT
 
 
 def run(folder, plugin, source, ports, stdin=""):

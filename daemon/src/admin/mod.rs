@@ -1,6 +1,13 @@
 //! The HTTP API, on a Unix socket and optionally on TCP.
 
+mod control;
+mod live;
+mod openapi;
+mod page;
+mod request;
+mod results;
 mod routes;
+pub(crate) mod sheet;
 mod socket;
 pub(crate) mod wire;
 
@@ -25,20 +32,22 @@ impl Admin {
     pub fn start(daemon: &Arc<Daemon>) -> Result<Admin, String> {
         let settings = daemon.settings.read().clone();
         let (token, mut served) = (settings.token.map_or_else(new_token, Ok)?, Vec::new());
+        let mut address = None;
         if let Some(listen) = settings.listen {
             let bound = Bound::new(&Address::Tcp(listen.clone()))
                 .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
             if let Bound::Tcp(socket) = &bound {
-                tracing::info!(
-                    "metrics and API on http://{}",
-                    socket.local_addr().map_or(listen, |address| address.to_string())
-                );
+                address = Some(socket.local_addr().map_or(listen, |address| address.to_string()));
+                address.iter().for_each(|address| tracing::info!("metrics, API and web page on http://{address}"));
             }
             served.push((bound, routes::for_network(daemon.clone(), token.clone())));
         }
         let socket = socket::bind(settings.socket)?;
         let admin = Admin { socket: socket.as_ref().map(|(path, _)| path.clone()) };
-        served.extend(socket.map(|(_, bound)| (bound, routes::for_socket(daemon.clone(), token))));
+        served.extend(
+            socket
+                .map(|(_, bound)| (bound, routes::for_socket(daemon.clone(), wire::Token { token, listen: address }))),
+        );
         for (bound, router) in served {
             runtime::spawn("admin", move || {
                 block_on(serve(&bound, router)).unwrap_or_else(|why| tracing::error!("{why}"))

@@ -201,7 +201,7 @@ impl World {
                     process.engine.recall(id);
                     process.sinks.insert(id, VecDeque::new());
                 }
-                Effect::Removed(_) | Effect::Rewind(_) => {}
+                Effect::Removed(_) | Effect::Rewind(_) | Effect::Seen(..) => {}
                 Effect::Unhandled(_, batch) => panic!("{}", String::from_utf8_lossy(batch.get(0).unwrap().bytes())),
                 Effect::Failed(why) => panic!("{why}"),
             }

@@ -1,9 +1,11 @@
 //! The commands and their flags.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::admin::sheet;
 use crate::runtime::{Failure, Inputs};
 
 /// A streaming pipeline daemon that you change while it runs.
@@ -20,7 +22,7 @@ pub(super) enum Command {
     Run {
         #[command(flatten)]
         files: Files,
-        /// Serve metrics and the API on this address
+        /// Serve metrics, the API and the web page on this address
         #[arg(long, value_name = "HOST:PORT")]
         listen: Option<String>,
         /// Take commands on this Unix socket
@@ -107,8 +109,31 @@ pub(super) enum Command {
         #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
     },
-    /// Print the kept events of an `err` port, oldest first
+    /// Print the kept events of a node with `view: true`, or of an `err` port, oldest first
     Results(ResultsRequest),
+    /// Print events as they leave a port, without slowing the pipeline
+    Tap {
+        #[command(flatten)]
+        port: PortName,
+        /// End after this many
+        #[arg(long, value_name = "COUNT")]
+        limit: Option<NonZeroUsize>,
+        /// The most events a second; the rest are skipped and counted
+        #[arg(long, value_name = "COUNT", default_value = "1000")]
+        rate: NonZeroUsize,
+        #[command(flatten)]
+        daemon: Reach,
+    },
+    /// Watch each operator's rates, live
+    Top {
+        #[command(flatten)]
+        daemon: Reach,
+    },
+    /// Print the address of the web page, with its token
+    Ui {
+        #[command(flatten)]
+        daemon: Reach,
+    },
     /// Print the bearer token of the API over TCP
     Token {
         #[command(flatten)]
@@ -219,12 +244,27 @@ pub(super) struct Target {
 }
 
 #[derive(Args)]
-pub(super) struct ResultsRequest {
+pub(super) struct PortName {
+    /// The port is `out` unless one is given
     #[arg(value_name = "NODE.PORT")]
     pub port: String,
     /// The node's pipeline, where several have such a node
     #[arg(long)]
     pub pipeline: Option<String>,
+}
+
+impl PortName {
+    pub fn parts(&self) -> (&str, &str) {
+        self.port.split_once('.').unwrap_or((&self.port, "out"))
+    }
+}
+
+#[derive(Args)]
+pub(super) struct ResultsRequest {
+    #[command(flatten)]
+    pub port: PortName,
+    #[arg(long, default_value = "jsonl", conflicts_with = "json")]
+    pub format: sheet::Format,
     /// Print at most this many
     #[arg(long, value_name = "COUNT")]
     pub limit: Option<usize>,

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::arguments::Reach;
+use super::arguments::{PortName, Reach};
 use crate::admin::{socket_to_call, wire};
 use crate::connectors::net::block_on;
 use crate::runtime::Failure;
@@ -16,9 +16,12 @@ pub(super) struct Client {
     socket: PathBuf,
 }
 
+pub(super) fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
 /// The route of a pipeline, or of one of its nodes.
 pub(super) fn route_of(pipeline: &str, node: Option<&str>) -> String {
-    let encoded = |name| utf8_percent_encode(name, NON_ALPHANUMERIC);
     format!(
         "pipelines/{}{}",
         encoded(pipeline),
@@ -36,21 +39,42 @@ impl Client {
     }
 
     pub fn call<T: DeserializeOwned>(&self, method: Method, route: &str, body: Option<&Value>) -> Result<T, Failure> {
+        let mut bytes = Vec::new();
+        self.stream(method, route, body, |part| {
+            bytes.extend_from_slice(part);
+            true
+        })?;
+        parse(if bytes.is_empty() { b"null" } else { &bytes })
+    }
+
+    /// Gives `take` the answer as it comes, until that says no more.
+    pub fn stream(
+        &self,
+        method: Method,
+        route: &str,
+        body: Option<&Value>,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> Result<(), Failure> {
         let exchange = async {
             let client = reqwest::Client::builder().unix_socket(self.socket.as_path()).tls_certs_only([]).build()?;
             let request = client.request(method, format!("http://headgate/v1/{route}"));
-            let response = body.iter().fold(request, |request, body| request.json(body)).send().await?;
-            Ok((response.status(), response.bytes().await?))
+            let mut response = body.iter().fold(request, |request, body| request.json(body)).send().await?;
+            if let status = response.status()
+                && !status.is_success()
+            {
+                return Ok(Err(response.json().await.map_or(status.to_string(), |reply: wire::Error| reply.error)));
+            }
+            while response.chunk().await?.is_some_and(|part| take(&part)) {}
+            Ok(Ok(()))
         };
-        let (status, bytes) =
-            block_on(async { exchange.await.map_err(|error| self.unreachable(&error)) }).map_err(Failure::Run)?;
-        if !status.is_success() {
-            return Err(Failure::Run(
-                serde_json::from_slice(&bytes).map_or(status.to_string(), |reply: wire::Error| reply.error),
-            ));
-        }
-        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
-            .map_err(|error| Failure::Run(format!("cannot read the daemon's answer: {error}")))
+        block_on(async { exchange.await.map_err(|error| self.unreachable(&error))? }).map_err(Failure::Run)
+    }
+
+    /// The route of the node in `NODE.PORT`, with this action and the port as its query.
+    pub fn port_route(&self, port: &PortName, action: &str) -> Result<String, Failure> {
+        let (node, name) = port.parts();
+        let pipeline = only_one(self.pipelines(port.pipeline.as_deref(), Some(node))?)?;
+        Ok(format!("{}/{action}?port={}", route_of(&pipeline, Some(node)), encoded(name)))
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> String {
@@ -89,4 +113,8 @@ pub(super) fn only_one(mut pipelines: Vec<String>) -> Result<String, Failure> {
         1 => Ok(pipelines.remove(0)),
         _ => Err(Failure::Run(format!("this could mean `{}`; choose one with `--pipeline`", pipelines.join("` or `")))),
     }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(answer).map_err(|error| Failure::Run(format!("cannot read the daemon's answer: {error}")))
 }

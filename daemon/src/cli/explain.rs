@@ -24,14 +24,6 @@ pub(super) fn explain(checked: &Checked, format: Option<Format>, json: bool) -> 
     }
 }
 
-/// Each link, from the node and port that it leaves by.
-fn links(graph: &Graph) -> impl Iterator<Item = (usize, &str, Target)> {
-    graph.nodes.iter().enumerate().flat_map(|(from, node)| {
-        let ports = node.outputs.iter().zip(&node.links);
-        ports.flat_map(move |(port, targets)| targets.iter().map(move |&target| (from, port.name.as_str(), target)))
-    })
-}
-
 fn text(graph: &Graph, names: NameStyle, style: DescriptionStyle) -> String {
     let mut lines = vec![format!("Pipeline {}", graph.name)];
     for stage in stages(graph) {
@@ -39,7 +31,7 @@ fn text(graph: &Graph, names: NameStyle, style: DescriptionStyle) -> String {
         lines.push(if style == DescriptionStyle::Tree { stage.tree() } else { stage.cascading() });
     }
     lines.push("\nLinks".into());
-    lines.extend(links(graph).map(|(from, port, target)| {
+    lines.extend(graph.links().map(|(from, port, target)| {
         let (to, input) = match target {
             Target::Data { node, port } | Target::Feedback { node, port } => {
                 (node, graph.nodes[node].template.outline.inputs[port].as_str())
@@ -59,7 +51,7 @@ fn dot(graph: &Graph, names: NameStyle) -> String {
         let label = if names == NameStyle::Full { &node.description } else { &node.name };
         lines.push(format!("  {} [label={}, tooltip={}];", node.id, quoted(label), quoted(&node.description)));
     }
-    lines.extend(links(graph).map(|(from, port, target)| {
+    lines.extend(graph.links().map(|(from, port, target)| {
         let (to, look) = match target {
             Target::Data { node, .. } => (node, ""),
             Target::Feedback { node, .. } => (node, ", constraint=false"),

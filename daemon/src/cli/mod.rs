@@ -10,9 +10,11 @@ mod remote;
 mod results;
 mod scaffold;
 mod table;
+mod tap;
 mod test;
+mod top;
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, Files};
@@ -59,8 +61,14 @@ fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+/// Prints events as they are, except that they cannot steer a terminal.
+fn print_data(lines: &str) -> Result<(), Failure> {
+    let lines = lines.strip_suffix('\n').unwrap_or(lines);
+    if std::io::stdout().is_terminal() { print(&printable(lines)) } else { print(lines) }
+}
+
 fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
-    print(&serde_json::to_string_pretty(value).map_err(|error| Failure::Run(error.to_string()))?)
+    print_data(&serde_json::to_string_pretty(value).map_err(|error| Failure::Run(error.to_string()))?)
 }
 
 fn execute(command: Command) -> Result<ExitCode, Failure> {
@@ -81,6 +89,11 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Status { daemon, json } => remote::status(&daemon, json)?,
         Command::Reload { daemon, reset_state } => remote::reload(&daemon, reset_state)?,
         Command::Results(request) => results::results(&request)?,
+        Command::Tap { port, limit, rate, daemon } => {
+            tap::tap(&port, limit.map_or(usize::MAX, Into::into), rate.into(), &daemon)?
+        }
+        Command::Top { daemon } => top::top(&daemon)?,
+        Command::Ui { daemon } => remote::ui(&daemon)?,
         Command::Token { daemon } => remote::token(&daemon)?,
         Command::Plugin(command) => plugin::execute(command)?,
         Command::PluginWorker => return Ok(crate::plugin::serve()),

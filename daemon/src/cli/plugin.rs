@@ -4,11 +4,10 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 
 use super::arguments::PluginCommand;
-use super::client::Client;
+use super::client::{Client, encoded};
 use super::table::table;
 use super::{print, print_json, say, scaffold};
 use crate::admin::wire;
@@ -37,7 +36,7 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
             if json { print_json(&plugins) } else { list(&plugins) }
         }
         PluginCommand::Rollback { name, daemon } => {
-            let route = format!("plugins/{}/rollback", utf8_percent_encode(&name, NON_ALPHANUMERIC));
+            let route = format!("plugins/{}/rollback", encoded(&name));
             print(&printable(
                 &Client::new(&daemon).call::<wire::Reloaded>(Method::POST, &route, None)?.changes.join("\n"),
             ))

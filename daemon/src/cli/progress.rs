@@ -19,7 +19,7 @@ pub(super) struct Progress {
 }
 
 fn survey(daemon: &Daemon) -> Vec<wire::Pipeline> {
-    daemon.pipelines().iter().map(|pipeline| wire::Pipeline::running(&pipeline.graph(), Default::default())).collect()
+    daemon.pipelines().iter().map(|pipeline| wire::Pipeline::running(pipeline, Default::default())).collect()
 }
 
 fn pace(pipelines: &[wire::Pipeline], began: Instant) -> String {

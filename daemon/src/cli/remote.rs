@@ -3,11 +3,12 @@
 use reqwest::Method;
 
 use super::arguments::{Reach, Target, assignment};
-use super::client::{Client, only_one, route_of};
+use super::client::{Client, encoded, only_one, route_of};
 use super::table::table;
 use super::{print, print_json, say};
 use crate::admin::wire;
 use crate::runtime::Failure;
+use crate::runtime::logging::printable;
 use crate::vars::parse_typed;
 
 pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure> {
@@ -72,12 +73,20 @@ pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
 
 pub(super) fn status(daemon: &Reach, json: bool) -> Result<(), Failure> {
     let reply = Client::new(daemon).get::<wire::Pipelines>("pipelines")?;
-    if json { print_json(&reply) } else { print(&status_table(&reply.pipelines)) }
+    if json {
+        return print_json(&reply);
+    }
+    print(&status_table(&reply.pipelines))?;
+    let hindrances =
+        reply.pipelines.iter().flat_map(|pipeline| pipeline.hindrances.iter().map(move |found| (pipeline, found)));
+    hindrances
+        .into_iter()
+        .try_for_each(|(pipeline, found)| print(&printable(&format!("{}: {}", pipeline.name, found.message))))
 }
 
 pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
     let row = |pipeline: &wire::Pipeline, operator: &wire::Operator| {
-        let wire::Live { status, error, r#in, out } = operator.live.as_ref()?;
+        let wire::Live { status, error, r#in, out, .. } = operator.live.as_ref()?;
         let taken = if r#in.is_empty() { "-".into() } else { r#in.values().sum::<u64>().to_string() };
         let count = |port| out.get(port).copied().unwrap_or(0).to_string();
         let others = out.iter().filter(|&(port, &count)| port != "out" && port != "err" && count > 0);
@@ -106,4 +115,16 @@ pub(super) fn reload(daemon: &Reach, reset_state: Vec<String>) -> Result<(), Fai
 
 pub(super) fn token(daemon: &Reach) -> Result<(), Failure> {
     print(&Client::new(daemon).get::<wire::Token>("token")?.token)
+}
+
+pub(super) fn ui(daemon: &Reach) -> Result<(), Failure> {
+    let wire::Token { token, listen } = Client::new(daemon).get("token")?;
+    let unserved = || {
+        Failure::Run(
+            "the daemon serves no page; start it with `--listen 127.0.0.1:9640`, or set `daemon.listen`".into(),
+        )
+    };
+    let address = listen.ok_or_else(unserved)?.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:");
+    // A browser does not send what follows `#`, so the token stays out of any proxy's log.
+    print(&format!("http://{address}/#token={}", encoded(&token)))
 }

@@ -94,7 +94,9 @@ impl Encoder {
 
     fn csv_row(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
         let Encoder { encoding, header } = self;
-        if event.members().next().is_none() && (header.is_none() || event.form() == Form::Opaque) {
+        if event.members().next().is_none()
+            && (header.is_none() && encoding.columns.is_none() || event.form() == Form::Opaque)
+        {
             return Err("an event with no fields cannot be a CSV row here".into());
         }
         if matches!(event.field("@op"), Some(b"\"-U\"" | b"\"-D\""))

@@ -33,7 +33,9 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             diagnostics.error(file, spot, format!("node `{name}`: {what} ({cure})"));
         }
         let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
-        if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
+        if node.keep.is_some() {
+            // What it gives is there to be looked at.
+        } else if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
             diagnostics.warn(file, written.spot, format!("nothing reads from `{name}`, so its events are dropped"));
         } else {
             for (port, _) in unlinked().filter(|(port, _)| port.needs_link) {

@@ -60,6 +60,16 @@ impl Stage<'_> {
         children
     }
 
+    /// Of its operators.
+    pub fn ids(&self) -> Vec<NodeId> {
+        let (mut members, mut next) = (vec![self.head], 0);
+        while let Some(&member) = members.get(next) {
+            members.extend(self.children(member));
+            next += 1;
+        }
+        members.into_iter().map(|member| self.graph.nodes[member].id).collect()
+    }
+
     pub fn name(&self) -> String {
         self.line(self.head, false)
     }

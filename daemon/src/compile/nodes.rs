@@ -39,7 +39,7 @@ pub(super) fn build(
         own.extend(compiler.overrides.iter().map(given).collect::<Vec<_>>());
         own
     };
-    let build = |written: &NodePlan| {
+    let build = |(written, next): (&NodePlan, usize)| {
         let id = roster.ids[&(written.role, written.name.clone())];
         let kind = kinds.get(&written.name).cloned().map_or_else(|| kind_of(compiler, plan, written), Ok);
         let kind = kind.map_err(|problem| problems.extend(problem)).ok();
@@ -62,9 +62,12 @@ pub(super) fn build(
         let is_sound = has_ports || (kind.is_some() && written.role != Role::Operator);
         problems.extend(faults);
         let outputs = describe_ports(&template, written, plan, &mut problems);
-        (GraphNode::new(id, describe::name(id, written, &template), template, outputs), is_sound)
+        let mut node = GraphNode::new(id, describe::name(id, written, &template), template, outputs);
+        node.is_inner = plan.nodes.get(next).is_some_and(|next| written_name(&next.name) == node.node());
+        node.keep = written.keep;
+        (node, is_sound)
     };
-    let built = plan.nodes.iter().map(build).unzip();
+    let built = plan.nodes.iter().zip(1..).map(build).unzip();
     diagnostics.problems(&plan.text, problems);
     built
 }

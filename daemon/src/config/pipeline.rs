@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use crate::expr::{is_variable_name, unknown};
 use crate::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, check_name};
 use crate::vars::{Binder, Entry, Secrets, Shape, Spot, Tree};
 
 const SECTIONS: [&str; 8] = ["name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
+const KEEP: usize = 10_000;
 const MOST_NODES: usize = 10_000;
 
 /// `None` for a file that holds `daemon` alone.
@@ -80,12 +83,29 @@ impl Reader<'_> {
         tree.entries()
     }
 
-    /// Text that shapes the graph, and so cannot come from a variable.
-    fn fixed_text(&mut self, tree: &Tree, option: &str) -> Option<String> {
+    /// A value that shapes the graph, and so cannot come from a variable.
+    fn fixed(&mut self, tree: &Tree, option: &str, mut schema: Value) -> Value {
         let mut binder = Binder::new(&|_| None, self.secrets);
-        let value = binder.bind(tree, option, &serde_json::json!({"type": "string", "x-fixed": true}));
+        schema["x-fixed"] = true.into();
+        let value = binder.bind(tree, option, &schema);
         self.diagnostics.problems(self.text, binder.problems);
-        value.as_str().map(Into::into)
+        value
+    }
+
+    fn fixed_text(&mut self, tree: &Tree, option: &str) -> Option<String> {
+        self.fixed(tree, option, json!({"type": "string"})).as_str().map(Into::into)
+    }
+
+    fn keep(&mut self, node: &Tree) -> Option<usize> {
+        let is_viewed =
+            node.get("view").and_then(|view| self.fixed(view, "view", json!({"type": "boolean"})).as_bool());
+        let keep = node.get("keep").and_then(|keep| {
+            if node.get("view").is_none() {
+                self.error(keep.spot, "`keep`: applies only with `view: true`");
+            }
+            self.fixed(keep, "keep", json!({"type": "integer", "minimum": 1})).as_u64()
+        });
+        is_viewed?.then(|| keep.map_or(KEEP, |keep| keep as usize))
     }
 
     /// The name becomes a file name, a label and part of URLs.
@@ -174,6 +194,7 @@ impl Reader<'_> {
             variables,
             description,
             outputs,
+            keep: self.keep(tree),
             options,
             script_file: None,
         }

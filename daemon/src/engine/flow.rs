@@ -22,6 +22,9 @@ impl Engine {
                 if targets.is_empty() && port == ERR {
                     self.effects.push(Effect::Unhandled(graph.nodes[from].id, batch.clone()));
                 }
+                if graph.nodes[from].is_watched(port) {
+                    self.effects.push(Effect::Seen(graph.nodes[from].id, port, batch.clone()));
+                }
                 if targets.iter().any(|target| matches!(target, Target::Control { .. })) {
                     self.controls.push_back((from, port, batch.clone()));
                 }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::report::Counts;
-use crate::event::{Batch, ERR, Output, Produced};
+use crate::event::{Batch, ERR, OUT, Output, Produced};
 use crate::node::stats::{self, Cell};
 use crate::node::{NodeId, Port, Stats, Template};
 use crate::plan::Role;
@@ -93,6 +95,10 @@ pub(crate) struct GraphNode {
     pub finite: bool,
     /// Nodes that data links join have the same number, and are checkpointed together.
     pub part: usize,
+    /// With `view`: how many rows of each port are kept.
+    pub keep: Option<usize>,
+    /// It is an operator of a query, and not the one that gives the result.
+    pub is_inner: bool,
     meters: Meters,
 }
 
@@ -112,14 +118,38 @@ impl Graph {
         self.nodes.iter().find(|node| node.id == id)
     }
 
-    /// The id under which a node's `err` events are kept. A query has one for each of its operators.
+    /// The operators that a node runs as. Only a query has several.
+    pub fn named<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a GraphNode> {
+        self.nodes.iter().filter(move |node| node.node() == name)
+    }
+
+    /// The ports of a node, each with an operator that has it.
+    pub fn ports<'a>(&'a self, name: &'a str) -> Vec<(&'a GraphNode, usize)> {
+        let mut ports = IndexMap::new();
+        for node in self.named(name).rev() {
+            for port in (0..node.outputs.len()).filter(|&port| node.shows(port)) {
+                ports.entry(&node.outputs[port].name).or_insert((node, port));
+            }
+        }
+        ports.into_values().collect()
+    }
+
+    /// The id under which a node's results are kept. A query has one for each of its operators.
     pub fn first_id(&self, name: &str) -> Option<NodeId> {
-        self.nodes.iter().filter(|node| node.node() == name).map(|node| node.id).min()
+        self.named(name).map(|node| node.id).min()
     }
 
     /// Creates every series at zero and drops those of ports that are gone. A graph that never runs leaves no trace.
     pub fn install_meters(&mut self) {
         self.nodes.iter_mut().for_each(GraphNode::install_meters);
+    }
+
+    /// Each link, from the node and port that it leaves by.
+    pub fn links(&self) -> impl Iterator<Item = (usize, &str, Target)> {
+        self.nodes.iter().enumerate().flat_map(|(from, node)| {
+            let ports = node.outputs.iter().zip(&node.links);
+            ports.flat_map(move |(port, targets)| targets.iter().map(move |&target| (from, port.name.as_str(), target)))
+        })
     }
 
     pub fn is_finite(&self) -> bool {
@@ -191,6 +221,8 @@ impl GraphNode {
             controlled: Vec::new(),
             finite: template.outline.finite,
             part: 0,
+            keep: None,
+            is_inner: false,
             meters: Meters::default(),
             id,
             description: name.clone(),
@@ -217,6 +249,16 @@ impl GraphNode {
         !self.within.is_empty()
     }
 
+    /// Whether this port is one of its node, as the user knows that.
+    pub fn shows(&self, port: usize) -> bool {
+        !(self.is_inner && port == OUT) && (port != self.metrics_port() || !self.links[port].is_empty())
+    }
+
+    /// Whether a view or a tap wants what leaves by this port.
+    pub(super) fn is_watched(&self, port: usize) -> bool {
+        (self.keep.is_some() || self.stats().is_tapped()) && self.shows(port)
+    }
+
     pub fn metrics_port(&self) -> usize {
         self.outputs.len() - 1
     }
@@ -226,6 +268,11 @@ impl GraphNode {
         let taken = self.template.outline.inputs.iter().cloned().zip(self.meters.taken.iter().map(Cell::get));
         let given = self.outputs.iter().map(|port| port.name.clone()).zip(self.meters.given.iter().map(Cell::get));
         [taken.collect(), given.take(self.metrics_port()).collect()]
+    }
+
+    /// Events that have left by a port so far.
+    pub fn given(&self, port: usize) -> u64 {
+        self.meters.given.get(port).map_or(0, Cell::get)
     }
 
     pub fn feeders(&self) -> impl Iterator<Item = usize> {
@@ -282,7 +329,9 @@ impl GraphNode {
     }
 
     fn collect(&self, input: &Batch, work: impl FnOnce(&mut Output)) -> Vec<Produced> {
-        let wanted = |(index, port): (usize, &Port)| index == ERR || !self.links[index].is_empty() || port.has_schema();
+        let wanted = |(index, port): (usize, &Port)| {
+            index == ERR || !self.links[index].is_empty() || port.has_schema() || self.is_watched(index)
+        };
         let mut output =
             Output::new(self.node(), input, &self.outputs.iter().enumerate().map(wanted).collect::<Vec<_>>());
         work(&mut output);

@@ -44,6 +44,8 @@ pub(crate) enum Effect {
     Consumed(NodeId, usize),
     /// These events left by an `err` port that has no link.
     Unhandled(NodeId, Batch),
+    /// These events left by a port, given by its place, that a view or a tap watches.
+    Seen(NodeId, usize, Batch),
     /// The node is no longer in the graph.
     Removed(NodeId),
     /// The run cannot go on.

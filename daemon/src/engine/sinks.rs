@@ -3,7 +3,7 @@
 use super::held::Shelf;
 use super::{Effect, Engine};
 use crate::event::time::Micros;
-use crate::event::{Batch, OUT};
+use crate::event::{Batch, OUT, Output};
 use crate::node::{NodeId, Receipt, WhenFull, stats};
 
 /// Jobs that were out when a buffer filled still arrive. This much of them stays in memory.
@@ -48,16 +48,23 @@ impl Engine {
         refused.sort_by_key(|&(place, _)| place);
         let mut refused = refused.into_iter().peekable();
         while let Some(batch) = self.slots[index].held.settle(events - settled, Shelf(&*self.spool, sink)) {
-            let (mut accepted, mut bytes) = (batch.len(), batch.size());
+            let (mut accepted, mut bytes, is_watched) = (batch.len(), batch.size(), node.is_watched(OUT));
             let leaving = node.run(&batch, |output| {
+                let mut next = 0;
+                let mut pass_until = |output: &mut Output, end: usize| {
+                    let rows = std::mem::replace(&mut next, end + 1)..if is_watched { end } else { 0 };
+                    rows.flat_map(|row| batch.get(row)).for_each(|event| output.forward(OUT, event));
+                };
                 while let Some((place, why)) = refused.next_if(|(place, _)| *place < settled + batch.len())
                     && let Some(event) = batch.get(place - settled)
                 {
+                    pass_until(output, place - settled);
                     output.reject(event, &why);
                     (accepted, bytes) = (accepted - 1, bytes - event.bytes().len());
                 }
+                pass_until(output, batch.len());
             });
-            node.count_out(OUT, accepted);
+            node.count_out(OUT, if is_watched { 0 } else { accepted });
             node.stats().cell(stats::BYTES_OUT, &[]).add(bytes as u64);
             settled += batch.len();
             self.slots[index].unsaved = true;

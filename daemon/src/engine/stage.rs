@@ -78,7 +78,10 @@ impl Job {
                         work.push((node, nodes[node].run(&batch, |output| transform.apply(port, &batch, now, output))));
                     }
                 }
-                if targets.is_empty() || !targets.iter().all(|&target| stage.serves(target)) {
+                if targets.is_empty()
+                    || nodes[from].is_watched(port)
+                    || !targets.iter().all(|&target| stage.serves(target))
+                {
                     // A sink's buffer would compact it anyway, and here the bytes are still in the cache.
                     let queued = nodes[from].consumers_of(port).any(|node| nodes[node].role() == Role::Sink);
                     exits.push((from, port, if queued { batch.compact() } else { batch }));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -76,7 +76,7 @@ impl Cell {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, schemars::JsonSchema, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Status {
     Running,
@@ -92,6 +92,7 @@ pub(crate) struct Stats {
     pub subject: Mutex<Subject>,
     series: Mutex<BTreeMap<(Metric, Labels), Cell>>,
     condition: Mutex<Condition>,
+    is_tapped: AtomicBool,
 }
 
 #[derive(Clone, Default)]
@@ -166,6 +167,19 @@ impl Stats {
     pub fn set_status(&self, status: Status, reason: Option<String>) {
         let mut condition = self.condition.lock();
         (condition.status, condition.reason) = (status, reason);
+    }
+
+    pub fn is_tapped(&self) -> bool {
+        self.is_tapped.load(Relaxed)
+    }
+
+    pub fn set_tapped(&self, is_tapped: bool) {
+        self.is_tapped.store(is_tapped, Relaxed);
+    }
+
+    /// For a source: it waits for room. For a sink: its buffer is full.
+    pub fn is_held_back(&self) -> bool {
+        self.condition.lock().held_back_since.is_some()
     }
 
     pub fn set_held_back(&self, held_back: bool) {

@@ -93,6 +93,8 @@ pub(crate) struct NodePlan {
     pub variables: Vec<Entry>,
     pub description: Option<String>,
     pub outputs: Option<Tree>,
+    /// With `view`: how many rows of each port are kept.
+    pub keep: Option<usize>,
     /// Everything that the node's kind interprets.
     pub options: Tree,
     /// The file that `script_file` names, with its sections.
@@ -101,7 +103,26 @@ pub(crate) struct NodePlan {
 
 impl NodePlan {
     /// The options of every node, which its kind never sees.
-    pub const OPTIONS: [&str; 6] = ["type", "from", "control", "variables", "description", "outputs"];
+    pub const OPTIONS: [&str; 8] = ["type", "from", "control", "variables", "description", "outputs", "view", "keep"];
+
+    /// A node with no options and no links.
+    pub fn plain(name: &str, role: Role, kind: &str, spot: Spot) -> NodePlan {
+        let (inputs, control, variables, description, outputs, keep, options, script_file) = Default::default();
+        NodePlan {
+            name: name.into(),
+            spot,
+            role,
+            kind: Some((kind.into(), spot)),
+            inputs,
+            control,
+            variables,
+            description,
+            outputs,
+            keep,
+            options,
+            script_file,
+        }
+    }
 }
 
 /// A reference to an output port.

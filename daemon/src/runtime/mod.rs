@@ -7,6 +7,7 @@ mod metrics;
 mod pipeline;
 mod plugins;
 mod reload;
+mod scratch;
 mod signals;
 mod supervisor;
 mod systemd;
@@ -19,9 +20,10 @@ use std::sync::{Arc, mpsc};
 
 pub(crate) use load::{Checked, Embedded, Inputs};
 use parking_lot::RwLock;
-pub(crate) use pipeline::Handle;
+pub(crate) use pipeline::{Handle, Pages, Sample, Tap};
 pub(crate) use plugins::PluginView;
 pub(crate) use reload::Report;
+pub(crate) use scratch::Attempt;
 pub(crate) use supervisor::{Ending, Supervisor};
 
 use crate::config::Settings;
@@ -56,6 +58,11 @@ enum Event {
     RollBack {
         plugin: String,
         reply: mpsc::Sender<Result<Report, String>>,
+    },
+    Try {
+        pipeline: String,
+        attempt: Attempt,
+        reply: mpsc::Sender<Result<crate::testbed::Tried, String>>,
     },
     FilesTouched,
     /// A pipeline has finished, failed or closed.

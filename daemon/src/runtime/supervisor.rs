@@ -126,6 +126,7 @@ impl Supervisor {
                     reply.map(|reply| reply.send(outcome));
                 }
                 Ok(Event::RollBack { plugin, reply }) => _ = reply.send(self.roll_back(&plugin)),
+                Ok(Event::Try { pipeline, attempt, reply }) => self.try_events(&pipeline, attempt, reply),
                 Ok(Event::FilesTouched) => watch.iter_mut().for_each(Watch::touched),
                 Ok(Event::PipelineChanged) => {}
                 Err(_) => self.look_at_files(watch.get_or_insert_with(|| Watch::new(self.daemon.events.clone()))),

@@ -18,4 +18,4 @@ pub(crate) use cursor::Refusal;
 pub(crate) use file::read_file;
 pub(crate) use kind::{Piece, Query, SqlOptions, Work, plan_node};
 pub(crate) use lowering::Functions;
-pub(crate) use parse::trimmed_query;
+pub(crate) use parse::{tables_of, trimmed_query};

@@ -35,6 +35,12 @@ pub(crate) fn trimmed_query(text: &str) -> &str {
     parse_with_text(text).map_or(text, |(_, trimmed)| trimmed)
 }
 
+/// The nodes and ports that a query reads, each once.
+pub(crate) fn tables_of(text: &str) -> Vec<String> {
+    let tables = parse(text).into_iter().flat_map(|query| query.survey().tables).map(|table| table.text);
+    tables.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}
+
 fn parse_with_text(text: &str) -> Parsed<(Query, &str)> {
     if text.len() > MOST_BYTES {
         return refuse(0, "the query is longer than 1 MiB");

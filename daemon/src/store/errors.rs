@@ -2,28 +2,16 @@
 
 use rusqlite::OptionalExtension;
 
-use super::{Fault, Store, Sync, blob, count};
+use super::results::{PAGE_BYTES, lines_of};
+use super::{Fault, Page, Store, Sync, blob, count};
 use crate::event::Batch;
-use crate::node::NodeId;
+use crate::node::{NodeId, PortKind};
 
 const KEPT_BYTES: i64 = 64 << 20;
-const PAGE_BYTES: usize = 8 << 20;
-
-/// Kept events, oldest first, as JSON text.
-#[derive(Default)]
-pub(crate) struct Page {
-    pub rows: Vec<String>,
-    /// The number of the last of them, after which the next page starts.
-    pub next: u64,
-}
 
 impl Store {
     pub fn keep_errors(&self, node: NodeId, batch: &Batch) -> Result<(), String> {
-        let mut lines = Vec::with_capacity(batch.size() + batch.len());
-        for event in batch.iter() {
-            event.write_json(&mut lines);
-            lines.push(b'\n');
-        }
+        let lines = lines_of(batch.iter());
         self.write(Sync::WithNextCheckpoint, |transaction| {
             let mut newest = transaction.prepare_cached(
                 "SELECT events_end, bytes_end FROM errors WHERE node = ? ORDER BY events_end DESC LIMIT 1",
@@ -48,7 +36,12 @@ impl Store {
                 "SELECT events_end - events, lines FROM errors WHERE node = ? AND events_end > ? ORDER BY events_end",
             )?;
             let mut rows = query.query((node, i64::try_from(after).unwrap_or(i64::MAX)))?;
-            let (mut page, mut size) = (Page { rows: Vec::new(), next: after }, 0);
+            let mut ends = connection
+                .prepare_cached("SELECT min(events_end - events), max(events_end) FROM errors WHERE node = ?")?;
+            let ends: (Option<i64>, Option<i64>) = ends.query_row([node], |row| row.try_into())?;
+            let [dropped, last] = [ends.0, ends.1].map(|end| end.unwrap_or(0).cast_unsigned());
+            let (mut page, mut size) =
+                (Page { kind: PortKind::Table, rows: Vec::new(), next: after, dropped, last }, 0);
             while page.rows.len() < limit
                 && size < PAGE_BYTES
                 && let Some(row) = rows.next()?

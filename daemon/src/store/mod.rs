@@ -1,8 +1,9 @@
-//! One SQLite file for each pipeline: checkpoints, spooled batches, variables and kept `err` events.
+//! One SQLite file for each pipeline: checkpoints, spooled batches, variables and results.
 
 mod checkpoints;
 mod errors;
 mod folder;
+mod results;
 mod roster;
 mod spool;
 
@@ -12,8 +13,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction};
 
-pub(crate) use errors::Page;
 pub(crate) use folder::{DataDir, file_of, pipelines_in};
+pub(crate) use results::{Kept, Page};
 
 const FORMAT: u32 = 1;
 /// "Hdgt", by which SQLite files of other programs are told apart.

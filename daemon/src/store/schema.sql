@@ -63,3 +63,22 @@ CREATE TABLE errors (
     lines BLOB NOT NULL,
     UNIQUE (node, events_end)
 );
+
+-- The ports of nodes with `view`, and their newest events as JSON lines. `events_end` counts from the first ever.
+CREATE TABLE views (
+    node INTEGER NOT NULL REFERENCES nodes ON DELETE CASCADE,
+    port TEXT NOT NULL,
+    is_visualization INTEGER NOT NULL,
+    events_dropped INTEGER NOT NULL,
+    PRIMARY KEY (node, port)
+) WITHOUT ROWID;
+
+CREATE TABLE results (
+    node INTEGER NOT NULL,
+    port TEXT NOT NULL,
+    events_end INTEGER NOT NULL,
+    events INTEGER NOT NULL,
+    lines BLOB NOT NULL,
+    UNIQUE (node, port, events_end),
+    FOREIGN KEY (node, port) REFERENCES views ON DELETE CASCADE
+);

@@ -2,8 +2,10 @@
 
 mod diff;
 mod player;
+mod scratch;
 
 use player::Player;
+pub(crate) use scratch::{Scratch, Tried};
 
 use crate::compile::{Compiler, Past};
 use crate::engine::Graph;
@@ -60,17 +62,8 @@ fn listen_to(port: &Link, plan: &mut Plan) -> String {
     // No node of the user's can have a space in its name.
     let name = format!("expectation {}", plan.nodes.len());
     plan.nodes.push(NodePlan {
-        name: name.clone(),
-        spot: port.spot,
-        role: Role::Sink,
-        kind: Some(("discard".into(), port.spot)),
         inputs: vec![("in".into(), port.clone())],
-        control: Vec::new(),
-        variables: Vec::new(),
-        description: None,
-        outputs: None,
-        options: Default::default(),
-        script_file: None,
+        ..NodePlan::plain(&name, Role::Sink, "discard", port.spot)
     });
     name
 }
@@ -78,7 +71,7 @@ fn listen_to(port: &Link, plan: &mut Plan) -> String {
 impl Test {
     /// The error says how the outcome differs from what was expected.
     pub fn run(self) -> Result<(), String> {
-        let mut player = Player::new(self.graph, &self.listeners)?;
+        let mut player = Player::new(self.graph, &self.listeners, player::START)?;
         for (spot, step) in &self.plan.steps {
             player.play(step).map_err(|why| format!("line {}: {why}", spot.line))?;
         }

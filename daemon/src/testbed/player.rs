@@ -14,7 +14,7 @@ use crate::store::Store;
 use crate::vars::parse_value;
 
 /// 2026-01-01T00:00:00Z.
-const START: Micros = 1_767_225_600 * SECOND;
+pub(super) const START: Micros = 1_767_225_600 * SECOND;
 /// Ends a feedback loop that never settles, or an `advance` over a timer that is far too frequent for it.
 const MOST_ROUNDS: usize = 2_000_000;
 const MOST_HEARD: usize = 256 << 20;
@@ -36,7 +36,7 @@ pub(super) struct Player {
 }
 
 impl Player {
-    pub fn new(graph: Graph, listeners: &[String]) -> Result<Player, String> {
+    pub fn new(graph: Graph, listeners: &[String], now: Micros) -> Result<Player, String> {
         for node in &graph.nodes {
             *node.stats().subject.lock() = Subject { pipeline: graph.name.clone(), operator: node.name.clone() };
         }
@@ -47,7 +47,7 @@ impl Player {
             (listeners.iter().map(|name| (name.clone(), Vec::new())).collect(), Default::default());
         let mut player = Player {
             engine,
-            now: START,
+            now,
             heard,
             heard_bytes,
             unhandled,

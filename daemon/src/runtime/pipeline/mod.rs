@@ -7,7 +7,9 @@ mod outlet;
 mod restage;
 mod saver;
 mod shutdown;
+mod taps;
 mod unhandled;
+mod views;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, mpsc};
@@ -17,6 +19,8 @@ use connectors::Connector;
 use inbox::Inbox;
 use parking_lot::Mutex;
 pub(super) use restage::Restaging;
+pub(crate) use taps::{Sample, Tap};
+pub(crate) use views::Pages;
 
 use super::{Daemon, Event};
 use crate::engine::{Arrival, Effect, Engine, Finished, Graph, Refusal, VariableView, Write};
@@ -60,6 +64,8 @@ pub(crate) struct Handle {
     inbox: Inbox,
     graph: Mutex<Arc<Graph>>,
     outcome: Mutex<Outcome>,
+    views: views::Views,
+    taps: taps::Taps,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -76,8 +82,8 @@ pub(crate) struct Outcome {
 impl Handle {
     /// Starts a pipeline that has no nodes yet.
     pub(super) fn spawn(name: &str, store: Store, daemon: &Arc<Daemon>) -> Arc<Handle> {
-        let (inbox, graph, outcome) = Default::default();
-        let handle = Arc::new(Handle { name: name.into(), store: Arc::new(store), inbox, graph, outcome });
+        let (inbox, graph, outcome, views, taps) = Default::default();
+        let handle = Arc::new(Handle { name: name.into(), store: Arc::new(store), inbox, graph, outcome, views, taps });
         let (own, daemon) = (handle.clone(), daemon.clone());
         super::spawn("engine", move || Pipeline::new(own, daemon).run());
         handle
@@ -234,6 +240,8 @@ impl Pipeline {
         }
         // One at a time, with data in between, so that neither starves the other.
         if let Some(command) = self.commands.pop_front() {
+            // They name ports by their places in the present graph.
+            self.apply_effects();
             command(self);
             self.engine.advance(time::now());
         }
@@ -273,6 +281,12 @@ impl Pipeline {
                     self.connectors.get(&node).iter().for_each(|source| source.gate.consumed(size))
                 }
                 Effect::Unhandled(node, batch) => self.keep_unhandled(node, &batch),
+                Effect::Seen(node, port, batch) => {
+                    self.engine.graph().node(node).into_iter().zip([batch]).for_each(|(node, batch)| {
+                        self.handle.taps.offer(node, port, &batch);
+                        self.handle.views.add(node, port, batch);
+                    })
+                }
                 Effect::Removed(node) => self.remove(node),
                 Effect::Failed(why) => self.receive(Message::Failed(why)),
             }

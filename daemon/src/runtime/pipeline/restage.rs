@@ -156,8 +156,10 @@ impl Pipeline {
         }
         self.apply_effects();
         warnings.extend(self.handle.store.retain(roster).and_then(|()| self.store_variables()).err());
+        warnings.extend(self.handle.views.arrange(&graph, &self.handle.store, reset).err());
         warnings.iter_mut().for_each(|warning| *warning = format!("pipeline `{}`: {warning}", graph.name));
         *self.handle.graph.lock() = graph;
+        self.handle.mark_taps();
         self.handle.outcome.lock().finished = false;
         warnings
     }

@@ -7,6 +7,7 @@ use super::{Handle, Message, Pipeline};
 use crate::connectors::Backoff;
 use crate::engine::Checkpoint;
 use crate::node::{Body, NodeId, Sink, Stats, Ticket};
+use crate::store::Kept;
 
 const MOST_RETIRED: usize = 64;
 
@@ -26,6 +27,8 @@ pub(super) struct Saver {
 struct Saving {
     checkpoint: Checkpoint,
     sinks: Vec<Arc<dyn Sink>>,
+    /// Newer than the snapshot, so a crash may repeat some and loses none.
+    results: Vec<(NodeId, String, Kept)>,
     /// Where a failure to store it shows.
     sources: Vec<Arc<Stats>>,
 }
@@ -100,8 +103,13 @@ impl Pipeline {
                 _ => None,
             });
             let sinks = running.chain(self.saver.retired.drain(..)).collect();
-            let saving =
-                Saving { sinks, sources: sources().map(|source| source.stats().clone()).collect(), checkpoint };
+            let results = if self.handle.is_durable() { self.handle.views.take_unsaved() } else { Vec::new() };
+            let saving = Saving {
+                sinks,
+                results,
+                sources: sources().map(|source| source.stats().clone()).collect(),
+                checkpoint,
+            };
             let _ = self.saver.queue.get_or_insert_with(|| start(Arc::downgrade(&self.handle))).send(saving);
         }
         had_any
@@ -137,15 +145,18 @@ fn start(handle: Weak<Handle>) -> mpsc::Sender<Saving> {
 }
 
 /// Tries until it succeeds, since later checkpoints hold only what changed after this one. `None` ends the thread.
-fn save(handle: &Handle, Saving { checkpoint, sinks, sources }: Saving) -> Option<()> {
+fn save(handle: &Handle, Saving { checkpoint, sinks, results, sources }: Saving) -> Option<()> {
     // After a failed sync the kernel may have dropped the pages, and a second one would pass. Only reading again helps.
     if let Err(why) = sinks.iter().try_for_each(|sink| sink.sync()) {
         handle.inbox.send(Message::Failed(why));
         return None;
     }
     let (mut backoff, mut has_failed) = (Backoff::up_to(Duration::from_secs(2)), false);
-    while let Some(Err(why)) = handle.is_durable().then(|| handle.store.save(&checkpoint.nodes, &checkpoint.variables))
-    {
+    let store = || {
+        (!results.is_empty()).then(|| handle.store.keep_results(&results)).transpose()?;
+        handle.store.save(&checkpoint.nodes, &checkpoint.variables)
+    };
+    while let Some(Err(why)) = handle.is_durable().then(store) {
         sources
             .iter()
             .for_each(|stats| stats.trouble(format!("no checkpoint can be stored, so nothing is acknowledged: {why}")));

@@ -1,0 +1,96 @@
+//! The handlers for pipelines, variables, reloads and plugins.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{Method, StatusCode};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::request::{Answer, Place, Shared, blocking, find, parse_body};
+use super::wire;
+use crate::engine::{Refusal, Write};
+use crate::event::Path as FieldPath;
+use crate::runtime::Report;
+use crate::vars::{read_time, scrub};
+
+pub(super) async fn list_pipelines(State(daemon): Shared) -> Json<wire::Pipelines> {
+    let style = daemon.settings.read().descriptions;
+    Json(wire::Pipelines {
+        pipelines: daemon.pipelines().iter().map(|pipeline| wire::Pipeline::running(pipeline, style)).collect(),
+    })
+}
+
+pub(super) async fn show_pipeline(State(daemon): Shared, Path(place): Path<Place>) -> Answer<Json<wire::Pipeline>> {
+    let style = daemon.settings.read().descriptions;
+    Ok(Json(wire::Pipeline::running(&*find(&daemon, &place.pipeline)?, style)))
+}
+
+pub(super) async fn read_variables(
+    State(daemon): Shared,
+    Path(place): Path<Place>,
+) -> Answer<Json<Vec<wire::Variable>>> {
+    let pipeline = find(&daemon, &place.pipeline)?;
+    let read = move || {
+        Ok(pipeline.variables(place.node)?.into_iter().map(|view| wire::Variable::new(&pipeline.name, view)).collect())
+    };
+    blocking(read).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Naming {
+    /// Names are paths such as `limits.acme`, each of which changes one key.
+    #[serde(default)]
+    nested: bool,
+}
+
+/// PATCH takes a control message, and DELETE a list of names to unset.
+pub(super) async fn write_variables(
+    State(daemon): Shared,
+    method: Method,
+    Path(place): Path<Place>,
+    naming: Result<Query<Naming>, QueryRejection>,
+    body: Result<Bytes, BytesRejection>,
+) -> Answer<StatusCode> {
+    let (pipeline, nested, body) = (find(&daemon, &place.pipeline)?, naming?.nested, body?);
+    let (time, values): (_, Vec<_>) = if method == Method::DELETE {
+        (None, parse_body::<Vec<String>>(&body, "a JSON list of names")?.into_iter().map(|name| (name, None)).collect())
+    } else {
+        let mut message: Map<String, Value> = parse_body(&body, "a JSON object")?;
+        let time = message.shift_remove("@time").as_ref().map(read_time).transpose().map_err(Refusal::Invalid)?;
+        (time, message.into_iter().map(|(name, value)| (name, Some(value))).collect())
+    };
+    let change = |(name, value): (String, _)| {
+        Ok((if nested { FieldPath::parse(&name)? } else { FieldPath::field(&name) }, value))
+    };
+    let changes = values.into_iter().map(change).collect::<Result<_, _>>().map_err(Refusal::Invalid)?;
+    blocking(move || Ok(pipeline.write(Write { node: place.node, time, changes })?))
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn reload(State(daemon): Shared, body: Result<Bytes, BytesRejection>) -> Answer<Json<wire::Reloaded>> {
+    let request = Some(body?)
+        .filter(|body| !body.is_empty())
+        .map(|body| parse_body(&body, "empty or `{\"reset_state\": [NODE]}`"));
+    let wire::ReloadRequest { reset_state } = request.transpose()?.unwrap_or_default();
+    blocking(move || reported(daemon.reload(reset_state))).await
+}
+
+pub(super) async fn roll_back(State(daemon): Shared, Path(plugin): Path<String>) -> Answer<Json<wire::Reloaded>> {
+    blocking(move || reported(daemon.roll_back(plugin))).await
+}
+
+fn reported(outcome: Result<Report, String>) -> Answer<Json<wire::Reloaded>> {
+    let report = outcome.map_err(Refusal::Invalid)?;
+    Ok(Json(wire::Reloaded {
+        changes: report.changes,
+        warnings: report.warnings.iter().map(|warning| scrub(warning).into()).collect(),
+    }))
+}
+
+pub(super) async fn list_plugins(State(daemon): Shared) -> Json<Vec<wire::Plugin>> {
+    Json(wire::Plugin::all(&daemon))
+}

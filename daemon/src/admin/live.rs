@@ -1,0 +1,119 @@
+//! The handlers that go on sending: a pipeline's counts, and a tap. Each looks up what is new when its reader is ready,
+//! so a slow one gets less, and nothing piles up for it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::request::{Answer, Place, Problem, Shared, find};
+use super::results::find_port;
+use super::wire;
+use crate::runtime::{Daemon, Handle, Sample, Tap};
+
+const UPDATE_EVERY: Duration = Duration::from_millis(500);
+const SAMPLE_EVERY: Duration = Duration::from_millis(50);
+/// Only writing shows that a reader has vanished.
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+static FOLLOWERS: Semaphore = Semaphore::const_new(64);
+
+pub(super) async fn follow(
+    State(daemon): Shared,
+    Path(place): Path<Place>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Answer<Response> {
+    find(&daemon, &place.pipeline)?;
+    let upgrade = upgrade
+        .map_err(|rejection| Problem(rejection.status(), format!("this is a WebSocket: {}", rejection.body_text())))?;
+    let turn = FOLLOWERS
+        .try_acquire()
+        .map_err(|_| Problem(StatusCode::TOO_MANY_REQUESTS, "there are already 64 WebSockets".into()))?;
+    let upgrade =
+        upgrade.protocols(["headgate"]).read_buffer_size(1 << 10).max_message_size(1 << 10).max_frame_size(1 << 10);
+    Ok(upgrade.on_upgrade(async move |socket| drop((send_updates(socket, &daemon, &place.pipeline).await, turn))))
+}
+
+/// The first message has every port, and each later one those that have changed.
+async fn send_updates(mut socket: WebSocket, daemon: &Daemon, pipeline: &str) -> Option<()> {
+    let (mut ticks, mut known, mut sent_at) = (interval(UPDATE_EVERY), wire::Updates::new(), Instant::now());
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            _ = ticks.tick() => {}
+            heard = socket.recv() => {
+                heard?.ok()?;
+                continue;
+            }
+        }
+        let present = ports(&*find(daemon, pipeline).ok()?);
+        let mut changed = present.clone();
+        changed.retain(|node, ports| {
+            ports.retain(|port, update| known.get(node).and_then(|ports| ports.get(port)) != Some(update));
+            !ports.is_empty()
+        });
+        known = present;
+        if !changed.is_empty() || sent_at.elapsed() >= LONGEST_SILENCE {
+            timeout(PATIENCE, socket.send(Message::text(serde_json::to_string(&changed).ok()?))).await.ok()?.ok()?;
+            sent_at = Instant::now();
+        }
+    }
+}
+
+fn ports(pipeline: &Handle) -> wire::Updates {
+    let mut updates = wire::Updates::new();
+    for node in pipeline.graph().nodes.iter().rev() {
+        let ports = updates.entry(node.node().into()).or_default();
+        for (place, port) in node.outputs.iter().enumerate().filter(|&(place, _)| node.shows(place)) {
+            let new =
+                || wire::Update { kind: port.kind, count: 0, last: pipeline.last_result(node.node(), &port.name) };
+            ports.entry(port.name.clone()).or_insert_with(new).count += node.given(place);
+        }
+    }
+    updates.reverse();
+    updates
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Tapping {
+    /// Default: `out`.
+    port: Option<String>,
+    /// The most events a second. Default: 1,000.
+    rate: Option<std::num::NonZeroUsize>,
+}
+
+pub(super) async fn tap(
+    State(daemon): Shared,
+    Path(place): Path<Place>,
+    tapping: Result<Query<Tapping>, QueryRejection>,
+) -> Answer<impl IntoResponse> {
+    let (pipeline, Query(Tapping { port, rate })): (Arc<Handle>, _) = (find(&daemon, &place.pipeline)?, tapping?);
+    let (graph, name) = (pipeline.graph(), place.node.unwrap_or_default());
+    let (node, port) = find_port(&graph, &name, port.as_deref())?;
+    let tap = Tap::open(pipeline, &name, &node.outputs[port].name, rate.map_or(1_000, Into::into));
+    let tap = tap.map_err(|why| Problem(StatusCode::TOO_MANY_REQUESTS, why))?;
+    // The first line goes at once, and tells the reader that the tap is open.
+    let lines = futures_util::stream::unfold((tap, Duration::ZERO), async |(tap, patience)| {
+        let (began, mut sample) = (Instant::now(), Sample::default());
+        while sample.rows.is_empty() && sample.skipped == 0 && began.elapsed() < patience {
+            sleep(SAMPLE_EVERY).await;
+            sample = tap.take()?;
+        }
+        let line =
+            serde_json::to_string(&wire::Sample { rows: wire::rows(sample.rows), skipped: sample.skipped }).ok()?;
+        Some((Ok::<_, Infallible>(line + "\n"), (tap, LONGEST_SILENCE)))
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+}

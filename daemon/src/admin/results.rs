@@ -1,0 +1,152 @@
+//! The handlers for kept events, and for trying events on a node.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::request::{Answer, Place, Problem, Shared, blocking, find};
+use super::sheet::{Format, Sheet};
+use super::wire;
+use crate::engine::{Graph, GraphNode, Refusal};
+use crate::event::json::write_compact;
+use crate::expr::unknown;
+use crate::runtime::{Attempt, Daemon, Pages};
+
+const MOST_ROWS: usize = 10_000;
+/// A reader that takes nothing for this long loses its export.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each holds a copy of its events, so only a few run at a time and the rest wait.
+static EXPORTS: Semaphore = Semaphore::const_new(4);
+static TRIES: Semaphore = Semaphore::const_new(2);
+
+/// The operator that has this port of the node, and the port's place.
+pub(super) fn find_port<'a>(graph: &'a Graph, node: &'a str, port: Option<&str>) -> Answer<(&'a GraphNode, usize)> {
+    let (ports, wanted) = (graph.ports(node), port.unwrap_or("out"));
+    let name = |&(owner, port): &(&'a GraphNode, usize)| owner.outputs[port].name.as_str();
+    let why = match ports.iter().find(|port| name(port) == wanted) {
+        Some(&found) => return Ok(found),
+        None if ports.is_empty() => unknown("node", node, graph.nodes.iter().map(GraphNode::node)),
+        None if wanted == "metrics" => format!("`{node}.metrics` has events only while something is linked to it"),
+        None => unknown("port", wanted, ports.iter().map(name)),
+    };
+    Err(Problem(StatusCode::NOT_FOUND, why))
+}
+
+fn pages(daemon: &Daemon, place: &Place, port: Option<&str>) -> Answer<Pages> {
+    let pipeline = find(daemon, &place.pipeline)?;
+    let (graph, name) = (pipeline.graph(), place.node.as_deref().unwrap_or_default());
+    let (node, port) = find_port(&graph, name, port)?;
+    pipeline.results(&graph, node, port).ok_or_else(|| {
+        let port = &node.outputs[port].name;
+        let why =
+            format!("`{name}.{port}` keeps no events; give the node `view: true`, or watch it with `headgate tap`");
+        Problem(StatusCode::NOT_FOUND, why)
+    })
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Paging {
+    /// Default: `out`.
+    port: Option<String>,
+    /// The `next` of the page before. Default: from the oldest event that is kept.
+    after: Option<u64>,
+    /// Default: 100. A page has at most 10,000 events, and ends after 8 MiB.
+    limit: Option<usize>,
+}
+
+pub(super) async fn read(
+    State(daemon): Shared,
+    Path(place): Path<Place>,
+    paging: Result<Query<Paging>, QueryRejection>,
+) -> Answer<Json<wire::Results>> {
+    let Query(Paging { port, after, limit }) = paging?;
+    let (pages, after) = (pages(&daemon, &place, port.as_deref())?, after.unwrap_or(0));
+    let read = move || {
+        let page = pages(after, limit.unwrap_or(100).min(MOST_ROWS)).map_err(Refusal::NotStored)?;
+        wire::Results::after(after, page).map_err(|why| Problem(StatusCode::BAD_REQUEST, why))
+    };
+    blocking(read).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Exporting {
+    /// Default: `out`.
+    port: Option<String>,
+    /// Default: `jsonl`.
+    format: Option<Format>,
+}
+
+pub(super) async fn export(
+    State(daemon): Shared,
+    Path(place): Path<Place>,
+    exporting: Result<Query<Exporting>, QueryRejection>,
+) -> Answer<impl IntoResponse> {
+    let (Query(Exporting { port, format }), turn) = (exporting?, EXPORTS.acquire().await);
+    let (pages, format) = (pages(&daemon, &place, port.as_deref())?, format.unwrap_or(Format::Jsonl));
+    let title = format!("{}.{}", place.node.unwrap_or_default(), port.as_deref().unwrap_or("out"));
+    let file = format!(
+        "attachment; filename*=UTF-8''{}",
+        utf8_percent_encode(&format!("{title}.{}", format.extension()), NON_ALPHANUMERIC)
+    );
+    let gather = move || {
+        let all =
+            wire::Results::gather(0, usize::MAX, |after, limit| wire::Results::after(after, pages(after, limit)?));
+        Ok(Sheet::new(all.map_err(Refusal::NotStored)?, format, &title).map_err(Refusal::Invalid)?)
+    };
+    let (sheet, (sender, parts)) = (blocking(gather).await?, mpsc::channel(1));
+    tokio::spawn(async move {
+        for part in sheet {
+            if sender.send_timeout(Some(part), PATIENCE).await.is_err() {
+                return;
+            }
+        }
+        let _ = sender.send_timeout(None, PATIENCE).await;
+        drop(turn);
+    });
+    // An export that was given up must not look whole.
+    let stream = futures_util::stream::unfold(parts, async |mut parts| {
+        let part = parts.recv().await.ok_or("the reader was too slow").transpose()?;
+        Some((part, parts))
+    });
+    Ok((
+        [(header::CONTENT_TYPE, format.media_type().into()), (header::CONTENT_DISPOSITION, file)],
+        Body::from_stream(stream),
+    ))
+}
+
+pub(super) async fn try_events(
+    State(daemon): Shared,
+    Path(place): Path<Place>,
+    body: Result<Bytes, BytesRejection>,
+) -> Answer<Json<wire::Tried>> {
+    let (pipeline, node) = (find(&daemon, &place.pipeline)?, place.node.unwrap_or_default());
+    find_port(&pipeline.graph(), &node, None)?;
+    let malformed =
+        |why: String| Problem(StatusCode::BAD_REQUEST, format!("the body must be `{{\"events\": [OBJECT]}}`: {why}"));
+    let wire::TryRequest { events, port, variables } =
+        serde_json::from_slice(&body?).map_err(|error| malformed(error.to_string()))?;
+    let line = |(event, number): (&wire::Row, usize)| {
+        let mut line = Vec::new();
+        write_compact(&mut line, event.get().as_bytes());
+        String::from_utf8(line)
+            .ok()
+            .filter(|line| line.starts_with('{'))
+            .ok_or_else(|| malformed(format!("event {number} is no object")))
+    };
+    let attempt =
+        Attempt { node, input: port, events: events.iter().zip(1..).map(line).collect::<Answer<_>>()?, variables };
+    let turn = TRIES.acquire().await;
+    let tried =
+        blocking(move || Ok((daemon.try_events(&pipeline, attempt), turn).0.map_err(Refusal::Invalid)?)).await?;
+    Ok(Json(tried.into_iter().map(|(port, kind, rows)| (port, wire::Rows { kind, rows: wire::rows(rows) })).collect()))
+}

@@ -1,0 +1,198 @@
+//! A pipeline as it is planned, and as it runs.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::compile::stages;
+use crate::config::DescriptionStyle;
+use crate::engine::{Graph, GraphNode, Target};
+use crate::node::stats::{self, Metric};
+use crate::node::{PortKind, Status};
+use crate::plan::Role;
+use crate::runtime::Handle;
+use crate::vars::scrub;
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Pipelines {
+    pub pipelines: Vec<Pipeline>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Pipeline {
+    pub name: String,
+    pub operators: Vec<Operator>,
+    pub stages: Vec<Stage>,
+    pub links: Vec<Link>,
+    /// What keeps events from coming out, causes before their effects. Absent if nothing does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hindrances: Vec<Hindrance>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Operator {
+    pub id: u32,
+    pub name: String,
+    pub node: String,
+    /// `source`, `operator` or `sink`.
+    pub role: String,
+    pub description: String,
+    /// The names of the variables that it uses.
+    pub variables: Vec<String>,
+    /// Its output ports. `metrics` is among them only if it has a link.
+    pub ports: Vec<Port>,
+    #[serde(flatten)]
+    pub live: Option<Live>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Port {
+    pub name: String,
+    pub kind: PortKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+/// What only a running operator has.
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Live {
+    pub status: Status,
+    pub error: Option<String>,
+    /// Events so far, by port.
+    pub r#in: IndexMap<String, u64>,
+    pub out: IndexMap<String, u64>,
+    /// The ports that have results.
+    pub kept: Vec<String>,
+    /// A source is held back, or a sink's buffer is full.
+    pub backpressure: bool,
+    /// For a sink: from 0 to 1.
+    pub buffer_fill: Option<f64>,
+    pub busy_seconds: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Stage {
+    pub name: String,
+    pub description: String,
+    /// Their ids.
+    pub operators: Vec<u32>,
+}
+
+/// From an output port of one operator to another operator, both by their ids.
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Link {
+    pub from: u32,
+    pub port: String,
+    pub to: u32,
+    /// `data`, `control`, or `feedback` for data that closes a cycle.
+    pub kind: String,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Hindrance {
+    /// The id of the one to look at.
+    pub operator: u32,
+    pub message: String,
+}
+
+impl Pipeline {
+    pub fn planned(graph: &Graph, style: DescriptionStyle) -> Pipeline {
+        let stage = |stage: crate::compile::Stage| {
+            let description = if style == DescriptionStyle::Tree { stage.tree() } else { stage.cascading() };
+            Stage { name: stage.name(), description, operators: stage.ids() }
+        };
+        let link = |(from, port, target): (usize, &str, Target)| {
+            let (to, kind) = match target {
+                Target::Data { node, .. } => (node, "data"),
+                Target::Feedback { node, .. } => (node, "feedback"),
+                Target::Control { node } => (node, "control"),
+            };
+            Link { from: graph.nodes[from].id, port: port.into(), to: graph.nodes[to].id, kind: kind.into() }
+        };
+        Pipeline {
+            name: graph.name.clone(),
+            operators: graph.nodes.iter().map(Operator::planned).collect(),
+            stages: stages(graph).map(stage).collect(),
+            links: graph.links().map(link).collect(),
+            hindrances: Vec::new(),
+        }
+    }
+
+    pub fn running(handle: &Handle, style: DescriptionStyle) -> Pipeline {
+        let graph = handle.graph();
+        let mut pipeline = Pipeline::planned(&graph, style);
+        for (operator, node) in pipeline.operators.iter_mut().zip(&graph.nodes) {
+            operator.live = Some(Live::of(handle, node));
+        }
+        let mut hindrances: Vec<_> = (0..graph.nodes.len()).filter_map(|index| hindrance(&graph, index)).collect();
+        hindrances.sort_by_key(|(rank, _)| *rank);
+        // The operators of one query wait alike.
+        hindrances.dedup_by(|(_, later), (_, earlier)| later.message == earlier.message);
+        Pipeline { hindrances: hindrances.into_iter().map(|(_, hindrance)| hindrance).collect(), ..pipeline }
+    }
+}
+
+impl Operator {
+    fn planned(node: &GraphNode) -> Operator {
+        let ports =
+            node.outputs.iter().zip(&node.links).filter(|(port, links)| port.name != "metrics" || !links.is_empty());
+        Operator {
+            id: node.id,
+            name: node.name.clone(),
+            node: node.node().into(),
+            role: node.role().to_string(),
+            description: node.description.clone(),
+            variables: node.template.uses.keys().cloned().collect(),
+            ports: ports
+                .map(|(port, _)| Port { name: port.name.clone(), kind: port.kind, label: port.label.clone() })
+                .collect(),
+            live: None,
+        }
+    }
+}
+
+impl Live {
+    fn of(handle: &Handle, node: &GraphNode) -> Live {
+        let ((status, error), series) = (node.stats().status(), node.stats().read());
+        let own = |wanted: Metric| series.iter().filter(move |(metric, ..)| *metric == wanted);
+        let counts = |wanted| {
+            own(wanted).filter_map(|(_, labels, count)| Some((labels.first()?.1.clone(), *count as u64))).collect()
+        };
+        let kept = node.outputs.iter().enumerate().filter(|&(place, _)| handle.keeps(node, place));
+        Live {
+            status,
+            error: error.map(|error| scrub(&error).into_owned()),
+            r#in: counts(stats::EVENTS_IN),
+            out: counts(stats::EVENTS_OUT),
+            kept: kept.map(|(_, port)| port.name.clone()).collect(),
+            backpressure: node.stats().is_held_back(),
+            buffer_fill: own(stats::BUFFER_FILL).next().map(|(.., value)| *value),
+            busy_seconds: own(stats::BUSY).next().map(|(.., value)| *value),
+        }
+    }
+}
+
+/// With a rank, by which causes come first.
+fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
+    let node = &graph.nodes[index];
+    let (name, (status, error)) = (node.node(), node.stats().status());
+    let listed =
+        |nodes: Vec<&GraphNode>| nodes.iter().map(|node| format!("`{}`", node.node())).collect::<Vec<_>>().join(", ");
+    let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+    let (rank, message) = match status {
+        Status::Paused => (0, format!("`{name}` is paused{cause}")),
+        _ if node.role() == Role::Sink && node.stats().is_held_back() => {
+            let is_held =
+                |&source: &usize| graph.nodes[source].role() == Role::Source && graph.downstream([source])[index];
+            let sources = (0..graph.nodes.len()).filter(is_held).map(|source| &graph.nodes[source]);
+            (1, format!("the sink `{name}` is full, and holds back {}{cause}", listed(sources.collect())))
+        }
+        Status::Waiting => {
+            let awaited = node.controls.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
+            let awaited = Some(listed(awaited.collect())).filter(|names| !names.is_empty())?;
+            (3, format!("`{name}` waits for its control input {awaited} to catch up{cause}"))
+        }
+        _ => (2, format!("the {} `{name}` is failing: {}", node.role(), error?)),
+    };
+    Some((rank, Hindrance { operator: node.id, message: scrub(&message).into_owned() }))
+}

@@ -1,0 +1,107 @@
+//! The shapes that carry events.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::node::PortKind;
+use crate::store::Page;
+use crate::vars::scrub;
+
+const PAGE: usize = 10_000;
+
+/// An event, with its bytes as they are.
+pub(crate) type Row = Box<RawValue>;
+
+/// A port's events are numbered from 1.
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Results {
+    pub kind: PortKind,
+    #[schemars(with = "Vec<Value>")]
+    pub rows: Vec<Row>,
+    /// The number of the last of these rows, and the `after` of the next page.
+    pub next: u64,
+    /// The events up to this number are no longer kept.
+    pub dropped: u64,
+    /// The number of the newest event.
+    pub last: u64,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct Sample {
+    #[schemars(with = "Vec<Value>")]
+    pub rows: Vec<Row>,
+    /// Events since the line before that passed the rate, or came faster than they were read.
+    pub skipped: u64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TryRequest {
+    #[schemars(with = "Vec<serde_json::Map<String, Value>>")]
+    pub events: Vec<Row>,
+    /// The input port, or a query's table. Default: the first.
+    pub port: Option<String>,
+    /// Values to use in place of the node's present ones.
+    #[serde(default)]
+    pub variables: BTreeMap<String, Value>,
+}
+
+/// By output port.
+pub(crate) type Tried = IndexMap<String, Rows>;
+
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct Rows {
+    pub kind: PortKind,
+    #[schemars(with = "Vec<Value>")]
+    pub rows: Vec<Row>,
+}
+
+/// By node, and then by port.
+pub(crate) type Updates = IndexMap<String, IndexMap<String, Update>>;
+
+#[derive(Clone, JsonSchema, PartialEq, Serialize)]
+pub(crate) struct Update {
+    pub kind: PortKind,
+    /// Events since the daemon started.
+    pub count: u64,
+    /// With `view`: the number of the newest result.
+    pub last: Option<u64>,
+}
+
+/// Events with no secret in them. One that is spelt across JSON's own syntax takes the whole event with it.
+pub(crate) fn rows(texts: Vec<String>) -> Vec<Row> {
+    let row = |text: String| {
+        let hidden = scrub(&text).into_owned();
+        RawValue::from_string(hidden.clone())
+            .or_else(|_| serde_json::value::to_raw_value(&BTreeMap::from([("raw", hidden)])))
+    };
+    texts.into_iter().flat_map(row).collect()
+}
+
+impl Results {
+    /// The page that was read after this number, if the port has ever got that far.
+    pub fn after(after: u64, Page { kind, rows: texts, next, dropped, last }: Page) -> Result<Results, String> {
+        match after <= last {
+            true => Ok(Results { kind, rows: rows(texts), next, dropped, last }),
+            false => Err(format!("`after` is {after}, but the port's newest event is number {last}")),
+        }
+    }
+
+    /// Up to `limit` events as one page. It ends with the event that was the newest at the start.
+    pub fn gather<E>(after: u64, limit: usize, read: impl Fn(u64, usize) -> Result<Results, E>) -> Result<Results, E> {
+        let mut all = read(after, limit.min(PAGE))?;
+        while let left @ 1.. = (limit - all.rows.len()).min(all.last.saturating_sub(all.next) as usize)
+            && let page = read(all.next, left.min(PAGE))?
+            && !page.rows.is_empty()
+        {
+            all.next = page.next;
+            all.rows.extend(page.rows);
+        }
+        Ok(all)
+    }
+}

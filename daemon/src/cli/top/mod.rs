@@ -1,0 +1,74 @@
+//! `headgate top`.
+
+mod board;
+mod screen;
+
+use std::io::IsTerminal;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use board::Board;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+
+use super::arguments::Reach;
+use super::client::Client;
+use crate::admin::wire::Pipelines;
+use crate::runtime::{self, Failure};
+
+const EVERY: Duration = Duration::from_secs(1);
+
+enum News {
+    Survey(Result<Pipelines, Failure>, Instant),
+    Terminal(std::io::Result<Event>),
+}
+
+pub(super) fn top(daemon: &Reach) -> Result<(), Failure> {
+    let (client, mut board) = (Client::new(daemon), Board::default());
+    board.update(client.get("pipelines")?, Instant::now());
+    if !std::io::stdout().is_terminal() {
+        return Err(Failure::Config("error: `top` needs a terminal; `headgate status` prints the same once".into()));
+    }
+    let (surveys, news) = mpsc::channel();
+    let keys = surveys.clone();
+    let shown = ratatui::try_init().and_then(|mut terminal| {
+        // On threads of their own, so that a daemon which does not answer cannot keep the keys from working.
+        runtime::spawn("survey", move || {
+            while let () = std::thread::sleep(EVERY)
+                && surveys.send(News::Survey(client.get("pipelines"), Instant::now())).is_ok()
+            {}
+        });
+        runtime::spawn("keys", move || while keys.send(News::Terminal(event::read())).is_ok() {});
+        show(&mut terminal, board, &news)
+    });
+    ratatui::restore();
+    shown.map_err(|error| Failure::Run(format!("cannot use the terminal: {error}")))
+}
+
+fn show(terminal: &mut DefaultTerminal, mut board: Board, news: &mpsc::Receiver<News>) -> std::io::Result<()> {
+    loop {
+        terminal.draw(|frame| screen::draw(frame, &mut board))?;
+        let key = match news.recv().map_err(std::io::Error::other)? {
+            News::Terminal(event) => event?.as_key_press_event(),
+            News::Survey(survey, time) => {
+                survey
+                    .map(|survey| board.update(survey, time))
+                    .unwrap_or_else(|failure| board.trouble = Some(failure.into_text()));
+                None
+            }
+        };
+        let Some(key) = key else { continue };
+        match key.code {
+            KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+            KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(()),
+            KeyCode::Down | KeyCode::Char('j') => board.cursor.select_next(),
+            KeyCode::Up | KeyCode::Char('k') => board.cursor.select_previous(),
+            KeyCode::PageDown => board.cursor.scroll_down_by(10),
+            KeyCode::PageUp => board.cursor.scroll_up_by(10),
+            KeyCode::Home | KeyCode::Char('g') => board.cursor.select_first(),
+            KeyCode::End | KeyCode::Char('G') => board.cursor.select_last(),
+            KeyCode::Char('s') => board.sort_otherwise(),
+            _ => {}
+        }
+    }
+}
