@@ -49,4 +49,4 @@ def bar_chart(title: str, milliseconds: dict[str, float]) -> str:
         f'<text x="{value * scale + 8:.1f}" y="16">{value:,.0f} ms</text></g>'
         for place, (name, value) in enumerate(milliseconds.items())
     )
-    return f'<h3>{title}</h3><svg width="640" height="{len(milliseconds) * 30}" fill="currentColor">{bars}</svg>'
+    return f'<h3>{title}</h3><svg viewBox="0 0 620 {len(milliseconds) * 30}" fill="currentColor">{bars}</svg>'

@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 from costs import backlog, checkpoints, state, windows
 from speed import speed
+from watching import watching
 
 from plugins import pause, plugins, swaps
 
 
 def main() -> None:
     parts: dict[str, Callable[[int], None]] = {
-        part.__name__: part for part in (speed, state, windows, checkpoints, backlog, plugins, pause, swaps)
+        part.__name__: part for part in (speed, state, windows, checkpoints, backlog, plugins, pause, swaps, watching)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)

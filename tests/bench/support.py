@@ -122,6 +122,10 @@ class Daemon:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return str(reply.read().decode())
 
+    def taken(self, node: str) -> int:
+        operators = json.loads(self.call("GET", "/v1/pipelines/bench"))["operators"]
+        return int(next(sum(operator["in"].values()) for operator in operators if operator["node"] == node))
+
     def mebibytes(self, field: str = "VmHWM") -> float:
         return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 

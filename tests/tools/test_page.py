@@ -123,16 +123,12 @@ def test_a_tab_keeps_its_page(page, daemon):
 
 def test_changing_a_variable_moves_the_rates(page, daemon):
     visit(page, daemon, LIVE)
-    until(lambda: 0 < rate(page, "Filter[4]") and 0 < rate(page, "dashboard[7]"))
+    until(lambda: rate(page, "Filter[4]") > 0 and rate(page, "dashboard[7]") > 0)
     assert page.locator(".wire.control").evaluate("wire => getComputedStyle(wire).stroke") == "rgb(132, 54, 214)"
     picture(page, "overview")
     card(page, "Filter[4]").click()
     field = page.get_by_label("$threshold")
     expect(field).to_have_value("900")
-    field.fill("many")
-    field.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("refuses")
-
     field.fill("1000")
     field.press("Enter")
     expect(page.locator(".variable small")).to_contain_text("from api")
@@ -141,6 +137,9 @@ def test_changing_a_variable_moves_the_rates(page, daemon):
     field.press("Enter")
     until(lambda: rate(page, "LocalGroupAggregate[5]") > rate(page, "archive[8]") > 0)
     picture(page, "live")
+    field.fill("many")
+    field.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("refuses")
     page.get_by_role("button", name="Unset").click()
     expect(field).to_have_value("900")
 

@@ -20,6 +20,7 @@ pub(crate) struct Version {
     /// Its name and version, known once it has described itself.
     identity: OnceLock<(String, String)>,
     launchers: Mutex<Vec<Arc<Launcher>>>,
+    refusal: Mutex<Option<String>>,
 }
 
 #[derive(Clone)]
@@ -41,6 +42,7 @@ impl Version {
             image: Arc::new(image),
             identity: OnceLock::new(),
             launchers: Mutex::default(),
+            refusal: Mutex::default(),
         })
     }
 
@@ -54,6 +56,11 @@ impl Version {
 
     pub fn version(&self) -> &str {
         self.identity.get().map_or("", |(_, version)| version)
+    }
+
+    /// Why it did not load, without the place of the node that asked.
+    pub fn refusal(&self) -> Option<String> {
+        self.refusal.lock().clone()
     }
 
     /// Ends the workers that wait to answer questions about it.
@@ -79,7 +86,7 @@ impl Version {
             self.identity.get_or_init(|| (manifest.name.clone(), manifest.version.clone()));
             Ok((place, manifest))
         };
-        load().map_err(|why: String| cannot_load(&self.file, &why))
+        load().map_err(|why: String| self.refusal.lock().insert(cannot_load(&self.file, &why)).clone())
     }
 
     fn launcher(&self, launch: Launch) -> Arc<Launcher> {

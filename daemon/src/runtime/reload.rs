@@ -175,7 +175,7 @@ impl Supervisor {
             Change::Config(draft) => self.count_failure(None, draft.configuration.digest().to_string(), why, tally),
             Change::Plugin(new) => {
                 let (why, running) = (
-                    format!("cannot swap in {}: {why}", new.file.display()),
+                    new.refusal().unwrap_or_else(|| format!("cannot swap in {}: {why}", new.file.display())),
                     self.versions.get(&new.file).unwrap_or(new).clone(),
                 );
                 self.count_failure(Some(&running), new.digest().into(), why, tally);

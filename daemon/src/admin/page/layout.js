@@ -73,7 +73,9 @@ const top = ({ row }) => MARGIN + row * ROW;
 function downwards(link, chain) {
   const steps = chain.slice(1).map((spot, place) => {
     const [from, middle] = [chain[place], top(spot) - (ROW - HEIGHT) / 2];
-    return `C${from.x} ${middle} ${spot.x} ${middle} ${spot.x} ${top(spot) - 7}` + (spot.width ? "" : `v${HEIGHT + 7}`);
+    // A control port is beside the data's.
+    const x = spot.x + (link.kind === "control" && spot.width ? (Math.sign(from.x - spot.x) || 1) * WIDTH * 0.3 : 0);
+    return `C${from.x} ${middle} ${x} ${middle} ${x} ${top(spot) - 7}` + (spot.width ? "" : `v${HEIGHT + 7}`);
   });
   const [before, end] = chain.slice(-2);
   // A label goes where its link has most room: near the end at which links fan out.

@@ -58,7 +58,10 @@ fn details(entry: &Entry) -> Paragraph<'static> {
         let rate = entry.given.get(port).map(|&rate| format!(" ({}/s)", short(rate))).unwrap_or_default();
         [plain(port).bold(), format!(" {count}{rate}   ").into()]
     };
-    let lines = [Line::from_iter(entry.live.out.iter().flat_map(port))].into_iter();
+    let lines = [Line::from_iter(
+        entry.operator.ports.iter().filter_map(|own| entry.live.out.get_key_value(&own.name)).flat_map(port),
+    )]
+    .into_iter();
     let lines = lines
         .chain(entry.live.error.iter().map(|error| plain(error).red().into()))
         .chain([plain(&entry.operator.description).into()]);
