@@ -153,3 +153,13 @@ fn two_daemons_move_quota_to_the_busier_one_and_its_sum_holds() {
         });
     }
 }
+
+#[test]
+fn a_comment_ends_with_its_line_also_where_that_is_a_lone_carriage_return() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.vrl", "# a comment\r.a = 1\r");
+    let config = "sources: {i: {type: stdin}}
+operators: {s: {type: script, from: i, script_file: s.vrl}}
+sinks: {o: {type: stdout, from: s}}";
+    assert_eq!(sandbox.run(config, "{}", 0).events(), [json!({"a": 1})]);
+}

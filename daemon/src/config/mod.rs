@@ -204,6 +204,8 @@ fn read_text(path: &Path) -> Result<String, String> {
         return Err("the file is larger than 16 MiB".into());
     }
     match encoding_rs::UTF_8.decode(&bytes) {
+        // With lone carriage returns as its line ends, the first comment would swallow the file.
+        (text, _, false) if !text.contains('\n') => Ok(text.replace('\r', "\n")),
         (text, _, false) => Ok(text.into_owned()),
         (text, ..) => {
             let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;

@@ -146,7 +146,9 @@ pub(crate) fn write_compact(out: &mut Vec<u8>, mut value: &[u8]) {
 
 pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
     // Without an early exit the compiler vectorises this check.
-    if text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\')) {
+    let has_escapes =
+        || text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
+    if super::words::plain_text(text.as_bytes()).is_none() && has_escapes() {
         return write_value(out, text);
     }
     out.push(b'"');

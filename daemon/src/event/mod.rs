@@ -18,6 +18,7 @@ mod stored;
 mod tests;
 pub(crate) mod time;
 mod wire;
+pub(crate) mod words;
 
 pub(crate) use batch::{Batch, Event, Form};
 pub(crate) use builder::Builder;

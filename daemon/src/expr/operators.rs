@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Fault, Value};
-use crate::event::time;
+use crate::event::{time, words};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Comparison {
@@ -37,12 +37,12 @@ impl Comparison {
             (Value::Int(number), _) if number.unsigned_abs() <= EXACT_AS_FLOAT => number as f64,
             (Value::Float(number), _) => number,
             (Value::Text(text), [b'"', body @ .., _]) if matches!(self, Comparison::Equal | Comparison::NotEqual) => {
-                return (!body.contains(&b'\\'))
+                return (words::plain_text(body).is_some() || !body.contains(&b'\\'))
                     .then(|| (body == text.as_bytes()) == matches!(self, Comparison::Equal));
             }
             _ => return None,
         };
-        let left = super::value::short_decimal(json).map(|(digits, scale)| digits as f64 / scale)?;
+        let left = words::short_decimal(json).map(|(digits, scale)| digits as f64 / scale)?;
         Some(match self {
             Comparison::Equal => left == right,
             Comparison::NotEqual => left != right,

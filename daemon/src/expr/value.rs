@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Scope;
 use crate::event::time::{self, Micros};
+use crate::event::words::{plain_text, short_decimal};
 use crate::event::{Step, json};
 
 #[derive(Clone, Copy, Debug)]
@@ -54,26 +55,6 @@ pub(super) fn read_number(text: &str) -> Option<Value<'_>> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float)
 }
 
-/// A number of up to 15 digits with no sign or exponent: its digits, and ten to the number of its decimals.
-/// Both are exact as floats, so their quotient is correctly rounded.
-#[inline(always)]
-pub(super) fn short_decimal(text: &[u8]) -> Option<(i64, f64)> {
-    const POWERS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
-    if text.len() > 15 {
-        return None;
-    }
-    let (mut digits, mut decimals) = (0, 0);
-    for (at, &byte) in text.iter().enumerate() {
-        let (digit, is_point) = (byte.wrapping_sub(b'0'), byte == b'.');
-        if (digit > 9) & !is_point {
-            return None;
-        }
-        digits = std::hint::select_unpredictable(is_point, digits, digits * 10 + i64::from(digit));
-        decimals = std::hint::select_unpredictable(is_point, text.len() - at - 1, decimals);
-    }
-    Some((digits, POWERS[decimals]))
-}
-
 #[inline]
 fn short_number(text: &[u8]) -> Option<Value<'static>> {
     let (digits, scale) = short_decimal(text)?;
@@ -85,6 +66,7 @@ impl<'a> Value<'a> {
     pub fn of_json(text: &'a [u8], scope: &'a Scope) -> Value<'a> {
         let utf8 = |bytes| std::str::from_utf8(bytes).unwrap_or_default();
         match text {
+            [b'"', body @ .., _] if let Some(text) = plain_text(body) => Value::Text(text),
             [b'"', body @ .., _] if body.contains(&b'\\') => {
                 Value::Text(scope.text(|out| json::unescape_with(body, |piece| out.push_str(piece))))
             }

@@ -7,7 +7,7 @@ use headgate_plugin::abi;
 
 use super::worker::{Recording, Reports};
 use crate::event::time::Micros;
-use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Scanner, Step, json};
+use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Scanner, Step, json, words};
 use crate::expr::{Scope, Value, unknown};
 use crate::node::stats::{self, Cell, node_log};
 use crate::node::{State, Stats};
@@ -339,12 +339,21 @@ const NO_PATH: &str = "the plugin used a path handle that it was not given";
 const NO_ROW: &str = "only an event of the batch can be forwarded or edited";
 
 /// The result points into `json` or `scope`.
-#[inline]
+#[inline(always)]
 fn read_as(json: Option<&[u8]>, kind: abi::Kind, scope: &Scope) -> abi::Value {
     let json = match json {
         None => return abi::Value::of(abi::MISSING),
         Some(b"null") => return abi::Value::of(abi::NULL),
         Some(json) if kind == abi::JSON => return abi::Value::with_text(kind, json),
+        Some(json)
+            if kind == abi::FLOAT
+                && let Some((digits, scale)) = words::short_decimal(json) =>
+        {
+            return abi::Value { number: digits as f64 / scale, ..abi::Value::of(kind) };
+        }
+        Some([b'"', body @ .., _]) if kind == abi::STRING && words::plain_text(body).is_some() => {
+            return abi::Value::with_text(kind, body);
+        }
         Some(json) => json,
     };
     let unfit = |kind| abi::Value::with_text(kind, json);
@@ -373,6 +382,11 @@ fn write_value(NewValue { raw, text, .. }: &NewValue, scanner: &mut Scanner, out
         abi::BOOL => out.extend_from_slice(if raw.integer != 0 { b"true" } else { b"false" }),
         abi::INT => json::write_integer(out, raw.integer),
         abi::FLOAT => json::write_float(out, raw.number)?,
+        abi::STRING if words::plain_text(text).is_some() => {
+            out.push(b'"');
+            out.extend_from_slice(text);
+            out.push(b'"');
+        }
         abi::STRING => json::write_string(out, std::str::from_utf8(text).map_err(|_| "it is not valid UTF-8")?),
         abi::JSON => {
             scanner.validate(text).map_err(|flaw| flaw.to_string())?;

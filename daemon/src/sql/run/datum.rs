@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{json, time};
+use crate::event::{json, time, words};
 use crate::expr::{self, Fault, Row, Term, Value};
 use crate::operators::keyed::LONGEST_KEY;
 use crate::sql::step::Formula;
@@ -131,8 +131,8 @@ impl Eq for Datum {}
 #[inline]
 pub(super) fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
     if let Term::Field(path) = term
-        && let Some(text @ [b'"', ..]) = row.event.get(path)
-        && !text.contains(&b'\\')
+        && let Some(text @ [b'"', body @ .., _]) = row.event.get(path)
+        && words::plain_text(body).is_some()
     {
         out.extend_from_slice(text);
         return Ok(());

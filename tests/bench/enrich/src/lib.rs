@@ -27,8 +27,11 @@ impl Operator for Enrich {
         if event.str(level)? == Some("debug") {
             return Ok(());
         }
-        self.region.clear();
-        self.region.extend(event.str(country)?.unwrap_or_default().chars().flat_map(char::to_lowercase));
+        event.str(country)?.unwrap_or_default().clone_into(&mut self.region);
+        match self.region.is_ascii() {
+            true => self.region.make_ascii_lowercase(),
+            false => self.region = self.region.to_lowercase(),
+        }
         let is_slow = event.f64(latency)?.map(|latency| latency > 400.0);
         let changes = [Change::set(slow, is_slow), Change::set(region, self.region.as_str()), Change::remove(token)];
         context.output.edit(OUT, event, &changes);
