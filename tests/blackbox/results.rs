@@ -143,6 +143,7 @@ fn trying_events_uses_the_present_values_and_touches_no_state() {
     for (node, body, status) in [
         ("split", r#"{"events": [1]}"#, 400),
         ("split", r#"{"events": [], "port": "side"}"#, 422),
+        ("split", r#"{"events": [], "variables": {"evry": 1}}"#, 422),
         ("logs", r#"{"events": []}"#, 422),
         ("absent", r#"{"events": []}"#, 404),
     ] {
@@ -177,4 +178,17 @@ sinks: {{out: {{type: http, from: logs, url: '{}', buffer: {{max_size: 64KiB}}}}
     until(|| sandbox.cli("status").contains("p: the sink `out` is full, and holds back `logs`: "));
     assert_has(&sandbox.cli("status"), "p: `gate` is paused: no value has arrived for $least");
     assert_eq!(sandbox.cli("ui"), format!("http://127.0.0.1:{}/#token=token%2Dof%2Dthe%2Dtests\n", sandbox.port));
+}
+
+#[test]
+fn masking_a_number_leaves_the_other_fields() {
+    let mut sandbox = Sandbox::new();
+    sandbox.env.push(("PIN", "73519246".into()));
+    sandbox.start(
+        "variables: {pin: '${env:PIN}'}
+sources: {t: {type: tick, every: 10ms}}
+operators: {m: {type: map, from: t, set: {pin: $pin}, remove: time, view: true}}",
+    );
+    until(|| page(&sandbox, "m", "")["last"] != 0);
+    assert_eq!(page(&sandbox, "m", "")["rows"][0], json!({"tick": 0, "pin": "${env:PIN}"}));
 }

@@ -23,6 +23,11 @@ pub(crate) struct Attempt {
 impl Daemon {
     /// Waits for the outcome. The supervisor only hands over what it takes, and goes on with its own work.
     pub fn try_events(&self, pipeline: &Handle, mut attempt: Attempt) -> Result<Tried, String> {
+        let graph = pipeline.graph();
+        let used = || graph.named(&attempt.node).flat_map(|node| node.template.uses.keys().map(String::as_str));
+        if let Some(stray) = attempt.variables.keys().find(|name| used().all(|known| known != *name)) {
+            return Err(crate::expr::unknown("variable", stray, used()));
+        }
         let written = pipeline.variables(Some(attempt.node.clone())).into_iter().flatten();
         for variable in written.filter(|variable| variable.stamp.is_some() || variable.is_scoped) {
             attempt.variables.entry(variable.name).or_insert_with(|| Value::clone(&variable.value));

@@ -40,7 +40,7 @@ impl Scratch {
             .zip(running.named(name).next())
             .ok_or("the node is gone")?;
         if written.role != Role::Operator || live.template.outline.loop_edge.is_some() {
-            return Err(format!("only an operator can be tried, and not the ends of a loop; `{name}` is none"));
+            return Err(format!("`{name}` cannot be tried, since it is a source, a sink or an end of a loop"));
         }
         let (spot, kind) = (written.spot, written.kind.as_ref().map_or("", |(kind, _)| kind));
         let query = written.options.get("query").and_then(Tree::scalar).filter(|_| kind == "sql");

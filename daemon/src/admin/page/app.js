@@ -102,13 +102,17 @@ async function refresh() {
     showNames(pipelines.map(({ name }) => name));
     if (!pipeline) return showVerdict({ tone: "calm", title: "The daemon has no pipeline yet", findings: [] });
     if (chooser.value !== pipeline.name) chooser.value = pipeline.name;
+    // An id means nothing in another pipeline.
+    if (address.get("pipeline") !== pipeline.name) address = new URLSearchParams();
     show(pipeline, plugins);
   } catch (error) {
     const needsToken = error instanceof Unauthorized;
     main.inert = true;
     if (needsToken) main.hidden = chooser.hidden = find.hidden = true;
     byId("login").hidden = !needsToken;
-    const findings = needsToken ? [] : [{ message: `${reason(error)}; trying again` }];
+    const findings = needsToken
+      ? [{ message: "unless `daemon.token` is set, each start has a new token" }]
+      : [{ message: `${reason(error)}; trying again` }];
     showVerdict({
       tone: needsToken ? "calm" : "bad",
       title: needsToken ? "Not connected" : "The daemon does not answer",
@@ -146,7 +150,7 @@ chooser.onchange = () => {
 find.onchange = () => {
   const [text, all] = [find.value.trim().toLowerCase(), survey?.pipeline.operators ?? []];
   const matching = (/** @type {(name: string) => boolean} */ test) =>
-    all.find(({ name, node }) => [name, node].some((own) => test(own.toLowerCase())));
+    all.findLast(({ name, node }) => [name, node].some((own) => test(own.toLowerCase())));
   const found = text && (matching((name) => name === text) ?? matching((name) => name.includes(text)));
   if (!found) return;
   find.value = "";

@@ -163,7 +163,7 @@ export function nodePanel(pipeline, operator, select, signal) {
       problem,
       make("pre", { className: "description" }, operator.description),
       names.length > 0 && section("Variables", knobs.element),
-      section("Results", kept.element),
+      section(members.length > 1 ? "Results of the whole query" : "Results", kept.element),
       section("Ports", make("table", { className: "ports" }, ...lines.map(({ element }) => element))),
       plugin.element,
       stage && section("Stage", stageButton(stage, select)),

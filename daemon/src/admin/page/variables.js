@@ -52,6 +52,8 @@ function editor(route, name, refresh) {
   );
   element.onsubmit = (event) => {
     event.preventDefault();
+    // What is shown may be the mask of a secret, which must not take its place.
+    if (input.value === input.defaultValue && present !== undefined) return;
     write("PATCH", `{${JSON.stringify(name)}:${asJson(input.value, present)}}`);
   };
   const update = (/** @type {Variable[]} */ holders) => {

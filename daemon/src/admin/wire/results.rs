@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::node::PortKind;
 use crate::store::Page;
@@ -73,12 +73,18 @@ pub(crate) struct Update {
     pub last: Option<u64>,
 }
 
-/// Events with no secret in them. One that is spelt across JSON's own syntax takes the whole event with it.
+/// Events with no secret in them. A field that is no JSON once masked, such as a number, becomes a string.
 pub(crate) fn rows(texts: Vec<String>) -> Vec<Row> {
+    let masked = |text: &str| RawValue::from_string(scrub(text).into());
+    let by_field = |text: &str| {
+        let field = |(name, value): (String, Row)| {
+            Ok((scrub(&name).into_owned(), masked(value.get()).or_else(|_| to_raw_value(&scrub(value.get())))?))
+        };
+        let fields = serde_json::from_str::<IndexMap<String, Row>>(text)?.into_iter().map(field);
+        to_raw_value(&fields.collect::<serde_json::Result<IndexMap<_, _>>>()?)
+    };
     let row = |text: String| {
-        let hidden = scrub(&text).into_owned();
-        RawValue::from_string(hidden.clone())
-            .or_else(|_| serde_json::value::to_raw_value(&BTreeMap::from([("raw", hidden)])))
+        masked(&text).or_else(|_| by_field(&text)).or_else(|_| to_raw_value(&BTreeMap::from([("raw", scrub(&text))])))
     };
     texts.into_iter().flat_map(row).collect()
 }
