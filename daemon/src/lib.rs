@@ -44,6 +44,9 @@ mod cli;
 
 #[cfg(test)]
 mod checks;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 
 /// The `headgate` binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]

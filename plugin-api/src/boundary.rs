@@ -4,7 +4,7 @@
 //! stays valid until it returns.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
@@ -50,10 +50,22 @@ pub fn enter<O: Operator>(host: &'static abi::Host) -> &'static abi::Plugin {
 struct Call {
     host: &'static abi::Host,
     raw: abi::Call,
-    /// Handles by field id, and columns by field id and kind.
-    paths: RefCell<Vec<(u64, u32)>>,
-    columns: RefCell<Vec<(u64, abi::Kind, *const abi::Value)>>,
+    /// By field id. Those are counted up, so an operator's fields rarely share a place.
+    recent: [Cell<Option<Known>>; RECENT],
+    /// By handle and kind.
+    columns: RefCell<Vec<(u32, abi::Kind, Column)>>,
     changes: RefCell<Vec<abi::Change>>,
+}
+
+const RECENT: usize = 64;
+
+type Column = *const abi::Value;
+
+#[derive(Clone, Copy)]
+struct Known {
+    field: u64,
+    handle: u32,
+    column: Option<(abi::Kind, Column)>,
 }
 
 /// Calls a host service with this call's pointer.
@@ -70,7 +82,8 @@ fn text(text: &str) -> Bytes {
 
 fn serve(raw: abi::Call, hook: impl FnOnce(&Call) -> Result<Progress>) -> Status {
     let Some(host) = HOST.get() else { return abi::ERROR };
-    let call = Call { host, raw, paths: RefCell::default(), columns: RefCell::default(), changes: RefCell::default() };
+    let recent = [const { Cell::new(None) }; RECENT];
+    let call = Call { host, raw, recent, columns: RefCell::default(), changes: RefCell::default() };
     match guarded(|| hook(&call)).map_err(|error| error.to_string()) {
         Ok(Progress::Done) => abi::OK,
         Ok(Progress::More) => abi::MORE,
@@ -79,11 +92,13 @@ fn serve(raw: abi::Call, hook: impl FnOnce(&Call) -> Result<Progress>) -> Status
 }
 
 impl Call {
+    #[inline]
     fn lent(&self, bytes: Bytes) -> &[u8] {
         // SAFETY: what the host hands out is valid for the whole call.
         unsafe { bytes.as_slice() }
     }
 
+    #[inline]
     fn lent_text(&self, bytes: Bytes) -> &str {
         // SAFETY: the host's text is UTF-8.
         unsafe { std::str::from_utf8_unchecked(self.lent(bytes)) }
@@ -95,19 +110,25 @@ impl Call {
         self.lent(value.text)
     }
 
+    #[inline]
     fn path(&self, field: &Field) -> Result<u32> {
-        let mut paths = self.paths.borrow_mut();
-        if let Some(&(_, handle)) = paths.iter().rfind(|(id, _)| *id == field.id) {
-            return Ok(handle);
+        match self.recent[field.id as usize % RECENT].get() {
+            Some(known) if known.field == field.id => Ok(known.handle),
+            _ => self.find_path(field),
         }
+    }
+
+    #[cold]
+    fn find_path(&self, field: &Field) -> Result<u32> {
         let mut handle = 0;
         if host!(self, path, text(&field.path), &mut handle) != abi::OK {
             return Err(format!("`{}` is not a usable field path", field.path).into());
         }
-        paths.push((field.id, handle));
+        self.recent[field.id as usize % RECENT].set(Some(Known { field: field.id, handle, column: None }));
         Ok(handle)
     }
 
+    #[inline]
     fn port(&self, name: &str) -> Result<u32> {
         let mut handle = 0;
         match name == OUT || host!(self, port, text(name), &mut handle) == abi::OK {
@@ -116,16 +137,27 @@ impl Call {
         }
     }
 
-    fn column(&self, field: &Field, kind: abi::Kind) -> Result<*const abi::Value> {
-        let mut columns = self.columns.borrow_mut();
-        if let Some(&(.., column)) = columns.iter().rfind(|known| (known.0, known.1) == (field.id, kind)) {
-            return Ok(column);
+    #[inline]
+    fn column(&self, field: &Field, kind: abi::Kind) -> Result<Column> {
+        match self.recent[field.id as usize % RECENT].get() {
+            Some(Known { field: id, column: Some((read, column)), .. }) if (id, read) == (field.id, kind) => Ok(column),
+            _ => self.find_column(field, kind),
         }
-        let (path, mut column) = (self.path(field)?, std::ptr::null());
-        if host!(self, read, path, kind, &mut column) != abi::OK {
-            return Err(format!("`{}` cannot be read here", field.path).into());
+    }
+
+    #[cold]
+    fn find_column(&self, field: &Field, kind: abi::Kind) -> Result<Column> {
+        let (handle, mut columns) = (self.path(field)?, self.columns.borrow_mut());
+        let known = columns.iter().find(|known| (known.0, known.1) == (handle, kind));
+        let mut column = known.map_or(std::ptr::null(), |known| known.2);
+        if known.is_none() {
+            if host!(self, read, handle, kind, &mut column) != abi::OK {
+                return Err(format!("`{}` cannot be read here", field.path).into());
+            }
+            columns.push((handle, kind, column));
         }
-        columns.push((field.id, kind, column));
+        let known = Known { field: field.id, handle, column: Some((kind, column)) };
+        self.recent[field.id as usize % RECENT].set(Some(known));
         Ok(column)
     }
 }

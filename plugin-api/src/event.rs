@@ -42,6 +42,7 @@ pub(crate) enum Found<'a> {
 
 impl<'a> Event<'a> {
     /// A valid JSON object, or anything at all from the `bytes` codec.
+    #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.bytes
     }
@@ -51,6 +52,7 @@ impl<'a> Event<'a> {
         Ok(serde_json::from_slice(self.bytes)?)
     }
 
+    #[inline]
     fn read(self, field: &Field, kind: abi::Kind, wanted: &str) -> Result<Option<Value<'a>>> {
         match self.services.read(field, kind, self.row)? {
             Found::Missing => Ok(None),
@@ -60,11 +62,13 @@ impl<'a> Event<'a> {
     }
 
     /// A string.
+    #[inline]
     pub fn str(self, field: &Field) -> Result<Option<&'a str>> {
         Ok(if let Some(Value::Str(text)) = self.read(field, abi::STRING, "a string")? { Some(text) } else { None })
     }
 
     /// A whole number, or a string that spells one.
+    #[inline]
     pub fn i64(self, field: &Field) -> Result<Option<i64>> {
         Ok(if let Some(Value::Int(number)) = self.read(field, abi::INT, "a 64-bit integer")? {
             Some(number)
@@ -74,16 +78,19 @@ impl<'a> Event<'a> {
     }
 
     /// Any number, or a string that spells one.
+    #[inline]
     pub fn f64(self, field: &Field) -> Result<Option<f64>> {
         Ok(if let Some(Value::Float(number)) = self.read(field, abi::FLOAT, "a number")? { Some(number) } else { None })
     }
 
     /// True or false.
+    #[inline]
     pub fn bool(self, field: &Field) -> Result<Option<bool>> {
         Ok(if let Some(Value::Bool(flag)) = self.read(field, abi::BOOL, "true or false")? { Some(flag) } else { None })
     }
 
     /// The JSON text of a value of any type. Only a missing field is `None`; null is `"null"`.
+    #[inline]
     pub fn json(self, field: &Field) -> Result<Option<&'a str>> {
         Ok(self.read(field, abi::JSON, "JSON")?.map(|value| if let Value::Json(text) = value { text } else { "null" }))
     }

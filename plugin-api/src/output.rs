@@ -25,6 +25,7 @@ pub enum Value<'a> {
 macro_rules! conversions {
     ($($from:ty => $variant:ident),*) => {$(
         impl<'a> From<$from> for Value<'a> {
+            #[inline]
             fn from(value: $from) -> Self {
                 Value::$variant(value)
             }
@@ -49,11 +50,13 @@ pub struct Change<'a> {
 
 impl<'a> Change<'a> {
     /// Sets a field, making the objects on its path. A new field goes last.
+    #[inline]
     pub fn set(field: &'a Field, value: impl Into<Value<'a>>) -> Self {
         Change { field, value: Some(value.into()) }
     }
 
     /// Removes a field if it is there.
+    #[inline]
     pub fn remove(field: &'a Field) -> Self {
         Change { field, value: None }
     }
@@ -81,6 +84,7 @@ fn row(cause: Option<Event>) -> u32 {
 }
 
 impl Output<'_> {
+    #[inline]
     fn check(self, row: u32, sent: Result) {
         if let Err(error) = sent {
             self.services.reject(row, &error.to_string());
@@ -88,11 +92,13 @@ impl Output<'_> {
     }
 
     /// Sends an event on as it is, without a copy.
+    #[inline]
     pub fn forward(self, port: &str, event: Event) {
         self.check(event.row, self.services.forward(port, event.row));
     }
 
     /// Sends an event on with changes. Its other fields keep their bytes.
+    #[inline]
     pub fn edit(self, port: &str, event: Event, changes: &[Change]) {
         self.check(event.row, self.services.edit(port, event.row, changes));
     }

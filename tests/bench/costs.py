@@ -24,7 +24,7 @@ def checkpoints(runs: int) -> None:
     }
     for name, (paths, steps, interval) in workloads.items():
         durable = {"data_dir": "data", "checkpoint_interval": interval}
-        sink: Node = {"type": "file", "path": str(OUT)}
+        sink: dict[str, Node] = {"out": {"type": "file", "path": str(OUT)}}
         pairs = [
             (measure(command(paths, steps, sink)), measure(command(paths, steps, sink, **durable))) for _ in range(runs)
         ]
@@ -36,7 +36,7 @@ def checkpoints(runs: int) -> None:
 
 def state(runs: int) -> None:
     """Each cost is the difference between a long run and a short one, which leaves out the filling."""
-    discard: Node = {"type": "discard"}
+    discard: dict[str, Node] = {"out": {"type": "discard"}}
 
     def per_event(keys: int) -> float:
         # A stride that visits the keys out of the order in which they lie in memory.
@@ -70,7 +70,7 @@ def windows(_runs: int) -> None:
     def peak(count: int, **lateness: str) -> float:
         listed = events.cached(SCRATCH / f"rows{count}.jsonl", lambda: events.requests(count))
         return measure(
-            command([str(listed)], [{"type": "sql", "query": query, **lateness}], {"type": "discard"})
+            command([str(listed)], [{"type": "sql", "query": query, **lateness}], {"out": {"type": "discard"}})
         ).mebibytes
 
     for name, options in (("lateness: 1s", {"lateness": "1s"}), ("held to the end", {})):
@@ -84,7 +84,7 @@ def peak_behind_dead_sink(times: int, when_full: str) -> float:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         sink: Node = {"type": "http", "url": url, "buffer": {"when_full": when_full}, "max_spill": "100GiB"}
-        with running(command(repeated(logs(), times), [], sink, data_dir="data")) as daemon:
+        with running(command(repeated(logs(), times), [], {"out": sink}, data_dir="data")) as daemon:
             read = ["", "started"]
             while read[-1] != read[-2]:
                 time.sleep(3)

@@ -15,6 +15,7 @@ CLIENTS = [
     "Mozilla/5.0 (Macintosh; Intel Mac OS X 14_4) AppleWebKit/605.1.15 (KHTML, like Gecko) Version/17.4",
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/124.0",
 ]
+BRIEF = ("time", "level", "status", "latency_ms", "user")
 NOTES = ["served from cache", 'upstream said "try later"', "Zahlung für Bestellung bestätigt", "retry\tscheduled"]
 
 
@@ -43,6 +44,32 @@ def request(rng: random.Random, number: int) -> Event:
 def requests(count: int) -> Iterator[Event]:
     rng = random.Random(1)
     return (request(rng, number) for number in range(count))
+
+
+def brief(count: int) -> Iterator[Event]:
+    """About 100 bytes each."""
+    for event in requests(count):
+        kept = {name: value for name, value in event.items() if name in BRIEF}
+        yield kept | {"user": {"country": COUNTRIES[len(str(event["path"])) % len(COUNTRIES)]}}
+
+
+def traced(count: int) -> Iterator[Event]:
+    """About 10 kB each: a long text with escapes, and a list of objects."""
+    rng = random.Random(2)
+    for event in requests(count):
+        frames = (
+            f"\tat shop.{rng.choice(SERVICES)}.Handler.call(Handler.java:{rng.randrange(999)})" for _ in range(110)
+        )
+        spans = [
+            {
+                "span": f"{rng.getrandbits(64):016x}",
+                "service": rng.choice(SERVICES),
+                "ms": rng.randrange(999),
+                "ok": True,
+            }
+            for _ in range(60)
+        ]
+        yield event | {"trace": "\n".join(frames), "spans": spans}
 
 
 def cached(path: Path, make: Callable[[], Iterator[Event]]) -> Path:

@@ -5,7 +5,7 @@ import statistics
 import threading
 import time
 
-from support import BUILD, ENRICH, OUT, SCRATCH, Node, answer, command, echoing, logs, measure, spread
+from support import BUILD, ENRICH, OUT, SCRATCH, Node, answer, command, echoing, logs, measure, ratios, spread
 
 SWAPS = 2_000
 PUPPET: Node = {"type": "plugin", "plugin": str(SCRATCH / "plugins/puppet.so")}
@@ -23,13 +23,12 @@ def plugins(runs: int) -> None:
     answers = []
     for turn in range(runs):
         for name, steps in ways.items():
-            costs[name].append(measure(command([str(logs())], steps, {"type": "file", "path": str(OUT)})).cpu)
+            costs[name].append(measure(command([str(logs())], steps, {"out": {"type": "file", "path": str(OUT)}})).cpu)
             answers += [answer(OUT)] if turn == 0 else []
     if any(other != answers[0] for other in answers):
         raise SystemExit("the answers differ")
     for name in list(ways)[1:]:
-        ratios = [own / built_in for own, built_in in zip(costs[name], costs["built in"], strict=True)]
-        print(f"{name}: {spread(ratios)} times the CPU time of the built-in operators")
+        print(f"{name}: {ratios(costs[name], costs['built in'])} times the CPU time of the built-in operators")
 
 
 def install(edition: int) -> None:

@@ -1,56 +1,75 @@
-"""Headgate beside DuckDB."""
+"""From file to file, beside DuckDB, Flink and jq."""
 
-import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import duckdb
-from support import COUNT, ENRICH, OUT, SCRATCH, SLOW, WINDOWS, Node, answer, command, logs, measure, spread
+from peers import Flink, emptied, flink, on_duckdb, on_jq
+from plot import plot
+from support import SCRATCH, Node, answer, command, measure, ratios, spread
+from workloads import Input, Job, jobs, large, ordinary, small
 
-COLUMNS = (
-    "{id: BIGINT, time: VARCHAR, level: VARCHAR, service: VARCHAR, method: VARCHAR, path: VARCHAR, status: INT,"
-    " latency_ms: DOUBLE, user: 'STRUCT(id BIGINT, country VARCHAR, trial BOOLEAN)', client: VARCHAR, note: VARCHAR,"
-    " token: VARCHAR}"
-)
-SCRIPT = """
-if .level == "debug" { abort }
-.slow = (.latency_ms > 400) ?? false
-.region = downcase!(.user.country)
-del(.token)
-"""
+# Flink and jq take a quarter of a minute for what the others do in a second or two.
+MOST_SLOW_RUNS = 3
+SLOW_PEERS = ("Flink", "jq")
+
+Seconds = dict[str, list[float]]
 
 
-def duckdb_cpu(query: str, out: Path) -> float:
-    """With one thread and a declared schema, and without its start-up."""
-    out.unlink(missing_ok=True)
-    with duckdb.connect(config={"threads": 1}) as db:
-        db.sql(f"CREATE VIEW logs AS FROM read_ndjson('{logs()}', columns = {COLUMNS})")
-        began = time.process_time()
-        db.sql(f"COPY ({query}) TO '{out}' (FORMAT json)")
-        return time.process_time() - began
+def on_headgate(source: Input, job: Job, steps: list[Node], peaks: list[float], out: Path) -> float:
+    folders = emptied(out, len(job.ports))
+    sinks: dict[str, Node] = {
+        port: {"type": "file", "path": str(folder / "part")} for port, folder in zip(job.ports, folders, strict=True)
+    }
+    cost = measure(command([str(source.path)], steps, sinks))
+    peaks.append(cost.mebibytes)
+    return cost.cpu
+
+
+def race(source: Input, job: Job, runs: int, warm: Flink | None) -> Seconds:
+    """The first turn checks the answers and warms up, and is not counted."""
+    peaks: dict[str, list[float]] = {way: [] for way in job.ways}
+    systems: dict[str, Callable[[Path], float]] = {
+        way: partial(on_headgate, source, job, steps, peaks[way]) for way, steps in job.ways.items()
+    }
+    systems["DuckDB"] = partial(on_duckdb, source, job)
+    if warm:
+        systems["Flink"] = partial(warm.run, source, job)
+    if warm and job.jq:
+        systems["jq"] = partial(on_jq, source, job.jq)
+    out, answers = SCRATCH / "out", []
+    for name, run in systems.items():
+        run(out)
+        answers.append([answer(out / f"{port}/part*") for port in range(len(job.ports))])
+        if answers[-1] != answers[0]:
+            raise SystemExit(f"{name} gives {answers[-1]}, and {next(iter(systems))} gives {answers[0]}")
+    seconds: Seconds = defaultdict(list)
+    for turn in range(runs):
+        for name, run in systems.items():
+            if turn < MOST_SLOW_RUNS or name not in SLOW_PEERS:
+                seconds[name].append(run(out))
+    for way in job.ways:
+        beside = [f"{ratios(seconds[peer], seconds[way])} times {peer}" for peer in systems if peer not in job.ways]
+        rate = spread([source.events / spent / 1e6 for spent in seconds[way]])
+        print(f"{way}: {'; '.join(beside)}; {rate} million a CPU second; {max(peaks[way]):.0f} MiB", flush=True)
+    return seconds
+
+
+def describe(source: Input) -> None:
+    print(f"{source.events:,} events of {source.path.stat().st_size / source.events:,.0f} bytes", flush=True)
 
 
 def speed(runs: int) -> None:
-    enriched = (
-        "SELECT * EXCLUDE (token), latency_ms > 400 AS slow, lower(logs.user.country) AS region"
-        " FROM logs WHERE level <> 'debug'"
-    )
-    workloads: dict[str, tuple[list[Node], str]] = {
-        "filter": ([{"type": "filter", "where": SLOW}], f"FROM logs WHERE {SLOW}"),
-        "enrich": (ENRICH, enriched),
-        "script": ([{"type": "script", "script": SCRIPT}], enriched),
-        "window": (
-            [{"type": "sql", "query": WINDOWS.format("time", "MINUTE")}],
-            "SELECT time[:16] || ':00Z' AS window_start, service, count(*) AS n, sum(status)::BIGINT AS total,"
-            " max(latency_ms) AS slowest FROM logs GROUP BY ALL",
-        ),
-    }
-    for name, (steps, query) in workloads.items():
-        theirs, sink = SCRATCH / "duckdb.jsonl", {"type": "file", "path": str(OUT)}
-        pairs = [(measure(command([str(logs())], steps, {**sink})), duckdb_cpu(query, theirs)) for _ in range(runs)]
-        if answer(OUT) != answer(theirs):
-            raise SystemExit(f"{name}: the answers differ")
-        print(
-            f"{name}: {spread([other / own.cpu for own, other in pairs])} times DuckDB's events per CPU second;"
-            f" {spread([COUNT / own.cpu / 1e6 for own, _ in pairs])} million per CPU second;"
-            f" peak {max(own.mebibytes for own, _ in pairs):.0f} MiB"
-        )
+    source = ordinary()
+    describe(source)
+    with flink() as warm:
+        seconds = {name: race(source, job, runs, warm) for name, job in jobs(source).items()}
+    plot(seconds, SCRATCH / "speed.png")
+
+
+def sizes(runs: int) -> None:
+    for source in (small(), large()):
+        describe(source)
+        for job in jobs(source).values():
+            race(source, job, runs, None)

@@ -11,7 +11,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,13 +59,13 @@ def repeated(path: Path, times: int) -> list[str]:
     return [str(link) for link in links]
 
 
-def command(source: list[str] | Node, steps: list[Node], sink: Node, **daemon: object) -> list[str]:
-    """Writes a pipeline in which each step feeds the next, and clears what the last one left."""
+def command(source: list[str] | Node, steps: list[Node], sinks: dict[str, Node], **daemon: object) -> list[str]:
+    """Writes a chain of steps with a sink on each named port of the last, and clears what the last run left."""
     pipeline = {
         "daemon": {"plugin_dir": str(BUILD), "socket": "socket", **daemon},
         "sources": {"step0": source if isinstance(source, dict) else {"type": "file", "path": source}},
         "operators": {f"step{place + 1}": {**step, "from": f"step{place}"} for place, step in enumerate(steps)},
-        "sinks": {"out": {**sink, "from": f"step{len(steps)}"}},
+        "sinks": {port: {**sink, "from": f"step{len(steps)}.{port}"} for port, sink in sinks.items()},
     }
     (SCRATCH / "bench.json").write_text(json.dumps(pipeline))
     shutil.rmtree(SCRATCH / "data", ignore_errors=True)
@@ -75,17 +75,24 @@ def command(source: list[str] | Node, steps: list[Node], sink: Node, **daemon: o
     return [str(BUILD / "headgate"), "run", str(SCRATCH / "bench.json")]
 
 
-def measure(arguments: list[str]) -> Cost:
+def measure(arguments: list[str], output: Path = Path(os.devnull)) -> Cost:
     """Memory comes from GNU time, since a child of this process would start with this one's peak."""
     # As their reaper, this process is also charged for any worker that outlives its daemon.
     ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1)
-    began, spent = time.perf_counter(), cpu_of_children()
-    done = subprocess.run(["time", "-f", "%M", *arguments], check=True, capture_output=True, text=True)
+    others, began, spent = children(), time.perf_counter(), cpu_of_children()
+    with output.open("w") as file:
+        done = subprocess.run(["time", "-f", "%M", *arguments], stdout=file, stderr=subprocess.PIPE, text=True)
     wall = time.perf_counter() - began
-    with suppress(ChildProcessError):
-        while os.wait():
-            pass
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    for adopted in children() - others:
+        os.waitpid(adopted, 0)
     return Cost(wall, cpu_of_children() - spent, int(done.stderr.split()[-1]) / 1024)
+
+
+def children() -> set[int]:
+    listed = subprocess.run(["pgrep", "--parent", str(os.getpid())], stdout=subprocess.PIPE, text=True).stdout
+    return {int(pid) for pid in listed.split()}
 
 
 def cpu_of_children() -> float:
@@ -102,6 +109,11 @@ def answer(path: Path) -> object:
 
 def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def ratios(above: list[float], below: list[float]) -> str:
+    """Of the runs that took the same turn."""
+    return spread([one / other for one, other in zip(above, below, strict=False)])
 
 
 def free_port() -> int:
@@ -157,7 +169,7 @@ def echoing(steps: list[Node], **pipeline: object) -> Iterator[tuple[Daemon, soc
     port = free_port()
     source: Node = {"type": "socket", "listen": f"tcp://127.0.0.1:{port}"}
     with (
-        running(command(source, steps, {"type": "socket", "to": "%peer"}, **pipeline)) as daemon,
+        running(command(source, steps, {"out": {"type": "socket", "to": "%peer"}}, **pipeline)) as daemon,
         socket.create_connection(("127.0.0.1", port)) as link,
     ):
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

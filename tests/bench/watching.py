@@ -38,7 +38,10 @@ def page_and_tap(daemon: Daemon) -> Iterator[None]:
 
 def throughput(view: bool, watch: Watch) -> float:
     step: Node = {"type": "filter", "where": SLOW, "view": view}
-    with running(command(repeated(logs(), 100), [step], {"type": "discard"}, data_dir="data")) as daemon, watch(daemon):
+    with (
+        running(command(repeated(logs(), 100), [step], {"out": {"type": "discard"}}, data_dir="data")) as daemon,
+        watch(daemon),
+    ):
         time.sleep(0.3)
         began, before = time.perf_counter(), daemon.taken("step1")
         time.sleep(SECONDS)

@@ -1,5 +1,7 @@
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Scanner;
 import org.apache.flink.table.api.EnvironmentSettings;
 import org.apache.flink.table.api.TableEnvironment;
 import org.apache.flink.configuration.Configuration;
@@ -11,7 +13,25 @@ public class RunScripts {
       System.err.println("flink: " + script);
       run(Files.readString(Path.of(script)));
     }
+    if (scripts.length == 0) {
+      runOnRequest();
+    }
     System.exit(0);
+  }
+
+  /** Answers each path on standard input with the CPU seconds that its script took. */
+  private static void runOnRequest() throws Exception {
+    Scanner paths = new Scanner(System.in);
+    while (paths.hasNextLine()) {
+      String script = Files.readString(Path.of(paths.nextLine()));
+      Duration before = cpuTime();
+      run(script);
+      System.out.println(cpuTime().minus(before).toMillis() / 1e3);
+    }
+  }
+
+  private static Duration cpuTime() {
+    return ProcessHandle.current().info().totalCpuDuration().orElseThrow();
   }
 
   private static void run(String script) throws Exception {

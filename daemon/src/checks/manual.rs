@@ -4,10 +4,8 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use crate::compile::builtins;
-use crate::node::{schema_of, stats};
-use crate::plan::Role;
-use crate::plugin::PluginOptions;
+use crate::compile::option_schemas;
+use crate::node::stats;
 
 const INTRODUCTION: &str = "# Node reference
 
@@ -62,10 +60,7 @@ fn write_options(out: &mut String, prefix: &str, schema: &Value) {
 #[test]
 fn the_node_reference_is_what_the_options_say() {
     let (mut text, mut section) = (INTRODUCTION.to_owned(), None);
-    let mut types: Vec<_> = builtins().into_iter().map(|(role, name, kind)| (role, name, kind.schema())).collect();
-    types.push((Role::Operator, "plugin", schema_of::<PluginOptions>()));
-    types.sort_by_key(|(role, ..)| *role);
-    for (role, name, schema) in types {
+    for (role, name, schema) in option_schemas() {
         if section.replace(role) != Some(role) {
             writeln!(text, "\n## {role:?}s").unwrap();
         }
@@ -86,4 +81,12 @@ fn the_node_reference_is_what_the_options_say() {
 fn every_metric_is_in_the_manual() {
     let text = std::fs::read_to_string(page("metrics")).unwrap();
     stats::ALL.iter().for_each(|metric| assert!(text.contains(&format!("`{}`", metric.name)), "{}", metric.name));
+}
+
+#[test]
+fn the_guide_for_contributors_quotes_the_code_as_it_is() {
+    let guide = std::fs::read_to_string(page("../CONTRIBUTING")).unwrap();
+    let quotes: Vec<_> = guide.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert!(include_str!("../operators/filter.rs").contains(quotes[0]));
+    assert!(include_str!("../compile/registry.rs").contains(quotes[1]));
 }

@@ -8,9 +8,12 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use crate::admin::sheet;
 use crate::runtime::{Failure, Inputs};
 
+const EXIT_STATUSES: &str = "The exit status is 0 for success, 1 for a failed run or a refused request, 2 for bad usage or \
+    configuration, and 3 when all input was read and some went to an `err` port with no link.";
+
 /// A streaming pipeline daemon that you change while it runs.
 #[derive(Parser)]
-#[command(name = "headgate", version)]
+#[command(name = "headgate", version, after_long_help = EXIT_STATUSES)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -52,7 +55,7 @@ pub(super) enum Command {
     Explain {
         #[command(flatten)]
         files: Files,
-        /// [default: tree, or the daemon option `descriptions`]
+        /// How to show them [default: tree, or the daemon option `descriptions`]
         #[arg(long)]
         format: Option<Format>,
         /// The same as `--format json`
@@ -80,6 +83,7 @@ pub(super) enum Command {
     },
     /// Return variables to their defaults
     Unset {
+        /// The variables
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
         #[command(flatten)]
@@ -142,6 +146,13 @@ pub(super) enum Command {
     /// Start, check, list and roll back plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
+    /// Print the JSON Schema of a pipeline file, for editors
+    Schema,
+    /// Print a script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder, for a package
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(name = crate::plugin::WORKER_COMMAND, hide = true)]
     PluginWorker,
 }
@@ -152,11 +163,13 @@ pub(super) enum PluginCommand {
     New {
         /// Of the plugin and its folder: lower-case letters, digits, `_` and `-`
         name: String,
+        /// The language to write it in
         #[arg(long)]
         lang: Language,
     },
     /// Load a plugin in a child process, print its manifest, and try its options, ports, save and restore
     Check {
+        /// A shared library or a Python file
         file: PathBuf,
         /// The plugin's options, as a JSON object
         #[arg(long, value_name = "JSON")]
@@ -181,6 +194,7 @@ pub(super) enum PluginCommand {
     },
     /// Swap the version before back in, until the file changes again
     Rollback {
+        /// As `plugin list` shows it
         name: String,
         #[command(flatten)]
         daemon: Reach,
@@ -263,6 +277,7 @@ impl PortName {
 pub(super) struct ResultsRequest {
     #[command(flatten)]
     pub port: PortName,
+    /// How to print them
     #[arg(long, default_value = "jsonl", conflicts_with = "json")]
     pub format: sheet::Format,
     /// Print at most this many

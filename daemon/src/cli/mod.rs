@@ -4,6 +4,7 @@ mod arguments;
 mod client;
 mod explain;
 mod export;
+mod help;
 mod plugin;
 mod progress;
 mod remote;
@@ -96,6 +97,9 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Ui { daemon } => remote::ui(&daemon)?,
         Command::Token { daemon } => remote::token(&daemon)?,
         Command::Plugin(command) => plugin::execute(command)?,
+        Command::Schema => print_json(&crate::compile::file_schema())?,
+        Command::Completions { shell } => help::completions(shell)?,
+        Command::ManPages { folder } => help::man_pages(&folder)?,
         Command::PluginWorker => return Ok(crate::plugin::serve()),
     }
     Ok(ExitCode::SUCCESS)

@@ -14,7 +14,7 @@ pub(crate) struct Chunk {
     /// CSV has already become JSON here.
     codec: Codec,
     bytes: Vec<u8>,
-    /// Without these, each line of `bytes` is a record.
+    /// Each has a newline after it. Without these, each line of `bytes` is a record.
     frames: Option<Vec<Frame>>,
     refused: Vec<(u32, Vec<u8>, String)>,
     pub provenance: Provenance,
@@ -48,7 +48,7 @@ impl Chunk {
     }
 
     pub fn byte_count(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() - self.frames.iter().flatten().filter(|frame| frame.content.is_ok()).count()
     }
 
     pub(super) fn push(&mut self, origin: u32, record: &[u8]) {
@@ -59,6 +59,7 @@ impl Chunk {
         let start = self.bytes.len();
         write(&mut self.bytes);
         self.frames.get_or_insert_default().push(Frame { origin, content: Ok(start..self.bytes.len()) });
+        self.bytes.push(b'\n');
     }
 
     pub fn refuse(&mut self, origin: u32, raw: &[u8], why: impl Into<String>) {
@@ -110,6 +111,10 @@ impl Chunk {
         refused.iter().for_each(|(origin, raw, why)| refuse(*origin, raw, why));
         let events = if frames.is_none() && codec == Codec::Json {
             Builder::from_lines(bytes, |line, raw, flaw| refuse(line, raw, &flaw.to_string()))
+        } else if let Some(frames) = frames.as_ref().filter(|frames| are_json_lines(codec, frames, &bytes)) {
+            let origin = |line: u32| frames[line as usize].origin;
+            let events = Builder::from_lines(bytes, |line, raw, flaw| refuse(origin(line), raw, &flaw.to_string()));
+            events.with_origins(origin)
         } else {
             let mut events = Builder::with_room(bytes.len() + bytes.len() / 4);
             for Frame { origin, content } in frames.unwrap_or_else(|| line_frames(&bytes, codec)) {
@@ -130,6 +135,15 @@ impl Chunk {
         let provenance = Arc::new(provenance);
         Decoded { events: events.finish(provenance.clone()), errors: errors.finish(provenance), replaced }
     }
+}
+
+/// Whether each record is one line, so that all can be indexed where they lie.
+fn are_json_lines(codec: Codec, frames: &[Frame], bytes: &[u8]) -> bool {
+    let is_object = |frame: &Frame| frame.content.as_ref().is_ok_and(|range| bytes[range.start] == b'{');
+    matches!(codec, Codec::Json | Codec::Csv)
+        && frames.iter().all(is_object)
+        && memchr::memchr_iter(b'\n', bytes).count() == frames.len()
+        && memchr::memchr(b'\r', bytes).is_none()
 }
 
 /// A line without its ending, or `None` for a blank one. Opaque bytes are never trimmed or skipped.

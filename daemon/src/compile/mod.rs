@@ -9,12 +9,16 @@ mod links;
 mod nodes;
 mod queries;
 mod registry;
+mod schema;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub(crate) use advice::state_fed_by_group;
 pub(crate) use describe::{Stage, stages};
+#[cfg(test)]
+pub(crate) use registry::option_schemas;
 pub(crate) use registry::{NodeType, builtins};
+pub(crate) use schema::file_schema;
 
 use crate::engine::Graph;
 use crate::node::Roster;

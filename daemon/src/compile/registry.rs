@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
-use crate::node::{Builtin, Kind};
-use crate::operators::{filter, map, route, split, throttle};
+use crate::node::{Builtin, Kind, schema_of};
+use crate::operators;
 use crate::plan::Role;
+use crate::plugin::PluginOptions;
 use crate::script;
 use crate::sql;
 
@@ -26,11 +27,11 @@ pub(crate) fn builtins() -> Vec<NodeType> {
         (Source, "socket", Builtin::<socket::SourceOptions>::kind("SocketSource")),
         (Source, "inline", Builtin::<inline::InlineOptions>::kind("InlineSource")),
         (Source, "tick", Builtin::<tick::TickOptions>::kind("TickSource")),
-        (Operator, "filter", Builtin::<filter::FilterOptions>::kind("Filter")),
-        (Operator, "map", Builtin::<map::MapOptions>::kind("Map")),
-        (Operator, "route", Builtin::<route::RouteOptions>::kind("Route")),
-        (Operator, "split", Builtin::<split::SplitOptions>::kind("Split")),
-        (Operator, "throttle", Builtin::<throttle::ThrottleOptions>::kind("Throttle")),
+        (Operator, "filter", Builtin::<operators::filter::FilterOptions>::kind("Filter")),
+        (Operator, "map", Builtin::<operators::map::MapOptions>::kind("Map")),
+        (Operator, "route", Builtin::<operators::route::RouteOptions>::kind("Route")),
+        (Operator, "split", Builtin::<operators::split::SplitOptions>::kind("Split")),
+        (Operator, "throttle", Builtin::<operators::throttle::ThrottleOptions>::kind("Throttle")),
         (Operator, "script", Builtin::<script::ScriptOptions>::kind("Script")),
         (Operator, "sql", Builtin::<sql::SqlOptions>::kind("Sql")),
         (Operator, "loop_start", Builtin::<script::LoopStartOptions>::kind("LoopStart")),
@@ -42,4 +43,12 @@ pub(crate) fn builtins() -> Vec<NodeType> {
         (Sink, "http", Builtin::<http::SinkOptions>::kind("HttpSink")),
         (Sink, "socket", Builtin::<socket::SinkOptions>::kind("SocketSink")),
     ]
+}
+
+/// The options of each type that a file can name, sources first and sinks last.
+pub(crate) fn option_schemas() -> Vec<(Role, &'static str, serde_json::Value)> {
+    let mut types: Vec<_> = builtins().into_iter().map(|(role, name, kind)| (role, name, kind.schema())).collect();
+    types.push((Role::Operator, PLUGIN, schema_of::<PluginOptions>()));
+    types.sort_by_key(|(role, ..)| *role);
+    types
 }

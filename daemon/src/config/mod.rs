@@ -14,7 +14,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use settings::{DescriptionStyle, LogFormat, NameStyle, Settings};
+pub(crate) use settings::{DaemonOptions, DescriptionStyle, LogFormat, NameStyle, Settings};
 
 use crate::event::json::excerpt;
 use crate::plan::{Diagnostics, Plan, SourceText};

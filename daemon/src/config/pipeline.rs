@@ -9,7 +9,9 @@ use crate::expr::{is_variable_name, unknown};
 use crate::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, check_name};
 use crate::vars::{Binder, Entry, Secrets, Shape, Spot, Tree};
 
-const SECTIONS: [&str; 8] = ["name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
+/// `$schema` is for editors.
+const SECTIONS: [&str; 9] =
+    ["$schema", "name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
 const KEEP: usize = 10_000;
 const MOST_NODES: usize = 10_000;
 
@@ -30,7 +32,9 @@ pub(super) fn read(
             unknown("section", &section.key, SECTIONS.into_iter().filter(|_| hint.is_empty())) + hint,
         );
     }
-    sections.iter().find(|section| section.key != "daemon" && SECTIONS.contains(&&*section.key))?;
+    sections
+        .iter()
+        .find(|section| !matches!(&*section.key, "daemon" | "$schema") && SECTIONS.contains(&&*section.key))?;
 
     let mut nodes: Vec<NodePlan> = Vec::new();
     for (section, role) in [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)] {

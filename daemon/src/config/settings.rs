@@ -14,7 +14,7 @@ use crate::vars::{Binder, Secrets, Spot, Tree};
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(extend("x-fixed" = true))]
-struct DaemonOptions {
+pub(crate) struct DaemonOptions {
     /// The address for metrics and the API. Default: no TCP listener.
     listen: Option<String>,
     /// The Unix socket that commands use.
@@ -26,12 +26,15 @@ struct DaemonOptions {
     /// Threads that decode and run stateless operators. Default: one for each core.
     #[schemars(range(min = 1, max = 256))]
     workers: Option<usize>,
-    /// Default: 1s.
+    /// The time between checkpoints. Default: 1s.
     checkpoint_interval: Option<Span>,
-    /// Default: 30s.
+    /// The longest drain. Default: 30s.
     shutdown_timeout: Option<Span>,
+    /// How log lines are written.
     log_format: Option<LogFormat>,
+    /// `full` shows descriptions in logs and `explain`.
     operator_names: Option<NameStyle>,
+    /// `cascading` describes a stage on one line.
     descriptions: Option<DescriptionStyle>,
     /// The bearer token for the API over TCP. Generated unless set.
     token: Option<String>,

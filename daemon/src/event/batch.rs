@@ -5,29 +5,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::key::{self, GROUP, Tags};
-use super::pool::{BYTES, FIELDS};
-use super::{Builder, KafkaRecord, Path, Provenance, RowKind, json, marks};
-
-/// One top-level member. Offsets count from the start of its row.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(super) struct Field {
-    /// The first byte after the key's opening quote.
-    pub key: u32,
-    /// Of the key without its escapes; see [`key::tag`].
-    pub tag: u32,
-    pub value: u32,
-    pub end: u32,
-}
-
-impl Field {
-    /// The key between its quotes, still escaped. `bytes` is the field's row.
-    pub fn raw_key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
-        let before_value = &bytes[self.key as usize..self.value as usize];
-        &before_value[..before_value.iter().rposition(|&byte| byte == b'"').unwrap_or(0)]
-    }
-}
+use super::index::{Field, GROUP, Index};
+use super::key::{self, Key};
+use super::pool::BYTES;
+use super::{Builder, KafkaRecord, Path, Provenance, Raw, RowKind, json, simd};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
@@ -39,6 +20,20 @@ pub(super) struct Row {
     pub origin: u32,
     pub form: Form,
     pub kind: RowKind,
+}
+
+impl Row {
+    #[inline(always)]
+    pub fn object(bytes: Range<usize>, fields: Range<usize>) -> Row {
+        let (start, len) = (bytes.start as u32, (bytes.end - bytes.start) as u32);
+        let (first_field, field_count) = (fields.start as u32, (fields.end - fields.start) as u32);
+        Row { start, len, first_field, field_count, origin: 0, form: Form::Object, kind: RowKind::Plain }
+    }
+
+    #[inline(always)]
+    pub fn fields(&self) -> Range<usize> {
+        self.first_field as usize..self.first_field as usize + self.field_count as usize
+    }
 }
 
 /// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
@@ -54,7 +49,7 @@ pub(crate) enum Form {
 
 pub(super) struct Block {
     pub bytes: Vec<u8>,
-    pub fields: Vec<Field>,
+    pub index: Index,
     pub provenance: Arc<Provenance>,
 }
 
@@ -65,16 +60,16 @@ impl Block {
     /// Asks for as much as a typical event has, since a loop over its real length would be mispredicted.
     #[inline(always)]
     fn prefetch(&self, row: &Row) {
-        let (bytes, fields) = (self.bytes.as_ptr(), self.fields.as_ptr().wrapping_add(row.first_field as usize));
-        (0..6).for_each(|line| marks::prefetch(bytes.wrapping_add(row.start as usize + line * 64)));
-        (0..4).for_each(|line| marks::prefetch(fields.cast::<u8>().wrapping_add(line * 64)));
+        let (bytes, fields) = (self.bytes.as_ptr(), self.index.fields.as_ptr().wrapping_add(row.first_field as usize));
+        (0..6).for_each(|line| simd::prefetch(bytes.wrapping_add(row.start as usize + line * 64)));
+        (0..3).for_each(|line| simd::prefetch(fields.cast::<u8>().wrapping_add(line * 64)));
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         BYTES.give(std::mem::take(&mut self.bytes));
-        FIELDS.give(std::mem::take(&mut self.fields));
+        self.index.give_back();
     }
 }
 
@@ -148,8 +143,8 @@ impl Batch {
 
     /// The memory that it keeps alive, by which queues are bounded.
     pub fn weight(&self) -> usize {
-        let Block { bytes, fields, provenance } = &*self.block;
-        bytes.len() + size_of_val(&fields[..]) + size_of_val(&self.rows[..]) + provenance.weight() + 256
+        let Block { bytes, index, provenance } = &*self.block;
+        bytes.len() + index.weight() + size_of_val(&self.rows[..]) + provenance.weight() + 256
     }
 
     /// The same events, copied if they are a small part of the memory that they keep alive.
@@ -208,27 +203,16 @@ impl<'a> Event<'a> {
         self.block.provenance.as_read(self.row.origin) != Provenance::NOWHERE
     }
 
-    #[inline]
-    pub(super) fn index(self) -> &'a [Field] {
-        &self.block.fields[self.row.first_field as usize..][..self.row.field_count as usize]
-    }
-
-    /// The tags of the fields from `first` on.
+    /// The last field that has the tag and passes `is_it`, since of duplicate keys the last wins.
     #[inline(always)]
-    pub(super) fn tags(self, first: usize) -> Tags {
-        Tags::load(&self.block.fields[self.row.first_field as usize + first..], self.row.field_count as usize - first)
-    }
-
-    /// The value of the last field that has the tag and passes `is_it`, since of duplicate keys the last wins.
-    #[inline(always)]
-    fn find(self, tag: u32, is_it: impl Fn(&Field, &[u8]) -> bool) -> Option<&'a [u8]> {
-        let (bytes, fields) = (self.bytes(), self.index());
-        for group in (0..fields.len().div_ceil(GROUP)).rev() {
-            let mut candidates = self.tags(group * GROUP).matching(tag);
+    fn find(self, tag: u16, is_it: impl Fn(&Field) -> bool) -> Option<&'a Field> {
+        let (index, fields) = (&self.block.index, self.row.fields());
+        for first in fields.clone().step_by(GROUP).rev() {
+            let mut candidates = index.matching(first, fields.end - first, tag);
             while let Some(place) = candidates.checked_ilog2() {
-                let field = &fields[group * GROUP + place as usize];
-                if is_it(field, bytes) {
-                    return Some(&bytes[field.value as usize..field.end as usize]);
+                let field = &index.fields[first + place as usize];
+                if is_it(field) {
+                    return Some(field);
                 }
                 candidates ^= 1 << place;
             }
@@ -236,22 +220,47 @@ impl<'a> Event<'a> {
         None
     }
 
-    /// The JSON text of a top-level field.
-    pub fn field(self, name: &str) -> Option<&'a [u8]> {
-        self.find(key::tag(name.as_bytes(), name.len()), |field, bytes| json::key_is(field.raw_key(bytes), name))
+    #[inline(never)]
+    fn search(self, name: &Key) -> Option<&'a Field> {
+        self.find(name.tag, |field| name.names(field, &self.block.bytes))
     }
 
-    #[inline]
+    #[inline(always)]
+    fn top_level(self, name: &Key) -> Option<&'a Field> {
+        let (Block { bytes, index, .. }, fields) = (self.block, self.row.fields());
+        if fields.len() <= GROUP {
+            let place = index.matching(fields.start, fields.len(), name.tag).checked_ilog2()?;
+            let field = index.fields.get(fields.start + place as usize);
+            if field.is_some_and(|field| name.is_written_at(field, bytes)) {
+                return field;
+            }
+        }
+        self.search(name)
+    }
+
+    /// The JSON text of a top-level field.
+    pub fn field(self, name: &str) -> Option<&'a [u8]> {
+        let (tag, bytes) = (key::tag(name.as_bytes(), name.len()), &self.block.bytes);
+        self.find(tag, |field| json::key_is(field.raw_key(bytes), name)).map(|field| field.value(bytes))
+    }
+
+    #[inline(always)]
     pub fn get(self, path: &Path) -> Option<&'a [u8]> {
-        path.descend(self.find(path.name.tag, |field, bytes| path.name.names(field, bytes))?)
+        self.raw(path).map(Raw::bytes)
+    }
+
+    /// The same as `get`, in a form that is quicker to read.
+    #[inline(always)]
+    pub fn raw(self, path: &Path) -> Option<Raw<'a>> {
+        let field = self.top_level(&path.name)?;
+        let raw = Raw::new(&self.block.bytes[field.value as usize..], (field.end - field.value) as usize);
+        if path.steps.is_empty() { Some(raw) } else { path.descend_from(raw) }
     }
 
     /// Every top-level member in order, duplicates included.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
-        let bytes = self.bytes();
-        self.index()
-            .iter()
-            .map(move |field| (json::unescape(field.raw_key(bytes)), &bytes[field.value as usize..field.end as usize]))
+        let Block { bytes, index, .. } = self.block;
+        index.fields[self.row.fields()].iter().map(|field| (json::unescape(field.raw_key(bytes)), field.value(bytes)))
     }
 
     /// Appends the event as an object. Opaque bytes become `{"raw": …}`, and a row kind becomes `@op`.

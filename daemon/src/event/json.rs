@@ -161,6 +161,14 @@ pub(crate) fn write_value(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?S
     let _ = serde_json::to_writer(out, value);
 }
 
+/// Without a branch, which would follow the data.
+#[inline(always)]
+pub(crate) fn write_bool(out: &mut Vec<u8>, flag: bool) {
+    let length = out.len() + 5 - usize::from(flag);
+    out.extend_from_slice(&[*b"false   ", *b"true    "][usize::from(flag)]);
+    out.truncate(length);
+}
+
 pub(crate) fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }

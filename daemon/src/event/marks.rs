@@ -3,6 +3,8 @@
 //! Those are the only bytes that end or interrupt a string, so the grammar can jump from mark to mark.
 #![allow(unsafe_code)]
 
+use super::simd::bits_where;
+
 /// An instruction set that this CPU is known to have. Only [`Lanes::available`] makes one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lanes(Set);
@@ -32,7 +34,8 @@ impl Lanes {
     }
 
     pub fn best() -> Lanes {
-        Lanes::available().last().unwrap_or(Lanes(Set::Portable))
+        static BEST: std::sync::OnceLock<Lanes> = std::sync::OnceLock::new();
+        *BEST.get_or_init(|| Lanes::available().last().unwrap_or(Lanes(Set::Portable)))
     }
 
     /// Replaces `marks` with the offsets of the marked bytes, then `bytes.len()` as a stop.
@@ -59,52 +62,9 @@ impl Lanes {
     }
 }
 
-/// A bit for each quote of an object of up to 64 bytes, unless it holds an escape or anything that may be nested.
-#[inline]
-pub(super) fn quotes_if_flat(object: &[u8]) -> Option<u64> {
-    let mut block = [b' '; 64];
-    block.get_mut(..object.len())?.copy_from_slice(object);
-    // Setting this bit turns `[` into `{`.
-    let obstacles = bits_where(&block, |byte| (byte | 0x20 == b'{') | (byte == b'\\'));
-    (obstacles == 1).then(|| bits_where(&block, |byte| byte == b'"'))
-}
-
 #[inline(always)]
 fn portable_mask(block: &[u8; 64]) -> u64 {
     bits_where(block, |byte| (byte == b'"') | (byte == b'\\') | (byte < 0x20))
-}
-
-/// Written so that the compiler turns the comparisons into SSE2 or NEON.
-#[inline(always)]
-fn bits_where(block: &[u8; 64], is_wanted: impl Fn(u8) -> bool) -> u64 {
-    let flags: [u8; 64] = std::array::from_fn(|index| u8::from(is_wanted(block[index])));
-    flags.as_chunks().0.iter().rev().fold(0, |bits, sixteen| bits << 16 | gather(sixteen))
-}
-
-/// A bit for each byte, which is 0 or 1.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn gather(flags: &[u8; 16]) -> u64 {
-    use std::arch::x86_64::{_mm_loadu_si128, _mm_movemask_epi8, _mm_slli_epi64};
-    // SAFETY: every x86-64 has SSE2, and the reference covers the 16 bytes of this unaligned load.
-    unsafe { _mm_movemask_epi8(_mm_slli_epi64::<7>(_mm_loadu_si128(flags.as_ptr().cast()))) as u64 }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-#[inline(always)]
-fn gather(flags: &[u8; 16]) -> u64 {
-    // The product gathers the low bit of each byte in the top byte.
-    let half = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | half(eight))
-}
-
-#[inline(always)]
-pub(super) fn prefetch(_address: *const u8) {
-    // SAFETY: every x86-64 has SSE, and a prefetch of any address has no effect on the program.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
-    }
 }
 
 /// Writes sixteen offsets at a time and cuts off the surplus, which is cheaper than a branch for each bit.

@@ -2,6 +2,9 @@
 
 mod batch;
 mod builder;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod index;
 pub(crate) mod json;
 mod key;
 mod kind;
@@ -11,7 +14,10 @@ mod path;
 mod plain;
 mod pool;
 mod provenance;
+mod raw;
+mod retouch;
 mod scan;
+mod simd;
 mod splice;
 mod stored;
 #[cfg(test)]
@@ -27,5 +33,6 @@ pub(crate) use output::{ERR, OUT, Output, Produced, write_undecoded};
 pub(crate) use path::{Path, Step};
 pub(crate) use pool::BYTES;
 pub(crate) use provenance::{KafkaRecord, KafkaRecords, Part, Provenance};
+pub(crate) use raw::Raw;
 pub(crate) use scan::{MAX_DEPTH, Scanner};
 pub(crate) use splice::Change;

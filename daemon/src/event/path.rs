@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::key::Key;
-use super::{json, marks};
+use super::{Raw, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Path {
@@ -34,37 +34,8 @@ impl Step {
         if value.first() != Some(&b'{') {
             return None;
         }
-        match marks::quotes_if_flat(value).filter(|_| name.starts_with(|first: char| first.is_ascii_alphanumeric())) {
-            Some(quotes) => member_of_flat(value, quotes, name.as_bytes()),
-            None => json::members(value).filter(|(key, _)| json::key_is(key, name)).last().map(|(_, value)| value),
-        }
+        json::members(value).filter(|(key, _)| json::key_is(key, name)).last().map(|(_, value)| value)
     }
-}
-
-/// Looks only at pairs of quotes that are the name's length apart. With no escapes about, a quote that a letter or
-/// digit follows opens a string, and a string that a colon follows is a key.
-#[inline]
-fn member_of_flat<'a>(object: &'a [u8], quotes: u64, name: &[u8]) -> Option<&'a [u8]> {
-    let mut candidates = quotes & quotes.unbounded_shr(name.len().min(64) as u32 + 1);
-    while let Some(open) = candidates.checked_ilog2().map(|place| place as usize) {
-        let (close, later_quotes) = (open + 1 + name.len(), quotes >> open >> 1);
-        if later_quotes.trailing_zeros() as usize == name.len()
-            && object[open + 1..close] == *name
-            && let [b':', rest @ ..] = object[close + 1..].trim_ascii_start()
-        {
-            let (value, start) = (rest.trim_ascii_start(), object.len() - rest.trim_ascii_start().len());
-            let is_string = quotes >> start & 1 == 1;
-            return value.get(
-                ..if is_string {
-                    (quotes >> start >> 1).trailing_zeros() as usize + 2
-                } else {
-                    json::value_length(value)
-                },
-            );
-        }
-        candidates ^= 1 << open;
-    }
-    None
 }
 
 impl Path {
@@ -99,6 +70,11 @@ impl Path {
     #[inline]
     pub fn descend<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
         self.steps.iter().try_fold(value, |value, step| step.follow(value))
+    }
+
+    #[inline(never)]
+    pub(super) fn descend_from<'a>(&self, value: Raw<'a>) -> Option<Raw<'a>> {
+        self.steps.iter().try_fold(value, Raw::follow)
     }
 }
 

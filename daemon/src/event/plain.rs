@@ -3,7 +3,8 @@
 //! It accepts a line or gives up, and never says why. The full grammar then takes that line from its start.
 #![allow(unsafe_code)]
 
-use super::batch::Field;
+use super::batch::Row;
+use super::index::{Field, Index};
 use super::key::tag_of_word;
 use super::scan::{At, Text, leading_digits};
 
@@ -27,18 +28,37 @@ impl<'a> Plain<'a> {
         Plain { text, last_newline: memchr::memrchr(b'\n', with_room).unwrap_or(0) }
     }
 
-    /// Indexes the object that is the whole line at `start`, and gives the place of the line's end.
+    /// Indexes the lines from `start`, which has the number `line`, and gives the place and number of the first that it
+    /// leaves. It always leaves the last.
     #[inline(never)]
-    pub fn line(&self, start: At, fields: &mut Vec<Field>) -> Option<At> {
-        if start.byte >= self.last_newline || self.word(start.byte) as u8 != b'{' {
-            return None;
+    pub fn lines(&self, mut start: At, mut line: u32, index: &mut Index, rows: &mut Vec<Row>) -> (At, u32) {
+        let (most, base, before) = ((self.text.marks.len() - start.mark) / 2, self.text.base, index.len());
+        index.fields.reserve(most);
+        index.tags.reserve(most);
+        let (fields, tags) = (index.fields.as_mut_ptr(), index.tags.as_mut_ptr());
+        let mut indexed = before;
+        while start.byte < self.last_newline && self.word(start.byte) as u8 == b'{' {
+            let mut next = indexed;
+            let end = self.members::<1>(start, |key, close, value, end| {
+                let tag = tag_of_word(self.word(key + 1), close - key - 1);
+                let [key, key_end, value, end] = [key, close + 1, value, end].map(|at| (base + at) as u32);
+                debug_assert!(next - before < most);
+                // SAFETY: there is room for a field for every two marks, and each key has two of its own.
+                unsafe { (fields.add(next).write(Field { key, key_end, value, end }), tags.add(next).write(tag)) };
+                next += 1;
+            });
+            let Some(end) = end else { break };
+            let newline = match self.word(end.byte).to_le_bytes() {
+                [b'\n', ..] => end,
+                [b'\r', b'\n', ..] => end.past_mark(),
+                _ => break,
+            };
+            rows.push(Row { origin: line, ..Row::object(base + start.byte..base + end.byte, indexed..next) });
+            (start, line, indexed) = (newline.past_mark(), line + 1, next);
         }
-        let from_start = |byte: usize| (byte - start.byte) as u32;
-        let end = self.members::<1>(start, |key, length, value, end| {
-            let tag = tag_of_word(self.word(key), length);
-            fields.push(Field { key: from_start(key), tag, value: from_start(value), end: from_start(end) });
-        })?;
-        matches!(self.word(end.byte).to_le_bytes(), [b'\n', ..] | [b'\r', b'\n', ..]).then_some(end)
+        // SAFETY: both have been written up to there.
+        unsafe { (index.fields.set_len(indexed), index.tags.set_len(indexed)) };
+        (start, line)
     }
 
     #[inline(always)]
@@ -56,7 +76,7 @@ impl<'a> Plain<'a> {
         At { byte: unsafe { *self.text.marks.get_unchecked(at.mark + 1) } as usize, mark: at.mark + 1 }
     }
 
-    /// Calls `member` with the place and length of each key, and the start and end of its value.
+    /// Calls `member` with the places of each key's quotes, and the start and end of its value.
     #[inline(always)]
     fn members<const DEPTH: usize>(&self, open: At, mut member: impl FnMut(usize, usize, usize, usize)) -> Option<At> {
         let mut key = open.skip(1);
@@ -74,7 +94,7 @@ impl<'a> Plain<'a> {
                 }
                 _ => return None,
             };
-            member(key.byte + 1, close.byte - key.byte - 1, value, end.byte);
+            member(key.byte, close.byte, value, end.byte);
             let next = self.word(end.byte);
             key = match next.to_le_bytes() {
                 _ if next as u16 == u16::from_le_bytes(*b",\"") => end.skip(1),

@@ -4,13 +4,14 @@ use std::ops::RangeInclusive;
 
 use parking_lot::Mutex;
 
-use super::batch::Field;
+use super::index::Field;
 
-const POOLED_SIZES: RangeInclusive<usize> = (64 << 10)..=(2 << 20);
+const POOLED_SIZES: RangeInclusive<usize> = (32 << 10)..=(2 << 20);
 const MOST_SPARE: usize = 12;
 
 pub(crate) static BYTES: Pool<u8> = Pool(Mutex::new(Vec::new()));
 pub(super) static FIELDS: Pool<Field> = Pool(Mutex::new(Vec::new()));
+pub(super) static TAGS: Pool<u16> = Pool(Mutex::new(Vec::new()));
 
 pub(crate) struct Pool<T>(Mutex<Vec<Vec<T>>>);
 

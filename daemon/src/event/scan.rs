@@ -1,14 +1,15 @@
-//! Validates JSON and indexes an object's top-level fields in one pass over the marks.
+//! The full JSON grammar: validates a text, says what is wrong with it, and indexes an object's top-level fields.
 
 use std::fmt;
 
-use super::batch::{Field, Form, Row};
+use super::batch::Row;
+use super::index::{Field, Index};
 use super::key::tag;
 use super::marks::Lanes;
 use super::plain::Plain;
 
 pub(crate) const MAX_DEPTH: usize = 128;
-/// Lines are marked this many bytes at a time, so that the marks stay in the first-level cache.
+/// Lines are scanned this many bytes at a time, so that what is noted about them stays in the first-level cache.
 const WINDOW: usize = 16 << 10;
 
 /// Why and where a text is not valid.
@@ -77,23 +78,23 @@ impl Scanner {
     /// Checks that `bytes` hold exactly one JSON value of any type.
     pub fn validate(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
         check_utf8(bytes)?;
-        let text = self.text(bytes, true);
+        let text = self.text(bytes, 0, true);
         text.finish(text.value(text.space(At::default()), 0)?)
     }
 
-    /// Indexes the one object in `bytes`, which may span lines.
-    pub(super) fn object(&mut self, bytes: &[u8], fields: &mut Vec<Field>) -> Result<Row, Flaw> {
+    /// Indexes the one object in `bytes`, which may span lines, and lies at offset `base` of its block.
+    pub(super) fn object(&mut self, bytes: &[u8], base: usize, index: &mut Index) -> Result<Row, Flaw> {
         check_utf8(bytes)?;
-        let (text, indexed) = (self.text(bytes, true), fields.len());
-        let scanned = text.root(text.space(At::default()), fields);
-        scanned.and_then(|(row, at)| text.finish(at).map(|()| row)).inspect_err(|_| fields.truncate(indexed))
+        let (text, indexed) = (self.text(bytes, base, true), index.len());
+        let scanned = text.root(text.space(At::default()), index);
+        scanned.and_then(|(row, at)| text.finish(at).map(|()| row)).inspect_err(|_| index.truncate(indexed))
     }
 
     /// Indexes one object for each line that is not blank. A row's origin is its line, from 0.
     pub(super) fn lines(
         &mut self,
         bytes: &[u8],
-        fields: &mut Vec<Field>,
+        index: &mut Index,
         rows: &mut Vec<Row>,
         mut reject: impl FnMut(u32, &[u8], Flaw),
     ) {
@@ -101,42 +102,15 @@ impl Scanner {
         while base < bytes.len() {
             let least = (base + WINDOW).min(bytes.len());
             let end = memchr::memchr(b'\n', &bytes[least..]).map_or(bytes.len(), |found| least + found + 1);
-            let window = &bytes[base..end];
-            let all_utf8 = simdutf8::basic::from_utf8(window).is_ok();
-            let text = self.text(window, false);
-            let (plain, mut at) = (Plain::new(text), At::default());
-            while at.byte < window.len() {
-                let (start, indexed) = (at, fields.len());
-                let scanned = match all_utf8.then(|| plain.line(start, fields)).flatten() {
-                    Some(end) => Ok((Some(object_row(start, end, indexed..fields.len())), text.space(end))),
-                    None => {
-                        fields.truncate(indexed);
-                        text.line(start, all_utf8, fields)
-                    }
-                };
-                match scanned {
-                    Ok((row, end)) => {
-                        rows.extend(row.map(|row| Row { start: row.start + base as u32, origin: line, ..row }));
-                        at = end;
-                    }
-                    Err(flaw) => {
-                        fields.truncate(indexed);
-                        at = text.line_end(start);
-                        let raw = &window[start.byte..at.byte];
-                        let flaw = Flaw { offset: flaw.offset - start.byte as u32, ..flaw };
-                        reject(line, raw.strip_suffix(b"\r").unwrap_or(raw), flaw);
-                    }
-                }
-                at = at.past_mark();
-                line += 1;
-            }
+            let all_utf8 = simdutf8::basic::from_utf8(&bytes[base..end]).is_ok();
+            line = self.text(&bytes[base..end], base, false).lines(line, all_utf8, index, rows, &mut reject);
             base = end;
         }
     }
 
-    fn text<'a>(&'a mut self, bytes: &'a [u8], spans_lines: bool) -> Text<'a> {
+    fn text<'a>(&'a mut self, bytes: &'a [u8], base: usize, spans_lines: bool) -> Text<'a> {
         self.lanes.mark(bytes, &mut self.marks);
-        Text { bytes, marks: &self.marks, spans_lines, max_depth: self.max_depth }
+        Text { bytes, base, marks: &self.marks, spans_lines, max_depth: self.max_depth }
     }
 }
 
@@ -149,23 +123,9 @@ pub(super) fn leading_digits(word: u64) -> usize {
 }
 
 #[cold]
-fn tag_of_escaped(key: &[u8]) -> u32 {
+fn tag_of_escaped(key: &[u8]) -> u16 {
     let name = super::json::unescape(key);
     tag(name.as_bytes(), name.len())
-}
-
-#[inline(always)]
-fn object_row(open: At, end: At, fields: std::ops::Range<usize>) -> Row {
-    let (start, len) = (open.byte as u32, (end.byte - open.byte) as u32);
-    Row {
-        start,
-        len,
-        first_field: fields.start as u32,
-        field_count: fields.len() as u32,
-        origin: 0,
-        form: Form::Object,
-        kind: super::RowKind::Plain,
-    }
 }
 
 fn check_utf8(bytes: &[u8]) -> Result<(), Flaw> {
@@ -200,6 +160,8 @@ impl At {
 #[derive(Clone, Copy)]
 pub(super) struct Text<'a> {
     pub bytes: &'a [u8],
+    /// Where those lie in their block.
+    pub base: usize,
     pub marks: &'a [u32],
     spans_lines: bool,
     max_depth: usize,
@@ -240,8 +202,41 @@ impl Text<'_> {
         if at.byte == self.bytes.len() { Ok(()) } else { at.fail(Cause::Trailing) }
     }
 
-    #[inline(never)]
-    fn line(&self, start: At, all_utf8: bool, fields: &mut Vec<Field>) -> Result<(Option<Row>, At), Flaw> {
+    /// Gives the number of the line after the last.
+    fn lines(
+        &self,
+        mut line: u32,
+        all_utf8: bool,
+        index: &mut Index,
+        rows: &mut Vec<Row>,
+        reject: &mut dyn FnMut(u32, &[u8], Flaw),
+    ) -> u32 {
+        let (plain, mut at) = (Plain::new(*self), At::default());
+        while at.byte < self.bytes.len() {
+            if all_utf8 {
+                (at, line) = plain.lines(at, line, index, rows);
+            }
+            let (start, indexed) = (at, index.len());
+            match self.line(start, all_utf8, index) {
+                Ok((row, end)) => {
+                    rows.extend(row.map(|row| Row { origin: line, ..row }));
+                    at = end;
+                }
+                Err(flaw) => {
+                    index.truncate(indexed);
+                    at = self.line_end(start);
+                    let raw = &self.bytes[start.byte..at.byte];
+                    let flaw = Flaw { offset: flaw.offset - start.byte as u32, ..flaw };
+                    reject(line, raw.strip_suffix(b"\r").unwrap_or(raw), flaw);
+                }
+            }
+            (at, line) = (at.past_mark(), line + 1);
+        }
+        line
+    }
+
+    #[inline(always)]
+    fn line(&self, start: At, all_utf8: bool, index: &mut Index) -> Result<(Option<Row>, At), Flaw> {
         if !all_utf8 {
             check_utf8(&self.bytes[start.byte..self.line_end(start).byte])
                 .or_else(|flaw| start.skip(flaw.offset as usize).fail(flaw.cause))?;
@@ -251,7 +246,7 @@ impl Text<'_> {
         if ends(at) {
             return Ok((None, at));
         }
-        let (row, at) = self.root(at, fields)?;
+        let (row, at) = self.root(at, index)?;
         let at = self.space(at);
         if ends(at) { Ok((Some(row), at)) } else { at.fail(Cause::Trailing) }
     }
@@ -263,21 +258,22 @@ impl Text<'_> {
     }
 
     #[inline(always)]
-    fn root(&self, open: At, fields: &mut Vec<Field>) -> Result<(Row, At), Flaw> {
+    fn root(&self, open: At, index: &mut Index) -> Result<(Row, At), Flaw> {
         if self.byte(open.byte) != b'{' {
             return open.fail(Cause::NotAnObject);
         }
-        let first_field = fields.len();
+        let first_field = index.len();
         let end = self.members(open, 1, |key, key_end, value, end| {
             let (name, length) = (&self.bytes[key.byte + 1..], key_end.byte - key.byte - 2);
-            fields.push(Field {
-                key: (key.byte + 1 - open.byte) as u32,
-                tag: if key_end.mark == key.mark + 2 { tag(name, length) } else { tag_of_escaped(&name[..length]) },
-                value: (value.byte - open.byte) as u32,
-                end: (end.byte - open.byte) as u32,
-            });
+            let tag = if key_end.mark == key.mark + 2 { tag(name, length) } else { tag_of_escaped(&name[..length]) };
+            let [key, key_end, value, end] =
+                [key, key_end, value, end].map(|at| self.base.wrapping_add(at.byte) as u32);
+            index.push(Field { key, key_end, value, end }, tag);
         })?;
-        Ok((object_row(open, end, first_field..fields.len()), end))
+        Ok((
+            Row::object(self.base.wrapping_add(open.byte)..self.base.wrapping_add(end.byte), first_field..index.len()),
+            end,
+        ))
     }
 
     #[inline(always)]

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::batch::{Field, Row};
-use super::key::{GROUP, Key};
+use super::batch::{Block, Row};
+use super::index::{Field, GROUP};
+use super::key::Key;
+use super::retouch::retouch;
 use super::{Builder, Event, Form, Path, Step, json};
 
 /// Sets a path to a range of the edit's value text, or removes it.
@@ -28,20 +30,19 @@ impl Splicer {
         if event.form() == Form::Opaque {
             return Err("the event is opaque bytes, which have no fields to edit".into());
         }
-        let mut draft = Draft { start: out.bytes.len(), first_field: out.fields.len(), out };
-        let written = self.write(event, changes, values, &mut draft);
-        let Draft { out, start, first_field } = draft;
-        if written.is_err() {
-            out.bytes.truncate(start);
-            out.fields.truncate(first_field);
-            return written;
+        let (start, first_field) = (out.bytes.len(), out.index.len());
+        if retouch(event, changes, values, out).is_none() {
+            self.write(event, changes, values, &mut Draft { out, first_field }).inspect_err(|_| {
+                out.bytes.truncate(start);
+                out.index.truncate(first_field);
+            })?;
+            out.bytes.extend_from_slice(b"}\n");
         }
-        out.bytes.extend_from_slice(b"}\n");
         out.rows.push(Row {
             start: start as u32,
             len: (out.bytes.len() - start - 1) as u32,
             first_field: first_field as u32,
-            field_count: (out.fields.len() - first_field) as u32,
+            field_count: (out.index.len() - first_field) as u32,
             origin: event.row.origin,
             kind: event.kind(),
             // A deletion stays a deletion, whatever is set on it.
@@ -50,29 +51,32 @@ impl Splicer {
         Ok(())
     }
 
+    #[inline(never)]
     fn write(&mut self, event: Event, changes: &[Change], values: &[u8], draft: &mut Draft) -> Result<(), String> {
         self.done.clear();
         self.done.resize(changes.len(), false);
-        let (bytes, fields) = (event.bytes(), event.index());
-        let mut kept_from = 0;
+        let (block, fields) = (event.block, event.row.fields());
+        let (mut group, mut kept_from) = (fields.start, fields.start);
         draft.out.bytes.push(b'{');
-        for group in 0..fields.len().div_ceil(GROUP) {
-            let tags = event.tags(group * GROUP);
+        while group < fields.end {
             let mut candidates = 0;
             for change in changes {
-                candidates |= tags.matching(change.path.name.tag);
+                candidates |= block.index.matching(group, fields.end - group, change.path.name.tag);
             }
             while candidates != 0 {
-                let index = group * GROUP + candidates.trailing_zeros() as usize;
+                let place = group + candidates.trailing_zeros() as usize;
                 candidates &= candidates - 1;
-                if let Some(first) = changes.iter().position(|change| change.path.name.names(&fields[index], bytes)) {
-                    draft.copy(bytes, &fields[kept_from..index]);
-                    kept_from = index + 1;
+                let (field, tag) = (&block.index.fields[place], block.index.tags[place]);
+                let is_it = |Change { path, .. }: &Change| path.name.tag == tag && path.name.names(field, &block.bytes);
+                if let Some(first) = changes.iter().position(is_it) {
+                    draft.copy(block, kept_from..place);
+                    kept_from = place + 1;
                     self.write_field(event, changes, first, values, draft)?;
                 }
             }
+            group += GROUP;
         }
-        draft.copy(bytes, &fields[kept_from..]);
+        draft.copy(block, kept_from..fields.end);
         (0..changes.len()).try_for_each(|first| self.write_field(event, changes, first, values, draft))
     }
 
@@ -135,50 +139,37 @@ impl Splicer {
 /// The row being written.
 struct Draft<'a> {
     out: &'a mut Builder,
-    start: usize,
     first_field: usize,
 }
 
 impl Draft<'_> {
-    #[inline]
-    fn offset(&self) -> u32 {
-        (self.out.bytes.len() - self.start) as u32
-    }
-
-    #[inline]
-    fn separate(&mut self) {
-        if self.out.fields.len() > self.first_field {
+    /// Gives the offset at which the next field starts.
+    #[inline(always)]
+    fn separate(&mut self) -> u32 {
+        if self.out.index.len() > self.first_field {
             self.out.bytes.push(b',');
         }
+        self.out.bytes.len() as u32
     }
 
     /// Copies neighbouring fields in one piece.
     #[inline(always)]
-    fn copy(&mut self, bytes: &[u8], run: &[Field]) {
-        let (Some(first), Some(last)) = (run.first(), run.last()) else { return };
-        self.separate();
-        let shift = self.offset().wrapping_sub(first.key - 1);
-        self.out.bytes.extend_from_slice(&bytes[first.key as usize - 1..last.end as usize]);
-        self.out.fields.extend(run.iter().map(|field| Field {
-            key: field.key.wrapping_add(shift),
-            tag: field.tag,
-            value: field.value.wrapping_add(shift),
-            end: field.end.wrapping_add(shift),
-        }));
+    fn copy(&mut self, from: &Block, run: Range<usize>) {
+        if !run.is_empty() {
+            let (start, end) = (from.index.fields[run.start].key, from.index.fields[run.end - 1].end);
+            let distance = self.separate().wrapping_sub(start);
+            self.out.bytes.extend_from_slice(&from.bytes[start as usize..end as usize]);
+            self.out.index.copy(&from.index, run, distance);
+        }
     }
 
     #[inline(always)]
     fn add(&mut self, name: &Key, value: &[u8]) {
-        self.separate();
-        let key = self.offset();
-        self.out.bytes.extend_from_slice(&name.written);
-        self.out.bytes.extend_from_slice(value);
-        self.out.fields.push(Field {
-            key: key + 1,
-            tag: name.tag,
-            value: key + name.written.len() as u32,
-            end: self.offset(),
-        });
+        let (key, bytes) = (self.separate(), &mut self.out.bytes);
+        let start = key + name.written.len() as u32;
+        bytes.extend_from_slice(&name.written);
+        bytes.extend_from_slice(value);
+        self.out.index.push(Field { key, key_end: start - 1, value: start, end: bytes.len() as u32 }, name.tag);
     }
 }
 

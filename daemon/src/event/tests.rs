@@ -5,11 +5,11 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::Value;
 
+use super::fuzz::{NAMES, check_splice, checked_scan, is_comparable};
 use super::marks::Lanes;
 use super::scan::Cause;
 use super::*;
 
-const NAMES: [&str; 7] = ["a", "b", "ab", "é", "q\"", "😀", ""];
 const NUMBERS: [&str; 9] =
     ["0", "-0", "7", "-12", "5.0", "3e-4", "1.25E+2", "12345678", "123456789012345678901234567890"];
 
@@ -74,25 +74,6 @@ fn damaged(rng: &mut Rng) -> Vec<u8> {
     line
 }
 
-fn batch(text: &str) -> Batch {
-    Builder::from_lines(text.into(), |_, _, flaw| panic!("{text}: {flaw}")).finish(Arc::default())
-}
-
-fn parsed(text: &[u8]) -> Value {
-    serde_json::from_slice(text).unwrap_or_else(|error| panic!("{}: {error}", String::from_utf8_lossy(text)))
-}
-
-fn assert_index_matches(event: Event) {
-    let whole = parsed(event.bytes());
-    for name in NAMES {
-        assert_eq!(event.field(name).map(parsed).as_ref(), whole.get(name), "{name} of {whole}");
-        for inner in NAMES {
-            let path = Path { name: name.into(), steps: vec![Step::Key(inner.into())] };
-            assert_eq!(event.get(&path).map(parsed).as_ref(), whole[name].get(inner));
-        }
-    }
-}
-
 #[test]
 fn every_instruction_set_marks_the_same_bytes() {
     let mut rng = Rng::with_seed(1);
@@ -112,88 +93,25 @@ fn every_instruction_set_marks_the_same_bytes() {
 #[test]
 fn the_scanner_accepts_exactly_the_lines_that_serde_json_does() {
     let mut rng = Rng::with_seed(2);
-    let out_of_range = |line: &Vec<u8>| {
-        serde_json::from_slice::<Value>(line).is_err_and(|error| error.to_string().contains("out of range"))
-    };
-    let lines: Vec<_> = (0..20_000).map(|_| damaged(&mut rng)).filter(|line| !out_of_range(line)).collect();
-    let mut rejected = Vec::new();
-    let builder = Builder::from_lines(lines.join(&b'\n'), |line, raw, _| rejected.push((line as usize, raw.to_vec())));
-    let scanned = builder.finish(Arc::default());
-    let (mut events, mut rejected) = (scanned.iter(), rejected.into_iter());
-    for (number, line) in lines.iter().enumerate().filter(|(_, line)| !line.trim_ascii().is_empty()) {
-        let expected = serde_json::from_slice::<Value>(line);
-        assert_eq!(Scanner::default().validate(line).is_ok(), expected.is_ok(), "{}", String::from_utf8_lossy(line));
-        if expected.is_ok_and(|value| value.is_object()) {
-            let event = events.next().unwrap();
-            assert_eq!((event.ordinal(), event.bytes()), (number as u64 + 1, line.trim_ascii()));
-            assert_index_matches(event);
-        } else {
-            assert_eq!(rejected.next(), Some((number, line.clone())));
-        }
-    }
-    assert!(events.next().is_none() && rejected.next().is_none());
+    let lines: Vec<_> = (0..20_000).map(|_| damaged(&mut rng)).filter(|line| is_comparable(line)).collect();
+    let scanned = checked_scan(&lines.join(&b'\n'));
     assert!((5_000..15_000).contains(&scanned.len()), "both outcomes are well covered");
-}
-
-/// The same edit on a value tree; `None` where it cannot be made.
-fn edit_tree(tree: &mut Value, steps: &[Step], new: Option<Value>) -> Option<()> {
-    let (step, deeper) = steps.split_first()?;
-    if tree.is_null() && new.is_some() && matches!(step, Step::Key(_)) {
-        *tree = Value::Object(Default::default());
-    }
-    let child = match (tree, step) {
-        (Value::Object(map), Step::Key(key)) if new.is_some() => map.entry(&**key).or_insert(Value::Null),
-        (Value::Object(map), Step::Key(key)) if deeper.is_empty() => {
-            return map.shift_remove(&**key).map(drop).or(Some(()));
-        }
-        (Value::Object(map), Step::Key(key)) if map.contains_key(&**key) => &mut map[&**key],
-        (Value::Array(list), Step::Index(at)) if *at < list.len() => match new.is_none() && deeper.is_empty() {
-            true => {
-                list.remove(*at);
-                return Some(());
-            }
-            false => &mut list[*at],
-        },
-        _ => return new.is_none().then_some(()),
-    };
-    if deeper.is_empty() { new.map(|new| *child = new) } else { edit_tree(child, deeper, new) }
 }
 
 #[test]
 fn splicing_gives_what_editing_a_tree_gives() {
     let mut rng = Rng::with_seed(3);
     for _ in 0..10_000 {
-        let input = batch(&object(&mut rng, 0));
-        let event = input.get(0).unwrap();
-        let (mut values, mut edits, mut expected) = (String::new(), Vec::new(), Some(parsed(event.bytes())));
+        let (input, mut edits) = (checked_scan(object(&mut rng, 0).as_bytes()), Vec::new());
         for _ in 0..rng.u8(..5) {
-            let mut steps = vec![Step::Key(pick(&mut rng, &NAMES).into())];
+            let mut path = Path::field(pick(&mut rng, &NAMES));
             for _ in 0..pick(&mut rng, &[0, 0, 1, 2]) {
                 let key = Step::Key(pick(&mut rng, &NAMES).into());
-                steps.push(if rng.u8(..4) == 0 { Step::Index(rng.usize(..2)) } else { key });
+                path.steps.push(if rng.u8(..4) == 0 { Step::Index(rng.usize(..2)) } else { key });
             }
-            let new = rng.bool().then(|| value(&mut rng, 2));
-            let tree = new.as_ref().map(|new| parsed(new.as_bytes()));
-            expected = expected.and_then(|mut whole| edit_tree(&mut whole, &steps, tree).map(|()| whole));
-            let Step::Key(name) = steps.remove(0) else { unreachable!() };
-            edits.push((
-                Path { name: Box::<str>::into(name), steps },
-                new.as_ref().map(|new| values.len()..values.len() + new.len()),
-            ));
-            values.extend(new);
+            edits.push((path, rng.bool().then(|| value(&mut rng, 2))));
         }
-        let changes: Vec<_> = edits.iter().map(|(path, value)| Change { path, value: value.clone() }).collect();
-        let mut output = Output::new("n", &input, &[true, true]);
-        assert_eq!(output.edit(OUT, event, &changes, values.as_bytes()).is_ok(), expected.is_some());
-        let edited = output.finish().remove(OUT).batch;
-        assert_eq!(edited.as_ref().map(|edited| parsed(edited.get(0).unwrap().bytes())), expected);
-        for edited in edited.iter().flat_map(Batch::iter) {
-            assert_index_matches(edited);
-            let named = |name: &str| edits.iter().any(|(path, _)| &*path.name == name);
-            let untouched = |event| Event::members(event).filter(|(name, _)| !named(name)).collect::<Vec<_>>();
-            assert_eq!(untouched(edited), untouched(event), "other fields keep their order and bytes");
-            assert!(edits.iter().all(|(path, _)| edited.members().filter(|(name, _)| *name == *path.name).count() < 2));
-        }
+        check_splice(&input, &edits);
     }
 }
 
@@ -233,14 +151,15 @@ fn paths_print_as_they_parse() {
 
 #[test]
 fn the_short_way_to_read_a_time_agrees_with_the_library() {
-    let (mut rng, mut read) = (Rng::with_seed(5), 0);
+    let (mut rng, mut read, mut minute) = (Rng::with_seed(5), 0, time::LastMinute::default());
     for _ in 0..20_000 {
         let unit = pick(&mut rng, &[1, 1_000, 1_000_000]);
         let micros = rng.i64(-1 << 55..1 << 57) / unit * unit;
         let mut text = time::format(micros).into_bytes();
+        minute.parse_utc(&text);
         let at = rng.usize(..text.len());
         text[at] = pick(&mut rng, &[text[at], text[at], b'9', b'0', b'6', b':', b'Z']);
-        if let Some(time) = time::parse_utc(&text) {
+        if let Some(time) = minute.parse_utc(&text) {
             let expected = chrono::DateTime::parse_from_rfc3339(str::from_utf8(&text).unwrap()).unwrap();
             assert_eq!(time, expected.timestamp_micros());
             read += 1;

@@ -16,21 +16,43 @@ pub(crate) fn parse_strict(text: &str) -> Option<Micros> {
 /// Reads the usual spelling, `2026-01-01T00:00:00Z` with or without a fraction, several times as fast.
 #[inline]
 pub(crate) fn parse_utc(text: &[u8]) -> Option<Micros> {
-    let (start, rest) = text.split_first_chunk::<19>()?;
-    let number = |digits: &[u8]| {
-        digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0')))
-    };
-    let fraction = match rest {
-        _ if [4, 7, 10, 13, 16].map(|at| start[at]) != *b"--T::" => return None,
-        b"Z" => 0,
-        [b'.', digits @ .., b'Z'] if (1..=6).contains(&digits.len()) => {
-            number(digits)? * 10u32.pow(6 - digits.len() as u32)
-        }
-        _ => return None,
-    };
-    let date = NaiveDate::from_ymd_opt(number(&start[..4])? as i32, number(&start[5..7])?, number(&start[8..10])?)?;
-    let time = date.and_hms_opt(number(&start[11..13])?, number(&start[14..16])?, number(&start[17..])?)?;
-    Some(time.and_utc().timestamp() * SECOND + Micros::from(fraction))
+    LastMinute::default().parse_utc(text)
+}
+
+/// The minute of the time that was read last, which the next mostly shares.
+#[derive(Default)]
+pub(crate) struct LastMinute(Option<([u8; 16], Micros)>);
+
+impl LastMinute {
+    #[inline(always)]
+    pub fn parse_utc(&mut self, text: &[u8]) -> Option<Micros> {
+        let (minute, [b':', tens, ones, rest @ ..]) = text.split_first_chunk()? else { return None };
+        let fraction = match rest {
+            b"Z" => 0,
+            &[b'.', a, b, c, b'Z'] => number(&[a, b, c])? * 1_000,
+            [b'.', digits @ .., b'Z'] if (1..=6).contains(&digits.len()) => {
+                number(digits)? * 10u32.pow(6 - digits.len() as u32)
+            }
+            _ => return None,
+        };
+        let start = match &self.0 {
+            Some((known, start)) if known == minute => *start,
+            _ => self.0.insert((*minute, start_of(minute)?)).1,
+        };
+        let seconds = number(&[*tens, *ones]).filter(|&seconds| seconds < 60)?;
+        Some(start + Micros::from(seconds) * SECOND + Micros::from(fraction))
+    }
+}
+
+#[inline(always)]
+fn number(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0')))
+}
+
+fn start_of(minute: &[u8; 16]) -> Option<Micros> {
+    let date = NaiveDate::from_ymd_opt(number(&minute[..4])? as i32, number(&minute[5..7])?, number(&minute[8..10])?)?;
+    let time = date.and_hms_opt(number(&minute[11..13])?, number(&minute[14..])?, 0)?;
+    ([4, 7, 10, 13].map(|at| minute[at]) == *b"--T:").then(|| time.and_utc().timestamp() * SECOND)
 }
 
 /// Reads RFC 3339, or an SQL date or timestamp, which counts as UTC.

@@ -2,11 +2,13 @@
 
 const ONES: u64 = u64::MAX / 0xff;
 const HIGH_BITS: u64 = ONES * 0x80;
+const POWERS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
-/// The lowest `bytes` bytes.
+/// The lowest `bytes` bytes, or all.
 #[inline(always)]
-fn low(bytes: usize) -> u64 {
-    !u64::MAX.unbounded_shl(8 * bytes as u32)
+pub(super) fn low(bytes: usize) -> u64 {
+    const MASKS: [u64; 9] = [0, !0 >> 56, !0 >> 48, !0 >> 40, !0 >> 32, !0 >> 24, !0 >> 16, !0 >> 8, !0];
+    MASKS[bytes.min(8)]
 }
 
 /// Up to eight bytes, with zeros after them. The loads overlap.
@@ -42,21 +44,35 @@ pub(crate) fn plain_text(bytes: &[u8]) -> Option<&str> {
     (found & HIGH_BITS == 0).then(|| unsafe { str::from_utf8_unchecked(bytes) })
 }
 
+/// With no call for text of the usual lengths, and no branch on whether those are equal.
+#[inline(always)]
+pub(crate) fn are_equal(left: &str, right: &str) -> bool {
+    match (left.len(), right.len()) {
+        (..=8, ..=8) => (left.len() == right.len()) & (word(left.as_bytes()) == word(right.as_bytes())),
+        _ => left == right,
+    }
+}
+
 /// A JSON number of up to 15 characters with no sign or exponent: its digits, and ten to the number of its decimals.
 /// Both are exact as floats, so their quotient is correctly rounded.
 #[inline(always)]
 pub(crate) fn short_decimal(text: &[u8]) -> Option<(i64, f64)> {
-    const POWERS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
     if text.len() > 8 {
         return longer_decimal(text).map(|(digits, decimals)| (digits, POWERS[decimals]));
     }
-    let values = (word(text) ^ (ONES * 0x30)) & low(text.len());
+    decimal_of_word(word(text), text.len())
+}
+
+/// The same for the first `length` bytes of a word.
+#[inline(always)]
+pub(super) fn decimal_of_word(word: u64, length: usize) -> Option<(i64, f64)> {
+    let values = (word ^ (ONES * 0x30)) & low(length);
     let others = (values.wrapping_add(ONES * 0x76) | values) & HIGH_BITS;
     let (point, has_point) = (others.trailing_zeros() as usize / 8, others != 0);
     if has_point & (!others.is_power_of_two() | (values.unbounded_shr(8 * point as u32) as u8 != b'.' ^ 0x30)) {
         return None;
     }
-    let count = text.len() - usize::from(has_point);
+    let count = length - usize::from(has_point);
     let digits = ((values & low(point)) | (values >> 8 & !low(point))).unbounded_shl(64 - 8 * count as u32);
     // Neighbours are joined in pairs, then in fours, then all.
     let pairs = digits.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;

@@ -42,14 +42,34 @@ impl Scope {
         self.arena.alloc_slice_copy(text)
     }
 
-    pub(super) fn text(&self, write: impl FnOnce(&mut Text)) -> &str {
+    pub fn text(&self, write: impl FnOnce(&mut Text)) -> &str {
         let mut text = Text::new_in(&self.arena);
         write(&mut text);
         text.into_bump_str()
     }
 
-    pub(super) fn show(&self, value: impl Display) -> &str {
+    pub fn show(&self, value: impl Display) -> &str {
         self.text(|out| write!(out, "{value}").unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn lowercase(&self, text: &str) -> &str {
+        self.recased(text, str::make_ascii_lowercase, str::to_lowercase)
+    }
+
+    #[inline]
+    pub fn uppercase(&self, text: &str) -> &str {
+        self.recased(text, str::make_ascii_uppercase, str::to_uppercase)
+    }
+
+    #[inline(always)]
+    fn recased(&self, text: &str, ascii: fn(&mut str), any: fn(&str) -> String) -> &str {
+        if !text.is_ascii() {
+            return self.show(any(text));
+        }
+        let copy = self.arena.alloc_str(text);
+        ascii(copy);
+        copy
     }
 
     /// The value whose JSON text `write` appends, or NULL if it appends nothing.
@@ -98,21 +118,28 @@ impl Term {
             out.extend_from_slice(row.event.get(path).unwrap_or(b"null"));
             return Ok(());
         }
-        self.value(row)?.write_json(out)
+        match self {
+            Term::Compare(..) => self.truth(row)?.map_or(Value::Null, Value::Bool).write_json(out),
+            _ => self.value(row)?.write_json(out),
+        }
     }
 
-    /// `None` is SQL's unknown.
+    /// `None` is SQL's unknown. Comparing a field with a constant is inlined, as leaves are.
+    #[inline(always)]
     fn truth<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
+        if let Term::Compare(comparison, pair) = self
+            && let [Term::Field(path), Term::Constant(constant)] = &pair[..]
+            && let Some(raw) = row.event.raw(path)
+            && let Some(truth) = comparison.apply_to_raw(raw, constant)
+        {
+            return Ok(Some(truth));
+        }
+        self.decide(row)
+    }
+
+    fn decide<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
         match self {
-            Term::Compare(comparison, pair) => {
-                if let [Term::Field(path), Term::Constant(constant)] = &pair[..]
-                    && let Some(json) = row.event.get(path)
-                    && let Some(truth) = comparison.apply_to_text(json, constant.value())
-                {
-                    return Ok(Some(truth));
-                }
-                comparison.apply(pair[0].value(row)?, pair[1].value(row)?)
-            }
+            Term::Compare(comparison, pair) => comparison.apply(pair[0].value(row)?, pair[1].value(row)?),
             Term::Logic { stops_at, terms } => {
                 let mut outcome = Some(!stops_at);
                 for term in terms {
@@ -148,7 +175,7 @@ impl Term {
                 row.event.write_metadata(path, out);
                 Ok(())
             })?,
-            Term::Compare(..) | Term::Logic { .. } | Term::Not(_) => known(self.truth(row)?),
+            Term::Compare(..) | Term::Logic { .. } | Term::Not(_) => known(self.decide(row)?),
             Term::Index(pair) => pair[0].value(row)?.index(pair[1].value(row)?, row.scope)?,
             Term::IsNull(term) => Value::Bool(term.value(row)?.is_null()),
             Term::Distinct(pair) => Value::Bool(match (pair[0].value(row)?, pair[1].value(row)?) {
@@ -169,6 +196,7 @@ impl Term {
                 Err(_) if *or_null => Value::Null,
                 result => result?,
             },
+            Term::Call(function, terms) if let [term] = &terms[..] => function.run(&[term.value(row)?], row.scope)?,
             Term::Call(function, terms) => function.run(arguments(terms, row)?, row.scope)?,
             Term::Match(syntax, terms, compiled) => syntax.run(arguments(terms, row)?, compiled.as_ref(), row.scope)?,
         })
@@ -177,7 +205,10 @@ impl Term {
 
 #[inline(always)]
 fn read_field<'a>(path: &crate::event::Path, row: &Row<'a>) -> Value<'a> {
-    row.event.get(path).map_or(Value::Null, |text| Value::of_json(text, row.scope))
+    match row.event.raw(path) {
+        Some(raw) => Value::of_raw(raw, row.scope),
+        None => Value::Null,
+    }
 }
 
 #[inline(always)]

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::{Fault, Value};
-use crate::event::{time, words};
+use super::{Constant, Fault, Value};
+use crate::event::{Raw, time, words};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Comparison {
@@ -31,26 +31,20 @@ impl Comparison {
 
     /// Compares a field's JSON text with a constant without making a value of it. `None` leaves it to `apply`.
     #[inline(always)]
-    pub fn apply_to_text(self, json: &[u8], constant: Value) -> Option<bool> {
+    pub fn apply_to_raw(self, raw: Raw, constant: &Constant) -> Option<bool> {
         const EXACT_AS_FLOAT: u64 = 1 << 53;
-        let right = match (constant, json) {
-            (Value::Int(number), _) if number.unsigned_abs() <= EXACT_AS_FLOAT => number as f64,
-            (Value::Float(number), _) => number,
-            (Value::Text(text), [b'"', body @ .., _]) if matches!(self, Comparison::Equal | Comparison::NotEqual) => {
-                return (words::plain_text(body).is_some() || !body.contains(&b'\\'))
-                    .then(|| (body == text.as_bytes()) == matches!(self, Comparison::Equal));
+        let right = match constant {
+            Constant::Plain(Value::Int(number)) if number.unsigned_abs() <= EXACT_AS_FLOAT => *number as f64,
+            Constant::Plain(Value::Float(number)) => *number,
+            Constant::Text(text) if matches!(self, Comparison::Equal | Comparison::NotEqual) => {
+                return Some(words::are_equal(raw.plain_string()?, text) == (self == Comparison::Equal));
             }
             _ => return None,
         };
-        let left = words::short_decimal(json).map(|(digits, scale)| digits as f64 / scale)?;
-        Some(match self {
-            Comparison::Equal => left == right,
-            Comparison::NotEqual => left != right,
-            Comparison::Less => left < right,
-            Comparison::AtMost => left <= right,
-            Comparison::Greater => left > right,
-            Comparison::AtLeast => left >= right,
-        })
+        let left = raw.short_decimal().map(|(digits, scale)| digits as f64 / scale)?;
+        // For each comparison, a bit each for whether it holds if the left is less, equal and greater.
+        let outcomes = [0b010, 0b101, 0b001, 0b011, 0b100, 0b110][self as usize];
+        Some(outcomes >> (u8::from(left >= right) + u8::from(left > right)) & 1 == 1)
     }
 
     /// `None` is SQL's unknown.

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Scope;
 use crate::event::time::{self, Micros};
 use crate::event::words::{plain_text, short_decimal};
-use crate::event::{Step, json};
+use crate::event::{Raw, Step, json};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Value<'a> {
@@ -55,14 +55,20 @@ pub(super) fn read_number(text: &str) -> Option<Value<'_>> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float)
 }
 
-#[inline]
-fn short_number(text: &[u8]) -> Option<Value<'static>> {
-    let (digits, scale) = short_decimal(text)?;
-    Some(if scale == 1.0 { Value::Int(digits) } else { Value::Float(digits as f64 / scale) })
+#[inline(always)]
+fn decimal<'a>((digits, scale): (i64, f64)) -> Value<'a> {
+    if scale == 1.0 { Value::Int(digits) } else { Value::Float(digits as f64 / scale) }
 }
 
 impl<'a> Value<'a> {
     #[inline(always)]
+    pub fn of_raw(raw: Raw<'a>, scope: &'a Scope) -> Value<'a> {
+        match raw.plain_string() {
+            Some(text) => Value::Text(text),
+            None => raw.short_decimal().map_or_else(|| Value::of_json(raw.bytes(), scope), decimal),
+        }
+    }
+
     pub fn of_json(text: &'a [u8], scope: &'a Scope) -> Value<'a> {
         let utf8 = |bytes| std::str::from_utf8(bytes).unwrap_or_default();
         match text {
@@ -83,7 +89,7 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub fn of_number(text: &'a [u8]) -> Value<'a> {
         let beyond = || Value::Float(if text.starts_with(b"-") { f64::NEG_INFINITY } else { f64::INFINITY });
-        short_number(text).or_else(|| read_number(str::from_utf8(text).ok()?)).unwrap_or_else(beyond)
+        short_decimal(text).map(decimal).or_else(|| read_number(str::from_utf8(text).ok()?)).unwrap_or_else(beyond)
     }
 
     pub(super) fn of_tree(tree: &'a serde_json::Value, scope: &'a Scope) -> Value<'a> {
@@ -187,11 +193,11 @@ impl<'a> Value<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_json(self, out: &mut Vec<u8>) -> Result<(), Fault> {
         match self {
             Value::Null => out.extend_from_slice(b"null"),
-            Value::Bool(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
+            Value::Bool(flag) => json::write_bool(out, flag),
             Value::Int(number) => json::write_integer(out, number),
             Value::Float(number) => json::write_float(out, number)?,
             Value::Wide(digits) => out.extend_from_slice(digits.as_bytes()),

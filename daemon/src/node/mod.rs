@@ -26,7 +26,7 @@ pub(crate) use snapshot::{HeldBatch, HeldRange, NodeSnapshot, Roster, Scope, Spo
 pub(crate) use source::{Feed, Moves, Positions, Room, Source, Ticket};
 pub(crate) use state::State;
 pub(crate) use stats::{Stats, Status};
-pub(crate) use template::{Binding, Fallback, Limits, Prepared, Recipe, Template, WhenFull, locate};
+pub(crate) use template::{Binding, Fallback, Limits, Prepared, Recipe, Template, WhenFull, locate, with_limits};
 
 /// A node's number in its pipeline. It holds across reloads and is never given out again.
 pub(crate) type NodeId = u32;

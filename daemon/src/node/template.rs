@@ -42,6 +42,7 @@ struct CommonOptions {
 struct BufferOptions {
     /// Its size in memory. Default: 8MiB.
     max_size: Option<Size>,
+    /// What happens to further events.
     when_full: Option<WhenFull>,
 }
 
@@ -76,6 +77,18 @@ impl Default for Limits {
     fn default() -> Self {
         CommonOptions::default().into()
     }
+}
+
+/// A kind's schema, with the options that make the [`Limits`] of a node in this role.
+pub(crate) fn with_limits(mut schema: Value, role: Role) -> Value {
+    static COMMON: LazyLock<Value> = LazyLock::new(schema_of::<CommonOptions>);
+    let shared: &[&str] = match role {
+        Role::Source => &["metrics_every"],
+        Role::Operator => &["metrics_every", "max_spill"],
+        Role::Sink => &["metrics_every", "buffer", "max_spill"],
+    };
+    shared.iter().for_each(|&name| schema["properties"][name] = COMMON["properties"][name].clone());
+    schema
 }
 
 #[derive(Clone)]
@@ -125,14 +138,7 @@ impl Template {
     /// Checks the options as far as the defaults allow. There is a template even with problems, so that its ports
     /// and variables can be checked too.
     pub fn new(recipe: Recipe) -> (Template, Vec<Problem>) {
-        static COMMON: LazyLock<Value> = LazyLock::new(schema_of::<CommonOptions>);
-        let mut schema = recipe.kind.schema();
-        let shared: &[&str] = match recipe.role {
-            Role::Source => &["metrics_every"],
-            Role::Operator => &["metrics_every", "max_spill"],
-            Role::Sink => &["metrics_every", "buffer", "max_spill"],
-        };
-        shared.iter().for_each(|&name| schema["properties"][name] = COMMON["properties"][name].clone());
+        let mut schema = with_limits(recipe.kind.schema(), recipe.role);
         // Never present here, but a misspelling of one should be recognised as such.
         NodePlan::OPTIONS.iter().for_each(|&name| schema["properties"][name] = true.into());
 

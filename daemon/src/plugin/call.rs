@@ -7,7 +7,7 @@ use headgate_plugin::abi;
 
 use super::worker::{Recording, Reports};
 use crate::event::time::Micros;
-use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Scanner, Step, json, words};
+use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Raw, Scanner, Step, json, words};
 use crate::expr::{Scope, Value, unknown};
 use crate::node::stats::{self, Cell, node_log};
 use crate::node::{State, Stats};
@@ -197,7 +197,15 @@ impl<'a> Call<'a> {
         let (path, is_metadata) = self.session.paths.get(path as usize).ok_or(NO_PATH)?;
         let read = |event: Event| {
             if !is_metadata {
-                return read_as(event.get(path), kind, &self.scope);
+                return match (event.raw(path), kind) {
+                    (Some(raw), abi::STRING) if let Some(text) = raw.plain_string() => {
+                        abi::Value::with_text(kind, text.as_bytes())
+                    }
+                    (Some(raw), abi::FLOAT) if let Some((digits, scale)) = raw.short_decimal() => {
+                        abi::Value { number: digits as f64 / scale, ..abi::Value::of(kind) }
+                    }
+                    (raw, _) => read_as(raw.map(Raw::bytes), kind, &self.scope),
+                };
             }
             let text = self.texts.push_mut(Vec::new());
             event.write_metadata(path, text);
@@ -266,7 +274,9 @@ impl<'a> Call<'a> {
                     return Err(format!("the plugin tried to change %{path}, but metadata can only be read"));
                 }
                 let start = call.values.len();
-                call.handles.extend(call.recording.as_ref().map(|_| new.path));
+                if call.recording.is_some() {
+                    call.handles.push(new.path);
+                }
                 write_value(&new, &mut call.scanner, &mut call.values)
                     .map_err(|why| format!("the plugin's value for `{path}`: {why}"))?;
                 changes
@@ -339,21 +349,11 @@ const NO_PATH: &str = "the plugin used a path handle that it was not given";
 const NO_ROW: &str = "only an event of the batch can be forwarded or edited";
 
 /// The result points into `json` or `scope`.
-#[inline(always)]
 fn read_as(json: Option<&[u8]>, kind: abi::Kind, scope: &Scope) -> abi::Value {
     let json = match json {
         None => return abi::Value::of(abi::MISSING),
         Some(b"null") => return abi::Value::of(abi::NULL),
         Some(json) if kind == abi::JSON => return abi::Value::with_text(kind, json),
-        Some(json)
-            if kind == abi::FLOAT
-                && let Some((digits, scale)) = words::short_decimal(json) =>
-        {
-            return abi::Value { number: digits as f64 / scale, ..abi::Value::of(kind) };
-        }
-        Some([b'"', body @ .., _]) if kind == abi::STRING && words::plain_text(body).is_some() => {
-            return abi::Value::with_text(kind, body);
-        }
         Some(json) => json,
     };
     let unfit = |kind| abi::Value::with_text(kind, json);
@@ -373,13 +373,13 @@ fn read_as(json: Option<&[u8]>, kind: abi::Kind, scope: &Scope) -> abi::Value {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_value(NewValue { raw, text, .. }: &NewValue, scanner: &mut Scanner, out: &mut Vec<u8>) -> Result<(), String> {
     match raw.kind {
         _ if text.len() > 256 << 20 => return Err("it is larger than 256 MiB".into()),
         abi::MISSING => {}
         abi::NULL => out.extend_from_slice(b"null"),
-        abi::BOOL => out.extend_from_slice(if raw.integer != 0 { b"true" } else { b"false" }),
+        abi::BOOL => json::write_bool(out, raw.integer != 0),
         abi::INT => json::write_integer(out, raw.integer),
         abi::FLOAT => json::write_float(out, raw.number)?,
         abi::STRING if words::plain_text(text).is_some() => {

@@ -11,9 +11,9 @@ mod trial;
 mod version;
 mod worker;
 
-#[cfg(test)]
-pub(crate) use kind::PluginOptions;
-pub(crate) use kind::Resolver;
+pub(crate) use kind::{PluginOptions, Resolver};
 pub(crate) use trial::{Trial, Verdict};
 pub(crate) use version::Version;
+#[cfg(any(test, fuzzing))]
+pub use worker::fuzz::worker_protocol;
 pub(crate) use worker::{WORKER_COMMAND, note_own_program, note_stopping, serve, wait_for_workers};

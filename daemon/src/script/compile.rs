@@ -7,6 +7,7 @@ use vrl::parser::ast::{self, Ident};
 use vrl::path::OwnedTargetPath;
 use vrl::prelude::Kind;
 
+use super::forms::Shortcut;
 use super::functions::{Findings, LIBRARY, Shared};
 use super::guard::guarded;
 use super::kinds::{self, Kinds};
@@ -22,6 +23,7 @@ pub(super) struct Routine {
     pub name: String,
     pub text: String,
     pub program: Program,
+    pub shortcut: Option<Shortcut>,
     /// The locals that must not carry over to the next run.
     pub scratch: Vec<Ident>,
     pub emitted: BTreeSet<usize>,
@@ -86,7 +88,8 @@ impl Shape {
             compiled.map_err(|flaws| flaws.into_iter().for_each(|flaw| section.report(flaw, diagnostics))).ok()?;
         let scratch =
             section.syntax.assigned.iter().filter(|name| !self.lasting.contains_key(*name)).map(Ident::new).collect();
-        Some(Routine { name: section.name.clone(), text: section.text.clone(), program, scratch, emitted })
+        let shortcut = Shortcut::of(&section.syntax.tree).filter(|_| self.lasting.is_empty());
+        Some(Routine { name: section.name.clone(), text: section.text.clone(), program, shortcut, scratch, emitted })
     }
 }
 

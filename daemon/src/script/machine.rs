@@ -25,6 +25,10 @@ impl Bound {
         self.0.is_empty()
     }
 
+    pub fn get(&self, local: &Ident) -> Option<&Value> {
+        self.0.iter().find(|(known, _)| known == local).map(|(_, value)| value)
+    }
+
     pub fn new(kinds: &Kinds, context: &node::Context) -> Result<Bound, Invalid> {
         let bind = |(local, kind): (&String, _)| {
             let name = local.strip_prefix(VARIABLE).unwrap_or(local);

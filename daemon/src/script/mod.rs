@@ -2,6 +2,7 @@
 
 mod cells;
 mod compile;
+mod forms;
 mod function;
 mod functions;
 mod guard;
@@ -11,6 +12,7 @@ mod machine;
 mod operator;
 mod options;
 mod sections;
+mod shortcut;
 mod stored;
 mod syntax;
 mod target;

@@ -12,7 +12,7 @@ use super::machine::{Bound, Machine};
 use super::options::{STATE, Script};
 use super::target::View;
 use super::values::Reader;
-use super::{kinds, stored};
+use super::{kinds, shortcut, stored};
 use crate::event::time::Micros;
 use crate::event::{Batch, Event, OUT, Output};
 use crate::expr::Scope;
@@ -52,7 +52,13 @@ impl Prepared {
         let (name, handler) = &self.script.inputs[port];
         let (routine, mut aborted) = (handler.as_ref().unwrap_or(&self.script.main), 0);
         let mut view = View::new(&self.script.layout, reader, name, now);
+        let shortcut = routine.shortcut.as_ref().filter(|_| handler.is_none());
+        let mut shortcut = shortcut.and_then(|shortcut| shortcut::Runner::new(shortcut, &self.bound, now));
         for event in batch.iter() {
+            if let Some(outcome) = shortcut.as_mut().and_then(|shortcut| shortcut.run(event, output)) {
+                aborted += u64::from(matches!(outcome, shortcut::Outcome::Aborted));
+                continue;
+            }
             view.show(Some(event));
             let sent = run(routine, event, &mut view).and_then(|value| {
                 match (value, handler) {

@@ -9,9 +9,10 @@ use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::{TargetValue, TimeZone};
 use vrl::value::Value;
 
-use super::compile::Shape;
+use super::compile::{Routine, Shape};
 use super::machine::{Bound, Machine};
 use super::sections::Section;
+use super::shortcut::Runner;
 use super::target::{Layout, View};
 use super::values::Reader;
 use super::{stored, values};
@@ -106,11 +107,16 @@ fn batch(lines: &[String]) -> Batch {
 /// For each event, the events and metadata that leave, or `None` if it fails.
 type Outcome = Option<Vec<(String, Json)>>;
 
-fn ours(script: &str, events: &Batch) -> Option<Vec<Outcome>> {
+fn routine(script: &str) -> Option<Routine> {
     let file = Arc::new(SourceText { path: "script".into(), text: script.into() });
     let (mut diagnostics, defaults) = (Diagnostics::default(), BTreeMap::new());
     let section = Section::parse("script", script, (&file, Default::default()), &defaults, &mut diagnostics)?;
-    let routine = Shape { ports: vec!["out".into()], ..Shape::default() }.compile(&section, &mut diagnostics)?;
+    Shape { ports: vec!["out".into()], ..Shape::default() }.compile(&section, &mut diagnostics)
+}
+
+/// Without the shortcut.
+fn ours(script: &str, events: &Batch) -> Option<Vec<Outcome>> {
+    let routine = routine(script)?;
     let (layout, reader) = (Layout::new([&routine.program].into_iter()), Reader::for_one_run());
     let (mut view, mut machine) = (View::new(&layout, &reader, "in", 0), Machine::new(&Bound::default()));
     let run = |event| {
@@ -164,6 +170,78 @@ fn random_scripts_give_what_plain_vrl_gives_on_the_whole_event() {
         }
     }
     assert!(compared > 7_000, "only {compared} runs compiled");
+}
+
+/// An expression of the forms that the shortcut runs.
+fn simple_expression(rng: &mut Rng, depth: u32) -> String {
+    let (place, mut inner) = (pick(rng, &[".a", ".b", ".c", ".d", ".new", ".a.b", ".b[0]"]), rng.fork());
+    let mut inner = || simple_expression(&mut inner, depth + 1);
+    let casts = ["string", "int", "float", "bool", "to_string", "to_int", "to_float", "downcase", "upcase", "strlen"];
+    match rng.u8(..if depth < 2 { 17 } else { 5 }) {
+        ..3 => place.into(),
+        3 => {
+            pick(rng, &["1", "0", "2.5", "null", "true", "false", "\"Ab\"", "\"\"", "s'b'", "9007199254740993"]).into()
+        }
+        4 => "local".into(),
+        5 | 6 => format!("({} {} {})", inner(), pick(rng, &["==", "!=", "||"]), inner()),
+        7..11 => {
+            let code = pick(rng, &["<", "<=", ">", ">=", "+", "-", "*", "/", "&&"]);
+            format!("(({place} {code} {}) ?? {})", pick(rng, &[".a", ".b", ".c", "2", "\"B\"", "0.5"]), inner())
+        }
+        11 => format!("({}({place}) ?? {})", pick(rng, &casts), inner()),
+        12 => format!("{}!({place})", pick(rng, &casts)),
+        13 => format!("({}({place}, .c) ?? null)", pick(rng, &["contains", "starts_with", "ends_with"])),
+        14 => format!("{}({place})", pick(rng, &["exists", "!exists", "is_null", "is_string"])),
+        15 => format!("del({})", pick(rng, &[".a", ".b", ".new"])),
+        _ => format!("{{ if {place} == .d {{ {} }} else {{ {} }} }}", pick(rng, &["abort", "1", ".c = 2"]), inner()),
+    }
+}
+
+#[test]
+fn the_shortcut_writes_the_bytes_that_vrl_writes_or_gives_up() {
+    const VALUES: [&str; 16] = [
+        "null",
+        "true",
+        "false",
+        "0",
+        "2",
+        "-7",
+        "2.50",
+        "3e2",
+        "1e308",
+        "9007199254740992",
+        "\"\"",
+        "\"Ab\"",
+        "\"b\"",
+        "\"12\"",
+        r#""İ\n\u00e9""#,
+        "{\"b\":[1]}",
+    ];
+    let (mut taken, bound) = (0, Bound::default());
+    for seed in 0..1_500 {
+        let mut rng = Rng::with_seed(seed);
+        let statement = |_| match rng.u8(..8) {
+            0 => format!("del({})", pick(&mut rng, &[".a", ".c", ".new"])),
+            1 => format!("if {} == true {{ abort }}", simple_expression(&mut rng, 1)),
+            _ => format!("{} = {}", pick(&mut rng, &[".a", ".new", ".x", "local"]), simple_expression(&mut rng, 0)),
+        };
+        let script = format!("local = .d\n{}", (0..1 + seed % 3).map(statement).collect::<Vec<_>>().join("\n"));
+        let member = |name| format!("\"{name}\":{}", pick(&mut rng, &VALUES));
+        let members: Vec<_> = ["a", "b", "c", "d"].repeat(20).into_iter().map(member).collect();
+        let events = batch(&members.chunks(4).map(|four| format!("{{{}}}", four.join(","))).collect::<Vec<_>>());
+        let Some((routine, expected)) = routine(&script).zip(ours(&script, &events)) else { continue };
+        let mut runner = Runner::new(routine.shortcut.as_ref().expect(&script), &bound, 0).unwrap();
+        for (event, expected) in events.iter().zip(expected) {
+            let mut output = Output::new("script", &events, &[true]);
+            if runner.run(event, &mut output).is_some() {
+                let sent = output.finish().remove(OUT).batch.unwrap_or_default();
+                let sent = sent.iter().map(|event| (String::from_utf8_lossy(event.bytes()).into(), json!({})));
+                assert_eq!(Some(sent.collect()), expected, "{script}\n{}", String::from_utf8_lossy(event.bytes()));
+                taken += 1;
+            }
+        }
+    }
+    assert!(taken > 10_000, "the shortcut took only {taken} runs");
 }
 
 #[test]

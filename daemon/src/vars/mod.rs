@@ -2,6 +2,8 @@
 
 mod bind;
 mod convert;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod message;
 mod registers;
 mod schema;

@@ -25,7 +25,7 @@ pub(super) struct Gathered {
 
 impl Gathered {
     pub fn size(&self) -> usize {
-        self.chunk.as_ref().map_or(0, Chunk::byte_count) + self.records.bytes.len() + self.records.records.len() * 64
+        self.chunk.as_ref().map_or(0, Chunk::size) + self.records.bytes.len() + self.records.records.len() * 64
     }
 
     pub fn push(&mut self, message: &BorrowedMessage, topic: &str, latest_timestamp: Option<i64>, decoding: &Decoding) {

@@ -1,6 +1,8 @@
 //! TCP, UDP and Unix sockets.
 
 mod framing;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod peers;
 mod sink;
 mod source;

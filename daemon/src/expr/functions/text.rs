@@ -7,8 +7,8 @@ pub(in crate::expr) const JOIN: Function =
     function(&["||"], 2..=2, |parts, scope| join("", parts.iter().copied(), scope));
 
 pub(super) const ALL: &[Function] = &[
-    function(&["lower"], 1..=1, |args, scope| recase(args[0], scope, str::make_ascii_lowercase, str::to_lowercase)),
-    function(&["upper"], 1..=1, |args, scope| recase(args[0], scope, str::make_ascii_uppercase, str::to_uppercase)),
+    function(&["lower"], 1..=1, |args, scope| Ok(Value::Text(scope.lowercase(args[0].string()?)))),
+    function(&["upper"], 1..=1, |args, scope| Ok(Value::Text(scope.uppercase(args[0].string()?)))),
     function(&["concat"], 1..=MANY, |args, scope| join("", args.iter().copied(), scope)).taking_null(),
     function(&["concat_ws"], 2..=MANY, |args, scope| match args[0] {
         Value::Null => Ok(Value::Null),
@@ -75,21 +75,6 @@ fn separator(value: Value<'_>) -> Result<&str, Fault> {
 }
 
 #[inline]
-fn recase<'a>(
-    value: Value,
-    scope: &'a Scope,
-    ascii: fn(&mut str),
-    any: fn(&str) -> String,
-) -> Result<Value<'a>, Fault> {
-    let text = value.string()?;
-    if !text.is_ascii() {
-        return Ok(Value::Text(scope.show(any(text))));
-    }
-    let copy = scope.arena.alloc_str(text);
-    ascii(copy);
-    Ok(Value::Text(copy))
-}
-
 /// Joins the values that are not NULL, each as its text.
 fn join<'a>(separator: &str, parts: impl Iterator<Item = Value<'a>>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
     let mut joined = bumpalo::collections::String::new_in(&scope.arena);

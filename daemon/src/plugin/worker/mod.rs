@@ -1,6 +1,8 @@
 //! Plugins in a process of their own. The daemon keeps their last saved state and the calls since, so a worker that
 //! dies costs nothing but the event that killed it.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod launcher;
 mod operator;
 mod process;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use headgate_plugin::abi::NO_ROW;
 
-use crate::event::{Batch, Builder, Change, ERR, Output, Path, Provenance, Scanner};
+use crate::event::{Batch, Builder, Change, ERR, Output, Path, Provenance, Scanner, words};
 
 const FORWARD: u8 = 0;
 const EDIT: u8 = 1;
@@ -63,11 +63,7 @@ fn number(rest: &mut &[u8]) -> Option<u32> {
 fn is_value(text: &[u8], scanner: &mut Scanner) -> bool {
     match text {
         b"true" | b"false" | b"null" | b"0" => true,
-        [b'"', body @ .., b'"']
-            if body.iter().all(|&byte| (b' '..0x7f).contains(&byte) && byte != b'"' && byte != b'\\') =>
-        {
-            true
-        }
+        [b'"', body @ .., b'"'] if words::plain_text(body).is_some() => true,
         [b'1'..=b'9', digits @ ..] if digits.iter().all(u8::is_ascii_digit) => true,
         _ => {
             scanner.validate(text).is_ok() && text.trim_ascii() == text && memchr::memchr2(b'\n', b'\r', text).is_none()
@@ -122,28 +118,17 @@ mod tests {
 
     #[test]
     fn a_damaged_recording_is_refused_or_gives_only_valid_events() {
-        let batch = Builder::from_lines(b"{\"a\":1}\n{\"b\":{}}\n".into(), |_, _, _| {}).finish(Arc::default());
-        let (paths, mut recording) = (["a", "b.c"].map(|path| Path::parse(path).unwrap()), Recording::default());
+        let mut recording = Recording::default();
         recording.forward(0, 0);
         recording.edit(0, 1, [(0, Some(&b"\"x\""[..])), (1, Some(b"[12, {}]")), (0, None)].into_iter());
         recording.emit(2, NO_ROW, b"{\"n\":0}", false);
         recording.reject(1, "no");
         let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..20_000 {
-            let (mut bytes, mut output) = (recording.0.clone(), Output::new("n", &batch, &[true; 3]));
+            let mut bytes = recording.0.clone();
             let at = rng.usize(..bytes.len());
             bytes[at] = *rng.choice(b"\0\x01\x02\x05\n\"\\}0\xff").unwrap();
-            match carry_out(&bytes, &paths, &batch, &mut output) {
-                None => refused += 1,
-                Some(()) => {
-                    for event in output.finish().iter().flat_map(|port| &port.batch).flat_map(Batch::iter) {
-                        assert!(
-                            serde_json::from_slice::<serde_json::Value>(event.bytes()).is_ok()
-                                && !event.bytes().contains(&b'\n')
-                        );
-                    }
-                }
-            }
+            refused += usize::from(!super::super::fuzz::is_carried_out(&bytes));
         }
         assert!((5_000..19_000).contains(&refused), "{refused}");
     }

@@ -73,7 +73,7 @@ fn summable(digits: &str) -> Option<i128> {
 
 impl Call {
     /// What a row gives this aggregate, checked so that adding it cannot fail. `text` is scratch space.
-    #[inline]
+    #[inline(always)]
     pub(super) fn input<'a>(&'a self, row: &Row<'a>, text: &mut Vec<u8>) -> Result<Value<'a>, Fault> {
         if self.function == Aggregate::CountDistinct {
             text.clear();
@@ -95,6 +95,7 @@ impl Call {
     }
 }
 
+#[inline(always)]
 fn replaces(function: Aggregate, kept: &Datum, value: Value) -> bool {
     match function {
         _ if matches!(kept, Datum::Null) => true,
@@ -135,7 +136,7 @@ impl Accumulator {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, function: Aggregate, value: Value, times: i64) {
         match (self, value) {
             (_, Value::Null) => {}

@@ -1,6 +1,6 @@
 //! The steps that keep no state: WHERE with the SELECT list, and a window's columns.
 
-use crate::event::time::{self, MILLISECOND, Micros};
+use crate::event::time::{LastMinute, MILLISECOND, Micros};
 use crate::event::{Batch, Change, OUT, Output, Path};
 use crate::expr::{Fault, Row, Scope, Term, Value};
 use crate::node::Transform;
@@ -75,14 +75,18 @@ impl Transform for Calc {
 }
 
 impl Window {
-    #[inline]
-    pub(super) fn time_of<'a>(&'a self, row: &Row<'a>) -> Result<Micros, String> {
+    #[inline(always)]
+    pub(super) fn time_of<'a>(&'a self, row: &Row<'a>, minute: &mut LastMinute) -> Result<Micros, String> {
         if let Term::Field(path) = &self.time.term
             && let Some([b'"', text @ .., _]) = row.event.get(path)
-            && let Some(time) = time::parse_utc(text)
+            && let Some(time) = minute.parse_utc(text)
         {
             return Ok(time);
         }
+        self.any_time_of(row)
+    }
+
+    fn any_time_of<'a>(&'a self, row: &Row<'a>) -> Result<Micros, String> {
         let time = match self.time.term.value(row) {
             Ok(Value::Null) => Err("it is missing or null".into()),
             value => value
@@ -116,6 +120,7 @@ impl Transform for Window {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
         let (paths, mut scope, mut text) = (WINDOW_COLUMNS.map(Path::field), Scope::new(now), Vec::new());
         let (mut changes, mut written_for) = (paths.each_ref().map(|path| Change { path, value: None }), None);
+        let mut minute = LastMinute::default();
         for event in batch.iter() {
             scope.reset();
             let send = |start: Micros| {
@@ -130,7 +135,7 @@ impl Transform for Window {
                 output.edit(OUT, event, &changes, &text)
             };
             let sent = self
-                .time_of(&Row::new(event, &scope))
+                .time_of(&Row::new(event, &scope), &mut minute)
                 .and_then(|time| self.starts(self.last_start(time)).try_for_each(send));
             sent.unwrap_or_else(|why| output.reject(event, &why));
         }

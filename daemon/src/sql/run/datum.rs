@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{json, time, words};
+use crate::event::{json, time};
 use crate::expr::{self, Fault, Row, Term, Value};
 use crate::operators::keyed::LONGEST_KEY;
 use crate::sql::step::Formula;
@@ -78,8 +78,16 @@ impl Datum {
 
 /// Orders any two values, so that a result does not depend on which came first: booleans, numbers, intervals, times
 /// (RFC 3339 text is one), other text, and last lists and objects.
-#[inline]
+#[inline(always)]
 pub(super) fn compare(left: Value, right: Value) -> Ordering {
+    match (left, right) {
+        (Value::Int(left), Value::Int(right)) => left.cmp(&right),
+        (Value::Float(left), Value::Float(right)) => left.partial_cmp(&right).unwrap_or(Ordering::Equal),
+        _ => compare_any(left, right),
+    }
+}
+
+fn compare_any(left: Value, right: Value) -> Ordering {
     fn classed(value: Value) -> (u8, Value) {
         match value {
             Value::Null => (0, value),
@@ -96,9 +104,6 @@ pub(super) fn compare(left: Value, right: Value) -> Ordering {
             Value::Text(_) => (5, value),
             Value::Json(_) | Value::Tree(_) => (6, value),
         }
-    }
-    if let (Value::Int(left), Value::Int(right)) = (left, right) {
-        return left.cmp(&right);
     }
     let ((left_class, left), (right_class, right)) = (classed(left), classed(right));
     left_class.cmp(&right_class).then_with(|| match (left, right) {
@@ -128,15 +133,19 @@ impl PartialEq for Datum {
 impl Eq for Datum {}
 
 /// Appends the term's value as JSON that is spelt the same for the same value.
-#[inline]
+#[inline(always)]
 pub(super) fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
     if let Term::Field(path) = term
-        && let Some(text @ [b'"', body @ .., _]) = row.event.get(path)
-        && words::plain_text(body).is_some()
+        && let Some(raw) = row.event.raw(path)
+        && raw.plain_string().is_some()
     {
-        out.extend_from_slice(text);
+        raw.append_to(out);
         return Ok(());
     }
+    write_any_canonical(term, row, out)
+}
+
+fn write_any_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
     match term.value(row)? {
         Value::Float(number) if number.fract() == 0.0 && number.abs() < 9e15 => json::write_integer(out, number as i64),
         Value::Json(text) => json::write_compact(out, text),
@@ -146,7 +155,7 @@ pub(super) fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u
 }
 
 /// Appends the keys' values as a JSON list.
-#[inline]
+#[inline(always)]
 pub(super) fn write_key<'a>(keys: &'a [Formula], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
     out.push(b'[');
     for (place, key) in keys.iter().enumerate() {

@@ -33,6 +33,7 @@ pub(super) struct Rows {
 pub(super) struct Scratch {
     pub key: Vec<u8>,
     text: Vec<u8>,
+    minute: time::LastMinute,
 }
 
 pub(super) struct Reading<'a> {
@@ -46,7 +47,7 @@ pub(super) struct Reading<'a> {
 
 impl Rows {
     /// Leaves the row's key in `scratch`.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(
         &'a self,
         event: Event<'a>,
@@ -56,7 +57,7 @@ impl Rows {
     ) -> Result<Reading<'a>, String> {
         let (Aggregation { window, condition, keys, calls, .. }, row) = (&self.aggregation, Row::new(event, scope));
         let sign = if event.kind().retracts() { -1 } else { 1 };
-        let time = window.as_ref().map(|window| match window.time_of(&row)? {
+        let time = window.as_ref().map(|window| match window.time_of(&row, &mut scratch.minute)? {
             time if time - now > self.max_future => Err(format!(
                 "the window's time, {}, is further ahead of the clock than `max_future`",
                 time::format(time)
@@ -94,7 +95,7 @@ impl Rows {
         &mut group.values
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, group: &mut Group, inputs: &[Value], sign: i64) {
         group.rows += sign;
         for ((value, call), input) in self.ready(group).iter_mut().zip(&self.aggregation.calls).zip(inputs) {

@@ -1,0 +1,41 @@
+"""Measures the release binary. The runs of a ratio alternate, so that a busy machine slows both sides.
+
+A figure is the median, with the lowest and the highest in brackets. Files are kept in target/bench.
+"""
+
+import argparse
+from collections.abc import Callable
+
+from costs import backlog, checkpoints, state, windows
+from growth import growth, workers
+from kafka import kafka
+from response import idle, latency, variables
+from speed import sizes, speed
+from support import SCRATCH
+from watching import watching
+
+from plugins import pause, plugins, swaps
+
+Part = Callable[[int], None]
+
+USUAL: list[Part] = [speed, sizes, plugins, kafka, workers, latency, variables, idle, growth]
+ON_REQUEST: list[Part] = [pause, swaps, watching, state, windows, checkpoints, backlog]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in USUAL + ON_REQUEST}
+    parser = argparse.ArgumentParser("tests/bench/run", description=__doc__)
+    usual, others = (", ".join(part.__name__ for part in group) for group in (USUAL, ON_REQUEST))
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"by default {usual}; also {others}")
+    parser.add_argument("--runs", type=int, default=5)
+    arguments = parser.parse_args()
+    for name in set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {name}")
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    for part in [parts[name] for name in arguments.parts] or USUAL:
+        print(f"\n== {part.__name__}", flush=True)
+        part(arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
