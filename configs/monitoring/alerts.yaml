@@ -62,7 +62,7 @@ groups:
           summary: "The worker of {{ $labels.pipeline }}/{{ $labels.operator }} keeps dying"
           description: "The log says how."
       - alert: HeadgateKafkaLagGrows
-        expr: headgate_kafka_lag > 10000 and deriv(headgate_kafka_lag[10m]) > 0
+        expr: headgate_kafka_lag_records > 10000 and deriv(headgate_kafka_lag_records[10m]) > 0
         for: 15m
         labels: { severity: warning }
         annotations:

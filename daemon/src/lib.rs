@@ -48,6 +48,9 @@ mod checks;
 #[doc(hidden)]
 pub mod fuzz;
 
+/// The version of `serde_json` whose values [`table`] takes and gives.
+pub use serde_json;
+
 /// The `headgate` binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main;

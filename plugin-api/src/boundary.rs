@@ -225,7 +225,13 @@ impl Services for Call {
     }
 
     fn log(&self, level: Level, message: &str) {
-        host!(self, log, level as i32, text(message));
+        let level = match level {
+            Level::Error => 1,
+            Level::Warn => 2,
+            Level::Info => 3,
+            Level::Debug => 4,
+        };
+        host!(self, log, level, text(message));
     }
 }
 

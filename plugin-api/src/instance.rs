@@ -52,7 +52,7 @@ pub(crate) fn manifest<O: Operator>(options: &[u8]) -> serde_json::Value {
         "finite_input": O::FINITE_INPUT,
         "options": schemars::schema_for!(O::Options),
         "inputs": O::INPUTS,
-        "outputs": ports.iter().map(|port| (&port.name, port)).collect::<indexmap::IndexMap<_, _>>(),
+        "outputs": ports.iter().map(|port| (&port.name, port.for_manifest())).collect::<indexmap::IndexMap<_, _>>(),
     })
 }
 

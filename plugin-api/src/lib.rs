@@ -67,6 +67,8 @@ pub use harness::Harness;
 pub use operator::{Context, Operator, Port, Progress};
 pub use output::{Change, Level, OUT, Output, Value};
 pub use state::State;
+/// The versions whose traits and values the SDK uses.
+pub use {schemars, serde, serde_json};
 
 /// Any error. Its message is what the user sees.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

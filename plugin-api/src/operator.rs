@@ -84,9 +84,8 @@ pub enum Progress {
 }
 
 /// An output port.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Port {
-    #[serde(skip)]
     pub(crate) name: String,
     label: Option<String>,
     kind: &'static str,
@@ -102,6 +101,10 @@ impl Port {
     /// A port whose events are `{"html-content": "…"}`.
     pub fn visualization(name: &str) -> Port {
         Port { kind: "visualization", ..Port::new(name) }
+    }
+
+    pub(crate) fn for_manifest(&self) -> serde_json::Value {
+        serde_json::json!({"label": self.label, "kind": self.kind, "schema": self.schema})
     }
 
     /// Gives the port a name for people.

@@ -27,13 +27,13 @@ macro_rules! conversions {
         impl<'a> From<$from> for Value<'a> {
             #[inline]
             fn from(value: $from) -> Self {
-                Value::$variant(value)
+                Value::$variant(value.into())
             }
         }
     )*};
 }
 
-conversions!(bool => Bool, i64 => Int, f64 => Float, &'a str => Str);
+conversions!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f64 => Float, &'a str => Str);
 
 impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
     fn from(value: Option<T>) -> Self {
@@ -67,10 +67,10 @@ impl<'a> Change<'a> {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Level {
-    Error = 1,
-    Warn = 2,
-    Info = 3,
-    Debug = 4,
+    Error,
+    Warn,
+    Info,
+    Debug,
 }
 
 /// What cannot be sent, as to an undeclared port, goes to `err` with the reason.

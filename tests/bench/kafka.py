@@ -69,6 +69,6 @@ def kafka(runs: int) -> None:
     print(
         f"filter: {ratios(seconds['flink'], seconds['filter'])} times Flink;"
         f" {ratios(seconds['loop'], seconds['filter'])} times the copy loop;"
-        f" {spread([source.events / spent / 1e6 for spent in seconds['filter']])} million a CPU second"
+        f" {spread([spent / source.events * 1e6 for spent in seconds['filter']])} µs an event"
     )
     print(f"every event passed on: {ratios(seconds['loop'], seconds['copy'])} times the copy loop")

@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import SLOW, TOKEN, Node, command, echoing, logs, repeated, running, spread
+from support import SLOW, TOKEN, Node, command, echoing, free_port, logs, repeated, running, spread
 
 RATE = 10_000
 SECONDS = 3
@@ -20,28 +20,40 @@ def percentiles(samples: list[list[float]]) -> str:
     return f"median {spread([cut[49] * 1e3 for cut in cuts])} ms, p99 {spread([cut[98] * 1e3 for cut in cuts])} ms"
 
 
-def delays(link: socket.socket, lines: list[bytes]) -> list[float]:
+def delays(inlet: socket.socket, outlet: socket.socket, lines: list[bytes]) -> list[float]:
     """Each counts from when its event was due, so that a stall is charged to every event that it holds up."""
     began, sent = time.perf_counter(), 0
     found: list[float] = []
     while len(found) < len(lines):
         due = min(len(lines), int((time.perf_counter() - began) * RATE) + 1)
-        link.sendall(b"".join(lines[sent:due]))
+        inlet.sendall(b"".join(lines[sent:due]))
         sent = due
-        if select.select([link], [], [], max(0, began + sent / RATE - time.perf_counter()))[0]:
-            answered, now = link.recv(1 << 20).count(b"\n"), time.perf_counter() - began
+        if select.select([outlet], [], [], max(0, began + sent / RATE - time.perf_counter()))[0]:
+            answered, now = outlet.recv(1 << 16).count(b"\n"), time.perf_counter() - began
             found += [now - number / RATE for number in range(len(found), len(found) + answered)]
     return found
 
 
 def latency(runs: int) -> None:
-    """From a socket through a map and back. `cat` on a socket shows what the machine and this script add."""
+    """From one TCP connection through a map to another. `cat` on a socket shows what the machine and this script add."""
     with logs().open("rb") as file:
         lines = [file.readline() for _ in range(RATE * SECONDS)]
-    near, far = socket.socketpair()
-    mark: Node = {"type": "map", "set": {"slow": "latency_ms > 400"}}
-    with echoing([mark]) as (_, link), subprocess.Popen(["cat"], stdin=far.fileno(), stdout=far.fileno()), near, far:
-        pairs = [(delays(link, lines), delays(near, lines)) for _ in range(runs)]
+    (near, far), port = socket.socketpair(), free_port()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        source: Node = {"type": "socket", "listen": f"tcp://127.0.0.1:{port}"}
+        sink: Node = {"type": "socket", "to": f"tcp://127.0.0.1:{listener.getsockname()[1]}"}
+        with (
+            running(command(source, [{"type": "map", "set": {"slow": "latency_ms > 400"}}], {"out": sink})),
+            socket.create_connection(("127.0.0.1", port)) as inlet,
+            subprocess.Popen(["cat"], stdin=far.fileno(), stdout=far.fileno()),
+            near,
+            far,
+        ):
+            inlet.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            inlet.sendall(lines[0])
+            with listener.accept()[0] as outlet:
+                outlet.recv(1 << 16)
+                pairs = [(delays(inlet, outlet, lines), delays(near, near, lines)) for _ in range(runs)]
     print(f"at {RATE:,} events a second: {percentiles([own for own, _ in pairs])}")
     print(f"the same through cat: {percentiles([bare for _, bare in pairs])}")
 
@@ -59,7 +71,7 @@ def variables(runs: int) -> None:
                 reply = link.getresponse()
                 text = reply.read()
                 trips.append(time.perf_counter() - began)
-                if reply.status != http.client.OK:
+                if reply.status != http.client.NO_CONTENT:
                     raise SystemExit(text.decode())
                 time.sleep(0.002)
         samples.append(trips)

@@ -51,8 +51,8 @@ def race(source: Input, job: Job, runs: int, warm: Flink | None) -> Seconds:
                 seconds[name].append(run(out))
     for way in job.ways:
         beside = [f"{ratios(seconds[peer], seconds[way])} times {peer}" for peer in systems if peer not in job.ways]
-        rate = spread([source.events / spent / 1e6 for spent in seconds[way]])
-        print(f"{way}: {'; '.join(beside)}; {rate} million a CPU second; {max(peaks[way]):.0f} MiB", flush=True)
+        rate = spread([spent / source.events * 1e6 for spent in seconds[way]])
+        print(f"{way}: {'; '.join(beside)}; {rate} µs an event; {max(peaks[way]):.0f} MiB", flush=True)
     return seconds
 
 

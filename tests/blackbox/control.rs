@@ -182,3 +182,51 @@ fn written_values_outlast_reloads_and_restarts_and_reach_new_nodes() {
     sandbox.resume();
     assert_eq!([sandbox.variable("min"), sandbox.variable("tag")], [json!(1), json!("blue")]);
 }
+
+#[test]
+fn a_write_to_one_key_copies_no_secret_and_invents_no_key() {
+    let mut sandbox = Sandbox::new();
+    sandbox.env.push(("PASSWORD", "pa\"ss word".into()));
+    sandbox.start(
+        "variables: {login: {password: '${env:PASSWORD}', tries: 1}, limits: {a: 1}}
+sources: {logs: {type: file, path: in.jsonl, follow: true}}
+operators: {m: {type: map, from: logs, set: {a: $limits, b: '$login[''password''] + 1'}}}
+sinks: {out: {type: discard, from: m}}",
+    );
+    assert_has(&sandbox.refused("set login.tries=2", 1), "the default holds a secret");
+    assert_eq!(sandbox.variable("login"), json!({"password": "${env:PASSWORD}", "tries": 1}));
+    assert_has(&sandbox.refused("unset limits.no.such", 1), "there is no such key");
+    assert_has(&sandbox.refused("set @time=1 limits.a=2", 2), "takes no `@time`");
+    assert_eq!(sandbox.variable("limits"), json!({"a": 1}));
+}
+
+#[test]
+fn a_reload_keeps_a_variable_to_its_kind_and_tells_of_values_that_it_has_missed() {
+    let mut sandbox = Sandbox::new();
+    let config = "variables: {v: 1}
+sources: {logs: {type: tick, every: 1h}, knobs: {type: file, path: knobs.jsonl, follow: true}}
+operators: {m: {type: map, from: logs, set: {v: $v}}}
+sinks: {out: {type: file, from: knobs, path: out.jsonl}, rest: {type: discard, from: m}}";
+    sandbox.write("knobs.jsonl", "{\"v\":7}\n");
+    sandbox.start(config);
+    sandbox.output(1);
+    sandbox.cli("set v=5");
+    sandbox.save("p.yaml", config.replace("v: 1", "v: [a]"));
+    assert_has(&sandbox.refused("reload", 1), "expected a list like its default, found 5; unset the written value");
+    sandbox.save("p.yaml", config.replace("from: logs,", "from: logs, control: knobs,"));
+    sandbox.logs("node `m` hears only what `knobs` sends from now on");
+}
+
+#[test]
+fn a_sink_with_a_root_writes_nowhere_else() {
+    let (sandbox, elsewhere) = (Sandbox::new(), Sandbox::new());
+    let config = "variables: {to: out/a/b.jsonl}
+sources: {in: {type: inline, events: [{id: 1}]}}
+sinks: {out: {type: file, from: in, path: $to, root: out}}";
+    sandbox.run(config, "", 0);
+    assert_eq!(ids(&sandbox.events("out/a/b.jsonl")), [1]);
+    assert_has(&sandbox.refused("run p.yaml --set to=out/../b.jsonl", 2), "is outside `root`");
+    std::os::unix::fs::symlink(elsewhere.path(""), sandbox.path("out/link")).unwrap();
+    assert_has(&sandbox.refused("run p.yaml --set to=out/link/new/b.jsonl", 1), "it leads outside `root`");
+    assert!(!elsewhere.path("new").exists());
+}

@@ -82,7 +82,7 @@ sinks: {{out: {{type: file, from: m, path: out.jsonl}}, dead: {{type: file, from
     assert_eq!(send("POST /", "A: b", &gzip(&"{}\n".repeat(10_000))), 413);
     assert_eq!(send("POST /", "A: b", &gzip(&numbered(0..20))[..30]), 400);
     assert_eq!(sandbox.output(0), (0..4).map(|id| json!({"id": id, "local": true})).collect::<Vec<_>>());
-    assert_eq!(sandbox.metric("http_requests_total", &["too_large"]), 2.0);
+    assert_eq!(sandbox.metric("http_source_requests_total", &["too_large"]), 2.0);
 }
 
 #[test]

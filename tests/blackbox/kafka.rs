@@ -181,9 +181,9 @@ fn behind_a_dead_sink_the_source_pauses_stays_in_its_group_and_shows_its_lag() {
             .replace("{session", "{max.poll.interval.ms: 6000, session"),
     );
     until(|| sandbox.metric("backpressure_seconds_total", &["in[1]"]) > 8.0);
-    assert!(sandbox.metric("kafka_lag", &[]) > 40_000.0 && sandbox.node("in")["error"].is_null());
+    assert!(sandbox.metric("kafka_lag_records", &[]) > 40_000.0 && sandbox.node("in")["error"].is_null());
     switch.store(true, SeqCst);
-    until(|| server.count() >= 80_000 && sandbox.metric("kafka_lag", &[]) == 0.0);
+    until(|| server.count() >= 80_000 && sandbox.metric("kafka_lag_records", &[]) == 0.0);
     assert!(sorted(ids(&server.taken())) == range(80_000));
 }
 

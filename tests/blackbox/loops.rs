@@ -156,3 +156,21 @@ sinks: {out: {type: stdout, from: done}}";
     assert_eq!(done.events().len(), 500);
     assert_has(&done.stderr, "has not ended after 500 iterations");
 }
+
+#[test]
+fn rows_that_a_loop_passes_on_keep_their_bytes() {
+    let rows = "{\"z\":1.10,\"big\":123456789012345678901234567890}\n{\"b\":5.0,\"a\":[3e2]}\n";
+    let config = |codec: &str, per: &str| {
+        format!(
+            "sources: {{in: {{type: file, path: in.jsonl, codec: {codec}}}}}
+operators: {{each: {{type: loop_start, from: in, per: {per}, output: rows}}, done: {{type: loop_end, from: each, loop: each}}}}
+sinks: {{out: {{type: stdout, from: done}}}}"
+        )
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", rows);
+    for per in ["input", "event"] {
+        assert_eq!(sandbox.run(&config("json", per), "", 0).stdout, rows);
+        assert_has(&sandbox.run(&config("bytes", per), "", 3).stderr, "a row is opaque bytes");
+    }
+}

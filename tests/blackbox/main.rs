@@ -11,6 +11,7 @@ mod checkpoints;
 mod commands;
 mod conformance;
 mod control;
+mod doubts;
 mod export;
 mod faults;
 mod files;

@@ -100,7 +100,7 @@ operators:
     from: in
     script: |
       if .id == 0 { .x = to_float!(.big) * to_float!(.big) }
-      if .id == 1 { .x = "ab" * to_int!(.times) }
+      if .id == 1 { .x = "ab" * to_int(.times) ?? "" }
       if .id == 2 { for_each(array!(.list)) -> |_, _| { .x = [.x] } }
 sinks: {out: {type: stdout, from: s}, dead: {type: file, from: s.err, path: dead.jsonl}}"#;
     let events = [

@@ -37,7 +37,7 @@ fn an_open_window_survives_a_crash_a_reload_and_a_new_value() {
     sandbox.resume();
     taken(&sandbox, 3);
     assert_eq!(sandbox.metric("events_out_total", &["port=\"late\""]), 1.0);
-    assert_eq!(sandbox.metric("watermark_seconds", &[]), 0.014);
+    assert_eq!(sandbox.metric("watermark_timestamp_seconds", &[]), 0.014);
 
     sandbox.save(
         "p.yaml",

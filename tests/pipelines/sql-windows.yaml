@@ -48,7 +48,7 @@ tests:
         - { node: minute, event: { id: 1 }, error: "the window's time `ts`: it is missing or null" }
         - node: minute
           event: { id: 2, ts: soon }
-          error: "the window's time `ts`: expected a time, found the string \"soon\"; it must be RFC 3339 or epoch milliseconds"
+          error: "the window's time `ts`: expected a time, found the string \"soon\"; it must be RFC 3339 or epoch milliseconds, and `strptime` reads other spellings"
         - node: minute
           event: { id: 3, ts: "2026-01-01T01:00:01Z" }
           error: "the window's time, 2026-01-01T01:00:01Z, is further ahead of the clock than `max_future`"

@@ -40,6 +40,7 @@ pub(super) async fn read_variables(
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Naming {
     /// Names are paths such as `limits.acme`, each of which changes one key.
     #[serde(default)]

@@ -87,6 +87,7 @@ fn ports(pipeline: &Handle) -> wire::Updates {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Tapping {
     /// Default: `out`.
     port: Option<String>,

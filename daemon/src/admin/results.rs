@@ -55,6 +55,7 @@ fn pages(daemon: &Daemon, place: &Place, port: Option<&str>) -> Answer<Pages> {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Paging {
     /// Default: `out`.
     port: Option<String>,
@@ -79,6 +80,7 @@ pub(super) async fn read(
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Exporting {
     /// Default: `out`.
     port: Option<String>,

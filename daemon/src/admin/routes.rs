@@ -115,5 +115,8 @@ fn guarded() -> Router<Arc<Daemon>> {
         .into_iter()
         .fold(Router::new(), |router, route| router.route(&route.path, route.handler))
         .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .method_not_allowed_fallback(async || {
+            Problem(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method".into())
+        })
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
 }

@@ -13,6 +13,11 @@ use crate::vars::parse_typed;
 
 pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure> {
     let typed = assignments.iter().map(|text| assignment(text)).collect::<Result<Vec<_>, _>>()?;
+    if typed.iter().any(|(name, _)| name == "@time") {
+        return Err(Failure::Config(
+            "error: `set` takes no `@time`; it always stamps later than the present value".into(),
+        ));
+    }
     let client = Client::new(&target.daemon);
     let route = route_for(&client, &typed[0].0, target)?;
     // Only a number that would print differently needs to know whether its variable holds text.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Codec, Decoding, Framer, Input};
-use crate::event::{BYTES, Batch, Builder, Form, Provenance, json, write_undecoded};
+use crate::event::{BYTES, Batch, Builder, Doubt, Form, Provenance, Topic, json, write_undecoded};
 
 /// How much of an oversized record its `err` event shows.
 const SHOWN_BYTES: usize = 1024;
@@ -17,6 +17,7 @@ pub(crate) struct Chunk {
     /// Each has a newline after it. Without these, each line of `bytes` is a record.
     frames: Option<Vec<Frame>>,
     refused: Vec<(u32, Vec<u8>, String)>,
+    pub(super) doubts: Vec<Doubt>,
     pub provenance: Provenance,
 }
 
@@ -75,15 +76,17 @@ impl Chunk {
 
     /// Adds a message that its transport has framed. `None` is a message with no value at all.
     pub fn push_message(&mut self, decoding: &Decoding, origin: u32, message: Option<&[u8]>) {
-        let blank = match (decoding.codec, message) {
+        let unmarked = |message| <[u8]>::strip_prefix(message, super::framer::BYTE_ORDER_MARK).unwrap_or(message);
+        let blank = match (decoding.codec, if decoding.codec == Codec::Json { message.map(unmarked) } else { message })
+        {
             (_, None) => Form::Tombstone,
             (Codec::Json | Codec::Csv, Some(b"")) => Form::Empty,
-            (Codec::Json, Some(b"null")) => Form::Null,
+            (Codec::Json, Some(message)) if message.trim_ascii() == b"null" => Form::Null,
             (_, Some(message)) if message.len() > decoding.max_event_size => {
                 return self.refuse_oversized(origin, message, decoding.max_event_size);
             }
             (Codec::Json, Some(message)) if !message.trim_ascii_start().starts_with(b"[") => {
-                return self.push(origin, message.strip_prefix(super::framer::BYTE_ORDER_MARK).unwrap_or(message));
+                return self.push(origin, message);
             }
             (Codec::Json | Codec::Csv, Some(message)) => return self.push_stream(decoding, origin, message),
             (Codec::Text | Codec::Bytes, Some(message)) => return self.push(origin, message),
@@ -99,12 +102,15 @@ impl Chunk {
             for range in inner.frames.into_iter().flatten().filter_map(|frame| frame.content.ok()) {
                 self.push(origin, &inner.bytes[range]);
             }
+            if self.doubts.is_empty() {
+                self.doubts = inner.doubts;
+            }
             self.refused.extend(inner.refused.into_iter().map(|(_, raw, why)| (origin, raw, why)));
         }
     }
 
     pub fn decode(self, node: &str) -> Decoded {
-        let Chunk { codec, bytes, frames, refused, provenance } = self;
+        let Chunk { codec, bytes, frames, refused, mut doubts, provenance } = self;
         let (mut errors, mut replaced) = (Builder::default(), 0);
         let mut refuse =
             |origin, raw: &[u8], why: &str| write_undecoded(&mut errors, node, &provenance, origin, raw, why);
@@ -132,6 +138,14 @@ impl Chunk {
             BYTES.give(bytes);
             events
         };
+        if replaced > 0 {
+            let message =
+                "the input is not all UTF-8, and what is not becomes `\u{fffd}`; `codec: bytes` keeps it".into();
+            doubts.push(Doubt { topic: Topic::Encoding, message });
+        }
+        for Doubt { topic, message } in doubts {
+            topic.raise(|| provenance.file.iter().map(|file| format!("{file}: ")).chain([message]).collect());
+        }
         let provenance = Arc::new(provenance);
         Decoded { events: events.finish(provenance.clone()), errors: errors.finish(provenance), replaced }
     }

@@ -1,6 +1,9 @@
 //! Turns events into the bytes that a sink writes.
 
 use std::borrow::Cow;
+use std::ops::Range;
+
+use indexmap::IndexSet;
 
 use super::csv::Header;
 use super::{Chunk, Codec};
@@ -20,18 +23,20 @@ pub(crate) struct Encoding {
 pub(crate) struct Encoder {
     encoding: Encoding,
     /// The CSV header, once it stands in the stream.
-    header: Option<Vec<String>>,
+    header: Option<IndexSet<String>>,
+    /// For each column, where its value lies in the event.
+    cells: Vec<Range<usize>>,
 }
 
 impl Encoder {
     pub fn new(encoding: &Encoding) -> Encoder {
-        Encoder { encoding: encoding.clone(), header: None }
+        Encoder { encoding: encoding.clone(), header: None, cells: Vec::new() }
     }
 
     /// Continues a stream that starts with `head`, so that CSV keeps to the header that is there.
     pub fn resume(encoding: &Encoding, head: &[u8]) -> Encoder {
         let mut encoder = Encoder::new(encoding);
-        let mut header = Header::new(encoding.delimiter, None);
+        let mut header = Header::new(encoding.delimiter, None, true);
         let head = head.strip_prefix(super::framer::BYTE_ORDER_MARK).unwrap_or(head);
         if encoding.codec == Codec::Csv && header.read(head, true, &mut Chunk::default()).is_some() {
             encoder.encoding.delimiter = header.delimiter;
@@ -69,7 +74,10 @@ impl Encoder {
             Form::Empty => {}
             Form::Null => out.extend_from_slice(b"null"),
             Form::Object | Form::Opaque => {
-                self.header.clone_from(&self.encoding.columns);
+                match &self.encoding.columns {
+                    Some(columns) => _ = self.header.get_or_insert_with(|| columns.iter().cloned().collect()),
+                    None => self.header = None,
+                }
                 self.record(event, out)?;
             }
         }
@@ -93,7 +101,7 @@ impl Encoder {
     }
 
     fn csv_row(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
-        let Encoder { encoding, header } = self;
+        let Encoder { encoding, header, cells } = self;
         if event.members().next().is_none()
             && (header.is_none() && encoding.columns.is_none() || event.form() == Form::Opaque)
         {
@@ -105,24 +113,30 @@ impl Encoder {
             return Err("this row takes an earlier one back, which would not show; add `@op` to `columns`".into());
         }
         let header = header.get_or_insert_with(|| {
-            let own = || event.members().map(|(name, _)| name.into_owned()).collect::<indexmap::IndexSet<_>>();
-            let columns = encoding.columns.clone().unwrap_or_else(|| own().into_iter().collect());
+            let own = || event.members().map(|(name, _)| name.into_owned()).collect();
+            let columns: IndexSet<_> = encoding.columns.clone().map_or_else(own, IndexSet::from_iter);
             encoding.write_row(columns.iter().map(|name| (name.into(), true)), out);
             out.push(b'\n');
             columns
         });
-        let unlisted = |(name, _): &(Cow<str>, _)| !header.iter().any(|column| column == name);
-        if let Some((name, _)) = event.members().find(unlisted).filter(|_| encoding.columns.is_none()) {
-            return Err(format!(
-                "the CSV header has no column `{}`; list the wanted ones in `columns`",
-                json::excerpt(&name)
-            ));
+        cells.clear();
+        cells.resize(header.len(), 0..0);
+        for (name, value) in event.members() {
+            let start = value.as_ptr().addr() - event.bytes().as_ptr().addr();
+            match header.get_index_of(&*name) {
+                Some(column) => cells[column] = start..start + value.len(),
+                None if encoding.columns.is_some() => {}
+                None => {
+                    let name = json::excerpt(&name);
+                    return Err(format!("the CSV header has no column `{name}`; list the wanted ones in `columns`"));
+                }
+            }
         }
-        let cell = |name: &String| match event.field(name) {
-            None | Some(b"null") => ("".into(), false),
-            Some(value) => (json::as_text(value), value.starts_with(b"\"")),
+        let cell = |place: &Range<usize>| match &event.bytes()[place.clone()] {
+            b"" | b"null" => ("".into(), false),
+            value => (json::as_text(value), value.starts_with(b"\"")),
         };
-        encoding.write_row(header.iter().map(cell), out);
+        encoding.write_row(cells.iter().map(cell), out);
         Ok(())
     }
 }

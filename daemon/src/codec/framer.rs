@@ -8,9 +8,10 @@ use super::chunk::{line_content, line_ranges};
 use super::csv::Header;
 use super::documents::Documents;
 use super::{Chunk, Codec, Decoding};
-use crate::event::BYTES;
+use crate::event::{BYTES, Doubt};
 
 pub(crate) const READ_SIZE: usize = 512 << 10;
+const MOST_DOUBTS: usize = 8;
 const SNIFF_LIMIT: usize = 64 << 10;
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -63,11 +64,13 @@ pub(crate) struct Framer {
     bookmark: Bookmark,
     /// The bytes that follow the bookmark.
     buffer: Vec<u8>,
+    /// They leave with the next chunk.
+    doubts: Vec<Doubt>,
 }
 
 impl Framer {
     pub fn new(decoding: Decoding, bookmark: Bookmark) -> Framer {
-        Framer { decoding, bookmark, buffer: Vec::new() }
+        Framer { decoding, bookmark, buffer: Vec::new(), doubts: Vec::new() }
     }
 
     pub fn bookmark(&self) -> &Bookmark {
@@ -123,6 +126,16 @@ impl Framer {
 
     /// The whole records at hand, if the bookmark can move at all. Call it until it gives `None`.
     pub fn cut(&mut self, input: Input) -> Option<Chunk> {
+        let (chunk, doubts) = Doubt::during(|| self.cut_records(input));
+        self.doubts.extend(doubts);
+        self.doubts.truncate(MOST_DOUBTS);
+        chunk.map(|mut chunk| {
+            chunk.doubts = std::mem::take(&mut self.doubts);
+            chunk
+        })
+    }
+
+    fn cut_records(&mut self, input: Input) -> Option<Chunk> {
         let before = self.bookmark.offset;
         if self.bookmark.layout == Layout::Unknown {
             self.sniff(input)?;
@@ -139,7 +152,7 @@ impl Framer {
         let mut chunk = Chunk::framed(self.decoding.codec);
         let used = match &mut self.bookmark.layout {
             Layout::Documents(documents) => documents.cut(&self.buffer, ended, limit, &mut chunk),
-            Layout::Csv(header) => header.cut(&self.buffer[..whole], ended, limit, &mut chunk),
+            Layout::Csv(header) => header.cut(&self.buffer[..whole], input, limit, &mut chunk),
             _ if whole == 0 => 0,
             _ if self.decoding.multiline.is_some() || whole > limit => self.cut_line_by_line(whole, input, &mut chunk),
             _ => {
@@ -191,10 +204,13 @@ impl Framer {
         }
         let first_line = text.split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
         let documents = opens_array || (codec == Codec::Json && first_line.trim_ascii() == b"{");
+        super::foreign::doubt_format(&self.buffer[mark..], codec);
         self.consume(mark);
         self.bookmark.returns = returns;
         self.bookmark.layout = match codec {
-            Codec::Csv => Layout::Csv(Header::new(self.decoding.delimiter, self.decoding.columns.clone())),
+            Codec::Csv => {
+                Layout::Csv(Header::new(self.decoding.delimiter, self.decoding.columns.clone(), self.decoding.quoting))
+            }
             _ if documents && self.decoding.multiline.is_none() => Layout::Documents(Documents::default()),
             _ => Layout::Lines,
         };

@@ -4,6 +4,7 @@ mod chunk;
 mod csv;
 mod documents;
 mod encode;
+mod foreign;
 mod framer;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,8 @@ pub(crate) struct Decoding {
     pub delimiter: Option<u8>,
     /// Column names for CSV that has no header row.
     pub columns: Option<Vec<String>>,
+    /// Whether a quote at the start of a CSV cell opens it.
+    pub quoting: bool,
     /// Matches the first line of each event; other lines continue the one before.
     pub multiline: Option<regex::bytes::Regex>,
     pub max_event_size: usize,
@@ -40,6 +43,13 @@ pub(crate) struct Decoding {
 
 impl Default for Decoding {
     fn default() -> Self {
-        Decoding { codec: Codec::Json, delimiter: None, columns: None, multiline: None, max_event_size: MAX_EVENT_SIZE }
+        Decoding {
+            codec: Codec::Json,
+            delimiter: None,
+            columns: None,
+            quoting: true,
+            multiline: None,
+            max_event_size: MAX_EVENT_SIZE,
+        }
     }
 }

@@ -99,6 +99,8 @@ fn csv_is_read_however_it_was_saved() {
         "sep=|\nid|name\n007|Zoë\n8|\n",
         "Crew\n\nid,name\n007,Zoë\n8,\n",
         "id,name,\n007,Zoë,\n8,,\n",
+        "id, name\n007, \"Zoë\"\n8, \n",
+        "id,name\n007,Zoë\n\u{feff}id,name\n8,\n",
     ] {
         check(&with(Codec::Csv), input.as_bytes(), &rows, &[]);
     }
@@ -114,6 +116,19 @@ fn a_bad_csv_row_costs_only_itself() {
     let errors =
         ["3: the header has 2 columns, but this row has 1", "4: the header has 2", "5: not valid UTF-8", "6: a quote"];
     check(&with(Codec::Csv), b"a,b\n1,2\n1\n1,2,3\n\xe9,2\n\"open,2\n1,2\n", &[good, good], &errors);
+}
+
+#[test]
+fn quotes_that_are_text_are_never_dropped() {
+    let input = b"a\tb\n1\t\"GET /\" 200\n2\t\"say \\\"hi\\\"\"\n";
+    check(&with(Codec::Csv), input, &[], &["2: a cell goes on after its closing quote", "3: a cell goes on"]);
+    let events = [r#"{"a":"1","b":"\"GET /\" 200"}"#, r#"{"a":"2","b":"\"say \\\"hi\\\"\""}"#];
+    check(&Decoding { quoting: false, ..with(Codec::Csv) }, input, &events, &[]);
+}
+
+#[test]
+fn a_title_is_found_however_slowly_the_rows_come() {
+    assert_eq!(read_in_steps(&with(Codec::Csv), b"Report\na,b\n1,2\n", 0, 1).0, [r#"{"a":"1","b":"2"}"#]);
 }
 
 #[test]

@@ -97,8 +97,8 @@ fn defaults(entries: &[Entry], plan: &Plan, problems: &mut Vec<Problem>) -> BTre
             binder.bind(&entry.value, &format!("variables.{}", entry.key), &serde_json::json!({"x-fixed": true}));
         problems.append(&mut binder.problems);
         let value = Arc::new(typed_reference(&entry.value, &value).unwrap_or(value));
-        let shown =
-            if binder.secrets_used.is_empty() { value.clone() } else { Arc::new(entry.value.to_string().into()) };
+        let as_written = || Arc::new(serde_json::from_str(&entry.value.to_json()).unwrap_or_default());
+        let shown = if binder.secrets_used.is_empty() { value.clone() } else { as_written() };
         (entry.key.clone(), Fallback { value, shown })
     };
     entries.iter().map(default).collect()

@@ -82,9 +82,10 @@ impl Cost {
             return Err(problem(spot, "nested deeper than 128 levels"));
         }
         match self.values > MOST_VALUES || self.bytes as u64 > 2 * MOST_BYTES {
-            true => {
-                Err(problem(spot, "with its aliases expanded, the file holds more than 2,000,000 values or 32 MiB"))
-            }
+            true => Err(problem(
+                spot,
+                "the file holds more than 2,000,000 values or 32 MiB, counting what any aliases stand for",
+            )),
             false => Ok(()),
         }
     }

@@ -70,8 +70,9 @@ impl Engine {
             return has_all_input;
         }
         if !block.per_event && (slot.held.weight() > MOST_ROWS || slot.held.is_jammed(slot.limits.disk)) {
-            let why =
-                slot.held.spool_fault.as_deref().unwrap_or("its input is too large to be `rows`; try `per: event`");
+            let why = slot.held.spool_fault.as_deref().unwrap_or(
+                "its input takes over 256 MiB with its index, which is too much for `rows`; try `per: event`",
+            );
             self.effects.push(Effect::Failed(format!("node `{}` ({}): {why}", node.node(), node.name)));
             return false;
         }

@@ -10,6 +10,7 @@ mod graph;
 mod held;
 mod intake;
 mod loops;
+mod metering;
 mod reload;
 mod report;
 mod requests;

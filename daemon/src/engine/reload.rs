@@ -116,6 +116,11 @@ impl Engine {
             if stays.is_none() && !slot.held.is_empty() {
                 return Err("it still holds events, so it cannot move into or out of a loop yet".into());
             }
+            for (name, value) in written.iter().filter(|(name, _)| template.uses.contains_key(*name)) {
+                if running.nodes[old].template.recipe.defaults.get(name) != template.recipe.defaults.get(name) {
+                    fit(template, name, value).map_err(|why| format!("{why}; unset the written value first"))?;
+                }
+            }
             let before = |name: &str| {
                 running.nodes[old]
                     .template
@@ -215,6 +220,7 @@ impl Engine {
                 .is_none_or(|index| running.nodes[index].template.recipe.defaults != node.template.recipe.defaults);
             let slot = self.install(node, slot, staged);
             warnings.extend(edited.then(|| hidden_defaults(node, &slot.written)).into_iter().flatten());
+            warnings.extend(unheard_controls(&running, &self.graph, node));
             self.slots.push(slot);
         }
         for (node, slot) in running.nodes.iter().zip(old).filter_map(|(node, slot)| Some((node, slot?))) {
@@ -298,6 +304,26 @@ impl Engine {
             *ended &= !fed.contains(&true) && (node.role() != Role::Operator || !instance.ports_ended.contains(&false));
         }
     }
+}
+
+/// Only a port that leads to some control port has its values remembered.
+fn unheard_controls(running: &Graph, graph: &Graph, node: &GraphNode) -> Vec<String> {
+    let warning = |link: &super::ControlLink| {
+        let sender = &graph.nodes[link.node];
+        let before = running.node(sender.id).filter(|_| !sender.is_in_loop())?;
+        let port = before.outputs.iter().position(|port| port.name == sender.outputs[link.port].name)?;
+        let was_heard = before.links[port].iter().any(|target| target.data().is_none());
+        let advice = format!("; `--reset-state {}` reads it again", sender.node());
+        let advice = if sender.role() == Role::Source { &*advice } else { "" };
+        (!was_heard && before.given(port) > 0).then(|| {
+            format!(
+                "node `{}` hears only what `{}` sends from now on, since that was no control input{advice}",
+                node.node(),
+                sender.node()
+            )
+        })
+    };
+    node.controls.iter().filter_map(warning).collect()
 }
 
 fn hidden_defaults<'a>(node: &'a GraphNode, written: &'a Registers) -> impl Iterator<Item = String> + 'a {

@@ -118,13 +118,19 @@ impl Engine {
         let mut values: BTreeMap<String, Option<Value>> = BTreeMap::new();
         for (path, new) in request.changes.iter().filter(|(path, _)| template.uses.contains_key(&*path.name)) {
             let current = || template.value(&path.name, &|name| written_value(written, name)).map(Arc::unwrap_or_clone);
-            let value = values.entry(path.name.to_string()).or_insert_with(current);
-            match path.steps.is_empty() {
-                true => value.clone_from(new),
-                false => {
-                    put(value.get_or_insert_default(), &path.steps, new).map_err(|why| format!("${path}: {why}"))?
-                }
+            if path.steps.is_empty() {
+                values.insert(path.name.to_string(), new.clone());
+                continue;
             }
+            let default =
+                template.recipe.defaults.get(&*path.name).filter(|_| written_value(written, &path.name).is_none());
+            if default.is_some_and(|default| default.shown != default.value) && !values.contains_key(&*path.name) {
+                return Err(format!(
+                    "${path}: the default holds a secret, which this would copy; give it a variable of its own"
+                ));
+            }
+            let value = values.entry(path.name.to_string()).or_insert_with(current);
+            put(value.get_or_insert_default(), &path.steps, new).map_err(|why| format!("${path}: {why}"))?;
         }
         let sized = |(name, value): (String, Option<Value>)| {
             let size = value.as_ref().map_or(0, |value| value.to_string().len());
@@ -166,6 +172,9 @@ fn put(value: &mut Value, steps: &[Step], new: &Option<Value>) -> Result<(), &'s
         *value = Value::Object(Default::default());
     }
     match (value, steps, new) {
+        (Value::Object(members), [Step::Key(key), ..], None) if !members.contains_key(&**key) => {
+            return Err("there is no such key");
+        }
         (Value::Object(members), [Step::Key(key)], Some(new)) => _ = members.insert(key.to_string(), new.clone()),
         (Value::Object(members), [Step::Key(key)], None) => _ = members.shift_remove(&**key),
         (Value::Object(members), [Step::Key(key), deeper @ ..], _) => {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+mod doubt;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod index;
@@ -28,6 +29,7 @@ pub(crate) mod words;
 
 pub(crate) use batch::{Batch, Event, Form};
 pub(crate) use builder::Builder;
+pub(crate) use doubt::{Doubt, Topic};
 pub(crate) use kind::RowKind;
 pub(crate) use output::{ERR, OUT, Output, Produced, write_undecoded};
 pub(crate) use path::{Path, Step};

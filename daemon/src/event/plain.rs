@@ -129,6 +129,8 @@ impl<'a> Plain<'a> {
             return self.string(at);
         } else if word as u8 == b'{' && DEPTH == 1 {
             return self.inner_object(at);
+        } else if word as u8 == b'[' && DEPTH == 1 {
+            return self.inner_list(at).or_else(|| self.any_value(at, DEPTH));
         } else {
             let is_false = word & 0xff_ffff_ffff == FALSE;
             if is_false | (word & 0xffff_ffff == TRUE) | (word & 0xffff_ffff == NULL) {
@@ -141,6 +143,22 @@ impl<'a> Plain<'a> {
     #[inline(never)]
     fn inner_object(&self, open: At) -> Option<At> {
         self.members::<2>(open, |_, _, _, _| {}).or_else(|| self.any_value(open, 1))
+    }
+
+    #[inline(never)]
+    fn inner_list(&self, open: At) -> Option<At> {
+        let mut item = open.skip(1);
+        loop {
+            let end = match self.word(item.byte) as u8 {
+                b'{' => self.members::<3>(item, |_, _, _, _| {})?,
+                _ => self.value::<2>(item)?,
+            };
+            item = match self.word(end.byte).to_le_bytes() {
+                [b',', gap, ..] => end.skip(1 + usize::from(gap == b' ')),
+                [b']', ..] => return Some(end.skip(1)),
+                _ => return None,
+            };
+        }
     }
 
     #[inline(never)]

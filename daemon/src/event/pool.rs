@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::index::Field;
 
 const POOLED_SIZES: RangeInclusive<usize> = (32 << 10)..=(2 << 20);
-const MOST_SPARE: usize = 12;
+const MOST_SPARE: usize = 24;
 
 pub(crate) static BYTES: Pool<u8> = Pool(Mutex::new(Vec::new()));
 pub(super) static FIELDS: Pool<Field> = Pool(Mutex::new(Vec::new()));
@@ -15,12 +15,24 @@ pub(super) static TAGS: Pool<u16> = Pool(Mutex::new(Vec::new()));
 
 pub(crate) struct Pool<T>(Mutex<Vec<Vec<T>>>);
 
+/// Up to the next eighth of a power of two.
+fn rounded(capacity: usize) -> usize {
+    capacity.next_multiple_of((capacity.next_power_of_two() / 8).max(1))
+}
+
 impl<T> Pool<T> {
     /// An empty buffer with room for `capacity` items.
     pub fn take(&self, capacity: usize) -> Vec<T> {
-        let spare = POOLED_SIZES.contains(&(capacity * size_of::<T>())).then(|| self.0.lock().pop());
-        let mut buffer = spare.flatten().unwrap_or_default();
-        buffer.reserve_exact(capacity);
+        // Of those that fit, the last to come back is the likeliest to be in a cache. Growing one would copy it.
+        let fitting = || {
+            let mut spare = self.0.lock();
+            let place = spare.iter().rposition(|buffer| buffer.capacity() >= capacity);
+            place.map(|place| spare.remove(place))
+        };
+        let mut buffer =
+            POOLED_SIZES.contains(&(capacity * size_of::<T>())).then(fitting).flatten().unwrap_or_default();
+        // Sizes that differ a little can then stand in for each other.
+        buffer.reserve_exact(if buffer.capacity() == 0 { rounded(capacity) } else { 0 });
         buffer
     }
 
@@ -28,9 +40,9 @@ impl<T> Pool<T> {
         if POOLED_SIZES.contains(&(buffer.capacity() * size_of::<T>())) {
             buffer.clear();
             let mut spare = self.0.lock();
-            if spare.len() < MOST_SPARE {
-                spare.push(buffer);
-            }
+            let oldest = (spare.len() == MOST_SPARE).then(|| spare.remove(0));
+            spare.push(buffer);
+            drop((spare, oldest));
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Points in time, as events spell them.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, Utc};
+use std::borrow::Cow;
+
+use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat, Utc};
 
 /// Microseconds since 1970 UTC.
 pub(crate) type Micros = i64;
@@ -55,14 +57,32 @@ fn start_of(minute: &[u8; 16]) -> Option<Micros> {
     ([4, 7, 10, 13].map(|at| minute[at]) == *b"--T:").then(|| time.and_utc().timestamp() * SECOND)
 }
 
-/// Reads RFC 3339, or an SQL date or timestamp, which counts as UTC.
+/// Reads RFC 3339, or another spelling that starts with a year of four digits. One with no offset counts as UTC.
 pub(crate) fn parse(text: &str) -> Option<Micros> {
     parse_strict(text).or_else(|| {
-        let with_time = |format| NaiveDateTime::parse_from_str(text, format).ok();
-        let time = with_time("%Y-%m-%d %H:%M:%S%.f").or_else(|| with_time("%Y-%m-%dT%H:%M:%S%.f"));
-        let time = time.or_else(|| Some(NaiveDate::parse_from_str(text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN)));
-        time.map(|time| time.and_utc().timestamp_micros())
+        let (date, clock) = text.trim().split_at_checked(10)?;
+        let date = NaiveDate::parse_from_str(date, "%Y-%m-%d").or(NaiveDate::parse_from_str(date, "%Y/%m/%d")).ok()?;
+        number(text.trim().as_bytes().get(..4)?)?;
+        let clock = if clock.is_empty() { "00:00" } else { clock.strip_prefix([' ', 'T'])? };
+        let clock = ["UTC", "GMT"].iter().find_map(|zone| clock.strip_suffix(zone)).unwrap_or(clock);
+        let (clock, zone) = clock.split_at(clock.find(['+', '-', 'Z']).unwrap_or(clock.len()));
+        let clock = if clock.contains(',') { Cow::from(clock.replace(',', ".")) } else { clock.into() };
+        let clock =
+            ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|form| NaiveTime::parse_from_str(clock.trim(), form).ok())?;
+        Some(date.and_time(clock).and_utc().timestamp_micros() - offset(zone.trim())?)
     })
+}
+
+fn offset(zone: &str) -> Option<Micros> {
+    let (sign, hours, minutes) = match *zone.as_bytes() {
+        [] | [b'Z'] => return Some(0),
+        [sign, a, b] => (sign, [a, b], *b"00"),
+        [sign, a, b, c, d] | [sign, a, b, b':', c, d] => (sign, [a, b], [c, d]),
+        _ => return None,
+    };
+    let minutes =
+        number(&hours).filter(|&hours| hours < 24)? * 60 + number(&minutes).filter(|&minutes| minutes < 60)?;
+    (sign != b'Z').then(|| Micros::from(minutes) * 60 * if sign == b'-' { -SECOND } else { SECOND })
 }
 
 pub(crate) fn from_millis(millis: f64) -> Option<Micros> {

@@ -19,17 +19,20 @@ pub(crate) struct Scope {
     pub(super) arena: Bump,
     pub(super) patterns: RefCell<Patterns>,
     scratch: RefCell<Vec<u8>>,
+    /// How many events it has served.
+    events: usize,
 }
 
 impl Scope {
     pub fn new(now: Micros) -> Scope {
-        Scope { now, arena: Bump::new(), patterns: RefCell::default(), scratch: RefCell::default() }
+        Scope { now, arena: Bump::new(), patterns: RefCell::default(), scratch: RefCell::default(), events: 0 }
     }
 
     /// Frees the values of the last event.
     #[inline]
     pub fn reset(&mut self) {
         self.arena.reset();
+        self.events += 1;
     }
 
     /// Room for values until the next reset.
@@ -115,7 +118,10 @@ impl Term {
     #[inline]
     pub fn write_json<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
         if let Term::Field(path) = self {
-            out.extend_from_slice(row.event.get(path).unwrap_or(b"null"));
+            out.extend_from_slice(row.event.get(path).unwrap_or_else(|| {
+                note_missing(path, row);
+                b"null"
+            }));
             return Ok(());
         }
         match self {
@@ -203,11 +209,22 @@ impl Term {
     }
 }
 
+/// Once for each batch is enough, and keeps fields that are often missing cheap.
+#[inline(always)]
+fn note_missing(path: &crate::event::Path, row: &Row) {
+    if row.scope.events <= 1 {
+        super::doubts::check_name(path, row.event);
+    }
+}
+
 #[inline(always)]
 fn read_field<'a>(path: &crate::event::Path, row: &Row<'a>) -> Value<'a> {
     match row.event.raw(path) {
         Some(raw) => Value::of_raw(raw, row.scope),
-        None => Value::Null,
+        None => {
+            note_missing(path, row);
+            Value::Null
+        }
     }
 }
 

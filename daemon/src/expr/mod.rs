@@ -2,6 +2,7 @@
 
 mod cast;
 pub(crate) mod dialect;
+mod doubts;
 mod eval;
 mod functions;
 mod lower;
@@ -96,14 +97,17 @@ const FROM_ELSEWHERE: [(&str, &str); 11] = [
 ];
 
 pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<_> = known.into_iter().collect();
+    let known = Vec::from_iter(known.into_iter().collect::<indexmap::IndexSet<_>>());
     let shown = json::excerpt(name);
     let likeness = |other: &str| strsim::jaro_winkler(&shown.to_lowercase(), &other.to_lowercase());
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let translation = FROM_ELSEWHERE.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
     let hint = match nearest {
         _ if let Some((_, ours)) = translation => format!("; did you mean `{ours}`?"),
-        Some(nearest) if likeness(nearest) >= 0.8 || known.len() == 1 => format!("; did you mean `{nearest}`?"),
+        Some(nearest) if likeness(nearest) >= 0.8 || strsim::levenshtein(&shown, nearest) == 1 => {
+            format!("; did you mean `{nearest}`?")
+        }
+        Some(only) if known.len() == 1 => format!("; there is only `{only}`"),
         Some(nearest) if known.len() > 16 => format!("; the nearest is `{nearest}`"),
         Some(_) => format!("; expected one of `{}`", known.join("`, `")),
         None => String::new(),

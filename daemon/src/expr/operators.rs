@@ -89,7 +89,10 @@ pub(crate) fn order(left: Value, right: Value) -> Result<Ordering, Fault> {
 
 fn order_mixed(left: Value, right: Value) -> Option<Ordering> {
     match (left, right) {
-        (Value::Text(left), Value::Text(right)) => return Some(left.cmp(right)),
+        (Value::Text(left), Value::Text(right)) => {
+            super::doubts::check_text_order(left, right, left.cmp(right));
+            return Some(left.cmp(right));
+        }
         (Value::Bool(left), Value::Bool(right)) => return Some(left.cmp(&right)),
         (Value::Interval(left), Value::Interval(right)) => return Some(left.cmp(&right)),
         (Value::Time(_), _) | (_, Value::Time(_)) => return Some(left.time().ok()?.cmp(&right.time().ok()?)),

@@ -176,7 +176,12 @@ impl<'a> Value<'a> {
             Value::Text(text) => time::parse(text),
             _ => None,
         };
-        time.or_else(|| time::from_millis(self.float().ok()?)).ok_or_else(|| self.is_not("a time"))
+        let of_number = || {
+            let number = self.float().ok()?;
+            super::doubts::check_time_unit(self, number);
+            time::from_millis(number)
+        };
+        time.or_else(of_number).ok_or_else(|| self.is_not("a time"))
     }
 
     /// The value as `CAST(… AS VARCHAR)` gives it.

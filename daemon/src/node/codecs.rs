@@ -15,6 +15,8 @@ pub(crate) struct DecodingOptions {
     /// The column names of CSV that has no header row.
     #[schemars(length(min = 1))]
     columns: Option<Vec<String>>,
+    /// Whether a CSV cell may stand in quotes. Turn it off where they are ordinary text, as in most TSV. Default: true.
+    quoting: Option<bool>,
     /// A larger record goes to `err`. Default: 16MiB.
     max_event_size: Option<Size>,
 }
@@ -35,7 +37,14 @@ pub(crate) struct EncodingOptions {
 impl DecodingOptions {
     pub fn build(self) -> Result<Decoding, Invalid> {
         let codec = self.codec.unwrap_or_default();
-        only_for_csv(codec, [("delimiter", self.delimiter.is_some()), ("columns", self.columns.is_some())])?;
+        only_for_csv(
+            codec,
+            [
+                ("delimiter", self.delimiter.is_some()),
+                ("columns", self.columns.is_some()),
+                ("quoting", self.quoting.is_some()),
+            ],
+        )?;
         let max_event_size = Size::or(self.max_event_size, MAX_EVENT_SIZE);
         // Escaping can make an event six times as long, and rows are addressed with 32 bits.
         if max_event_size > 256 << 20 {
@@ -45,6 +54,7 @@ impl DecodingOptions {
             codec,
             delimiter: delimiter(self.delimiter)?,
             columns: self.columns,
+            quoting: self.quoting.unwrap_or(true),
             multiline: None,
             max_event_size,
         })

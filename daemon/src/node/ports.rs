@@ -128,7 +128,11 @@ impl Column {
                 json::write_string(out, &json::as_text(raw));
                 return Ok(());
             }
-            ("bool", Value::Text(text)) => text.parse().ok().map(Value::Bool),
+            ("bool", Value::Text(text)) => [true, false]
+                .into_iter()
+                .zip(["true", "false"])
+                .find(|(_, word)| text.eq_ignore_ascii_case(word))
+                .map(|(flag, _)| Value::Bool(flag)),
             ("int", _) => value.integer().ok().map(Value::Int),
             ("float", _) => value.number().ok(),
             ("timestamp", _) => value.time().ok().map(Value::Time),

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::event::{Doubt, Topic};
+
 /// A name that ends in `_total` is a counter. Cells hold durations in nanoseconds, and ratios and points in time in
 /// thousandths.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
@@ -38,10 +40,10 @@ metrics! {
     STATE "state_bytes" "Size of an operator's state in the store, changes included."
     CHECKPOINT_AGE "checkpoint_age_seconds" "Age of the oldest change in a source's part that no checkpoint covers."
     CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
-    HTTP_REQUESTS "http_requests_total" "Requests to an HTTP source, by result."
+    HTTP_REQUESTS "http_source_requests_total" "Requests to an HTTP source, by result."
     NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
-    KAFKA_LAG "kafka_lag" "Records that a Kafka source has not read yet."
-    WATERMARK "watermark_seconds" "The event time, since 1970, up to which an operator has closed its windows."
+    KAFKA_LAG "kafka_lag_records" "Records that a Kafka source has not read yet."
+    WATERMARK "watermark_timestamp_seconds" "The event time, since 1970, up to which an operator has closed its windows."
     PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
     WORKER_CRASHES "plugin_crashes_total" "Times that a plugin's worker process died or did not answer."
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
@@ -111,6 +113,7 @@ struct Condition {
     trouble_logged: Option<Instant>,
     held_back_since: Option<Instant>,
     unsaved_since: Option<Instant>,
+    doubted: Vec<Topic>,
 }
 
 /// Logs a line about a node, given its [`Stats`].
@@ -199,6 +202,15 @@ impl Stats {
         self.condition.lock().trouble = Some((what.to_string(), Instant::now()));
         if self.may_log_trouble() {
             node_log!(warn, self, "{what}");
+        }
+    }
+
+    pub fn warn_once(&self, Doubt { topic, message }: Doubt) {
+        let mut condition = self.condition.lock();
+        if !condition.doubted.contains(&topic) {
+            condition.doubted.push(topic);
+            drop(condition);
+            node_log!(warn, self, "{message}");
         }
     }
 

@@ -1,76 +1,15 @@
 //! One call into a plugin: the host's services, in safe code.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use headgate_plugin::abi;
 
-use super::worker::{Recording, Reports};
-use crate::event::time::Micros;
-use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Raw, Scanner, Step, json, words};
-use crate::expr::{Scope, Value, unknown};
-use crate::node::stats::{self, Cell, node_log};
-use crate::node::{State, Stats};
+use super::session::{Session, counter, log};
+use super::values::{NewValue, read_as, write_value};
+use super::worker::Recording;
+use crate::event::{Batch, Change, ERR, Event, Form, Output, Path, Raw, Scanner, Step};
+use crate::expr::{Scope, unknown};
+use crate::node::State;
 
 const MOST_PATHS: usize = 65_536;
-const MOST_COUNTERS: usize = 64;
-
-/// What the host keeps for an instance between calls.
-pub(super) struct Session {
-    pub options: Vec<u8>,
-    pub timer: Option<Micros>,
-    stats: Arc<Stats>,
-    /// In a worker, logs and counts are collected for the daemon.
-    pub reports: Option<Reports>,
-    ports: Vec<String>,
-    /// By handle: the path, and whether it is into metadata.
-    paths: Vec<(Path, bool)>,
-    handles: HashMap<String, u32>,
-    counters: Vec<(String, Cell)>,
-}
-
-/// Writes a plugin's line to the log.
-pub(super) fn log(stats: &Stats, level: i32, message: &str) {
-    match level {
-        ..=1 => node_log!(error, stats, "{message}"),
-        2 => node_log!(warn, stats, "{message}"),
-        3 => node_log!(info, stats, "{message}"),
-        _ => node_log!(debug, stats, "{message}"),
-    }
-}
-
-pub(super) fn counter(stats: &Stats, name: &str) -> Result<Cell, String> {
-    crate::plan::check_name("counter", name)?;
-    stats
-        .bounded_cell(stats::PLUGIN_COUNTER, &[("counter", name)], MOST_COUNTERS)
-        .ok_or_else(|| "a node has at most 64 counters".into())
-}
-
-impl Session {
-    /// The text of each path, by its handle.
-    pub fn paths(&self) -> impl ExactSizeIterator<Item = String> {
-        self.paths.iter().map(|(path, _)| path.to_string())
-    }
-
-    /// What has been counted since the last call.
-    pub fn take_counts(&self) -> Vec<(String, u64)> {
-        let take = |(name, cell): &(String, Cell)| (name.clone(), (cell.get(), cell.set(0)).0);
-        self.counters.iter().map(take).collect()
-    }
-
-    pub fn new(options: &[u8], stats: Arc<Stats>, ports: Vec<String>) -> Session {
-        Session {
-            options: options.into(),
-            timer: None,
-            stats,
-            reports: None,
-            ports,
-            paths: Vec::new(),
-            handles: HashMap::new(),
-            counters: Vec::new(),
-        }
-    }
-}
 
 pub(super) struct Call<'a> {
     pub session: &'a mut Session,
@@ -92,13 +31,6 @@ pub(super) struct Call<'a> {
     handles: Vec<u32>,
     changes: Vec<Change<'static>>,
     scanner: Scanner,
-}
-
-/// A value in a change, with its text already borrowed.
-pub(super) struct NewValue<'a> {
-    pub path: u32,
-    pub raw: &'a abi::Value,
-    pub text: &'a [u8],
 }
 
 /// Reuses an emptied vector's memory for items of another lifetime.
@@ -347,52 +279,3 @@ impl<'a> Call<'a> {
 const NO_FLOW: &str = "events are read and sent only in `process`, `timer` and `end`";
 const NO_PATH: &str = "the plugin used a path handle that it was not given";
 const NO_ROW: &str = "only an event of the batch can be forwarded or edited";
-
-/// The result points into `json` or `scope`.
-fn read_as(json: Option<&[u8]>, kind: abi::Kind, scope: &Scope) -> abi::Value {
-    let json = match json {
-        None => return abi::Value::of(abi::MISSING),
-        Some(b"null") => return abi::Value::of(abi::NULL),
-        Some(json) if kind == abi::JSON => return abi::Value::with_text(kind, json),
-        Some(json) => json,
-    };
-    let unfit = |kind| abi::Value::with_text(kind, json);
-    let value = Value::of_json(json, scope);
-    match (kind, value) {
-        (abi::BOOL, Value::Bool(flag)) => abi::Value { integer: flag.into(), ..abi::Value::of(kind) },
-        (abi::STRING, Value::Text(text)) => abi::Value::with_text(kind, text.as_bytes()),
-        (abi::INT | abi::FLOAT, _) => match value.float() {
-            Ok(number) if !number.is_finite() => unfit(abi::OUT_OF_RANGE),
-            Ok(number) if kind == abi::FLOAT => abi::Value { number, ..abi::Value::of(kind) },
-            Ok(number) if number.fract() == 0.0 => value
-                .integer()
-                .map_or(unfit(abi::OUT_OF_RANGE), |integer| abi::Value { integer, ..abi::Value::of(kind) }),
-            _ => unfit(abi::WRONG_TYPE),
-        },
-        _ => unfit(abi::WRONG_TYPE),
-    }
-}
-
-#[inline(always)]
-fn write_value(NewValue { raw, text, .. }: &NewValue, scanner: &mut Scanner, out: &mut Vec<u8>) -> Result<(), String> {
-    match raw.kind {
-        _ if text.len() > 256 << 20 => return Err("it is larger than 256 MiB".into()),
-        abi::MISSING => {}
-        abi::NULL => out.extend_from_slice(b"null"),
-        abi::BOOL => json::write_bool(out, raw.integer != 0),
-        abi::INT => json::write_integer(out, raw.integer),
-        abi::FLOAT => json::write_float(out, raw.number)?,
-        abi::STRING if words::plain_text(text).is_some() => {
-            out.push(b'"');
-            out.extend_from_slice(text);
-            out.push(b'"');
-        }
-        abi::STRING => json::write_string(out, std::str::from_utf8(text).map_err(|_| "it is not valid UTF-8")?),
-        abi::JSON => {
-            scanner.validate(text).map_err(|flaw| flaw.to_string())?;
-            json::write_compact(out, text);
-        }
-        other => return Err(format!("{other} is not a kind that can be written")),
-    }
-    Ok(())
-}

@@ -8,7 +8,8 @@ use std::borrow::Cow;
 
 use headgate_plugin::abi::{self, Bytes, Status};
 
-use super::call::{Call, NewValue};
+use super::call::Call;
+use super::values::NewValue;
 
 /// Defines a service. Its body has the [`Call`] and may use the plugin's pointers; an `Err` becomes `HG_ERROR`.
 macro_rules! service {

@@ -8,10 +8,11 @@ use headgate_plugin::abi;
 use libloading::os::unix::{RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 
-use super::call::{Call, Session};
+use super::call::Call;
 use super::host::HOST;
 use super::image::{Image, seal};
 use super::manifest::Manifest;
+use super::session::Session;
 use crate::node::Stats;
 
 /// Each Rust version can take a pthread key, and the process aborts near 1,024 of those.

@@ -7,7 +7,9 @@ mod kind;
 mod library;
 mod manifest;
 mod operator;
+mod session;
 mod trial;
+mod values;
 mod version;
 mod worker;
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use headgate_plugin::abi;
 use parking_lot::Mutex;
 
-use super::call::{Call, Session};
+use super::call::Call;
 use super::library::Library;
+use super::session::Session;
 use super::worker::{Recording, Reports};
 use crate::event::time::Micros;
 use crate::event::{Batch, Output};

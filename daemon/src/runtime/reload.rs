@@ -80,7 +80,13 @@ impl Supervisor {
             tally.report.warnings.sort();
             tally.report.warnings.dedup();
         }
-        if tally.failures.is_empty() { Ok(tally.report) } else { Err(tally.failures.join("\n")) }
+        if tally.failures.is_empty() {
+            return Ok(tally.report);
+        }
+        tally
+            .failures
+            .extend(tally.report.changes.iter().map(|change| format!("apart from that, the daemon {change}")));
+        Err(tally.failures.join("\n"))
     }
 
     fn changed_plugins(&mut self, tally: &mut Tally) -> Vec<Change> {

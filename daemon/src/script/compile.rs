@@ -12,7 +12,7 @@ use super::functions::{Findings, LIBRARY, Shared};
 use super::guard::guarded;
 use super::kinds::{self, Kinds};
 use super::sections::Section;
-use super::syntax::Flaw;
+use super::syntax::{Flaw, with_checked_products};
 use crate::plan::Diagnostics;
 
 /// Types that still change after this many rounds become `any`.
@@ -83,12 +83,17 @@ impl Shape {
     }
 
     pub fn compile(&self, section: &Section, diagnostics: &mut Diagnostics) -> Option<Routine> {
-        let (compiled, Findings { emitted, .. }) = self.attempt(section, section.syntax.tree.clone());
+        let tree =
+            if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
+        let shortcut = Shortcut::of(&tree).filter(|_| self.lasting.is_empty());
+        // The checks do not compile around a factor that can fail, and any faults are best shown without them.
+        let checked = with_checked_products(&tree).map(|tree| self.attempt(section, tree));
+        let checked = checked.filter(|(compiled, _)| compiled.is_ok());
+        let (compiled, Findings { emitted, .. }) = checked.unwrap_or_else(|| self.attempt(section, tree));
         let program =
             compiled.map_err(|flaws| flaws.into_iter().for_each(|flaw| section.report(flaw, diagnostics))).ok()?;
         let scratch =
             section.syntax.assigned.iter().filter(|name| !self.lasting.contains_key(*name)).map(Ident::new).collect();
-        let shortcut = Shortcut::of(&section.syntax.tree).filter(|_| self.lasting.is_empty());
         Some(Routine { name: section.name.clone(), text: section.text.clone(), program, shortcut, scratch, emitted })
     }
 }

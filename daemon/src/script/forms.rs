@@ -78,7 +78,7 @@ const FUNCTIONS: [(&str, Function, usize); 15] = [
 ];
 
 impl Shortcut {
-    /// The program must have passed VRL's compiler.
+    /// It may be run only if the program has passed VRL's compiler.
     pub fn of(program: &Program) -> Option<Shortcut> {
         let mut recogniser = Recogniser::default();
         let statement = |root: &Node<RootExpr>| match &**root {
@@ -138,6 +138,7 @@ impl Recogniser {
     fn form(&mut self, expr: &Expr, is_used: bool) -> Option<Form> {
         Some(match expr {
             Expr::Literal(literal) => Form::Constant(match &**literal {
+                Literal::String(text) if text.0.is_empty() => Constant::Text("".into()),
                 Literal::String(text) => Constant::Text(text.as_literal_string()?.into()),
                 Literal::RawString(text) => Constant::Text(text.as_str().into()),
                 Literal::Integer(number) => Constant::Plain(Value::Int(*number)),
@@ -146,7 +147,7 @@ impl Recogniser {
                 Literal::Null => Constant::Plain(Value::Null),
                 _ => return None,
             }),
-            Expr::Query(query) if !is_used => in_event(query).map(|_| Form::Block(Vec::new()))?,
+            Expr::Query(query) if !is_used => path_of(in_event(query)?).map(|_| Form::Block(Vec::new()))?,
             Expr::Query(query) => self.field(path_of(in_event(query)?)?),
             Expr::Variable(name) => Form::Local(self.local(name)),
             Expr::Container(container) => match &**container {
@@ -203,11 +204,16 @@ impl Recogniser {
                 let old = is_used.then(|| Box::new(self.field(path.clone())));
                 Form::Remove(self.target(path)?, old)
             }
-            (name, _) => Form::Call {
-                function: FUNCTIONS.iter().find(|known| (known.0, known.2) == (name, arguments.len()))?.1,
-                arguments: arguments.iter().map(|argument| self.form(argument, true)).collect::<Option<_>>()?,
-                is_fatal: call.abort_on_error,
-            },
+            (name, _) => {
+                let function = FUNCTIONS.iter().find(|known| (known.0, known.2) == (name, arguments.len()))?.1;
+                let arguments: Vec<_> =
+                    arguments.iter().map(|argument| self.form(argument, true)).collect::<Option<_>>()?;
+                // Each function of VRL has its own order for its arguments, which shows if one has an effect.
+                let is_plain = |form: &Form| matches!(form, Form::Constant(_) | Form::Field { .. } | Form::Local(_));
+                let is_order_free =
+                    matches!(&arguments[..], [_] | [_, Form::Constant(_)]) || arguments.iter().all(is_plain);
+                is_order_free.then_some(Form::Call { function, arguments, is_fatal: call.abort_on_error })?
+            }
         })
     }
 }

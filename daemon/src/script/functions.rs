@@ -11,7 +11,7 @@ use vrl::path::{OwnedTargetPath, OwnedValuePath};
 use vrl::prelude::*;
 
 use super::kinds::Kinds;
-use super::syntax::PROBE;
+use super::syntax::{FACTORS, PROBE};
 use super::target::Channel;
 use crate::event::ERR;
 use crate::expr::unknown;
@@ -37,12 +37,17 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> = LazyLock::new(|| {
     ];
     const PROBED: &[Parameter] =
         &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
-    let ours: [(_, _, Compile); 9] = [
+    const SIDES: &[Parameter] =
+        &[Parameter::required("left", kind::ANY, ""), Parameter::required("right", kind::ANY, "")];
+    let ours: [(_, _, Compile); 10] = [
         ("emit", EMIT, emit),
         ("port", &[], |_, _, _| Ok(Ask(Channel::Port.path(), Kind::bytes()).as_expr())),
         ("now", &[], |_, _, _| Ok(Ask(Channel::Now.path(), Kind::timestamp()).as_expr())),
         ("key", &[], key),
         (PROBE, PROBED, probe),
+        (FACTORS, SIDES, |_, _, arguments| {
+            Ok(Factors(["left", "right"].map(|side| arguments.required(side))).as_expr())
+        }),
         ("get", vrl::stdlib::Get.parameters(), |state, context, arguments| {
             borrowing(&vrl::stdlib::Get, Some("path"), get, state, context, arguments)
         }),
@@ -162,6 +167,26 @@ impl FunctionExpression for Emit {
     fn resolve(&self, context: &mut Context) -> Resolved {
         let value = self.value.as_ref().map_or(Ok(Value::Null), |value| value.resolve(context))?;
         Ok(context.target_mut().target_insert(&self.channel, value).map(|()| Value::Null)?)
+    }
+
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        TypeDef::null().impure()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Factors([Box<dyn Expression>; 2]);
+
+impl FunctionExpression for Factors {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        match (self.0[0].resolve(context)?, self.0[1].resolve(context)?) {
+            (Value::Integer(count), text) | (text, Value::Integer(count))
+                if text.as_bytes().is_some_and(|text| count.saturating_mul(text.len() as i64) > 256 << 20) =>
+            {
+                Err("a string times a number repeats it, here to over 256 MiB".into())
+            }
+            _ => Ok(Value::Null),
+        }
     }
 
     fn type_def(&self, _: &TypeState) -> TypeDef {

@@ -1,6 +1,8 @@
 //! Runs a loop's cells. The engine decides when.
 
 use std::any::Any;
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use vrl::parser::ast::Ident;
@@ -40,8 +42,36 @@ struct Start {
     /// How many iterations have ended for the present rows.
     iterations: u64,
     has_rows: bool,
+    originals: Originals,
     /// The variables that the machine holds, which may be those of either end.
     bound: Option<Arc<Bound>>,
+}
+
+/// The rows as they came, so that one which `output` passes on keeps its bytes.
+#[derive(Default)]
+struct Originals {
+    batches: Vec<Batch>,
+    /// By the hash of a row's value: its batch, and its place there.
+    places: HashMap<u64, (usize, usize), foldhash::fast::RandomState>,
+    has_opaque: bool,
+}
+
+impl Originals {
+    fn new(batches: &[Batch], values: &[Value]) -> Originals {
+        let mut originals = Originals { batches: batches.to_vec(), ..Originals::default() };
+        let places =
+            batches.iter().enumerate().flat_map(|(index, batch)| (0..batch.len()).map(move |row| (index, row)));
+        for (value, place) in values.iter().zip(places) {
+            originals.places.entry(originals.places.hasher().hash_one(value)).or_insert(place);
+        }
+        originals.has_opaque = batches.iter().flat_map(Batch::iter).any(|event| event.form() == Form::Opaque);
+        originals
+    }
+
+    fn find(&self, value: &Value) -> Option<Event<'_>> {
+        let &(batch, row) = self.places.get(&self.places.hasher().hash_one(value))?;
+        self.batches[batch].get(row)
+    }
 }
 
 struct End {
@@ -52,7 +82,14 @@ struct End {
 impl Blueprint for StartOptions {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let machine = Machine::new(&Bound::default());
-        let mut start = Start { options: self.clone(), machine, iterations: 0, has_rows: false, bound: None };
+        let mut start = Start {
+            options: self.clone(),
+            machine,
+            iterations: 0,
+            has_rows: false,
+            originals: Originals::default(),
+            bound: None,
+        };
         for (name, mut bytes) in State::open(state, STATE_VERSION)? {
             match (name, bytes.split_first_chunk()) {
                 (PROGRESS, Some((count, per_event))) if per_event == [u8::from(self.per_event)] => {
@@ -104,7 +141,11 @@ impl Looper for Start {
     }
 
     fn take_rows(&mut self, batches: &[Batch]) {
-        self.set(ROWS, Value::Array(batches.iter().flat_map(Batch::iter).map(read).collect()));
+        let rows: Vec<_> = batches.iter().flat_map(Batch::iter).map(read).collect();
+        if self.options.cells.has_value {
+            self.originals = Originals::new(batches, &rows);
+        }
+        self.set(ROWS, Value::Array(rows));
         self.has_rows = true;
     }
 
@@ -122,8 +163,11 @@ impl Looper for Start {
             self.run(&cells, 0, &mut view)?;
         }
         let data = self.run(&cells, 1, &mut view)?;
-        if cells.has_value && !data.is_null() {
-            view.send_value(OUT, &data).map_err(|why| format!("output: {why}"))?;
+        if self.originals.has_opaque {
+            return Err("output: a row is opaque bytes, which a cell cannot pass on".into());
+        } else if cells.has_value && !data.is_null() {
+            let model = |row: &Value| self.originals.find(row).or(cause).map(Event::bytes);
+            view.send_like(OUT, &data, model).map_err(|why| format!("output: {why}"))?;
         }
         view.deliver(cause, output)
     }
@@ -151,7 +195,7 @@ impl Looper for Start {
     fn forget(&mut self) {
         let cells = self.options.cells.clone();
         cells.names.iter().map(String::as_str).chain([ROWS]).for_each(|name| self.set(name, Value::Null));
-        (self.iterations, self.has_rows) = (0, false);
+        (self.iterations, self.has_rows, self.originals) = (0, false, Originals::default());
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use vrl::diagnostic::{Diagnostic, DiagnosticMessage, Span};
 use vrl::parser::ast::{
     Assignment, AssignmentOp, AssignmentTarget, Block, Container, Expr, FunctionArgument, FunctionCall, Group, Ident,
-    IfStatement, Literal, Node, Not, Op, Predicate, Program, Query, QueryTarget, RootExpr, Unary,
+    IfStatement, Literal, Node, Not, Op, Opcode, Predicate, Program, Query, QueryTarget, RootExpr, Unary,
 };
 
 use super::guard::guarded;
@@ -14,6 +14,8 @@ use super::guard::guarded;
 pub(super) const VARIABLE: char = '_';
 /// The function that notes a local's type. No script can spell its name.
 pub(super) const PROBE: &str = "type probe";
+/// The function that looks at two factors. No script can spell its name either.
+pub(super) const FACTORS: &str = "factor check";
 const MOST_BYTES: usize = 256 << 10;
 const MOST_BRACKETS: usize = 64;
 const MOST_DEPTH: usize = 500;
@@ -79,6 +81,20 @@ impl Syntax {
         flaw.map_or(Ok(Syntax { tree, variables, assigned }), Err)
     }
 
+    /// Many programs end in `.` to show their result. That would decode the whole event, for nothing.
+    pub fn without_closing_dot(&self) -> Program {
+        let is_dot = |query: &Query| query.path.is_root() && matches!(*query.target, QueryTarget::External(_));
+        match &self.tree.0[..] {
+            [before @ .., last]
+                if !before.is_empty()
+                    && matches!(&**last, RootExpr::Expr(expr) if matches!(&**expr, Expr::Query(query) if is_dot(query))) =>
+            {
+                Program(before.to_vec())
+            }
+            _ => self.tree.clone(),
+        }
+    }
+
     /// Whether its last statement gives a value, as opposed to assigning one.
     pub fn ends_in_value(&self) -> bool {
         fn is_value(expr: &Expr) -> bool {
@@ -104,19 +120,51 @@ impl Syntax {
                 return expr;
             }
             let local = |name: &str| Node::new(span, Expr::Variable(Node::new(span, Ident::new(name))));
-            let target = Node::new(span, AssignmentTarget::Internal(Ident::new(PROBE), None));
-            // The compiler takes an assignment's value to start after the first byte of the text.
-            let expr = Box::new(Node::new(Span::new(span.start() + 1, span.end()), expr.into_inner()));
-            let kept = Assignment::Single { target, op: AssignmentOp::Assign, expr };
-            let mut block = vec![Node::new(span, Expr::Assignment(Node::new(span, kept)))];
+            let mut block = vec![assign(Ident::new(PROBE), &expr, span)];
             for name in names.iter().filter(|name| is_watched(name)) {
                 let label = Node::new(span, Expr::Literal(Node::new(span, Literal::RawString(name.clone()))));
                 block.push(call(PROBE, [label, local(name)], span));
             }
             block.push(local(PROBE));
-            Node::new(span, Expr::Container(Node::new(span, Container::Block(Node::new(span, Block(block))))))
+            block_of(block, span)
         })
     }
+}
+
+/// The tree with a check before each product, or `None` if it has none. To VRL a string times a number is that many
+/// copies, so one event could ask for more memory than there is.
+pub(super) fn with_checked_products(tree: &Program) -> Option<Program> {
+    let mut products = 0;
+    let checked = Walk::program(tree.clone(), &mut |expr, _| {
+        let Expr::Op(op) = &*expr else { return expr };
+        let (Op(left, code, right), span) = (&**op, expr.span());
+        let is_float =
+            |factor: &Expr| matches!(factor, Expr::Literal(literal) if matches!(**literal, Literal::Float(_)));
+        let is_literal = |factor: &Expr| matches!(factor, Expr::Literal(_));
+        if **code != Opcode::Mul || is_float(left) || is_float(right) || (is_literal(left) && is_literal(right)) {
+            return expr;
+        }
+        products += 1;
+        let names = ["left", "right"].map(|side| Ident::new(format!("{side} factor {products}")));
+        let locals = || names.clone().map(|name| Node::new(span, Expr::Variable(Node::new(span, name))));
+        let mut block = vec![assign(names[0].clone(), left, span), assign(names[1].clone(), right, span)];
+        let [left, right] = locals().map(Box::new);
+        block.push(call(FACTORS, locals(), span));
+        block.push(Node::new(span, Expr::Op(Node::new(span, Op(left, code.clone(), right)))));
+        block_of(block, span)
+    });
+    (products > 0).then_some(checked)
+}
+
+fn assign(name: Ident, value: &Expr, span: Span) -> Node<Expr> {
+    let target = Node::new(span, AssignmentTarget::Internal(name, None));
+    // The compiler takes an assignment's value to start after the first byte of the text.
+    let expr = Box::new(Node::new(Span::new(span.start() + 1, span.end()), value.clone()));
+    Node::new(span, Expr::Assignment(Node::new(span, Assignment::Single { target, op: AssignmentOp::Assign, expr })))
+}
+
+fn block_of(statements: Vec<Node<Expr>>, span: Span) -> Node<Expr> {
+    Node::new(span, Expr::Container(Node::new(span, Container::Block(Node::new(span, Block(statements))))))
 }
 
 fn call(name: &str, arguments: [Node<Expr>; 2], span: Span) -> Node<Expr> {

@@ -225,7 +225,8 @@ fn the_shortcut_writes_the_bytes_that_vrl_writes_or_gives_up() {
             1 => format!("if {} == true {{ abort }}", simple_expression(&mut rng, 1)),
             _ => format!("{} = {}", pick(&mut rng, &[".a", ".new", ".x", "local"]), simple_expression(&mut rng, 0)),
         };
-        let script = format!("local = .d\n{}", (0..1 + seed % 3).map(statement).collect::<Vec<_>>().join("\n"));
+        let ending = if seed % 5 == 0 { "\n." } else { "" };
+        let script = format!("local = .d\n{}{ending}", (0..1 + seed % 3).map(statement).collect::<Vec<_>>().join("\n"));
         let member = |name| format!("\"{name}\":{}", pick(&mut rng, &VALUES));
         let members: Vec<_> = ["a", "b", "c", "d"].repeat(20).into_iter().map(member).collect();
         let events = batch(&members.chunks(4).map(|four| format!("{{{}}}", four.join(","))).collect::<Vec<_>>());
@@ -266,6 +267,15 @@ fn what_a_script_does_not_change_keeps_its_bytes() {
     ];
     for (script, expected) in cases {
         assert_eq!(ours(script, &batch(&[event.into()])).unwrap(), [Some(vec![(expected, json!({}))])], "{script}");
+    }
+}
+
+#[test]
+fn a_string_times_a_huge_number_fails_only_its_event() {
+    let events = batch(&[r#"{"a":"x","b":9007199254740992}"#.into(), r#"{"a":6,"b":7}"#.into()]);
+    for script in [". = {\"n\": .a * .b ?? null}", ". = {\"n\": to_int!(.b) * .a ?? null}"] {
+        let outcomes = ours(script, &events).unwrap();
+        assert_eq!(outcomes, [r#"{"n":null}"#, r#"{"n":42}"#].map(|text| Some(vec![(text.into(), json!({}))])));
     }
 }
 

@@ -10,11 +10,16 @@ use crate::expr::{self, Constant, Term, Value, unknown};
 use crate::plan::{FunctionPlan, Language};
 use crate::vars::{Entry, Problem, Shape, Spot, Tree};
 
+/// Tokens and trees take up to three hundred times their text.
+const MOST_BYTES: usize = 2 << 20;
 const STATEMENTS: &str = "CREATE TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TEST, INSERT INTO, or SET";
 
 /// `spot` turns a byte's offset into its place. A statement with a fault is passed over, and the rest are still read.
 pub(crate) fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<FunctionPlan>), Vec<Problem>> {
     let problem = |super::Refusal { at, why }| Problem { spot: spot(at), message: why };
+    if text.len() > MOST_BYTES {
+        return Err(vec![Problem { spot: spot(0), message: "a `.sql` file is at most 2 MiB long".into() }]);
+    }
     let cursor = Cursor::new(text).map_err(|refusal| vec![problem(refusal)])?;
     let (tables, functions, top, variables, tests) = Default::default();
     let (mut reader, mut problems) = (Reader { cursor, spot, tables, functions, top, variables, tests }, Vec::new());

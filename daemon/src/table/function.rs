@@ -32,11 +32,11 @@ impl InlineFunction {
     /// A function of `N` values. It runs on several threads at once. An error or a panic sends the event to `err`.
     pub fn closure<const N: usize, F>(function: F) -> InlineFunction
     where
-        F: Fn(&[Value; N]) -> Result<Value, String> + Send + Sync + 'static,
+        F: Fn(&[Value; N]) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> + Send + Sync + 'static,
     {
         let run = move |arguments: &[Value]| {
             let arguments = arguments.try_into().map_err(|_| format!("it takes {N} arguments"))?;
-            catch_unwind(AssertUnwindSafe(|| function(arguments)))
+            catch_unwind(AssertUnwindSafe(|| function(arguments).map_err(|error| error.to_string())))
                 .unwrap_or_else(|_| Err("the closure panicked".into()))
         };
         InlineFunction::of(Body::Closure { run: Arc::new(run), arity: N, type_name: std::any::type_name::<F>() })

@@ -247,6 +247,10 @@ impl<'a> Binder<'a> {
     }
 }
 
+pub(super) fn for_url(text: &str) -> String {
+    utf8_percent_encode(text, URL_RESERVED).to_string()
+}
+
 /// The text for `${name}` after `before`, made harmless for what the option is.
 fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<String, String> {
     let text = match value {
@@ -267,7 +271,7 @@ fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<Strin
         (_, Some(rest)) if !rest.contains('?') && matches!(&*text, "." | "..") => {
             Err(format!("${{{name}}} is part of a URL's path, so it may not be `.` or `..`"))
         }
-        (_, Some(_)) => Ok(utf8_percent_encode(&text, URL_RESERVED).to_string()),
+        (_, Some(_)) => Ok(for_url(&text)),
         _ => Ok(text),
     }
 }

@@ -30,9 +30,14 @@ impl Secrets {
         if value.len() < SHORTEST_HIDDEN || matches!(value, "true" | "false") {
             return;
         }
-        let quoted = serde_json::Value::from(value).to_string();
+        let escaped = |text: &str| {
+            let quoted = serde_json::Value::from(text).to_string();
+            quoted[1..quoted.len() - 1].to_owned()
+        };
+        // An `err` event holds, as JSON, a message that quotes the value.
+        let (once, twice, in_url) = (escaped(value), escaped(&escaped(value)), super::bind::for_url(value));
         let mut hidden = HIDDEN.write();
-        for spelling in [value, &quoted[1..quoted.len() - 1]] {
+        for spelling in [value, &once, &twice, &in_url] {
             hidden.retain(|(known, _)| known != spelling);
             hidden.push((spelling.into(), reference.replace(['"', '\\'], "")));
         }

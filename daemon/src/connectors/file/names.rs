@@ -1,6 +1,6 @@
-//! What the names of two files say about whether one was rotated from the other.
+//! What paths say by their text alone, such as whether one file was rotated from another.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -26,4 +26,15 @@ pub(super) fn is_rotation_of(original: &Path, other: &Path) -> bool {
         original.rfind('.').and_then(|dot| other.strip_prefix(&original[..dot])?.strip_suffix(&original[dot..]));
     let added = other.strip_prefix(&original).or(dated.filter(|date| date.len() > 8));
     added.zip(NUMBERED.as_ref()).is_some_and(|(added, numbered)| numbered.is_match(added))
+}
+
+/// The path without `.` and `..`, judged by its text alone.
+pub(super) fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        match part {
+            Component::ParentDir => _ = tidy.pop(),
+            part => tidy.push(part),
+        }
+        tidy
+    })
 }

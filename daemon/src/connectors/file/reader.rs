@@ -58,7 +58,7 @@ impl Reader {
     pub fn at_end(content: Content, key: Key, decoding: &Decoding) -> Reader {
         let (mut framer, length) = (Framer::new(decoding.clone(), Default::default()), content.length());
         framer.push(&content.before(length.min(READ_SIZE as u64), READ_SIZE));
-        while framer.cut(Input::Open).is_some() {}
+        while framer.cut(Input::Quiet).is_some() {}
         let inside_line = content.before(length, 1).first().is_some_and(|&last| last != b'\n');
         let mark = Mark { bookmark: framer.bookmark().clone().jump(length, inside_line), ..Mark::default() };
         Reader::new(content, (key, mark), decoding)

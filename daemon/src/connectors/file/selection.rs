@@ -1,9 +1,10 @@
 //! Which files a source may read.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use super::names::tidy;
 use crate::node::{Glob, Invalid};
 
 const MOST_FILES: usize = 1_000_000;
@@ -15,17 +16,6 @@ pub(super) struct Selection {
     patterns: Vec<Pattern>,
     excluded: Vec<Pattern>,
     root: Option<PathBuf>,
-}
-
-/// The path without `.` and `..`, judged by its text alone.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::ParentDir => _ = tidy.pop(),
-            part => tidy.push(part),
-        }
-        tidy
-    })
 }
 
 fn escaped(path: &Path) -> PathBuf {

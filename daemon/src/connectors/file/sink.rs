@@ -11,6 +11,7 @@ use rustix::fs::{Access, XattrFlags};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::names::tidy;
 use crate::codec::{Codec, Encoder, Encoding};
 use crate::event::Batch;
 use crate::node::stats::node_log;
@@ -25,6 +26,9 @@ const BLOCK: usize = 64 << 10;
 pub(crate) struct SinkOptions {
     /// Missing folders are made.
     path: FilePath,
+    /// A folder that `path` must stay inside, for when it comes from a variable.
+    #[schemars(extend("x-fixed" = true))]
+    root: Option<FilePath>,
     #[serde(flatten)]
     encoding: EncodingOptions,
 }
@@ -32,12 +36,25 @@ pub(crate) struct SinkOptions {
 impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Body, Invalid> {
         let (path, encoding) = (context.path(&self.path), self.encoding.build()?);
-        Ok(Body::Sink(Arc::new(FileSink { path, encoding, unsynced: Mutex::default(), syncing: Mutex::default() })))
+        let root = self.root.map(|root| context.path(&root));
+        if root.as_ref().is_some_and(|root| !tidy(&path).starts_with(tidy(root))) {
+            return Err(Invalid::new("path", format!("`{}` is outside `root`", self.path.0)));
+        }
+        // Otherwise the folders that a `..` passes through would be made.
+        let path = if root.is_some() { tidy(&path) } else { path };
+        Ok(Body::Sink(Arc::new(FileSink {
+            path,
+            root,
+            encoding,
+            unsynced: Mutex::default(),
+            syncing: Mutex::default(),
+        })))
     }
 }
 
 struct FileSink {
     path: PathBuf,
+    root: Option<PathBuf>,
     encoding: Encoding,
     /// The file that has been written to since the last sync.
     unsynced: Mutex<Option<Arc<File>>>,
@@ -70,6 +87,13 @@ impl FileSink {
     fn open(&self, stats: &Stats) -> io::Result<Opened> {
         let _ = self.sync();
         self.syncing.lock().has_opened = true;
+        if let Some(root) = &self.root {
+            std::fs::create_dir_all(root)?;
+            let nearest = self.path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(root);
+            if !nearest.canonicalize()?.starts_with(root.canonicalize()?) {
+                return Err(io::Error::other("it leads outside `root`"));
+            }
+        }
         self.path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
         // Opening a pipe for reading too would hide that it has no reader.
         let is_regular = self.path.metadata().map_or(true, |about| about.is_file());

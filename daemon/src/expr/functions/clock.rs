@@ -15,7 +15,9 @@ pub(super) const ALL: &[Function] = &[
         Value::Interval(length) => Ok(Value::Int(length / MILLISECOND)),
         time => Ok(Value::Int(time.time()?.div_euclid(MILLISECOND))),
     }),
-    function(&["from_unixtime"], 1..=1, |args, _| Ok(Value::Time(Value::Float(args[0].float()? * 1e3).time()?))),
+    function(&["from_unixtime"], 1..=1, |args, _| {
+        time::from_millis(args[0].float()? * 1e3).map(Value::Time).ok_or_else(|| args[0].is_not("a time in seconds"))
+    }),
     function(&["date_trunc"], 2..=2, |args, _| truncate(args[0].string()?, args[1])),
     function(&["date_part"], 2..=2, |args, _| part(args[0].string()?, args[1])),
     function(&["date_diff"], 3..=3, |args, _| {

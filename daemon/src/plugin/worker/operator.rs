@@ -14,7 +14,7 @@ use super::supervised::{Call, History, Outcome, Supervised};
 use crate::event::time::Micros;
 use crate::event::{BYTES, Batch, Output};
 use crate::node::{Blueprint, Delay, Operator, Outline, Progress, Signal, State, Stats, Work, stats};
-use crate::plugin::call;
+use crate::plugin::session;
 
 const PATIENCE: Duration = Duration::from_millis(20);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -31,9 +31,9 @@ pub(in crate::plugin) struct Remote {
 
 impl Remote {
     pub(super) fn publish(&self, Reports { logs, counts }: &Reports) {
-        logs.iter().for_each(|(level, message)| call::log(&self.stats, *level, message));
+        logs.iter().for_each(|(level, message)| session::log(&self.stats, *level, message));
         for (name, amount) in counts {
-            call::counter(&self.stats, name).iter().for_each(|cell| cell.add(*amount));
+            session::counter(&self.stats, name).iter().for_each(|cell| cell.add(*amount));
         }
     }
 }

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::protocol::{Reply, Reports, Request, read_frame, write_frame};
-use crate::event::{Batch, Output};
+use super::sendings::Recording;
+use crate::event::{BYTES, Batch, Output};
 use crate::node::{Operator, Progress, Signal, State};
 use crate::plugin::library::Library;
 use crate::plugin::manifest::Manifest;
@@ -37,6 +38,7 @@ pub(crate) fn serve() -> ExitCode {
             eprintln!("{error}");
             return ExitCode::FAILURE;
         }
+        BYTES.give(bytes);
     }
     ExitCode::SUCCESS
 }
@@ -92,7 +94,7 @@ impl Served {
         let (configured, instance) = self.instance.as_mut().ok_or("there is no instance")?;
         let mut output = Output::new("", &batch, &vec![true; configured.outline.outputs.len()]);
         let fed = instance.feed(signal, port, &batch, now, &mut output);
-        let sent = instance.recording.replace(Default::default()).unwrap_or_default();
+        let sent = instance.recording.replace(Recording(BYTES.take(batch.size() / 2))).unwrap_or_default();
         reply.more = fed? == Progress::More;
         Ok(sent.0)
     }

@@ -2,6 +2,7 @@
 
 mod connectors;
 mod feed;
+mod handle;
 mod inbox;
 mod outlet;
 mod restage;
@@ -12,21 +13,21 @@ mod unhandled;
 mod views;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, mpsc};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use connectors::Connector;
+pub(crate) use handle::Handle;
 use inbox::Inbox;
-use parking_lot::Mutex;
 pub(super) use restage::Restaging;
 pub(crate) use taps::{Sample, Tap};
 pub(crate) use views::Pages;
 
 use super::{Daemon, Event};
-use crate::engine::{Arrival, Effect, Engine, Finished, Graph, Refusal, VariableView, Write};
+use crate::engine::{Arrival, Effect, Engine, Finished};
 use crate::event::time;
-use crate::node::{NodeId, Receipt, Spool, Ticket};
-use crate::store::Store;
+use crate::node::{NodeId, Receipt, Ticket};
 
 /// A smaller chunk is done sooner than another thread wakes.
 const WORTH_A_WORKER: usize = 32 << 10;
@@ -55,88 +56,6 @@ enum Message {
     Stop(Duration),
     /// Something that the loop looks at has changed.
     Nudge,
-}
-
-/// A pipeline as other threads see it.
-pub(crate) struct Handle {
-    pub name: String,
-    pub store: Arc<Store>,
-    inbox: Inbox,
-    graph: Mutex<Arc<Graph>>,
-    outcome: Mutex<Outcome>,
-    views: views::Views,
-    taps: taps::Taps,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Outcome {
-    /// All its sources have ended, and all their events have been confirmed.
-    pub finished: bool,
-    /// The first cause.
-    pub failure: Option<String>,
-    pub closed: bool,
-    /// Events that left by an `err` port with no link.
-    pub unhandled: u64,
-}
-
-impl Handle {
-    /// Starts a pipeline that has no nodes yet.
-    pub(super) fn spawn(name: &str, store: Store, daemon: &Arc<Daemon>) -> Arc<Handle> {
-        let (inbox, graph, outcome, views, taps) = Default::default();
-        let handle = Arc::new(Handle { name: name.into(), store: Arc::new(store), inbox, graph, outcome, views, taps });
-        let (own, daemon) = (handle.clone(), daemon.clone());
-        super::spawn("engine", move || Pipeline::new(own, daemon).run());
-        handle
-    }
-
-    pub fn graph(&self) -> Arc<Graph> {
-        self.graph.lock().clone()
-    }
-
-    pub fn outcome(&self) -> Outcome {
-        self.outcome.lock().clone()
-    }
-
-    pub fn is_durable(&self) -> bool {
-        self.store.is_durable()
-    }
-
-    pub(super) fn stop(&self, within: Duration) {
-        self.inbox.send(Message::Stop(within));
-    }
-
-    /// Has `work` run between two batches. The answer never comes if the pipeline has closed.
-    fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Pipeline) -> T + Send + 'static) -> mpsc::Receiver<T> {
-        let (reply, answer) = mpsc::channel();
-        self.inbox.send(Message::Command(Box::new(move |pipeline| drop(reply.send(work(pipeline))))));
-        answer
-    }
-
-    /// Answered once the engine has come to rest, which one that hangs in an operator never does.
-    pub(super) fn ping(&self) -> mpsc::Receiver<()> {
-        self.ask(|_| ())
-    }
-
-    /// Returns once the write is refused, or is stored and seen by every later batch.
-    pub fn write(&self, request: Write) -> Result<(), Refusal> {
-        let write = move |pipeline: &mut Pipeline| {
-            let store = pipeline.handle.store.clone();
-            pipeline.engine.write(&request, time::now(), |variables| {
-                if store.is_durable() { store.save(&[], variables) } else { Ok(()) }
-            })
-        };
-        self.ask(write).recv().unwrap_or_else(|_| Err(has_closed()))
-    }
-
-    pub fn variables(&self, node: Option<String>) -> Result<Vec<VariableView>, Refusal> {
-        self.ask(move |pipeline| pipeline.engine.variables(node.as_deref()))
-            .recv()
-            .unwrap_or_else(|_| Err(has_closed()))
-    }
-}
-
-fn has_closed() -> Refusal {
-    Refusal::NotStored("the pipeline has shut down".into())
 }
 
 struct Pipeline {
@@ -212,10 +131,7 @@ impl Pipeline {
             }
             Message::Finished(job) => self.engine.complete(job, time::now()),
             Message::Stored(number, tickets) => self.stored(number, &tickets),
-            Message::Failed(why) => {
-                self.fail(why);
-                self.stop(Duration::ZERO);
-            }
+            Message::Failed(why) => self.abort(why),
             Message::Command(command) => self.commands.push_back(command),
             Message::Stop(within) => self.stop(within),
             Message::Confirmed(..) | Message::Nudge => {}
@@ -258,7 +174,11 @@ impl Pipeline {
             self.engine.complete(job.run(), time::now());
         } else {
             let inbox = self.handle.inbox.clone();
-            workers.run(move || _ = inbox.send(Message::Finished(job.run())));
+            // A program that embeds a pipeline outlives a panic, and must not wait for the job for ever.
+            let failed = |_| Message::Failed("a worker has panicked".into());
+            workers.run(move || {
+                _ = inbox.send(catch_unwind(AssertUnwindSafe(|| job.run())).map_or_else(failed, Message::Finished))
+            });
         }
         true
     }
@@ -288,7 +208,7 @@ impl Pipeline {
                     })
                 }
                 Effect::Removed(node) => self.remove(node),
-                Effect::Failed(why) => self.receive(Message::Failed(why)),
+                Effect::Failed(why) => self.abort(why),
             }
         }
         had_any
@@ -304,6 +224,11 @@ impl Pipeline {
         if std::mem::replace(&mut self.handle.outcome.lock().finished, finished) != finished {
             let _ = self.daemon.events.send(Event::PipelineChanged);
         }
+    }
+
+    fn abort(&mut self, why: String) {
+        self.fail(why);
+        self.stop(Duration::ZERO);
     }
 
     /// The supervisor answers by stopping every pipeline. Only the first cause is logged, since the rest follow from it.

@@ -89,12 +89,18 @@ impl Window {
     fn any_time_of<'a>(&'a self, row: &Row<'a>) -> Result<Micros, String> {
         let time = match self.time.term.value(row) {
             Ok(Value::Null) => Err("it is missing or null".into()),
-            value => value
-                .and_then(Value::time)
-                .map_err(|fault| format!("{fault}; it must be RFC 3339 or epoch milliseconds")),
+            value => value.and_then(Value::time).map_err(|fault| {
+                format!("{fault}; it must be RFC 3339 or epoch milliseconds, and `strptime` reads other spellings")
+            }),
         };
         // Any window around such a time can be printed.
-        let time = time.and_then(|time| if time.abs() < 1 << 58 { Ok(time) } else { Err("it is out of range".into()) });
+        let time = time.and_then(|time| {
+            if time.abs() < 1 << 58 {
+                Ok(time)
+            } else {
+                Err("it is out of range; a number counts as epoch milliseconds".into())
+            }
+        });
         time.map_err(|why| format!("the window's time `{}`: {why}", self.time.text))
     }
 
