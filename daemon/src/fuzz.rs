@@ -1,11 +1,11 @@
 //! What `tests/fuzz` runs. Each takes any bytes, and panics at a fault.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 
-use crate::compile::{Compiler, Past, builtins};
+use crate::compile::{Compiler, NodeType, Past, builtins};
 use crate::config::Configuration;
 pub use crate::connectors::socket::fuzz::framing;
 pub use crate::event::fuzz::json_lines;
@@ -51,9 +51,10 @@ fn around_query(query: &str) -> String {
 fn checked(name: &str, text: String) -> Option<Plan> {
     let (mut configuration, mut diagnostics) = (Configuration::default(), Diagnostics::default());
     configuration.add(Arc::new(SourceText { path: name.into(), text }), &mut diagnostics);
-    let (types, plugins) = (builtins(), Resolver::new(None, BTreeMap::new()));
+    static TYPES: LazyLock<Vec<NodeType>> = LazyLock::new(builtins);
+    let plugins = Resolver::new(None, BTreeMap::new());
     let compiler =
-        Compiler { types: &types, overrides: &BTreeMap::new(), plugins: &plugins, durable: false, endless: true };
+        Compiler { types: &TYPES, overrides: &BTreeMap::new(), plugins: &plugins, durable: false, endless: true };
     let plan = configuration.plans.pop();
     compiler.compile(plan.iter().map(|plan| (plan, Past::default())).collect(), &mut diagnostics);
     let tests: Vec<_> =

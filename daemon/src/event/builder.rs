@@ -22,6 +22,13 @@ impl Builder {
         Builder { bytes: BYTES.take(bytes), index: Index::with_room_for(bytes), ..Builder::default() }
     }
 
+    /// With room for these events and a few more fields in each, since growing would copy it all.
+    pub(super) fn for_edits_of(input: &Batch) -> Builder {
+        let fields: usize = input.rows.iter().map(|row| row.field_count as usize + 3).sum();
+        let (bytes, rows) = (BYTES.take(input.size() + input.len() * 48), Vec::with_capacity(input.len()));
+        Builder { bytes, index: Index::with_room(fields), rows, scanner: Scanner::default() }
+    }
+
     pub(super) fn exact(bytes: usize, fields: usize, rows: usize) -> Builder {
         let (bytes, index, rows) = (Vec::with_capacity(bytes), Index::exact(fields), Vec::with_capacity(rows));
         Builder { bytes, index, rows, scanner: Scanner::default() }

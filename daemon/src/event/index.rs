@@ -47,7 +47,11 @@ pub(super) struct Index {
 
 impl Index {
     pub fn with_room_for(bytes: usize) -> Index {
-        Index { fields: FIELDS.take(bytes / 20), tags: TAGS.take(bytes / 20) }
+        Index::with_room(bytes / 20)
+    }
+
+    pub fn with_room(fields: usize) -> Index {
+        Index { fields: FIELDS.take(fields), tags: TAGS.take(fields + GROUP) }
     }
 
     pub fn exact(fields: usize) -> Index {

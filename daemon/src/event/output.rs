@@ -184,7 +184,7 @@ impl Lane {
     #[inline]
     fn builder(&mut self, input: &Batch) -> &mut Builder {
         if !matches!(self, Lane::Built(_)) {
-            let mut builder = Builder::with_room(input.size() + input.len() * 32);
+            let mut builder = Builder::for_edits_of(input);
             if let Lane::Picked(rows) = self {
                 rows.iter().for_each(|row| builder.copy(Event { block: &input.block, row }));
             }

@@ -6,7 +6,7 @@ operators:
     from: in
     where: keep IS NULL
     outputs:
-      out: { schema: { id: int, at: timestamp?, note: "string?" } }
+      out: { schema: { id: int, at: "timestamp?", note: "string?" } }
 sinks:
   out: { type: file, from: typed, path: out/fitting.jsonl }
   other: { type: file, from: typed.unmatched, path: out/unchecked.jsonl }

@@ -42,6 +42,7 @@ pub(crate) struct SourceOptions {
     decoding: DecodingOptions,
 }
 
+/// Joins lines into one event.
 #[derive(Deserialize, JsonSchema)]
 struct MultilineOptions {
     /// A regular expression that matches the first line of each event.

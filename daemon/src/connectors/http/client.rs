@@ -28,6 +28,7 @@ pub(super) struct ClientOptions {
     tls: Option<TlsOptions>,
 }
 
+/// Which failures are tried again, and how soon.
 #[derive(Default, Deserialize, JsonSchema)]
 struct RetryOptions {
     /// The statuses to try again without end. Default: 401, 403, 404, 408, 429 and 500 to 599.

@@ -26,6 +26,7 @@ pub(crate) struct SinkOptions {
     encoding: EncodingOptions,
 }
 
+/// What one request holds.
 #[derive(Default, Deserialize, JsonSchema)]
 struct BatchOptions {
     /// The most events in one request. Default: 10,000.
