@@ -95,7 +95,7 @@ impl Framer {
         if self.buffer.len() >= READ_SIZE / 2 {
             self.buffer.reserve(READ_SIZE);
         } else if self.buffer.capacity() < READ_SIZE {
-            let partial = std::mem::replace(&mut self.buffer, BYTES.take(READ_SIZE));
+            let partial = std::mem::replace(&mut self.buffer, BYTES.take_snug(READ_SIZE));
             self.buffer.extend_from_slice(&partial);
         }
         &mut self.buffer

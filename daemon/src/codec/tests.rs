@@ -162,6 +162,12 @@ fn compression_and_utf16_are_undone() {
 }
 
 #[test]
+fn a_read_stays_the_same_size_beside_larger_spare_buffers() {
+    (0..8).for_each(|_| crate::event::BYTES.give(Vec::with_capacity(2 * super::READ_SIZE)));
+    assert_eq!(Framer::new(with(Codec::Json), Bookmark::default()).space().capacity(), super::READ_SIZE);
+}
+
+#[test]
 fn csv_output_keeps_text_from_running_as_a_formula() {
     let events = "{\"a\":\"=1+1\",\"b\":-5}\n{\"b\":\"x,\\\"y\"}\n{\"c\":1}\n{\"a\":\"-2\",\"b\":[1]}\n";
     let batch = Chunk::lines(Codec::Json, events.into()).decode("n").events;

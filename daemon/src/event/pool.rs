@@ -23,10 +23,20 @@ fn rounded(capacity: usize) -> usize {
 impl<T> Pool<T> {
     /// An empty buffer with room for `capacity` items.
     pub fn take(&self, capacity: usize) -> Vec<T> {
+        self.take_up_to(capacity, usize::MAX)
+    }
+
+    /// For a caller that fills whatever room it gets. With [`Pool::take`], it would get the buffers of those who enlarge
+    /// its output, and the sizes of both would grow round after round.
+    pub fn take_snug(&self, capacity: usize) -> Vec<T> {
+        self.take_up_to(capacity, rounded(capacity))
+    }
+
+    fn take_up_to(&self, capacity: usize, most: usize) -> Vec<T> {
         // Of those that fit, the last to come back is the likeliest to be in a cache. Growing one would copy it.
         let fitting = || {
             let mut spare = self.0.lock();
-            let place = spare.iter().rposition(|buffer| buffer.capacity() >= capacity);
+            let place = spare.iter().rposition(|buffer| (capacity..=most).contains(&buffer.capacity()));
             place.map(|place| spare.remove(place))
         };
         let mut buffer =
