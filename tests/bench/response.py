@@ -35,7 +35,7 @@ def delays(inlet: socket.socket, outlet: socket.socket, lines: list[bytes]) -> l
 
 
 def latency(runs: int) -> None:
-    """From one TCP connection through a map to another. `cat` on a socket shows what the machine and this script add."""
+    """From one TCP connection through a map to another. `cat` shows what the machine and this script add."""
     with logs().open("rb") as file:
         lines = [file.readline() for _ in range(RATE * SECONDS)]
     (near, far), port = socket.socketpair(), free_port()
