@@ -46,7 +46,7 @@ class Machine:
 
     def send(self):
         self.sent += 1
-        self.run(f"echo '{json.dumps({'id': self.sent})}' >> /srv/in.jsonl")
+        self.run(f"""echo '{{"id":{self.sent}}}' >> /srv/in.jsonl""")
 
     def answer(self):
         """The count and the version that the last event got."""
