@@ -188,21 +188,23 @@ impl Framer {
     /// Decides the layout from the start of the input, or gives `None` until enough has come.
     fn sniff(&mut self, input: Input) -> Option<()> {
         let codec = self.decoding.codec;
-        // A writer that does not append leaves a hole where its file was truncated.
-        if codec != Codec::Bytes {
-            self.consume(self.buffer.iter().take_while(|&&byte| byte == 0).count());
+        if codec == Codec::Bytes {
+            self.bookmark.layout = Layout::Lines;
+            return Some(());
         }
-        let mark =
-            if codec != Codec::Bytes && self.buffer.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        // A writer that does not append leaves a hole where its file was truncated.
+        self.consume(self.buffer.iter().take_while(|&&byte| byte == 0).count());
+        let mark = if self.buffer.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let text = self.buffer[mark..].trim_ascii_start();
-        let must_decide = input == Input::Ended || self.buffer.len() > SNIFF_LIMIT;
-        let has_newline = text.contains(&b'\n');
-        let returns = codec != Codec::Bytes && !has_newline && text.split_last()?.1.contains(&b'\r');
+        let must_decide = (input == Input::Ended && !text.is_empty()) || self.buffer.len() > SNIFF_LIMIT;
+        let (first_line, rest) = text.split_at(memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len()));
+        // Only the first line's end counts, since how much has come after it is chance.
+        let after_returns = rest.iter().find(|&&byte| byte != b'\r');
         let opens_array = codec == Codec::Json && text.starts_with(b"[");
-        if !(has_newline || returns || opens_array || must_decide) {
+        if !(after_returns.is_some() || opens_array || must_decide) {
             return None;
         }
-        let first_line = text.split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
+        let returns = after_returns.is_some_and(|&byte| byte != b'\n');
         let documents = opens_array || (codec == Codec::Json && first_line.trim_ascii() == b"{");
         super::foreign::doubt_format(&self.buffer[mark..], codec);
         self.consume(mark);

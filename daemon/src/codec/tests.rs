@@ -65,6 +65,26 @@ fn json_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn the_first_line_alone_decides_how_lines_end() {
+    let lines = |texts: [&str; 3]| texts.map(|text| serde_json::json!({ "message": text }).to_string());
+    let inputs: [(&[u8], _); 2] =
+        [(b"a\rb\nc\r\n", lines(["a", "b", "c"])), (b"a\r\nb\rc\nd", lines(["a", "b\rc", "d"]))];
+    for (input, events) in inputs {
+        check(&with(Codec::Text), input, &events.each_ref().map(String::as_str), &[]);
+    }
+}
+
+#[test]
+fn a_stream_of_blank_lines_is_not_kept() {
+    let mut framer = Framer::new(with(Codec::Json), Bookmark::default());
+    for _ in 0..100 {
+        framer.push(&[b'\n'; 4096]);
+        while framer.cut(Input::Open).is_some() {}
+        assert!(framer.pending() <= 64 << 10);
+    }
+}
+
+#[test]
 fn bad_json_costs_only_itself() {
     let json = with(Codec::Json);
     check(

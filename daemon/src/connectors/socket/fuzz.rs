@@ -40,8 +40,12 @@ pub fn framing(input: &[u8]) {
         decoding.multiline = regex::bytes::Regex::new("^[^ ]").ok();
     }
     let [whole, in_pieces] = [stream.len() + 1, step + 1].map(|step| events(framing, &decoding, stream, step));
-    // A CSV header is found by looking at the rows that have come.
-    if decoding.codec != Codec::Csv || decoding.columns.is_some() {
+    // These are found by looking at the lines that have come: a CSV header, and how the lines of an array end.
+    let is_by_chance = match decoding.codec {
+        Codec::Csv => decoding.columns.is_none(),
+        codec => codec == Codec::Json && stream.contains(&b'[') && stream.contains(&b'\r'),
+    };
+    if !is_by_chance {
         assert_eq!(whole, in_pieces);
     }
 }
