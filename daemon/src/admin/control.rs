@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 
 use super::request::{Answer, Place, Shared, blocking, find, parse_body};
 use super::wire;
-use crate::engine::{Refusal, Write};
-use crate::event::Path as FieldPath;
-use crate::runtime::Report;
-use crate::vars::{read_time, scrub};
+use headgate_data::event::Path as FieldPath;
+use headgate_engine::{Refusal, Write};
+use headgate_model::vars::{read_time, scrub};
+use headgate_runtime::Report;
 
 pub(super) async fn list_pipelines(State(daemon): Shared) -> Json<wire::Pipelines> {
     let style = daemon.settings.read().descriptions;

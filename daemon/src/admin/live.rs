@@ -20,7 +20,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use super::request::{Answer, Place, Problem, Shared, find};
 use super::results::find_port;
 use super::wire;
-use crate::runtime::{Daemon, Handle, Sample, Tap};
+use headgate_runtime::{Daemon, Handle, Sample, Tap};
 
 const UPDATE_EVERY: Duration = Duration::from_millis(500);
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -75,10 +75,13 @@ async fn send_updates(mut socket: WebSocket, daemon: &Daemon, pipeline: &str) ->
 fn ports(pipeline: &Handle) -> wire::Updates {
     let mut updates = wire::Updates::new();
     for node in pipeline.graph().nodes.iter().rev() {
-        let ports = updates.entry(node.node().into()).or_default();
+        let ports = updates.entry(node.config_name().into()).or_default();
         for (place, port) in node.outputs.iter().enumerate().filter(|&(place, _)| node.shows(place)) {
-            let new =
-                || wire::Update { kind: port.kind, count: 0, last: pipeline.last_result(node.node(), &port.name) };
+            let new = || wire::Update {
+                kind: port.kind,
+                count: 0,
+                last: pipeline.last_result(node.config_name(), &port.name),
+            };
             ports.entry(port.name.clone()).or_insert_with(new).count += node.given(place);
         }
     }
@@ -106,9 +109,9 @@ pub(super) async fn tap(
     let tap = Tap::open(pipeline, &name, &node.outputs[port].name, rate.map_or(1_000, Into::into));
     let tap = tap.map_err(|why| Problem(StatusCode::TOO_MANY_REQUESTS, why))?;
     // The first line goes at once, and tells the reader that the tap is open.
-    let lines = futures_util::stream::unfold((tap, Duration::ZERO), async |(tap, patience)| {
+    let lines = futures_util::stream::unfold((tap, Duration::ZERO), async |(tap, timeout)| {
         let (began, mut sample) = (Instant::now(), Sample::default());
-        while sample.rows.is_empty() && sample.skipped == 0 && began.elapsed() < patience {
+        while sample.rows.is_empty() && sample.skipped == 0 && began.elapsed() < timeout {
             sleep(SAMPLE_EVERY).await;
             sample = tap.take()?;
         }

@@ -19,8 +19,8 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 pub(crate) use socket::socket_to_call;
 
-use crate::connectors::net::{Address, Bound, accept_each, block_on, serve_http};
-use crate::runtime::{self, Daemon};
+use headgate_connectors::net::{Address, Bound, accept_each, block_on, serve_http};
+use headgate_runtime::Daemon;
 
 /// The socket's file goes when this does.
 pub(crate) struct Admin {
@@ -49,7 +49,7 @@ impl Admin {
                 .map(|(_, bound)| (bound, routes::for_socket(daemon.clone(), wire::Token { token, listen: address }))),
         );
         for (bound, router) in served {
-            runtime::spawn("admin", move || {
+            headgate_runtime::spawn("admin", move || {
                 block_on(serve(&bound, router)).unwrap_or_else(|why| tracing::error!("{why}"))
             });
         }

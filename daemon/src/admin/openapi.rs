@@ -10,8 +10,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::wire;
-use crate::node::schema_of;
-use crate::runtime::Daemon;
+use headgate_model::node::schema_of;
+use headgate_runtime::Daemon;
 
 const JSON: &str = "application/json";
 

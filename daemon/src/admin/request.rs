@@ -10,10 +10,10 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 
 use super::wire;
-use crate::engine::Refusal;
-use crate::expr::unknown;
-use crate::runtime::{Daemon, Handle};
-use crate::vars::{parse_value, scrub};
+use headgate_engine::Refusal;
+use headgate_model::expr::unknown;
+use headgate_model::vars::{parse_value, scrub};
+use headgate_runtime::{Daemon, Handle};
 
 pub(super) type Shared = State<Arc<Daemon>>;
 pub(super) type Answer<T> = Result<T, Problem>;

@@ -16,12 +16,12 @@ use tokio::sync::{Semaphore, mpsc};
 use super::request::{Answer, Place, Problem, Shared, blocking, find};
 use super::sheet::{Format, Sheet};
 use super::wire;
-use crate::engine::{Graph, GraphNode, Refusal};
-use crate::event::json::write_compact;
-use crate::expr::unknown;
-use crate::runtime::{Attempt, Daemon, Pages};
+use headgate_data::event::json::write_compact;
+use headgate_engine::{Graph, GraphNode, Refusal};
+use headgate_model::expr::unknown;
+use headgate_runtime::{Attempt, Daemon, Pages};
 
-const MOST_ROWS: usize = 10_000;
+const MAX_ROWS: usize = 10_000;
 /// A reader that takes nothing for this long loses its export.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -35,7 +35,7 @@ pub(super) fn find_port<'a>(graph: &'a Graph, node: &'a str, port: Option<&str>)
     let name = |&(owner, port): &(&'a GraphNode, usize)| owner.outputs[port].name.as_str();
     let why = match ports.iter().find(|port| name(port) == wanted) {
         Some(&found) => return Ok(found),
-        None if ports.is_empty() => unknown("node", node, graph.nodes.iter().map(GraphNode::node)),
+        None if ports.is_empty() => unknown("node", node, graph.nodes.iter().map(GraphNode::config_name)),
         None if wanted == "metrics" => format!("`{node}.metrics` has events only while something is linked to it"),
         None => unknown("port", wanted, ports.iter().map(name)),
     };
@@ -73,7 +73,7 @@ pub(super) async fn read(
     let Query(Paging { port, after, limit }) = paging?;
     let (pages, after) = (pages(&daemon, &place, port.as_deref())?, after.unwrap_or(0));
     let read = move || {
-        let page = pages(after, limit.unwrap_or(100).min(MOST_ROWS)).map_err(Refusal::NotStored)?;
+        let page = pages(after, limit.unwrap_or(100).min(MAX_ROWS)).map_err(Refusal::NotStored)?;
         wire::Results::after(after, page).map_err(|why| Problem(StatusCode::BAD_REQUEST, why))
     };
     blocking(read).await.map(Json)

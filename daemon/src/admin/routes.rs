@@ -14,11 +14,11 @@ use subtle::ConstantTimeEq;
 use super::openapi::{Route, document};
 use super::request::{Problem, Shared};
 use super::{control, live, page, results, wire};
-use crate::connectors::net::has_token;
-use crate::runtime::Daemon;
+use headgate_connectors::net::has_token;
+use headgate_runtime::Daemon;
 
 /// A little more than a node may hold in variables, so that the refusal which names that limit comes first.
-const MOST_BODY_BYTES: usize = 17 << 20;
+const MAX_BODY_BYTES: usize = 17 << 20;
 
 fn api() -> Vec<Route> {
     let (pipeline, node) = ("pipelines/{pipeline}", "pipelines/{pipeline}/nodes/{node}");
@@ -118,5 +118,5 @@ fn guarded() -> Router<Arc<Daemon>> {
         .method_not_allowed_fallback(async || {
             Problem(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method".into())
         })
-        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::wire::{Results, Row};
-use crate::codec::{Codec, Encoder, Encoding};
-use crate::event::{Batch, Builder, Provenance, json};
-use crate::node::PortKind;
+use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::event::{Batch, Builder, Provenance, json};
+use headgate_model::node::PortKind;
 
-const MOST_COLUMNS: usize = 1_000;
+const MAX_COLUMNS: usize = 1_000;
 const PART_BYTES: usize = 256 << 10;
 const STYLE: &str = "body{font:14px system-ui,sans-serif}table{border-collapse:collapse}iframe{width:100%;height:90vh;border:0}\
     td,th{border:1px solid #8886;padding:3px 8px;text-align:left;vertical-align:top;white-space:pre-wrap}";
@@ -59,7 +59,7 @@ impl Sheet {
         let mut columns = IndexSet::new();
         for row in rows.iter().filter(|_| format != Format::Jsonl).map(indexed) {
             columns.extend(row.iter().flat_map(|event| event.members()).map(|(name, _)| name.into_owned()));
-            if columns.len() > MOST_COLUMNS {
+            if columns.len() > MAX_COLUMNS {
                 return Err(
                     "the events have over 1,000 different fields, which is too many for a table; use `jsonl`".into()
                 );

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Mode;
 use rustix::process::{geteuid, umask};
 
-use crate::connectors::net::{Address, Bound};
+use headgate_connectors::net::{Address, Bound};
 
 const NAME: &str = "headgate.sock";
 const OF_THE_SERVICE: &str = "/run/headgate/headgate.sock";

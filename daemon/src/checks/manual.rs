@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use crate::compile::option_schemas;
-use crate::node::stats;
+use headgate_compiler::compile::option_schemas;
+use headgate_model::node::stats;
 
 const INTRODUCTION: &str = "# Node reference
 
@@ -87,6 +87,6 @@ fn every_metric_is_in_the_manual() {
 fn the_guide_for_contributors_quotes_the_code_as_it_is() {
     let guide = std::fs::read_to_string(page("../CONTRIBUTING")).unwrap();
     let quotes: Vec<_> = guide.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    assert!(include_str!("../operators/filter.rs").contains(quotes[0]));
-    assert!(include_str!("../compile/registry.rs").contains(quotes[1]));
+    assert!(include_str!("../../operators/src/builtin/filter.rs").contains(quotes[0]));
+    assert!(include_str!("../../compiler/src/compile/registry.rs").contains(quotes[1]));
 }

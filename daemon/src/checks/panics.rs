@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use crate::connectors::net::block_on;
+use headgate_connectors::net::block_on;
 
 #[test]
 fn a_panic_in_a_task_ends_the_process() {
     if std::env::var_os("IS_CHILD").is_some() {
-        crate::runtime::exit_on_panic();
+        headgate_runtime::exit_on_panic();
         // Left to itself, the runtime would catch this and carry on.
         return block_on(async { Ok(tokio::spawn(async { panic!("on purpose") }).await.is_err()) }).map(drop).unwrap();
     }

@@ -7,15 +7,15 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::compile::{NodeType, builtins};
-use crate::event::time::Micros;
-use crate::event::{Batch, Change, OUT, Output, Path};
-use crate::node::*;
-use crate::plan::Role;
+use headgate_compiler::compile::{RegistryEntry, builtins};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Change, OUT, Output, Path};
+use headgate_model::node::*;
+use headgate_model::plan::Role;
 
-pub(super) static TYPES: LazyLock<Vec<NodeType>> = LazyLock::new(types);
+pub(super) static TYPES: LazyLock<Vec<RegistryEntry>> = LazyLock::new(types);
 
-fn types() -> Vec<NodeType> {
+fn types() -> Vec<RegistryEntry> {
     let own = [
         (Role::Source, "played", Builtin::<Played>::kind("Played")),
         (Role::Operator, "count", Builtin::<Count>::kind("Count")),
@@ -28,13 +28,13 @@ fn types() -> Vec<NodeType> {
 struct Played {}
 
 impl Options for Played {
-    fn prepare(self, _: &Context) -> Result<Body, Invalid> {
-        Ok(Body::Source(Arc::new(self)))
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Source(Arc::new(self)))
     }
 }
 
 impl Source for Played {
-    fn run(&self, _: &Arc<dyn Feed>) -> Result<(), String> {
+    fn run(&self, _: &Arc<dyn SourceContext>) -> Result<(), String> {
         unreachable!("the simulation has no threads")
     }
 }
@@ -49,16 +49,16 @@ struct Count {
 struct Counts(BTreeMap<Vec<u8>, (u64, bool)>, u32);
 
 impl Options for Count {
-    fn outline(_: &serde_json::Value) -> Result<Outline, Invalid> {
-        Ok(Outline { stateful: true, ..Outline::default() })
+    fn shape(_: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape { stateful: true, ..NodeShape::default() })
     }
 
-    fn prepare(self, _: &Context) -> Result<Body, Invalid> {
-        Ok(Body::Stateful(Arc::new(self)))
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Stateful(Arc::new(self)))
     }
 }
 
-impl Blueprint for Count {
+impl OperatorFactory for Count {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let entries = state.map(|state| state.entries().unwrap()).unwrap_or_default();
         let count =
@@ -86,7 +86,7 @@ impl Operator for Counts {
         None
     }
 
-    fn adopt(&mut self, _: &dyn Blueprint) {}
+    fn reconfigure(&mut self, _: &dyn OperatorFactory) {}
 
     fn save(&mut self, whole: bool) -> Result<State, String> {
         let mut state = State { version: self.1, whole, log: Vec::new() };
@@ -103,16 +103,16 @@ impl Operator for Counts {
 #[derive(Default)]
 pub(super) struct Disk {
     stored: Mutex<Stored>,
-    spooled: Mutex<BTreeMap<(NodeId, u64), (HeldBatch, Batch)>>,
+    spooled: Mutex<BTreeMap<(NodeId, u64), (BatchHeader, Batch)>>,
 }
 
 impl Disk {
     pub fn save(&self, nodes: &[NodeSnapshot], variables: &[Variable]) {
         let mut stored = self.stored.lock();
         stored.variables.extend_from_slice(variables);
-        for NodeSnapshot { id, moves, state, held } in nodes {
+        for NodeSnapshot { id, position_updates, state, held } in nodes {
             let node = stored.nodes.entry(*id).or_default();
-            node.positions.extend(moves.iter().map(|(key, value)| (key.clone(), value.clone().unwrap())));
+            node.positions.extend(position_updates.iter().map(|(key, value)| (key.clone(), value.clone().unwrap())));
             match (state, &mut node.state) {
                 (Some((_, change)), Some((_, kept))) if !change.whole => kept.log.extend_from_slice(&change.log),
                 (Some(_), kept) => kept.clone_from(state),
@@ -139,7 +139,7 @@ impl Spool for Disk {
         true
     }
 
-    fn put(&self, node: NodeId, about: &HeldBatch, batch: &Batch) -> Result<(), String> {
+    fn put(&self, node: NodeId, about: &BatchHeader, batch: &Batch) -> Result<(), String> {
         self.spooled.lock().insert((node, about.number), (about.clone(), batch.clone()));
         Ok(())
     }

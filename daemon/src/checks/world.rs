@@ -6,14 +6,14 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::stand_ins::{Disk, TYPES};
-use crate::codec::{Chunk, Codec};
-use crate::compile::{Compiler, Past};
-use crate::config::Configuration;
-use crate::engine::{Arrival, Checkpoint, Effect, Engine, Job, Write};
-use crate::event::time::{Micros, SECOND};
-use crate::event::{Batch, Path};
-use crate::node::{NodeId, Receipt, Roster, Stored};
-use crate::plan::{Diagnostics, SourceText};
+use headgate_compiler::compile::{Compiler, Past};
+use headgate_compiler::config::Configuration;
+use headgate_data::codec::{Chunk, Codec};
+use headgate_data::event::time::{Micros, SECOND};
+use headgate_data::event::{Batch, Path};
+use headgate_engine::{Arrival, Checkpoint, Effect, Engine, Job, Write};
+use headgate_model::node::{Ack, NodeId, NodeIds, Stored};
+use headgate_model::plan::{Diagnostics, SourceText};
 
 pub(super) const EVENTS: usize = 24;
 pub(super) const KNOBS: usize = 5;
@@ -56,7 +56,7 @@ struct Played {
     name: String,
     next: usize,
     ahead: usize,
-    ticket: u64,
+    chunk_number: u64,
     has_caught_up: bool,
 }
 
@@ -78,7 +78,7 @@ pub(super) struct World {
     pub delivered: Vec<serde_json::Value>,
     now: Micros,
     disk: Arc<Disk>,
-    roster: Roster,
+    node_ids: NodeIds,
     process: Process,
 }
 
@@ -106,8 +106,8 @@ impl World {
     pub fn new(seed: u64) -> World {
         let (mut rng, disk) = (Rng::with_seed(seed), Arc::default());
         let shape = Shape { buffers_on_disk: rng.bool(), shares_control: rng.bool(), ..Shape::default() };
-        let (process, roster) = (Process::new(&disk), Roster::default());
-        let mut world = World { rng, shape, delivered: Vec::new(), now: 1_000 * SECOND, disk, roster, process };
+        let (process, node_ids) = (Process::new(&disk), NodeIds::default());
+        let mut world = World { rng, shape, delivered: Vec::new(), now: 1_000 * SECOND, disk, node_ids, process };
         world.crash();
         world
     }
@@ -137,12 +137,12 @@ impl World {
             durable: true,
             endless: false,
         };
-        let past = Past { roster: self.roster.clone(), graph: Some(self.engine().graph().clone()) };
+        let past = Past { node_ids: self.node_ids.clone(), graph: Some(self.engine().graph().clone()) };
         let compiled = compiler.compile(vec![(&configuration.plans[0], past)], &mut diagnostics).remove(0);
         assert_eq!(diagnostics.errors(), 0, "{diagnostics}");
         let staged = self.process.engine.stage(compiled.graph, stored, &[])?;
         assert_eq!(self.process.engine.commit(staged), [""; 0]);
-        (self.roster, self.shape) = (compiled.roster, shape);
+        (self.node_ids, self.shape) = (compiled.node_ids, shape);
         self.advance();
         Ok(())
     }
@@ -187,14 +187,14 @@ impl World {
         for effect in process.engine.take_effects() {
             match effect {
                 Effect::Consumed(id, _) => process.sources.get_mut(&id).unwrap().ahead -= 1,
-                Effect::Connect(id, Some(crate::node::Body::Source(_))) => {
+                Effect::Connect(id, Some(headgate_model::node::Runnable::Source(_))) => {
                     let next = process
                         .positions
                         .nodes
                         .get(&id)
                         .and_then(|node| node.positions.get("next"))
                         .map_or(0, |next| next.parse().unwrap());
-                    let name = process.engine.graph().node(id).unwrap().node().into();
+                    let name = process.engine.graph().node(id).unwrap().config_name().into();
                     process.sources.entry(id).or_insert(Played { name, next, ..Played::default() });
                 }
                 Effect::Connect(id, _) => {
@@ -227,10 +227,14 @@ impl World {
                 )
             };
             let chunk = Box::new(Chunk::lines(Codec::Json, (source.next..end).map(line).collect::<String>().into()));
-            (source.next, source.ahead, source.ticket) = (end, source.ahead + 1, source.ticket + 1);
+            (source.next, source.ahead, source.chunk_number) = (end, source.ahead + 1, source.chunk_number + 1);
             self.process.engine.offer(
                 id,
-                Arrival::Chunk { chunk, moves: vec![("next".into(), Some(end.to_string()))], ticket: source.ticket },
+                Arrival::Chunk {
+                    chunk,
+                    position_updates: vec![("next".into(), Some(end.to_string()))],
+                    chunk_number: source.chunk_number,
+                },
             );
         }
         // The last control messages come while data flows.
@@ -257,17 +261,17 @@ impl World {
             taken.clear();
             return engine.recall(id);
         }
-        let (is_dead_letters, mut receipt) = (engine.graph().node(id).unwrap().node() == "dead", Receipt::default());
+        let (is_dead_letters, mut ack) = (engine.graph().node(id).unwrap().config_name() == "dead", Ack::default());
         for bytes in taken.drain(..self.rng.usize(..=taken.len())) {
             let mut event: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
             match is_dead_letters {
                 true => self.delivered.push(event["event"].take()),
-                false if self.rng.u8(..6) == 0 => receipt.refused.push((receipt.events, "refused".into())),
+                false if self.rng.u8(..6) == 0 => ack.refused.push((ack.events, "refused".into())),
                 false => self.delivered.push(event),
             }
-            receipt.events += 1;
+            ack.events += 1;
         }
-        engine.confirm(id, receipt, self.now);
+        engine.confirm(id, ack, self.now);
     }
 
     fn store(&mut self) {

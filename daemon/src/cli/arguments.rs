@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::admin::sheet;
-use crate::runtime::{Failure, Inputs};
+use headgate_runtime::{Failure, Inputs};
 
 const EXIT_STATUSES: &str = "The exit status is 0 for success, 1 for a failed run or a refused request, 2 for bad usage or \
     configuration, and 3 when all input was read and some went to an `err` port with no link.";
@@ -153,7 +153,7 @@ pub(super) enum Command {
     /// Write the manual pages into a folder, for a package
     #[command(hide = true)]
     ManPages { folder: PathBuf },
-    #[command(name = crate::plugin::WORKER_COMMAND, hide = true)]
+    #[command(name = headgate_host::WORKER_COMMAND, hide = true)]
     PluginWorker,
 }
 

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::arguments::{PortName, Reach};
 use crate::admin::{socket_to_call, wire};
-use crate::connectors::net::block_on;
-use crate::runtime::Failure;
+use headgate_connectors::net::block_on;
+use headgate_runtime::Failure;
 
 pub(super) struct Client {
     socket: PathBuf,
@@ -100,7 +100,7 @@ impl Client {
         match (all.iter().filter(has_node).map(|pipeline| pipeline.name.clone()).collect::<Vec<_>>(), node) {
             (found, Some(node)) if found.is_empty() => {
                 let known = all.iter().flat_map(|pipeline| &pipeline.operators).map(|operator| operator.node.as_str());
-                Err(Failure::Run(crate::expr::unknown("node", node, known)))
+                Err(Failure::Run(headgate_model::expr::unknown("node", node, known)))
             }
             (found, _) => Ok(found),
         }

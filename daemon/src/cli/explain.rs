@@ -3,11 +3,11 @@
 use super::arguments::Format;
 use super::{print, print_json};
 use crate::admin::wire;
-use crate::compile::stages;
-use crate::config::{DescriptionStyle, NameStyle};
-use crate::engine::{Graph, Target};
-use crate::runtime::logging::printable;
-use crate::runtime::{Checked, Failure};
+use headgate_compiler::compile::stages;
+use headgate_compiler::config::{DescriptionStyle, NameStyle};
+use headgate_engine::{Graph, Target};
+use headgate_runtime::logging::printable;
+use headgate_runtime::{Checked, Failure};
 
 pub(super) fn explain(checked: &Checked, format: Option<Format>, json: bool) -> Result<(), Failure> {
     let (names, style) = (checked.settings.operator_names, checked.settings.descriptions);
@@ -34,7 +34,7 @@ fn text(graph: &Graph, names: NameStyle, style: DescriptionStyle) -> String {
     lines.extend(graph.links().map(|(from, port, target)| {
         let (to, input) = match target {
             Target::Data { node, port } | Target::Feedback { node, port } => {
-                (node, graph.nodes[node].template.outline.inputs[port].as_str())
+                (node, graph.nodes[node].unbound.shape.inputs[port].as_str())
             }
             Target::Control { node } => (node, "control"),
         };

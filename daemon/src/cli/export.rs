@@ -2,8 +2,8 @@
 
 use super::arguments::{Dialect, Files, assignment};
 use super::print;
-use crate::export::{to_flink, to_sql};
-use crate::runtime::Failure;
+use headgate_compiler::export::{to_flink, to_sql};
+use headgate_runtime::Failure;
 
 pub(super) fn export(files: Files, dialect: Dialect, samples: &[String]) -> Result<(), Failure> {
     let usage = |why: &str| Failure::Config(format!("error: {why}"));

@@ -6,7 +6,7 @@ use clap::CommandFactory;
 
 use super::arguments::Arguments;
 use super::print;
-use crate::runtime::Failure;
+use headgate_runtime::Failure;
 
 /// Completions would offer hidden commands too.
 fn visible_commands() -> clap::Command {

@@ -22,21 +22,21 @@ use arguments::{Arguments, Command, Files};
 use clap::Parser;
 
 use crate::admin::Admin;
-use crate::runtime::logging::printable;
-use crate::runtime::{self, Ending, Failure, Supervisor};
+use headgate_runtime::logging::printable;
+use headgate_runtime::{Ending, Failure, Supervisor};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const UNHANDLED: u8 = 3;
 
 pub fn main() -> ExitCode {
-    runtime::exit_on_panic();
-    crate::plugin::note_own_program();
+    headgate_runtime::exit_on_panic();
+    headgate_host::note_own_program();
     let command = Arguments::parse().command;
     let (report, status) = std::sync::mpsc::channel();
-    runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(complain)));
+    headgate_runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(complain)));
     let status = status.recv().unwrap_or(ExitCode::FAILURE);
-    crate::plugin::wait_for_workers();
+    headgate_host::wait_for_workers();
     status
 }
 
@@ -97,10 +97,10 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Ui { daemon } => remote::ui(&daemon)?,
         Command::Token { daemon } => remote::token(&daemon)?,
         Command::Plugin(command) => plugin::execute(command)?,
-        Command::Schema => print_json(&crate::compile::file_schema())?,
+        Command::Schema => print_json(&headgate_compiler::compile::file_schema())?,
         Command::Completions { shell } => help::completions(shell)?,
         Command::ManPages { folder } => help::man_pages(&folder)?,
-        Command::PluginWorker => return Ok(crate::plugin::serve()),
+        Command::PluginWorker => return Ok(headgate_host::serve()),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -127,6 +127,6 @@ fn check(files: Files) -> Result<(), Failure> {
     if !warnings.is_empty() {
         say(&warnings);
     }
-    let verdict = |graph: &crate::engine::Graph| print(&format!("{}: ok, {} nodes", graph.name, graph.nodes.len()));
+    let verdict = |graph: &headgate_engine::Graph| print(&format!("{}: ok, {} nodes", graph.name, graph.nodes.len()));
     checked.pipelines.iter().try_for_each(|pipeline| verdict(&pipeline.graph))
 }

@@ -11,13 +11,13 @@ use super::client::{Client, encoded};
 use super::table::table;
 use super::{print, print_json, say, scaffold};
 use crate::admin::wire;
-use crate::event::{Batch, Builder};
-use crate::plugin::{Trial, Verdict};
-use crate::runtime::Failure;
-use crate::runtime::logging::printable;
+use headgate_data::event::{Batch, Builder};
+use headgate_host::{Trial, Verdict};
+use headgate_runtime::Failure;
+use headgate_runtime::logging::printable;
 
 const SAMPLE: &str = "{\"id\":1,\"message\":\"one\"}\n{\"id\":2,\"message\":\"twö\",\"user\":{\"tags\":[]}}\n{}\n";
-const MOST_EVENTS: u64 = 16 << 20;
+const MAX_EVENTS: u64 = 16 << 20;
 
 pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
     match command {
@@ -47,8 +47,8 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
 fn read_events(file: Option<&Path>) -> Result<Batch, String> {
     let (mut bytes, mut fault) = (Vec::from(if file.is_none() { SAMPLE } else { "" }), None);
     if let Some(file) = file {
-        let read = std::fs::File::open(file).and_then(|opened| opened.take(MOST_EVENTS + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MOST_EVENTS {
+        let read = std::fs::File::open(file).and_then(|opened| opened.take(MAX_EVENTS + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MAX_EVENTS {
             return Err("the file is larger than 16 MiB".into());
         }
     }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::admin::wire;
-use crate::runtime::logging::CLEAR_LINE;
-use crate::runtime::{self, Daemon};
+use headgate_runtime::Daemon;
+use headgate_runtime::logging::CLEAR_LINE;
 
 const EVERY: Duration = Duration::from_millis(200);
 
@@ -40,11 +40,11 @@ impl Progress {
         // The line would get between events that are typed or printed on the same terminal.
         let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
         let has =
-            |title| graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.template.recipe.kind.title() == title);
+            |title| graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.unbound.spec.kind.title() == title);
         if !(has("StdoutSink") && std::io::stdout().is_terminal()
             || has("StdinSource") && std::io::stdin().is_terminal())
         {
-            runtime::spawn("progress", move || {
+            headgate_runtime::spawn("progress", move || {
                 while let () = std::thread::sleep(EVERY)
                     && let is_over = is_over.lock()
                     && !*is_over

@@ -7,9 +7,9 @@ use super::client::{Client, encoded, only_one, route_of};
 use super::table::table;
 use super::{print, print_json, say};
 use crate::admin::wire;
-use crate::runtime::Failure;
-use crate::runtime::logging::printable;
-use crate::vars::parse_typed;
+use headgate_model::vars::parse_typed;
+use headgate_runtime::Failure;
+use headgate_runtime::logging::printable;
 
 pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure> {
     let typed = assignments.iter().map(|text| assignment(text)).collect::<Result<Vec<_>, _>>()?;
@@ -55,7 +55,11 @@ fn route_for(client: &Client, name: &str, target: &Target) -> Result<String, Fai
             .collect();
         if candidates.is_empty() {
             let known: std::collections::BTreeSet<_> = all.iter().flat_map(used).collect();
-            return Err(Failure::Run(crate::expr::unknown("variable", first, known.iter().map(String::as_str))));
+            return Err(Failure::Run(headgate_model::expr::unknown(
+                "variable",
+                first,
+                known.iter().map(String::as_str),
+            )));
         }
     }
     Ok(format!("{}/variables?nested=true", route_of(&only_one(candidates)?, node)))
@@ -70,7 +74,7 @@ pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
         return print_json(&variables);
     }
     let row = |variable: wire::Variable| {
-        let value = crate::event::json::excerpt(&variable.value.to_string()).into_owned();
+        let value = headgate_data::event::json::excerpt(&variable.value.to_string()).into_owned();
         [variable.pipeline, variable.node, variable.name, value, variable.origin, variable.time.unwrap_or_default()]
     };
     print(&table(["PIPELINE", "NODE", "NAME", "VALUE", "ORIGIN", "TIME"], variables.into_iter().map(row)))

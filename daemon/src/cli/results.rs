@@ -8,11 +8,11 @@ use super::client::{Client, only_one};
 use super::{print_data, print_json};
 use crate::admin::sheet::Sheet;
 use crate::admin::wire::Results;
-use crate::expr::unknown;
-use crate::node::NodeId;
-use crate::plan::written_name;
-use crate::runtime::{Failure, Pages};
-use crate::store::{Store, file_of, pipelines_in};
+use headgate_model::expr::unknown;
+use headgate_model::node::NodeId;
+use headgate_model::plan::written_name;
+use headgate_runtime::store::{Store, file_of, pipelines_in};
+use headgate_runtime::{Failure, Pages};
 
 pub(super) fn results(request: &ResultsRequest) -> Result<(), Failure> {
     let (after, limit) = (request.after, request.limit.unwrap_or(usize::MAX));
@@ -56,7 +56,7 @@ fn store_with(folder: &Path, wanted: Option<&str>, node: &str) -> Result<(Store,
         .filter(|name| wanted.is_none_or(|wanted| wanted == name))
     {
         let Some(store) = Store::inspect(&file_of(folder, &name)).map_err(Failure::Run)? else { continue };
-        let ids = store.roster().map_err(Failure::Run)?.ids;
+        let ids = store.node_ids().map_err(Failure::Run)?.ids;
         let own = ids.iter().filter(|((_, known), _)| written_name(known) == node).map(|(_, &id)| id).min();
         found.extend(own.map(|id| (name, (store, id))));
         known.extend(ids.into_keys().map(|(_, name)| written_name(&name).to_owned()));

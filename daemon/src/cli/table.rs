@@ -1,6 +1,6 @@
 //! Columns for a terminal.
 
-use crate::runtime::logging::printable;
+use headgate_runtime::logging::printable;
 
 pub(super) fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let clean = |row: [String; N]| row.map(|cell| printable(&cell).replace('\n', " "));

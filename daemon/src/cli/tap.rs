@@ -8,7 +8,7 @@ use super::arguments::{PortName, Reach};
 use super::client::{Client, parse};
 use super::{print_data, say};
 use crate::admin::wire::Sample;
-use crate::runtime::Failure;
+use headgate_runtime::Failure;
 
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 

@@ -1,9 +1,9 @@
 //! `headgate test`.
 
 use super::print;
-use crate::runtime::Failure;
-use crate::runtime::logging::printable;
-use crate::testbed::Test;
+use headgate_compiler::testbed::Test;
+use headgate_runtime::Failure;
+use headgate_runtime::logging::printable;
 
 pub(super) fn test(tests: Vec<Test>) -> Result<(), Failure> {
     let (total, mut failed) = (tests.len(), 0);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Error, Expression, ExpressionSerializationContext, InlineFunction, OperationSerializationContext, option_value,
 };
-use crate::sql::text::{name, string, with};
+use headgate_operators::sql::text::{name, string, with};
 
 type Properties = BTreeMap<String, String>;
 

@@ -10,9 +10,9 @@ use super::{
     DefaultContext, Error, ExpressionSerializationContext, InlineFunction, OperationSerializationContext,
     RegisteringContext, SqlSerializationContext, Table, TableDescriptor, option_value,
 };
-use crate::plan::SourceText;
-use crate::runtime::{self, Embedded, Ending, Inputs, Supervisor};
-use crate::sql::text::{name, string};
+use headgate_model::plan::SourceText;
+use headgate_operators::sql::text::{name, string};
+use headgate_runtime::{Embedded, Ending, Inputs, Supervisor};
 
 /// Makes an [`Environment`].
 pub struct EnvironmentBuilder(Environment);
@@ -128,8 +128,8 @@ fn run(text: String, context: Arc<dyn SqlSerializationContext>) -> Result<(), Er
     let embedded = Some(Embedded { text: Arc::new(SourceText { path: "pipeline.sql".into(), text }), closures });
     let work = move || {
         let inputs = Inputs { paths: Vec::new(), flags: Vec::new(), overrides: Default::default(), embedded };
-        let mut supervisor = Supervisor::new(inputs).map_err(runtime::Failure::into_text)?;
-        supervisor.start(&[]).map_err(runtime::Failure::into_text)?;
+        let mut supervisor = Supervisor::new(inputs).map_err(headgate_runtime::Failure::into_text)?;
+        supervisor.start(&[]).map_err(headgate_runtime::Failure::into_text)?;
         let (pipelines, ending) = (supervisor.daemon.pipelines(), supervisor.run(false));
         let outcome = pipelines.first().map(|pipeline| pipeline.outcome()).unwrap_or_default();
         match ending {
@@ -143,7 +143,7 @@ fn run(text: String, context: Arc<dyn SqlSerializationContext>) -> Result<(), Er
     };
     // The caller's stack may be too small for a deep expression.
     let (report, outcome) = mpsc::channel();
-    runtime::spawn("headgate", move || _ = report.send(work()));
+    headgate_runtime::spawn("headgate", move || _ = report.send(work()));
     outcome.recv().unwrap_or_else(|_| Err("the pipeline's thread has panicked".into())).map_err(Error::new)
 }
 

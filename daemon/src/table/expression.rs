@@ -5,7 +5,7 @@ use std::ops;
 use serde_json::Value;
 
 use super::{Error, ExpressionSerializationContext, InlineFunction};
-use crate::sql::text::{name, string};
+use headgate_operators::sql::text::{name, string};
 
 /// A value that is computed for each row. `+`, `-`, `*`, `/` and `%` calculate, and `&`, `|` and `!` are AND, OR and NOT.
 ///
@@ -54,7 +54,7 @@ pub fn lit(value: impl Into<Value>) -> Expression {
 
 /// The control variable `$variable`.
 pub fn var(variable: &str) -> Expression {
-    match crate::expr::is_variable_name(variable) {
+    match headgate_model::expr::is_variable_name(variable) {
         true => text(format!("${variable}")),
         false => fault(format!("`{variable}` cannot name a variable")),
     }
@@ -62,7 +62,7 @@ pub fn var(variable: &str) -> Expression {
 
 /// A built-in function or aggregate, such as `lower` or `sum`.
 pub fn call(function: &str, arguments: impl IntoIterator<Item = Expression>) -> Expression {
-    match crate::expr::is_variable_name(function) {
+    match headgate_model::expr::is_variable_name(function) {
         true => text(function).with_arguments(arguments),
         false => fault(format!("`{function}` cannot name a function")),
     }

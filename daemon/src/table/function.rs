@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Expression, option_value};
-use crate::plan::Native;
-use crate::sql::text::{name, string, with};
+use headgate_model::plan::Native;
+use headgate_operators::sql::text::{name, string, with};
 
 /// A closure, a script or a plugin. Those that take values are used by [`InlineFunction::call`], and those that take a
 /// table by [`Table::apply`](super::Table::apply).

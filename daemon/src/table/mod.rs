@@ -62,5 +62,5 @@ impl std::error::Error for Error {}
 
 /// A value as a `.sql` file spells it.
 fn option_value(value: &serde_json::Value) -> String {
-    crate::sql::text::value(&crate::vars::Tree::of(value, Default::default()))
+    headgate_operators::sql::text::value(&headgate_model::vars::Tree::of(value, Default::default()))
 }

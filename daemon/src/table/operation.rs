@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::descriptor::interval;
 use super::{Error, Expression, InlineFunction, Model, OperationSerializationContext};
-use crate::sql::text::name;
+use headgate_operators::sql::text::name;
 
 /// A stream of rows: a source, or what operations have made of others.
 #[derive(Clone)]

@@ -11,10 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::engine::{Graph, GraphNode, VariableView};
-use crate::event::time;
-use crate::runtime::{Daemon, PluginView};
-use crate::vars::scrub;
+use headgate_data::event::time;
+use headgate_engine::{Graph, GraphNode, VariableView};
+use headgate_model::vars::scrub;
+use headgate_runtime::{Daemon, PluginView};
 
 /// A default has no time, and its origin is `default`.
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -68,9 +68,9 @@ impl Plugin {
         let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
         let plugin = |PluginView { name, version, digest, file, previous, is_rolled_back, error }| {
             let user = |(graph, node): (&Arc<Graph>, &GraphNode)| {
-                let revision = node.template.recipe.kind.revision().filter(|revision| revision.file == file)?;
+                let revision = node.unbound.spec.kind.revision().filter(|revision| revision.file == file)?;
                 let isolation = if revision.is_isolated { "process" } else { "none" }.into();
-                Some(PluginNode { pipeline: graph.name.clone(), node: node.node().into(), isolation })
+                Some(PluginNode { pipeline: graph.name.clone(), node: node.config_name().into(), isolation })
             };
             let nodes = graphs
                 .iter()

@@ -4,14 +4,14 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::compile::stages;
-use crate::config::DescriptionStyle;
-use crate::engine::{Graph, GraphNode, Target};
-use crate::node::stats::{self, Metric};
-use crate::node::{PortKind, Status};
-use crate::plan::Role;
-use crate::runtime::Handle;
-use crate::vars::scrub;
+use headgate_compiler::compile::stages;
+use headgate_compiler::config::DescriptionStyle;
+use headgate_engine::{Graph, GraphNode, Target};
+use headgate_model::node::stats::{self, Metric};
+use headgate_model::node::{PortKind, Status};
+use headgate_model::plan::Role;
+use headgate_model::vars::scrub;
+use headgate_runtime::Handle;
 
 #[derive(Deserialize, JsonSchema, Serialize)]
 pub(crate) struct Pipelines {
@@ -97,7 +97,7 @@ pub(crate) struct Hindrance {
 
 impl Pipeline {
     pub fn planned(graph: &Graph, style: DescriptionStyle) -> Pipeline {
-        let stage = |stage: crate::compile::Stage| {
+        let stage = |stage: headgate_compiler::compile::Stage| {
             let description = if style == DescriptionStyle::Tree { stage.tree() } else { stage.cascading() };
             Stage { name: stage.name(), description, operators: stage.ids() }
         };
@@ -139,10 +139,10 @@ impl Operator {
         Operator {
             id: node.id,
             name: node.name.clone(),
-            node: node.node().into(),
+            node: node.config_name().into(),
             role: node.role().to_string(),
             description: node.description.clone(),
-            variables: node.template.uses.keys().cloned().collect(),
+            variables: node.unbound.uses.keys().cloned().collect(),
             ports: ports
                 .map(|(port, _)| Port { name: port.name.clone(), kind: port.kind, label: port.label.clone() })
                 .collect(),
@@ -165,7 +165,7 @@ impl Live {
             r#in: counts(stats::EVENTS_IN),
             out: counts(stats::EVENTS_OUT),
             kept: kept.map(|(_, port)| port.name.clone()).collect(),
-            backpressure: node.stats().is_held_back(),
+            backpressure: node.stats().is_backpressured(),
             buffer_fill: own(stats::BUFFER_FILL).next().map(|(.., value)| *value),
             busy_seconds: own(stats::BUSY).next().map(|(.., value)| *value),
         }
@@ -175,13 +175,14 @@ impl Live {
 /// With a rank, by which causes come first.
 fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
     let node = &graph.nodes[index];
-    let (name, (status, error)) = (node.node(), node.stats().status());
-    let listed =
-        |nodes: Vec<&GraphNode>| nodes.iter().map(|node| format!("`{}`", node.node())).collect::<Vec<_>>().join(", ");
+    let (name, (status, error)) = (node.config_name(), node.stats().status());
+    let listed = |nodes: Vec<&GraphNode>| {
+        nodes.iter().map(|node| format!("`{}`", node.config_name())).collect::<Vec<_>>().join(", ")
+    };
     let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     let (rank, message) = match status {
         Status::Paused => (0, format!("`{name}` is paused{cause}")),
-        _ if node.role() == Role::Sink && node.stats().is_held_back() => {
+        _ if node.role() == Role::Sink && node.stats().is_backpressured() => {
             let is_held =
                 |&source: &usize| graph.nodes[source].role() == Role::Source && graph.downstream([source])[index];
             let sources = (0..graph.nodes.len()).filter(is_held).map(|source| &graph.nodes[source]);

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::node::PortKind;
-use crate::store::Page;
-use crate::vars::scrub;
+use headgate_model::node::PortKind;
+use headgate_model::vars::scrub;
+use headgate_runtime::store::Page;
 
 const PAGE: usize = 10_000;
 

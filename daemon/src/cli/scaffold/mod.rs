@@ -6,7 +6,7 @@ use headgate_plugin::sources;
 
 use super::arguments::Language;
 use super::print;
-use crate::runtime::Failure;
+use headgate_runtime::Failure;
 
 const PIPELINE: &str = include_str!("pipeline.yaml.in");
 const README: &str = include_str!("README.md.in");

@@ -15,7 +15,7 @@ pub(super) struct Board {
     pub entries: Vec<Entry>,
     pub hindrances: Vec<String>,
     /// Why the last survey failed.
-    pub trouble: Option<String>,
+    pub report_error: Option<String>,
     pub cursor: TableState,
     /// A place in [`ORDERS`].
     pub order: usize,
@@ -56,7 +56,7 @@ impl Board {
         );
         let before: HashMap<_, _> = self.entries.drain(..).map(|entry| (entry.key(), entry.live)).collect();
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
-        (self.hindrances, self.trouble) = (Vec::new(), None);
+        (self.hindrances, self.report_error) = (Vec::new(), None);
         for pipeline in survey.pipelines {
             self.hindrances
                 .extend(pipeline.hindrances.iter().map(|found| format!("{}: {}", pipeline.name, found.message)));

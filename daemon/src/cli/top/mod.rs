@@ -14,7 +14,7 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use super::arguments::Reach;
 use super::client::Client;
 use crate::admin::wire::Pipelines;
-use crate::runtime::{self, Failure};
+use headgate_runtime::Failure;
 
 const EVERY: Duration = Duration::from_secs(1);
 
@@ -33,12 +33,12 @@ pub(super) fn top(daemon: &Reach) -> Result<(), Failure> {
     let keys = surveys.clone();
     let shown = ratatui::try_init().and_then(|mut terminal| {
         // On threads of their own, so that a daemon which does not answer cannot keep the keys from working.
-        runtime::spawn("survey", move || {
+        headgate_runtime::spawn("survey", move || {
             while let () = std::thread::sleep(EVERY)
                 && surveys.send(News::Survey(client.get("pipelines"), Instant::now())).is_ok()
             {}
         });
-        runtime::spawn("keys", move || while keys.send(News::Terminal(event::read())).is_ok() {});
+        headgate_runtime::spawn("keys", move || while keys.send(News::Terminal(event::read())).is_ok() {});
         show(&mut terminal, board, &news)
     });
     ratatui::restore();
@@ -53,7 +53,7 @@ fn show(terminal: &mut DefaultTerminal, mut board: Board, news: &mpsc::Receiver<
             News::Survey(survey, time) => {
                 survey
                     .map(|survey| board.update(survey, time))
-                    .unwrap_or_else(|failure| board.trouble = Some(failure.into_text()));
+                    .unwrap_or_else(|failure| board.report_error = Some(failure.into_text()));
                 None
             }
         };

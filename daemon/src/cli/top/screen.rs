@@ -7,12 +7,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Wrap};
 
 use super::board::{Board, Entry, ORDERS};
-use crate::node::Status;
-use crate::runtime::logging::printable;
+use headgate_model::node::Status;
+use headgate_runtime::logging::printable;
 
 const TITLES: [&str; 9] = ["PIPELINE", "OPERATOR", "NODE", "STATUS", "IN/s", "OUT/s", "ERRORS", "BUSY", "BUFFER"];
 const FIRST_NUMBER: usize = 4;
-const MOST_HINDRANCES: usize = 3;
+const MAX_HINDRANCES: usize = 3;
 
 fn plain(text: &str) -> String {
     printable(text).replace('\n', " ")
@@ -73,9 +73,9 @@ fn details(entry: &Entry) -> Paragraph<'static> {
 }
 
 pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
-    let alerts: Vec<_> = match &board.trouble {
-        Some(trouble) => vec![plain(trouble)],
-        None => board.hindrances.iter().take(MOST_HINDRANCES).map(|hindrance| plain(hindrance)).collect(),
+    let alerts: Vec<_> = match &board.report_error {
+        Some(report_error) => vec![plain(report_error)],
+        None => board.hindrances.iter().take(MAX_HINDRANCES).map(|hindrance| plain(hindrance)).collect(),
     };
     let width = usize::from(frame.area().width.max(1));
     let height =

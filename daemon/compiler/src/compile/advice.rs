@@ -1,0 +1,117 @@
+//! Checks that need the whole linked graph: what cannot work, and what is likely a mistake.
+
+use headgate_engine::{ControlLink, Graph, GraphNode};
+use headgate_model::expr::unknown;
+use headgate_model::node::{Binding, LoopEdge, Runnable};
+use headgate_model::plan::{Diagnostics, Plan, Role};
+use headgate_model::vars::Spot;
+
+pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut Diagnostics) {
+    let file = &plan.text;
+    if !plan.nodes.iter().any(|node| node.role == Role::Source) {
+        diagnostics.error(file, Spot::default(), "a pipeline needs at least one node under `sources`");
+    }
+    let is_start = |node: &&GraphNode| matches!(node.unbound.shape.loop_edge, Some(LoopEdge::Start { .. }));
+    let loops_are_sound =
+        graph.nodes.iter().filter(is_start).all(|start| start.block.is_some() && start.unbound.is_compiled());
+    for (index, (node, written)) in graph.nodes.iter().zip(&plan.nodes).enumerate() {
+        let (name, defaults) = (node.config_name(), &node.unbound.spec.defaults);
+        // A loop that gives no data has only its own names to give.
+        let is_mute = |link: &ControlLink| {
+            graph.nodes[link.node].unbound.shape.silent.contains(&(0, link.port))
+                && graph.nodes[link.node].block.is_some()
+        };
+        let may_arrive = !node.controls.iter().all(is_mute) || written.control.len() > node.controls.len();
+        let blocks = || node.within.iter().filter_map(|&start| graph.nodes[start].block.as_ref());
+        let is_given =
+            |name: &String| defaults.contains_key(name) || blocks().any(|block| block.names_in_use.contains(name));
+        for (variable, &spot) in
+            node.unbound.uses.iter().filter(|(name, _)| !may_arrive && loops_are_sound && !is_given(name))
+        {
+            let what = unknown("variable", variable, defaults.keys().map(String::as_str));
+            let cure = "a variable needs a default under `variables` or from `--set`, or a `control` link";
+            diagnostics.error(file, spot, format!("node `{name}`: {what} ({cure})"));
+        }
+        let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
+        if node.keep.is_some() {
+            // What it gives is there to be looked at.
+        } else if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
+            diagnostics.warn(file, written.spot, format!("nothing reads from `{name}`, so its events are dropped"));
+        } else {
+            for (port, _) in unlinked().filter(|(port, _)| port.needs_link) {
+                let message = format!("nothing reads from `{name}.{}`, so its events are dropped", port.name);
+                diagnostics.warn(file, written.spot, message);
+            }
+        }
+        if node.block.as_ref().is_some_and(|block| !block.per_event) && !node.finite {
+            diagnostics.error(
+                file,
+                written.spot,
+                format!("the input of `{name}` never ends, so `rows` would never be whole; set `per: event`"),
+            );
+        }
+        let is_endless = |link: &&ControlLink| !graph.nodes[link.settles_with].finite;
+        if let Some(link) = node
+            .controls
+            .iter()
+            .find(is_endless)
+            .filter(|_| node.role() == Role::Source && node.finite && !node.is_in_loop())
+        {
+            let cure = "to read it once for each message, put it in a loop with `per: event`";
+            let message = format!(
+                "`{name}` is read once, but `{}` never ends, so later values do nothing; {cure}",
+                graph.nodes[link.node].config_name()
+            );
+            diagnostics.warn(file, written.spot, message);
+        }
+        if let Some(sink) = sink_read_by(graph, index) {
+            diagnostics.warn(
+                file,
+                written.spot,
+                format!(
+                    "`{name}` reads the file that `{sink}` writes, so its events come round again; add it to `exclude`"
+                ),
+            );
+        }
+        written.options.each_text(&mut |text| {
+            if node.unbound.is_expression(text) && (text.contains("${env:") || text.contains("${file:")) {
+                let message =
+                    "`${…}` is not replaced inside an expression; give it to a variable, and use `$name` here";
+                diagnostics.warn(file, written.spot, message);
+            }
+        });
+        if let Some(stateful) = state_fed_by_group(graph, index) {
+            let mut message = format!("`{name}` feeds the state of `{stateful}`, which is local to this daemon");
+            message += "; daemons that share the group each keep their own";
+            if !durable {
+                message += ", and `run` refuses this without a `data_dir`";
+            }
+            diagnostics.warn(file, written.spot, message);
+        }
+    }
+}
+
+/// A sink behind a source that writes where that source reads, as far as the defaults show.
+fn sink_read_by(graph: &Graph, source: usize) -> Option<&str> {
+    let body = |node: &GraphNode| match node.unbound.prepare(&|_| None) {
+        Ok(Binding::Ready(prepared, _)) => Some(prepared.body),
+        _ => None,
+    };
+    let Runnable::Source(reader) =
+        Some(&graph.nodes[source]).filter(|node| node.role() == Role::Source).and_then(body)?
+    else {
+        return None;
+    };
+    let sinks =
+        graph.nodes.iter().zip(graph.downstream([source])).filter(|(node, fed)| *fed && node.role() == Role::Sink);
+    let is_read = |node: &&GraphNode| matches!(body(node), Some(Runnable::Sink(sink)) if sink.file().is_some_and(|file| reader.reads(file)));
+    sinks.map(|(node, _)| node).find(is_read).map(GraphNode::config_name)
+}
+
+/// The first stateful operator behind a source whose origin remembers what has been read.
+pub fn state_fed_by_group(graph: &Graph, source: usize) -> Option<&str> {
+    let fed = graph.nodes[source].unbound.shape.shares_progress.then(|| graph.downstream([source]))?;
+    // A loop's state lasts no longer than the events that it runs for, and those are not committed until then.
+    let lasts = |node: &GraphNode| node.unbound.shape.stateful && node.block.is_none() && !node.is_in_loop();
+    graph.nodes.iter().zip(fed).find(|(node, fed)| *fed && lasts(node)).map(|(node, _)| node.config_name())
+}

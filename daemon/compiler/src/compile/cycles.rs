@@ -1,0 +1,112 @@
+//! Cycles, port by port. One that no event can go round is legal, and one of its links becomes a feedback link.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::links::reach;
+use headgate_engine::{Graph, Target};
+use headgate_model::plan::{Diagnostics, Plan};
+
+/// A node and one of its input ports.
+type Inlet = (usize, usize);
+
+pub(super) fn cut_legal(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagnostics) {
+    let on_cycles = unsortable(graph);
+    let inlets = on_cycles.iter().flat_map(|&node| (0..graph.nodes[node].feeds.len()).map(move |port| (node, port)));
+    if let Some((inlet, trail)) = inlets.into_iter().find_map(|inlet| Some((inlet, way_back(graph, inlet)?))) {
+        let cure = "feed back through `control`, from `metrics`, or into a handler that does not emit onto the cycle";
+        let message = format!("this is a cycle that events would go round for ever: {trail}; {cure}");
+        return diagnostics.error(&plan.text, plan.nodes[inlet.0].spot, message);
+    }
+    for &from in &on_cycles {
+        for output in 0..graph.nodes[from].links.len() {
+            for (place, target) in graph.nodes[from].links[output].clone().into_iter().enumerate() {
+                if let Target::Data { node, port } = target
+                    && closes_legal_cycle(graph, (from, output), (node, port))
+                {
+                    graph.nodes[from].links[output][place] = Target::Feedback { node, port };
+                    let feeders = &mut graph.nodes[node].feeds[port];
+                    feeders.iter().position(|&feeder| feeder == from).map(|link| feeders.remove(link));
+                }
+            }
+        }
+    }
+}
+
+/// The nodes on or behind a cycle.
+fn unsortable(graph: &Graph) -> Vec<usize> {
+    let order = sorted(graph);
+    let placed: std::collections::BTreeSet<_> = order.into_iter().collect();
+    (0..graph.nodes.len()).filter(|index| !placed.contains(index)).collect()
+}
+
+/// Each node after its feeders and the start of its loop, as far as cycles allow.
+pub(super) fn sorted(graph: &Graph) -> Vec<usize> {
+    let (nodes, mut order) = (&graph.nodes, Vec::new());
+    let mut unplaced: Vec<_> = nodes.iter().map(|node| node.feeders().count() + node.within.len()).collect();
+    let mut ready: std::collections::BTreeSet<_> = (0..nodes.len()).filter(|&index| unplaced[index] == 0).collect();
+    while let Some(index) = ready.pop_first() {
+        order.push(index);
+        for next in nodes[index].consumers().chain(nodes[index].block.iter().flat_map(|block| block.members.clone())) {
+            unplaced[next] -= 1;
+            ready.extend((unplaced[next] == 0).then_some(next));
+        }
+    }
+    order
+}
+
+/// Reports leave by the clock and not for each event, so no input reaches `metrics`.
+fn passes(graph: &Graph, (node, input): Inlet, output: usize) -> bool {
+    let node = &graph.nodes[node];
+    // What a loop gives depends on its input, even where none of that passes through.
+    output != node.metrics_port()
+        && (node.unbound.shape.loop_edge.is_some() || !node.unbound.shape.silent.contains(&(input, output)))
+}
+
+/// The shortest way by which an event at an inlet can come to it again, in words.
+fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
+    let (mut came_from, mut open) = (BTreeMap::new(), VecDeque::from([start]));
+    while !came_from.contains_key(&start) {
+        let at = open.pop_front()?;
+        for (output, targets) in
+            graph.nodes[at.0].links.iter().enumerate().filter(|&(output, _)| passes(graph, at, output))
+        {
+            for next in targets.iter().filter_map(|target| target.data()) {
+                came_from.entry(next).or_insert_with(|| {
+                    open.push_back(next);
+                    (at, output)
+                });
+            }
+        }
+    }
+    let (mut steps, mut at) = (vec![graph.nodes[start.0].config_name().to_owned()], start);
+    while steps.len() == 1 || at != start {
+        let output;
+        (at, output) = came_from[&at];
+        let node = &graph.nodes[at.0];
+        steps.push(if output == 0 {
+            node.config_name().into()
+        } else {
+            format!("{}.{}", node.config_name(), node.outputs[output].name)
+        });
+    }
+    steps.reverse();
+    // A query has several operators.
+    if steps.iter().any(|step| *step != steps[0]) {
+        steps.dedup();
+    }
+    Some(steps.join(" -> "))
+}
+
+/// Whether the link is on a cycle, and is where events on that cycle stop.
+fn closes_legal_cycle(graph: &Graph, (from, output): (usize, usize), inlet: Inlet) -> bool {
+    let (nodes, is_report) = (&graph.nodes, output == graph.nodes[from].metrics_port());
+    let leads_back = |next: usize| reach(nodes.len(), next, |index| nodes[index].consumers().collect())[from];
+    let stops_before = |port: &usize| *port != nodes[inlet.0].metrics_port() && !passes(graph, inlet, *port);
+    match is_report {
+        true => leads_back(inlet.0),
+        false => (0..nodes[inlet.0].links.len())
+            .filter(stops_before)
+            .flat_map(|port| nodes[inlet.0].consumers_of(port))
+            .any(leads_back),
+    }
+}

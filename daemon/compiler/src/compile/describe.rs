@@ -1,0 +1,104 @@
+//! Compact names, descriptions, and the stages that `explain` shows.
+
+use headgate_engine::{Graph, GraphNode};
+use headgate_model::node::{Changelog, NodeId, UnboundNode};
+use headgate_model::plan::{NodePlan, Role};
+use headgate_model::vars::Entry;
+
+/// These are bulky, or are where people write credentials.
+const NOT_SHOWN: [&str; 5] = ["token", "properties", "headers", "events", "tls"];
+
+pub(super) fn name(id: NodeId, node: &NodePlan, unbound: &UnboundNode) -> String {
+    format!("{}[{id}]", if node.role == Role::Operator { unbound.spec.kind.title() } else { node.name.clone() })
+}
+
+/// `changelog` is what its output can carry.
+pub(super) fn description(node: &GraphNode, written: &NodePlan, changelog: Changelog) -> String {
+    let (id, kind) = (node.id, &node.unbound.spec.kind);
+    let shown = written.options.entries().iter().filter(|option| !NOT_SHOWN.contains(&&*option.key));
+    let mut details = kind.detail().unwrap_or_else(|| shown.map(detail).collect());
+    if written.role == Role::Operator {
+        details.push(format!("changelog=[{changelog}]"));
+    }
+    match &written.description {
+        Some(own) if !own.is_empty() => format!("[{id}]:{own}"),
+        None if !details.is_empty() => format!("[{id}]:{}({})", kind.title(), details.join(", ")),
+        _ => node.name.clone(),
+    }
+}
+
+fn detail(option: &Entry) -> String {
+    let mut text = option.value.to_string();
+    if let ("url", Some((scheme, rest))) = (&*option.key, text.split_once("://"))
+        && let Some(at) = rest.split(['/', '?']).next().and_then(|authority| authority.rfind('@'))
+    {
+        text = format!("{scheme}://***{}", &rest[at..]);
+    }
+    format!("{}=[{text}]", option.key)
+}
+
+/// A node, and the chain of nodes that take their input from it alone and keep no state.
+pub struct Stage<'a> {
+    graph: &'a Graph,
+    head: usize,
+}
+
+pub fn stages(graph: &Graph) -> impl Iterator<Item = Stage<'_>> {
+    graph.order.iter().filter(|&&index| !is_chained(graph, index)).map(move |&head| Stage { graph, head })
+}
+
+fn is_chained(graph: &Graph, index: usize) -> bool {
+    let node = &graph.nodes[index];
+    !node.unbound.shape.stateful && node.only_feeder().is_some_and(|feeder| graph.nodes[feeder].role() != Role::Sink)
+}
+
+impl Stage<'_> {
+    fn children(&self, index: usize) -> Vec<usize> {
+        let mut children: Vec<_> =
+            self.graph.nodes[index].consumers().filter(|&next| is_chained(self.graph, next)).collect();
+        children.sort_unstable();
+        children
+    }
+
+    /// Of its operators.
+    pub fn ids(&self) -> Vec<NodeId> {
+        let (mut members, mut next) = (vec![self.head], 0);
+        while let Some(&member) = members.get(next) {
+            members.extend(self.children(member));
+            next += 1;
+        }
+        members.into_iter().map(|member| self.graph.nodes[member].id).collect()
+    }
+
+    pub fn name(&self) -> String {
+        self.line(self.head, false)
+    }
+
+    /// The descriptions on one line.
+    pub fn cascading(&self) -> String {
+        self.line(self.head, true)
+    }
+
+    fn line(&self, index: usize, full: bool) -> String {
+        let node = &self.graph.nodes[index];
+        let own = if full { &node.description } else { &node.name };
+        let children: Vec<_> = self.children(index).into_iter().map(|child| self.line(child, full)).collect();
+        match &children[..] {
+            [] => own.clone(),
+            [only] => format!("{own} -> {only}"),
+            several => format!("{own} -> ({})", several.join(", ")),
+        }
+    }
+
+    pub fn tree(&self) -> String {
+        let (mut lines, mut open) = (Vec::new(), vec![(self.head, String::new(), String::new())]);
+        while let Some((index, lead, indent)) = open.pop() {
+            lines.push(format!("{lead}{}", self.graph.nodes[index].description));
+            for (place, child) in self.children(index).into_iter().rev().enumerate() {
+                let (branch, below) = if place == 0 { ("+- ", "   ") } else { (":- ", ":  ") };
+                open.push((child, format!("{indent}{branch}"), format!("{indent}{below}")));
+            }
+        }
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,76 @@
+//! Works out what kinds of rows reach each node, and from which sources.
+
+use std::collections::BTreeSet;
+
+use super::describe;
+use headgate_data::event::ERR;
+use headgate_engine::Graph;
+use headgate_model::node::{Changelog, Inflow, Outflow};
+use headgate_model::plan::{Diagnostics, Plan, Role};
+use headgate_model::vars::Problem;
+
+/// With `endless`, no source outside a loop counts as finite, unless the queries can run only on finite input.
+pub(super) fn trace(plan: &Plan, graph: &mut Graph, endless: bool, diagnostics: &mut Diagnostics) {
+    let [mut problems, mut warnings] = trace_as(plan, graph, endless);
+    if endless && !problems.is_empty() {
+        [problems, warnings] = trace_as(plan, graph, false);
+    }
+    diagnostics.problems(&plan.text, problems);
+    warnings.into_iter().for_each(|warning| diagnostics.warn(&plan.text, warning.spot, warning.message));
+}
+
+/// Gives the errors and the warnings.
+fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] {
+    let (mut inflows, mut problems) = (vec![Inflow::default(); graph.nodes.len()], Vec::new());
+    let (nowhere, mut warnings) = (BTreeSet::from([0]), Vec::new());
+    for index in graph.order.clone() {
+        let node = &mut graph.nodes[index];
+        let mut flow =
+            Inflow { finite: node.finite && (!endless || node.is_in_loop()), ..std::mem::take(&mut inflows[index]) };
+        flow.sources.extend((node.role() == Role::Source).then_some(node.id));
+        let received = flow.sources.clone();
+        let is_stateless = node.role() == Role::Operator && !node.unbound.shape.stateful;
+        if let Some((name, &spot)) =
+            node.unbound.uses.first_key_value().filter(|_| is_stateless && flow.changelog != Changelog::Inserts)
+        {
+            let message = format!(
+                "`{}` reads a changelog, so after ${name} changes it may take back a row that it never sent, or leave one standing; use ${name} in the aggregate's own SELECT list or HAVING",
+                node.config_name()
+            );
+            warnings.push(Problem { spot, message });
+        }
+        if let Some(outflow) = node.unbound.spec.kind.outflow(&flow) {
+            node.unbound.inflow = flow.clone();
+            match outflow {
+                Ok(Outflow { changelog, is_made: true, delay }) => {
+                    (flow.changelog, flow.sources, flow.delay) =
+                        (changelog, nowhere.clone(), flow.delay.saturating_add(delay))
+                }
+                Ok(Outflow { changelog, .. }) => flow.changelog = changelog,
+                Err(problem) => problems.push(problem),
+            }
+            // Where nothing can be late, nothing is lost without the link.
+            let closes_early = !flow.finite || plan.nodes[index].options.get("lateness").is_some();
+            node.outputs.iter_mut().filter(|port| port.name == "late").for_each(|port| port.needs_link = closes_early);
+        }
+        node.description = describe::description(node, &plan.nodes[index], flow.changelog);
+        for port in 0..node.links.len() {
+            let is_late = node.outputs[port].name == "late";
+            for next in node.consumers_of(port) {
+                let is_report = port == node.metrics_port();
+                inflows[next].changelog = inflows[next].changelog.max(if port == ERR || is_report {
+                    Changelog::Inserts
+                } else {
+                    flow.changelog
+                });
+                inflows[next].delay = inflows[next].delay.max(flow.delay);
+                inflows[next].sources.extend(match port {
+                    _ if is_report => &nowhere,
+                    _ if port == ERR || is_late => &received,
+                    _ => &flow.sources,
+                });
+            }
+        }
+    }
+    [problems, warnings]
+}

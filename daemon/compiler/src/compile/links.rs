@@ -1,0 +1,244 @@
+//! Links the nodes' ports, and works out what follows from the links.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{blocks, cycles};
+use headgate_data::event::OUT;
+use headgate_engine::{ControlLink, Graph, GraphNode, Target};
+use headgate_model::expr::unknown;
+use headgate_model::plan::{Diagnostics, Link, Plan, Role, written_name};
+
+/// `sound` tells for each node whether its ports are known.
+pub(super) fn connect(plan: &Plan, nodes: Vec<GraphNode>, sound: &[bool], diagnostics: &mut Diagnostics) -> Graph {
+    let indices = plan.nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
+    let graph = Graph { name: plan.name.clone(), nodes, ..Graph::default() };
+    let mut linker = Linker { plan, graph, indices, sound, diagnostics };
+    linker.link_data();
+    cycles::cut_legal(plan, &mut linker.graph, linker.diagnostics);
+    linker.link_controls();
+    blocks::find(plan, &mut linker.graph, linker.diagnostics);
+    linker.spread_controls();
+    let mut graph = linker.graph;
+    graph.order = cycles::sorted(&graph);
+    let is_outermost_start = |index: &usize| graph.nodes[*index].block.is_some() && !graph.nodes[*index].is_in_loop();
+    graph.loops = graph.order.iter().copied().filter(is_outermost_start).collect();
+    mark_ends(&mut graph);
+    mark_control_feeders(&mut graph);
+    mark_awaited(&mut graph);
+    number_checkpoint_groups(&mut graph);
+    graph
+}
+
+struct Linker<'a> {
+    plan: &'a Plan,
+    graph: Graph,
+    indices: HashMap<&'a str, usize>,
+    sound: &'a [bool],
+    diagnostics: &'a mut Diagnostics,
+}
+
+impl Linker<'_> {
+    fn resolve(&mut self, link: &Link) -> Option<(usize, usize)> {
+        let found = match self.indices.get(link.node.as_str()) {
+            None => Err(unknown(
+                "node",
+                &link.node,
+                self.graph.nodes.iter().map(GraphNode::config_name).collect::<indexmap::IndexSet<_>>(),
+            )),
+            Some(&index) => {
+                let node = &self.graph.nodes[index];
+                match node.outputs.iter().position(|port| port.name == link.port) {
+                    Some(OUT) if node.role() == Role::Sink => {
+                        Err(format!("`{0}` is a sink, so its only outputs are `{0}.err` and `{0}.metrics`", link.node))
+                    }
+                    Some(port) => Ok((index, port)),
+                    None if !self.sound[index] => return None,
+                    None => {
+                        let ports = node.outputs.iter().map(|port| port.name.as_str());
+                        Err(format!("`{}`: {}", node.config_name(), unknown("port", &link.port, ports)))
+                    }
+                }
+            }
+        };
+        found.map_err(|why| self.diagnostics.error(&self.plan.text, link.spot, why)).ok()
+    }
+
+    fn link_data(&mut self) {
+        let plan = self.plan;
+        for (index, written) in plan.nodes.iter().enumerate().filter(|(_, node)| node.role != Role::Source) {
+            for (input, link) in &written.inputs {
+                let Some((from, output)) = self.resolve(link) else { continue };
+                let inputs = &self.graph.nodes[index].unbound.shape.inputs;
+                let why = match inputs.iter().position(|name| name == input) {
+                    Some(port)
+                        if self.graph.nodes[from].links[output].contains(&Target::Data { node: index, port }) =>
+                    {
+                        format!("`{}` is listed twice, which would double its events", written_name(&link.node))
+                    }
+                    Some(port) => {
+                        self.graph.nodes[from].links[output].push(Target::Data { node: index, port });
+                        self.graph.nodes[index].feeds[port].push(from);
+                        continue;
+                    }
+                    None if !self.sound[index] => continue,
+                    None => unknown("input port", input, inputs.iter().map(String::as_str)),
+                };
+                self.diagnostics.error(&plan.text, link.spot, why);
+            }
+        }
+    }
+
+    fn link_controls(&mut self) {
+        let plan = self.plan;
+        for (index, written) in plan.nodes.iter().enumerate() {
+            for link in &written.control {
+                self.resolve(link).into_iter().for_each(|from| self.link_control(from, index));
+            }
+        }
+        for link in &plan.control {
+            let Some(from) = self.resolve(link) else { continue };
+            let upstream = reach(plan.nodes.len(), from.0, |index| self.graph.nodes[index].feeders().collect());
+            for (index, _) in upstream.into_iter().enumerate().filter(|&(_, is_upstream)| !is_upstream) {
+                if !self.graph.nodes[index].unbound.uses.is_empty() {
+                    self.link_control(from, index);
+                }
+            }
+        }
+    }
+
+    /// What is fed to a control port in a block reaches the whole block, except what the sender depends on.
+    fn spread_controls(&mut self) {
+        for index in 0..self.graph.nodes.len() {
+            let Some(&start) = self.graph.nodes[index].within.last() else { continue };
+            for link in self.graph.nodes[index].controls.clone().into_iter().filter(|link| link.node != start) {
+                let nodes = &self.graph.nodes;
+                let inputs = |index: usize| {
+                    nodes[index].feeders().chain(nodes[index].controls.iter().map(|link| link.node)).collect()
+                };
+                let (upstream, Some(block)) = (reach(nodes.len(), link.node, inputs), &nodes[start].block) else {
+                    continue;
+                };
+                let listens =
+                    |member: &usize| nodes[*member].unbound.uses.keys().any(|name| !block.names_in_use.contains(name));
+                let listeners: Vec<_> =
+                    block.members.iter().copied().filter(|member| !upstream[*member] && listens(member)).collect();
+                listeners.into_iter().for_each(|member| self.link_control((link.node, link.port), member));
+            }
+        }
+    }
+
+    fn link_control(&mut self, (node, port): (usize, usize), controlled: usize) {
+        let targets = &mut self.graph.nodes[node].links[port];
+        if !targets.contains(&Target::Control { node: controlled }) {
+            targets.push(Target::Control { node: controlled });
+            self.graph.nodes[controlled].controls.push(ControlLink { node, port, awaited: true, settles_with: node });
+        }
+    }
+}
+
+/// Marks, among `count` nodes, `start` and all that repeated steps lead to.
+pub(super) fn reach(count: usize, start: usize, step: impl Fn(usize) -> Vec<usize>) -> Vec<bool> {
+    let (mut reached, mut open) = (vec![false; count], vec![start]);
+    while let Some(index) = open.pop() {
+        if !std::mem::replace(&mut reached[index], true) {
+            open.extend(step(index));
+        }
+    }
+    reached
+}
+
+fn mark_ends(graph: &mut Graph) {
+    for index in 0..graph.nodes.len() {
+        let seen = |feeders: &Vec<usize>| {
+            feeders.iter().filter_map(|&feeder| blocks::end_seen_by(graph, feeder, index)).collect()
+        };
+        graph.nodes[index].ends_with = graph.nodes[index].feeds.iter().map(seen).collect();
+        for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
+            let seen = blocks::end_seen_by(graph, link.node, index);
+            graph.nodes[index].controls[place] =
+                ControlLink { awaited: seen.is_some(), settles_with: seen.unwrap_or(link.node), ..link };
+        }
+    }
+    for index in graph.order.clone() {
+        if graph.nodes[index].role() != Role::Source {
+            graph.nodes[index].finite =
+                graph.nodes[index].ends_with.iter().flatten().all(|&feeder| graph.nodes[feeder].finite);
+        }
+    }
+}
+
+/// Works out which control ports and feedback links each node's events can reach.
+fn mark_control_feeders(graph: &mut Graph) {
+    let mut reached: Vec<BTreeSet<(bool, usize)>> = vec![BTreeSet::new(); graph.nodes.len()];
+    for &index in graph.order.iter().rev() {
+        let node = &mut graph.nodes[index];
+        let below = |target: &Target| match *target {
+            Target::Data { node, .. } => reached[node].clone(),
+            Target::Feedback { node, .. } => BTreeSet::from([(false, node)]),
+            Target::Control { node } => BTreeSet::from([(true, node)]),
+        };
+        // Reports come whether data flows or not, so their source may still be paused.
+        let mut own: BTreeSet<_> = node.links[..node.metrics_port()].iter().flatten().flat_map(below).collect();
+        if let Some(block) = &node.block {
+            own.extend(block.members.iter().flat_map(|&member| &reached[member]));
+            own.retain(|(_, node)| !block.members.contains(node));
+        }
+        let those = |wanted: bool| {
+            own.iter().filter(|&&(is_control, _)| is_control == wanted).map(|&(_, node)| node).collect::<Vec<_>>()
+        };
+        node.feeds_control = !those(true).is_empty();
+        if node.role() == Role::Source {
+            (node.controlled, node.fed_back) = (those(true), those(false));
+        }
+        reached[index] = own;
+    }
+}
+
+/// Waiting would never end for a link that closes a cycle, or that shares an endless source with the node's data.
+/// Reports never catch up.
+fn mark_awaited(graph: &mut Graph) {
+    for index in 0..graph.nodes.len() {
+        for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
+            let (nodes, count) = (&graph.nodes, graph.nodes.len());
+            // Within one iteration, nothing before the start of its loop matters.
+            let is_near =
+                |other: &usize| !(nodes[index].within.contains(other) && nodes[link.node].within.contains(other));
+            let data =
+                |at: usize| nodes[at].feeders().chain(nodes[at].within.clone()).filter(is_near).collect::<Vec<_>>();
+            let waits_on = |at: usize| {
+                let members = nodes[at].block.iter().flat_map(|block| block.members.clone());
+                data(at)
+                    .into_iter()
+                    .chain(nodes[at].controls.iter().map(|link| link.node))
+                    .chain(members)
+                    .filter(is_near)
+                    .collect()
+            };
+            let (own, senders) = (reach(count, index, data), reach(count, link.node, data));
+            let shared = |(other, node): (usize, &GraphNode)| {
+                own[other] && senders[other] && node.role() == Role::Source && !node.finite
+            };
+            let is_hopeless = link.port == nodes[link.node].metrics_port()
+                || reach(count, link.node, waits_on)[index]
+                || nodes.iter().enumerate().any(shared);
+            graph.nodes[index].controls[place].awaited &= !is_hopeless;
+        }
+    }
+}
+
+fn number_checkpoint_groups(graph: &mut Graph) {
+    let mut numbered = vec![false; graph.nodes.len()];
+    for first in 0..graph.nodes.len() {
+        if !numbered[first] {
+            let neighbours = |index: usize| {
+                let node = &graph.nodes[index];
+                let members = node.block.iter().flat_map(|block| &block.members);
+                node.feeders().chain(node.consumers()).chain(members.chain(&node.within).copied()).collect()
+            };
+            let members = reach(graph.nodes.len(), first, neighbours);
+            for index in (0..members.len()).filter(|&index| members[index]) {
+                (numbered[index], graph.nodes[index].checkpoint_group) = (true, first);
+            }
+        }
+    }
+}

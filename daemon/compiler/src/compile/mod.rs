@@ -1,0 +1,86 @@
+//! Turns plans into checked, numbered and named graphs.
+
+mod advice;
+mod blocks;
+mod cycles;
+mod describe;
+mod flows;
+mod links;
+mod nodes;
+mod queries;
+mod registry;
+mod schema;
+
+use std::collections::{BTreeMap, HashMap};
+
+pub use advice::state_fed_by_group;
+pub use describe::{Stage, stages};
+pub use registry::option_schemas;
+pub use registry::{RegistryEntry, builtins};
+pub use schema::file_schema;
+
+use headgate_engine::Graph;
+use headgate_host::Resolver;
+use headgate_model::node::NodeIds;
+use headgate_model::plan::{Diagnostics, Plan};
+
+/// What all the pipelines of one daemon are compiled with.
+pub struct Compiler<'a> {
+    pub types: &'a [RegistryEntry],
+    /// Defaults from the command line, which go before those in files.
+    pub overrides: &'a BTreeMap<String, String>,
+    pub plugins: &'a Resolver,
+    /// Whether there is a `data_dir`.
+    pub durable: bool,
+    /// Whether all input counts as endless, as it does in a pipeline's tests.
+    pub endless: bool,
+}
+
+/// What a pipeline was before this compilation.
+#[derive(Default)]
+pub struct Past {
+    pub node_ids: NodeIds,
+    /// The graph that is running. Nodes that stay keep its counters.
+    pub graph: Option<std::sync::Arc<Graph>>,
+}
+
+pub struct Compiled {
+    pub graph: Graph,
+    pub node_ids: NodeIds,
+}
+
+impl Compiler<'_> {
+    /// The graphs are fit to run only if `diagnostics` has no errors afterwards.
+    pub fn compile(&self, plans: Vec<(&Plan, Past)>, diagnostics: &mut Diagnostics) -> Vec<Compiled> {
+        let mut claims = HashMap::new();
+        let mut compile = |(plan, past): (&Plan, Past)| {
+            let (plan, kinds) = &queries::expand(plan, diagnostics);
+            let node_ids = register(plan, &past.node_ids);
+            let (nodes, sound) = nodes::build(self, plan, kinds, &node_ids, past.graph.as_deref(), diagnostics);
+            let mut graph = links::connect(plan, nodes, &sound, diagnostics);
+            flows::trace(plan, &mut graph, self.endless, diagnostics);
+            advice::check(plan, &graph, self.durable, diagnostics);
+            for (node, written) in graph.nodes.iter().zip(&plan.nodes) {
+                let Some(claim) = &node.unbound.shape.claim else { continue };
+                if let Some(other) =
+                    claims.insert(claim.clone(), format!("`{}` of `{}`", node.config_name(), plan.name))
+                {
+                    diagnostics.error(&plan.text, written.spot, format!("the node {other} already has {claim}"));
+                }
+            }
+            Compiled { graph, node_ids }
+        };
+        plans.into_iter().map(&mut compile).collect()
+    }
+}
+
+/// Nodes keep their ids, and new ones take unused ids in file order.
+fn register(plan: &Plan, before: &NodeIds) -> NodeIds {
+    let mut node_ids = NodeIds { ids: BTreeMap::new(), last: before.last };
+    for key in plan.nodes.iter().map(|node| (node.role, node.name.clone())) {
+        let id = before.ids.get(&key).copied().unwrap_or(node_ids.last + 1);
+        node_ids.last = node_ids.last.max(id);
+        node_ids.ids.insert(key, id);
+    }
+    node_ids
+}

@@ -1,0 +1,143 @@
+//! Builds each node by itself: its kind, defaults, options and ports.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::queries::Kinds;
+use super::registry::PLUGIN;
+use super::{Compiler, describe};
+use headgate_connectors::discard::DiscardOptions;
+use headgate_engine::{Graph, GraphNode};
+use headgate_model::expr::unknown;
+use headgate_model::node::{
+    Builtin, NodeIds, NodeSpec, NodeType, Port, PortOptions, Setting, UnboundNode, VariableDefault, schema_of,
+};
+use headgate_model::plan::{Diagnostics, NodePlan, Plan, Role, written_name};
+use headgate_model::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
+
+/// One node for each of the plan's, and whether its ports are known. A stand-in takes the place of an unknown kind.
+pub(super) fn build(
+    compiler: &Compiler,
+    plan: &Plan,
+    kinds: &Kinds,
+    node_ids: &NodeIds,
+    running: Option<&Graph>,
+    diagnostics: &mut Diagnostics,
+) -> (Vec<GraphNode>, Vec<bool>) {
+    let mut problems = Vec::new();
+    let shared = defaults(&plan.variables, plan, &mut problems);
+    let defaults_of = |node: &NodePlan| {
+        let mut own = shared.clone();
+        own.extend(defaults(&node.variables, plan, &mut Vec::new()));
+        let given = |(name, text): (&String, &String)| {
+            let default = own.get(name).map(|default| &*default.value);
+            let value = parse_typed(text, default);
+            let value = Arc::new(default.and_then(|default| keep_kind(&value, default).ok()?).unwrap_or(value));
+            (name.clone(), VariableDefault { shown: value.clone(), value })
+        };
+        own.extend(compiler.overrides.iter().map(given).collect::<Vec<_>>());
+        own
+    };
+    let build = |(written, next): (&NodePlan, usize)| {
+        let id = node_ids.ids[&(written.role, written.name.clone())];
+        let kind = kinds.get(&written.name).cloned().map_or_else(|| kind_of(compiler, plan, written), Ok);
+        let kind = kind.map_err(|problem| problems.extend(problem)).ok();
+        defaults(&written.variables, plan, &mut problems);
+        let setting = Setting { plan, node: written, defaults: &defaults_of };
+        let code = kind.as_ref().and_then(|kind| kind.compile(&setting, diagnostics));
+        let (unbound, faults) = UnboundNode::new(NodeSpec {
+            node: written_name(&written.name).into(),
+            role: written.role,
+            options: if kind.is_some() { written.options.clone() } else { Tree::default() },
+            kind: kind.clone().unwrap_or_else(|| Builtin::<DiscardOptions>::kind("Unknown")),
+            code,
+            defaults: defaults_of(written),
+            folder: plan.folder.clone(),
+            secrets: plan.secrets.clone(),
+            stats: running.and_then(|graph| graph.node(id)).map(|node| node.stats().clone()).unwrap_or_default(),
+        });
+        let has_ports =
+            kind.is_some() && (faults.is_empty() || unbound.shape.outputs.len() > 2 || unbound.spec.code.is_some());
+        let is_sound = has_ports || (kind.is_some() && written.role != Role::Operator);
+        problems.extend(faults);
+        let outputs = describe_ports(&unbound, written, plan, &mut problems);
+        let mut node = GraphNode::new(id, describe::name(id, written, &unbound), unbound, outputs);
+        node.is_inner = plan.nodes.get(next).is_some_and(|next| written_name(&next.name) == node.config_name());
+        node.keep = written.keep;
+        (node, is_sound)
+    };
+    let built = plan.nodes.iter().zip(1..).map(build).unzip();
+    diagnostics.problems(&plan.text, problems);
+    built
+}
+
+/// There are no problems if the fault has been reported.
+fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn NodeType>, Vec<Problem>> {
+    let (name, spot) = node.kind.as_ref().ok_or(Vec::new())?;
+    if node.role == Role::Operator && name == PLUGIN {
+        return compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);
+    }
+    let (own, others): (Vec<_>, Vec<_>) = compiler.types.iter().partition(|(role, ..)| *role == node.role);
+    if let Some((.., kind)) = own.iter().find(|(_, known, _)| known == name) {
+        return Ok(kind.clone());
+    }
+    let known = own.iter().map(|(_, known, _)| *known).chain((node.role == Role::Operator).then_some(PLUGIN));
+    let message = match others.iter().find(|(_, known, _)| known == name) {
+        Some((role, ..)) => format!("the type `{name}` belongs under `{role}s`, not `{}s`", node.role),
+        None => unknown(&format!("{} type", node.role), name, known),
+    };
+    Err(vec![Problem { spot: *spot, message }])
+}
+
+fn defaults(entries: &[Entry], plan: &Plan, problems: &mut Vec<Problem>) -> BTreeMap<String, VariableDefault> {
+    let default = |entry: &Entry| {
+        let mut binder = Binder::new(&|_| None, &plan.secrets);
+        let value =
+            binder.bind(&entry.value, &format!("variables.{}", entry.key), &serde_json::json!({"x-fixed": true}));
+        problems.append(&mut binder.problems);
+        let value = Arc::new(typed_reference(&entry.value, &value).unwrap_or(value));
+        let as_written = || Arc::new(serde_json::from_str(&entry.value.to_json()).unwrap_or_default());
+        let shown = if binder.secrets_used.is_empty() { value.clone() } else { as_written() };
+        (entry.key.clone(), VariableDefault { value, shown })
+    };
+    entries.iter().map(default).collect()
+}
+
+/// `${env:LIMIT:-400}` as a whole default is a number or boolean, if its text is exactly how that would print.
+fn typed_reference(written: &Tree, value: &Value) -> Option<Value> {
+    let (Shape::Text(reference), Value::String(text)) = (&written.shape, value) else { return None };
+    let typed = serde_json::from_str::<Value>(text).ok().filter(|typed| typed.is_number() || typed.is_boolean())?;
+    let printed = typed.to_string();
+    (matches!(pieces(reference)[..], [Piece::Secret(_)]) && printed == *text).then_some(typed)
+}
+
+fn describe_ports(unbound: &UnboundNode, node: &NodePlan, plan: &Plan, problems: &mut Vec<Problem>) -> Vec<Port> {
+    let mut ports = unbound.shape.outputs.clone();
+    ports.push(Port::named("metrics"));
+    let Some(written) = &node.outputs else { return ports };
+    let schema =
+        serde_json::json!({"type": "object", "additionalProperties": schema_of::<PortOptions>(), "x-fixed": true});
+    let mut binder = Binder::new(&|_| None, &plan.secrets);
+    let bound = binder.bind(written, "outputs", &schema);
+    if !binder.problems.is_empty() {
+        problems.append(&mut binder.problems);
+        return ports;
+    }
+    let names: Vec<_> = ports.iter().map(|port| port.name.clone()).collect();
+    for entry in written.entries() {
+        let described = match ports.iter_mut().find(|port| port.name == entry.key) {
+            Some(port) if node.role == Role::Sink && port.name == "out" => {
+                Err("a sink has only `err` and `metrics`".into())
+            }
+            Some(port) => PortOptions::deserialize(&bound[&entry.key])
+                .map_err(|error| error.to_string())
+                .and_then(|options| port.describe(options)),
+            None => Err(unknown("port", &entry.key, names.iter().map(String::as_str))),
+        };
+        problems.extend(described.err().map(|why| Problem { spot: entry.spot, message: format!("`outputs`: {why}") }));
+    }
+    ports
+}

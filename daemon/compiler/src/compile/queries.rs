@@ -1,0 +1,127 @@
+//! Puts a query's operators in the place of each `sql` node, and leads the node's links to the right ones.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use headgate_model::expr::unknown;
+use headgate_model::node::NodeType;
+use headgate_model::plan::{Diagnostics, Language, Link, NodePlan, Plan, Role};
+use headgate_model::vars::{self, Entry, Shape, Tree, pieces};
+use headgate_operators::sql::{Functions, Piece, Work, plan_node};
+
+/// The kinds of the nodes that were added, by their names.
+pub(super) type Kinds = HashMap<String, Arc<dyn NodeType>>;
+
+/// The names of one query's operators, and whether each has `late`.
+type Members = Vec<(String, bool)>;
+
+pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, Kinds) {
+    let functions = Functions::new(written, diagnostics);
+    let (mut plan, mut kinds, mut queries) =
+        (Plan { nodes: Vec::new(), ..written.clone() }, Kinds::new(), HashMap::new());
+    for node in &written.nodes {
+        let is_query = node.role == Role::Operator && node.kind.as_ref().is_some_and(|(kind, _)| kind == "sql");
+        match is_query.then(|| plan_node(written, node, &functions, diagnostics)) {
+            None => plan.nodes.push(node.clone()),
+            Some(None) => plan.nodes.push(NodePlan { inputs: Vec::new(), ..node.clone() }),
+            Some(Some(mut pieces)) => {
+                alias_tables(written, node, &mut pieces, diagnostics);
+                queries.insert(
+                    node.name.as_str(),
+                    pieces.iter().map(|piece| (piece.name.clone(), piece.has_late)).collect::<Members>(),
+                );
+                plan.nodes.extend(as_nodes(node, pieces, &mut kinds));
+            }
+        }
+    }
+    let lead = |link: &Link| {
+        let Some(members) = queries.get(link.node.as_str()) else { return vec![link.clone()] };
+        let has_port = |(_, has_late): &&(String, bool)| {
+            ["err", "metrics"].contains(&&*link.port) || (link.port == "late" && *has_late)
+        };
+        let mut owners: Vec<_> = members.iter().filter(has_port).collect();
+        owners.extend(members.last().filter(|_| owners.is_empty()));
+        owners.into_iter().map(|(name, _)| Link { node: name.clone(), ..link.clone() }).collect()
+    };
+    plan.control = plan.control.iter().flat_map(lead).collect();
+    for node in &mut plan.nodes {
+        node.control = node.control.iter().flat_map(lead).collect();
+        node.inputs = node
+            .inputs
+            .iter()
+            .flat_map(|(port, link)| lead(link).into_iter().map(|link| (port.clone(), link)))
+            .collect();
+    }
+    (plan, kinds)
+}
+
+/// `from` is optional. As a map it says which nodes a table's name stands for, and otherwise it repeats FROM.
+fn alias_tables(plan: &Plan, node: &NodePlan, pieces: &mut [Piece], diagnostics: &mut Diagnostics) {
+    let name =
+        |link: &Link| if link.port == "out" { link.node.clone() } else { format!("{}.{}", link.node, link.port) };
+    let tables: Vec<_> =
+        pieces.iter().flat_map(|piece| &piece.inputs).map(name).filter(|name| !name.contains('#')).collect();
+    for (alias, link) in &node.inputs {
+        if !tables.contains(alias) && (alias != "in" || !tables.contains(&name(link))) {
+            let stray = if alias == "in" { name(link) } else { alias.clone() };
+            let why =
+                format!("`from`: the query reads an {}", unknown("table", &stray, tables.iter().map(String::as_str)));
+            diagnostics.error(&plan.text, link.spot, why.replacen("reads an unknown table", "does not read", 1));
+        }
+    }
+    for piece in pieces {
+        let stand_ins = |table: &Link| {
+            let links: Vec<_> =
+                node.inputs.iter().filter(|(alias, _)| *alias == name(table)).map(|(_, link)| link.clone()).collect();
+            if links.is_empty() { vec![table.clone()] } else { links }
+        };
+        piece.inputs = piece.inputs.iter().flat_map(stand_ins).collect();
+    }
+}
+
+fn as_nodes(node: &NodePlan, all: Vec<Piece>, kinds: &mut Kinds) -> Vec<NodePlan> {
+    let mut options_vary = false;
+    for option in node.options.entries().iter().filter(|option| option.key != "query") {
+        let varies = |piece: &vars::Piece| matches!(piece, vars::Piece::Whole(_) | vars::Piece::Variable(_));
+        option.value.each_text(&mut |text| options_vary |= pieces(text).iter().any(varies));
+    }
+    let (count, any_varies, any_late) =
+        (all.len(), all.iter().any(|piece| piece.has_variables), all.iter().any(|piece| piece.has_late));
+    let as_node = |(piece, number): (Piece, usize)| {
+        let owns = |port: &&Entry| if port.key == "late" && any_late { piece.has_late } else { number == count };
+        let outputs = node.outputs.as_ref().map(|outputs| match &outputs.shape {
+            Shape::Map(ports) => {
+                Tree { spot: outputs.spot, shape: Shape::Map(ports.iter().filter(owns).cloned().collect()) }
+            }
+            _ => outputs.clone(),
+        });
+        let listens = piece.has_variables || options_vary || (number == count && !any_varies);
+        let mut own = NodePlan {
+            name: piece.name,
+            inputs: piece.inputs.into_iter().map(|link| ("in".into(), link)).collect(),
+            control: if listens { node.control.clone() } else { Vec::new() },
+            outputs,
+            ..node.clone()
+        };
+        match piece.work {
+            Work::Step(kind) => _ = kinds.insert(own.name.clone(), kind),
+            Work::Call(function) => {
+                let (kind, spot) =
+                    (if function.language == Language::Plugin { "plugin" } else { "script" }, function.body.spot);
+                let common = node
+                    .options
+                    .entries()
+                    .iter()
+                    .filter(|option| ["metrics_every", "max_spill"].contains(&&*option.key));
+                let options =
+                    [Entry { key: kind.into(), spot, value: function.body }].into_iter().chain(function.options);
+                (own.kind, own.options) = (
+                    Some((kind.into(), spot)),
+                    Tree { spot, shape: Shape::Map(options.chain(common.cloned()).collect()) },
+                );
+            }
+        }
+        own
+    };
+    all.into_iter().zip(1..).map(as_node).collect()
+}

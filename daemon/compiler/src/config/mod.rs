@@ -1,0 +1,256 @@
+//! Reads configuration files into plans and daemon settings.
+
+mod json;
+mod pipeline;
+mod script_files;
+mod settings;
+mod tests_section;
+mod toml;
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use settings::{DaemonOptions, DescriptionStyle, LogFormat, NameStyle, Settings};
+
+use headgate_data::event::json::excerpt;
+use headgate_model::plan::{Diagnostics, Plan, SourceText};
+use headgate_model::vars::{Entry, Piece, Problem, Secrets, Shape, Spot, Tree, pieces};
+
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_VALUES: usize = 2_000_000;
+const MAX_DEPTH: usize = 128;
+const EXTENSIONS: [&str; 5] = ["yaml", "yml", "toml", "json", "sql"];
+
+/// The files of one run.
+#[derive(Clone, Default)]
+pub struct Configuration {
+    pub plans: Vec<Plan>,
+    daemon: Option<DaemonSection>,
+    /// Files that hold something.
+    pub texts: Vec<Arc<SourceText>>,
+    /// Files that hold nothing.
+    pub empty: Vec<Arc<SourceText>>,
+    /// What `${file:…}` and `script_file` read.
+    pub included: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+struct DaemonSection {
+    tree: Tree,
+    text: Arc<SourceText>,
+    folder: PathBuf,
+    secrets: Arc<Secrets>,
+}
+
+/// The files that these paths name. A folder gives its configuration files, in the order of their names.
+pub fn list_files(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let is_config = |path: &PathBuf| {
+        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !hidden
+            && !path.is_dir()
+            && path
+                .extension()
+                .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    };
+    let expand = |path: &PathBuf| {
+        let Ok(entries) = path.read_dir() else { return vec![path.clone()] };
+        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_config).collect();
+        files.sort();
+        files
+    };
+    paths.iter().flat_map(expand).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}
+
+impl Configuration {
+    pub fn read(files: &[PathBuf], diagnostics: &mut Diagnostics) -> Configuration {
+        let mut configuration = Configuration::default();
+        for path in files {
+            let (text, fault) = read_text(path).map_or_else(|why| (String::new(), Some(why)), |text| (text, None));
+            let text = Arc::new(SourceText { path: path.clone(), text });
+            match fault {
+                Some(why) => diagnostics.error(&text, Spot::default(), why),
+                None => configuration.add(text, diagnostics),
+            }
+        }
+        configuration
+    }
+
+    /// Stands for the content of the files and of what they refer to.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = std::hash::DefaultHasher::new();
+        self.texts.iter().map(|text| (&text.path, &text.text)).collect::<BTreeMap<_, _>>().hash(&mut hasher);
+        let secrets =
+            self.plans.iter().map(|plan| &plan.secrets).chain(self.daemon.iter().map(|daemon| &daemon.secrets));
+        secrets.flat_map(|secrets| &secrets.0).collect::<BTreeSet<_>>().hash(&mut hasher);
+        let scripts = self.plans.iter().flat_map(|plan| &plan.nodes).filter_map(|node| node.script_file.as_ref());
+        scripts.for_each(|(file, _)| file.text.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    pub fn add(&mut self, text: Arc<SourceText>, diagnostics: &mut Diagnostics) {
+        let mut functions = Vec::new();
+        let parsed = match text.path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            _ if text.text.trim().is_empty() => Ok(Tree::default()),
+            Some("toml") => toml::parse(&text.text),
+            Some("json") => json::parse(&text.text),
+            Some("sql") => {
+                let places = std::cell::RefCell::new(Places::new(&text.text));
+                match headgate_operators::sql::read_file(&text.text, &|offset| places.borrow_mut().spot(offset)) {
+                    Ok((tree, own)) => {
+                        functions = own;
+                        Ok(tree)
+                    }
+                    Err(problems) => return diagnostics.problems(&text, problems),
+                }
+            }
+            _ => yaml::parse(&text.text),
+        };
+        let tree = match parsed {
+            Ok(tree) if tree.shape == Shape::Null || tree.shape == Shape::Map(Vec::new()) => {
+                return self.empty.push(text);
+            }
+            Ok(tree) => tree,
+            Err(problem) => return diagnostics.problems(&text, [problem]),
+        };
+        self.texts.push(text.clone());
+        let parent = text.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = std::path::absolute(parent).unwrap_or_else(|_| parent.into());
+        let of_functions = functions
+            .iter()
+            .flat_map(|function| function.options.iter().map(|option| &option.value).chain([&function.body]));
+        let secrets = Arc::new(self.resolve_secrets(of_functions.chain([&tree]), &folder));
+        if let Some(section) = tree.get("daemon") {
+            match &self.daemon {
+                Some(other) => diagnostics.error(
+                    &text,
+                    section.spot,
+                    format!("{} has a `daemon` section too; only one file may", other.text.path.display()),
+                ),
+                None => {
+                    self.daemon = Some(DaemonSection {
+                        tree: section.clone(),
+                        text: text.clone(),
+                        folder: folder.clone(),
+                        secrets: secrets.clone(),
+                    })
+                }
+            }
+        }
+        // A script's YAML file may lie in the folder of pipelines that use it.
+        if tree.get("script").is_some() && tree.get("sources").is_none() {
+            return;
+        }
+        let Some(mut plan) = pipeline::read(&tree, &text, folder, secrets, diagnostics) else { return };
+        plan.functions = functions;
+        self.included.extend(script_files::read(&mut plan, diagnostics));
+        match self.plans.iter().find(|other| other.name == plan.name) {
+            Some(other) => {
+                let message = format!(
+                    "{} is also a pipeline named `{}`; give one of them a `name`",
+                    other.text.path.display(),
+                    plan.name
+                );
+                diagnostics.error(&text, tree.get("name").map(|name| name.spot).unwrap_or_default(), message);
+            }
+            None => self.plans.push(plan),
+        }
+    }
+
+    /// Looks up every reference. One that fails is an error only where an option turns out to use it.
+    fn resolve_secrets<'t>(&mut self, trees: impl Iterator<Item = &'t Tree>, folder: &Path) -> Secrets {
+        let mut secrets = Secrets::default();
+        let mut visit = |text: &str| {
+            for piece in pieces(text) {
+                let Piece::Secret(reference) = piece else { continue };
+                secrets.0.entry(reference.into()).or_insert_with(|| self.resolve(reference, folder));
+            }
+        };
+        trees.for_each(|tree| tree.each_text(&mut visit));
+        secrets
+    }
+
+    fn resolve(&mut self, reference: &str, folder: &Path) -> Result<String, String> {
+        let inner = &reference[2..reference.len() - 1];
+        let value = if let Some(path) = inner.strip_prefix("file:") {
+            self.included.push(folder.join(path));
+            read_text(&folder.join(path))?.trim_end_matches(['\r', '\n']).to_owned()
+        } else {
+            let inner = inner.trim_start_matches("env:");
+            let (name, fallback) =
+                inner.split_once(":-").map_or((inner, None), |(name, fallback)| (name, Some(fallback)));
+            match (std::env::var(name), fallback) {
+                (Ok(value), _) if !value.is_empty() || fallback.is_none() => value,
+                (Err(std::env::VarError::NotUnicode(_)), _) => {
+                    return Err("the environment variable is not UTF-8".into());
+                }
+                (_, fallback) => {
+                    return fallback.map(Into::into).ok_or_else(|| "the environment variable is not set".into());
+                }
+            }
+        };
+        Secrets::hide(reference, &value);
+        Ok(value)
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read the file: {error}"))? as u64 > MAX_BYTES {
+        return Err("the file is larger than 16 MiB".into());
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        // With lone carriage returns as its line ends, the first comment would swallow the file.
+        (text, _, false) if !text.contains('\n') => Ok(text.replace('\r', "\n")),
+        (text, _, false) => Ok(text.into_owned()),
+        (text, ..) => {
+            let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
+            Err(format!("line {line} is not valid UTF-8; save the file as UTF-8"))
+        }
+    }
+}
+
+fn problem(spot: Spot, message: impl Into<String>) -> Problem {
+    Problem { spot, message: message.into() }
+}
+
+/// A map from its entries, of which none may share a key.
+fn map_of(entries: Vec<Entry>) -> Result<Shape, Problem> {
+    let mut seen = std::collections::HashMap::new();
+    for entry in &entries {
+        if let Some(first) = seen.insert(&entry.key, entry.spot.line) {
+            return Err(problem(entry.spot, format!("the key `{}` is already on line {first}", excerpt(&entry.key))));
+        }
+    }
+    Ok(Shape::Map(entries))
+}
+
+/// Turns byte offsets into spots. Going forward costs only the distance.
+struct Places<'a> {
+    text: &'a str,
+    line_starts: Vec<usize>,
+    last: (usize, Spot),
+}
+
+impl<'a> Places<'a> {
+    fn new(text: &'a str) -> Self {
+        let line_starts =
+            std::iter::once(0).chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
+        Places { text, line_starts, last: (0, Spot { line: 1, column: 1 }) }
+    }
+
+    fn spot(&mut self, offset: usize) -> Spot {
+        let offset = self.text.floor_char_boundary(offset);
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        let continues = self.last.1.line as usize == line && self.last.0 <= offset;
+        let (from, column) =
+            if continues { (self.last.0, self.last.1.column) } else { (self.line_starts[line - 1], 1) };
+        self.last =
+            (offset, Spot { line: line as u32, column: column + self.text[from..offset].chars().count() as u32 });
+        self.last.1
+    }
+}

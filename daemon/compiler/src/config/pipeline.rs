@@ -1,0 +1,206 @@
+//! Reads the structure of a pipeline file: its sections, its nodes, and the options that every node has.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use headgate_model::expr::{is_variable_name, unknown};
+use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, check_name};
+use headgate_model::vars::{Binder, Entry, Secrets, Shape, Spot, Tree};
+
+/// `$schema` is for editors.
+const SECTIONS: [&str; 9] =
+    ["$schema", "name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
+const KEEP: usize = 10_000;
+const MAX_NODES: usize = 10_000;
+
+/// `None` for a file that holds `daemon` alone.
+pub(super) fn read(
+    tree: &Tree,
+    text: &Arc<SourceText>,
+    folder: PathBuf,
+    secrets: Arc<Secrets>,
+    diagnostics: &mut Diagnostics,
+) -> Option<Plan> {
+    let mut reader = Reader { text, secrets: &secrets, diagnostics };
+    let sections = reader.entries(tree, "a pipeline file");
+    for section in sections.iter().filter(|section| !SECTIONS.contains(&&*section.key)) {
+        let hint = if section.key == "transforms" { "; they are called `operators` here" } else { "" };
+        reader.error(
+            section.spot,
+            unknown("section", &section.key, SECTIONS.into_iter().filter(|_| hint.is_empty())) + hint,
+        );
+    }
+    sections
+        .iter()
+        .find(|section| !matches!(&*section.key, "daemon" | "$schema") && SECTIONS.contains(&&*section.key))?;
+
+    let mut nodes: Vec<NodePlan> = Vec::new();
+    for (section, role) in [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)] {
+        for entry in tree.get(section).map_or(&[][..], |nodes| reader.entries(nodes, &format!("`{section}`"))) {
+            match nodes.iter().find(|other| other.name == entry.key) {
+                _ if nodes.len() == MAX_NODES => {
+                    reader.error(entry.spot, "a pipeline has at most 10,000 nodes");
+                    return None;
+                }
+                Some(other) => reader.error(
+                    entry.spot,
+                    format!("`{}` is already a {} on line {}", entry.key, other.role, other.spot.line),
+                ),
+                None => nodes.push(reader.node(entry, role)),
+            }
+        }
+    }
+    let (name, variables, control) =
+        (reader.name(tree), reader.variables(tree), reader.links(tree.get("control"), "control"));
+    let tests = reader.tests(tree);
+    Some(Plan {
+        tests,
+        name,
+        text: text.clone(),
+        folder,
+        variables,
+        control,
+        nodes,
+        secrets,
+        functions: Vec::new(),
+        written: Arc::new(tree.clone()),
+    })
+}
+
+pub(super) struct Reader<'a> {
+    text: &'a Arc<SourceText>,
+    secrets: &'a Secrets,
+    diagnostics: &'a mut Diagnostics,
+}
+
+impl Reader<'_> {
+    pub(super) fn error(&mut self, spot: Spot, message: impl Into<String>) {
+        self.diagnostics.error(self.text, spot, message);
+    }
+
+    pub(super) fn entries<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Entry] {
+        if !matches!(tree.shape, Shape::Map(_) | Shape::Null) {
+            self.error(tree.spot, format!("{what} must be a map of names to values, found {}", tree.brief()));
+        }
+        tree.entries()
+    }
+
+    /// A value that shapes the graph, and so cannot come from a variable.
+    fn fixed(&mut self, tree: &Tree, option: &str, mut schema: Value) -> Value {
+        let mut binder = Binder::new(&|_| None, self.secrets);
+        schema["x-fixed"] = true.into();
+        let value = binder.bind(tree, option, &schema);
+        self.diagnostics.problems(self.text, binder.problems);
+        value
+    }
+
+    fn fixed_text(&mut self, tree: &Tree, option: &str) -> Option<String> {
+        self.fixed(tree, option, json!({"type": "string"})).as_str().map(Into::into)
+    }
+
+    fn keep(&mut self, node: &Tree) -> Option<usize> {
+        let is_viewed =
+            node.get("view").and_then(|view| self.fixed(view, "view", json!({"type": "boolean"})).as_bool());
+        let keep = node.get("keep").and_then(|keep| {
+            if node.get("view").is_none() {
+                self.error(keep.spot, "`keep`: applies only with `view: true`");
+            }
+            self.fixed(keep, "keep", json!({"type": "integer", "minimum": 1})).as_u64()
+        });
+        is_viewed?.then(|| keep.map_or(KEEP, |keep| keep as usize))
+    }
+
+    /// The name becomes a file name, a label and part of URLs.
+    fn name(&mut self, tree: &Tree) -> String {
+        let stem = || self.text.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = tree.get("name").and_then(|name| self.fixed_text(name, "name")).unwrap_or_else(stem);
+        if name.is_empty()
+            || name.len() > 200
+            || name.starts_with('.')
+            || name.contains(|letter: char| letter == '/' || letter.is_control())
+        {
+            let spot = tree.get("name").map(|name| name.spot).unwrap_or_default();
+            self.error(
+                spot,
+                "a pipeline's name has 1 to 200 bytes, does not start with `.`, and holds no `/` or control character",
+            );
+        }
+        name
+    }
+
+    fn variables(&mut self, owner: &Tree) -> Vec<Entry> {
+        let entries = owner.get("variables").map_or(&[][..], |variables| self.entries(variables, "`variables`"));
+        for entry in entries.iter().filter(|entry| !is_variable_name(&entry.key)) {
+            self.error(
+                entry.spot,
+                format!("`{}` cannot name a variable: use letters, digits and `_`, and no digit first", entry.key),
+            );
+        }
+        if let Some(surplus) = entries.get(1_000) {
+            self.error(surplus.spot, "a node holds at most 1,000 variables");
+        }
+        entries.iter().take(1_000).cloned().collect()
+    }
+
+    fn links(&mut self, tree: Option<&Tree>, option: &str) -> Vec<Link> {
+        let items = match tree {
+            None | Some(Tree { shape: Shape::Null, .. }) => &[][..],
+            Some(Tree { shape: Shape::List(items), .. }) => items,
+            Some(single) => std::slice::from_ref(single),
+        };
+        let link = |item: &Tree| Some(Link::parse(&self.fixed_text(item, option)?, item.spot));
+        items.iter().filter_map(link).collect()
+    }
+
+    fn node(&mut self, entry: &Entry, role: Role) -> NodePlan {
+        let (tree, errors) = (&entry.value, self.diagnostics.errors());
+        check_name("node", &entry.key).unwrap_or_else(|why| self.error(entry.spot, why));
+        let own = self
+            .entries(tree, &format!("the {role} `{}`", entry.key))
+            .iter()
+            .filter(|option| !NodePlan::OPTIONS.contains(&&*option.key));
+        let options = Tree { spot: entry.spot, shape: Shape::Map(own.cloned().collect()) };
+        let kind = tree.get("type").and_then(|kind| Some((self.fixed_text(kind, "type")?, kind.spot)));
+        let ports = match tree.get("from") {
+            Some(Tree { shape: Shape::Map(ports), .. }) => {
+                ports.iter().map(|port| (port.key.as_str(), Some(&port.value))).collect()
+            }
+            from => vec![("in", from)],
+        };
+        let mut inputs = Vec::new();
+        for (port, from) in ports {
+            inputs.extend(self.links(from, "from").into_iter().map(|link| (port.to_owned(), link)));
+        }
+        match (role, inputs.first()) {
+            _ if self.diagnostics.errors() > errors => {}
+            _ if kind.is_none() => self.error(entry.spot, format!("the {role} `{}` needs a `type`", entry.key)),
+            (Role::Source, Some((_, link))) => {
+                self.error(link.spot, "a source takes no `from`; to set its variables, link `control`")
+            }
+            (Role::Operator, None) if kind.as_ref().is_some_and(|(kind, _)| kind == "sql") => {}
+            (Role::Operator | Role::Sink, None) => {
+                self.error(entry.spot, format!("the {role} `{}` needs `from`, the nodes that feed it", entry.key))
+            }
+            _ => {}
+        }
+        let description = tree.get("description").filter(|text| text.shape != Shape::Null).map(Tree::to_string);
+        let (control, variables, outputs) =
+            (self.links(tree.get("control"), "control"), self.variables(tree), tree.get("outputs").cloned());
+        NodePlan {
+            name: entry.key.clone(),
+            spot: entry.spot,
+            role,
+            kind,
+            inputs,
+            control,
+            variables,
+            description,
+            outputs,
+            keep: self.keep(tree),
+            options,
+            script_file: None,
+        }
+    }
+}

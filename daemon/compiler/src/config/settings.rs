@@ -1,0 +1,177 @@
+//! The daemon's own options, layered: the file's `daemon` section, then `HEADGATE_*` variables, then flags.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Configuration;
+use headgate_model::node::{FilePath, Span, schema_of};
+use headgate_model::plan::Diagnostics;
+use headgate_model::vars::{Binder, Secrets, Spot, Tree};
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(extend("x-fixed" = true))]
+pub struct DaemonOptions {
+    /// The address for metrics and the API. Default: no TCP listener.
+    listen: Option<String>,
+    /// The Unix socket that commands use.
+    socket: Option<FilePath>,
+    /// Where checkpoints are kept. Default: $STATE_DIRECTORY, else nothing is kept.
+    data_dir: Option<FilePath>,
+    /// Where plugins are found by name.
+    plugin_dir: Option<FilePath>,
+    /// Threads that decode and run stateless operators. Default: one for each core.
+    #[schemars(range(min = 1, max = 256))]
+    workers: Option<usize>,
+    /// The time between checkpoints. Default: 1s.
+    checkpoint_interval: Option<Span>,
+    /// The longest drain. Default: 30s.
+    shutdown_timeout: Option<Span>,
+    /// How log lines are written.
+    log_format: Option<LogFormat>,
+    /// `full` shows descriptions in logs and `explain`.
+    operator_names: Option<NameStyle>,
+    /// `cascading` describes a stage on one line.
+    descriptions: Option<DescriptionStyle>,
+    /// The bearer token for the API over TCP. Generated unless set.
+    token: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum NameStyle {
+    #[default]
+    Compact,
+    Full,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum DescriptionStyle {
+    #[default]
+    Tree,
+    Cascading,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Settings {
+    pub listen: Option<String>,
+    pub socket: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
+    pub plugin_dir: Option<PathBuf>,
+    pub workers: usize,
+    pub checkpoint_interval: Duration,
+    pub shutdown_timeout: Duration,
+    pub log_format: LogFormat,
+    pub operator_names: NameStyle,
+    pub descriptions: DescriptionStyle,
+    pub token: Option<String>,
+}
+
+impl Settings {
+    /// Undoes in `new` the changes that only a restart can make, and names those options.
+    pub fn keep_fixed(&self, new: &mut Settings) -> Vec<&'static str> {
+        fn undo<T: Clone + PartialEq>(old: &T, new: &mut T) -> bool {
+            std::mem::replace(new, old.clone()) != *old
+        }
+        let differences = [
+            ("listen", undo(&self.listen, &mut new.listen)),
+            ("socket", undo(&self.socket, &mut new.socket)),
+            ("data_dir", undo(&self.data_dir, &mut new.data_dir)),
+            ("workers", undo(&self.workers, &mut new.workers)),
+            ("log_format", undo(&self.log_format, &mut new.log_format)),
+            ("token", undo(&self.token, &mut new.token)),
+        ];
+        differences.into_iter().filter(|&(_, differs)| differs).map(|(name, _)| name).collect()
+    }
+}
+
+impl Configuration {
+    /// Faults in the file go to `diagnostics`; those in the environment or `flags` are the error.
+    pub fn settings(&self, flags: &[(&str, String)], diagnostics: &mut Diagnostics) -> Result<Settings, String> {
+        let schema = schema_of::<DaemonOptions>();
+        let mut file = Map::new();
+        if let Some(section) = &self.daemon {
+            let mut binder = Binder::new(&|_| None, &section.secrets);
+            let bound = binder.bind(&section.tree, "daemon", &schema);
+            diagnostics.problems(&section.text, binder.problems);
+            file = bound.as_object().cloned().unwrap_or_default();
+            anchor_paths(&mut file, &schema, &section.folder);
+        }
+        // `config` converts loosely, so it layers the values as text and the binder converts the outcome.
+        let layered = || {
+            let mut layers = ::config::Config::builder().add_source(
+                ::config::Environment::with_prefix("HEADGATE").source(Some(environment())).ignore_empty(true),
+            );
+            let state_directory =
+                std::env::var("STATE_DIRECTORY").ok().and_then(|list| list.split(':').next().map(str::to_owned));
+            let lowest =
+                state_directory.filter(|path| !path.is_empty()).map(|path| ("data_dir".to_owned(), Value::from(path)));
+            for (name, value) in lowest.into_iter().chain(file).filter(|(_, value)| !value.is_null()) {
+                layers = layers.set_default(name, value.as_str().map_or(value.to_string(), Into::into))?;
+            }
+            for (name, value) in flags {
+                layers = layers.set_override(name, value.as_str())?;
+            }
+            layers.build()?.try_deserialize::<Map<String, Value>>()
+        };
+        let mut layered = layered().map_err(|error: ::config::ConfigError| error.to_string())?;
+        layered.retain(|name, _| schema["properties"].get(name).is_some());
+        anchor_paths(&mut layered, &schema, &std::env::current_dir().unwrap_or_default());
+        // These values are final, so a `$` in them is only a `$`.
+        layered.values_mut().for_each(|value| *value = value.as_str().unwrap_or_default().replace('$', "$$").into());
+        let no_secrets = Secrets::default();
+        let mut binder = Binder::new(&|_| None, &no_secrets);
+        let bound = binder.bind(&Tree::of(&layered.into(), Spot::default()), "", &schema);
+        if let Some(problem) = binder.problems.first() {
+            return Err(format!("in a flag or HEADGATE_ variable, {}", problem.message));
+        }
+        let options = DaemonOptions::deserialize(bound).map_err(|error| error.to_string())?;
+        let path = |path: Option<FilePath>| path.map(|path| PathBuf::from(path.0));
+        if options.token.as_deref() == Some("") {
+            return Err("`token` is empty; leave it out to have one generated".into());
+        }
+        if options.checkpoint_interval.is_some_and(|interval| interval.0 < Duration::from_millis(1)) {
+            return Err("`checkpoint_interval` must be at least 1ms".into());
+        }
+        Ok(Settings {
+            listen: options.listen,
+            socket: path(options.socket),
+            data_dir: path(options.data_dir),
+            plugin_dir: path(options.plugin_dir),
+            workers: options.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
+            checkpoint_interval: Span::or(options.checkpoint_interval, Duration::from_secs(1)),
+            shutdown_timeout: Span::or(options.shutdown_timeout, Duration::from_secs(30)),
+            log_format: options.log_format.unwrap_or_default(),
+            operator_names: options.operator_names.unwrap_or_default(),
+            descriptions: options.descriptions.unwrap_or_default(),
+            token: options.token,
+        })
+    }
+}
+
+/// Without the variables that are not UTF-8, at which the standard reader would panic.
+fn environment() -> ::config::Map<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
+fn anchor_paths(options: &mut Map<String, Value>, schema: &Value, folder: &Path) {
+    for (_, value) in options.iter_mut().filter(|(name, _)| schema["properties"][name.as_str()]["format"] == "path") {
+        if let Some(path) = value.as_str() {
+            *value = folder.join(path).to_string_lossy().into();
+        }
+    }
+}

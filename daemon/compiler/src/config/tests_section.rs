@@ -1,0 +1,82 @@
+//! Reads the `tests` of a pipeline file.
+
+use super::pipeline::Reader;
+use headgate_model::expr::unknown;
+use headgate_model::plan::{Link, TestPlan, TestStep};
+use headgate_model::vars::{Entry, Shape, Tree, parse_duration};
+
+const KEYS: [&str; 3] = ["name", "steps", "expect"];
+const STEPS: [&str; 5] = ["send", "set", "unset", "advance", "end"];
+
+impl Reader<'_> {
+    pub(super) fn tests(&mut self, file: &Tree) -> Vec<TestPlan> {
+        let tests = file.get("tests").map_or(&[][..], |tests| self.items(tests, "`tests`"));
+        tests.iter().zip(1..).map(|(test, number)| self.test(test, number)).collect()
+    }
+
+    fn items<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Tree] {
+        match &tree.shape {
+            Shape::List(items) => return items,
+            _ => self.error(tree.spot, format!("{what} must be a list, found {}", tree.brief())),
+        }
+        &[]
+    }
+
+    fn test(&mut self, test: &Tree, number: usize) -> TestPlan {
+        let strays: Vec<_> = self.entries(test, "a test").iter().filter(|entry| !KEYS.contains(&&*entry.key)).collect();
+        strays.iter().for_each(|entry| self.error(entry.spot, unknown("key", &entry.key, KEYS)));
+        let expected = test.get("expect").map_or(&[][..], |expect| self.entries(expect, "`expect`"));
+        if expected.is_empty() && strays.is_empty() {
+            self.error(test.spot, "a test needs `expect`, with the events of at least one port");
+        }
+        let mut steps = Vec::new();
+        for step in test.get("steps").map_or(&[][..], |steps| self.items(steps, "`steps`")) {
+            match self.entries(step, "a step") {
+                [only] => steps.extend(self.step(only).into_iter().map(|read| (only.spot, read))),
+                _ => self.error(step.spot, format!("a step has exactly one of `{}`", STEPS.join("`, `"))),
+            }
+        }
+        TestPlan {
+            name: test.get("name").map_or_else(|| format!("test {number}"), Tree::to_string),
+            steps,
+            expect: expected.iter().map(|entry| (Link::parse(&entry.key, entry.spot), self.events(entry))).collect(),
+        }
+    }
+
+    fn step(&mut self, Entry { key, spot, value }: &Entry) -> Vec<TestStep> {
+        let fault = match (key.as_str(), &value.shape) {
+            ("send", _) => {
+                let sends = self.entries(value, "`send`").iter();
+                return sends.map(|entry| TestStep::Send(entry.key.clone(), self.events(entry))).collect();
+            }
+            ("set", _) => {
+                let writes =
+                    self.entries(value, "`set`").iter().map(|entry| (entry.key.clone(), Some(entry.value.to_json())));
+                return vec![TestStep::Write(writes.collect())];
+            }
+            ("unset", Shape::List(names)) => {
+                return vec![TestStep::Write(names.iter().map(|name| (name.to_string(), None)).collect())];
+            }
+            ("unset", Shape::Text(name)) => return vec![TestStep::Write(vec![(name.clone(), None)])],
+            ("unset", _) => "`unset` takes a name or a list of names".into(),
+            ("advance", _) if let Some(span) = value.scalar().and_then(parse_duration) => {
+                return vec![TestStep::Advance(span)];
+            }
+            ("advance", _) => "`advance` takes a duration such as 250ms, 5s or 1m".into(),
+            ("end", Shape::Bool(true)) => return vec![TestStep::End],
+            ("end", _) => "write `end: true`".into(),
+            _ => unknown("step", key, STEPS),
+        };
+        self.error(*spot, fault);
+        Vec::new()
+    }
+
+    /// As JSON text, in which a `$` is only a `$`.
+    fn events(&mut self, entry: &Entry) -> Vec<String> {
+        let events = self.items(&entry.value, &format!("the events of `{}`", entry.key));
+        for event in events.iter().filter(|event| !matches!(event.shape, Shape::Map(_))) {
+            self.error(event.spot, format!("an event must be an object, found {}", event.brief()));
+        }
+        events.iter().map(Tree::to_json).collect()
+    }
+}

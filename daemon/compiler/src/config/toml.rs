@@ -1,0 +1,41 @@
+//! TOML into a tree with places.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Places, problem, yaml};
+use headgate_model::vars::{Entry, Problem, Shape, Spot, Tree};
+
+pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
+    let mut places = Places::new(text);
+    let table = DeTable::parse(text).map_err(|error| {
+        problem(
+            error.span().map(|span| places.spot(span.start)).unwrap_or_default(),
+            format!("invalid TOML: {}", error.message()),
+        )
+    })?;
+    Ok(Tree { spot: Spot { line: 1, column: 1 }, shape: map(table.get_ref(), &mut places) })
+}
+
+fn map(table: &DeTable, places: &mut Places) -> Shape {
+    let entry = |(key, value): (&Spanned<toml::de::DeString>, _)| Entry {
+        key: key.get_ref().to_string(),
+        spot: places.spot(key.span().start),
+        value: tree(value, places),
+    };
+    Shape::Map(table.iter().map(entry).collect())
+}
+
+fn tree(value: &Spanned<DeValue>, places: &mut Places) -> Tree {
+    let spot = places.spot(value.span().start);
+    let shape = match value.get_ref() {
+        DeValue::String(text) => Shape::Text(text.to_string()),
+        DeValue::Integer(number) => yaml::plain_scalar(&number.to_string()),
+        DeValue::Float(number) => yaml::plain_scalar(number.as_str()),
+        DeValue::Boolean(flag) => Shape::Bool(*flag),
+        DeValue::Datetime(time) => Shape::Text(time.to_string()),
+        DeValue::Array(items) => Shape::List(items.iter().map(|item| tree(item, places)).collect()),
+        DeValue::Table(table) => map(table, places),
+    };
+    Tree { spot, shape }
+}

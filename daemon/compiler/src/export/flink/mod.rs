@@ -1,0 +1,314 @@
+//! A pipeline as a script for Apache Flink's SQL client: a table for each connector, and a view for each operator.
+
+mod connectors;
+mod terms;
+mod types;
+mod views;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use serde_json::Value;
+use terms::typed;
+use types::{Type, name};
+use views::{ROWTIME, Relation, interval};
+
+use headgate_data::event::time::{self, Micros};
+use headgate_data::event::{ERR, OUT, Path};
+use headgate_engine::{Graph, GraphNode};
+use headgate_model::expr::{Parsed, Term, unknown};
+use headgate_model::plan::{Plan, Role};
+use headgate_model::vars::parse_duration;
+use headgate_operators::sql::Query;
+use headgate_operators::sql::step::{Aggregation, Calc, Formula, Projection, Step, WindowKind};
+use headgate_operators::sql::text::{string, with};
+
+/// A source's event time, as its table computes it, and the lateness unless windows stay open to the end.
+type Clock = (String, Option<Micros>);
+
+struct Script<'a> {
+    plan: &'a Plan,
+    graph: &'a Graph,
+    samples: &'a BTreeMap<String, PathBuf>,
+    is_batch: bool,
+    /// By the source's index.
+    clocks: BTreeMap<usize, Clock>,
+    idle_timeout: Option<Micros>,
+    /// By node and port.
+    relations: HashMap<(usize, usize), Relation>,
+    statements: Vec<String>,
+    inserts: Vec<String>,
+}
+
+fn step_of(node: &GraphNode) -> Option<&Step> {
+    node.unbound.spec.code.as_ref()?.compiled.as_ref()?.downcast_ref::<Query>().map(Query::step)
+}
+
+/// `samples` are files of JSON lines, by the source whose events they show.
+pub fn to_flink(plan: &Plan, graph: &Graph, samples: &BTreeMap<String, PathBuf>) -> Result<String, String> {
+    let sources = || graph.nodes.iter().filter(|node| node.role() == Role::Source).map(GraphNode::config_name);
+    if let Some(stray) = samples.keys().find(|name| !sources().any(|source| source == *name)) {
+        return Err(format!("--sample: {}", unknown("source", stray, sources())));
+    }
+    // Only streaming mode has sessions.
+    let is_session = |step: &Step| matches!(step, Step::Global(Aggregation { window: Some(window), .. }) if window.kind == WindowKind::Session);
+    let is_batch = graph.is_finite() && !graph.nodes.iter().filter_map(step_of).any(is_session);
+    let (clocks, relations, statements, inserts) = Default::default();
+    let mut script =
+        Script { plan, graph, samples, is_batch, clocks, idle_timeout: None, relations, statements, inserts };
+    // The first pass finds the time that each source's table must declare.
+    for _ in 0..2 {
+        (script.statements, script.inserts) = Default::default();
+        for &index in &graph.order {
+            script.node(index).map_err(|why| {
+                format!("Flink cannot express the node `{}`: {why}", graph.nodes[index].config_name())
+            })?;
+        }
+    }
+    if script.inserts.is_empty() {
+        return Err("Flink runs only a pipeline that has a sink".into());
+    }
+    let mut settings = vec![
+        ("pipeline.name", graph.name.clone()),
+        ("execution.runtime-mode", if is_batch { "batch" } else { "streaming" }.into()),
+        ("table.local-time-zone", "UTC".into()),
+    ];
+    settings.extend((!is_batch).then(|| ("execution.checkpointing.interval", "10s".into())));
+    settings.extend(
+        script
+            .idle_timeout
+            .map(|timeout| ("table.exec.source.idle-timeout", format!("{}ms", timeout / time::MILLISECOND))),
+    );
+    let settings = settings.iter().map(|(key, value)| format!("SET {} = {};", string(key), string(value)));
+    let inserts = format!("EXECUTE STATEMENT SET\nBEGIN\n{}\nEND;", script.inserts.join("\n"));
+    Ok(settings.chain(script.statements).chain([inserts]).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn bind(node: &GraphNode, term: &mut Term) -> Result<(), String> {
+    let defaults = &node.unbound.spec.defaults;
+    if let Some(name) =
+        node.unbound.uses.keys().find(|name| defaults.get(*name).is_some_and(|default| default.shown != default.value))
+    {
+        return Err(format!("${name} is a secret, which an export never shows; give a value with `--set`"));
+    }
+    term.bind(&|name| defaults.get(name).map(|default| default.value.clone()))
+}
+
+fn formula(node: &GraphNode, text: &Value) -> Result<Formula, String> {
+    let text = text.as_str().unwrap_or_default();
+    let mut term = Parsed::new(text)?.bind(&|_| None)?.into_term();
+    bind(node, &mut term).map(|()| Formula { term, text: text.into() })
+}
+
+impl Script<'_> {
+    fn table(&mut self, table: &str, columns: Vec<String>, options: connectors::Options) {
+        let options = with(options.iter().map(|(key, value)| format!("{} = {}", string(key), string(value))));
+        self.statements.push(format!(
+            "CREATE TEMPORARY TABLE {} (\n  {}\n){options};",
+            name(table),
+            columns.join(",\n  ")
+        ));
+    }
+
+    /// Makes a view of a query, and gives that.
+    fn view(&mut self, node: &GraphNode, part: &str, query: Relation) -> Relation {
+        let own = name(&format!("{} {}{}{part}", node.config_name(), node.id, if part.is_empty() { "" } else { " " }));
+        self.statements.push(format!("CREATE TEMPORARY VIEW {own} AS\n{};", query.sql));
+        Relation { sql: own, ..query }
+    }
+
+    fn input(&mut self, index: usize) -> Result<Relation, String> {
+        let (graph, mut sides) = (self.graph, Vec::new());
+        for (from, feeder) in graph.nodes.iter().enumerate() {
+            for port in (0..feeder.links.len()).filter(|&port| {
+                feeder.links[port].iter().any(|target| target.data().is_some_and(|(to, _)| to == index))
+            }) {
+                let missing = || {
+                    format!(
+                        "it reads `{}.{}`, and Flink has no such port",
+                        feeder.config_name(),
+                        feeder.outputs[port].name
+                    )
+                };
+                sides.push(self.relations.get(&(from, port)).ok_or_else(missing)?.clone());
+            }
+        }
+        if sides.len() == 1 {
+            Ok(sides.remove(0))
+        } else {
+            Ok(self.view(&graph.nodes[index], "input", Relation::union(&sides)?))
+        }
+    }
+
+    fn node(&mut self, index: usize) -> Result<(), String> {
+        let node = &self.graph.nodes[index];
+        let written = self.plan.nodes.iter().find(|written| written.name == node.config_name());
+        let kind = written.and_then(|written| written.kind.as_ref()).map_or("", |(kind, _)| kind);
+        if !node.controls.is_empty() {
+            return Err("it has no control ports".into());
+        } else if node.role() == Role::Source {
+            return self.source(index, kind);
+        }
+        let is_exported =
+            node.role() == Role::Sink || step_of(node).is_some() || ["filter", "map", "route"].contains(&kind);
+        if !is_exported {
+            let kind = if kind == "sql" { "table function" } else { kind };
+            return Err(format!("it has no `{kind}`; `filter`, `map`, `route` and `sql` are exported"));
+        }
+        let (input, options) = (self.input(index)?, connectors::options_of(node, false)?);
+        let outputs = match (step_of(node), kind) {
+            _ if node.role() == Role::Sink => return self.sink(node, kind, &input),
+            (Some(Step::Local(_) | Step::Union), _) if !node.outputs[OUT].has_schema() => {
+                self.relations.insert((index, OUT), input);
+                return Ok(());
+            }
+            (Some(step), _) => vec![(OUT, self.step(node, step.clone(), &input, &options)?)],
+            (_, "map") => vec![(OUT, input.calc(&map(node, &options)?)?)],
+            _ => route(node, &options, &input)?,
+        };
+        for (port, query) in outputs.into_iter().filter(|(port, _)| !node.links[*port].is_empty()) {
+            let query = conform(node, port, query)?;
+            let view = self.view(node, if port == OUT { "" } else { &node.outputs[port].name }, query);
+            self.relations.insert((index, port), view);
+        }
+        Ok(())
+    }
+
+    fn source(&mut self, index: usize, kind: &str) -> Result<(), String> {
+        let node = &self.graph.nodes[index];
+        let options = connectors::source(node, kind)?;
+        let columns = connectors::columns(node, kind, self.samples.get(node.config_name()))?;
+        let mut listed: Vec<_> =
+            columns.iter().map(|(column, kind)| format!("{} {}", name(column), kind.sql())).collect();
+        if let Some((time, lateness)) = self.clocks.get(&index) {
+            let watermark = lateness.map_or(Ok("TO_TIMESTAMP_LTZ(0, 3)".into()), |lateness| {
+                interval(lateness).map(|lateness| format!("{ROWTIME} - {lateness}"))
+            })?;
+            listed.extend([
+                format!("{ROWTIME} AS TO_TIMESTAMP_LTZ({time}, 3)"),
+                format!("WATERMARK FOR {ROWTIME} AS {watermark}"),
+            ]);
+        }
+        self.table(node.config_name(), listed, options);
+        let column = |(column, kind): (String, Type)| {
+            (column.clone(), (kind.clone(), vec![(index, typed(kind, name(&column)))]))
+        };
+        let (columns, has_rowtime) = (columns.into_iter().map(column).collect(), self.clocks.contains_key(&index));
+        self.relations
+            .insert((index, OUT), Relation { sql: name(node.config_name()), columns, has_rowtime, updates: false });
+        Ok(())
+    }
+
+    fn sink(&mut self, node: &GraphNode, kind: &str, input: &Relation) -> Result<(), String> {
+        let columns = input.columns.iter().map(|(column, (kind, _))| format!("{} {}", name(column), kind.sql()));
+        self.table(node.config_name(), columns.collect(), connectors::sink(node, kind, input.updates)?);
+        let columns = input.columns.keys().map(|column| name(column)).collect::<Vec<_>>().join(", ");
+        self.inserts.push(format!("INSERT INTO {} SELECT {columns} FROM {};", name(node.config_name()), input.sql));
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        node: &GraphNode,
+        mut step: Step,
+        input: &Relation,
+        options: &Value,
+    ) -> Result<Relation, String> {
+        step.terms().into_iter().try_for_each(|term| bind(node, term))?;
+        if options.get("ttl").is_some() && !node.finite {
+            return Err(
+                "its state has one time to live for the whole job; remove `ttl`, and set `table.exec.state.ttl` there"
+                    .into(),
+            );
+        }
+        let aggregation = match &step {
+            Step::Calc(calc) => return input.calc(calc),
+            Step::Union | Step::Local(_) => return input.filter(None),
+            Step::Windows(window) => return input.windows(window),
+            Step::Deduplicate(ranking) => return input.deduplicate(ranking, self.is_batch),
+            Step::Global(aggregation) => aggregation,
+        };
+        if let Some(window) = aggregation.window.as_ref().filter(|_| !self.is_batch) {
+            let length = |option: &str| options[option].as_str().and_then(parse_duration).map(time::span);
+            let (origins, lateness) =
+                (input.origins(&window.time.term), length("lateness").or((!node.finite).then_some(0)));
+            if origins.is_empty() || input.updates {
+                return Err(format!(
+                    "a window's time must be a field of the source, which `{}` is not",
+                    window.time.text
+                ));
+            }
+            for (source, field) in origins {
+                let clock = (field.to(&Type::Time)?.sql, lateness);
+                if *self.clocks.entry(source).or_insert_with(|| clock.clone()) != clock {
+                    return Err("all windows over one source must have the same time and lateness".into());
+                }
+            }
+            self.idle_timeout =
+                self.idle_timeout.max((!node.finite).then(|| length("idle_timeout").unwrap_or(60 * time::SECOND)));
+        }
+        self.view(node, "rows", input.inputs(aggregation, self.is_batch)?).aggregate(aggregation, self.is_batch)
+    }
+}
+
+fn map(node: &GraphNode, options: &Value) -> Result<Calc, String> {
+    let column = |text: &str| {
+        Path::parse(text).and_then(|path| {
+            if path.steps.is_empty() { Ok(path) } else { Err(format!("it cannot change `{path}` inside its column")) }
+        })
+    };
+    let except = options["remove"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(column)
+        .collect::<Result<Vec<_>, _>>()?;
+    let set =
+        options["set"].as_object().into_iter().flatten().map(|(path, text)| Ok((column(path)?, formula(node, text)?)));
+    let mut columns = set.collect::<Result<Vec<_>, String>>()?;
+    columns.retain(|(path, _)| !except.contains(path));
+    Ok(Calc { condition: None, select: Projection { except: Some(except), columns } })
+}
+
+/// A filter is a route with one way, and with the rest leaving by its last port.
+fn route(node: &GraphNode, options: &Value, input: &Relation) -> Result<Vec<(usize, Relation)>, String> {
+    let (ways, rest): (Vec<_>, _) = match options["routes"].as_object() {
+        Some(routes) => ((ERR + 1..).zip(routes.values()).collect(), OUT),
+        None => (vec![(OUT, &options["where"])], ERR + 1),
+    };
+    let (mut outputs, mut missed) = (Vec::new(), Vec::new());
+    for (port, text) in ways {
+        let own = input.scope().condition(&formula(node, text)?.term)?;
+        let earlier = if options["all"] == true { &[][..] } else { &missed };
+        outputs.push((port, input.filter(Some([earlier, std::slice::from_ref(&own)].concat().join(" AND ")))?));
+        missed.push(format!("({own} IS NOT TRUE)"));
+    }
+    outputs.push((rest, input.filter((!missed.is_empty()).then(|| missed.join(" AND ")))?));
+    Ok(outputs)
+}
+
+/// Casts the columns that a port's schema names.
+fn conform(node: &GraphNode, port: usize, query: Relation) -> Result<Relation, String> {
+    let cast = |(column, kind): (&str, &str)| {
+        let (own, wanted) = (&query.columns.get(column)?.0, Type::declared(kind)?);
+        let to = [
+            (Type::Bool, "BOOLEAN"),
+            (Type::Int, "BIGINT"),
+            (Type::Float, "DOUBLE"),
+            (Type::Text, "VARCHAR"),
+            (Type::Stamp, "TIMESTAMP"),
+        ];
+        let (_, to) = to.into_iter().find(|(known, _)| *known == wanted && *own != wanted)?;
+        Some(
+            formula(node, &format!("CAST({} AS {to})", headgate_operators::sql::text::quoted(column)).into())
+                .map(|formula| (Path::field(column), formula)),
+        )
+    };
+    let columns = node.outputs[port].columns().filter_map(cast).collect::<Result<Vec<_>, _>>()?;
+    if columns.is_empty() {
+        return Ok(query);
+    }
+    Relation { sql: format!("({})", query.sql), ..query }
+        .calc(&Calc { condition: None, select: Projection { columns, ..Projection::all() } })
+}

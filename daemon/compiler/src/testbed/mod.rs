@@ -1,0 +1,88 @@
+//! Runs the `tests` of a pipeline file on the real engine, with a virtual clock and no connectors.
+
+mod diff;
+mod player;
+mod scratch;
+
+use player::Player;
+pub use scratch::{Scratch, Tried};
+
+use crate::compile::{Compiler, Past};
+use headgate_engine::Graph;
+use headgate_model::expr::unknown;
+use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, TestPlan, TestStep};
+
+/// A test that is ready to run.
+pub struct Test {
+    pub pipeline: String,
+    pub plan: TestPlan,
+    graph: Graph,
+    /// For each expectation, the sink that takes its port's events.
+    listeners: Vec<String>,
+}
+
+/// The tests are fit to run only if `diagnostics` has no errors afterwards.
+pub fn prepare(plan: &Plan, compiler: &Compiler, diagnostics: &mut Diagnostics) -> Vec<Test> {
+    let prepare = |test: &TestPlan| {
+        check_steps(plan, test, diagnostics);
+        let mut wired = plan.clone();
+        let names = || plan.nodes.iter().map(|node| node.name.as_str());
+        let (known, strays): (Vec<_>, Vec<_>) =
+            test.expect.iter().map(|(port, _)| port).partition(|port| names().any(|name| name == port.node));
+        strays.iter().for_each(|port| diagnostics.error(&plan.text, port.spot, unknown("node", &port.node, names())));
+        let listeners = known.into_iter().map(|port| listen_to(port, &mut wired)).collect();
+        // Warnings about the extra sinks would mean nothing to the user.
+        let mut own = Diagnostics::default();
+        let graph = compiler.compile(vec![(&wired, Past::default())], &mut own).remove(0).graph;
+        diagnostics.take_errors(own);
+        Test { pipeline: plan.name.clone(), plan: test.clone(), graph, listeners }
+    };
+    plan.tests.iter().map(prepare).collect()
+}
+
+fn check_steps(plan: &Plan, test: &TestPlan, diagnostics: &mut Diagnostics) {
+    let sources = || plan.nodes.iter().filter(|node| node.role == Role::Source).map(|node| node.name.as_str());
+    let mut has_ended = false;
+    for (spot, step) in &test.steps {
+        match step {
+            TestStep::Send(source, _) if !sources().any(|known| known == source) => {
+                diagnostics.error(&plan.text, *spot, unknown("source", source, sources()));
+            }
+            TestStep::Send(..) if has_ended => diagnostics.error(&plan.text, *spot, "nothing can be sent after `end`"),
+            _ => has_ended |= matches!(step, TestStep::End),
+        }
+    }
+}
+
+/// The name of a sink that gets the port's events: the node itself if it is a sink, or else one that is added.
+fn listen_to(port: &Link, plan: &mut Plan) -> String {
+    if port.port == "out" && plan.nodes.iter().any(|node| node.name == port.node && node.role == Role::Sink) {
+        return port.node.clone();
+    }
+    // No node of the user's can have a space in its name.
+    let name = format!("expectation {}", plan.nodes.len());
+    plan.nodes.push(NodePlan {
+        inputs: vec![("in".into(), port.clone())],
+        ..NodePlan::plain(&name, Role::Sink, "discard", port.spot)
+    });
+    name
+}
+
+impl Test {
+    /// The error says how the outcome differs from what was expected.
+    pub fn run(self) -> Result<(), String> {
+        let mut player = Player::new(self.graph, &self.listeners, player::START)?;
+        for (spot, step) in &self.plan.steps {
+            player.play(step).map_err(|why| format!("line {}: {why}", spot.line))?;
+        }
+        let compare = |((port, expected), listener): (&(Link, Vec<String>), &String)| {
+            let lines = diff::compare(expected, &player.heard[listener])?;
+            Some(format!(
+                "{}.{} (line {}), with - for expected and + for found:\n{lines}",
+                port.node, port.port, port.spot.line
+            ))
+        };
+        let differences: Vec<_> = self.plan.expect.iter().zip(&self.listeners).filter_map(compare).collect();
+        if differences.is_empty() { Ok(()) } else { Err([differences, player.hints()].concat().join("\n")) }
+    }
+}

@@ -1,0 +1,25 @@
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use headgate_model::node::{Ack, Context, Invalid, Options, Runnable, Sink, SinkContext};
+
+/// Confirms every event and keeps none.
+#[derive(Deserialize, JsonSchema)]
+pub struct DiscardOptions {}
+
+impl Options for DiscardOptions {
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Sink(Arc::new(self)))
+    }
+}
+
+impl Sink for DiscardOptions {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+        while let Some(batch) = context.wait() {
+            context.confirm(Ack { events: batch.len(), ..Ack::default() });
+        }
+        Ok(())
+    }
+}

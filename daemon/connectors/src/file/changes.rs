@@ -1,0 +1,52 @@
+//! Wakes a follower when its folders change. It is only a hint: the follower also looks by itself.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use notify::event::ModifyKind;
+use notify::{EventKind, EventKindMask};
+use parking_lot::Mutex;
+
+use crate::folders::Folders;
+use headgate_model::node::SourceContext;
+
+const MAX_PATHS: usize = 4_096;
+
+#[derive(Default)]
+pub(super) struct Noticed {
+    /// Files that were written to, by their real paths.
+    pub written: HashSet<PathBuf>,
+    /// Names came or went, or too much happened to list.
+    pub anything: bool,
+}
+
+pub(super) struct Changes {
+    pub folders: Folders,
+    noticed: Arc<Mutex<Noticed>>,
+}
+
+impl Changes {
+    pub fn new(context: &Arc<dyn SourceContext>) -> Changes {
+        let noticed = Arc::<Mutex<Noticed>>::default();
+        let (shared, context) = (noticed.clone(), context.clone());
+        let notice = move |event: notify::Result<notify::Event>| {
+            let mut noticed = shared.lock();
+            match event {
+                Ok(event)
+                    if matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)))
+                        && noticed.written.len() < MAX_PATHS =>
+                {
+                    noticed.written.extend(event.paths);
+                }
+                _ => noticed.anything = true,
+            }
+            context.wake();
+        };
+        Changes { folders: Folders::new(EventKindMask::MODIFY_DATA, notice), noticed }
+    }
+
+    pub fn take(&self) -> Noticed {
+        std::mem::take(&mut self.noticed.lock())
+    }
+}

@@ -1,0 +1,289 @@
+//! Follows files as they grow, appear, move, shrink and go.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::changes::Changes;
+use super::content::Content;
+use super::positions::FilePositions;
+use super::reader::{Reader, Step};
+use super::rotation::Suspect;
+use super::source::{FileSource, unreadable};
+use headgate_data::codec::Input;
+use headgate_data::event::Partition;
+use headgate_model::node::stats::node_log;
+use headgate_model::node::{Room, SourceContext, Start};
+
+/// For file systems that send no notifications.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Keeps a folder where names come and go all the time from being listed all the time.
+const LIST_AT_MOST_EVERY: Duration = Duration::from_millis(20);
+/// A writer may go on with a file that was renamed or deleted until it is told to reopen.
+const LINGER_MOVED: Duration = Duration::from_secs(60);
+const LINGER_DELETED: Duration = Duration::from_secs(1);
+/// One file's turn, after which the others get theirs.
+const READS_PER_TURN: usize = 64;
+
+type Identity = (u64, u64);
+
+pub(super) fn identity(about: &Metadata) -> Identity {
+    (about.dev(), about.ino())
+}
+
+pub(super) struct Followed {
+    pub reader: Reader,
+    /// Its size when the files were last listed.
+    size: u64,
+    /// The options match its present name.
+    is_listed: bool,
+    may_have_more: bool,
+    active_at: Instant,
+    /// It was there at the start, with this size, and has not been read that far.
+    backlog: Option<u64>,
+    /// Why its compressed data ended too early. It may still be being written.
+    fault: Option<io::Error>,
+}
+
+pub(super) struct Follower<'a> {
+    pub source: &'a FileSource,
+    context: &'a dyn SourceContext,
+    pub positions: FilePositions<'a>,
+    changes: Changes,
+    /// Oldest first, so that a rotated file is finished before its successor.
+    pub files: Vec<Followed>,
+    pub suspects: HashMap<Identity, Suspect>,
+    /// Names have come or gone since the files were last listed.
+    must_list: bool,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(source: &'a FileSource, context: &'a Arc<dyn SourceContext>) -> Result<Follower<'a>, String> {
+        let (positions, changes) = (FilePositions::load(&**context)?, Changes::new(context));
+        Ok(Follower {
+            source,
+            context: &**context,
+            positions,
+            changes,
+            files: Vec::new(),
+            suspects: HashMap::new(),
+            must_list: true,
+        })
+    }
+
+    pub fn run(mut self) -> Result<(), String> {
+        self.begin();
+        let (mut listed_at, mut caught_up) = (Instant::now(), false);
+        loop {
+            let noticed = self.changes.take();
+            self.must_list |= noticed.anything;
+            let interval = |must_list| if must_list { LIST_AT_MOST_EVERY } else { LOOK_EVERY };
+            let lists = listed_at.elapsed() >= interval(self.must_list);
+            for file in &mut self.files {
+                file.may_have_more |=
+                    lists || !file.is_listed || noticed.written.contains(&file.reader.content.real_path);
+            }
+            if !self.read_round() {
+                return Ok(());
+            }
+            if lists {
+                self.list(false);
+                (listed_at, self.must_list) = (Instant::now(), false);
+            }
+            if !caught_up && self.files.iter().all(|file| file.backlog.is_none()) {
+                caught_up = true;
+                self.context.caught_up();
+            }
+            let has_more = self.files.iter().any(|file| file.may_have_more);
+            let mut pause =
+                if has_more { Duration::ZERO } else { interval(self.must_list).saturating_sub(listed_at.elapsed()) };
+            if self.source.decoding.multiline.is_some() && self.files.iter().any(|file| file.reader.is_midway()) {
+                pause = pause.min((self.source.quiet_after / 4).max(LIST_AT_MOST_EVERY));
+            }
+            if !self.context.sleep(pause) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn begin(&mut self) {
+        // A file that was empty and is so again gives no sign of having been copied and truncated meanwhile.
+        let unread = self.positions.unclaimed().into_iter().filter(|mark| mark.read.end == 0).collect::<Vec<_>>();
+        self.list(true);
+        self.positions.unclaimed().iter().chain(&unread).for_each(|mark| self.rescue(mark));
+        self.positions.retire_unclaimed();
+        self.files.sort_by_key(|file| file.reader.content.about.modified().ok());
+        for file in &mut self.files {
+            let content = &file.reader.content;
+            file.backlog = Some(if content.is_packed() { u64::MAX } else { content.about.len() });
+        }
+        if !self.positions.has_run_before {
+            self.positions.note_start();
+            if self.files.is_empty() {
+                node_log!(info, self.context.stats(), "no file matches yet; waiting for one");
+            }
+        }
+    }
+
+    /// Takes up the files that match and are new, and notes which of the known ones have moved.
+    fn list(&mut self, is_start: bool) {
+        let known: HashMap<_, _> =
+            self.files.iter().zip(0..).map(|(file, place)| (identity(&file.reader.content.about), place)).collect();
+        let (mut names, mut new, mut fault) = (vec![None; self.files.len()], indexmap::IndexMap::new(), None);
+        for path in self.source.selection.list().0 {
+            let found = path.metadata().and_then(|about| match known.get(&identity(&about)) {
+                Some(&place) => Ok(_ = Option::get_or_insert(&mut names[place], (path.clone(), about.len()))),
+                None if !about.is_file() => Err(io::Error::other("only regular files can be followed")),
+                None => {
+                    self.source.open(&path).map(|content| _ = new.entry(identity(&content.about)).or_insert(content))
+                }
+            });
+            fault = found
+                .err()
+                .filter(|error| error.kind() != ErrorKind::NotFound)
+                .map(|error| unreadable(&path, error))
+                .or(fault);
+        }
+        fault.map_or_else(|| self.context.stats().clear_error(), |fault| self.context.stats().report_error(fault));
+        let mut emptied = Vec::new();
+        for (file, found) in self.files.iter_mut().zip(names) {
+            let (name, size) = found.unzip();
+            // With nothing read yet, there is no content by which reading would notice.
+            if size.is_some_and(|size| std::mem::replace(&mut file.size, size) > size) && file.reader.offset() == 0 {
+                emptied.push(file.reader.whole_mark());
+            }
+            if std::mem::replace(&mut file.is_listed, name.is_some()) != file.is_listed {
+                file.active_at = Instant::now();
+            }
+            if let Some(name) = name.filter(|name| *name != file.reader.content.path) {
+                (file.reader.content.real_path, file.reader.content.path) =
+                    (name.canonicalize().unwrap_or_default(), name);
+                file.reader.note(self.context);
+            }
+        }
+        // A name can change between being listed and being opened.
+        new.retain(|identity, _| !known.contains_key(identity));
+        self.suspects.retain(|identity, _| new.contains_key(identity));
+        self.take_up(new.into_values().collect(), is_start);
+        emptied.iter().for_each(|mark| self.rescue(mark));
+        self.context.announce(self.files.iter().map(|file| Partition::file(&file.reader.content.path)).collect());
+        let parents = self.files.iter().filter_map(|file| file.reader.content.real_path.parent().map(Into::into));
+        self.changes.folders.watch_only(
+            self.source.selection.folders().filter_map(|folder| folder.canonicalize().ok()).chain(parents).collect(),
+        );
+    }
+
+    fn take_up(&mut self, mut new: Vec<Content>, is_start: bool) {
+        new.sort_by_key(|content| content.about.modified().ok());
+        // Every file takes its own mark before any other may inherit it.
+        let mut strangers = Vec::new();
+        for content in new {
+            match self.positions.take_own(&content, false) {
+                Some(mark) => self.follow(Reader::new(content, mark, &self.source.decoding), true),
+                None => strangers.push(content),
+            }
+        }
+        let is_first_start = is_start && !self.positions.has_run_before;
+        let skips_backlog = is_first_start && self.source.start == Start::End;
+        for content in strangers {
+            let reader = match self.positions.take_inherited(&content) {
+                Some(mark) => Reader::new(content, mark, &self.source.decoding),
+                None if skips_backlog => Reader::at_end(content, self.positions.fresh().0, &self.source.decoding),
+                None if !is_first_start && self.may_be_a_copy(&content) => continue,
+                None => Reader::new(content, self.positions.fresh(), &self.source.decoding),
+            };
+            self.follow(reader, true);
+        }
+    }
+
+    pub(super) fn follow(&mut self, reader: Reader, is_listed: bool) {
+        // Even an empty file needs a mark, or its rotation during an outage would go unnoticed.
+        reader.note(self.context);
+        let (size, active_at) = (reader.content.about.len(), Instant::now());
+        self.files.push(Followed {
+            reader,
+            size,
+            is_listed,
+            may_have_more: true,
+            active_at,
+            backlog: None,
+            fault: None,
+        });
+    }
+
+    /// Gives each file a turn, and lets go of those that are over. False means stop.
+    fn read_round(&mut self) -> bool {
+        let (source, context) = (self.source, self.context);
+        // A full pipeline ends the round, so that new files are still opened before rotation takes them away.
+        let mut is_full = false;
+        let mut has_room = || {
+            is_full = is_full || context.room(LOOK_EVERY) != Room::Free;
+            !is_full
+        };
+        let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(source, context, &mut has_room)).collect();
+        for file in over {
+            self.let_go(file);
+        }
+        !context.stopping()
+    }
+
+    fn let_go(&mut self, Followed { mut reader, is_listed, .. }: Followed) {
+        let mark = reader.whole_mark();
+        let kept = self.positions.retire(reader.key, mark.clone());
+        if is_listed {
+            self.rescue(&mark);
+            self.must_list = true;
+        }
+        // A copy finishes the record that was half read. Without one, what was written of it is all there will be.
+        if reader.is_midway() && kept.is_none_or(|key| self.positions.has(key)) {
+            reader.flush_unmarked(self.context);
+        }
+    }
+}
+
+impl Followed {
+    /// False if the file is over.
+    fn take_turn(
+        &mut self,
+        source: &FileSource,
+        context: &dyn SourceContext,
+        has_room: &mut dyn FnMut() -> bool,
+    ) -> bool {
+        for _ in 0..READS_PER_TURN {
+            if !self.may_have_more || !has_room() {
+                break;
+            }
+            match self.reader.step(context) {
+                Ok(Step::Read) => (self.active_at, self.fault) = (Instant::now(), None),
+                Ok(Step::Replaced) => return false,
+                Ok(Step::AtEnd) => self.may_have_more = false,
+                Ok(Step::Broken(fault)) => (self.may_have_more, self.fault) = (false, Some(fault)),
+                Err(error) => {
+                    context.stats().report_error(unreadable(&self.reader.content.path, error));
+                    self.may_have_more = false;
+                }
+            }
+        }
+        self.backlog.take_if(|size| !self.may_have_more || self.reader.offset() >= *size);
+        self.may_have_more || self.rest(source, context)
+    }
+
+    /// Does what is due for a file that has been read to its end. False if it is over.
+    fn rest(&mut self, source: &FileSource, context: &dyn SourceContext) -> bool {
+        let quiet = self.active_at.elapsed();
+        if let Some(fault) = self.fault.take_if(|_| quiet > LINGER_MOVED) {
+            self.reader.abandon(&fault, context);
+        }
+        let is_over =
+            !self.is_listed && (quiet > LINGER_MOVED || (quiet > LINGER_DELETED && self.reader.content.is_deleted()));
+        if is_over {
+            self.reader.cut(Input::Ended, context);
+        } else if source.decoding.multiline.is_some() && quiet >= source.quiet_after && self.reader.is_midway() {
+            self.reader.cut(Input::Quiet, context);
+        }
+        !is_over
+    }
+}

@@ -1,0 +1,15 @@
+//! Files: read once, followed through rotation, and appended to.
+
+mod changes;
+mod content;
+mod follow;
+mod names;
+mod positions;
+mod reader;
+mod rotation;
+mod selection;
+mod sink;
+mod source;
+
+pub use sink::SinkOptions;
+pub use source::SourceOptions;

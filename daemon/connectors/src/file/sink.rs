@@ -1,0 +1,232 @@
+//! Appends to a file, and reopens a path that was moved away.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::fs::{Access, XattrFlags};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::names::tidy;
+use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::event::Batch;
+use headgate_model::node::stats::node_log;
+use headgate_model::node::{
+    Ack, Context, EncodingOptions, FilePath, Invalid, Options, Runnable, Sink, SinkContext, Stats,
+};
+
+/// Marks a file while a sink has it open. Where a crash has left the mark, an unended line is a torn one.
+const OWN_MARK: &str = "user.headgate.sink";
+const BLOCK: usize = 64 << 10;
+
+/// Appends events to a file.
+#[derive(Deserialize, JsonSchema)]
+pub struct SinkOptions {
+    /// Missing folders are made.
+    path: FilePath,
+    /// A folder that `path` must stay inside, for when it comes from a variable.
+    #[schemars(extend("x-fixed" = true))]
+    root: Option<FilePath>,
+    #[serde(flatten)]
+    encoding: EncodingOptions,
+}
+
+impl Options for SinkOptions {
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let (path, encoding) = (context.path(&self.path), self.encoding.build()?);
+        let root = self.root.map(|root| context.path(&root));
+        if root.as_ref().is_some_and(|root| !tidy(&path).starts_with(tidy(root))) {
+            return Err(Invalid::new("path", format!("`{}` is outside `root`", self.path.0)));
+        }
+        // Otherwise the folders that a `..` passes through would be made.
+        let path = if root.is_some() { tidy(&path) } else { path };
+        Ok(Runnable::Sink(Arc::new(FileSink {
+            path,
+            root,
+            encoding,
+            unsynced: Mutex::default(),
+            syncing: Mutex::default(),
+        })))
+    }
+}
+
+struct FileSink {
+    path: PathBuf,
+    root: Option<PathBuf>,
+    encoding: Encoding,
+    /// The file that has been written to since the last sync.
+    unsynced: Mutex<Option<Arc<File>>>,
+    /// Held during a sync, so that a checkpoint waits for one that the sink's own thread has begun.
+    syncing: Mutex<Syncing>,
+}
+
+#[derive(Default)]
+struct Syncing {
+    /// The file's name may be new, and outlasts a power cut only once its folder is synced.
+    has_opened: bool,
+    /// The kernel reports lost pages once, so the failure is kept for the checkpoint to hear of.
+    failure: Option<String>,
+}
+
+struct Opened {
+    file: Arc<File>,
+    identity: (u64, u64),
+    is_regular: bool,
+    encoder: Encoder,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        let _ = rustix::fs::fremovexattr(&*self.file, OWN_MARK);
+    }
+}
+
+impl FileSink {
+    fn open(&self, stats: &Stats) -> io::Result<Opened> {
+        let _ = self.sync();
+        self.syncing.lock().has_opened = true;
+        if let Some(root) = &self.root {
+            std::fs::create_dir_all(root)?;
+            let nearest = self.path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(root);
+            if !nearest.canonicalize()?.starts_with(root.canonicalize()?) {
+                return Err(io::Error::other("it leads outside `root`"));
+            }
+        }
+        self.path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+        // Opening a pipe for reading too would hide that it has no reader.
+        let is_regular = self.path.metadata().map_or(true, |about| about.is_file());
+        let file = File::options().read(is_regular).append(true).create(true).open(&self.path)?;
+        let mut head = Vec::new();
+        if is_regular {
+            let _turn = Turn::take(&file);
+            self.mend(&file, stats)?;
+            head.resize(BLOCK, 0);
+            let length = file.read_at(&mut head, 0)?;
+            head.truncate(length);
+            let _ = rustix::fs::fsetxattr(&file, OWN_MARK, b"1", XattrFlags::empty());
+        }
+        let about = file.metadata()?;
+        let encoder = Encoder::resume(&self.encoding, &head);
+        Ok(Opened { file: Arc::new(file), identity: (about.dev(), about.ino()), is_regular, encoder })
+    }
+
+    /// Cuts off a last line that a crash has torn. Its event was never confirmed, so it comes again.
+    fn mend(&self, mut file: &File, stats: &Stats) -> io::Result<()> {
+        let (length, mut block) = (file.metadata()?.len(), vec![0; BLOCK]);
+        let mut whole = length;
+        while whole > 0 {
+            let start = whole.saturating_sub(BLOCK as u64);
+            let block = &mut block[..(whole - start) as usize];
+            file.read_exact_at(block, start)?;
+            let newline = memchr::memrchr(b'\n', block);
+            whole = newline.map_or(start, |at| start + at as u64 + 1);
+            if newline.is_some() {
+                break;
+            }
+        }
+        if whole == length {
+            return Ok(());
+        }
+        let is_own = rustix::fs::fgetxattr(file, OWN_MARK, &mut [0; 8][..]).is_ok();
+        if is_own || (self.encoding.codec == Codec::Json && is_torn_object(file, whole)?) {
+            node_log!(warn, stats, "cut a torn last line of {} bytes off {}", length - whole, self.path.display());
+            return file.set_len(whole);
+        }
+        file.write_all(b"\n")
+    }
+
+    fn append(&self, opened: &mut Opened, batch: &Batch, buffer: &mut Vec<u8>) -> io::Result<Ack> {
+        let (mut file, mut refused) = (&*opened.file, Vec::new());
+        let _turn = opened.is_regular.then(|| Turn::take(file));
+        let length = file.metadata()?.len();
+        if length == 0 && opened.is_regular {
+            opened.encoder = Encoder::new(&self.encoding);
+        }
+        let lines = opened.encoder.lines(batch, buffer, |row, why| refused.push((row, why)));
+        // The whole batch will be written again, so the part that fitted on a full disk must go.
+        file.write_all(lines).inspect_err(|_| _ = opened.is_regular.then(|| file.set_len(length)))?;
+        *self.unsynced.lock() = opened.is_regular.then(|| opened.file.clone());
+        Ok(Ack { events: batch.len(), refused })
+    }
+
+    fn explain(&self, error: io::Error) -> String {
+        format!("cannot write to {}: {error}", self.path.display())
+    }
+}
+
+/// Not every file system keeps a mark, so this tells whether the text from `start` is the beginning of a JSON object and no more.
+fn is_torn_object(mut file: &File, start: u64) -> io::Result<bool> {
+    let mut first = [0];
+    file.read_exact_at(&mut first, start)?;
+    io::Seek::seek(&mut file, io::SeekFrom::Start(start))?;
+    let parsed = serde_json::from_reader::<_, serde::de::IgnoredAny>(io::BufReader::new(file));
+    Ok(first == *b"{" && parsed.is_err_and(|error| error.is_eof()))
+}
+
+/// Keeps sinks that share a file from taking each other's unfinished append for a torn line.
+struct Turn<'a>(&'a File);
+
+impl Turn<'_> {
+    fn take(file: &File) -> Turn<'_> {
+        // Not every file system has locks, and a single writer needs none.
+        let _ = file.lock();
+        Turn(file)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+impl Sink for FileSink {
+    fn reserve(&self) -> Result<(), String> {
+        let nearest = self.path.ancestors().find(|path| path.exists()).unwrap_or(&self.path);
+        let verdict = match (nearest == self.path, nearest.is_dir()) {
+            (true, true) => Err(rustix::io::Errno::ISDIR),
+            (false, false) => Err(rustix::io::Errno::NOTDIR),
+            _ => rustix::fs::access(nearest, Access::WRITE_OK),
+        };
+        verdict.map_err(|error| self.explain(error.into()))
+    }
+
+    fn file(&self) -> Option<&std::path::Path> {
+        Some(&self.path)
+    }
+
+    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+        let write = || {
+            let (mut opened, mut buffer) = (self.open(context.stats())?, Vec::new());
+            while let Some(batch) = context.wait() {
+                if !self.path.metadata().is_ok_and(|about| (about.dev(), about.ino()) == opened.identity) {
+                    opened = self.open(context.stats())?;
+                }
+                context.confirm(self.append(&mut opened, &batch, &mut buffer)?);
+            }
+            Ok(())
+        };
+        write().map_err(|error| self.explain(error))
+    }
+
+    fn can_recover(&self, run_is_finite: bool) -> bool {
+        !run_is_finite
+    }
+
+    fn sync(&self) -> Result<(), String> {
+        let mut syncing = self.syncing.lock();
+        let file = self.unsynced.lock().take();
+        if let Some(file) = file {
+            syncing.failure = file.sync_data().err().map(|error| self.explain(error)).or(syncing.failure.take());
+            if std::mem::take(&mut syncing.has_opened) {
+                // A folder may be writable without being readable, and then there is no way to sync it.
+                let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
+            }
+        }
+        syncing.failure.clone().map_or(Ok(()), Err)
+    }
+}

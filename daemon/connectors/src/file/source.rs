@@ -1,0 +1,164 @@
+//! The file source's options, and reading files once.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::content::Content;
+use super::follow::Follower;
+use super::positions::FilePositions;
+use super::reader::{Reader, Step};
+use super::selection::Selection;
+use crate::stream;
+use headgate_data::codec::{Codec, Decoding, Input};
+use headgate_data::event::Partition;
+use headgate_model::expr::bad_pattern;
+use headgate_model::node::{
+    Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Span, Start,
+};
+
+/// Reads files, once or as they grow.
+#[derive(Deserialize, JsonSchema)]
+pub struct SourceOptions {
+    /// A glob or a list of them.
+    #[schemars(length(min = 1))]
+    path: Vec<Glob>,
+    /// Globs of files to leave out. One without `/` is matched against the file's name.
+    exclude: Option<Vec<Glob>>,
+    /// No file outside this folder is read, whatever a variable or a link says.
+    #[schemars(extend("x-fixed" = true))]
+    root: Option<FilePath>,
+    /// Keeps reading as files grow, appear and rotate. Default: false.
+    follow: Option<bool>,
+    /// Where the files of the very first start are read from.
+    start: Option<Start>,
+    multiline: Option<MultilineOptions>,
+    #[serde(flatten)]
+    decoding: DecodingOptions,
+}
+
+/// Joins lines into one event.
+#[derive(Deserialize, JsonSchema)]
+struct MultilineOptions {
+    /// A regular expression that matches the first line of each event.
+    start: String,
+    /// How long a followed file must be quiet for its last event to be whole. Default: 1s.
+    timeout: Option<Span>,
+}
+
+impl Options for SourceOptions {
+    fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape::source(options.get("follow").is_none_or(|follow| follow == false)))
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let (mut decoding, follow) = (self.decoding.build()?, self.follow.unwrap_or(false));
+        if let Some(multiline) = &self.multiline {
+            if decoding.codec == Codec::Csv {
+                return Err(Invalid::new(
+                    "multiline",
+                    "does not apply to CSV, whose quoted cells may span lines as it is",
+                ));
+            }
+            let first_line = regex::bytes::Regex::new(&multiline.start);
+            decoding.multiline =
+                Some(first_line.map_err(|error| Invalid::new("multiline.start", bad_pattern(&error)))?);
+        }
+        if self.start == Some(Start::End) && !follow {
+            return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));
+        }
+        let root = self.root.map(|root| context.path(&root));
+        Ok(Runnable::Source(Arc::new(FileSource {
+            selection: Selection::new(context.folder, &self.path, &self.exclude.unwrap_or_default(), root)?,
+            decoding,
+            follow,
+            start: self.start.unwrap_or_default(),
+            quiet_after: Span::or(self.multiline.and_then(|multiline| multiline.timeout), Duration::from_secs(1)),
+        })))
+    }
+}
+
+pub(super) struct FileSource {
+    pub selection: Selection,
+    pub decoding: Decoding,
+    follow: bool,
+    pub start: Start,
+    pub quiet_after: Duration,
+}
+
+pub(super) fn unreadable(path: &Path, error: io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
+impl FileSource {
+    pub fn open(&self, path: &Path) -> io::Result<Content> {
+        Content::open(path, &self.selection.confine(path)?, self.decoding.codec)
+    }
+
+    fn list_whole(&self) -> Result<Vec<PathBuf>, String> {
+        let (files, fault) = self.selection.list();
+        fault.map_or(Ok(files), Err)
+    }
+
+    fn read_once(&self, context: &dyn SourceContext) -> Result<(), String> {
+        let (mut positions, files) = (FilePositions::load(context)?, self.list_whole()?);
+        // Every file takes its own mark before any other may inherit it.
+        let own = |path: &PathBuf| positions.take_own(&self.open(path.is_file().then_some(path)?).ok()?, false);
+        let marks: Vec<_> = files.iter().map(own).collect();
+        for (place, (path, mark)) in files.iter().zip(marks).enumerate() {
+            // The next file stands for all that are left, since any of them may go back in time.
+            context.announce(files[place..].iter().take(2).map(|path| Partition::file(path)).collect());
+            let read = self.open(path).and_then(|content| {
+                if !content.about.is_file() {
+                    return stream::pump(
+                        content.file.as_fd(),
+                        Some(path.to_string_lossy().into()),
+                        &self.decoding,
+                        context,
+                    );
+                }
+                let mark = mark.filter(|(_, mark)| content.continues(mark));
+                let mark = mark.or_else(|| positions.take_inherited(&content)).unwrap_or_else(|| positions.fresh());
+                read_to_end(Reader::new(content, mark, &self.decoding), context)
+            });
+            read.map_err(|error| unreadable(path, error))?;
+            if context.stopping() {
+                return Ok(());
+            }
+        }
+        positions.retire_unclaimed();
+        Ok(())
+    }
+}
+
+fn read_to_end(mut reader: Reader, context: &dyn SourceContext) -> io::Result<()> {
+    while context.wait_for_room() {
+        match reader.step(context)? {
+            Step::Read => continue,
+            Step::AtEnd => reader.cut(Input::Ended, context),
+            Step::Broken(error) => reader.abandon(&error, context),
+            Step::Replaced => return Err(io::Error::other("it was truncated or rewritten while it was being read")),
+        }
+        break;
+    }
+    Ok(())
+}
+
+impl Source for FileSource {
+    fn reserve(&self) -> Result<(), String> {
+        if self.follow { Ok(()) } else { self.list_whole().map(drop) }
+    }
+
+    fn reads(&self, file: &Path) -> bool {
+        self.selection.matches(file)
+    }
+
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+        if self.follow { Follower::new(self, context)?.run() } else { self.read_once(&**context) }
+    }
+}

@@ -1,0 +1,131 @@
+//! Fetches a URL, once or again and again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use reqwest::Client;
+use reqwest::redirect::Policy;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::client::{ClientOptions, Destination, Failure};
+use super::{BadBody, MAX_BODY_SIZE, cut_body};
+use crate::net::{AsyncSourceContext, block_on};
+use headgate_data::codec::{Chunk, Decoding};
+use headgate_model::node::{
+    Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span,
+};
+
+/// Fetches a URL and emits the events in its body.
+#[derive(Deserialize, JsonSchema)]
+pub struct GetOptions {
+    #[serde(flatten)]
+    client: ClientOptions,
+    /// The time from one fetch to the next. Without it there is only one.
+    every: Option<Span>,
+    /// A larger body goes to `err`. Default: 64MiB.
+    max_body_size: Option<Size>,
+    #[serde(flatten)]
+    decoding: DecodingOptions,
+}
+
+impl Options for GetOptions {
+    fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape::source(options.get("every").is_none()))
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Source(Arc::new(HttpGet {
+            destination: self.client.build(context)?,
+            every: self.every.map(|every| every.0),
+            limit: Size::or(self.max_body_size, MAX_BODY_SIZE),
+            decoding: self.decoding.build()?,
+        })))
+    }
+}
+
+struct HttpGet {
+    destination: Destination,
+    every: Option<Duration>,
+    limit: usize,
+    decoding: Decoding,
+}
+
+impl HttpGet {
+    /// Headers may hold credentials, so they do not follow a redirect to another site.
+    fn client(&self) -> Result<Client, String> {
+        let (origin, has_headers) = (self.destination.url.origin(), !self.destination.headers.is_empty());
+        self.destination.client(Policy::custom(move |redirect| {
+            let may_follow = redirect.previous().len() <= 10 && (!has_headers || redirect.url().origin() == origin);
+            if may_follow { redirect.follow() } else { redirect.stop() }
+        }))
+    }
+
+    /// Nothing is emitted until the body is whole, so that another try repeats nothing.
+    async fn fetch(&self, client: &Client) -> Result<Vec<Chunk>, Failure> {
+        let (destination, mut body) = (&self.destination, Vec::new());
+        let mut response = destination.attempt(client.get(destination.url.clone())).await?;
+        while body.len() <= self.limit
+            && let Some(part) = response.chunk().await.map_err(|error| destination.unreachable(error))?
+        {
+            body.extend_from_slice(&part);
+        }
+        let cut =
+            if body.len() > self.limit { Err(BadBody::TooLarge) } else { cut_body(&body, &self.decoding, self.limit) };
+        cut.map_err(|bad| {
+            Failure::ForGood(match bad {
+                BadBody::TooLarge => format!("the body is larger than max_body_size ({} bytes)", self.limit),
+                BadBody::Damaged(error) => format!("the compressed body is damaged: {error}"),
+            })
+        })
+    }
+
+    async fn fetch_patiently(&self, client: &Client, context: &dyn SourceContext) -> Vec<Chunk> {
+        let mut backoff = self.destination.backoff();
+        loop {
+            match self.fetch(client).await {
+                Ok(chunks) => return chunks,
+                Err(Failure::ForGood(why)) => {
+                    let mut chunk = Chunk::default();
+                    chunk.refuse(0, b"", why);
+                    return vec![chunk];
+                }
+                Err(Failure::ForNow(why, least)) => {
+                    context.stats().report_error(why);
+                    tokio::time::sleep(backoff.step().max(least)).await;
+                }
+            }
+        }
+    }
+
+    async fn poll(&self, client: &Client, tasks: &AsyncSourceContext) {
+        while tasks.room().await {
+            let started = Instant::now();
+            let chunks = self.fetch_patiently(client, &*tasks.context).await;
+            tasks.context.stats().clear_error();
+            // They are all in memory already, and a stop must not cut a body in two.
+            for mut chunk in chunks {
+                chunk.provenance.peer = Some(self.destination.name().into());
+                tasks.context.send(chunk, Vec::new());
+            }
+            let Some(every) = self.every else { return };
+            tokio::time::sleep_until((started + every).into()).await;
+        }
+    }
+}
+
+impl Source for HttpGet {
+    fn reserve(&self) -> Result<(), String> {
+        self.client().map(drop)
+    }
+
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+        if self.every.is_some() {
+            context.caught_up();
+        }
+        block_on(async {
+            let (client, tasks) = (self.client()?, AsyncSourceContext::new(context));
+            tokio::select! { () = self.poll(&client, &tasks) => Ok(()), () = tasks.stopped() => Ok(()) }
+        })
+    }
+}

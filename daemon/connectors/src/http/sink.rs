@@ -1,0 +1,164 @@
+//! Posts events in batches, one request at a time, so that they arrive in order.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use reqwest::Client;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::redirect::Policy;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::client::{ClientOptions, Destination, Failure};
+use crate::net::{abort_requested, block_on};
+use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::event::Batch;
+use headgate_model::node::{
+    Ack, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, Size, Span,
+};
+
+/// Posts events to a URL, one on each line of a request's body.
+#[derive(Deserialize, JsonSchema)]
+pub struct SinkOptions {
+    #[serde(flatten)]
+    client: ClientOptions,
+    batch: Option<BatchOptions>,
+    #[serde(flatten)]
+    encoding: EncodingOptions,
+}
+
+/// What one request holds.
+#[derive(Default, Deserialize, JsonSchema)]
+struct BatchOptions {
+    /// The most events in one request. Default: 10,000.
+    #[schemars(range(min = 1))]
+    max_events: Option<usize>,
+    /// The largest body. A single larger event goes in a request of its own. Default: 1MiB.
+    max_size: Option<Size>,
+    /// How long a request's first event waits for others. Default: 100ms.
+    timeout: Option<Span>,
+}
+
+impl Options for SinkOptions {
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let (mut destination, encoding, batch) =
+            (self.client.build(context)?, self.encoding.build()?, self.batch.unwrap_or_default());
+        destination.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(match encoding.codec {
+            Codec::Json => "application/x-ndjson",
+            Codec::Text => "text/plain; charset=utf-8",
+            Codec::Csv => "text/csv; charset=utf-8",
+            Codec::Bytes => "application/octet-stream",
+        }));
+        Ok(Runnable::Sink(Arc::new(HttpSink {
+            destination,
+            encoding,
+            max_events: batch.max_events.unwrap_or(10_000),
+            max_size: Size::or(batch.max_size, 1 << 20),
+            linger: Span::or(batch.timeout, Duration::from_millis(100)),
+        })))
+    }
+}
+
+struct HttpSink {
+    destination: Destination,
+    encoding: Encoding,
+    max_events: usize,
+    max_size: usize,
+    linger: Duration,
+}
+
+impl HttpSink {
+    /// Following a redirect would turn the POST into a GET, whose 200 confirms nothing.
+    fn client(&self) -> Result<Client, String> {
+        self.destination.client(Policy::none())
+    }
+
+    /// The next request's body and what it settles, or `None` for stop. `rest` is a batch that is partly used.
+    fn fill(&self, context: &dyn SinkContext, rest: &mut Option<(Batch, usize)>) -> Option<(Vec<u8>, Ack)> {
+        let (mut encoder, mut body, mut ack) = (Encoder::new(&self.encoding), Vec::new(), Ack::default());
+        let mut next = Some(rest.take().or_else(|| Some((context.wait()?, 0)))?);
+        let due = Instant::now() + self.linger;
+        while let Some((batch, first)) = next {
+            for (row, event) in batch.iter().enumerate().skip(first) {
+                let before = body.len();
+                let encoded = encoder.record(event, &mut body).map(|()| body.push(b'\n'));
+                if ack.events == self.max_events || (body.len() > self.max_size && before > 0) {
+                    body.truncate(before);
+                    *rest = Some((batch.clone(), row));
+                    return Some((body, ack));
+                }
+                ack.refused.extend(encoded.err().map(|why| (ack.events, why)));
+                ack.events += 1;
+            }
+            let is_full = ack.events == self.max_events;
+            next = match context.next_unless_draining(if is_full {
+                Duration::ZERO
+            } else {
+                due.saturating_duration_since(Instant::now())
+            }) {
+                Next::Batch(batch) => Some((batch, 0)),
+                Next::Idle => None,
+                Next::Stop => return None,
+            };
+        }
+        Some((body, ack))
+    }
+
+    /// The reason if the body was refused for good, or `None` for stop.
+    async fn deliver(&self, client: &mut Client, body: Bytes, context: &dyn SinkContext) -> Option<Result<(), String>> {
+        let mut backoff = self.destination.backoff();
+        loop {
+            let post = async {
+                let mut response =
+                    self.destination.attempt(client.post(self.destination.url.clone()).body(body.clone())).await?;
+                // Reading a short answer to its end lets the connection be used again.
+                for _ in 0..64 {
+                    let Ok(Some(_)) = response.chunk().await else { break };
+                }
+                Ok(())
+            };
+            match tokio::select! { outcome = post => outcome, () = abort_requested(context) => return None } {
+                Ok(()) => return Some(Ok(())),
+                Err(Failure::ForGood(why)) => return Some(Err(why)),
+                Err(Failure::ForNow(why, least)) => {
+                    context.stats().report_error(why);
+                    context.sleep(backoff.step().max(least)).then_some(())?;
+                    // A new client reads certificates that were renewed, and drops connections that went stale.
+                    *client = self.client().unwrap_or_else(|_| client.clone());
+                }
+            }
+        }
+    }
+}
+
+impl Sink for HttpSink {
+    fn reserve(&self) -> Result<(), String> {
+        self.client().map(drop)
+    }
+
+    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+        block_on(async {
+            let (mut client, mut rest) = (self.client()?, None);
+            while context.sleep(Duration::ZERO)
+                && let Some((body, mut ack)) = self.fill(context, &mut rest)
+            {
+                // Lets the client notice a connection that the server closed while this thread was waiting.
+                tokio::task::yield_now().await;
+                let has_events = ack.refused.len() < ack.events;
+                match if has_events { self.deliver(&mut client, body.into(), context).await } else { Some(Ok(())) } {
+                    None => break,
+                    Some(Ok(())) => {}
+                    Some(Err(why)) => {
+                        let mut own: std::collections::HashMap<_, _> = ack.refused.into_iter().collect();
+                        ack.refused = (0..ack.events)
+                            .map(|place| (place, own.remove(&place).unwrap_or_else(|| why.clone())))
+                            .collect();
+                    }
+                }
+                context.confirm(ack);
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Takes events in requests, and answers 200 once a checkpoint covers them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{ALLOW, CONTENT_ENCODING, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Method, Request, StatusCode};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::{BadBody, MAX_BODY_SIZE, cut_body};
+use crate::net::{
+    Address, AsyncSourceContext, ListenSocket, TlsOptions, accept_each, block_on, has_token, serve_http, until_stop,
+};
+use headgate_data::codec::Decoding;
+use headgate_model::node::{
+    Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span, stats,
+};
+
+const KIB: usize = 1_024;
+
+/// Takes events in the bodies of POST and PUT requests, at any path.
+#[derive(Deserialize, JsonSchema)]
+pub struct SourceOptions {
+    /// `HOST:PORT`.
+    #[schemars(extend("x-fixed" = true))]
+    listen: String,
+    /// Requests must carry it as `Authorization: Bearer`.
+    token: Option<String>,
+    tls: Option<TlsOptions>,
+    /// A request whose events are not safe by then is answered 503. Default: 30s.
+    ack_timeout: Option<Span>,
+    /// A larger body is answered 413. Default: 64MiB.
+    max_body_size: Option<Size>,
+    #[serde(flatten)]
+    decoding: DecodingOptions,
+}
+
+impl Options for SourceOptions {
+    fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape { acknowledges: true, ..ListenSocket::shape(options) })
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let (listen_socket, limit) =
+            (ListenSocket::new(&self.listen, self.tls, context)?, Size::or(self.max_body_size, MAX_BODY_SIZE));
+        match () {
+            () if matches!(listen_socket.address, Address::Udp(_)) => {
+                Err(Invalid::new("listen", "HTTP does not run over UDP"))
+            }
+            () if self.token.as_deref() == Some("") => Err(Invalid::new("token", "is empty")),
+            () if limit > 1 << 30 => Err(Invalid::new("max_body_size", "must be at most 1GiB")),
+            () => Ok(Runnable::Source(Arc::new(HttpSource(Arc::new(Endpoint {
+                listen_socket,
+                token: self.token,
+                ack_timeout: Span::or(self.ack_timeout, Duration::from_secs(30)),
+                limit,
+                decoding: self.decoding.build()?,
+                memory: Semaphore::new(2 * limit.max(MAX_BODY_SIZE).div_ceil(KIB)),
+            }))))),
+        }
+    }
+}
+
+struct HttpSource(Arc<Endpoint>);
+
+struct Endpoint {
+    listen_socket: ListenSocket,
+    token: Option<String>,
+    ack_timeout: Duration,
+    limit: usize,
+    decoding: Decoding,
+    /// KiB for the bodies that are being received, all together.
+    memory: Semaphore,
+}
+
+/// A status, the label under which it is counted, and the reason for the client.
+struct Refusal(StatusCode, &'static str, String);
+
+fn unavailable(why: &str) -> Refusal {
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, "unavailable", format!("{why}; send it again"))
+}
+
+impl Endpoint {
+    async fn answer(&self, request: Request<Incoming>, peer: &Arc<str>, tasks: &AsyncSourceContext) -> Response {
+        let taken = tokio::time::timeout(self.ack_timeout, self.take(request, peer, tasks)).await;
+        let outcome = taken.unwrap_or_else(|_| Err(unavailable("the events were not safe within ack_timeout")));
+        let result = outcome.as_ref().map_or_else(|refusal| refusal.1, |()| "ok");
+        tasks.context.stats().cell(stats::HTTP_REQUESTS, &[("result", result)]).add(1);
+        let Err(Refusal(status, _, why)) = outcome else { return StatusCode::OK.into_response() };
+        let header = match status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::METHOD_NOT_ALLOWED => Some([(ALLOW, "POST, PUT")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, header, axum::Json(serde_json::json!({"error": why}))).into_response()
+    }
+
+    fn check(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
+        let is_known = |encoding: &hyper::header::HeaderValue| {
+            ["identity", "gzip", "x-gzip", "zstd"]
+                .iter()
+                .any(|known| encoding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
+        };
+        if self.token.as_ref().is_some_and(|token| !has_token(request.headers(), token)) {
+            return Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "unauthorized",
+                "the bearer token is missing or wrong".into(),
+            ));
+        }
+        if ![Method::POST, Method::PUT].contains(request.method()) {
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "invalid", "send events with POST".into()));
+        }
+        if !request.headers().get_all(CONTENT_ENCODING).iter().all(is_known) {
+            return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid", "compress with gzip or zstd".into()));
+        }
+        if request.body().size_hint().lower() > self.limit as u64 {
+            Err(self.refuse(BadBody::TooLarge))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn refuse(&self, bad: BadBody) -> Refusal {
+        match bad {
+            BadBody::TooLarge => {
+                let why = format!("the body is larger than max_body_size ({} bytes)", self.limit);
+                Refusal(StatusCode::PAYLOAD_TOO_LARGE, "too_large", why)
+            }
+            BadBody::Damaged(error) => {
+                Refusal(StatusCode::BAD_REQUEST, "invalid", format!("cannot read the body: {error}"))
+            }
+        }
+    }
+
+    async fn take(
+        &self,
+        request: Request<Incoming>,
+        peer: &Arc<str>,
+        tasks: &AsyncSourceContext,
+    ) -> Result<(), Refusal> {
+        self.check(&request)?;
+        let (mut incoming, mut body, mut permits) = (request.into_body(), Vec::new(), Vec::new());
+        // Memory is claimed as bytes arrive, so a client that only announces a large body holds none. Waiting for
+        // it could deadlock with other half-received bodies.
+        while let Some(frame) = incoming.frame().await {
+            let frame = frame.map_err(|error| self.refuse(BadBody::Damaged(std::io::Error::other(error))))?;
+            let part = frame.into_data().unwrap_or_default();
+            if body.len() + part.len() > self.limit {
+                return Err(self.refuse(BadBody::TooLarge));
+            }
+            let more = (body.len() + part.len()).div_ceil(KIB) - body.len().div_ceil(KIB);
+            if more > 0 {
+                permits.push(
+                    self.memory
+                        .try_acquire_many(more as u32)
+                        .map_err(|_| unavailable("too many bodies are waiting"))?,
+                );
+            }
+            body.extend_from_slice(&part);
+        }
+        if !tasks.room().await {
+            return Err(unavailable("the source is stopping"));
+        }
+        let send = |mut chunk: headgate_data::codec::Chunk| {
+            chunk.provenance.peer = Some(peer.clone());
+            tasks.context.send(chunk, Vec::new())
+        };
+        let chunk_number =
+            cut_body(&body, &self.decoding, self.limit).map_err(|bad| self.refuse(bad))?.into_iter().map(send).max();
+        drop((body, permits));
+        tasks
+            .committed(chunk_number.unwrap_or(0))
+            .await
+            .then_some(())
+            .ok_or_else(|| unavailable("the source is stopping"))
+    }
+}
+
+impl Source for HttpSource {
+    fn reserve(&self) -> Result<(), String> {
+        self.0.listen_socket.open().map(drop)
+    }
+
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+        block_on(async {
+            let (listener, tasks) = (self.0.listen_socket.open()?.listener()?, AsyncSourceContext::new(context));
+            context.caught_up();
+            let serve = |stream, peer: Arc<str>| {
+                let (endpoint, tasks) = (self.0.clone(), tasks.clone());
+                async move {
+                    let Some(stream) = endpoint.listen_socket.handshake(stream, &peer, tasks.context.stats()).await
+                    else {
+                        return;
+                    };
+                    serve_http(stream, tasks.stopped(), |request| endpoint.answer(request, &peer, &tasks)).await
+                }
+            };
+            let open = accept_each(&listener, tasks.stopped(), serve).await;
+            context.end();
+            let last_call = async {
+                until_stop(|| context.may_commit()).await;
+                tokio::time::sleep(crate::POLL_INTERVAL).await;
+            };
+            tokio::select! { _ = open.join_all() => Ok(()), () = last_call => Ok(()) }
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! Taking up and giving up partitions. The client calls in here from inside `poll`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
+
+use super::client::{explain, is_informative};
+use super::progress::{AssignedPartition, PartitionOffset, Progress};
+use headgate_model::node::stats::{self, node_log};
+use headgate_model::node::{SourceContext, Start};
+
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a rebalance is held up for the sinks. After that the next owner reads the unconfirmed records again.
+const DRAIN_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) type Client = BaseConsumer<Membership>;
+
+pub(super) struct Membership {
+    pub context: Arc<dyn SourceContext>,
+    pub start: Start,
+    pub has_group: bool,
+    pub progress: Mutex<Progress>,
+    /// Why the client cannot go on.
+    pub fault: Mutex<Option<String>>,
+}
+
+/// Asks the brokers for the first or the last offset of each partition.
+pub(super) fn edges(
+    client: &Client,
+    partitions: &TopicPartitionList,
+    edge: Offset,
+    timeout: Duration,
+) -> KafkaResult<TopicPartitionList> {
+    let mut query = partitions.clone();
+    query.set_all_offsets(edge)?;
+    let found = client.offsets_for_times(query, timeout)?;
+    found.elements().iter().try_for_each(|element| element.error())?;
+    Ok(found)
+}
+
+pub(super) fn offset_in(list: &TopicPartitionList, topic: &str, partition: i32) -> Option<i64> {
+    list.find_partition(topic, partition)?.offset().to_raw().filter(|&offset| offset >= 0)
+}
+
+impl Membership {
+    /// Sets where each partition starts: at the later of its stored and its committed offset.
+    pub fn take_up(&self, client: &Client, partitions: &mut TopicPartitionList) -> KafkaResult<()> {
+        if partitions.count() > 0 {
+            let (firsts, ends) = (
+                edges(client, partitions, Offset::Beginning, REQUEST_TIMEOUT)?,
+                edges(client, partitions, Offset::End, REQUEST_TIMEOUT)?,
+            );
+            let committed =
+                self.has_group.then(|| client.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)).transpose()?;
+            committed.iter().flat_map(TopicPartitionList::elements).try_for_each(|element| element.error())?;
+            let positions = self.context.positions();
+            for mut element in partitions.elements() {
+                let (topic, number) = (element.topic().to_owned(), element.partition());
+                let [first, end] = [&firsts, &ends].map(|list| offset_in(list, &topic, number).unwrap_or(0));
+                let (stored, committed) = (
+                    PartitionOffset::stored(&positions, &topic, number),
+                    committed.as_ref().and_then(|list| offset_in(list, &topic, number)),
+                );
+                let next = self.first_to_read(
+                    &format!("{topic} partition {number}"),
+                    [stored.map(|place| place.next), committed],
+                    first,
+                    end,
+                );
+                element.set_offset(Offset::Offset(next))?;
+                let place = PartitionOffset { next, latest_timestamp: stored.and_then(|place| place.latest_timestamp) };
+                self.progress
+                    .lock()
+                    .topics
+                    .entry(topic.into())
+                    .or_default()
+                    .insert(number, AssignedPartition::new(place, end, committed));
+            }
+        }
+        let mut progress = self.progress.lock();
+        progress.is_assigned = true;
+        progress.send(&*self.context);
+        Ok(())
+    }
+
+    fn first_to_read(&self, partition: &str, known: [Option<i64>; 2], first: i64, end: i64) -> i64 {
+        let stats = self.context.stats();
+        match known.into_iter().max().flatten() {
+            // Outside a group, a partition that is assigned later was made later, so all of it is new.
+            None if self.start == Start::End && (self.has_group || !self.progress.lock().is_assigned) => end,
+            None => first,
+            Some(next) if next < first => {
+                node_log!(
+                    warn,
+                    stats,
+                    "{partition}: the broker deleted offsets {next} to {} before they were read",
+                    first - 1
+                );
+                stats.cell(stats::DROPPED, &[("reason", "expired")]).add((first - next) as u64);
+                first
+            }
+            // Should the partition really be shorter, as after its topic was made anew, the client starts it over.
+            Some(next) => next,
+        }
+    }
+
+    /// Waits for what was read to be safe, and commits as much as is.
+    pub fn settle(&self, client: &Client, timeout: Duration) -> KafkaResult<()> {
+        let chunk_number = {
+            let mut progress = self.progress.lock();
+            progress.send(&*self.context);
+            progress.last_chunk
+        };
+        self.context.await_commit(chunk_number, timeout);
+        let offsets = self.progress.lock().uncommitted(self.context.committed());
+        if offsets.count() > 0 {
+            client.commit(&offsets, CommitMode::Sync)?;
+            self.commit_callback(Ok(()), &offsets);
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, client: &Client, partitions: &TopicPartitionList) {
+        // Partitions that were lost may have a new owner already, whose offsets a commit would move back.
+        if client.assignment_lost() {
+            self.progress.lock().send(&*self.context);
+        } else if let Err(error) = self.settle(client, DRAIN_LIMIT) {
+            node_log!(
+                warn,
+                self.context.stats(),
+                "cannot commit before a rebalance, so records may repeat: {}",
+                explain(&error)
+            );
+        }
+        // A pause would outlast the assignment.
+        let _ = client.resume(partitions);
+        for element in partitions.elements() {
+            self.progress.lock().topics.get_mut(element.topic()).map(|known| known.remove(&element.partition()));
+        }
+    }
+}
+
+impl ClientContext for Membership {
+    fn stats(&self, statistics: Statistics) {
+        for (topic, number, partition) in self.progress.lock().partitions() {
+            let reported = statistics.topics.get(topic).and_then(|topic| topic.partitions.get(&number));
+            partition.end = partition.end.max(reported.map_or(0, |reported| reported.hi_offset));
+        }
+        if statistics.brokers.values().any(|broker| broker.state == "UP") {
+            self.context.stats().clear_error_after(REQUEST_TIMEOUT);
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if is_informative(&error) {
+            self.context.stats().report_error(reason);
+        }
+    }
+}
+
+impl ConsumerContext for Membership {
+    fn rebalance(&self, client: &Client, event: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+        let is_incremental = matches!(client.rebalance_protocol(), RebalanceProtocol::Cooperative);
+        let outcome = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            let taken = if self.context.stopping() { Ok(()) } else { self.take_up(client, partitions) };
+            // The client waits for an answer either way.
+            taken.and(if is_incremental { client.incremental_assign(partitions) } else { client.assign(partitions) })
+        } else {
+            self.give_up(client, partitions);
+            if is_incremental { client.incremental_unassign(partitions) } else { client.unassign() }
+        };
+        if let Err(error) = outcome {
+            *self.fault.lock() = Some(format!("cannot follow the group's rebalance: {}", explain(&error)));
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        if let Err(error) = result {
+            return self.context.stats().report_error(format!("cannot commit offsets: {}", explain(&error)));
+        }
+        let mut progress = self.progress.lock();
+        for element in offsets.elements().iter().filter(|element| element.error().is_ok()) {
+            if let Some(partition) = progress.partition(element.topic(), element.partition()) {
+                partition.committed = element.offset().to_raw();
+            }
+        }
+    }
+}

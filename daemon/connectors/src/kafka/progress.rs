@@ -1,0 +1,156 @@
+//! How far each assigned partition has been read, sent on, made safe and committed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use rdkafka::message::{BorrowedMessage, Message};
+use rdkafka::{Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
+
+use super::records::Gathered;
+use headgate_data::codec::Decoding;
+use headgate_data::event::Partition;
+use headgate_model::node::{ChunkNumber, Positions, SourceContext};
+
+/// While nothing becomes safe, later steps are merged into the last one.
+const MAX_STEPS: usize = 256;
+
+/// A source's position in one partition, so its serde form is part of the store's format.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(super) struct PartitionOffset {
+    pub next: i64,
+    pub latest_timestamp: Option<i64>,
+}
+
+impl PartitionOffset {
+    fn key(topic: &str, partition: i32) -> String {
+        format!("kafka:{topic}:{partition}")
+    }
+
+    pub fn stored(positions: &Positions, topic: &str, partition: i32) -> Option<PartitionOffset> {
+        serde_json::from_str(positions.get(&PartitionOffset::key(topic, partition))?).ok()
+    }
+}
+
+pub(super) struct AssignedPartition {
+    place: PartitionOffset,
+    has_moved: bool,
+    /// The end that it had when it was assigned, and whether reading has got there.
+    first_end: i64,
+    pub reached_first_end: bool,
+    pub end: i64,
+    /// Offsets that have been sent on, each with the chunk that must be safe before it is committed.
+    steps: VecDeque<(ChunkNumber, i64)>,
+    safe: Option<i64>,
+    pub committed: Option<i64>,
+}
+
+impl AssignedPartition {
+    pub fn new(place: PartitionOffset, end: i64, committed: Option<i64>) -> AssignedPartition {
+        let (steps, reached_first_end) = (VecDeque::new(), place.next >= end);
+        AssignedPartition {
+            place,
+            has_moved: true,
+            first_end: end,
+            reached_first_end,
+            end,
+            steps,
+            safe: None,
+            committed,
+        }
+    }
+
+    /// The client has got this far, which is past the last record if transaction markers follow that.
+    pub fn pass(&mut self, position: i64) {
+        self.reached_first_end |= position >= self.first_end;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    pub topics: BTreeMap<Arc<str>, BTreeMap<i32, AssignedPartition>>,
+    pub gathered: Gathered,
+    /// The first assignment has come.
+    pub is_assigned: bool,
+    pub last_chunk: ChunkNumber,
+}
+
+impl Progress {
+    pub fn partitions(&mut self) -> impl Iterator<Item = (&str, i32, &mut AssignedPartition)> {
+        let topics = self.topics.iter_mut();
+        topics.flat_map(|(topic, partitions)| {
+            partitions.iter_mut().map(|(&number, partition)| (&**topic, number, partition))
+        })
+    }
+
+    pub fn partition(&mut self, topic: &str, number: i32) -> Option<&mut AssignedPartition> {
+        self.topics.get_mut(topic)?.get_mut(&number)
+    }
+
+    /// With `stops_at_end`, records that came after the start are left for another run.
+    pub fn take_in(&mut self, message: &BorrowedMessage, decoding: &Decoding, stops_at_end: bool) {
+        let topic = message.topic();
+        let Some(partition) = self.partition(topic, message.partition()) else { return };
+        partition.pass(message.offset() + 1);
+        if stops_at_end && message.offset() >= partition.first_end {
+            return;
+        }
+        // A timestamp far ahead is refused as a stamp, and must not drag the records after it along.
+        let (own, before) = (message.timestamp().to_millis(), partition.place.latest_timestamp);
+        let stamp = before.max(own);
+        let is_plausible = stamp <= before || stamp <= Some(headgate_data::event::time::now() / 1_000 + 300_000);
+        partition.place =
+            PartitionOffset { next: message.offset() + 1, latest_timestamp: if is_plausible { stamp } else { before } };
+        partition.has_moved = true;
+        self.gathered.push(message, topic, stamp, decoding);
+    }
+
+    /// Sends what has been gathered, with the positions after it.
+    pub fn send(&mut self, context: &dyn SourceContext) {
+        let moved = self.partitions().filter(|(.., partition)| partition.has_moved);
+        let position_updates: Vec<_> = moved
+            .map(|(topic, number, partition)| {
+                (PartitionOffset::key(topic, number), serde_json::to_string(&partition.place).ok())
+            })
+            .collect();
+        if position_updates.is_empty() {
+            return;
+        }
+        let partitions = self
+            .topics
+            .iter()
+            .flat_map(|(name, all)| all.keys().map(|&number| Partition { name: name.clone(), number }));
+        context.announce(partitions.collect());
+        let chunk_number = context.send(self.gathered.take(), position_updates);
+        for (.., partition) in self.partitions().filter(|(.., partition)| partition.has_moved) {
+            partition.steps.truncate(MAX_STEPS - 1);
+            partition.steps.push_back((chunk_number, partition.place.next));
+            partition.has_moved = false;
+        }
+        self.last_chunk = chunk_number;
+    }
+
+    /// The safe offsets that the group does not have yet.
+    pub fn uncommitted(&mut self, safe_through: ChunkNumber) -> TopicPartitionList {
+        let mut offsets = TopicPartitionList::new();
+        for (topic, number, partition) in self.partitions() {
+            while let Some((_, offset)) =
+                partition.steps.pop_front_if(|(chunk_number, _)| *chunk_number <= safe_through)
+            {
+                partition.safe = Some(offset);
+            }
+            if let Some(safe) = partition.safe.filter(|_| partition.safe != partition.committed) {
+                let _ = offsets.add_partition_offset(topic, number, Offset::Offset(safe));
+            }
+        }
+        offsets
+    }
+
+    pub fn has_caught_up(&mut self) -> bool {
+        self.is_assigned && self.partitions().all(|(.., partition)| partition.reached_first_end)
+    }
+
+    pub fn lag(&mut self) -> u64 {
+        self.partitions().map(|(.., partition)| (partition.end - partition.place.next).max(0) as u64).sum()
+    }
+}

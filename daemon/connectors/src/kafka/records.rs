@@ -1,0 +1,74 @@
+//! Gathers records into a chunk, with their keys and headers.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rdkafka::message::{BorrowedMessage, Headers, Message};
+
+use headgate_data::codec::{Chunk, Codec, Decoding};
+use headgate_data::event::{KafkaRecord, KafkaRecords};
+
+thread_local! {
+    static READING_HEADERS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread is the client library's answer to a header name that is not UTF-8.
+pub fn expects_panic() -> bool {
+    READING_HEADERS.get()
+}
+
+#[derive(Default)]
+pub(super) struct Gathered {
+    chunk: Option<Chunk>,
+    records: KafkaRecords,
+}
+
+impl Gathered {
+    pub fn size(&self) -> usize {
+        self.chunk.as_ref().map_or(0, Chunk::size) + self.records.bytes.len() + self.records.records.len() * 64
+    }
+
+    pub fn push(&mut self, message: &BorrowedMessage, topic: &str, latest_timestamp: Option<i64>, decoding: &Decoding) {
+        let records = &mut self.records;
+        let topic = records.topics.iter().position(|known| **known == *topic).unwrap_or_else(|| {
+            records.topics.push(topic.into());
+            records.topics.len() - 1
+        });
+        let (origin, first_header) = (records.records.len() as u32, records.headers.len() as u32);
+        let has_readable_headers = message.headers().is_none_or(|headers| {
+            READING_HEADERS.set(true);
+            let read = catch_unwind(AssertUnwindSafe(|| {
+                for header in headers.iter() {
+                    let kept = (records.keep(header.key.as_bytes()), header.value.map(|value| records.keep(value)));
+                    records.headers.push(kept);
+                }
+            }));
+            READING_HEADERS.set(false);
+            read.is_ok()
+        });
+        let record = KafkaRecord {
+            topic: topic as u32,
+            partition: message.partition(),
+            offset: message.offset(),
+            timestamp: message.timestamp().to_millis(),
+            latest_timestamp,
+            key: message.key().map(|key| records.keep(key)),
+            headers: first_header..records.headers.len() as u32,
+            tombstone: message.payload().is_none(),
+        };
+        records.records.push(record);
+        let codec = if decoding.codec == Codec::Csv { Codec::Json } else { decoding.codec };
+        let chunk = self.chunk.get_or_insert_with(|| Chunk::framed(codec));
+        match has_readable_headers {
+            true => chunk.push_message(decoding, origin, message.payload()),
+            false => chunk.refuse(origin, message.payload().unwrap_or_default(), "a header's name is not UTF-8"),
+        }
+    }
+
+    pub fn take(&mut self) -> Chunk {
+        let Gathered { chunk, records } = std::mem::take(self);
+        let mut chunk = chunk.unwrap_or_default();
+        chunk.provenance.kafka = Some(records);
+        chunk
+    }
+}

@@ -1,0 +1,49 @@
+//! The address that a source listens on, and its TLS.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{Address, Bound, ServerTls, Stream, TlsOptions};
+use headgate_model::node::{Context, Invalid, NodeShape, Stats};
+
+pub struct ListenSocket {
+    pub address: Address,
+    tls: Option<ServerTls>,
+    bound: OnceLock<Arc<Bound>>,
+}
+
+impl ListenSocket {
+    /// The outline of an endless source with a `listen` option.
+    pub fn shape(options: &serde_json::Value) -> NodeShape {
+        let address = options["listen"].as_str().and_then(|text| Address::parse(text, "".as_ref()).ok());
+        NodeShape { claim: address.map(|address| format!("the address {address}")), ..NodeShape::source(false) }
+    }
+
+    pub fn new(listen: &str, tls: Option<TlsOptions>, context: &Context) -> Result<ListenSocket, Invalid> {
+        let address = Address::parse(listen, context.folder).map_err(|why| Invalid::new("listen", why))?;
+        if tls.is_some() && matches!(address, Address::Udp(_)) {
+            return Err(Invalid::new("tls", "does not apply to UDP"));
+        }
+        Ok(ListenSocket { address, tls: tls.map(|tls| tls.server(context)).transpose()?, bound: OnceLock::new() })
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Binds the address, and keeps it for as long as the door exists.
+    pub fn open(&self) -> Result<&Bound, String> {
+        self.tls.iter().try_for_each(|tls| tls.acceptor().map(drop))?;
+        let bound = self.address.bind()?;
+        Ok(self.bound.get_or_init(|| bound))
+    }
+
+    /// The connection after its handshake, if there is one to make.
+    pub async fn handshake(&self, stream: Stream, peer: &str, stats: &Stats) -> Option<Stream> {
+        let Some(tls) = &self.tls else { return Some(stream) };
+        let admitted = tls.accept(stream).await;
+        admitted
+            .inspect(|_| stats.clear_error())
+            .map_err(|why| stats.report_error(format!("turned away {peer}: {why}")))
+            .ok()
+    }
+}

@@ -1,0 +1,194 @@
+//! TLS for both ends. Certificates are read for use, not when options are checked, so renewed ones take effect.
+
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::time::{Duration, SystemTime};
+
+use openssl::error::ErrorStack;
+use openssl::pkey::{PKey, Private};
+use openssl::ssl::{Ssl, SslAcceptor, SslConnector, SslContextBuilder, SslMethod, SslVerifyMode};
+use openssl::x509::X509;
+use openssl::x509::store::{X509Store, X509StoreBuilder};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio_openssl::SslStream;
+
+use super::Stream;
+use headgate_model::node::{Context, FilePath, Invalid};
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+
+/// PEM files.
+#[derive(Deserialize, JsonSchema)]
+pub struct TlsOptions {
+    /// For a client, the only authorities to trust. For a server, those to send along with `cert`.
+    ca: Option<FilePath>,
+    /// This end's certificate, followed by any intermediate ones.
+    cert: Option<FilePath>,
+    /// The key of `cert`.
+    key: Option<FilePath>,
+    /// For a server: clients must show a certificate from one of these authorities.
+    client_ca: Option<FilePath>,
+}
+
+struct Identity {
+    cert: PathBuf,
+    key: PathBuf,
+}
+
+#[derive(Default)]
+pub struct ClientTls {
+    ca: Option<PathBuf>,
+    identity: Option<Identity>,
+}
+
+pub struct ServerTls {
+    identity: Identity,
+    ca: Option<PathBuf>,
+    client_ca: Option<PathBuf>,
+    /// With the times at which its files were last changed.
+    loaded: Mutex<Option<(Vec<Option<SystemTime>>, SslAcceptor)>>,
+}
+
+impl TlsOptions {
+    fn identity(&self, context: &Context) -> Result<Option<Identity>, Invalid> {
+        match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => Ok(Some(Identity { cert: context.path(cert), key: context.path(key) })),
+            (None, None) => Ok(None),
+            _ => Err(Invalid::new("tls", "`cert` and `key` go together")),
+        }
+    }
+
+    pub fn client(self, context: &Context) -> Result<ClientTls, Invalid> {
+        if self.client_ca.is_some() {
+            return Err(Invalid::new("tls.client_ca", "applies only to a node that listens; a client trusts `ca`"));
+        }
+        Ok(ClientTls { identity: self.identity(context)?, ca: self.ca.map(|ca| context.path(&ca)) })
+    }
+
+    pub fn server(self, context: &Context) -> Result<ServerTls, Invalid> {
+        let identity =
+            self.identity(context)?.ok_or_else(|| Invalid::new("tls", "a node that listens needs `cert` and `key`"))?;
+        let [ca, client_ca] = [self.ca, self.client_ca].map(|path| path.map(|path| context.path(&path)));
+        Ok(ServerTls { identity, ca, client_ca, loaded: Mutex::default() })
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+fn certificates(path: &Path) -> Result<Vec<X509>, String> {
+    let found = X509::stack_from_pem(&read(path)?).ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))
+}
+
+fn authorities(path: &Path) -> Result<X509Store, String> {
+    let mut store = X509StoreBuilder::new().map_err(explain)?;
+    certificates(path)?.into_iter().try_for_each(|authority| store.add_cert(authority)).map_err(explain)?;
+    Ok(store.build())
+}
+
+fn explain(errors: ErrorStack) -> String {
+    format!("TLS: {}", errors.errors().iter().filter_map(|error| error.reason()).collect::<Vec<_>>().join(": "))
+}
+
+impl Identity {
+    fn load(&self) -> Result<(Vec<X509>, PKey<Private>), String> {
+        // The empty passphrase keeps OpenSSL from asking on the terminal.
+        let key = PKey::private_key_from_pem_passphrase(&read(&self.key)?, b"");
+        let key = key.map_err(|_| format!("{} holds no unencrypted PEM key", self.key.display()))?;
+        let chain = certificates(&self.cert)?;
+        match chain[0].public_key().is_ok_and(|public| public.public_eq(&key)) {
+            true => Ok((chain, key)),
+            false => Err(format!("{} is not the key of {}", self.key.display(), self.cert.display())),
+        }
+    }
+
+    fn install(&self, context: &mut SslContextBuilder) -> Result<(), String> {
+        let (chain, key) = self.load()?;
+        context.set_certificate(&chain[0]).and_then(|()| context.set_private_key(&key)).map_err(explain)?;
+        chain.into_iter().skip(1).try_for_each(|link| context.add_extra_chain_cert(link)).map_err(explain)
+    }
+}
+
+async fn shake_hands(ssl: Ssl, stream: Stream, is_server: bool) -> Result<Stream, String> {
+    let mut stream = SslStream::new(ssl, stream).map_err(explain)?;
+    let handshake =
+        async { if is_server { Pin::new(&mut stream).accept().await } else { Pin::new(&mut stream).connect().await } };
+    let outcome = tokio::time::timeout(HANDSHAKE_LIMIT, handshake).await.map_err(|_| "the TLS handshake timed out")?;
+    match (outcome, stream.ssl().verify_result()) {
+        (Ok(()), _) => Ok(Box::new(stream)),
+        (Err(_), verdict) if verdict.as_raw() != 0 => Err(format!("TLS: the certificate is refused: {verdict}")),
+        (Err(error), _) => Err(error.ssl_error().cloned().map_or_else(|| format!("TLS: {error}"), explain)),
+    }
+}
+
+impl ServerTls {
+    pub fn acceptor(&self) -> Result<SslAcceptor, String> {
+        let files = [&self.identity.cert, &self.identity.key].into_iter().chain(&self.ca).chain(&self.client_ca);
+        let changed: Vec<_> = files.map(|file| file.metadata().and_then(|about| about.modified()).ok()).collect();
+        let mut loaded = self.loaded.lock();
+        match &*loaded {
+            Some((known, acceptor)) if *known == changed => Ok(acceptor.clone()),
+            // A renewal replaces the certificate and the key one after the other.
+            _ => match self.load() {
+                Ok(acceptor) => Ok(loaded.insert((changed, acceptor)).1.clone()),
+                Err(why) => loaded.as_ref().map(|(_, acceptor)| acceptor.clone()).ok_or(why),
+            },
+        }
+    }
+
+    fn load(&self) -> Result<SslAcceptor, String> {
+        let mut builder = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).map_err(explain)?;
+        self.identity.install(&mut builder)?;
+        for link in self.ca.as_deref().map(certificates).transpose()?.unwrap_or_default() {
+            builder.add_extra_chain_cert(link).map_err(explain)?;
+        }
+        if let Some(client_ca) = &self.client_ca {
+            builder.set_verify_cert_store(authorities(client_ca)?).map_err(explain)?;
+            builder.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+            // Without this, a client that resumes its session is turned away.
+            builder.set_session_id_context(b"headgate").map_err(explain)?;
+        }
+        Ok(builder.build())
+    }
+
+    pub async fn accept(&self, stream: Stream) -> Result<Stream, String> {
+        shake_hands(Ssl::new(self.acceptor()?.context()).map_err(explain)?, stream, true).await
+    }
+}
+
+impl ClientTls {
+    pub fn connector(&self) -> Result<SslConnector, String> {
+        let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(explain)?;
+        self.identity.iter().try_for_each(|identity| identity.install(&mut builder))?;
+        match &self.ca {
+            Some(ca) => builder.set_cert_store(authorities(ca)?),
+            // The OpenSSL that is built in does not know where this system keeps its authorities.
+            None => openssl_probe::probe().cert_file.into_iter().for_each(|file| _ = builder.set_ca_file(file)),
+        }
+        Ok(builder.build())
+    }
+
+    pub async fn connect(&self, host: &str, stream: Stream) -> Result<Stream, String> {
+        let ssl = self.connector()?.configure().and_then(|session| session.into_ssl(host)).map_err(explain)?;
+        shake_hands(ssl, stream, false).await
+    }
+
+    pub fn configure(&self, mut builder: reqwest::ClientBuilder) -> Result<reqwest::ClientBuilder, String> {
+        let pem = |certificate: &X509| certificate.to_pem().map_err(explain);
+        if let Some(ca) = &self.ca {
+            let convert =
+                |authority| reqwest::Certificate::from_pem(&pem(authority)?).map_err(|error| error.to_string());
+            builder = builder.tls_certs_only(certificates(ca)?.iter().map(convert).collect::<Result<Vec<_>, _>>()?);
+        }
+        if let Some((chain, key)) = self.identity.as_ref().map(Identity::load).transpose()? {
+            let chain = chain.iter().map(pem).collect::<Result<Vec<_>, _>>()?.concat();
+            let identity = reqwest::Identity::from_pkcs8_pem(&chain, &key.private_key_to_pem_pkcs8().map_err(explain)?);
+            builder = builder.identity(identity.map_err(|error| error.to_string())?);
+        }
+        Ok(builder)
+    }
+}

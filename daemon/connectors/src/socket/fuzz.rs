@@ -1,0 +1,56 @@
+//! Holds every framing and codec to one rule: how the bytes were cut up on their way makes no difference.
+
+use super::framing::{Deframer, Framing};
+use headgate_data::codec::{Chunk, Codec, Decoding};
+use headgate_data::event::Form;
+
+const FRAMINGS: [Framing; 4] = [Framing::Newline, Framing::Message, Framing::Length, Framing::OctetCount];
+const CODECS: [Codec; 4] = [Codec::Json, Codec::Text, Codec::Csv, Codec::Bytes];
+
+fn events(framing: Framing, decoding: &Decoding, stream: &[u8], step: usize) -> Vec<String> {
+    let (mut deframer, mut events) = (Deframer::new(framing, decoding), Vec::new());
+    let mut keep = |chunk: Chunk| {
+        let decoded = chunk.decode("n");
+        for event in decoded.events.iter().chain(decoded.errors.iter()).filter(|event| event.form() == Form::Object) {
+            let text = str::from_utf8(event.bytes()).expect("an event is UTF-8");
+            assert!(serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() && !text.contains('\n'), "{text}");
+        }
+        events.extend(decoded.events.iter().map(|event| event.bytes().escape_ascii().to_string()));
+    };
+    for (piece, has_ended) in stream.chunks(step).map(|piece| (piece, false)).chain([(&[][..], true)]) {
+        if !deframer.is_lost() {
+            deframer.take_in(piece, has_ended, &mut keep);
+        }
+    }
+    events
+}
+
+/// Four digits choose the framing, the codec, the options and the size of a read. The rest is the stream.
+pub fn framing(input: &[u8]) {
+    let Some((choices, stream)) = input.split_first_chunk() else { return };
+    let [framing, codec, options, step] = choices.map(|choice| usize::from(choice % 16));
+    let (framing, mut decoding) = (FRAMINGS[framing % 4], Decoding { codec: CODECS[codec % 4], ..Decoding::default() });
+    if options & 1 != 0 {
+        decoding.max_event_size = 40;
+    }
+    if options & 2 != 0 {
+        decoding.delimiter = Some(b',');
+        decoding.columns = (options & 4 != 0).then(|| vec!["a".into(), "b".into()]);
+    } else if options & 4 != 0 && decoding.codec == Codec::Text {
+        decoding.multiline = regex::bytes::Regex::new("^[^ ]").ok();
+    }
+    let [whole, in_pieces] = [stream.len() + 1, step + 1].map(|step| events(framing, &decoding, stream, step));
+    // These are found by looking at the lines that have come: a CSV header, and how the lines of an array end.
+    let is_by_chance = match decoding.codec {
+        Codec::Csv => decoding.columns.is_none(),
+        codec => codec == Codec::Json && stream.contains(&b'[') && stream.contains(&b'\r'),
+    };
+    if !is_by_chance {
+        assert_eq!(whole, in_pieces);
+    }
+}
+
+#[test]
+fn the_seeds_and_past_findings_pass() {
+    headgate_data::seeds::replay("framing", framing);
+}

@@ -1,0 +1,90 @@
+//! The way back to whoever sent an event, for a sink with `to: "%peer"`.
+
+use std::collections::BTreeMap;
+use std::net::UdpSocket;
+use std::sync::{Arc, LazyLock, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+/// Datagram peers never say goodbye, so those that have been silent longest are forgotten.
+const MAX_DATAGRAM_PEERS: usize = 65_536;
+
+/// Bytes for a connection, and where to say that they were written.
+pub(super) type Reply = (Vec<u8>, oneshot::Sender<()>);
+
+static CONNECTIONS: Mutex<BTreeMap<Arc<str>, mpsc::Sender<Reply>>> = Mutex::new(BTreeMap::new());
+/// The recent generation and the one before.
+static DATAGRAM_PEERS: Mutex<[BTreeMap<Arc<str>, Weak<UdpSocket>>; 2]> = Mutex::new([BTreeMap::new(), BTreeMap::new()]);
+
+static LISTENERS: Mutex<Vec<Weak<UdpSocket>>> = Mutex::new(Vec::new());
+
+/// Each sink that replies holds a clone.
+static REPLYING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+pub(super) fn start_replying() -> Arc<()> {
+    REPLYING.clone()
+}
+
+pub(super) fn is_any_replying() -> bool {
+    Arc::strong_count(&REPLYING) > 1
+}
+
+pub(super) enum Way {
+    Connection(mpsc::Sender<Reply>),
+    Datagram(Arc<UdpSocket>),
+}
+
+pub(super) fn way_to(peer: &str) -> Option<Way> {
+    let datagram = || DATAGRAM_PEERS.lock().iter().find_map(|known| known.get(peer)?.upgrade()).map(Way::Datagram);
+    CONNECTIONS.lock().get(peer).cloned().map(Way::Connection).or_else(datagram)
+}
+
+pub(super) fn note_listener(socket: &Arc<UdpSocket>) {
+    let mut listeners = LISTENERS.lock();
+    listeners.retain(|known| known.upgrade().is_some_and(|known| !Arc::ptr_eq(&known, socket)));
+    listeners.push(Arc::downgrade(socket));
+}
+
+/// The way to a peer that has not spoken first. Its reply then comes to the source.
+pub(super) fn only_listener() -> Result<Way, String> {
+    match &LISTENERS.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>()[..] {
+        [only] => Ok(Way::Datagram(only.clone())),
+        all => {
+            Err(format!("a `%peer` with `udp://` is sent from the daemon's one UDP source, but it has {}", all.len()))
+        }
+    }
+}
+
+pub(super) fn note_datagram(peer: &Arc<str>, socket: &Arc<UdpSocket>) {
+    let [recent, earlier] = &mut *DATAGRAM_PEERS.lock();
+    if recent.len() >= MAX_DATAGRAM_PEERS {
+        *earlier = std::mem::take(recent);
+    }
+    recent.insert(peer.clone(), Arc::downgrade(socket));
+}
+
+/// A connection can be replied to for as long as this exists.
+pub(super) struct Presence {
+    peer: Arc<str>,
+    pub replies: mpsc::Receiver<Reply>,
+}
+
+impl Presence {
+    pub fn new(peer: &Arc<str>) -> Presence {
+        let (sender, replies) = mpsc::channel(1);
+        CONNECTIONS.lock().insert(peer.clone(), sender);
+        Presence { peer: peer.clone(), replies }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.replies.close();
+        let mut connections = CONNECTIONS.lock();
+        // The peer may have come back from the same port by now.
+        if connections.get(&self.peer).is_some_and(mpsc::Sender::is_closed) {
+            connections.remove(&self.peer);
+        }
+    }
+}

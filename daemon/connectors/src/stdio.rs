@@ -1,0 +1,99 @@
+//! Standard input and output.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use headgate_data::codec::{Decoding, Encoder, Encoding};
+use headgate_model::node::{
+    Ack, Context, DecodingOptions, EncodingOptions, Invalid, NodeShape, Options, Runnable, Sink, SinkContext, Source,
+    SourceContext,
+};
+
+/// Reads standard input to its end.
+#[derive(Deserialize, JsonSchema)]
+pub struct StdinOptions {
+    #[serde(flatten)]
+    decoding: DecodingOptions,
+}
+
+impl Options for StdinOptions {
+    fn shape(_: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape { runs_once: true, claim: Some("standard input".into()), ..NodeShape::source(true) })
+    }
+
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Source(Arc::new(Stdin(self.decoding.build()?))))
+    }
+}
+
+struct Stdin(Decoding);
+
+impl Source for Stdin {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+        let stdin = io::stdin();
+        if !rustix::fs::fstat(&stdin).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file()) {
+            context.caught_up();
+        }
+        super::stream::pump(stdin.as_fd(), None, &self.0, &**context)
+            .map_err(|error| format!("cannot read standard input: {error}"))
+    }
+}
+
+/// Writes to standard output.
+#[derive(Deserialize, JsonSchema)]
+pub struct StdoutOptions {
+    #[serde(flatten)]
+    encoding: EncodingOptions,
+}
+
+impl Options for StdoutOptions {
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Sink(Arc::new(Stdout(self.encoding.build()?))))
+    }
+}
+
+struct Stdout(Encoding);
+
+impl Sink for Stdout {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+        let (mut encoder, mut buffer) = (Encoder::new(&self.0), Vec::new());
+        while let Some(batch) = context.wait() {
+            let mut refused = Vec::new();
+            write_whole(encoder.lines(&batch, &mut buffer, |row, why| refused.push((row, why)))).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::BrokenPipe => "standard output was closed by its reader".into(),
+                    _ => format!("cannot write to standard output: {error}"),
+                }
+            })?;
+            context.confirm(Ack { events: batch.len(), refused });
+        }
+        Ok(())
+    }
+
+    fn can_recover(&self, _: bool) -> bool {
+        false
+    }
+}
+
+/// The lock keeps the lines of several sinks apart. Writing past it avoids the standard line buffer.
+fn write_whole(mut bytes: &[u8]) -> io::Result<()> {
+    let stdout = io::stdout().lock();
+    while !bytes.is_empty() {
+        match rustix::io::write(&stdout, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            // Whoever shares the descriptor may have made it non-blocking.
+            Err(Errno::AGAIN | Errno::INTR) => {
+                _ = rustix::event::poll(&mut [PollFd::new(&stdout, PollFlags::OUT)], None)
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+use std::io::Write;
+
+use serde_json::Value;
+
+use super::*;
+
+/// Events as JSON text, and errors as `line: message`.
+type Outcome = (Vec<String>, Vec<String>);
+
+fn collect(chunk: Chunk, (events, errors): &mut Outcome) {
+    let decoded = chunk.decode("n");
+    events.extend(decoded.events.iter().map(|event| String::from_utf8_lossy(event.bytes()).into_owned()));
+    for event in decoded.errors.iter() {
+        let error: Value = serde_json::from_slice(event.bytes()).unwrap();
+        errors.push(format!("{}: {}", error["position"]["line"], error["error"].as_str().unwrap()));
+    }
+}
+
+/// Reads `step` bytes at a time, and resumes from the stored bookmark after every read.
+fn read_in_steps(decoding: &Decoding, input: &[u8], first: usize, step: usize) -> Outcome {
+    let (mut frame_position, mut outcome) = (FramePosition::default(), Outcome::default());
+    for end in (first..input.len()).step_by(step).chain([input.len()]) {
+        let mut framer = Framer::new(decoding.clone(), frame_position);
+        framer.push(&input[framer.frame_position().offset as usize..end]);
+        while let Some(chunk) = framer.cut(if end == input.len() { Input::Ended } else { Input::Open }) {
+            collect(chunk, &mut outcome);
+        }
+        frame_position = serde_json::from_str(&serde_json::to_string(framer.frame_position()).unwrap()).unwrap();
+    }
+    outcome.1.sort();
+    outcome
+}
+
+#[track_caller]
+fn check(decoding: &Decoding, input: &[u8], events: &[&str], errors: &[&str]) {
+    let whole = read_in_steps(decoding, input, input.len(), 1);
+    assert_eq!(whole.0, events);
+    assert_eq!(whole.1.len(), errors.len(), "{:?}", whole.1);
+    whole.1.iter().zip(errors).for_each(|(got, wanted)| assert!(got.starts_with(wanted), "{got}"));
+    // Detecting a CSV header looks ahead, so it gets the first rows in one piece.
+    let first = if decoding.codec == Codec::Csv { input.len().min(24) } else { 0 };
+    for step in [1, 3, 7] {
+        assert_eq!(read_in_steps(decoding, input, first, step), whole, "in steps of {step}");
+    }
+}
+
+fn with(codec: Codec) -> Decoding {
+    Decoding { codec, ..Decoding::default() }
+}
+
+const A1: &str = r#"{"a":1}"#;
+const A2: &str = r#"{"a":2}"#;
+
+#[test]
+fn json_is_read_however_it_was_saved() {
+    let inputs: [&[u8]; 6] = [
+        b"\xef\xbb\xbf{\"a\":1}\r\n\r\n{\"a\":2}",
+        b"{\"a\":1}\r{\"a\":2}\r",
+        b"[{\"a\":1},{\"a\":2}]",
+        b"\n[\n {\n \"a\": 1\n },\n {\"a\":2}\n]\n",
+        b"{\n \"a\": 1\n}\n{\n \"a\": 2\n}",
+        b"[{\"a\":1}]\n[{\"a\":2}]\n[]",
+    ];
+    inputs.iter().for_each(|input| check(&with(Codec::Json), input, &[A1, A2], &[]));
+}
+
+#[test]
+fn the_first_line_alone_decides_how_lines_end() {
+    let lines = |texts: [&str; 3]| texts.map(|text| serde_json::json!({ "message": text }).to_string());
+    let inputs: [(&[u8], _); 2] =
+        [(b"a\rb\nc\r\n", lines(["a", "b", "c"])), (b"a\r\nb\rc\nd", lines(["a", "b\rc", "d"]))];
+    for (input, events) in inputs {
+        check(&with(Codec::Text), input, &events.each_ref().map(String::as_str), &[]);
+    }
+}
+
+#[test]
+fn a_stream_of_blank_lines_is_not_kept() {
+    let mut framer = Framer::new(with(Codec::Json), FramePosition::default());
+    for _ in 0..100 {
+        framer.push(&[b'\n'; 4096]);
+        while framer.cut(Input::Open).is_some() {}
+        assert!(framer.pending() <= 64 << 10);
+    }
+}
+
+#[test]
+fn bad_json_costs_only_itself() {
+    let json = with(Codec::Json);
+    check(
+        &json,
+        b"{\"a\":1}\n{\"a\":\n{\"a\":\"\xff\"}\n{\"a\":2}\n",
+        &[A1, A2],
+        &["2: invalid JSON at byte 6", "3: invalid"],
+    );
+    check(&json, b"[{\"a\":1},\n7,\n{\"b\":1,\n{\"a\":2}]", &[A1, A2], &["2: invalid JSON", "3: invalid JSON"]);
+    check(&json, b"{\n\"a\":1}\n{\n\"a\": \"open\n}\n{\n\"a\":2}", &[A1, A2], &["3: invalid JSON"]);
+    check(&json, b"[INFO] starting\n{\"a\":1}\n", &[A1], &["1: invalid JSON", "1: invalid JSON"]);
+    check(&json, b"[{\"a\":1},", &[A1], &["1: the input ends before its array is closed"]);
+}
+
+#[test]
+fn an_oversized_record_is_refused_once() {
+    let long = "x".repeat(100);
+    let small = |codec| Decoding { max_event_size: 20, ..with(codec) };
+    let too_large = ["2: larger than max_event_size (20 bytes)"];
+    check(&small(Codec::Json), format!("{A1}\n{{\"a\":\"{long}\"}}\n{A2}\n").as_bytes(), &[A1, A2], &too_large);
+    check(&small(Codec::Json), format!("[{A1},\n{{\"a\":\"{long}\"}},{A2}]").as_bytes(), &[A1, A2], &too_large);
+    check(&small(Codec::Csv), format!("a\n{long}\n2\n").as_bytes(), &[r#"{"a":"2"}"#], &too_large);
+}
+
+#[test]
+fn csv_is_read_however_it_was_saved() {
+    let rows = [r#"{"id":"007","name":"Zoë"}"#, r#"{"id":"8","name":null}"#];
+    for input in [
+        "id,name\n007,Zoë\n8,\n",
+        "\u{feff}id;name\r\n007;Zoë\r\n;\r\n\r\n8;",
+        "id\tname\n\"007\"\t\"Zoë\"\n8\t\"\"\n",
+        "sep=|\nid|name\n007|Zoë\n8|\n",
+        "Crew\n\nid,name\n007,Zoë\n8,\n",
+        "id,name,\n007,Zoë,\n8,,\n",
+        "id, name\n007, \"Zoë\"\n8, \n",
+        "id,name\n007,Zoë\n\u{feff}id,name\n8,\n",
+    ] {
+        check(&with(Codec::Csv), input.as_bytes(), &rows, &[]);
+    }
+    check(&with(Codec::Csv), b"a;b\n1,5;\"x;\"\"y\"\"\nz\"\n", &[r#"{"a":"1,5","b":"x;\"y\"\nz"}"#], &[]);
+    check(&with(Codec::Csv), b"a\n\"\"\n\nx\n", &[r#"{"a":null}"#, r#"{"a":"x"}"#], &[]);
+    check(&with(Codec::Csv), b"a,b\n\"\",\n,\n", &[r#"{"a":null,"b":null}"#], &[]);
+    check(&with(Codec::Csv), b",a,a\n1,2,3\n", &[r#"{"column_1":"1","a":"2","a_3":"3"}"#], &[]);
+}
+
+#[test]
+fn a_bad_csv_row_costs_only_itself() {
+    let good = r#"{"a":"1","b":"2"}"#;
+    let errors =
+        ["3: the header has 2 columns, but this row has 1", "4: the header has 2", "5: not valid UTF-8", "6: a quote"];
+    check(&with(Codec::Csv), b"a,b\n1,2\n1\n1,2,3\n\xe9,2\n\"open,2\n1,2\n", &[good, good], &errors);
+}
+
+#[test]
+fn quotes_that_are_text_are_never_dropped() {
+    let input = b"a\tb\n1\t\"GET /\" 200\n2\t\"say \\\"hi\\\"\"\n";
+    check(&with(Codec::Csv), input, &[], &["2: a cell goes on after its closing quote", "3: a cell goes on"]);
+    let events = [r#"{"a":"1","b":"\"GET /\" 200"}"#, r#"{"a":"2","b":"\"say \\\"hi\\\"\""}"#];
+    check(&Decoding { quoting: false, ..with(Codec::Csv) }, input, &events, &[]);
+}
+
+#[test]
+fn a_title_is_found_however_slowly_the_rows_come() {
+    assert_eq!(read_in_steps(&with(Codec::Csv), b"Report\na,b\n1,2\n", 0, 1).0, [r#"{"a":"1","b":"2"}"#]);
+}
+
+#[test]
+fn text_replaces_bad_bytes_and_bytes_change_nothing() {
+    check(&with(Codec::Text), b"a\r\n\nb\xff", &[r#"{"message":"a"}"#, "{\"message\":\"b\u{fffd}\"}"], &[]);
+    assert_eq!(Chunk::lines(Codec::Text, b"\xffa\xfe\n".into()).decode("n").replaced, 2);
+    check(&with(Codec::Bytes), b"a\r\n\nb", &["a\r", "", "b"], &[]);
+}
+
+#[test]
+fn continuation_lines_join_the_line_before() {
+    let decoding = Decoding { multiline: Some(regex::bytes::Regex::new(r"^\S").unwrap()), ..with(Codec::Text) };
+    let events = [r#"{"message":" lost"}"#, r#"{"message":"one\n at a\n\n at b"}"#, r#"{"message":"two"}"#];
+    check(&decoding, b" lost\none\r\n at a\r\n\r\n at b\r\n\ntwo\n", &events, &[]);
+}
+
+#[test]
+fn compression_and_utf16_are_undone() {
+    let text = "é😀\n".repeat(5_000);
+    let utf16 =
+        |order: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<_>>();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(&utf16(u16::to_be_bytes)).unwrap();
+    let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
+    for packed in [text.clone().into_bytes(), utf16(u16::to_le_bytes), gzip.finish().unwrap(), zstd] {
+        let (mut stream, mut framer) =
+            (unpack(&packed[..], Codec::Text).unwrap(), Framer::new(with(Codec::Text), FramePosition::default()));
+        while framer.fill(&mut stream).unwrap() > 0 {}
+        assert_eq!(framer.space(), text.as_bytes());
+    }
+}
+
+#[test]
+fn a_read_stays_the_same_size_beside_larger_spare_buffers() {
+    (0..8).for_each(|_| crate::event::BYTES.give(Vec::with_capacity(2 * super::READ_SIZE)));
+    assert_eq!(Framer::new(with(Codec::Json), FramePosition::default()).space().capacity(), super::READ_SIZE);
+}
+
+#[test]
+fn csv_output_keeps_text_from_running_as_a_formula() {
+    let events = "{\"a\":\"=1+1\",\"b\":-5}\n{\"b\":\"x,\\\"y\"}\n{\"c\":1}\n{\"a\":\"-2\",\"b\":[1]}\n";
+    let batch = Chunk::lines(Codec::Json, events.into()).decode("n").events;
+    let encoding = Encoding { codec: Codec::Csv, delimiter: None, columns: None, escape_formulas: true };
+    let write = |mut encoder: Encoder| {
+        let mut refused = Vec::new();
+        let text = encoder.lines(&batch, &mut Vec::new(), |row, _| refused.push(row)).to_vec();
+        (String::from_utf8(text).unwrap(), refused)
+    };
+    assert_eq!(write(Encoder::new(&encoding)), ("a,b\n'=1+1,-5\n,\"x,\"\"y\"\n-2,[1]\n".into(), vec![2]));
+    let plain = Encoding { escape_formulas: false, ..encoding };
+    assert_eq!(write(Encoder::resume(&plain, b"c;b;a\n")), (";-5;=1+1\n;\"x,\"\"y\";\n1;;\n;[1];-2\n".into(), vec![]));
+}

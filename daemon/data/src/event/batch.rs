@@ -1,0 +1,313 @@
+//! A batch is a list of rows over shared, immutable bytes, so forwarding an event copies none of them.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::index::{Field, GROUP, Index};
+use super::key::{self, Key};
+use super::pool::BYTES;
+use super::{Builder, KafkaRecord, Path, Provenance, Raw, RowKind, json, simd};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Row {
+    pub start: u32,
+    pub len: u32,
+    pub first_field: u32,
+    pub field_count: u32,
+    /// Which line or record of the batch's provenance this row stems from.
+    pub origin: u32,
+    pub form: Form,
+    pub kind: RowKind,
+}
+
+impl Row {
+    #[inline(always)]
+    pub fn object(bytes: Range<usize>, fields: Range<usize>) -> Row {
+        let (start, len) = (bytes.start as u32, (bytes.end - bytes.start) as u32);
+        let (first_field, field_count) = (fields.start as u32, (fields.end - fields.start) as u32);
+        Row { start, len, first_field, field_count, origin: 0, form: Form::Object, kind: RowKind::Plain }
+    }
+
+    #[inline(always)]
+    pub fn fields(&self) -> Range<usize> {
+        self.first_field as usize..self.first_field as usize + self.field_count as usize
+    }
+}
+
+/// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Object,
+    /// Bytes with no fields, from the `bytes` codec.
+    Opaque,
+    Tombstone,
+    Empty,
+    Null,
+}
+
+pub(super) struct Block {
+    pub bytes: Vec<u8>,
+    pub index: Index,
+    pub provenance: Arc<Provenance>,
+}
+
+/// A batch is larger than a core's own cache, and may have been written by another core.
+const AHEAD: usize = 4;
+
+impl Block {
+    /// Asks for as much as a typical event has, since a loop over its real length would be mispredicted.
+    #[inline(always)]
+    fn prefetch(&self, row: &Row) {
+        let (bytes, fields) = (self.bytes.as_ptr(), self.index.fields.as_ptr().wrapping_add(row.first_field as usize));
+        (0..6).for_each(|line| simd::prefetch(bytes.wrapping_add(row.start as usize + line * 64)));
+        (0..3).for_each(|line| simd::prefetch(fields.cast::<u8>().wrapping_add(line * 64)));
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        BYTES.give(std::mem::take(&mut self.bytes));
+        self.index.give_back();
+    }
+}
+
+#[derive(Clone)]
+pub struct Batch {
+    pub(super) block: Arc<Block>,
+    pub(super) rows: Arc<Vec<Row>>,
+    /// What one operator has worked out about these rows for the next, which can do without it.
+    pub(super) summary: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Builder::default().finish(Arc::default())
+    }
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<Event<'_>> {
+        self.rows.get(index).map(|row| Event { block: &self.block, row })
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
+        self.rows.iter().enumerate().map(|(index, row)| {
+            self.rows.get(index + AHEAD).into_iter().for_each(|later| self.block.prefetch(later));
+            Event { block: &self.block, row }
+        })
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Batch {
+        Batch { block: self.block.clone(), rows: Arc::new(self.rows[range].to_vec()), summary: None }
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        &self.block.provenance
+    }
+
+    pub fn summary<T: Any>(&self) -> Option<&T> {
+        self.summary.as_ref()?.downcast_ref()
+    }
+
+    /// The same events with their row kinds as the field `@op`, for whatever takes them out of the pipeline.
+    pub fn with_kinds_written(self) -> Batch {
+        if self.rows.iter().all(|row| row.kind == RowKind::Plain) {
+            return self;
+        }
+        let mut builder = Builder::with_room(self.size() + self.len() * 12);
+        for event in self.iter() {
+            match event.kind() {
+                RowKind::Plain => builder.copy(event),
+                _ => builder.push_written(event.row.origin, |out| event.write_json(out)),
+            }
+        }
+        builder.finish(self.block.provenance.clone())
+    }
+
+    /// The bytes of its events.
+    pub fn size(&self) -> usize {
+        self.rows.iter().map(|row| row.len as usize).sum()
+    }
+
+    /// The memory that it keeps alive, by which queues are bounded.
+    pub fn weight(&self) -> usize {
+        let Block { bytes, index, provenance } = &*self.block;
+        bytes.len() + index.weight() + size_of_val(&self.rows[..]) + provenance.weight() + 256
+    }
+
+    /// The same events, copied if they are a small part of the memory that they keep alive.
+    pub fn compact(self) -> Batch {
+        let size = self.size() + self.len();
+        if size * 4 >= self.block.bytes.capacity() {
+            // A summary has no weight, and may be out of date once the batch has waited.
+            return Batch { summary: None, ..self };
+        }
+        let fields = self.rows.iter().map(|row| row.field_count as usize).sum();
+        let mut builder = Builder::exact(size, fields, self.len());
+        self.iter().for_each(|event| builder.copy(event));
+        builder.finish(self.block.provenance.clone())
+    }
+
+    /// All events as JSON lines, if that is how they already lie in memory.
+    pub fn as_lines(&self) -> Option<&[u8]> {
+        let start = self.rows.first()?.start as usize;
+        let mut next = start;
+        for row in self.rows.iter() {
+            let end = next + row.len as usize;
+            if row.start as usize != next || row.form == Form::Opaque || self.block.bytes.get(end) != Some(&b'\n') {
+                return None;
+            }
+            next = end + 1;
+        }
+        Some(&self.block.bytes[start..next])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub(super) block: &'a Block,
+    pub(super) row: &'a Row,
+}
+
+impl<'a> Event<'a> {
+    /// A JSON object on one line, unless the form is [`Form::Opaque`].
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.block.bytes[self.row.start as usize..][..self.row.len as usize]
+    }
+
+    #[inline]
+    pub fn form(self) -> Form {
+        self.row.form
+    }
+
+    #[inline]
+    pub fn kind(self) -> RowKind {
+        self.row.kind
+    }
+
+    /// Whether some input caused it, as opposed to a timer or the end.
+    pub fn was_read(self) -> bool {
+        self.block.provenance.as_read(self.row.origin) != Provenance::NOWHERE
+    }
+
+    /// The last field that has the tag and passes `is_it`, since of duplicate keys the last wins.
+    #[inline(always)]
+    fn find(self, tag: u16, is_it: impl Fn(&Field) -> bool) -> Option<&'a Field> {
+        let (index, fields) = (&self.block.index, self.row.fields());
+        for first in fields.clone().step_by(GROUP).rev() {
+            let mut candidates = index.matching(first, fields.end - first, tag);
+            while let Some(place) = candidates.checked_ilog2() {
+                let field = &index.fields[first + place as usize];
+                if is_it(field) {
+                    return Some(field);
+                }
+                candidates ^= 1 << place;
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn search(self, name: &Key) -> Option<&'a Field> {
+        self.find(name.tag, |field| name.names(field, &self.block.bytes))
+    }
+
+    #[inline(always)]
+    fn top_level(self, name: &Key) -> Option<&'a Field> {
+        let (Block { bytes, index, .. }, fields) = (self.block, self.row.fields());
+        if fields.len() <= GROUP {
+            let place = index.matching(fields.start, fields.len(), name.tag).checked_ilog2()?;
+            let field = index.fields.get(fields.start + place as usize);
+            if field.is_some_and(|field| name.is_written_at(field, bytes)) {
+                return field;
+            }
+        }
+        self.search(name)
+    }
+
+    /// The JSON text of a top-level field.
+    pub fn field(self, name: &str) -> Option<&'a [u8]> {
+        let (tag, bytes) = (key::tag(name.as_bytes(), name.len()), &self.block.bytes);
+        self.find(tag, |field| json::key_is(field.raw_key(bytes), name)).map(|field| field.value(bytes))
+    }
+
+    #[inline(always)]
+    pub fn get(self, path: &Path) -> Option<&'a [u8]> {
+        self.raw(path).map(Raw::bytes)
+    }
+
+    /// The same as `get`, in a form that is quicker to read.
+    #[inline(always)]
+    pub fn raw(self, path: &Path) -> Option<Raw<'a>> {
+        let field = self.top_level(&path.name)?;
+        let raw = Raw::new(&self.block.bytes[field.value as usize..], (field.end - field.value) as usize);
+        if path.steps.is_empty() { Some(raw) } else { path.descend_from(raw) }
+    }
+
+    /// Every top-level member in order, duplicates included.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
+        let Block { bytes, index, .. } = self.block;
+        index.fields[self.row.fields()].iter().map(|field| (json::unescape(field.raw_key(bytes)), field.value(bytes)))
+    }
+
+    /// Appends the event as an object. Opaque bytes become `{"raw": …}`, and a row kind becomes `@op`.
+    #[inline]
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        if self.form() == Form::Opaque {
+            out.push(b'{');
+            json::write_raw_member(out, self.bytes());
+            out.push(b'}');
+        } else {
+            out.extend_from_slice(self.bytes());
+        }
+        if let Some(label) = self.kind().label() {
+            out.pop();
+            out.extend((self.row.field_count > 0 || self.form() == Form::Opaque).then_some(b','));
+            [b"\"@op\":\"", label.as_bytes(), b"\"}"].iter().for_each(|part| out.extend_from_slice(part));
+        }
+    }
+
+    /// Appends the JSON text of a metadata value, or nothing if the event has none there.
+    pub fn write_metadata(self, path: &Path, out: &mut Vec<u8>) {
+        match self.kind().label() {
+            Some(label) if &*path.name == "op" && path.steps.is_empty() => json::write_string(out, label),
+            _ => self.block.provenance.write_metadata(self.row.origin, path, out),
+        }
+    }
+
+    /// Appends all its metadata but `kafka`, as an object.
+    pub fn write_own_metadata(self, out: &mut Vec<u8>) {
+        self.block.provenance.write_own_metadata(self.row.origin, out);
+    }
+
+    pub fn peer(self) -> Option<Cow<'a, str>> {
+        self.block.provenance.peer(self.row.origin)
+    }
+
+    pub fn kafka(self) -> Option<(&'a super::KafkaRecords, &'a KafkaRecord)> {
+        self.block.provenance.kafka(self.row.origin)
+    }
+
+    /// Where the event was read, in words.
+    pub fn place(self) -> Option<String> {
+        self.block.provenance.place(self.row.origin)
+    }
+
+    /// The event's line or offset in its source, which does not depend on how the input was cut into batches.
+    pub fn ordinal(self) -> u64 {
+        self.block.provenance.ordinal(self.row.origin)
+    }
+}

@@ -1,0 +1,110 @@
+//! Makes batches.
+
+use std::sync::Arc;
+
+use super::batch::{Block, Row};
+use super::index::Index;
+use super::pool::BYTES;
+use super::scan::Flaw;
+use super::{Batch, Event, Form, Provenance, RowKind, Scanner, json};
+
+/// Rows are stored with a newline after each, so a batch can be written out as it lies.
+#[derive(Default)]
+pub struct Builder {
+    pub(super) bytes: Vec<u8>,
+    pub(super) index: Index,
+    pub(super) rows: Vec<Row>,
+    pub(super) scanner: Scanner,
+}
+
+impl Builder {
+    pub fn with_room(bytes: usize) -> Builder {
+        Builder { bytes: BYTES.take(bytes), index: Index::with_room_for(bytes), ..Builder::default() }
+    }
+
+    /// With room for these events and a few more fields in each, since growing would copy it all.
+    pub(super) fn for_edits_of(input: &Batch) -> Builder {
+        let fields: usize = input.rows.iter().map(|row| row.field_count as usize + 3).sum();
+        let (bytes, rows) = (BYTES.take(input.size() + input.len() * 48), Vec::with_capacity(input.len()));
+        Builder { bytes, index: Index::with_room(fields), rows, scanner: Scanner::default() }
+    }
+
+    pub(super) fn exact(bytes: usize, fields: usize, rows: usize) -> Builder {
+        let (bytes, index, rows) = (Vec::with_capacity(bytes), Index::exact(fields), Vec::with_capacity(rows));
+        Builder { bytes, index, rows, scanner: Scanner::default() }
+    }
+
+    /// Indexes JSON lines where they lie. `reject` gets each bad line with its number, from 0.
+    pub fn from_lines(bytes: Vec<u8>, reject: impl FnMut(u32, &[u8], Flaw)) -> Builder {
+        let (mut index, mut scanner) = (Index::with_room_for(bytes.len()), Scanner::default());
+        let mut rows = Vec::with_capacity(bytes.len() / 256 + 1);
+        scanner.lines(&bytes, &mut index, &mut rows, reject);
+        Builder { bytes, index, rows, scanner }
+    }
+
+    pub fn with_origins(mut self, origin: impl Fn(u32) -> u32) -> Builder {
+        self.rows.iter_mut().for_each(|row| row.origin = origin(row.origin));
+        self
+    }
+
+    /// Adds the object in `text`, joined into one line if it has several.
+    pub fn push_json(&mut self, text: &[u8], origin: u32) -> Result<(), Flaw> {
+        let (spaces, base) = (text.len() - text.trim_ascii_start().len(), self.bytes.len());
+        let row = self.scanner.object(text, base.wrapping_sub(spaces), &mut self.index)?;
+        let object = &text[spaces..][..row.len as usize];
+        if memchr::memchr2(b'\n', b'\r', object).is_some() {
+            self.index.truncate(row.first_field as usize);
+            self.push_written(origin, |out| json::write_compact(out, object));
+        } else {
+            self.push_row(object, Row { origin, ..row });
+        }
+        Ok(())
+    }
+
+    /// Adds the object that `write` appends, which must be valid and on one line.
+    pub fn push_written(&mut self, origin: u32, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        // Wrapping an event, as `err` does, may pass the depth that input is held to.
+        let limit = std::mem::replace(&mut self.scanner.max_depth, super::MAX_DEPTH * 8);
+        let scanned = self.scanner.object(&self.bytes[start..], start, &mut self.index);
+        self.scanner.max_depth = limit;
+        let row = scanned
+            .unwrap_or_else(|_| Row { start: start as u32, ..self.fieldless(self.bytes.len() - start, Form::Opaque) });
+        self.rows.push(Row { origin, ..row });
+        self.bytes.push(b'\n');
+    }
+
+    pub fn push_opaque(&mut self, bytes: &[u8], origin: u32) {
+        self.push_row(bytes, Row { origin, ..self.fieldless(bytes.len(), Form::Opaque) });
+    }
+
+    /// Adds `{}` for a message that has no object.
+    pub fn push_blank(&mut self, form: Form, origin: u32) {
+        self.push_row(b"{}", Row { origin, ..self.fieldless(2, form) });
+    }
+
+    pub(super) fn copy(&mut self, event: Event) {
+        let (first_field, distance) =
+            (self.index.len() as u32, (self.bytes.len() as u32).wrapping_sub(event.row.start));
+        self.index.copy(&event.block.index, event.row.fields(), distance);
+        self.push_row(event.bytes(), Row { first_field, ..*event.row });
+    }
+
+    fn fieldless(&self, len: usize, form: Form) -> Row {
+        let (len, first_field) = (len as u32, self.index.len() as u32);
+        Row { start: 0, len, first_field, field_count: 0, origin: 0, form, kind: RowKind::Plain }
+    }
+
+    fn push_row(&mut self, bytes: &[u8], row: Row) {
+        self.rows.push(Row { start: self.bytes.len() as u32, ..row });
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.push(b'\n');
+    }
+
+    pub fn finish(mut self, provenance: Arc<Provenance>) -> Batch {
+        self.index.seal();
+        let block = Block { bytes: self.bytes, index: self.index, provenance };
+        Batch { block: Arc::new(block), rows: Arc::new(self.rows), summary: None }
+    }
+}

@@ -1,0 +1,205 @@
+//! Reading and writing JSON text. The readers expect text that the scanner has accepted.
+
+use std::borrow::Cow;
+
+use base64::Engine as _;
+
+/// The character of a `\uXXXX` escape or surrogate pair at the start of `bytes`, and the escape's length.
+pub(super) fn unicode_escape(bytes: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)? as u16))
+    };
+    let first = unit(0)?;
+    match char::from_u32(first.into()) {
+        Some(single) => Some((single, 6)),
+        None => Some((char::decode_utf16([first, unit(6)?]).next()?.ok()?, 12)),
+    }
+}
+
+/// Hands `piece` the decoded text between a string's quotes, a part at a time.
+pub fn unescape_with(mut body: &[u8], mut piece: impl FnMut(&str)) {
+    let text = |bytes| std::str::from_utf8(bytes).unwrap_or_default();
+    while let Some(backslash) = memchr::memchr(b'\\', body) {
+        piece(text(&body[..backslash]));
+        let (decoded, length) = match body.get(backslash + 1) {
+            Some(b'u') => unicode_escape(&body[backslash..]).unwrap_or((char::REPLACEMENT_CHARACTER, 2)),
+            Some(b'b') => ('\u{8}', 2),
+            Some(b'f') => ('\u{c}', 2),
+            Some(b'n') => ('\n', 2),
+            Some(b'r') => ('\r', 2),
+            Some(b't') => ('\t', 2),
+            Some(&other) => (char::from(other), 2),
+            None => return,
+        };
+        piece(decoded.encode_utf8(&mut [0; 4]));
+        body = &body[backslash + length..];
+    }
+    piece(text(body));
+}
+
+pub fn unescape(body: &[u8]) -> Cow<'_, str> {
+    if !body.contains(&b'\\') {
+        return String::from_utf8_lossy(body);
+    }
+    let mut text = String::with_capacity(body.len());
+    unescape_with(body, |piece| text.push_str(piece));
+    Cow::Owned(text)
+}
+
+/// The text between the quotes, if `value` is a string.
+#[inline]
+pub fn string_body(value: &[u8]) -> Option<&[u8]> {
+    match value {
+        [b'"', body @ .., b'"'] => Some(body),
+        _ => None,
+    }
+}
+
+/// A string's text, or any other value as it is written.
+pub fn as_text(value: &[u8]) -> Cow<'_, str> {
+    string_body(value).map_or_else(|| String::from_utf8_lossy(value), unescape)
+}
+
+#[inline]
+pub fn key_is(key: &[u8], name: &str) -> bool {
+    // Escapes only lengthen a key, so a shorter one needs no closer look.
+    key.len() >= name.len() && if key.contains(&b'\\') { unescape(key) == name } else { key == name.as_bytes() }
+}
+
+pub fn type_name(value: &[u8]) -> &'static str {
+    match value.first() {
+        Some(b'"') => "a string",
+        Some(b'{') => "an object",
+        Some(b'[') => "a list",
+        Some(b't' | b'f') => "a boolean",
+        Some(b'n') | None => "null",
+        Some(_) => "a number",
+    }
+}
+
+#[inline]
+fn string_length(bytes: &[u8]) -> usize {
+    let mut at = 1;
+    while let Some(&byte) = bytes.get(at) {
+        match byte {
+            b'"' => return at + 1,
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+    bytes.len()
+}
+
+#[inline]
+pub fn value_length(bytes: &[u8]) -> usize {
+    match bytes.first() {
+        Some(b'"') => string_length(bytes),
+        Some(b'{' | b'[') => {
+            let (mut at, mut depth) = (1, 1);
+            while depth > 0 && at < bytes.len() {
+                match bytes[at] {
+                    b'"' => at += string_length(&bytes[at..]) - 1,
+                    b'{' | b'[' => depth += 1,
+                    b'}' | b']' => depth -= 1,
+                    _ => {}
+                }
+                at += 1;
+            }
+            at
+        }
+        _ => bytes.iter().position(|byte| matches!(byte, b',' | b'}' | b']' | ..=b' ')).unwrap_or(bytes.len()),
+    }
+}
+
+/// The values directly inside a list, or the keys and values of an object in turn.
+#[inline]
+pub fn items(container: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = container.get(1..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        while let [b',' | b':' | ..=b' ', tail @ ..] = rest {
+            rest = tail;
+        }
+        let item;
+        (item, rest) = rest.split_at(value_length(rest));
+        (!item.is_empty()).then_some(item)
+    })
+}
+
+/// An object's keys, without quotes but still escaped, with their values.
+#[inline]
+pub fn members(object: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut items = items(object);
+    std::iter::from_fn(move || Some((string_body(items.next()?)?, items.next()?)))
+}
+
+/// Appends `value` without the white space between its tokens.
+pub fn write_compact(out: &mut Vec<u8>, mut value: &[u8]) {
+    while let Some(&byte) = value.first() {
+        let length = if byte == b'"' { string_length(value) } else { 1 };
+        if byte > b' ' {
+            out.extend_from_slice(&value[..length]);
+        }
+        value = &value[length..];
+    }
+}
+
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    // Without an early exit the compiler vectorises this check.
+    let has_escapes =
+        || text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
+    if super::words::plain_text(text.as_bytes()).is_none() && has_escapes() {
+        return write_value(out, text);
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
+pub fn write_value(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+    // Writing to memory fails only for maps with keys that are not strings, which no caller has.
+    let _ = serde_json::to_writer(out, value);
+}
+
+/// Without a branch, which would follow the data.
+#[inline(always)]
+pub fn write_bool(out: &mut Vec<u8>, flag: bool) {
+    let length = out.len() + 5 - usize::from(flag);
+    out.extend_from_slice(&[*b"false   ", *b"true    "][usize::from(flag)]);
+    out.truncate(length);
+}
+
+pub fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+/// Appends the shortest text that reads back as `value`.
+pub fn write_float(out: &mut Vec<u8>, value: f64) -> Result<(), String> {
+    if !value.is_finite() {
+        return Err(format!("{value} is not a number that JSON can hold"));
+    }
+    out.extend_from_slice(ryu::Buffer::new().format_finite(value).as_bytes());
+    Ok(())
+}
+
+/// Appends the member `"raw":"…"`, or `"raw_base64":"…"` if the bytes are not UTF-8.
+pub fn write_raw_member(out: &mut Vec<u8>, bytes: &[u8]) {
+    match std::str::from_utf8(bytes) {
+        Ok(text) => {
+            out.extend_from_slice(b"\"raw\":");
+            write_string(out, text);
+        }
+        Err(_) => {
+            out.extend_from_slice(b"\"raw_base64\":");
+            write_string(out, &base64::engine::general_purpose::STANDARD.encode(bytes));
+        }
+    }
+}
+
+/// The start of a user's text, short enough for a message.
+pub fn excerpt(text: &str) -> Cow<'_, str> {
+    match text.char_indices().nth(80) {
+        Some((cut, _)) => Cow::Owned(format!("{}…", &text[..cut])),
+        None => Cow::Borrowed(text),
+    }
+}

@@ -1,0 +1,30 @@
+//! What a row of a changelog does to the result.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RowKind {
+    /// An event that is no part of a changelog.
+    #[default]
+    Plain,
+    Insert,
+    /// Takes back a row that the next one replaces.
+    Before,
+    After,
+    Delete,
+}
+
+impl RowKind {
+    /// In the order of their stored codes.
+    pub(super) const ALL: [RowKind; 5] =
+        [RowKind::Plain, RowKind::Insert, RowKind::Before, RowKind::After, RowKind::Delete];
+
+    #[inline]
+    pub fn retracts(self) -> bool {
+        matches!(self, RowKind::Before | RowKind::Delete)
+    }
+
+    /// The value of `@op`.
+    #[inline]
+    pub fn label(self) -> Option<&'static str> {
+        [None, Some("+I"), Some("-U"), Some("+U"), Some("-D")][self as usize]
+    }
+}

@@ -1,0 +1,40 @@
+//! Events as indexed bytes: batches, the JSON scanner, and splicing.
+
+mod batch;
+mod builder;
+mod fast_scan;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod index;
+pub mod json;
+mod key;
+mod kind;
+mod marks;
+mod output;
+mod path;
+mod pool;
+mod provenance;
+mod raw;
+mod scan;
+mod simd;
+mod splice;
+mod splice_fast;
+mod stored;
+#[cfg(test)]
+mod tests;
+pub mod time;
+mod warning;
+mod wire;
+pub mod words;
+
+pub use batch::{Batch, Event, Form};
+pub use builder::Builder;
+pub use kind::RowKind;
+pub use output::{ERR, OUT, Output, Produced, write_undecoded};
+pub use path::{Path, Step};
+pub use pool::BYTES;
+pub use provenance::{KafkaRecord, KafkaRecords, Partition, Provenance};
+pub use raw::Raw;
+pub use scan::{MAX_DEPTH, Scanner};
+pub use splice::Change;
+pub use warning::{InputWarning, WarningKind};

@@ -1,0 +1,242 @@
+//! Where an operator puts its results: forwarded, edited, new and rejected rows, by port.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::batch::Row;
+use super::provenance::{NOTED, Note};
+use super::splice::Splicer;
+use super::{Batch, Builder, Change, Event, Provenance, RowKind, json};
+
+/// Every node's first two output ports.
+pub const OUT: usize = 0;
+pub const ERR: usize = 1;
+
+/// Rows are addressed with 32 bits, and an operator that has more to say answers "more".
+const MAX_BYTES: usize = 1 << 30;
+
+/// What left by one port. There is no batch if the port is unlinked or nothing left.
+#[derive(Default)]
+pub struct Produced {
+    pub count: usize,
+    pub batch: Option<Batch>,
+}
+
+enum PortBuffer {
+    Unlinked(usize),
+    /// Only forwarded rows so far, which go on sharing the input's bytes.
+    Picked(Vec<Row>),
+    Built(Builder),
+}
+
+pub struct Output<'a> {
+    node: &'a str,
+    input: &'a Batch,
+    buffers: Vec<PortBuffer>,
+    splicer: Splicer,
+    /// Metadata that was written, to follow the notes that the input has.
+    notes: Vec<Note>,
+    summary: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl<'a> Output<'a> {
+    /// `wanted` tells for each port whether its events are needed, or only their number.
+    pub fn new(node: &'a str, input: &'a Batch, wanted: &[bool]) -> Self {
+        let buffers =
+            wanted.iter().map(|&wanted| if wanted { PortBuffer::Picked(Vec::new()) } else { PortBuffer::Unlinked(0) });
+        Output {
+            node,
+            input,
+            buffers: buffers.collect(),
+            splicer: Splicer::default(),
+            notes: Vec::new(),
+            summary: None,
+        }
+    }
+
+    /// An empty output for the same node and input, for work that may have to be thrown away.
+    pub fn draft(&self) -> Output<'a> {
+        let wanted: Vec<_> = self.buffers.iter().map(|buffer| !matches!(buffer, PortBuffer::Unlinked(_))).collect();
+        Output::new(self.node, self.input, &wanted)
+    }
+
+    /// Takes over the rows of a draft.
+    pub fn absorb(&mut self, draft: Output) {
+        for (port, buffer) in draft.buffers.into_iter().enumerate() {
+            match (&mut self.buffers[port], buffer) {
+                (PortBuffer::Unlinked(count), PortBuffer::Unlinked(more)) => *count += more,
+                (PortBuffer::Picked(rows), buffer) if rows.is_empty() => self.buffers[port] = buffer,
+                (PortBuffer::Picked(rows), PortBuffer::Picked(more)) => rows.extend(more),
+                (_, buffer) => {
+                    let batch = buffer.finish(self.input, &self.input.block.provenance).batch;
+                    let builder = self.buffers[port].builder(self.input);
+                    batch.iter().flat_map(Batch::iter).for_each(|event| builder.copy(event));
+                }
+            }
+        }
+    }
+
+    pub fn ports(&self) -> usize {
+        self.buffers.len()
+    }
+
+    /// Passes on an event of the input as it is.
+    #[inline]
+    pub fn forward(&mut self, port: usize, event: Event) {
+        match &mut self.buffers[port] {
+            PortBuffer::Unlinked(count) => *count += 1,
+            PortBuffer::Picked(rows) => rows.push(*event.row),
+            PortBuffer::Built(builder) => builder.copy(event),
+        }
+    }
+
+    /// Passes on an event with changes, whose values are ranges of the valid, one-line JSON in `values`.
+    #[inline]
+    pub fn edit(&mut self, port: usize, event: Event, changes: &[Change], values: &[u8]) -> Result<(), String> {
+        let splicer = &mut self.splicer;
+        self.buffers[port].write(self.input, |builder| splicer.splice(event, changes, values, builder))
+    }
+
+    /// Adds a new object, with the metadata and row kind of `cause`.
+    pub fn emit(&mut self, port: usize, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
+        self.emit_as(port, cause.map_or(RowKind::Plain, Event::kind), cause, text)
+    }
+
+    pub fn emit_as(&mut self, port: usize, kind: RowKind, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
+        self.buffers[port].write(self.input, |builder| {
+            builder.push_json(text, origin(cause)).map_err(|flaw| flaw.to_string())?;
+            builder.rows.last_mut().into_iter().for_each(|row| row.kind = kind);
+            Ok(())
+        })
+    }
+
+    /// Sends a summary along with the rows of `out`.
+    pub fn summarise(&mut self, summary: impl Any + Send + Sync) {
+        self.summary = Some(Arc::new(summary));
+    }
+
+    pub fn emit_opaque(&mut self, port: usize, cause: Option<Event>, bytes: &[u8]) -> Result<(), String> {
+        self.buffers[port].write(self.input, |builder| {
+            builder.push_opaque(bytes, origin(cause));
+            Ok(())
+        })
+    }
+
+    /// Gives the last event of a port this JSON object as its metadata.
+    pub fn annotate_last(&mut self, port: usize, metadata: &[u8]) {
+        if matches!(self.buffers[port], PortBuffer::Unlinked(_)) {
+            return;
+        }
+        let (Some(row), known) = (self.buffers[port].builder(self.input).rows.last_mut(), &self.input.block.provenance)
+        else {
+            return;
+        };
+        let same =
+            self.notes.last().filter(|last| last.metadata.as_bytes() == metadata).map(|last| last.metadata.clone());
+        let metadata = same.unwrap_or_else(|| String::from_utf8_lossy(metadata).into());
+        self.notes.push(Note { origin: known.as_read(row.origin), metadata });
+        row.origin = NOTED + (known.notes.len() + self.notes.len() - 1) as u32;
+    }
+
+    /// Sends an event to `err`.
+    #[cold]
+    pub fn reject(&mut self, event: Event, error: &str) {
+        self.report(Some(event), error);
+    }
+
+    /// Sends an error to `err`, with the event that caused it if one did.
+    pub fn report(&mut self, cause: Option<Event>, error: &str) {
+        let node = self.node;
+        self.buffers[ERR].builder(self.input).push_written(origin(cause), |out| {
+            write_error_start(out, node, error);
+            out.extend_from_slice(b"\"event\":");
+            match cause {
+                Some(event) => event.write_json(out),
+                None => out.extend_from_slice(b"null"),
+            }
+            out.push(b'}');
+        });
+    }
+
+    pub fn finish(self) -> Vec<Produced> {
+        let mut provenance = self.input.block.provenance.clone();
+        if !self.notes.is_empty() {
+            Arc::make_mut(&mut provenance).notes.extend(self.notes);
+        }
+        let mut produced: Vec<_> =
+            self.buffers.into_iter().map(|buffer| buffer.finish(self.input, &provenance)).collect();
+        if let Some(batch) = &mut produced[OUT].batch {
+            batch.summary = self.summary;
+        }
+        produced
+    }
+}
+
+fn origin(cause: Option<Event>) -> u32 {
+    cause.map_or(Provenance::NOWHERE, |event| event.row.origin)
+}
+
+impl PortBuffer {
+    #[inline]
+    fn write(&mut self, input: &Batch, push: impl FnOnce(&mut Builder) -> Result<(), String>) -> Result<(), String> {
+        // A row for an unlinked port is still made, so that linking a port never changes what goes to `err`.
+        if let PortBuffer::Unlinked(count) = self {
+            return push(&mut Builder::default()).map(|()| *count += 1);
+        }
+        let builder = self.builder(input);
+        if builder.bytes.len() > MAX_BYTES {
+            return Err("one call produced more than 1 GiB for one port".into());
+        }
+        push(builder)
+    }
+
+    #[inline]
+    fn builder(&mut self, input: &Batch) -> &mut Builder {
+        if !matches!(self, PortBuffer::Built(_)) {
+            let mut builder = Builder::for_edits_of(input);
+            if let PortBuffer::Picked(rows) = self {
+                rows.iter().for_each(|row| builder.copy(Event { block: &input.block, row }));
+            }
+            *self = PortBuffer::Built(builder);
+        }
+        match self {
+            PortBuffer::Built(builder) => builder,
+            _ => unreachable!("made just above"),
+        }
+    }
+
+    fn finish(self, input: &Batch, provenance: &Arc<Provenance>) -> Produced {
+        let batch = match self {
+            PortBuffer::Unlinked(count) => return Produced { count, batch: None },
+            PortBuffer::Picked(rows) if rows.is_empty() => return Produced::default(),
+            PortBuffer::Picked(rows) => Batch { block: input.block.clone(), rows: Arc::new(rows), summary: None },
+            PortBuffer::Built(builder) => builder.finish(provenance.clone()),
+        };
+        Produced::from(batch)
+    }
+}
+
+impl From<Batch> for Produced {
+    fn from(batch: Batch) -> Produced {
+        Produced { count: batch.len(), batch: (!batch.is_empty()).then_some(batch) }
+    }
+}
+
+fn write_error_start(out: &mut Vec<u8>, node: &str, error: &str) {
+    out.extend_from_slice(b"{\"error\":");
+    json::write_string(out, error);
+    out.extend_from_slice(b",\"node\":");
+    json::write_string(out, node);
+    out.push(b',');
+}
+
+/// Adds the `err` event for input that could not be decoded.
+pub fn write_undecoded(errors: &mut Builder, node: &str, from: &Provenance, origin: u32, raw: &[u8], why: &str) {
+    errors.push_written(origin, |out| {
+        write_error_start(out, node, why);
+        json::write_raw_member(out, raw);
+        out.extend_from_slice(b",\"position\":");
+        json::write_value(out, &from.position(origin));
+        out.push(b'}');
+    });
+}

@@ -1,0 +1,58 @@
+//! Large buffers are reused: fresh ones would cost a page fault for every 4 KiB that passes through.
+
+use std::ops::RangeInclusive;
+
+use parking_lot::Mutex;
+
+use super::index::Field;
+
+const POOLED_SIZES: RangeInclusive<usize> = (32 << 10)..=(2 << 20);
+const MAX_SPARE: usize = 24;
+
+pub static BYTES: Pool<u8> = Pool(Mutex::new(Vec::new()));
+pub(super) static FIELDS: Pool<Field> = Pool(Mutex::new(Vec::new()));
+pub(super) static TAGS: Pool<u16> = Pool(Mutex::new(Vec::new()));
+
+pub struct Pool<T>(Mutex<Vec<Vec<T>>>);
+
+/// Up to the next eighth of a power of two.
+fn rounded(capacity: usize) -> usize {
+    capacity.next_multiple_of((capacity.next_power_of_two() / 8).max(1))
+}
+
+impl<T> Pool<T> {
+    /// An empty buffer with room for `capacity` items.
+    pub fn take(&self, capacity: usize) -> Vec<T> {
+        self.take_up_to(capacity, usize::MAX)
+    }
+
+    /// For a caller that fills whatever room it gets. With [`Pool::take`], it would get the buffers of those who enlarge
+    /// its output, and the sizes of both would grow round after round.
+    pub fn take_snug(&self, capacity: usize) -> Vec<T> {
+        self.take_up_to(capacity, rounded(capacity))
+    }
+
+    fn take_up_to(&self, capacity: usize, most: usize) -> Vec<T> {
+        // Of those that fit, the last to come back is the likeliest to be in a cache. Growing one would copy it.
+        let fitting = || {
+            let mut spare = self.0.lock();
+            let place = spare.iter().rposition(|buffer| (capacity..=most).contains(&buffer.capacity()));
+            place.map(|place| spare.remove(place))
+        };
+        let mut buffer =
+            POOLED_SIZES.contains(&(capacity * size_of::<T>())).then(fitting).flatten().unwrap_or_default();
+        // Sizes that differ a little can then stand in for each other.
+        buffer.reserve_exact(if buffer.capacity() == 0 { rounded(capacity) } else { 0 });
+        buffer
+    }
+
+    pub fn give(&self, mut buffer: Vec<T>) {
+        if POOLED_SIZES.contains(&(buffer.capacity() * size_of::<T>())) {
+            buffer.clear();
+            let mut spare = self.0.lock();
+            let oldest = (spare.len() == MAX_SPARE).then(|| spare.remove(0));
+            spare.push(buffer);
+            drop((spare, oldest));
+        }
+    }
+}

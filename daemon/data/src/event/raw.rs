@@ -1,0 +1,96 @@
+//! A value's JSON text where it lies in its event. What follows it is at hand too, so short values are read with loads of
+//! a fixed size. A branch on their length would be mispredicted wherever lengths vary.
+
+use super::simd::bits_where;
+use super::words::{decimal_of_word, short_decimal};
+use super::{Step, json};
+
+#[derive(Clone, Copy)]
+pub struct Raw<'a> {
+    /// Starts with one whole value that the scanner has accepted.
+    rest: &'a [u8],
+    length: usize,
+}
+
+impl<'a> Raw<'a> {
+    #[inline(always)]
+    pub(super) fn new(rest: &'a [u8], length: usize) -> Raw<'a> {
+        Raw { rest, length }
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.rest[..self.length]
+    }
+
+    #[inline(always)]
+    pub fn append_to(self, out: &mut Vec<u8>) {
+        let length = out.len() + self.length;
+        match self.rest.first_chunk::<32>() {
+            Some(start) if self.length <= 32 => out.extend_from_slice(start),
+            _ => out.extend_from_slice(self.bytes()),
+        }
+        out.truncate(length);
+    }
+
+    /// See [`short_decimal`].
+    #[inline(always)]
+    pub fn short_decimal(self) -> Option<(i64, f64)> {
+        match self.rest.first_chunk() {
+            Some(word) if self.length <= 8 => decimal_of_word(u64::from_le_bytes(*word), self.length),
+            _ => short_decimal(self.bytes()),
+        }
+    }
+
+    /// The text of a string that has no escapes.
+    #[inline(always)]
+    pub fn plain_string(self) -> Option<&'a str> {
+        let [b'"', body @ .., _] = self.bytes() else { return None };
+        let has_escape = match self.rest.first_chunk::<32>() {
+            Some(start) if self.length <= 32 => bits_where(start, |byte| byte == b'\\') << (64 - self.length) != 0,
+            _ => memchr::memchr(b'\\', body).is_some(),
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: the scanner accepts only UTF-8, and this is cut at two quotes.
+        (!has_escape).then(|| unsafe { str::from_utf8_unchecked(body) })
+    }
+
+    #[inline]
+    pub(super) fn follow(self, step: &Step) -> Option<Raw<'a>> {
+        if let (Step::Key(name), Some(start @ [b'{', ..]), ..=64) = (step, self.rest.first_chunk::<64>(), self.length)
+            && name.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric)
+            // Setting this bit turns `[` into `{`.
+            && let own = u64::MAX >> (64 - self.length)
+            && bits_where(start, |byte| (byte | 0x20 == b'{') | (byte == b'\\')) & own == 1
+        {
+            return self.member_of_flat(bits_where(start, |byte| byte == b'"') & own, name.as_bytes());
+        }
+        let found = step.follow(self.bytes())?;
+        Some(Raw { rest: &self.rest[found.as_ptr().addr() - self.rest.as_ptr().addr()..], length: found.len() })
+    }
+
+    /// For an object with no escapes and nothing nested. It looks only at pairs of quotes that are the name's length
+    /// apart: a quote that a letter or digit follows opens a string, and a string that a colon follows is a key.
+    #[inline(always)]
+    fn member_of_flat(self, quotes: u64, name: &[u8]) -> Option<Raw<'a>> {
+        let mut candidates = quotes & quotes.unbounded_shr(name.len().min(64) as u32 + 1);
+        while let Some(open) = candidates.checked_ilog2().map(|place| place as usize) {
+            let (close, later_quotes) = (open + 1 + name.len(), quotes >> open >> 1);
+            if later_quotes.trailing_zeros() as usize == name.len()
+                && self.rest[open + 1] == name[0]
+                && self.rest[open + 1..close] == *name
+                && let [b':', rest @ ..] = self.rest[close + 1..].trim_ascii_start()
+            {
+                let rest = rest.trim_ascii_start();
+                let from_value = quotes >> (self.rest.len() - rest.len());
+                let length = match from_value & 1 {
+                    1 => (from_value >> 1).trailing_zeros() as usize + 2,
+                    _ => json::value_length(rest),
+                };
+                return Some(Raw { rest, length });
+            }
+            candidates ^= 1 << open;
+        }
+        None
+    }
+}

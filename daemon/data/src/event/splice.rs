@@ -1,0 +1,229 @@
+//! Edits an event by copying the fields that stay and writing only those that change.
+
+use std::ops::Range;
+
+use super::batch::{Block, Row};
+use super::index::{Field, GROUP};
+use super::key::Key;
+use super::splice_fast::splice_fast;
+use super::{Builder, Event, Form, Path, Step, json};
+
+/// Sets a path to a range of the edit's value text, or removes it.
+#[derive(Clone)]
+pub struct Change<'a> {
+    pub path: &'a Path,
+    pub value: Option<Range<usize>>,
+}
+
+/// Buffers that are kept between events.
+#[derive(Default)]
+pub(super) struct Splicer {
+    /// Which changes have been dealt with.
+    done: Vec<bool>,
+    current: Vec<u8>,
+    next: Vec<u8>,
+}
+
+impl Splicer {
+    /// Adds the edited event to `out`, or nothing on an error. Changes apply in order; `values` is valid JSON.
+    pub fn splice(&mut self, event: Event, changes: &[Change], values: &[u8], out: &mut Builder) -> Result<(), String> {
+        if event.form() == Form::Opaque {
+            return Err("the event is opaque bytes, which have no fields to edit".into());
+        }
+        let (start, first_field) = (out.bytes.len(), out.index.len());
+        if splice_fast(event, changes, values, out).is_none() {
+            self.write(event, changes, values, &mut Draft { out, first_field }).inspect_err(|_| {
+                out.bytes.truncate(start);
+                out.index.truncate(first_field);
+            })?;
+            out.bytes.extend_from_slice(b"}\n");
+        }
+        out.rows.push(Row {
+            start: start as u32,
+            len: (out.bytes.len() - start - 1) as u32,
+            first_field: first_field as u32,
+            field_count: (out.index.len() - first_field) as u32,
+            origin: event.row.origin,
+            kind: event.kind(),
+            // A deletion stays a deletion, whatever is set on it.
+            form: if event.form() == Form::Tombstone { Form::Tombstone } else { Form::Object },
+        });
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write(&mut self, event: Event, changes: &[Change], values: &[u8], draft: &mut Draft) -> Result<(), String> {
+        self.done.clear();
+        self.done.resize(changes.len(), false);
+        let (block, fields) = (event.block, event.row.fields());
+        let (mut group, mut kept_from) = (fields.start, fields.start);
+        draft.out.bytes.push(b'{');
+        while group < fields.end {
+            let mut candidates = 0;
+            for change in changes {
+                candidates |= block.index.matching(group, fields.end - group, change.path.name.tag);
+            }
+            while candidates != 0 {
+                let place = group + candidates.trailing_zeros() as usize;
+                candidates &= candidates - 1;
+                let (field, tag) = (&block.index.fields[place], block.index.tags[place]);
+                let is_it = |Change { path, .. }: &Change| path.name.tag == tag && path.name.names(field, &block.bytes);
+                if let Some(first) = changes.iter().position(is_it) {
+                    draft.copy(block, kept_from..place);
+                    kept_from = place + 1;
+                    self.write_field(event, changes, first, values, draft)?;
+                }
+            }
+            group += GROUP;
+        }
+        draft.copy(block, kept_from..fields.end);
+        (0..changes.len()).try_for_each(|first| self.write_field(event, changes, first, values, draft))
+    }
+
+    /// Writes, once, the top-level field that `changes[first]` names, with every change to it.
+    #[inline(always)]
+    fn write_field(
+        &mut self,
+        event: Event,
+        changes: &[Change],
+        first: usize,
+        values: &[u8],
+        draft: &mut Draft,
+    ) -> Result<(), String> {
+        if self.done[first] {
+            return Ok(());
+        }
+        let Change { path, value } = &changes[first];
+        self.done[first] = true;
+        if !path.steps.is_empty() || changes[first + 1..].iter().any(|later| later.path.name.tag == path.name.tag) {
+            return self.write_merged(event, changes, first, values, draft);
+        }
+        value.iter().for_each(|range| draft.add(&path.name, &values[range.clone()]));
+        Ok(())
+    }
+
+    /// The same, where that may take several changes or the old value.
+    fn write_merged(
+        &mut self,
+        event: Event,
+        changes: &[Change],
+        first: usize,
+        values: &[u8],
+        draft: &mut Draft,
+    ) -> Result<(), String> {
+        let name = &changes[first].path.name;
+        let mut value = if changes[first].path.steps.is_empty() { None } else { event.field(name) };
+        for (index, change) in (first..).zip(&changes[first..]) {
+            if index > first && change.path.name != *name {
+                continue;
+            }
+            self.done[index] = true;
+            let new = change.value.clone().map(|range| &values[range]);
+            if change.path.steps.is_empty() {
+                value = new;
+                continue;
+            }
+            self.next.clear();
+            let exists = rewrite(value, &change.path.steps, new, &mut self.next)
+                .map_err(|why| format!("cannot set `{}`: {why}", change.path))?;
+            std::mem::swap(&mut self.current, &mut self.next);
+            value = exists.then_some(&self.current[..]);
+        }
+        if let Some(value) = value {
+            draft.add(name, value);
+        }
+        Ok(())
+    }
+}
+
+/// The row being written.
+struct Draft<'a> {
+    out: &'a mut Builder,
+    first_field: usize,
+}
+
+impl Draft<'_> {
+    /// Gives the offset at which the next field starts.
+    #[inline(always)]
+    fn separate(&mut self) -> u32 {
+        if self.out.index.len() > self.first_field {
+            self.out.bytes.push(b',');
+        }
+        self.out.bytes.len() as u32
+    }
+
+    /// Copies neighbouring fields in one piece.
+    #[inline(always)]
+    fn copy(&mut self, from: &Block, run: Range<usize>) {
+        if !run.is_empty() {
+            let (start, end) = (from.index.fields[run.start].key, from.index.fields[run.end - 1].end);
+            let distance = self.separate().wrapping_sub(start);
+            self.out.bytes.extend_from_slice(&from.bytes[start as usize..end as usize]);
+            self.out.index.copy(&from.index, run, distance);
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, name: &Key, value: &[u8]) {
+        let (key, bytes) = (self.separate(), &mut self.out.bytes);
+        let start = key + name.written.len() as u32;
+        bytes.extend_from_slice(&name.written);
+        bytes.extend_from_slice(value);
+        self.out.index.push(Field { key, key_end: start - 1, value: start, end: bytes.len() as u32 }, name.tag);
+    }
+}
+
+/// Appends `old` with `new` put in, or taken out, at `steps`. Tells whether there is a value to show for it.
+fn rewrite(old: Option<&[u8]>, steps: &[Step], new: Option<&[u8]>, out: &mut Vec<u8>) -> Result<bool, String> {
+    let keep =
+        |value: Option<&[u8]>, out: &mut Vec<u8>| Ok(value.inspect(|value| out.extend_from_slice(value)).is_some());
+    let Some((step, deeper)) = steps.split_first() else { return keep(new, out) };
+    let target = old.and_then(|old| step.follow(old));
+    if new.is_none() && target.is_none() {
+        return keep(old, out);
+    }
+    let start = out.len();
+    // Every item is written with a comma before it, and the first comma then becomes the bracket.
+    let write_target = |name: Option<&str>, out: &mut Vec<u8>| {
+        let before = out.len();
+        out.push(b',');
+        if let Some(name) = name {
+            json::write_string(out, name);
+            out.push(b':');
+        }
+        rewrite(target, deeper, new, out).map(|exists| out.truncate(if exists { out.len() } else { before }))
+    };
+    let brackets = match (step, old.filter(|old| *old != b"null")) {
+        (Step::Key(name), object @ (None | Some([b'{', ..]))) => {
+            let mut written = false;
+            for (key, value) in json::members(object.unwrap_or_default()) {
+                if !json::key_is(key, name) {
+                    [b",\"", key, b"\":", value].iter().for_each(|part| out.extend_from_slice(part));
+                } else if !std::mem::replace(&mut written, true) {
+                    write_target(Some(name), out)?;
+                }
+            }
+            if !written {
+                write_target(Some(name), out)?;
+            }
+            b"{}"
+        }
+        (Step::Index(wanted), Some(list)) if target.is_some() => {
+            for (index, item) in json::items(list).enumerate() {
+                match index == *wanted {
+                    true => write_target(None, out)?,
+                    false => [b",", item].iter().for_each(|part| out.extend_from_slice(part)),
+                }
+            }
+            b"[]"
+        }
+        (Step::Key(name), Some(other)) => return Err(format!("{} has no field `{name}`", json::type_name(other))),
+        (Step::Index(index), _) => return Err(format!("there is no list with an item {}", index + 1)),
+    };
+    match out.get_mut(start) {
+        Some(comma) => *comma = brackets[0],
+        None => out.push(brackets[0]),
+    }
+    out.push(brackets[1]);
+    Ok(true)
+}

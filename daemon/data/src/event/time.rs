@@ -1,0 +1,109 @@
+//! Points in time, as events spell them.
+
+use std::borrow::Cow;
+
+use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat, Utc};
+
+/// Microseconds since 1970 UTC.
+pub type Micros = i64;
+
+pub const MILLISECOND: Micros = 1_000;
+pub const SECOND: Micros = 1_000_000;
+
+/// Reads RFC 3339.
+pub fn parse_strict(text: &str) -> Option<Micros> {
+    parse_utc(text.as_bytes()).or_else(|| DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_micros()))
+}
+
+/// Reads the usual spelling, `2026-01-01T00:00:00Z` with or without a fraction, several times as fast.
+#[inline]
+pub fn parse_utc(text: &[u8]) -> Option<Micros> {
+    LastMinute::default().parse_utc(text)
+}
+
+/// The minute of the time that was read last, which the next mostly shares.
+#[derive(Default)]
+pub struct LastMinute(Option<([u8; 16], Micros)>);
+
+impl LastMinute {
+    #[inline(always)]
+    pub fn parse_utc(&mut self, text: &[u8]) -> Option<Micros> {
+        let (minute, [b':', tens, ones, rest @ ..]) = text.split_first_chunk()? else { return None };
+        let fraction = match rest {
+            b"Z" => 0,
+            &[b'.', a, b, c, b'Z'] => number(&[a, b, c])? * 1_000,
+            [b'.', digits @ .., b'Z'] if (1..=6).contains(&digits.len()) => {
+                number(digits)? * 10u32.pow(6 - digits.len() as u32)
+            }
+            _ => return None,
+        };
+        let start = match &self.0 {
+            Some((known, start)) if known == minute => *start,
+            _ => self.0.insert((*minute, start_of(minute)?)).1,
+        };
+        let seconds = number(&[*tens, *ones]).filter(|&seconds| seconds < 60)?;
+        Some(start + Micros::from(seconds) * SECOND + Micros::from(fraction))
+    }
+}
+
+#[inline(always)]
+fn number(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0')))
+}
+
+fn start_of(minute: &[u8; 16]) -> Option<Micros> {
+    let date = NaiveDate::from_ymd_opt(number(&minute[..4])? as i32, number(&minute[5..7])?, number(&minute[8..10])?)?;
+    let time = date.and_hms_opt(number(&minute[11..13])?, number(&minute[14..])?, 0)?;
+    ([4, 7, 10, 13].map(|at| minute[at]) == *b"--T:").then(|| time.and_utc().timestamp() * SECOND)
+}
+
+/// Reads RFC 3339, or another spelling that starts with a year of four digits. One with no offset counts as UTC.
+pub fn parse(text: &str) -> Option<Micros> {
+    parse_strict(text).or_else(|| {
+        let (date, clock) = text.trim().split_at_checked(10)?;
+        let date = NaiveDate::parse_from_str(date, "%Y-%m-%d").or(NaiveDate::parse_from_str(date, "%Y/%m/%d")).ok()?;
+        number(text.trim().as_bytes().get(..4)?)?;
+        let clock = if clock.is_empty() { "00:00" } else { clock.strip_prefix([' ', 'T'])? };
+        let clock = ["UTC", "GMT"].iter().find_map(|zone| clock.strip_suffix(zone)).unwrap_or(clock);
+        let (clock, zone) = clock.split_at(clock.find(['+', '-', 'Z']).unwrap_or(clock.len()));
+        let clock = if clock.contains(',') { Cow::from(clock.replace(',', ".")) } else { clock.into() };
+        let clock =
+            ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|form| NaiveTime::parse_from_str(clock.trim(), form).ok())?;
+        Some(date.and_time(clock).and_utc().timestamp_micros() - offset(zone.trim())?)
+    })
+}
+
+fn offset(zone: &str) -> Option<Micros> {
+    let (sign, hours, minutes) = match *zone.as_bytes() {
+        [] | [b'Z'] => return Some(0),
+        [sign, a, b] => (sign, [a, b], *b"00"),
+        [sign, a, b, c, d] | [sign, a, b, b':', c, d] => (sign, [a, b], [c, d]),
+        _ => return None,
+    };
+    let minutes =
+        number(&hours).filter(|&hours| hours < 24)? * 60 + number(&minutes).filter(|&minutes| minutes < 60)?;
+    (sign != b'Z').then(|| Micros::from(minutes) * 60 * if sign == b'-' { -SECOND } else { SECOND })
+}
+
+pub fn from_millis(millis: f64) -> Option<Micros> {
+    let micros = (millis.trunc() as i64).checked_mul(MILLISECOND)?.checked_add((millis.fract() * 1e3).round() as i64)?;
+    calendar(micros).filter(|_| millis.is_finite()).map(|_| micros)
+}
+
+pub fn calendar(time: Micros) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp_micros(time)
+}
+
+/// RFC 3339 in UTC, with a fraction only where there is one.
+pub fn format(time: Micros) -> String {
+    calendar(time).unwrap_or_default().to_rfc3339_opts(SecondsFormat::AutoSi, true)
+}
+
+pub fn span(duration: std::time::Duration) -> Micros {
+    duration.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+/// The system clock. The engine and operators never call this: they are handed the time.
+pub fn now() -> Micros {
+    Utc::now().timestamp_micros()
+}

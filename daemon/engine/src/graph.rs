@@ -1,0 +1,276 @@
+//! A checked pipeline: nodes, the links between their ports, and what follows from those.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::metering::Meters;
+use headgate_data::event::OUT;
+use headgate_model::node::{NodeId, Port, Stats, UnboundNode};
+use headgate_model::plan::Role;
+
+#[derive(Default)]
+pub struct Graph {
+    pub name: String,
+    pub nodes: Vec<GraphNode>,
+    /// The nodes' indices, each after all that feed it data.
+    pub order: Vec<usize>,
+    /// The starts of the outermost loops, in that order.
+    pub loops: Vec<usize>,
+}
+
+/// The nodes that a loop runs in each iteration.
+pub struct Block {
+    pub end: usize,
+    /// With its end and any inner loops, but not its start.
+    pub members: Vec<usize>,
+    /// The loop's names that some member uses.
+    pub names_in_use: Vec<String>,
+    pub per_event: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Data {
+        node: usize,
+        port: usize,
+    },
+    /// A data link that closes a cycle which no event can go round. Order, back-pressure and ends ignore it.
+    Feedback {
+        node: usize,
+        port: usize,
+    },
+    Control {
+        node: usize,
+    },
+}
+
+impl Target {
+    /// The node and input port, unless it is a control port.
+    pub fn data(self) -> Option<(usize, usize)> {
+        match self {
+            Target::Data { node, port } | Target::Feedback { node, port } => Some((node, port)),
+            Target::Control { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ControlLink {
+    pub node: usize,
+    pub port: usize,
+    /// The controlled node takes no data until this input has caught up.
+    pub awaited: bool,
+    /// The node by which that is told: the sender, or the start of a loop that runs the sender again and again.
+    pub settles_with: usize,
+}
+
+pub struct GraphNode {
+    pub id: NodeId,
+    /// The compact name, such as `Filter[2]`.
+    pub name: String,
+    pub description: String,
+    pub unbound: UnboundNode,
+    /// Those of its kind, and then `metrics`.
+    pub outputs: Vec<Port>,
+    /// For each output port, where it leads.
+    pub links: Vec<Vec<Target>>,
+    /// For each input port, the nodes that feed it, once for each link.
+    pub feeds: Vec<Vec<usize>>,
+    /// For each input port, the nodes whose ends are its end. A loop's start stands for its block.
+    pub ends_with: Vec<Vec<usize>>,
+    pub controls: Vec<ControlLink>,
+    /// The starts of the loops whose blocks it is in, outermost first.
+    pub within: Vec<usize>,
+    /// For the start of a loop.
+    pub block: Option<Block>,
+    /// For a source: the nodes that its events can reach by a feedback link.
+    pub fed_back: Vec<usize>,
+    /// Its events can reach some control port.
+    pub feeds_control: bool,
+    /// For a source: the nodes whose control ports its events can reach.
+    pub controlled: Vec<usize>,
+    /// All the sources that feed it end by themselves.
+    pub finite: bool,
+    /// Nodes that data links join have the same number, and are checkpointed together.
+    pub checkpoint_group: usize,
+    /// With `view`: how many rows of each port are kept.
+    pub keep: Option<usize>,
+    /// It is an operator of a query, and not the one that gives the result.
+    pub is_inner: bool,
+    pub(crate) meters: Meters,
+}
+
+impl Graph {
+    pub fn index(&self, id: NodeId) -> Option<usize> {
+        self.nodes.iter().position(|node| node.id == id)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&GraphNode> {
+        self.nodes.iter().find(|node| node.id == id)
+    }
+
+    /// The operators that a node runs as. Only a query has several.
+    pub fn named<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a GraphNode> {
+        self.nodes.iter().filter(move |node| node.config_name() == name)
+    }
+
+    /// The ports of a node, each with an operator that has it.
+    pub fn ports<'a>(&'a self, name: &'a str) -> Vec<(&'a GraphNode, usize)> {
+        let mut ports = IndexMap::new();
+        for node in self.named(name).rev() {
+            for port in (0..node.outputs.len()).filter(|&port| node.shows(port)) {
+                ports.entry(&node.outputs[port].name).or_insert((node, port));
+            }
+        }
+        ports.into_values().collect()
+    }
+
+    /// The id under which a node's results are kept. A query has one for each of its operators.
+    pub fn first_id(&self, name: &str) -> Option<NodeId> {
+        self.named(name).map(|node| node.id).min()
+    }
+
+    /// Creates every series at zero and drops those of ports that are gone. A graph that never runs leaves no trace.
+    pub fn install_meters(&mut self) {
+        self.nodes.iter_mut().for_each(GraphNode::install_meters);
+    }
+
+    /// Each link, from the node and port that it leaves by.
+    pub fn links(&self) -> impl Iterator<Item = (usize, &str, Target)> {
+        self.nodes.iter().enumerate().flat_map(|(from, node)| {
+            let ports = node.outputs.iter().zip(&node.links);
+            ports.flat_map(move |(port, targets)| targets.iter().map(move |&target| (from, port.name.as_str(), target)))
+        })
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.nodes.iter().all(|node| node.finite)
+    }
+
+    /// The start of the innermost loop that has `to` in its block, and `from` too or as its start.
+    pub fn common_loop(&self, from: usize, to: usize) -> Option<usize> {
+        let holds_sender = |start: &&usize| **start == from || self.nodes[from].within.contains(start);
+        self.nodes[to].within.iter().rfind(holds_sender).copied()
+    }
+
+    /// The outermost loops that `new` keeps but changes, which it may do only between their iterations.
+    /// A sink may change at any time, since an iteration may be waiting for just that.
+    pub fn changed_loops(&self, new: &Graph, reset: &[String]) -> Vec<NodeId> {
+        fn members(graph: &Graph, start: usize) -> Vec<&GraphNode> {
+            let others = graph.nodes[start].block.iter().flat_map(|block| &block.members);
+            [&start].into_iter().chain(others).map(|&index| &graph.nodes[index]).collect()
+        }
+        let links = |graph: &Graph, node: &GraphNode| {
+            let senders = node.controls.iter().map(|link| link.node);
+            node.feeders()
+                .chain(senders)
+                .chain(node.within.clone())
+                .map(|index| graph.nodes[index].id)
+                .collect::<Vec<_>>()
+        };
+        let is_same = |(old, edited): (&&GraphNode, &&GraphNode)| {
+            let runs_alike =
+                old.unbound.is_same(&edited.unbound) && old.unbound.spec.defaults == edited.unbound.spec.defaults;
+            old.id == edited.id
+                && links(self, old) == links(new, edited)
+                && (old.role() == Role::Sink || (runs_alike && !reset.iter().any(|name| name == old.config_name())))
+        };
+        let differs = |&start: &usize| {
+            let (old, edited) =
+                (members(self, start), new.index(self.nodes[start].id).map(|start| members(new, start)));
+            let is_reset = || reset.iter().any(|name| name == self.nodes[start].config_name());
+            edited.map_or_else(is_reset, |edited| old.len() != edited.len() || !old.iter().zip(&edited).all(is_same))
+        };
+        self.loops.iter().copied().filter(differs).map(|start| self.nodes[start].id).collect()
+    }
+
+    /// Marks what data links lead to from `starts`, and those too.
+    pub fn downstream(&self, starts: impl IntoIterator<Item = usize>) -> Vec<bool> {
+        let mut reached = vec![false; self.nodes.len()];
+        starts.into_iter().for_each(|start| reached[start] = true);
+        for &index in &self.order {
+            reached[index] |=
+                self.nodes[index].feeders().chain(self.nodes[index].within.clone()).any(|feeder| reached[feeder]);
+        }
+        reached
+    }
+}
+
+impl GraphNode {
+    /// A node with no links yet.
+    pub fn new(id: NodeId, name: String, unbound: UnboundNode, outputs: Vec<Port>) -> GraphNode {
+        let inputs = if unbound.spec.role == Role::Source { 0 } else { unbound.shape.inputs.len() };
+        GraphNode {
+            links: vec![Vec::new(); outputs.len()],
+            feeds: vec![Vec::new(); inputs],
+            ends_with: Vec::new(),
+            controls: Vec::new(),
+            within: Vec::new(),
+            block: None,
+            fed_back: Vec::new(),
+            feeds_control: false,
+            controlled: Vec::new(),
+            finite: unbound.shape.finite,
+            checkpoint_group: 0,
+            keep: None,
+            is_inner: false,
+            meters: Meters::default(),
+            id,
+            description: name.clone(),
+            name,
+            unbound,
+            outputs,
+        }
+    }
+
+    /// Its name in the configuration.
+    pub fn config_name(&self) -> &str {
+        &self.unbound.spec.node
+    }
+
+    pub fn role(&self) -> Role {
+        self.unbound.spec.role
+    }
+
+    pub fn stats(&self) -> &Arc<Stats> {
+        &self.unbound.spec.stats
+    }
+
+    pub fn is_in_loop(&self) -> bool {
+        !self.within.is_empty()
+    }
+
+    /// Whether this port is one of its node, as the user knows that.
+    pub fn shows(&self, port: usize) -> bool {
+        !(self.is_inner && port == OUT) && (port != self.metrics_port() || !self.links[port].is_empty())
+    }
+
+    /// Whether a view or a tap wants what leaves by this port.
+    pub(crate) fn is_watched(&self, port: usize) -> bool {
+        (self.keep.is_some() || self.stats().is_tapped()) && self.shows(port)
+    }
+
+    pub fn metrics_port(&self) -> usize {
+        self.outputs.len() - 1
+    }
+
+    pub fn feeders(&self) -> impl Iterator<Item = usize> {
+        self.feeds.iter().flatten().copied()
+    }
+
+    /// The one node that feeds it, if it has exactly one data link.
+    pub fn only_feeder(&self) -> Option<usize> {
+        self.feeders().next().filter(|_| self.feeders().nth(1).is_none())
+    }
+
+    pub fn consumers(&self) -> impl Iterator<Item = usize> {
+        (0..self.links.len()).flat_map(|port| self.consumers_of(port))
+    }
+
+    pub fn consumers_of(&self, port: usize) -> impl Iterator<Item = usize> {
+        self.links[port]
+            .iter()
+            .filter_map(|target| if let Target::Data { node, .. } = target { Some(*node) } else { None })
+    }
+}

@@ -1,0 +1,23 @@
+//! Plugins: reading and trying their files, and running them behind the C ABI or in a worker process.
+//!
+//! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
+
+mod call;
+mod host;
+mod image;
+mod kind;
+mod library;
+mod manifest;
+mod operator;
+mod session;
+mod trial;
+mod values;
+mod version;
+mod worker;
+
+pub use kind::{PluginOptions, Resolver};
+pub use trial::{Trial, Verdict};
+pub use version::Version;
+#[cfg(any(test, fuzzing))]
+pub use worker::fuzz::worker_protocol;
+pub use worker::{WORKER_COMMAND, note_own_program, note_stopping, serve, wait_for_workers};

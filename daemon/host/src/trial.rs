@@ -1,0 +1,217 @@
+//! Takes a plugin through its contract in a worker, for `headgate plugin check`.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::Resolver;
+use super::kind::{PluginKind, own_options};
+use super::version::Place;
+use super::worker::Remote;
+use headgate_data::event::{Batch, ERR, Output, json as text, time};
+use headgate_model::node::{Delay, NodeType, Operator, OperatorFactory, Progress, Signal, State, Work, stats};
+use headgate_model::vars::{Binder, Problem, Secrets, Spot, Tree};
+
+const MAX_CALLS: usize = 100_000;
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Skipped,
+    Failed,
+}
+
+#[derive(serde::Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+#[derive(serde::Serialize)]
+pub struct Trial {
+    pub manifest: Value,
+    pub checks: Vec<Finding>,
+}
+
+fn joined(problems: Vec<Problem>) -> String {
+    problems.into_iter().map(|problem| problem.message).collect::<Vec<_>>().join("; ")
+}
+
+impl Trial {
+    /// The error says why it does not even load. Without `options`, it gets only its defaults.
+    pub fn run(file: &Path, python: Option<&str>, options: Option<Value>, events: &Batch) -> Result<Trial, String> {
+        let (file, secrets) = (std::path::absolute(file).map_err(|error| error.to_string())?, Secrets::default());
+        let node = json!({"plugin": file.to_string_lossy().replace('$', "$$"), "isolation": "process", "timeout": "10s", "python": python, "options": options});
+        let (tree, folder) = (Tree::of(&node, Spot::default()), std::env::current_dir().unwrap_or_default());
+        let kind = Resolver::default()
+            .plugin_kind(&tree, &folder, &secrets)
+            .map_err(|problems| joined(problems).replacen("`plugin`: ", "", 1))?;
+        let mut binder = Binder::new(&|_| None, &secrets);
+        let bound = binder.bind(&tree, "", &kind.schema());
+        let manifest =
+            serde_json::from_slice(&kind.place.describe(&own_options(&bound))?).map_err(|error| error.to_string())?;
+        let mut trial = Trial { manifest, checks: Vec::new() };
+        match binder.problems.is_empty() {
+            true => _ = trial.exercise(&kind, &bound, events),
+            false if options.is_none() => {
+                trial.note("options", Verdict::Skipped, joined(binder.problems) + "; give them with `--options`")
+            }
+            false => trial.note("options", Verdict::Failed, joined(binder.problems)),
+        }
+        Ok(trial)
+    }
+
+    fn note(&mut self, check: &'static str, verdict: Verdict, detail: String) {
+        self.checks.push(Finding { check, verdict, detail });
+    }
+
+    /// `None` ends the trial.
+    fn step<T>(&mut self, check: &'static str, outcome: Result<(T, String), String>) -> Option<T> {
+        let (value, detail) = outcome.map_err(|why| self.note(check, Verdict::Failed, why)).ok()?;
+        self.note(check, Verdict::Ok, detail);
+        Some(value)
+    }
+
+    fn exercise(&mut self, kind: &PluginKind, bound: &Value, events: &Batch) -> Option<()> {
+        let (Place::Worker(launcher), options) = (kind.place.clone(), own_options(bound)) else { return None };
+        self.step("options", launcher.check(&options).map(|()| ((), String::from_utf8_lossy(&options).into())))?;
+        let ports = kind.shape(bound).map_err(|invalid| invalid.why).map(|shape| {
+            let outputs: Vec<_> = shape.outputs.iter().map(|port| &*port.name).collect();
+            let detail = format!("{} -> {}", shape.inputs.join(", "), outputs.join(", "));
+            (Arc::new(shape), detail)
+        });
+        let remote =
+            Remote { launcher, options: options.into(), shape: self.step("ports", ports)?, stats: Arc::default() };
+        let mut instance = self.step("create", remote.build(None).map(|instance| (instance, String::new())))?;
+        let timer = instance.timer().map(|_| Work::Signal(Signal::Timer));
+        let work = timer.into_iter().chain((0..remote.shape.inputs.len()).map(|port| Work::Batch(port, events)));
+        self.drive("process", &remote, &mut *instance, work.collect())?;
+        if !remote.shape.stateful {
+            return Some(());
+        }
+
+        let saved = self.step(
+            "save",
+            instance.save(true).map(|state| {
+                let detail = format!(
+                    "version {}, {} keys, {} bytes",
+                    state.version,
+                    state.entries().map_or(0, |entries| entries.len()),
+                    state.log.len()
+                );
+                (state, detail)
+            }),
+        )?;
+        let restored = remote.build(Some(&saved)).and_then(|mut restored| {
+            // Until it is called, the daemon would answer with the state that it was given.
+            call(&remote, &mut *restored, Work::Batch(0, &Batch::default()), &mut IndexMap::new())?;
+            let again = restored.save(true)?;
+            Ok((restored, again.entries() == saved.entries()))
+        });
+        let (mut instance, is_same) = self.step("restore", restored.map(|restored| (restored, String::new())))?;
+        if !is_same {
+            self.note(
+                "restore",
+                Verdict::Warning,
+                "a restored instance saves other bytes, so some state may be lost in a swap".into(),
+            );
+        }
+        match remote.build(Some(&State { version: saved.version.saturating_add(1), ..saved.clone() })) {
+            _ if saved.log.is_empty() => {
+                self.note("newer state", Verdict::Skipped, "it has no state; give `--events` that make some".into())
+            }
+            Ok(_) => self.note(
+                "newer state",
+                Verdict::Warning,
+                "it takes state of a version that it cannot know, so a rollback could misread it".into(),
+            ),
+            Err(_) => self.note("newer state", Verdict::Ok, "refused".into()),
+        }
+        let ends = (0..remote.shape.inputs.len())
+            .map(|port| Work::Signal(Signal::End { port, last: port + 1 == remote.shape.inputs.len() }));
+        self.drive("end", &remote, &mut *instance, ends.collect())
+    }
+
+    fn drive(
+        &mut self,
+        check: &'static str,
+        remote: &Remote,
+        instance: &mut dyn Operator,
+        work: Vec<Work>,
+    ) -> Option<()> {
+        let mut sent = IndexMap::new();
+        let errors =
+            work.into_iter().map(|work| call(remote, instance, work, &mut sent)).collect::<Result<Vec<_>, _>>();
+        let first_error = errors
+            .map(|errors| errors.into_iter().flatten().next())
+            .map_err(|why| self.note(check, Verdict::Failed, why))
+            .ok()?;
+        let counts = sent.iter().map(|(port, count)| format!("{count} on {port}")).collect::<Vec<_>>().join(", ");
+        let has_crashed = remote.stats.cell(stats::WORKER_CRASHES, &[]).get() > 0;
+        match first_error {
+            _ if has_crashed => {
+                self.note(check, Verdict::Failed, first_error.unwrap_or_else(|| "its worker crashed once".into()))
+            }
+            Some(why) => self.note(check, Verdict::Warning, format!("{counts}; the first on err: {why}")),
+            None => self.note(check, Verdict::Ok, counts),
+        }
+        (!has_crashed).then_some(())
+    }
+}
+
+/// Adds up what leaves by each port, and gives the first reason on `err`.
+fn call(
+    remote: &Remote,
+    instance: &mut dyn Operator,
+    work: Work,
+    sent: &mut IndexMap<String, usize>,
+) -> Result<Option<String>, String> {
+    let (ports, mut first_error) = (&remote.shape.outputs, None);
+    let collect = |input: &Batch, write: &mut dyn FnMut(&mut Output)| {
+        let mut output = Output::new("", input, &vec![true; ports.len()]);
+        write(&mut output);
+        output
+            .finish()
+            .into_iter()
+            .enumerate()
+            .filter_map(|(port, produced)| Some((port, produced.batch?)))
+            .collect::<Vec<_>>()
+    };
+    for _ in 0..MAX_CALLS {
+        while let Some(delay) = instance.poll_ready(work, time::now()) {
+            let Delay::Paused(why) = delay else {
+                std::thread::sleep(Duration::from_millis(1));
+                continue;
+            };
+            return Err(why);
+        }
+        let mut progress = Progress::Done;
+        let leaving = match work {
+            Work::Batch(port, batch) => {
+                collect(batch, &mut |output| instance.process(port, batch, time::now(), output))
+            }
+            Work::Signal(signal) => {
+                collect(&Batch::default(), &mut |output| progress = instance.signal(signal, time::now(), output))
+            }
+        };
+        let conform = |(port, batch): (usize, Batch)| match ports[port].has_schema() {
+            true => collect(&batch, &mut |output| ports[port].conform(&batch, port, output)),
+            false => vec![(port, batch)],
+        };
+        for (port, batch) in leaving.into_iter().flat_map(conform) {
+            *sent.entry(ports[port].name.clone()).or_default() += batch.len();
+            let why = batch.get(0).filter(|_| port == ERR).and_then(|event| event.field("error"));
+            first_error = first_error.or(why.map(|why| text::as_text(why).into_owned()));
+        }
+        if progress == Progress::Done {
+            return Ok(first_error);
+        }
+    }
+    Err("it still answers \"more\" after 100,000 calls".into())
+}

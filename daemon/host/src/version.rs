@@ -1,0 +1,122 @@
+//! What a plugin's file held at one time, and the places where that can run.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::image::Image;
+use super::library::Library;
+use super::manifest::Manifest;
+use super::worker::{Launch, Launcher, is_own_program};
+use headgate_model::node::Stats;
+
+/// Nodes that differ in how they launch one version.
+const MAX_LAUNCHERS: usize = 16;
+
+pub struct Version {
+    pub file: PathBuf,
+    image: Arc<Image>,
+    /// Its name and version, known once it has described itself.
+    identity: OnceLock<(String, String)>,
+    launchers: Mutex<Vec<Arc<Launcher>>>,
+    refusal: Mutex<Option<String>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Place {
+    Here(Arc<Library>),
+    Worker(Arc<Launcher>),
+}
+
+pub(crate) fn is_python(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "py")
+}
+
+impl Version {
+    /// Reads the file once. None of it runs yet.
+    pub fn read(file: &Path) -> Result<Version, String> {
+        let image = Image::read(file).map_err(|why| cannot_load(file, &why))?;
+        Ok(Version {
+            file: file.into(),
+            image: Arc::new(image),
+            identity: OnceLock::new(),
+            launchers: Mutex::default(),
+            refusal: Mutex::default(),
+        })
+    }
+
+    pub fn digest(&self) -> &str {
+        &self.image.digest
+    }
+
+    pub fn name(&self) -> &str {
+        self.identity.get().map_or("", |(name, _)| name)
+    }
+
+    pub fn version(&self) -> &str {
+        self.identity.get().map_or("", |(_, version)| version)
+    }
+
+    /// Why it did not load, without the place of the node that asked.
+    pub fn refusal(&self) -> Option<String> {
+        self.refusal.lock().clone()
+    }
+
+    /// Ends the workers that wait to answer questions about it.
+    pub fn retire(&self) {
+        self.launchers.lock().clear();
+    }
+
+    /// Loads it as a node asks. Past the limit on resident versions, that is always in a worker.
+    pub(crate) fn load(&self, is_isolated: bool, launch: Launch) -> Result<(Place, Manifest), String> {
+        let load = || {
+            let resident = match is_python(&self.file) {
+                true => None,
+                false => {
+                    self.image.check_whole()?;
+                    let elsewhere = || Launcher::new(&self.file, &self.image, launch.clone()).describe(b"{}").map(drop);
+                    // A program that embeds the library may have no `headgate` to try it in.
+                    let try_elsewhere = || if is_own_program() { elsewhere() } else { Ok(()) };
+                    if is_isolated { None } else { Library::resident(&self.image, try_elsewhere)? }
+                }
+            };
+            let place = resident.map_or_else(|| Place::Worker(self.launcher(launch)), Place::Here);
+            let manifest = Manifest::parse(&place.describe(b"{}")?)?;
+            self.identity.get_or_init(|| (manifest.name.clone(), manifest.version.clone()));
+            Ok((place, manifest))
+        };
+        load().map_err(|why: String| self.refusal.lock().insert(cannot_load(&self.file, &why)).clone())
+    }
+
+    fn launcher(&self, launch: Launch) -> Arc<Launcher> {
+        let mut launchers = self.launchers.lock();
+        if let Some(known) = launchers.iter().find(|known| known.launch == launch) {
+            return known.clone();
+        }
+        let surplus = launchers.len().saturating_sub(MAX_LAUNCHERS - 1);
+        launchers.drain(..surplus);
+        launchers.push_mut(Arc::new(Launcher::new(&self.file, &self.image, launch))).clone()
+    }
+}
+
+fn cannot_load(file: &Path, why: &str) -> String {
+    format!("cannot load the plugin {}: {why}", file.display())
+}
+
+impl Place {
+    /// The text of the manifest.
+    pub fn describe(&self, options: &[u8]) -> Result<Vec<u8>, String> {
+        match self {
+            Place::Here(library) => library.describe(options),
+            Place::Worker(launcher) => launcher.describe(options),
+        }
+    }
+
+    pub fn check(&self, options: &[u8], stats: &Arc<Stats>) -> Result<(), String> {
+        match self {
+            Place::Here(library) => library.check(options, stats),
+            Place::Worker(launcher) => launcher.check(options),
+        }
+    }
+}

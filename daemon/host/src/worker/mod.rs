@@ -1,0 +1,21 @@
+//! Plugins in a process of their own. The daemon keeps their last saved state and the calls since, so a worker that
+//! dies costs nothing but the event that killed it.
+
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
+mod launcher;
+mod operator;
+mod output_log;
+mod process;
+mod protocol;
+mod serve;
+mod supervised;
+
+pub use launcher::note_stopping;
+pub(super) use launcher::{Launch, Launcher};
+pub(super) use operator::Remote;
+pub(super) use output_log::Recording;
+pub(super) use process::is_own_program;
+pub use process::{WORKER_COMMAND, note_own_program, wait_for_workers};
+pub(super) use protocol::Reports;
+pub use serve::serve;

@@ -1,0 +1,133 @@
+//! What the daemon and a worker say to each other: a request, and then its reply. Both ends ship in one binary, so this
+//! is no public interface. The Python end is `_worker.py`.
+//!
+//! A frame is three lengths (u32, little-endian) and then those three parts: a JSON head, and two of bytes.
+
+use std::io::{self, IoSlice, Read, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use headgate_data::event::time::Micros;
+use headgate_data::event::{BYTES, Provenance};
+
+const MAX_BYTES: usize = 1 << 30;
+const MAX_HEAD: usize = 64 << 20;
+const MAX_LOGS: usize = 100;
+
+/// Options are JSON text.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase", tag = "op")]
+pub(super) enum Request {
+    /// With the file's content.
+    Load {
+        file: String,
+        digest: String,
+    },
+    /// The reply has the manifest.
+    Describe {
+        options: String,
+    },
+    Check {
+        options: String,
+    },
+    Create {
+        options: String,
+        /// A restore follows.
+        has_state: bool,
+    },
+    /// With a state's log.
+    Restore {
+        version: u32,
+    },
+    Configure {
+        options: String,
+    },
+    /// With a batch's table and lines. The reply to this and the next two has what was sent.
+    Process {
+        port: usize,
+        now: Micros,
+        provenance: Option<Box<Provenance>>,
+    },
+    Timer {
+        now: Micros,
+    },
+    End {
+        port: usize,
+        last: bool,
+        now: Micros,
+    },
+    /// For Python: send the events that wait for a batch to `err`, since that batch ends the worker.
+    Disown {
+        port: usize,
+        why: String,
+    },
+    /// The reply has a state's log.
+    Save {
+        whole: bool,
+    },
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Reply {
+    pub error: Option<String>,
+    pub more: bool,
+    pub timer: Option<Micros>,
+    /// Of a saved state.
+    pub version: u32,
+    pub whole: bool,
+    /// All of the instance's paths, if it has new ones.
+    pub paths: Option<Vec<String>>,
+    pub reports: Reports,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Reports {
+    pub logs: Vec<(i32, String)>,
+    pub counts: Vec<(String, u64)>,
+}
+
+impl Reports {
+    pub fn log(&mut self, level: i32, message: &str) {
+        match self.logs.len() {
+            ..MAX_LOGS => self.logs.push((level, message[..message.floor_char_boundary(16 << 10)].into())),
+            MAX_LOGS => self.logs.push((2, "further lines of this call are left out".into())),
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn write_frame(mut out: impl Write, head: &impl Serialize, parts: [&[u8]; 2]) -> io::Result<()> {
+    let head = serde_json::to_vec(head)?;
+    if parts.iter().any(|part| part.len() > MAX_BYTES) {
+        return Err(io::Error::other("a message is larger than 1 GiB"));
+    }
+    let lengths = [head.len(), parts[0].len(), parts[1].len()].map(|length| (length as u32).to_le_bytes());
+    let mut slices = [lengths.as_flattened(), &head, parts[0], parts[1]].map(IoSlice::new);
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        let written = out.write_vectored(rest)?;
+        IoSlice::advance_slices(&mut rest, written);
+    }
+    Ok(())
+}
+
+/// Memory grows with what arrives, and not with what a length claims.
+pub(super) fn read_frame<T: DeserializeOwned>(mut from: impl Read) -> io::Result<(T, [Vec<u8>; 2])> {
+    let mut lengths = [[0; 4]; 3];
+    from.read_exact(lengths.as_flattened_mut())?;
+    let mut part = |place: usize, most: usize| {
+        let length = u32::from_le_bytes(lengths[place]) as usize;
+        if length > most {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "a message is too large"));
+        }
+        let mut bytes = BYTES.take(length.min(2 << 20));
+        let read = from.by_ref().take(length as u64).read_to_end(&mut bytes)?;
+        if read == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    };
+    let head = serde_json::from_slice(&part(0, MAX_HEAD)?)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    Ok((head, [part(1, MAX_BYTES)?, part(2, MAX_BYTES)?]))
+}

@@ -1,0 +1,271 @@
+//! Evaluates terms for one event.
+
+use std::cell::RefCell;
+use std::fmt::{Display, Write};
+
+use bumpalo::Bump;
+use bumpalo::collections::String as Text;
+
+use super::functions::pattern::Patterns;
+use super::operators::{Comparison, equal};
+use super::term::Term;
+use super::{Fault, Value, cast};
+use headgate_data::event::Event;
+use headgate_data::event::time::Micros;
+
+/// What the evaluations of one batch share: the time, and memory for the text that they make.
+pub struct Scope {
+    pub(super) now: Micros,
+    pub(super) arena: Bump,
+    pub(super) patterns: RefCell<Patterns>,
+    scratch: RefCell<Vec<u8>>,
+    /// How many events it has served.
+    events: usize,
+}
+
+impl Scope {
+    pub fn new(now: Micros) -> Scope {
+        Scope { now, arena: Bump::new(), patterns: RefCell::default(), scratch: RefCell::default(), events: 0 }
+    }
+
+    /// Frees the values of the last event.
+    #[inline]
+    pub fn reset(&mut self) {
+        self.arena.reset();
+        self.events += 1;
+    }
+
+    /// Room for values until the next reset.
+    #[inline]
+    pub fn values<'a>(&'a self, count: usize) -> &'a mut [Value<'a>] {
+        self.arena.alloc_slice_fill_copy(count, Value::Null)
+    }
+
+    pub fn keep(&self, text: &[u8]) -> &[u8] {
+        self.arena.alloc_slice_copy(text)
+    }
+
+    pub fn text(&self, write: impl FnOnce(&mut Text)) -> &str {
+        let mut text = Text::new_in(&self.arena);
+        write(&mut text);
+        text.into_bump_str()
+    }
+
+    pub fn show(&self, value: impl Display) -> &str {
+        self.text(|out| write!(out, "{value}").unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn lowercase(&self, text: &str) -> &str {
+        self.recased(text, str::make_ascii_lowercase, str::to_lowercase)
+    }
+
+    #[inline]
+    pub fn uppercase(&self, text: &str) -> &str {
+        self.recased(text, str::make_ascii_uppercase, str::to_uppercase)
+    }
+
+    #[inline(always)]
+    fn recased(&self, text: &str, ascii: fn(&mut str), any: fn(&str) -> String) -> &str {
+        if !text.is_ascii() {
+            return self.show(any(text));
+        }
+        let copy = self.arena.alloc_str(text);
+        ascii(copy);
+        copy
+    }
+
+    /// The value whose JSON text `write` appends, or NULL if it appends nothing.
+    pub(super) fn json(&self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), Fault>) -> Result<Value<'_>, Fault> {
+        let mut text = self.scratch.borrow_mut();
+        text.clear();
+        write(&mut text)?;
+        Ok(Value::of_json(self.arena.alloc_slice_copy(&text), self))
+    }
+}
+
+pub struct Row<'a> {
+    pub event: Event<'a>,
+    pub scope: &'a Scope,
+    pub slots: &'a [Value<'a>],
+}
+
+impl<'a> Row<'a> {
+    #[inline(always)]
+    pub fn new(event: Event<'a>, scope: &'a Scope) -> Row<'a> {
+        Row { event, scope, slots: &[] }
+    }
+}
+
+impl Term {
+    /// Leaves are inlined into their parents, which saves a call for most operands.
+    #[inline(always)]
+    pub fn value<'a>(&'a self, row: &Row<'a>) -> Result<Value<'a>, Fault> {
+        match self {
+            Term::Constant(constant) => Ok(constant.value()),
+            Term::Field(path) => Ok(read_field(path, row)),
+            _ => self.compute(row),
+        }
+    }
+
+    /// Whether it is true, as opposed to false or NULL.
+    #[inline]
+    pub fn holds<'a>(&'a self, row: &Row<'a>) -> Result<bool, Fault> {
+        Ok(self.truth(row)? == Some(true))
+    }
+
+    /// Appends the value as JSON. A field that is merely copied keeps its spelling.
+    #[inline]
+    pub fn write_json<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if let Term::Field(path) = self {
+            out.extend_from_slice(row.event.get(path).unwrap_or_else(|| {
+                note_missing(path, row);
+                b"null"
+            }));
+            return Ok(());
+        }
+        match self {
+            Term::Compare(..) => self.truth(row)?.map_or(Value::Null, Value::Bool).write_json(out),
+            _ => self.value(row)?.write_json(out),
+        }
+    }
+
+    /// `None` is SQL's unknown. Comparing a field with a constant is inlined, as leaves are.
+    #[inline(always)]
+    fn truth<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
+        if let Term::Compare(comparison, pair) = self
+            && let [Term::Field(path), Term::Constant(constant)] = &pair[..]
+            && let Some(raw) = row.event.raw(path)
+            && let Some(truth) = comparison.apply_to_raw(raw, constant)
+        {
+            return Ok(Some(truth));
+        }
+        self.decide(row)
+    }
+
+    fn decide<'a>(&'a self, row: &Row<'a>) -> Result<Option<bool>, Fault> {
+        match self {
+            Term::Compare(comparison, pair) => comparison.apply(pair[0].value(row)?, pair[1].value(row)?),
+            Term::Logic { stops_at, terms } => {
+                let mut outcome = Some(!stops_at);
+                for term in terms {
+                    match term.truth(row)? {
+                        Some(truth) if truth == *stops_at => return Ok(Some(truth)),
+                        Some(_) => {}
+                        None => outcome = None,
+                    }
+                }
+                Ok(outcome)
+            }
+            Term::Not(term) => Ok(term.truth(row)?.map(|truth| !truth)),
+            _ => match self.value(row)? {
+                Value::Null => Ok(None),
+                Value::Bool(truth) => Ok(Some(truth)),
+                other => Err(other.is_not("true or false")),
+            },
+        }
+    }
+
+    fn compute<'a>(&'a self, row: &Row<'a>) -> Result<Value<'a>, Fault> {
+        let known = |truth: Option<bool>| truth.map_or(Value::Null, Value::Bool);
+        Ok(match self {
+            Term::Constant(_) | Term::Field(_) => return self.value(row),
+            Term::Variable(name) => return Err(format!("${name} has no value").into()),
+            Term::Slot(place) => row.slots.get(*place).copied().unwrap_or(Value::Null),
+            Term::Custom(function, terms) => {
+                let (values, name) = (arguments(terms, row)?, function.name());
+                let call = |out: &mut _| function.call(values, row.scope.now, out);
+                row.scope.json(|out| call(out).map_err(|why| format!("{name}: {why}").into()))?
+            }
+            Term::Metadata(path) => row.scope.json(|out| {
+                row.event.write_metadata(path, out);
+                Ok(())
+            })?,
+            Term::Compare(..) | Term::Logic { .. } | Term::Not(_) => known(self.decide(row)?),
+            Term::Index(pair) => pair[0].value(row)?.index(pair[1].value(row)?, row.scope)?,
+            Term::IsNull(term) => Value::Bool(term.value(row)?.is_null()),
+            Term::Distinct(pair) => Value::Bool(match (pair[0].value(row)?, pair[1].value(row)?) {
+                (Value::Null, other) | (other, Value::Null) => !other.is_null(),
+                (left, right) => !equal(left, right)?,
+            }),
+            Term::Arithmetic(arithmetic, pair) => arithmetic.apply(pair[0].value(row)?, pair[1].value(row)?)?,
+            Term::In(terms, set) => match (terms[0].value(row)?, set) {
+                (Value::Text(text), Some(set)) => Value::Bool(set.contains(text)),
+                (value, _) => known(is_among(value, &terms[1..], row)?),
+            },
+            Term::Case { subject, arms } => return choose(subject.as_deref(), arms, row),
+            Term::Coalesce(terms) => {
+                let mut values = terms.iter().map(|term| term.value(row));
+                return values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null));
+            }
+            Term::Cast { term, to, or_null } => match cast::cast(term.value(row)?, *to, row.scope) {
+                Err(_) if *or_null => Value::Null,
+                result => result?,
+            },
+            Term::Call(function, terms) if let [term] = &terms[..] => function.run(&[term.value(row)?], row.scope)?,
+            Term::Call(function, terms) => function.run(arguments(terms, row)?, row.scope)?,
+            Term::Match(syntax, terms, compiled) => syntax.run(arguments(terms, row)?, compiled.as_ref(), row.scope)?,
+        })
+    }
+}
+
+/// Once for each batch is enough, and keeps fields that are often missing cheap.
+#[inline(always)]
+fn note_missing(path: &headgate_data::event::Path, row: &Row) {
+    if row.scope.events <= 1 {
+        super::warnings::check_name(path, row.event);
+    }
+}
+
+#[inline(always)]
+fn read_field<'a>(path: &headgate_data::event::Path, row: &Row<'a>) -> Value<'a> {
+    match row.event.raw(path) {
+        Some(raw) => Value::of_raw(raw, row.scope),
+        None => {
+            note_missing(path, row);
+            Value::Null
+        }
+    }
+}
+
+#[inline(always)]
+fn arguments<'a>(terms: &'a [Term], row: &Row<'a>) -> Result<&'a [Value<'a>], Fault> {
+    let values = row.scope.values(terms.len());
+    for (value, term) in values.iter_mut().zip(terms) {
+        *value = term.value(row)?;
+    }
+    Ok(values)
+}
+
+/// A candidate that is a list stands for its items, so `x IN ($allowed)` works.
+fn is_among<'a>(value: Value<'a>, candidates: &'a [Term], row: &Row<'a>) -> Result<Option<bool>, Fault> {
+    let mut outcome = Some(false);
+    for candidate in candidates {
+        let candidate = candidate.value(row)?;
+        let items = candidate.items(row.scope).filter(|_| value.items(row.scope).is_none());
+        let single = items.is_none().then_some(candidate);
+        for item in single.into_iter().chain(items.into_iter().flatten()) {
+            match Comparison::Equal.apply(value, item)? {
+                Some(true) => return Ok(Some(true)),
+                Some(false) => {}
+                None => outcome = None,
+            }
+        }
+    }
+    Ok(outcome)
+}
+
+fn choose<'a>(subject: Option<&'a Term>, arms: &'a [Term], row: &Row<'a>) -> Result<Value<'a>, Fault> {
+    let subject = subject.map(|subject| subject.value(row)).transpose()?;
+    let (pairs, fallback) = arms.as_chunks();
+    for [condition, result] in pairs {
+        let truth = match subject {
+            Some(subject) => Comparison::Equal.apply(subject, condition.value(row)?)?,
+            None => condition.truth(row)?,
+        };
+        if truth == Some(true) {
+            return result.value(row);
+        }
+    }
+    fallback.first().map_or(Ok(Value::Null), |fallback| fallback.value(row))
+}

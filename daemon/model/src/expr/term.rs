@@ -1,0 +1,150 @@
+//! The compiled form of an expression, and binding variables into it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use regex::Regex;
+
+use super::cast::Type;
+use super::functions::{Custom, Function, pattern::Syntax};
+use super::operators::{Arithmetic, Comparison};
+use super::{Scope, Value};
+use headgate_data::event::Path;
+use headgate_data::event::time::Micros;
+
+#[derive(Clone)]
+pub enum Term {
+    Constant(Constant),
+    /// Only before binding.
+    Variable(String),
+    Field(Path),
+    Metadata(Path),
+    /// A value that is given with the row, such as an aggregate.
+    Slot(usize),
+    Index(Box<[Term; 2]>),
+    Not(Box<Term>),
+    /// AND when `stops_at` is false, OR when it is true.
+    Logic {
+        stops_at: bool,
+        terms: Vec<Term>,
+    },
+    IsNull(Box<Term>),
+    Compare(Comparison, Box<[Term; 2]>),
+    Distinct(Box<[Term; 2]>),
+    Arithmetic(Arithmetic, Box<[Term; 2]>),
+    /// The value and then the candidates, with those as a set if all are constant strings.
+    In(Vec<Term>, Option<Arc<HashSet<Box<str>>>>),
+    /// Conditions and results in turn, and the fallback last. With a subject, conditions are values to equal it.
+    Case {
+        subject: Option<Box<Term>>,
+        arms: Vec<Term>,
+    },
+    Coalesce(Vec<Term>),
+    Cast {
+        term: Box<Term>,
+        to: Type,
+        or_null: bool,
+    },
+    Call(&'static Function, Vec<Term>),
+    Custom(Arc<dyn Custom>, Vec<Term>),
+    /// A function whose second argument is a pattern, compiled here if it is constant.
+    Match(Syntax, Vec<Term>, Option<Regex>),
+}
+
+#[derive(Clone)]
+pub enum Constant {
+    Plain(Value<'static>),
+    Text(Box<str>),
+    Wide(Box<str>),
+    Bound(Arc<serde_json::Value>),
+}
+
+impl Constant {
+    pub fn interval(length: Micros) -> Constant {
+        Constant::Plain(Value::Interval(length))
+    }
+
+    #[inline]
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Constant::Plain(value) => *value,
+            Constant::Text(text) => Value::Text(text),
+            Constant::Wide(digits) => Value::Wide(digits),
+            Constant::Bound(tree) => Value::Tree(tree),
+        }
+    }
+
+    fn bound(tree: Arc<serde_json::Value>) -> Constant {
+        match Value::of_tree(&tree, &Scope::new(0)) {
+            Value::Null => Constant::Plain(Value::Null),
+            Value::Bool(flag) => Constant::Plain(Value::Bool(flag)),
+            Value::Int(number) => Constant::Plain(Value::Int(number)),
+            Value::Float(number) => Constant::Plain(Value::Float(number)),
+            Value::Text(text) => Constant::Text(text.into()),
+            Value::Wide(digits) => Constant::Wide(digits.into()),
+            _ => Constant::Bound(tree.clone()),
+        }
+    }
+}
+
+impl Term {
+    pub const NULL: Term = Term::Constant(Constant::Plain(Value::Null));
+
+    pub fn text(text: &str) -> Term {
+        Term::Constant(Constant::Text(text.into()))
+    }
+
+    pub fn constant_text(&self) -> Option<&str> {
+        if let Term::Constant(Constant::Text(text)) = self { Some(text) } else { None }
+    }
+
+    pub fn children(&mut self) -> impl Iterator<Item = &mut Term> {
+        let (one, many): (Option<&mut Term>, &mut [Term]) = match self {
+            Term::Constant(_) | Term::Variable(_) | Term::Field(_) | Term::Metadata(_) | Term::Slot(_) => {
+                (None, &mut [])
+            }
+            Term::Not(term) | Term::IsNull(term) | Term::Cast { term, .. } => (Some(term), &mut []),
+            Term::Index(pair) | Term::Compare(_, pair) | Term::Distinct(pair) | Term::Arithmetic(_, pair) => {
+                (None, &mut **pair)
+            }
+            Term::Logic { terms, .. } | Term::In(terms, _) | Term::Coalesce(terms) => (None, terms),
+            Term::Call(_, terms) | Term::Custom(_, terms) | Term::Match(_, terms, _) => (None, terms),
+            Term::Case { subject, arms } => (subject.as_deref_mut(), arms),
+        };
+        one.into_iter().chain(many)
+    }
+
+    /// Calls `visit` with this term, and then with those inside what `visit` has left.
+    pub fn walk<E>(&mut self, visit: &mut impl FnMut(&mut Term) -> Result<(), E>) -> Result<(), E> {
+        visit(self)?;
+        self.children().try_for_each(|child| child.walk(visit))
+    }
+
+    /// Puts in the values that `lookup` has, and does ahead of time what they make constant.
+    pub fn bind(&mut self, lookup: &dyn Fn(&str) -> Option<Arc<serde_json::Value>>) -> Result<(), String> {
+        self.children().try_for_each(|child| child.bind(lookup))?;
+        match self {
+            Term::Variable(name) => {
+                if let Some(value) = lookup(name) {
+                    *self = Term::Constant(Constant::bound(value));
+                }
+            }
+            Term::Match(syntax, terms, compiled) => {
+                *compiled = terms[1].constant_text().map(|pattern| syntax.compile(pattern)).transpose()?;
+            }
+            Term::In(terms, set) => {
+                let texts: Option<Vec<&str>> = match &terms[1..] {
+                    [Term::Constant(Constant::Bound(list))] => {
+                        list.as_array().and_then(|list| list.iter().map(serde_json::Value::as_str).collect())
+                    }
+                    candidates => candidates.iter().map(Term::constant_text).collect(),
+                };
+                *set = texts
+                    .filter(|texts| texts.len() > 8)
+                    .map(|texts| Arc::new(texts.into_iter().map(Into::into).collect()));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+use serde_json::json;
+
+use super::*;
+use headgate_data::codec::{Chunk, Codec};
+
+const EVENT: &str = r#"{"n":7,"f":2.5,"s":"Caf\u00e9","digits":"12","user":{"country":"DE"},"tags":["a","b"],"odd name":1,"nil":null,"interval":3,"date":"2026-03-04T05:06:07.5+01:00","big":123456789012345678901234567890,"e":3e-4,"tenant":"acme"}"#;
+
+fn run(text: &str) -> Result<String, String> {
+    let variables =
+        json!({"min": 5, "limits": {"acme": 9}, "allowed": ["DE", "FR"], "hostile": "' OR 1=1 --", "bad": "("});
+    let expression = Parsed::new(text)?.bind(&|name| variables.get(name).cloned().map(Arc::new))?;
+    let mut chunk = Chunk::lines(Codec::Json, EVENT.into());
+    chunk.provenance.file = Some("in.log".into());
+    let (batch, mut out) = (chunk.decode("n").events, Vec::new());
+    expression
+        .write_json(batch.get(0).unwrap(), &Scope::new(86_400_000_000), &mut out)
+        .map_err(|fault| fault.to_string())?;
+    Ok(String::from_utf8(out).unwrap())
+}
+
+/// Each line is `expression => result`, where a result that starts with `!` is part of an error.
+#[track_caller]
+fn check(cases: &str) {
+    for (text, wanted) in cases.lines().filter_map(|line| line.trim().rsplit_once(" => ")) {
+        match (run(text), wanted.strip_prefix('!')) {
+            (Err(error), Some(part)) => assert!(error.contains(part), "{text}: {error}"),
+            (got, _) => assert_eq!(got.as_deref(), Ok(wanted), "{text}"),
+        }
+    }
+}
+
+#[test]
+fn fields_and_variables() {
+    check(
+        r#"
+        user.country => "DE"
+        tags[2] => "b"
+        tags[n - 6] => "a"
+        tags[3] => null
+        tags[0] => !numbered from 1
+        "odd name" + interval => 4
+        N => null
+        n.x.y => null
+        e => 3e-4
+        $limits[tenant] + $limits.acme => 18
+        $limits['other'] => null
+        s = $hostile => false
+        $hostile => "' OR 1=1 --"
+        '$min' => "$min"
+        $1 => !not a variable
+        META('file') => "in.log"
+        META('kafka.key') => null
+    "#,
+    );
+}
+
+#[test]
+fn logic_has_three_values() {
+    check(
+        "
+        nil = 1 OR n = 7 => true
+        nil = 1 AND n = 7 => null
+        nil = 1 AND n = 8 => false
+        NOT nil = 1 => null
+        n IN (1, NULL) => null
+        n NOT IN (1, 2) => true
+        user.country IN ($allowed) => true
+        tenant IN ('a','b','c','d','e','f','g','h','acme') => true
+        n BETWEEN $min AND 7 => true
+        n NOT BETWEEN NULL AND 3 => true
+        nil IS NOT DISTINCT FROM missing => true
+        (nil = 1) IS NOT TRUE => true
+        CASE WHEN nil = 1 THEN 1 WHEN n > 1 THEN 2 ELSE 1 / 0 END => 2
+        CASE n WHEN 1 THEN 'one' END => null
+        coalesce(nil, n, 1 / 0) => 7
+        n AND true => !expected true or false, found the number 7
+    ",
+    );
+}
+
+#[test]
+fn numbers_are_exact_or_an_error() {
+    check(
+        r#"
+        n / 2 => 3.5
+        -n % 4 * 2 => -6
+        0.1 + 0.2 => 0.30000000000000004
+        digits + 1 => 13
+        digits > 9 => true
+        digits > '9' => false
+        s > 1 => !cannot compare the string "Café" with the number 1
+        n / 0 => !division by zero
+        9223372036854775807 + 1 => !overflows
+        -9223372036854775808 => -9223372036854775808
+        1e308 * 10 => !not a finite number
+        9007199254740993 > 9007199254740992.0 => true
+        big > 123456789012345678901234567889 => true
+        big % 1000 => 890
+        CAST(big AS VARCHAR) => "123456789012345678901234567890"
+        CAST(f AS INT) => 3
+        CAST(s AS INT) => !expected a number
+        TRY_CAST(s AS DOUBLE) => null
+        'yes'::BOOLEAN => true
+        round(1.256, 2) => 1.26
+        round(1250, -2) => 1300
+        floor(-f) + ceil(f) + abs(-1) + sign(n) => 2.0
+        sqrt(-1) => !not a finite number
+        greatest(1, nil, f) => 2.5
+    "#,
+    );
+}
+
+#[test]
+fn text_patterns_and_hashes() {
+    check(
+        r#"
+        upper(s) || '-' || n => "CAFÉ-7"
+        s || nil => null
+        concat_ws('/', 'a', nil, 1) => "a/1"
+        length(s) + length(tags) => 6
+        lower(n) => !lower: expected a string
+        SUBSTRING(s FROM 3 FOR 5) => "fé"
+        left(s, 2) || right(s, 1) || lpad('7', 3, '0') => "Caé007"
+        TRIM(LEADING 'x' FROM 'xax') => "ax"
+        POSITION('é' IN s) => 4
+        split_part('a.b.c', '.', -1) => "c"
+        split('a,b', ',')[2] => "b"
+        replace('aXbX', 'X', '--') => "a--b--"
+        repeat('ab', 100000000) => !larger than 16 MiB
+        s LIKE 'C_f%' AND s NOT LIKE 'c%' AND s ILIKE '%É' AND '' LIKE '%' => true
+        'a.c' LIKE 'a!%c' ESCAPE '!' => false
+        regexp_replace('ab-cd', '(\w+)-(?<tail>\w+)', '$tail-$1') => "cd-ab"
+        regexp_extract('id=42', 'id=(\d+)', 1) => "42"
+        regexp_like(s, tags[1]) => true
+        regexp_like(s, $bad) => !not a valid pattern: unclosed group
+        md5('abc') => "900150983cd24fb0d6963f7d28e17f72"
+        left(sha256('abc'), 8) || left(sha1('abc'), 8) => "ba7816bfa9993e36"
+        from_base64(to_base64(s)) => "Café"
+        parse_json('{"a": [1, 2]}').a = ARRAY[1, 2] => true
+        contains(tags, 'b') => true
+    "#,
+    );
+}
+
+#[test]
+fn times() {
+    check(
+        r#"
+        now() => "1970-01-02T00:00:00Z"
+        CAST(date AS TIMESTAMP) + INTERVAL '1' HOUR => "2026-03-04T05:06:07.500Z"
+        date > TIMESTAMP '2026-03-04 04:00:00' => true
+        date_trunc('week', date) => "2026-03-02T00:00:00Z"
+        date_trunc('quarter', date) => "2026-01-01T00:00:00Z"
+        EXTRACT(HOUR FROM date) => 4
+        epoch_ms(CAST(1500 AS TIMESTAMP)) => 1500
+        date_diff('minutes', from_unixtime(0), now()) => 1440
+        strftime(strptime('04/Mar/2026:10:00:00 +0200', '%d/%b/%Y:%T %z'), '%F %R') => "2026-03-04 08:00"
+        strftime(now(), '%Q') => !expected a time format
+        now() + INTERVAL '1' MONTH => !not a fixed length
+    "#,
+    );
+}
+
+#[test]
+fn what_cannot_run_is_refused_by_name() {
+    check(
+        "
+        lowr(s) => !did you mean `lower`?
+        lower(s, s) => !takes 1 argument, not 2
+        n > => !expected an expression, found the end
+        n 1 => !expected an operator or the end, found 1 at character 3
+        n IN (SELECT 1) => !is not supported
+        lower(s) OVER () => !is not supported
+    ",
+    );
+}
+
+#[test]
+fn depth_is_limited_whatever_the_shape() {
+    let deep = || {
+        assert_eq!(run(&vec!["1"; 1_000].join("+")).as_deref(), Ok("1000"));
+        let chains = format!("{}1{}", "1+(".repeat(400), format!("){}", "+1".repeat(900)).repeat(400));
+        for text in [
+            vec!["1"; 1_001].join("+"),
+            vec!["1"; 400_000].join("+"),
+            "(".repeat(100_000),
+            "NOT ".repeat(5_000) + "true",
+            chains,
+        ] {
+            assert!(run(&text).unwrap_err().contains("deeper than 1,000"));
+        }
+    };
+    std::thread::Builder::new().stack_size(crate::STACK_SIZE).spawn(deep).unwrap().join().unwrap();
+}
+
+#[test]
+fn every_function_is_in_the_manual() {
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/expressions.md"))
+        .unwrap()
+        .to_lowercase();
+    let missing: Vec<_> = functions::names().filter(|name| !manual.contains(&format!("`{name}"))).collect();
+    assert_eq!(missing, [""; 0]);
+}

@@ -1,0 +1,12 @@
+//! Expressions, variables, plans, and the traits that nodes implement.
+//!
+//! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
+
+pub mod expr;
+pub mod node;
+pub mod plan;
+pub mod vars;
+
+/// The stack size of threads that evaluate expressions: enough for the deepest one in a debug build. Only the pages that
+/// are touched cost memory.
+pub const STACK_SIZE: usize = 64 << 20;

@@ -1,0 +1,27 @@
+//! Options that are programs. They are compiled once for a node, and not each time that a variable changes.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{NodeShape, VariableDefault};
+use crate::plan::{NodePlan, Plan};
+use crate::vars::Spot;
+
+/// A node as it was written, in its pipeline.
+pub struct Setting<'a> {
+    pub plan: &'a Plan,
+    pub node: &'a NodePlan,
+    /// The defaults of any node's variables.
+    pub defaults: &'a dyn Fn(&NodePlan) -> BTreeMap<String, VariableDefault>,
+}
+
+pub struct Code {
+    pub shape: NodeShape,
+    /// The variables that it uses, with the first place of each.
+    pub uses: BTreeMap<String, Spot>,
+    /// Changes whenever `compiled` would.
+    pub digest: u64,
+    /// `None` if it has errors, which have been reported.
+    pub compiled: Option<Arc<dyn Any + Send + Sync>>,
+}

@@ -1,0 +1,92 @@
+//! The options that choose and tune a connector's codec.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Invalid, Size};
+use headgate_data::codec::{Codec, Decoding, Encoding, MAX_EVENT_SIZE};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct DecodingOptions {
+    /// The format of the input.
+    codec: Option<Codec>,
+    /// The CSV delimiter. Detected unless given.
+    delimiter: Option<String>,
+    /// The column names of CSV that has no header row.
+    #[schemars(length(min = 1))]
+    columns: Option<Vec<String>>,
+    /// Whether a CSV cell may stand in quotes. Turn it off where they are ordinary text, as in most TSV. Default: true.
+    quoting: Option<bool>,
+    /// A larger record goes to `err`. Default: 16MiB.
+    max_event_size: Option<Size>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct EncodingOptions {
+    /// The format of the output.
+    codec: Option<Codec>,
+    /// The CSV delimiter. Default: a comma.
+    delimiter: Option<String>,
+    /// The CSV columns to write. Default: the first event's fields.
+    #[schemars(length(min = 1))]
+    columns: Option<Vec<String>>,
+    /// Whether CSV text that a spreadsheet would run gets a leading `'`. Default: true.
+    escape_formulas: Option<bool>,
+}
+
+impl DecodingOptions {
+    pub fn build(self) -> Result<Decoding, Invalid> {
+        let codec = self.codec.unwrap_or_default();
+        only_for_csv(
+            codec,
+            [
+                ("delimiter", self.delimiter.is_some()),
+                ("columns", self.columns.is_some()),
+                ("quoting", self.quoting.is_some()),
+            ],
+        )?;
+        let max_event_size = Size::or(self.max_event_size, MAX_EVENT_SIZE);
+        // Escaping can make an event six times as long, and rows are addressed with 32 bits.
+        if max_event_size > 256 << 20 {
+            return Err(Invalid::new("max_event_size", "must be at most 256MiB"));
+        }
+        Ok(Decoding {
+            codec,
+            delimiter: delimiter(self.delimiter)?,
+            columns: self.columns,
+            quoting: self.quoting.unwrap_or(true),
+            multiline: None,
+            max_event_size,
+        })
+    }
+}
+
+impl EncodingOptions {
+    pub fn build(self) -> Result<Encoding, Invalid> {
+        let EncodingOptions { codec, delimiter: text, columns, escape_formulas } = self;
+        let codec = codec.unwrap_or_default();
+        only_for_csv(
+            codec,
+            [
+                ("delimiter", text.is_some()),
+                ("columns", columns.is_some()),
+                ("escape_formulas", escape_formulas.is_some()),
+            ],
+        )?;
+        Ok(Encoding { codec, delimiter: delimiter(text)?, columns, escape_formulas: escape_formulas.unwrap_or(true) })
+    }
+}
+
+fn only_for_csv<const N: usize>(codec: Codec, given: [(&'static str, bool); N]) -> Result<(), Invalid> {
+    let stray = given.into_iter().find(|&(_, given)| given && codec != Codec::Csv);
+    stray.map_or(Ok(()), |(option, _)| Err(Invalid::new(option, "applies only with `codec: csv`")))
+}
+
+fn delimiter(text: Option<String>) -> Result<Option<u8>, Invalid> {
+    match text.as_deref().map(str::as_bytes) {
+        None => Ok(None),
+        Some(b"\\t") => Ok(Some(b'\t')),
+        Some(&[byte]) if !b"\"\r\n".contains(&byte) => Ok(Some(byte)),
+        Some(_) => Err(Invalid::new("delimiter", "must be one ASCII character, other than a quote or a line end")),
+    }
+}

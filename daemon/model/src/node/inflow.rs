@@ -1,0 +1,41 @@
+//! What a node's input is like, which is known once the graph is linked.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::NodeId;
+use headgate_data::event::time::Micros;
+
+/// The kinds of rows that a port can carry.
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Changelog {
+    #[default]
+    Inserts,
+    Updates,
+    Deletes,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Inflow {
+    pub finite: bool,
+    pub changelog: Changelog,
+    /// The sources whose events arrive. 0 stands for rows that an operator makes by itself.
+    pub sources: BTreeSet<NodeId>,
+    /// How far windows on the way may hold a row back, by the clock.
+    pub delay: Micros,
+}
+
+/// What an operator that heeds its [`Inflow`] makes of it.
+pub struct Outflow {
+    pub changelog: Changelog,
+    /// Its rows are its own, and stem from no source.
+    pub is_made: bool,
+    /// What it adds to [`Inflow::delay`].
+    pub delay: Micros,
+}
+
+impl fmt::Display for Changelog {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(["I", "I,UB,UA", "I,UB,UA,D"][*self as usize])
+    }
+}

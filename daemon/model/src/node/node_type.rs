@@ -1,0 +1,239 @@
+//! A kind of node: what `type` names. A built-in kind is one struct of options that implements [`Options`].
+
+use std::any::Any;
+use std::collections::{BTreeSet, HashMap};
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Code, FilePath, Inflow, OperatorFactory, Outflow, Port, Setting, Sink, Source, Sql, Stats, Transform};
+use crate::expr::{Expression, Parsed};
+use crate::plan::Diagnostics;
+use crate::vars::{Lookup, Problem};
+
+/// The struct gives the kind its schema, its documentation and its `$name` binding.
+pub trait Options: DeserializeOwned + JsonSchema + 'static {
+    /// What the graph needs to know. In `options`, a value that is not known yet is null.
+    fn shape(_options: &Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape::default())
+    }
+
+    /// For a kind whose options are programs. What it returns takes the place of `outline`.
+    fn compile(_setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+        None
+    }
+
+    /// Checks the options and builds what runs, without any I/O.
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid>;
+}
+
+pub trait NodeType: Send + Sync {
+    /// In CamelCase, for compact names and descriptions.
+    fn title(&self) -> String;
+
+    /// Changes whenever the kind's code does.
+    fn revision(&self) -> Option<Revision> {
+        None
+    }
+
+    fn schema(&self) -> Value;
+
+    fn compile(&self, _setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+        None
+    }
+
+    /// What its description shows in place of its options.
+    fn detail(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    /// `None` for a kind that works the same on any input. The error says why it cannot take this one.
+    fn outflow(&self, _inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
+        None
+    }
+
+    fn shape(&self, options: &Value) -> Result<NodeShape, Invalid>;
+
+    fn prepare(&self, options: Value, context: &Context) -> Result<Runnable, Invalid>;
+}
+
+/// Which build of a plugin a kind is.
+#[derive(Clone, PartialEq)]
+pub struct Revision {
+    pub file: PathBuf,
+    pub name: String,
+    pub version: String,
+    pub digest: String,
+    /// It runs in a worker process.
+    pub is_isolated: bool,
+}
+
+#[derive(Clone)]
+pub enum Runnable {
+    Source(Arc<dyn Source>),
+    Stateless(Arc<dyn Transform>),
+    Stateful(Arc<dyn OperatorFactory>),
+    Sink(Arc<dyn Sink>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct NodeShape {
+    pub inputs: Vec<String>,
+    /// `out` and `err` come first.
+    pub outputs: Vec<Port>,
+    pub stateful: bool,
+    /// Pairs of an input and an output port that no event can pass between.
+    pub silent: Vec<(usize, usize)>,
+    pub loop_edge: Option<LoopEdge>,
+    /// For a source: it ends by itself.
+    pub finite: bool,
+    /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
+    pub acknowledges: bool,
+    /// For a source: its origin keeps its place, and may share its input among daemons.
+    pub shares_progress: bool,
+    /// For a source: a second run could not go on where the first stopped.
+    pub runs_once: bool,
+    /// For a source: something that only one node in a daemon can have.
+    pub claim: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum LoopEdge {
+    /// With the names that its loop gives to the block.
+    Start {
+        names: BTreeSet<String>,
+        per_event: bool,
+    },
+    End {
+        start: String,
+    },
+}
+
+impl Default for NodeShape {
+    fn default() -> Self {
+        let outputs = vec![Port::named("out"), Port::named("err")];
+        NodeShape {
+            inputs: vec!["in".into()],
+            outputs,
+            stateful: false,
+            silent: Vec::new(),
+            loop_edge: None,
+            finite: false,
+            acknowledges: false,
+            shares_progress: false,
+            runs_once: false,
+            claim: None,
+        }
+    }
+}
+
+impl NodeShape {
+    /// Adds a port after `out`, `err` and those added before.
+    pub fn add_output(&mut self, name: &str) -> Result<&mut Port, String> {
+        crate::plan::check_name("port", name)?;
+        if name == "metrics" || self.outputs.iter().any(|port| port.name == name) {
+            return Err(format!("the port name `{name}` is taken"));
+        }
+        Ok(self.outputs.push_mut(Port::named(name)))
+    }
+
+    pub fn with_output(name: &str) -> NodeShape {
+        let mut shape = NodeShape::default();
+        shape.outputs.push(Port::named(name));
+        shape
+    }
+
+    pub fn source(finite: bool) -> NodeShape {
+        NodeShape { finite, ..NodeShape::default() }
+    }
+}
+
+/// Why options were refused.
+pub struct Invalid {
+    pub option: &'static str,
+    pub why: String,
+}
+
+impl Invalid {
+    pub fn new(option: &'static str, why: impl ToString) -> Invalid {
+        Invalid { option, why: why.to_string() }
+    }
+}
+
+/// What preparing may draw on.
+pub struct Context<'a> {
+    pub node: &'a str,
+    pub folder: &'a Path,
+    pub stats: &'a Arc<Stats>,
+    pub shape: &'a NodeShape,
+    pub inflow: &'a Inflow,
+    pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
+    pub(super) lookup: Lookup<'a>,
+    pub(super) parsed: &'a HashMap<String, Parsed>,
+}
+
+impl Context<'_> {
+    pub fn expression(&self, option: &'static str, sql: &Sql) -> Result<Expression, Invalid> {
+        let parsed =
+            self.parsed.get(&sql.0).ok_or_else(|| Invalid::new(option, "an expression cannot come from a variable"))?;
+        parsed.bind(self.lookup).map_err(|why| Invalid::new(option, why))
+    }
+
+    /// What [`Options::compile`] made.
+    pub fn compiled<T: Any + Send + Sync>(&self) -> Result<Arc<T>, Invalid> {
+        self.compiled
+            .and_then(|compiled| compiled.clone().downcast().ok())
+            .ok_or_else(|| Invalid::new("", "it does not compile"))
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Arc<Value>> {
+        (self.lookup)(name)
+    }
+
+    pub fn path(&self, path: &FilePath) -> PathBuf {
+        self.folder.join(&path.0)
+    }
+}
+
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+pub struct Builtin<T> {
+    title: &'static str,
+    schema: OnceLock<Value>,
+    options: PhantomData<fn() -> T>,
+}
+
+impl<T: Options> Builtin<T> {
+    pub fn kind(title: &'static str) -> Arc<dyn NodeType> {
+        Arc::new(Builtin::<T> { title, schema: OnceLock::new(), options: PhantomData })
+    }
+}
+
+impl<T: Options> NodeType for Builtin<T> {
+    fn title(&self) -> String {
+        self.title.into()
+    }
+
+    fn schema(&self) -> Value {
+        self.schema.get_or_init(schema_of::<T>).clone()
+    }
+
+    fn compile(&self, setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+        T::compile(setting, diagnostics)
+    }
+
+    fn shape(&self, options: &Value) -> Result<NodeShape, Invalid> {
+        T::shape(options)
+    }
+
+    fn prepare(&self, options: Value, context: &Context) -> Result<Runnable, Invalid> {
+        serde_json::from_value::<T>(options).map_err(|error| Invalid::new("", error))?.prepare(context)
+    }
+}

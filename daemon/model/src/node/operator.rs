@@ -1,0 +1,106 @@
+//! Operators. They do no I/O and read no clock: batches and the time are handed to them.
+
+use std::any::Any;
+
+use super::State;
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, Output};
+
+/// An operator without state. It runs on any number of workers at once.
+pub trait Transform: Send + Sync {
+    fn apply(&self, port: usize, batch: &Batch, now: Micros, output: &mut Output);
+}
+
+/// An operator with state. It runs in the serial stage.
+pub trait Operator: Any + Send {
+    fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output);
+
+    fn signal(&mut self, _signal: Signal, _now: Micros, _output: &mut Output) -> Progress {
+        Progress::Done
+    }
+
+    /// Comes before each `process` and `signal`, so that an operator which works elsewhere need not hold up the engine.
+    /// After a delay it is asked again about the same work, which meanwhile counts as not begun.
+    fn poll_ready(&mut self, _work: Work, _now: Micros) -> Option<Delay> {
+        None
+    }
+
+    /// False while saving would throw away work that is under way.
+    fn is_ready_to_save(&self) -> bool {
+        true
+    }
+
+    /// When it next wants [`Signal::Timer`].
+    fn timer(&self) -> Option<Micros> {
+        None
+    }
+
+    /// Its sources have been kept from sending until now, so their silence has meant nothing.
+    fn suspend_idle_timeouts(&mut self, _now: Micros) {}
+
+    /// Takes on new options of its own kind. They were checked when they were prepared, so this cannot fail.
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory);
+
+    /// Its state: all of it, or only what changed since the last call.
+    fn save(&mut self, whole: bool) -> Result<State, String>;
+
+    fn as_loop_driver(&mut self) -> Option<&mut dyn LoopDriver> {
+        None
+    }
+}
+
+/// The start of a loop. The engine holds its input, and tells it when an iteration begins and ends.
+pub trait LoopDriver {
+    /// Rows are no part of its state, so one that was restored needs them again.
+    fn has_rows(&self) -> bool;
+
+    fn take_rows(&mut self, batches: &[Batch]);
+
+    /// Begins an iteration, and writes the body's data with the metadata of `cause`.
+    fn open(&mut self, cause: Option<Event>, now: Micros, output: &mut Output) -> Result<(), String>;
+
+    /// What one of the loop's names is in this iteration.
+    fn value(&self, name: &str) -> Result<serde_json::Value, String>;
+
+    /// Ends an iteration, and tells whether there is another.
+    fn close(&mut self, end: &dyn Operator, now: Micros) -> Result<bool, String>;
+
+    /// It is done with its rows.
+    fn forget(&mut self);
+}
+
+/// The prepared options of an [`Operator`].
+pub trait OperatorFactory: Any + Send + Sync {
+    /// Makes an instance, or refuses the state.
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Signal {
+    Timer,
+    /// Nothing more will come on this input port. `last` says that no other port is still open.
+    End {
+        port: usize,
+        last: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Done,
+    /// Send the same signal again once this output has moved on.
+    More,
+}
+
+#[derive(Clone, Copy)]
+pub enum Work<'a> {
+    Batch(usize, &'a Batch),
+    Signal(Signal),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Delay {
+    Busy,
+    /// It cannot go on for this reason, and tries again now and then.
+    Paused(String),
+}

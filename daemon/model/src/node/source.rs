@@ -1,0 +1,91 @@
+//! Sources. Each runs on a thread of its own and hands its chunks to a feed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Stats;
+use headgate_data::codec::Chunk;
+use headgate_data::event::Partition;
+
+/// How far a source has read, under keys of its own choosing: a file, a partition.
+pub type Positions = BTreeMap<String, String>;
+/// Positions to set or remove.
+pub type PositionUpdates = Vec<(String, Option<String>)>;
+/// Numbers a source's chunks, from 1.
+pub type ChunkNumber = u64;
+
+pub trait Source: Send + Sync {
+    /// Claims what could be refused, such as a port, so that a start or reload fails before anything changes.
+    fn reserve(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Whether it would read this file.
+    fn reads(&self, _file: &std::path::Path) -> bool {
+        false
+    }
+
+    /// Reads until the input ends or the feed says stop. After an error it may be run again.
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Room {
+    Free,
+    Full,
+    Stop,
+}
+
+pub trait SourceContext: Send + Sync {
+    /// The positions after everything sent so far, by this run or an earlier one.
+    fn positions(&self) -> Positions;
+
+    /// Waits, at most this long, until another chunk may be sent.
+    fn room(&self, timeout: Duration) -> Room;
+
+    /// Never blocks. A chunk that moves a position can be read again, so a shutdown may leave it unread.
+    fn send(&self, chunk: Chunk, position_updates: PositionUpdates) -> ChunkNumber;
+
+    /// Names what it is reading or has yet to read, so that windows wait for each. It goes with all later chunks.
+    fn announce(&self, partitions: Vec<Partition>);
+
+    /// Everything that existed when the source started has been sent.
+    fn caught_up(&self);
+
+    /// Nothing more will be sent. Returning from `run` says the same.
+    fn end(&self);
+
+    /// Sleeps until the time is up or [`SourceContext::wake`] is called. False means stop.
+    fn sleep(&self, timeout: Duration) -> bool;
+
+    fn wake(&self);
+
+    /// Registers a call for whenever there may be room, a commit or a stop, for sources that cannot block.
+    fn on_change(&self, call: Box<dyn Fn() + Send + Sync>);
+
+    /// The last chunk whose events are safe: confirmed by the sinks, or stored.
+    fn committed(&self) -> ChunkNumber;
+
+    /// Asks for a checkpoint at once and waits, at most this long, for it to cover the ticket.
+    fn await_commit(&self, chunk_number: ChunkNumber, timeout: Duration) -> bool;
+
+    /// Whether waiting for a commit can still succeed. It cannot once the run is over or a successor is waiting.
+    fn may_commit(&self) -> bool;
+
+    fn stats(&self) -> &Stats;
+
+    fn stopping(&self) -> bool {
+        self.room(Duration::ZERO) == Room::Stop
+    }
+
+    /// Waits for room however long it takes. False means stop.
+    fn wait_for_room(&self) -> bool {
+        loop {
+            match self.room(Duration::from_secs(3_600)) {
+                Room::Full => {}
+                room => return room == Room::Free,
+            }
+        }
+    }
+}

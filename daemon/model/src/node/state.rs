@@ -1,0 +1,53 @@
+//! An operator's state, or a change to it, as a log of keyed entries.
+//!
+//! The log's bytes are stored as they are. Each entry is the key's length (u32, little-endian) and bytes, then the
+//! value's in the same way; a value length of `u32::MAX` deletes the key.
+
+use indexmap::IndexMap;
+
+const DELETED: u32 = u32::MAX;
+
+#[derive(Clone, Default)]
+pub struct State {
+    /// The operator's own number for its layout.
+    pub version: u32,
+    /// It replaces all earlier state.
+    pub whole: bool,
+    pub log: Vec<u8>,
+}
+
+impl State {
+    /// The entries of a state whose layout is at most `version`. No state has none.
+    pub fn open(state: Option<&State>, version: u32) -> Result<IndexMap<&[u8], &[u8]>, String> {
+        match state {
+            Some(state) if state.version > version => Err("its state is from a newer version of Headgate".into()),
+            Some(state) => state.entries().ok_or_else(|| "its stored state is damaged".into()),
+            None => Ok(IndexMap::new()),
+        }
+    }
+
+    pub fn put(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.log.extend((key.len() as u32).to_le_bytes());
+        self.log.extend_from_slice(key);
+        self.log.extend(value.map_or(DELETED, |value| value.len() as u32).to_le_bytes());
+        self.log.extend_from_slice(value.unwrap_or_default());
+    }
+
+    /// The keys that exist, with their last values. `None` if the log is damaged.
+    pub fn entries(&self) -> Option<IndexMap<&[u8], &[u8]>> {
+        fn part<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+            match u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) {
+                DELETED => Some(None),
+                length => rest.split_off(..length as usize).map(Some),
+            }
+        }
+        let (mut entries, mut rest) = (IndexMap::new(), &self.log[..]);
+        while !rest.is_empty() {
+            match (part(&mut rest)??, part(&mut rest)?) {
+                (key, Some(value)) => entries.insert(key, value),
+                (key, None) => entries.swap_remove(key),
+            };
+        }
+        Some(entries)
+    }
+}

@@ -1,0 +1,234 @@
+//! A node's counters and status. They are ours, not a global registry's, so they go when the node goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use headgate_data::event::{InputWarning, WarningKind};
+
+/// A name that ends in `_total` is a counter. Cells hold durations in nanoseconds, and ratios and points in time in
+/// thousandths.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Metric {
+    pub name: &'static str,
+    pub help: &'static str,
+}
+
+macro_rules! metrics {
+    ($($constant:ident $name:literal $help:literal)*) => {
+        $(pub const $constant: Metric = Metric { name: concat!("headgate_", $name), help: $help };)*
+        pub const ALL: &[Metric] = &[$($constant),*];
+    };
+}
+
+metrics! {
+    EVENTS_IN "events_in_total" "Events that a node took, by input port."
+    EVENTS_OUT "events_out_total" "Events that left a node, by output port. For a sink, `out` counts confirmed events."
+    DROPPED "events_dropped_total" "Events that were given up, by reason."
+    BYTES_IN "bytes_in_total" "Bytes of the records that a source read."
+    BYTES_OUT "bytes_out_total" "Bytes of the events that a sink confirmed."
+    INVALID_UTF8 "invalid_utf8_total" "Invalid sequences that the text codec replaced."
+    BUSY "busy_seconds_total" "Time that a node spent decoding or processing."
+    BACKPRESSURE "backpressure_seconds_total" "Time that a source was held back, or a sink's buffer was full."
+    CONTROL_UPDATES "control_updates_total" "Control messages, by result."
+    BUFFER "buffer_bytes" "Size of the events that a node holds, in memory and on disk."
+    BUFFER_FILL "buffer_fill_ratio" "How near a sink's buffer is to holding back or dropping."
+    STATE "state_bytes" "Size of an operator's state in the store, changes included."
+    CHECKPOINT_AGE "checkpoint_age_seconds" "Age of the oldest change in a source's part that no checkpoint covers."
+    CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
+    HTTP_REQUESTS "http_source_requests_total" "Requests to an HTTP source, by result."
+    NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
+    KAFKA_LAG "kafka_lag_records" "Records that a Kafka source has not read yet."
+    WATERMARK "watermark_timestamp_seconds" "The event time, since 1970, up to which an operator has closed its windows."
+    PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
+    WORKER_CRASHES "plugin_crashes_total" "Times that a plugin's worker process died or did not answer."
+    PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
+    PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
+    CONFIG_RELOADS "config_reloads_total" "Attempts to reload the configuration, by result."
+}
+
+pub type Labels = Vec<(&'static str, String)>;
+
+#[derive(Clone, Default)]
+pub struct Cell(Arc<AtomicU64>);
+
+impl Cell {
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Adds the nanoseconds that `work` takes. They are reported, and never steer anything.
+    pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = work();
+        self.add(start.elapsed().as_nanos() as u64);
+        result
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, schemars::JsonSchema, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Running,
+    #[default]
+    Waiting,
+    Paused,
+    Ended,
+}
+
+#[derive(Default)]
+pub struct Stats {
+    /// The node in log lines.
+    pub subject: Mutex<Subject>,
+    series: Mutex<BTreeMap<(Metric, Labels), Cell>>,
+    condition: Mutex<Condition>,
+    is_tapped: AtomicBool,
+}
+
+#[derive(Clone, Default)]
+pub struct Subject {
+    pub pipeline: String,
+    pub operator: String,
+}
+
+#[derive(Default)]
+struct Condition {
+    status: Status,
+    /// Why the engine cannot run the node.
+    reason: Option<String>,
+    /// What its connector is struggling with, and when that was last logged.
+    report_error: Option<(String, Instant)>,
+    error_logged: Option<Instant>,
+    backpressured_since: Option<Instant>,
+    unsaved_since: Option<Instant>,
+    warned_kinds: Vec<WarningKind>,
+}
+
+/// Logs a line about a node, given its [`Stats`].
+#[macro_export]
+macro_rules! node_log {
+    ($level:ident, $stats:expr, $($message:tt)*) => {{
+        let subject = $stats.subject.lock().clone();
+        $crate::node::stats::tracing::$level!(pipeline = %subject.pipeline, operator = %subject.operator, $($message)*)
+    }};
+}
+pub use node_log;
+#[doc(hidden)]
+pub use tracing;
+
+impl Stats {
+    pub fn cell(&self, metric: Metric, labels: &[(&'static str, &str)]) -> Cell {
+        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        self.series.lock().entry((metric, labels)).or_default().clone()
+    }
+
+    /// Forgets the series of a metric whose first label `keep` does not accept.
+    pub fn retain(&self, metric: Metric, keep: impl Fn(&str) -> bool) {
+        self.series
+            .lock()
+            .retain(|(known, labels), _| *known != metric || labels.first().is_some_and(|(_, value)| keep(value)));
+    }
+
+    /// A cell, unless it would be a new one beyond `most` of its metric.
+    pub fn bounded_cell(&self, metric: Metric, labels: &[(&'static str, &str)], most: usize) -> Option<Cell> {
+        let is_other =
+            |known: &Labels| !known.iter().map(|(name, value)| (*name, value.as_str())).eq(labels.iter().copied());
+        let others = self.series.lock().keys().filter(|(known, labels)| *known == metric && is_other(labels)).count();
+        (others < most).then(|| self.cell(metric, labels))
+    }
+
+    pub fn read(&self) -> Vec<(Metric, Labels, f64)> {
+        let condition = self.condition.lock();
+        let seconds = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+        let read = |((metric, labels), cell): (&(Metric, Labels), &Cell)| {
+            let value = match *metric {
+                BUSY => cell.get() as f64 / 1e9,
+                BACKPRESSURE => cell.get() as f64 / 1e9 + seconds(condition.backpressured_since),
+                CHECKPOINT_AGE => seconds(condition.unsaved_since),
+                BUFFER_FILL | WATERMARK => cell.get() as f64 / 1e3,
+                _ => cell.get() as f64,
+            };
+            (*metric, labels.clone(), value)
+        };
+        self.series.lock().iter().map(read).collect()
+    }
+
+    pub fn status(&self) -> (Status, Option<String>) {
+        let condition = self.condition.lock();
+        (condition.status, condition.reason.clone().or_else(|| Some(condition.report_error.clone()?.0)))
+    }
+
+    pub fn set_status(&self, status: Status, reason: Option<String>) {
+        let mut condition = self.condition.lock();
+        (condition.status, condition.reason) = (status, reason);
+    }
+
+    pub fn is_tapped(&self) -> bool {
+        self.is_tapped.load(Relaxed)
+    }
+
+    pub fn set_tapped(&self, is_tapped: bool) {
+        self.is_tapped.store(is_tapped, Relaxed);
+    }
+
+    /// For a source: it waits for room. For a sink: its buffer is full.
+    pub fn is_backpressured(&self) -> bool {
+        self.condition.lock().backpressured_since.is_some()
+    }
+
+    pub fn set_backpressured(&self, held_back: bool) {
+        let mut condition = self.condition.lock();
+        let since = std::mem::replace(&mut condition.backpressured_since, held_back.then(Instant::now));
+        self.cell(BACKPRESSURE, &[]).add(since.map_or(0, |since| since.elapsed().as_nanos() as u64));
+    }
+
+    /// Says since when some change has waited for a checkpoint.
+    pub fn set_unsaved_since(&self, since: Option<Instant>) {
+        self.condition.lock().unsaved_since = since;
+    }
+
+    /// Reports a failed attempt that will be repeated. It shows in the status, and is logged at a limited rate.
+    pub fn report_error(&self, what: impl std::fmt::Display) {
+        self.cell(CONNECTOR_ERRORS, &[]).add(1);
+        self.condition.lock().report_error = Some((what.to_string(), Instant::now()));
+        if self.may_log_error() {
+            node_log!(warn, self, "{what}");
+        }
+    }
+
+    pub fn warn_once(&self, InputWarning { topic, message }: InputWarning) {
+        let mut condition = self.condition.lock();
+        if !condition.warned_kinds.contains(&topic) {
+            condition.warned_kinds.push(topic);
+            drop(condition);
+            node_log!(warn, self, "{message}");
+        }
+    }
+
+    /// True once in ten seconds.
+    pub fn may_log_error(&self) -> bool {
+        let logged = &mut self.condition.lock().error_logged;
+        logged.take_if(|logged| logged.elapsed() > Duration::from_secs(10));
+        logged.is_none() && logged.replace(Instant::now()).is_none()
+    }
+
+    pub fn clear_error(&self) {
+        self.clear_error_after(Duration::ZERO);
+    }
+
+    /// Clears a trouble that has not come up again for this long.
+    pub fn clear_error_after(&self, quiet: Duration) {
+        self.condition.lock().report_error.take_if(|(_, since)| since.elapsed() >= quiet);
+    }
+}

@@ -1,0 +1,248 @@
+//! A node's kind and written options, from which it is prepared anew whenever a variable changes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, schema_of};
+use crate::expr::Parsed;
+use crate::plan::{NodePlan, Role};
+use crate::vars::{Binder, Lookup, Problem, Secrets, Spot, Tree};
+use headgate_data::event::time::{self, MILLISECOND, Micros, SECOND};
+
+/// A variable's default.
+#[derive(Clone, PartialEq)]
+pub struct VariableDefault {
+    pub value: Arc<Value>,
+    /// As written, so with references in place of secrets.
+    pub shown: Arc<Value>,
+}
+
+impl VariableDefault {
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.value.to_string().as_bytes())
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct CommonOptions {
+    /// The interval of the `metrics` port. Default: 1s.
+    metrics_every: Option<Span>,
+    /// The most that may be held for this node on disk. Default: 1GiB.
+    max_spill: Option<Size>,
+    /// What the sink has not confirmed yet.
+    buffer: Option<BufferOptions>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct BufferOptions {
+    /// Its size in memory. Default: 8MiB.
+    max_size: Option<Size>,
+    /// What happens to further events.
+    when_full: Option<WhenFull>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum WhenFull {
+    #[default]
+    Block,
+    Drop,
+    Disk,
+}
+
+/// Bounds on what the engine holds for a node, and on how often it reports.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub memory: usize,
+    pub when_full: WhenFull,
+    pub disk: usize,
+    pub report_every: Micros,
+}
+
+impl From<CommonOptions> for Limits {
+    fn from(options: CommonOptions) -> Limits {
+        let buffer = options.buffer.unwrap_or_default();
+        let (memory, disk) = (Size::or(buffer.max_size, 8 << 20), Size::or(options.max_spill, 1 << 30));
+        let report_every = options.metrics_every.map_or(SECOND, |every| time::span(every.0)).max(MILLISECOND);
+        Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk, report_every }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        CommonOptions::default().into()
+    }
+}
+
+/// A kind's schema, with the options that make the [`Limits`] of a node in this role.
+pub fn with_limits(mut schema: Value, role: Role) -> Value {
+    static COMMON: LazyLock<Value> = LazyLock::new(schema_of::<CommonOptions>);
+    let shared: &[&str] = match role {
+        Role::Source => &["metrics_every"],
+        Role::Operator => &["metrics_every", "max_spill"],
+        Role::Sink => &["metrics_every", "buffer", "max_spill"],
+    };
+    shared.iter().for_each(|&name| schema["properties"][name] = COMMON["properties"][name].clone());
+    schema
+}
+
+#[derive(Clone)]
+pub struct Prepared {
+    pub body: Runnable,
+    pub finite: bool,
+}
+
+pub enum Binding {
+    Ready(Prepared, Limits),
+    /// These variables have no value.
+    Missing(Vec<String>, Limits),
+}
+
+/// What a template is made from.
+pub struct NodeSpec {
+    pub node: String,
+    pub role: Role,
+    pub kind: Arc<dyn NodeType>,
+    pub options: Tree,
+    pub code: Option<Code>,
+    pub defaults: BTreeMap<String, VariableDefault>,
+    pub folder: PathBuf,
+    pub secrets: Arc<Secrets>,
+    pub stats: Arc<Stats>,
+}
+
+impl NodeSpec {
+    fn shape(&self, options: &Value) -> Result<NodeShape, Invalid> {
+        self.code.as_ref().map_or_else(|| self.kind.shape(options), |code| Ok(code.shape.clone()))
+    }
+}
+
+pub struct UnboundNode {
+    pub spec: NodeSpec,
+    pub shape: NodeShape,
+    /// The variables that it uses, with the first place of each.
+    pub uses: BTreeMap<String, Spot>,
+    pub schema: Value,
+    /// Left at its default for a kind that does not heed it.
+    pub inflow: Inflow,
+    parsed: HashMap<String, Parsed>,
+    secrets_used: Vec<String>,
+}
+
+impl UnboundNode {
+    /// Checks the options as far as the defaults allow. There is a template even with problems, so that its ports
+    /// and variables can be checked too.
+    pub fn new(spec: NodeSpec) -> (UnboundNode, Vec<Problem>) {
+        let mut schema = with_limits(spec.kind.schema(), spec.role);
+        // Never present here, but a misspelling of one should be recognised as such.
+        NodePlan::OPTIONS.iter().for_each(|&name| schema["properties"][name] = true.into());
+
+        let lookup = |name: &str| spec.defaults.get(name).map(|default| default.value.clone());
+        let mut binder = Binder::new(&lookup, &spec.secrets);
+        let options = binder.bind(&spec.options, "", &schema);
+        let Binder { mut problems, used: mut uses, sql, secrets_used, .. } = binder;
+        let mut parsed = HashMap::new();
+        for (spot, option, text) in sql {
+            match Parsed::new(&text) {
+                Ok(expression) => {
+                    expression.variables.iter().for_each(|name| _ = uses.entry(name.clone()).or_insert(spot));
+                    parsed.insert(text, expression);
+                }
+                Err(why) => problems.push(Problem { spot, message: format!("`{option}`: {why}") }),
+            }
+        }
+        let shape = spec.shape(&options).map_err(|invalid| problems.push(locate(&spec.options, invalid)));
+        uses.extend(spec.code.iter().flat_map(|code| code.uses.clone()));
+        let unbound = UnboundNode {
+            shape: shape.unwrap_or_default(),
+            spec,
+            uses,
+            schema,
+            inflow: Inflow::default(),
+            parsed,
+            secrets_used,
+        };
+        if problems.is_empty() && unbound.is_compiled() {
+            problems.extend(unbound.prepare(&|_| None).err().into_iter().flatten());
+        }
+        (unbound, problems)
+    }
+
+    /// Whether the same variables would prepare the same thing.
+    pub fn is_same(&self, other: &UnboundNode) -> bool {
+        let (this, that) = (&self.spec, &other.spec);
+        (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
+            == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
+            && self.inflow == other.inflow
+            && this.code.as_ref().map(|code| code.digest) == that.code.as_ref().map(|code| code.digest)
+            && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
+    }
+
+    /// False if it has programs with errors.
+    pub fn is_compiled(&self) -> bool {
+        self.spec.code.as_ref().is_none_or(|code| code.compiled.is_some())
+    }
+
+    pub fn is_expression(&self, text: &str) -> bool {
+        self.parsed.contains_key(text)
+    }
+
+    /// The written value if there is one, or else the default.
+    pub fn value(&self, name: &str, written: Lookup) -> Option<Arc<Value>> {
+        written(name).or_else(|| self.spec.defaults.get(name).map(|default| default.value.clone()))
+    }
+
+    pub fn prepare(&self, written: Lookup) -> Result<Binding, Vec<Problem>> {
+        let NodeSpec { node, kind, options: tree, code, folder, secrets, stats, .. } = &self.spec;
+        let lookup = |name: &str| self.value(name, written);
+        let mut binder = Binder::new(&lookup, secrets);
+        let mut options = binder.bind(tree, "", &self.schema);
+        if !binder.problems.is_empty() {
+            return Err(binder.problems);
+        }
+        let missing: Vec<_> = self.uses.keys().filter(|name| lookup(name).is_none()).cloned().collect();
+        if !missing.is_empty() {
+            return Ok(Binding::Missing(missing, CommonOptions::deserialize(&options).unwrap_or_default().into()));
+        }
+        let mut prepare = || {
+            let shape = self.spec.shape(&options)?;
+            let NodeShape { inputs, outputs, stateful, acknowledges, .. } = &self.shape;
+            if (&shape.inputs, &shape.outputs, &shape.stateful, &shape.acknowledges)
+                != (inputs, outputs, stateful, acknowledges)
+            {
+                return Err(Invalid::new(
+                    "",
+                    "these options would change the node's ports or its kind of state, which takes a reload",
+                ));
+            }
+            let common = CommonOptions::deserialize(&options).map_err(|error| Invalid::new("", error))?;
+            let compiled = code.as_ref().and_then(|code| code.compiled.as_ref());
+            let body = kind.prepare(
+                options.take(),
+                &Context {
+                    node,
+                    folder,
+                    stats,
+                    shape: &shape,
+                    inflow: &self.inflow,
+                    compiled,
+                    lookup: &lookup,
+                    parsed: &self.parsed,
+                },
+            )?;
+            Ok(Binding::Ready(Prepared { body, finite: shape.finite }, common.into()))
+        };
+        prepare().map_err(|invalid| vec![locate(tree, invalid)])
+    }
+}
+
+pub fn locate(options: &Tree, Invalid { option, why }: Invalid) -> Problem {
+    let written = option.split('.').try_fold(options, |tree, key| tree.get(key));
+    let message = if option.is_empty() { why } else { format!("`{option}`: {why}") };
+    Problem { spot: written.unwrap_or(options).spot, message }
+}

@@ -1,0 +1,277 @@
+//! Walks written options along their schema: puts in variables and secrets, converts, and collects every fault.
+//!
+//! A schema's `format` says how text is treated. `sql`, `query` and `vrl` are taken as they are; `path`, `glob` and `url`
+//! guard what a variable brings in; `json` turns any value into its JSON text. `x-fixed` refuses variables, and an `x-implied`
+//! object that is left out counts as empty.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Map, Value};
+
+use super::schema::Schema;
+use super::{Lookup, Piece, Secrets, Shape, Spot, Tree, convert, pieces};
+use crate::expr::unknown;
+
+const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub spot: Spot,
+    pub message: String,
+}
+
+pub struct Binder<'a> {
+    lookup: Lookup<'a>,
+    secrets: &'a Secrets,
+    pub problems: Vec<Problem>,
+    /// The variables that were met outside SQL, with the first place of each.
+    pub used: BTreeMap<String, Spot>,
+    /// The SQL that was met, with its place and its option's name.
+    pub sql: Vec<(Spot, String, String)>,
+    /// The references that were met.
+    pub secrets_used: Vec<String>,
+}
+
+/// Where the walk is.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    option: &'a str,
+    schema: Schema<'a>,
+    fixed: bool,
+    /// The variable whose value this is. Its text is never expanded.
+    variable: Option<&'a str>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(lookup: Lookup<'a>, secrets: &'a Secrets) -> Self {
+        Binder {
+            lookup,
+            secrets,
+            problems: Vec::new(),
+            used: BTreeMap::new(),
+            sql: Vec::new(),
+            secrets_used: Vec::new(),
+        }
+    }
+
+    /// The options as JSON, with null wherever a variable has no value or there is a problem.
+    pub fn bind(&mut self, tree: &Tree, option: &str, schema: &Value) -> Value {
+        self.value(tree, Place { option, schema: Schema::new(schema), fixed: false, variable: None })
+            .unwrap_or_default()
+    }
+
+    fn refuse<T>(&mut self, spot: Spot, place: Place, why: impl std::fmt::Display) -> Option<T> {
+        let message = match (place.option, place.variable) {
+            ("", _) => why.to_string(),
+            (option, None) => format!("`{option}`: {why}"),
+            (option, Some(name)) => format!("`{option}` from ${name}: {why}"),
+        };
+        self.problems.push(Problem { spot, message });
+        None
+    }
+
+    fn value(&mut self, tree: &Tree, mut place: Place) -> Option<Value> {
+        place.fixed |= place.schema.get("x-fixed").is_some();
+        let (kind, format) = (place.schema.kind(), place.schema.format());
+        let is_code = matches!(format, "sql" | "query" | "vrl");
+        if let (Shape::Text(text), None, false) = (&tree.shape, place.variable, is_code)
+            && let [Piece::Whole(name)] = pieces(text)[..]
+        {
+            let value = self.variable(name, tree.spot, place)?;
+            return self.value(&Tree::of(&value, tree.spot), Place { variable: Some(name), ..place });
+        }
+        match (&tree.shape, kind) {
+            _ if format == "json" => Some(Value::String(self.json_text(tree, place)?)),
+            (Shape::Null, _) if format == "sql" => self.scalar("NULL", tree, place),
+            (Shape::Null, "") => Some(Value::Null),
+            (Shape::Map(_), "object" | "") | (Shape::Null, "object") => Some(self.object(tree, place)),
+            (Shape::List(items), "array" | "") => self.list(items, tree.spot, place),
+            (_, "array") => self.list(std::slice::from_ref(tree), tree.spot, place),
+            (Shape::Text(text), _) if !is_code => {
+                let text = self.expand(text, tree.spot, place)?;
+                self.scalar(&text, tree, place)
+            }
+            (Shape::Null | Shape::List(_) | Shape::Map(_), _) => self.mismatch(tree, place),
+            _ => self.scalar(tree.scalar()?, tree, place),
+        }
+    }
+
+    fn variable(&mut self, name: &str, spot: Spot, place: Place) -> Option<std::sync::Arc<Value>> {
+        if place.fixed {
+            return self.refuse(
+                spot,
+                place,
+                format!("this is fixed when the pipeline is built, so it cannot take ${name}"),
+            );
+        }
+        self.used.entry(name.into()).or_insert(spot);
+        (self.lookup)(name)
+    }
+
+    fn object(&mut self, tree: &Tree, place: Place) -> Value {
+        let (mut members, schema) = (Map::new(), place.schema);
+        let nested =
+            |key: &str| if place.option.is_empty() { key.to_owned() } else { format!("{}.{key}", place.option) };
+        let mut misspelt = false;
+        for entry in tree.entries() {
+            let Some(member) = schema.member(&entry.key) else {
+                self.refuse::<()>(
+                    entry.spot,
+                    place,
+                    unknown("option", &entry.key, schema.properties().map(|(name, _)| name)),
+                );
+                misspelt = true;
+                continue;
+            };
+            let is_listed = schema.properties().any(|(name, _)| name == entry.key);
+            if entry.value.shape != Shape::Null || !is_listed {
+                let value = self.value(&entry.value, Place { option: &nested(&entry.key), schema: member, ..place });
+                members.insert(entry.key.clone(), value.unwrap_or_default());
+            }
+        }
+        for (name, member) in schema.properties() {
+            if let Some(default) = member.get("default").filter(|default| !default.is_null()) {
+                members.entry(name).or_insert_with(|| default.clone());
+            } else if member.get("x-implied").is_some() && !members.contains_key(name) {
+                let empty = Tree { spot: tree.spot, shape: Shape::Null };
+                members
+                    .insert(name.into(), self.object(&empty, Place { option: &nested(name), schema: member, ..place }));
+            }
+        }
+        // A misspelt option is most likely the missing one, and has been reported.
+        for name in schema.required().filter(|name| !members.contains_key(*name) && !misspelt) {
+            self.refuse::<()>(tree.spot, place, format!("the option `{name}` is required"));
+        }
+        Value::Object(members)
+    }
+
+    fn list(&mut self, items: &[Tree], spot: Spot, place: Place) -> Option<Value> {
+        if items.is_empty() && place.schema.get("minItems").is_some_and(|least| least != 0) {
+            return self.refuse(spot, place, "the list is empty");
+        }
+        let place = Place { schema: place.schema.items(), ..place };
+        Some(items.iter().map(|item| self.value(item, place).unwrap_or_default()).collect())
+    }
+
+    fn mismatch<T>(&mut self, tree: &Tree, place: Place) -> Option<T> {
+        let wanted = match (place.schema.format(), place.schema.kind()) {
+            ("sql", _) => "an SQL expression",
+            ("query", _) => "an SQL query",
+            ("vrl", _) => "VRL text, in quotes if it starts with a bracket",
+            ("duration", _) => "a duration such as 250ms, 5s or 1m",
+            ("size", _) => "a size such as 64KiB or 1GiB",
+            (_, "integer") => "a whole number",
+            (_, "number") => "a number",
+            (_, "boolean") => "true or false",
+            (_, "object") => "an object",
+            _ => "a string",
+        };
+        self.refuse(tree.spot, place, format!("expected {wanted}, found {}", tree.brief()))
+    }
+
+    /// `text` is the tree's text after expansion. Messages quote the tree, which never holds a secret.
+    fn scalar(&mut self, text: &str, tree: &Tree, place: Place) -> Option<Value> {
+        let converted = match (place.schema.kind(), place.schema.format(), &tree.shape) {
+            (_, "duration", _) => convert::parse_duration(text).map(|_| text.into()),
+            (_, "size", _) => convert::parse_size(text).map(|_| text.into()),
+            ("integer", ..) => convert::integer(text).map(Value::Number),
+            ("", _, Shape::Number(_)) if convert::is_too_wide(text.as_bytes()) => Some(text.into()),
+            ("number", ..) | ("", _, Shape::Number(_)) => convert::number(text).map(Value::Number),
+            ("boolean", ..) | ("", _, Shape::Bool(_)) => text.parse().ok().map(Value::Bool),
+            ("string" | "", ..) => Some(text.into()),
+            _ => None,
+        };
+        let Some(value) = converted else { return self.mismatch(tree, place) };
+        if place.schema.format() == "sql" {
+            self.sql.push((tree.spot, place.option.into(), text.into()));
+        }
+        if let Some(bound) = value.as_f64().and_then(|number| place.schema.bound_broken(number)) {
+            return self.refuse(tree.spot, place, format!("must be {bound}, found {}", tree.brief()));
+        }
+        let choices = place.schema.choices();
+        if !choices.is_empty() && !choices.contains(&&value) {
+            let names: Vec<_> =
+                choices.iter().map(|choice| choice.as_str().map_or(choice.to_string(), Into::into)).collect();
+            return self.refuse(tree.spot, place, unknown("value", tree.scalar()?, names.iter().map(String::as_str)));
+        }
+        Some(value)
+    }
+
+    fn expand(&mut self, text: &str, spot: Spot, place: Place) -> Option<String> {
+        let format = place.schema.format();
+        if place.variable.is_some() {
+            return Some(if format == "glob" { glob::Pattern::escape(text) } else { text.into() });
+        }
+        let (mut expanded, mut whole) = (String::new(), true);
+        for piece in pieces(text) {
+            let part = match piece {
+                Piece::Literal(part) => Some(Ok(part.to_owned())),
+                Piece::Secret(reference) => {
+                    self.secrets_used.push(reference.into());
+                    Some(self.secrets.get(reference).map(Into::into))
+                }
+                Piece::Whole(name) | Piece::Variable(name) => {
+                    self.variable(name, spot, place).map(|value| inline(name, &value, format, &expanded))
+                }
+            };
+            match part.map(|part| part.map_err(|why| self.refuse::<()>(spot, place, why))) {
+                Some(Ok(part)) => expanded.push_str(&part),
+                _ => whole = false,
+            }
+        }
+        whole.then_some(expanded)
+    }
+
+    /// The value as JSON text, with numbers spelt as they were written.
+    fn json_text(&mut self, tree: &Tree, place: Place) -> Option<String> {
+        let quoted = |text: &str| Value::from(text).to_string();
+        let join =
+            |parts: Vec<Option<String>>| parts.into_iter().collect::<Option<Vec<_>>>().map(|parts| parts.join(","));
+        Some(match &tree.shape {
+            Shape::Text(text) => match pieces(text)[..] {
+                [Piece::Whole(name)] if place.variable.is_none() => self.variable(name, tree.spot, place)?.to_string(),
+                _ => quoted(&self.expand(text, tree.spot, place)?),
+            },
+            Shape::List(items) => {
+                format!("[{}]", join(items.iter().map(|item| self.json_text(item, place)).collect())?)
+            }
+            Shape::Map(entries) => {
+                let member = |entry: &super::Entry| {
+                    Some(format!("{}:{}", quoted(&entry.key), self.json_text(&entry.value, place)?))
+                };
+                format!("{{{}}}", join(entries.iter().map(member).collect())?)
+            }
+            _ => tree.scalar().unwrap_or("null").into(),
+        })
+    }
+}
+
+pub(super) fn for_url(text: &str) -> String {
+    utf8_percent_encode(text, URL_RESERVED).to_string()
+}
+
+/// The text for `${name}` after `before`, made harmless for what the option is.
+fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<String, String> {
+    let text = match value {
+        Value::String(text) => text.clone(),
+        Value::Number(_) | Value::Bool(_) => value.to_string(),
+        _ => return Err(format!("${{{name}}} must be a string, number or boolean to go inside text")),
+    };
+    let after_scheme = before.split_once("://").map(|(_, rest)| rest).filter(|_| format == "url");
+    match (format, after_scheme) {
+        ("path" | "glob", _) if matches!(&*text, "" | ".") || text.contains(['/', '\0']) || text.contains("..") => {
+            Err(format!("${{{name}}} is part of a file path, so it may not be empty or hold `/` or `..`"))
+        }
+        ("glob", _) => Ok(glob::Pattern::escape(&text)),
+        (_, Some(rest)) if !rest.contains(['/', '?']) => match text.contains(['/', '\\', '?', '#', '@']) {
+            true => Err(format!("${{{name}}} is part of a host name, so it may not hold `/`, `?`, `#` or `@`")),
+            false => Ok(text),
+        },
+        (_, Some(rest)) if !rest.contains('?') && matches!(&*text, "." | "..") => {
+            Err(format!("${{{name}}} is part of a URL's path, so it may not be `.` or `..`"))
+        }
+        (_, Some(_)) => Ok(for_url(&text)),
+        _ => Ok(text),
+    }
+}

@@ -1,0 +1,72 @@
+//! What `${env:…}` and `${file:…}` bring in, and keeping it out of logs and replies.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use parking_lot::RwLock;
+
+/// Shorter values are as likely to be any number or word of a message, and hiding them would garble it.
+const SHORTEST_HIDDEN: usize = 4;
+const MAX_HIDDEN: usize = 4_096;
+
+/// Spellings of the values in use, each with its reference, oldest first.
+static HIDDEN: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
+
+/// Each reference of one file, with its value or the reason that it has none.
+#[derive(Clone, Default, PartialEq)]
+pub struct Secrets(pub BTreeMap<String, Result<String, String>>);
+
+impl Secrets {
+    pub fn get(&self, reference: &str) -> Result<&str, String> {
+        match self.0.get(reference) {
+            Some(Ok(value)) => Ok(value),
+            Some(Err(why)) => Err(format!("{reference}: {why}")),
+            None => Err(format!("{reference} cannot be used here")),
+        }
+    }
+
+    /// From now on [`scrub`] replaces this value, since libraries quote addresses and paths in their errors.
+    pub fn hide(reference: &str, value: &str) {
+        if value.len() < SHORTEST_HIDDEN || matches!(value, "true" | "false") {
+            return;
+        }
+        let escaped = |text: &str| {
+            let quoted = serde_json::Value::from(text).to_string();
+            quoted[1..quoted.len() - 1].to_owned()
+        };
+        // An `err` event holds, as JSON, a message that quotes the value.
+        let (once, twice, in_url) = (escaped(value), escaped(&escaped(value)), super::bind::for_url(value));
+        let mut hidden = HIDDEN.write();
+        for spelling in [value, &once, &twice, &in_url] {
+            hidden.retain(|(known, _)| known != spelling);
+            hidden.push((spelling.into(), reference.replace(['"', '\\'], "")));
+        }
+        let surplus = hidden.len().saturating_sub(MAX_HIDDEN);
+        hidden.drain(..surplus);
+    }
+}
+
+/// The text with each hidden value, where it stands as a word of its own, replaced by its reference.
+pub fn scrub(text: &str) -> Cow<'_, str> {
+    let hidden = HIDDEN.read();
+    let joined =
+        |at: usize| text[..at].ends_with(char::is_alphanumeric) && text[at..].starts_with(char::is_alphanumeric);
+    let mut found: Vec<_> = (hidden.iter())
+        .flat_map(|(value, reference)| {
+            text.match_indices(value.as_str()).map(move |(at, _)| (at, at + value.len(), reference))
+        })
+        .filter(|&(start, end, _)| end - start >= 12 || !(joined(start) || joined(end)))
+        .collect();
+    if found.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    found.sort_by_key(|&(start, end, _)| (start, std::cmp::Reverse(end)));
+    let (mut clean, mut done) = (String::new(), 0);
+    for (start, end, reference) in found {
+        if start >= done {
+            clean.extend([&text[done..start], reference]);
+        }
+        done = done.max(end);
+    }
+    Cow::Owned(clean + &text[done..])
+}

@@ -1,0 +1,324 @@
+//! State for each key: bounded, expiring, and saved as its changes. Everything costs the same for any number of keys.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use headgate_data::event::Event;
+use headgate_data::event::time::{self, Micros, SECOND};
+use headgate_model::expr::{Expression, Scope};
+use headgate_model::node::{Context, Invalid, Span, Sql, State};
+
+/// A key is at most this long, so that `max_keys` bounds memory.
+pub const LONGEST_KEY: usize = 4 << 10;
+const NONE: usize = usize::MAX;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct KeyedOptions {
+    /// Gives each value its own state.
+    key: Option<Sql>,
+    /// A key that no event has had for this long is forgotten.
+    ttl: Option<Span>,
+    /// The most keys at once. Default: 1,000,000.
+    #[schemars(range(min = 1))]
+    max_keys: Option<usize>,
+    /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.
+    when_full: Option<WhenFull>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum WhenFull {
+    Refuse,
+    Evict,
+}
+
+pub struct Keying {
+    key: Option<Expression>,
+    ttl: Micros,
+    pub max_keys: usize,
+    pub evicts: bool,
+    may_evict: bool,
+}
+
+impl KeyedOptions {
+    pub fn build(self, context: &Context, default_ttl: Duration) -> Result<Keying, Invalid> {
+        let given = [
+            ("ttl", self.ttl.is_some()),
+            ("max_keys", self.max_keys.is_some()),
+            ("when_full", self.when_full.is_some()),
+        ];
+        if let Some((option, _)) = given.into_iter().find(|&(_, is_given)| is_given && self.key.is_none()) {
+            return Err(Invalid::new(option, "applies only with `key`"));
+        }
+        let ttl = self.key.is_some().then(|| Span::or(self.ttl, default_ttl));
+        let key = self.key.map(|key| context.expression("key", &key)).transpose()?;
+        Ok(Keying { key, ..Keying::limits(ttl, self.max_keys, self.when_full) })
+    }
+}
+
+impl Keying {
+    /// For an operator that makes its own keys.
+    pub fn limits(ttl: Option<Duration>, max_keys: Option<usize>, when_full: Option<WhenFull>) -> Keying {
+        Keying {
+            key: None,
+            ttl: ttl.map_or(Micros::MAX, time::span),
+            max_keys: max_keys.unwrap_or(1_000_000),
+            evicts: when_full == Some(WhenFull::Evict),
+            may_evict: true,
+        }
+    }
+
+    /// For state that must never be forgotten.
+    pub fn at_most(max_keys: Option<usize>) -> Keying {
+        Keying { may_evict: false, ..Keying::limits(None, max_keys, None) }
+    }
+
+    /// Replaces `out` with the JSON of the event's key, spelt the same for the same value.
+    pub fn key_of(&self, event: Event, scope: &Scope, out: &mut Vec<u8>) -> Result<(), String> {
+        out.clear();
+        let Some(key) = &self.key else { return Ok(()) };
+        key.value(event, scope).and_then(|value| value.write_json(out)).map_err(|fault| format!("key: {fault}"))?;
+        if out.len() > LONGEST_KEY { Err("key: it is longer than 4 KiB".into()) } else { Ok(()) }
+    }
+}
+
+/// A value as the store keeps it.
+pub trait StateValue: Default {
+    fn write(&self, out: &mut Vec<u8>);
+
+    fn read(bytes: &[u8]) -> Option<Self>;
+}
+
+struct Entry<V> {
+    value: V,
+    used: Micros,
+    /// The neighbours in the order of use.
+    older: usize,
+    newer: usize,
+    is_saved: bool,
+}
+
+pub struct Keyed<V> {
+    entries: IndexMap<Box<[u8]>, Entry<V>, foldhash::fast::RandomState>,
+    oldest: usize,
+    newest: usize,
+    /// The keys that were changed or removed since the last save. `None` when the next has to be whole.
+    changed: Option<Vec<Box<[u8]>>>,
+}
+
+impl<V: StateValue> Keyed<V> {
+    /// Each stored value is the time of its last use (i64, little-endian), and then its own bytes.
+    pub fn restore(stored: IndexMap<&[u8], &[u8]>) -> Option<Keyed<V>> {
+        let read = |(key, bytes): (&[u8], &[u8])| {
+            let (used, own) = bytes.split_first_chunk()?;
+            Some((Box::from(key), Micros::from_le_bytes(*used), V::read(own)?))
+        };
+        let mut stored = stored.into_iter().map(read).collect::<Option<Vec<_>>>()?;
+        stored.sort_by_key(|&(_, used, _)| used);
+        let mut keyed = Keyed { entries: IndexMap::default(), oldest: NONE, newest: NONE, changed: None };
+        stored.into_iter().for_each(|(key, used, value)| _ = keyed.insert(key, used, value));
+        Some(keyed)
+    }
+
+    pub fn save(&mut self, whole: bool, version: u32) -> State {
+        let changed = self.changed.replace(Vec::new()).filter(|_| !whole);
+        let (mut state, mut bytes) = (State { version, whole: changed.is_none(), log: Vec::new() }, Vec::new());
+        let mut put = |key: &[u8], entry: Option<&mut Entry<V>>| {
+            let value = entry.map(|entry| {
+                entry.is_saved = true;
+                bytes.clear();
+                bytes.extend(entry.used.to_le_bytes());
+                entry.value.write(&mut bytes);
+                &bytes[..]
+            });
+            state.put(key, value);
+        };
+        match changed {
+            Some(keys) => keys.iter().for_each(|key| put(key, self.entries.get_mut(key))),
+            None => self.entries.iter_mut().for_each(|(key, entry)| put(key, Some(entry))),
+        }
+        state
+    }
+
+    /// The key's value, to change. A new key starts with the default.
+    pub fn touch(&mut self, key: &[u8], now: Micros, keying: &Keying) -> Result<&mut V, String> {
+        let index = match self.entries.get_index_of(key) {
+            Some(index) => {
+                self.unlink(index);
+                self.link_as_newest(index);
+                index
+            }
+            None if self.entries.len() >= keying.max_keys && !keying.evicts => {
+                return Err(format!(
+                    "there are already {} keys; raise `max_keys`{}",
+                    self.entries.len(),
+                    if keying.may_evict { ", or set `when_full: evict`" } else { "" }
+                ));
+            }
+            None => {
+                while self.entries.len() >= keying.max_keys {
+                    self.remove_at(self.oldest);
+                }
+                self.insert(key.into(), now, V::default())
+            }
+        };
+        if std::mem::take(&mut self.entries[index].is_saved) {
+            self.note_change(key);
+        }
+        let entry = &mut self.entries[index];
+        entry.used = now;
+        Ok(&mut entry.value)
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&V> {
+        self.entries.get(key).map(|entry| &entry.value)
+    }
+
+    /// The key's value, to change without counting as a use.
+    pub fn amend(&mut self, key: &[u8]) -> Option<&mut V> {
+        let index = self.entries.get_index_of(key)?;
+        if std::mem::take(&mut self.entries[index].is_saved) {
+            self.note_change(key);
+        }
+        Some(&mut self.entries[index].value)
+    }
+
+    pub fn remove(&mut self, key: &[u8]) -> Option<V> {
+        self.remove_at(self.entries.get_index_of(key)?)
+    }
+
+    pub fn clear(&mut self) {
+        while let Some(last) = self.len().checked_sub(1) {
+            self.remove_at(last);
+        }
+    }
+
+    /// Places hold while no key is added or removed.
+    pub fn peek(&self, place: usize) -> Option<(&[u8], &V)> {
+        self.entries.get_index(place).map(|(key, entry)| (&**key, &entry.value))
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn last_use(&self) -> Micros {
+        self.entries.get_index(self.newest).map_or(0, |(_, newest)| newest.used)
+    }
+
+    /// A key with its value, to change. Places hold while no key is added or removed.
+    pub fn nth(&mut self, place: usize) -> Option<(&[u8], &mut V)> {
+        self.changed = None;
+        self.entries.get_index_mut(place).map(|(key, entry)| (&**key, &mut entry.value))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = (&[u8], &mut V)> {
+        self.changed = None;
+        self.entries.iter_mut().map(|(key, entry)| (&**key, &mut entry.value))
+    }
+
+    pub fn expire(&mut self, now: Micros, keying: &Keying) {
+        while self.first_expiry(keying).is_some_and(|due| due <= now) {
+            self.remove_at(self.oldest);
+        }
+    }
+
+    /// When to expire keys although no event comes. It is a little late, so that one wake-up serves many keys.
+    pub fn timer(&self, keying: &Keying) -> Option<Micros> {
+        self.first_expiry(keying)?.checked_add(SECOND)
+    }
+
+    fn first_expiry(&self, keying: &Keying) -> Option<Micros> {
+        self.entries.get_index(self.oldest).map(|(_, oldest)| oldest.used.saturating_add(keying.ttl))
+    }
+
+    fn insert(&mut self, key: Box<[u8]>, used: Micros, value: V) -> usize {
+        let (index, _) = self.entries.insert_full(key, Entry { value, used, older: NONE, newer: NONE, is_saved: true });
+        self.link_as_newest(index);
+        index
+    }
+
+    fn remove_at(&mut self, index: usize) -> Option<V> {
+        self.unlink(index);
+        let removed = self.entries.swap_remove_index(index);
+        // The last entry has taken its place.
+        if let Some((_, &Entry { older, newer, .. })) = self.entries.get_index(index) {
+            self.join(older, index);
+            self.join(index, newer);
+        }
+        let (key, entry) = removed?;
+        if entry.is_saved {
+            self.note_change(&key);
+        }
+        Some(entry.value)
+    }
+
+    fn note_change(&mut self, key: &[u8]) {
+        // Saves may stop coming, so the list must not outgrow what a whole one would write.
+        self.changed.take_if(|changed| changed.len() > 2 * self.entries.len() + 1_024);
+        self.changed.iter_mut().for_each(|changed| changed.push(key.into()));
+    }
+
+    fn unlink(&mut self, index: usize) {
+        self.join(self.entries[index].older, self.entries[index].newer);
+    }
+
+    fn link_as_newest(&mut self, index: usize) {
+        self.join(self.newest, index);
+        self.join(index, NONE);
+    }
+
+    fn join(&mut self, older: usize, newer: usize) {
+        *self.entries.get_index_mut(older).map_or(&mut self.oldest, |(_, entry)| &mut entry.newer) = newer;
+        *self.entries.get_index_mut(newer).map_or(&mut self.newest, |(_, entry)| &mut entry.older) = older;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl StateValue for u8 {
+        fn write(&self, out: &mut Vec<u8>) {
+            out.push(*self);
+        }
+
+        fn read(bytes: &[u8]) -> Option<u8> {
+            bytes.first().copied()
+        }
+    }
+
+    #[test]
+    fn it_agrees_with_a_plain_list_through_eviction_expiry_and_restores() {
+        for seed in 0..200 {
+            let (mut rng, mut now, mut stored) = (fastrand::Rng::with_seed(seed), 0, State::default());
+            let keying = Keying { key: None, may_evict: true, ttl: 40, max_keys: 5, evicts: rng.bool() };
+            let (mut keyed, mut list) =
+                (Keyed::<u8>::restore(IndexMap::new()).unwrap(), Vec::<(u8, Micros, u8)>::new());
+            for _ in 0..200 {
+                let key = rng.u8(..8);
+                now += rng.i64(1..10);
+                keyed.expire(now, &keying);
+                list.retain(|&(_, used, _)| used + keying.ttl > now);
+                let count = match list.iter().position(|entry| entry.0 == key) {
+                    Some(place) => Some(list.remove(place).2),
+                    None if list.len() < 5 => Some(0),
+                    None => keying.evicts.then(|| list.remove(0)).map(|_| 0),
+                };
+                list.extend(count.map(|count| (key, now, count + 1)));
+                assert_eq!(
+                    keyed.touch(&[key], now, &keying).ok().map(|value| std::mem::replace(value, *value + 1)),
+                    count
+                );
+                if rng.u8(..6) == 0 {
+                    let change = keyed.save(rng.u8(..8) == 0, 1);
+                    stored.log = if change.whole { change.log } else { [stored.log, change.log].concat() };
+                    keyed = if rng.u8(..4) == 0 { Keyed::restore(stored.entries().unwrap()).unwrap() } else { keyed };
+                }
+            }
+        }
+    }
+}

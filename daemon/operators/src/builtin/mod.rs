@@ -1,0 +1,11 @@
+//! The built-in operators.
+
+pub mod filter;
+pub mod keyed;
+pub mod map;
+pub mod route;
+pub mod split;
+pub mod throttle;
+
+/// The first port after `out` and `err`.
+const FIRST_OWN_PORT: usize = 2;

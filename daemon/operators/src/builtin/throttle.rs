@@ -1,0 +1,148 @@
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::keyed::{Keyed, KeyedOptions, Keying, StateValue};
+use headgate_data::event::time::{self, Micros};
+use headgate_data::event::{Batch, Event, OUT, Output};
+use headgate_model::expr::{Expression, Fault, Scope, Value};
+use headgate_model::node::{
+    Context, Invalid, NodeShape, Operator, OperatorFactory, Options, Progress, Runnable, Signal, Span, Sql, State,
+};
+
+const OVERFLOW: usize = super::FIRST_OWN_PORT;
+const STATE_VERSION: u32 = 1;
+/// Keeps rounding from costing an event that is due exactly now.
+const SLACK: f64 = 1e-9;
+
+/// Passes up to `rate` events in each `per`, and the others leave by `overflow`. The allowance starts full and refills
+/// evenly. With `key`, `ttl` is an hour or ten times `per`, whichever is longer, unless it is set.
+#[derive(Deserialize, JsonSchema)]
+pub struct ThrottleOptions {
+    /// It may be a fraction, and may differ from event to event. NULL means no limit.
+    rate: Sql,
+    /// Default: 1s.
+    per: Option<Span>,
+    #[serde(flatten)]
+    keyed: KeyedOptions,
+}
+
+impl Options for ThrottleOptions {
+    fn shape(_: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape { stateful: true, ..NodeShape::with_output("overflow") })
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let per = Span::or(self.per, Duration::from_secs(1));
+        if per < Duration::from_millis(1) {
+            return Err(Invalid::new("per", "must be at least 1ms"));
+        }
+        let keying = self.keyed.build(context, (per * 10).max(Duration::from_secs(3_600)))?;
+        let limit = Limit { rate: context.expression("rate", &self.rate)?, per: time::span(per) as f64, keying };
+        limit.rate.constant().map(as_rate).transpose().map_err(|fault| Invalid::new("rate", fault))?;
+        Ok(Runnable::Stateful(Arc::new(Shared(Arc::new(limit)))))
+    }
+}
+
+/// `None` is no limit.
+fn as_rate(value: Value) -> Result<Option<f64>, Fault> {
+    match (!value.is_null()).then(|| value.float()).transpose()? {
+        Some(rate) if !(0.0..f64::INFINITY).contains(&rate) => {
+            Err(format!("expected a finite number that is not negative, found {rate}").into())
+        }
+        rate => Ok(rate),
+    }
+}
+
+struct Limit {
+    rate: Expression,
+    per: f64,
+    keying: Keying,
+}
+
+struct Shared(Arc<Limit>);
+
+/// It counts what is spent and not what is left, so that a higher rate gives its room at once.
+#[derive(Default)]
+struct Allowance {
+    spent: f64,
+    at: Micros,
+}
+
+impl Allowance {
+    fn take(&mut self, rate: f64, per: f64, now: Micros) -> bool {
+        let size = if rate > 0.0 { rate.max(1.0) } else { 0.0 };
+        let regained = now.saturating_sub(self.at).max(0) as f64 / per * rate;
+        (self.spent, self.at) = ((self.spent.min(size) - regained).max(0.0), now);
+        let has_room = self.spent + 1.0 <= size + SLACK;
+        self.spent += f64::from(has_room);
+        has_room
+    }
+}
+
+impl StateValue for Allowance {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.spent.to_le_bytes().into_iter().chain(self.at.to_le_bytes()));
+    }
+
+    fn read(bytes: &[u8]) -> Option<Allowance> {
+        let (&[spent, at], []) = bytes.as_chunks() else { return None };
+        Some(Allowance { spent: f64::from_le_bytes(spent), at: Micros::from_le_bytes(at) })
+    }
+}
+
+struct Throttle {
+    limit: Arc<Limit>,
+    allowances: Keyed<Allowance>,
+}
+
+impl OperatorFactory for Shared {
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        let allowances = Keyed::restore(State::open(state, STATE_VERSION)?).ok_or("its stored state is damaged")?;
+        Ok(Box::new(Throttle { limit: self.0.clone(), allowances }))
+    }
+}
+
+impl Throttle {
+    fn passes(&mut self, event: Event, scope: &Scope, key: &mut Vec<u8>, now: Micros) -> Result<bool, String> {
+        let Limit { rate, per, keying } = &*self.limit;
+        let rate = rate.value(event, scope).and_then(as_rate).map_err(|fault| format!("rate: {fault}"))?;
+        let Some(rate) = rate else { return Ok(true) };
+        keying.key_of(event, scope, key)?;
+        Ok(self.allowances.touch(key, now, keying)?.take(rate, *per, now))
+    }
+}
+
+impl Operator for Throttle {
+    fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        self.allowances.expire(now, &self.limit.keying);
+        let (mut scope, mut key) = (Scope::new(now), Vec::new());
+        for event in batch.iter() {
+            scope.reset();
+            match self.passes(event, &scope, &mut key, now) {
+                Ok(passes) => output.forward(if passes { OUT } else { OVERFLOW }, event),
+                Err(why) => output.reject(event, &why),
+            }
+        }
+    }
+
+    fn signal(&mut self, _: Signal, now: Micros, _: &mut Output) -> Progress {
+        self.allowances.expire(now, &self.limit.keying);
+        Progress::Done
+    }
+
+    fn timer(&self) -> Option<Micros> {
+        self.allowances.timer(&self.limit.keying)
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        (factory as &dyn Any).downcast_ref::<Shared>().inspect(|new| self.limit = new.0.clone());
+    }
+
+    fn save(&mut self, whole: bool) -> Result<State, String> {
+        Ok(self.allowances.save(whole, STATE_VERSION))
+    }
+}

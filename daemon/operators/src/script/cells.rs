@@ -1,0 +1,217 @@
+//! The `loop_start` and `loop_end` types: their options, and compiling a loop's four cells together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use vrl::prelude::{Collection, Kind};
+
+use super::compile::{Routine, Shape};
+use super::kinds::Kinds;
+use super::looping::{EndOptions, StartOptions};
+use super::machine::Bound;
+use super::sections::Section;
+use super::target::Layout;
+use headgate_model::expr::{is_variable_name, unknown};
+use headgate_model::node::{Code, Context, Invalid, LoopEdge, NodeShape, Options, Runnable, Setting, Vrl};
+use headgate_model::plan::{Diagnostics, NodePlan};
+use headgate_model::vars::{self, Tree};
+
+pub(super) const ROWS: &str = "rows";
+pub(super) const LAST: &str = "last";
+const CELLS: [&str; 4] = ["init", "output", "update", "while"];
+
+/// Begins a block that runs once for each iteration: see [Loops](loops.md).
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code, reason = "`compile` reads the cells with their places")]
+pub struct LoopStartOptions {
+    /// Runs once, before the first iteration.
+    init: Option<Vrl>,
+    /// Runs first in each iteration. If it ends in a bare expression, that object or list is the body's data.
+    output: Option<Vrl>,
+    /// Whether `rows` is the whole input, or the loop runs for each event.
+    #[schemars(extend("x-fixed" = true))]
+    per: Option<Per>,
+    /// A loop that would run longer stops with an error. Default: 1,000,000.
+    #[schemars(range(min = 1))]
+    max_iterations: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Per {
+    Input,
+    Event,
+}
+
+/// Ends a loop's block, and passes its rows on.
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code, reason = "`compile` reads the cells with their places")]
+pub struct LoopEndOptions {
+    /// The name of its `loop_start`.
+    #[schemars(extend("x-fixed" = true))]
+    r#loop: String,
+    /// Runs after each iteration's body.
+    update: Option<Vrl>,
+    /// Runs after `update`, and says whether there is another iteration. Default: false.
+    r#while: Option<Vrl>,
+}
+
+/// The two cells of one of a loop's ends.
+pub(super) struct Cells {
+    pub routines: [Option<Routine>; 2],
+    /// The second gives a value.
+    pub has_value: bool,
+    /// What any of the loop's cells assigns.
+    pub names: BTreeSet<String>,
+    pub layout: Layout,
+    variables: Kinds,
+}
+
+fn is(node: &NodePlan, kind: &str) -> bool {
+    node.kind.as_ref().is_some_and(|(name, _)| name == kind)
+}
+
+fn start_of(end: &NodePlan) -> Option<&str> {
+    end.options.get("loop").and_then(Tree::scalar).filter(|_| is(end, "loop_end"))
+}
+
+impl Options for LoopStartOptions {
+    fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+        let (Setting { plan, node, .. }, name) = (setting, &setting.node.name);
+        let mut ends = plan.nodes.iter().filter(|end| start_of(end) == Some(name));
+        let end = ends.next();
+        ends.for_each(|other| {
+            diagnostics.error(&plan.text, other.spot, format!("the loop `{name}` already has a `loop_end`"))
+        });
+        let is_misspelt =
+            |end: &NodePlan| start_of(end).is_some_and(|start| !plan.nodes.iter().any(|node| node.name == start));
+        if end.is_none() && !plan.nodes.iter().any(is_misspelt) {
+            diagnostics.error(&plan.text, node.spot, format!("the loop needs a `loop_end` with `loop: {name}`"));
+        }
+        let per_event = node.options.get("per").and_then(Tree::scalar) == Some("event");
+        Some(compile(setting, [Some(node), end], 0, diagnostics, |names| LoopEdge::Start { names, per_event }))
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let cells = context.compiled::<Cells>()?;
+        let (bound, max_iterations) =
+            (Bound::new(&cells.variables, context)?, self.max_iterations.unwrap_or(1_000_000));
+        Ok(Runnable::Stateful(Arc::new(StartOptions {
+            cells,
+            bound: Arc::new(bound),
+            max_iterations,
+            per_event: self.per == Some(Per::Event),
+        })))
+    }
+}
+
+impl Options for LoopEndOptions {
+    fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+        let Setting { plan, node, .. } = setting;
+        let starts = || plan.nodes.iter().filter(|node| is(node, "loop_start"));
+        let start = starts().find(|start| start_of(node) == Some(&start.name));
+        if let (None, Some(name), Some(written)) = (start, start_of(node), node.options.get("loop")) {
+            diagnostics.error(
+                &plan.text,
+                written.spot,
+                unknown("loop", name, starts().map(|start| start.name.as_str())),
+            );
+        }
+        let start_name = start.map(|start| start.name.clone()).unwrap_or_default();
+        Some(compile(setting, [start, Some(node)], 1, diagnostics, |_| LoopEdge::End { start: start_name }))
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let cells = context.compiled::<Cells>()?;
+        Ok(Runnable::Stateful(Arc::new(EndOptions { bound: Arc::new(Bound::new(&cells.variables, context)?), cells })))
+    }
+}
+
+/// Both ends see all four cells, since a name's type comes from all that assign it. `side` is 0 for the start.
+fn compile(
+    setting: &Setting,
+    ends: [Option<&NodePlan>; 2],
+    side: usize,
+    diagnostics: &mut Diagnostics,
+    edge: impl FnOnce(BTreeSet<String>) -> LoopEdge,
+) -> Code {
+    let (mut is_whole, mut hasher) = (ends.iter().all(Option::is_some), xxhash_rust::xxh3::Xxh3::new());
+    let sections: [Option<Section>; 4] = std::array::from_fn(|place| {
+        let (name, node) = (CELLS[place], ends[place / 2]?);
+        let tree = node.options.get(name).filter(|tree| tree.shape != vars::Shape::Null)?;
+        let section = Section::read(name, tree, &setting.plan.text, node, setting, diagnostics);
+        is_whole &= section.is_some();
+        section.inspect(|section| (name, &section.text, format!("{:?}", section.variables)).hash(&mut hasher))
+    });
+    let assigned = sections[..3].iter().flatten().flat_map(|section| &section.syntax.assigned);
+    let names: BTreeSet<_> =
+        assigned.filter(|name| is_variable_name(name) && ![ROWS, LAST].contains(&name.as_str())).cloned().collect();
+    let (own, mut uses) = (&sections[2 * side..][..2], BTreeMap::new());
+    own.iter().flatten().for_each(|section| section.note_uses(setting, setting.node.spot, &mut uses));
+    let errors = diagnostics.errors();
+    let cells = is_whole.then(|| {
+        let routines = routines(&sections, &names, side, diagnostics);
+        Cells {
+            layout: Layout::new(routines.iter().flatten().map(|routine| &routine.program)),
+            has_value: own[1].as_ref().is_some_and(|section| section.syntax.ends_in_value()),
+            variables: own.iter().flatten().flat_map(|section| section.variables.clone()).collect(),
+            names: names.clone(),
+            routines,
+        }
+    });
+    let compiled = cells.filter(|_| diagnostics.errors() == errors).map(|cells| Arc::new(cells) as _);
+    let is_mute = side == 0 && !own[1].as_ref().is_some_and(|output| output.syntax.ends_in_value());
+    let silent = if is_mute { vec![(0, headgate_data::event::OUT)] } else { Vec::new() };
+    let shape = NodeShape { stateful: true, silent, loop_edge: Some(edge(names)), ..NodeShape::default() };
+    Code { shape, uses, digest: hasher.finish(), compiled }
+}
+
+fn routines(
+    sections: &[Option<Section>; 4],
+    names: &BTreeSet<String>,
+    side: usize,
+    diagnostics: &mut Diagnostics,
+) -> [Option<Routine>; 2] {
+    let mut shape =
+        Shape { lasting: names.iter().map(|name| (name.clone(), Kind::never())).collect(), ..Shape::default() };
+    shape.lasting.insert(ROWS.into(), Kind::array(Collection::from_unknown(Kind::any_object())));
+    // A name exists from the first cell that assigns it, so each cell is first seen as the first iteration sees it.
+    let mut shapes = Vec::new();
+    for (place, section) in sections.iter().enumerate() {
+        if place == 2 {
+            shape.lasting.insert(LAST.into(), Kind::any_object().or_null());
+        }
+        shapes.push(shape.clone());
+        section.iter().for_each(|section| _ = shape.widen_once(section));
+    }
+    shape.widen(&sections[1..].iter().flatten().collect::<Vec<_>>());
+    for earlier in &mut shapes[1..] {
+        for (name, kind) in &mut earlier.lasting {
+            let is_new = kind.is_never();
+            *kind = shape.lasting[name].clone();
+            if is_new {
+                kind.add_null();
+            }
+        }
+    }
+    [2 * side, 2 * side + 1].map(|place| {
+        let (section, name) = (sections[place].as_ref()?, CELLS[place]);
+        let routine = shapes[place].compile(section, diagnostics)?;
+        let kind = routine.result();
+        let wanted = match name {
+            "while" if !kind.contains_boolean() => "true or false",
+            "output"
+                if section.syntax.ends_in_value()
+                    && !(kind.contains_object() || kind.contains_array() || kind.contains_null()) =>
+            {
+                "an object or a list of objects"
+            }
+            _ => return Some(routine),
+        };
+        section.report(super::syntax::Flaw::new(0, format!("it must give {wanted}, not {kind}")), diagnostics);
+        None
+    })
+}

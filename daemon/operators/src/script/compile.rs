@@ -1,0 +1,107 @@
+//! Compiles sections that share locals from run to run, after working out those locals' types.
+
+use std::collections::BTreeSet;
+
+use vrl::compiler::{CompileConfig, Compiler, Program};
+use vrl::parser::ast::{self, Ident};
+use vrl::path::OwnedTargetPath;
+use vrl::prelude::Kind;
+
+use super::forms::Shortcut;
+use super::functions::{Findings, LIBRARY, Shared};
+use super::guard::guarded;
+use super::kinds::{self, Kinds};
+use super::sections::Section;
+use super::syntax::{Flaw, with_checked_products};
+use headgate_model::plan::Diagnostics;
+
+/// Types that still change after this many rounds become `any`.
+const MAX_ROUNDS: usize = 24;
+
+/// A section that is ready to run.
+pub(super) struct Routine {
+    pub name: String,
+    pub text: String,
+    pub program: Program,
+    pub shortcut: Option<Shortcut>,
+    /// The locals that must not carry over to the next run.
+    pub scratch: Vec<Ident>,
+    pub emitted: BTreeSet<usize>,
+}
+
+/// What the sections of one node have in common.
+#[derive(Clone, Default)]
+pub(super) struct Shape {
+    /// The locals that outlast a run.
+    pub lasting: Kinds,
+    pub ports: Vec<String>,
+    pub has_key: bool,
+}
+
+impl Shape {
+    fn attempt(&self, section: &Section, tree: ast::Program) -> (Result<Program, Vec<Flaw>>, Findings) {
+        let shared =
+            Shared::new(Findings { ports: self.ports.clone(), has_key: self.has_key, ..Findings::default() }.into());
+        let mut config = CompileConfig::default();
+        config.set_custom(shared.clone());
+        // The Kafka sink passes on the record as it was read, so a write there would silently do nothing.
+        config.set_read_only_path(OwnedTargetPath::metadata(vrl::owned_value_path!("kafka")), true);
+        let locals = self.lasting.iter().chain(&section.variables).filter(|(_, kind)| !kind.is_never());
+        let state = kinds::declare(&locals.map(|(name, kind)| (name.clone(), kind.clone())).collect());
+        let compiled =
+            guarded(|| Compiler::compile(&LIBRARY, tree, &state, config)).map_err(|why| vec![Flaw::new(0, why)]);
+        let compiled = compiled.and_then(|compiled| {
+            compiled.map(|done| done.program).map_err(|errors| errors.into_iter().map(Flaw::from).collect())
+        });
+        (compiled, std::mem::take(&mut *shared.lock()))
+    }
+
+    /// Widens the lasting locals by what one run of the section may assign. Tells whether any grew.
+    pub fn widen_once(&mut self, section: &Section) -> bool {
+        // A section that does not compile yet may well do so with wider types, and what it has shown still counts.
+        let (_, findings) = self.attempt(section, section.syntax.probed(|name| self.lasting.contains_key(name)));
+        let before = self.lasting.clone();
+        for (name, assigned) in findings.assigned {
+            self.lasting.entry(name).and_modify(|kind| *kind = kinds::loosen(kind.union(assigned)));
+        }
+        before
+            .values()
+            .zip(self.lasting.values())
+            .any(|(before, after)| before.is_superset(after).is_err() || (before.is_never() && !after.is_never()))
+    }
+
+    /// Widens the lasting locals until the sections, in any order, keep within them.
+    pub fn widen(&mut self, sections: &[&Section]) {
+        let assigns = |section: &&&Section| section.syntax.assigned.iter().any(|name| self.lasting.contains_key(name));
+        let sections: Vec<_> = sections.iter().filter(assigns).collect();
+        for _ in 0..MAX_ROUNDS {
+            if sections.iter().filter(|section| self.widen_once(section)).count() == 0 {
+                return;
+            }
+        }
+        self.lasting.values_mut().for_each(|kind| *kind = Kind::any());
+    }
+
+    pub fn compile(&self, section: &Section, diagnostics: &mut Diagnostics) -> Option<Routine> {
+        let tree =
+            if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
+        let shortcut = Shortcut::of(&tree).filter(|_| self.lasting.is_empty());
+        // The checks do not compile around a factor that can fail, and any faults are best shown without them.
+        let checked = with_checked_products(&tree).map(|tree| self.attempt(section, tree));
+        let checked = checked.filter(|(compiled, _)| compiled.is_ok());
+        let (compiled, Findings { emitted, .. }) = checked.unwrap_or_else(|| self.attempt(section, tree));
+        let program =
+            compiled.map_err(|flaws| flaws.into_iter().for_each(|flaw| section.report(flaw, diagnostics))).ok()?;
+        let scratch =
+            section.syntax.assigned.iter().filter(|name| !self.lasting.contains_key(*name)).map(Ident::new).collect();
+        Some(Routine { name: section.name.clone(), text: section.text.clone(), program, shortcut, scratch, emitted })
+    }
+}
+
+impl Routine {
+    /// The type of its value, with that of any `return`.
+    pub fn result(&self) -> Kind {
+        let result = self.program.final_type_info().result;
+        result.kind().union(result.returns().clone())
+    }
+}

@@ -1,0 +1,287 @@
+//! The function library: VRL's, with ours added.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use vrl::compiler::expression::Expr;
+use vrl::diagnostic::Label;
+use vrl::parser::ast::Ident;
+use vrl::path::{OwnedTargetPath, OwnedValuePath};
+use vrl::prelude::*;
+
+use super::kinds::Kinds;
+use super::syntax::{FACTORS, PROBE};
+use super::target::Channel;
+use headgate_data::event::ERR;
+use headgate_model::expr::unknown;
+
+/// What the compiler is told about a section, and what it finds out.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// The node's output ports. A section that cannot emit has none.
+    pub ports: Vec<String>,
+    pub has_key: bool,
+    pub emitted: BTreeSet<usize>,
+    pub assigned: Kinds,
+}
+
+pub(super) type Shared = Arc<Mutex<Findings>>;
+
+type Compile = fn(&TypeState, &mut FunctionCompileContext, ArgumentList) -> Compiled;
+
+pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> = LazyLock::new(|| {
+    const EMIT: &[Parameter] = &[
+        Parameter::required("value", kind::ANY, "An object or a list of objects."),
+        Parameter::optional("port", kind::BYTES, "The output port."),
+    ];
+    const PROBED: &[Parameter] =
+        &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
+    const SIDES: &[Parameter] =
+        &[Parameter::required("left", kind::ANY, ""), Parameter::required("right", kind::ANY, "")];
+    let ours: [(_, _, Compile); 10] = [
+        ("emit", EMIT, emit),
+        ("port", &[], |_, _, _| Ok(Ask(Channel::Port.path(), Kind::bytes()).as_expr())),
+        ("now", &[], |_, _, _| Ok(Ask(Channel::Now.path(), Kind::timestamp()).as_expr())),
+        ("key", &[], key),
+        (PROBE, PROBED, probe),
+        (FACTORS, SIDES, |_, _, arguments| {
+            Ok(Factors(["left", "right"].map(|side| arguments.required(side))).as_expr())
+        }),
+        ("get", vrl::stdlib::Get.parameters(), |state, context, arguments| {
+            borrowing(&vrl::stdlib::Get, Some("path"), get, state, context, arguments)
+        }),
+        ("length", vrl::stdlib::Length.parameters(), |state, context, arguments| {
+            borrowing(&vrl::stdlib::Length, None, length, state, context, arguments)
+        }),
+        ("includes", vrl::stdlib::Includes.parameters(), |state, context, arguments| {
+            borrowing(&vrl::stdlib::Includes, Some("item"), includes, state, context, arguments)
+        }),
+        ("parse_groks", vrl::stdlib::ParseGroks.parameters(), |state, context, arguments| {
+            match arguments.optional("alias_sources") {
+                Some(_) => refuse(context, "a script cannot read files; write the aliases in `aliases`".into()),
+                None => vrl::stdlib::ParseGroks.compile(state, context, arguments),
+            }
+        }),
+    ];
+    let mut library = vrl::stdlib::all();
+    library.retain(|function| !ours.iter().any(|(name, ..)| *name == function.identifier()));
+    library.extend(
+        ours.map(|(name, parameters, compile)| Box::new(Ours { name, parameters, compile }) as Box<dyn Function>),
+    );
+    library
+});
+
+#[derive(Debug)]
+struct Ours {
+    name: &'static str,
+    parameters: &'static [Parameter],
+    compile: Compile,
+}
+
+impl Function for Ours {
+    fn identifier(&self) -> &'static str {
+        self.name
+    }
+
+    fn description(&self) -> &'static str {
+        ""
+    }
+
+    fn category(&self) -> &'static str {
+        "Headgate"
+    }
+
+    fn return_kind(&self) -> u16 {
+        kind::ANY
+    }
+
+    fn examples(&self) -> &'static [Example] {
+        &[]
+    }
+
+    fn parameters(&self) -> &'static [Parameter] {
+        self.parameters
+    }
+
+    fn compile(&self, state: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
+        (self.compile)(state, context, arguments)
+    }
+}
+
+fn findings(context: &FunctionCompileContext) -> Shared {
+    context.get_external_context::<Shared>().cloned().unwrap_or_default()
+}
+
+fn refuse(context: &FunctionCompileContext, message: String) -> Compiled {
+    Err(Box::new(ExpressionError::Error {
+        labels: vec![Label::primary(&message, context.span())],
+        message,
+        notes: Vec::new(),
+    }))
+}
+
+fn emit(state: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
+    let (value, shared) = (arguments.required_expr("value"), findings(context));
+    let mut findings = shared.lock();
+    let name = match arguments.optional("port").map(|_| arguments.required_expr("port")) {
+        None => "out".into(),
+        Some(Expr::Literal(literal)) if let Some(name) = literal.to_value().to_str_lossy() => name.into_owned(),
+        Some(_) => return refuse(context, "`port` must be a name in quotes, so that `check` can follow it".into()),
+    };
+    let kind = value.type_def(state);
+    let port = match findings.ports.iter().position(|port| *port == name) {
+        _ if findings.ports.is_empty() => return refuse(context, "this section cannot emit".into()),
+        _ if !kind.contains_object() && !kind.contains_array() => {
+            return refuse(context, format!("`emit` takes an object or a list of objects, not {}", kind.kind()));
+        }
+        Some(ERR) => {
+            return refuse(
+                context,
+                "an event goes to `err` when its run fails, as by `assert!(false, \"why\")`".into(),
+            );
+        }
+        Some(port) => port,
+        None => {
+            let known = findings.ports.iter().map(String::as_str).filter(|port| *port != "err");
+            return refuse(context, format!("{} (ports are declared under `outputs`)", unknown("port", &name, known)));
+        }
+    };
+    findings.emitted.insert(port);
+    // Emitting the event itself needs none of its fields.
+    Ok(match &value {
+        Expr::Query(query) if query.external_path() == Some(&OwnedTargetPath::event_root()) => {
+            Emit { value: None, channel: Channel::EmitEvent(port).path() }.as_expr()
+        }
+        _ => Emit { value: Some(Box::new(value)), channel: Channel::Emit(port).path() }.as_expr(),
+    })
+}
+
+#[derive(Clone, Debug)]
+struct Emit {
+    value: Option<Box<dyn Expression>>,
+    channel: OwnedTargetPath,
+}
+
+impl FunctionExpression for Emit {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        let value = self.value.as_ref().map_or(Ok(Value::Null), |value| value.resolve(context))?;
+        Ok(context.target_mut().target_insert(&self.channel, value).map(|()| Value::Null)?)
+    }
+
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        TypeDef::null().impure()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Factors([Box<dyn Expression>; 2]);
+
+impl FunctionExpression for Factors {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        match (self.0[0].resolve(context)?, self.0[1].resolve(context)?) {
+            (Value::Integer(count), text) | (text, Value::Integer(count))
+                if text.as_bytes().is_some_and(|text| count.saturating_mul(text.len() as i64) > 256 << 20) =>
+            {
+                Err("a string times a number repeats it, here to over 256 MiB".into())
+            }
+            _ => Ok(Value::Null),
+        }
+    }
+
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        TypeDef::null().impure()
+    }
+}
+
+fn key(_: &TypeState, context: &mut FunctionCompileContext, _: ArgumentList) -> Compiled {
+    let has_key = findings(context).lock().has_key;
+    if has_key {
+        Ok(Ask(Channel::Key.path(), Kind::any()).as_expr())
+    } else {
+        refuse(context, "the node has no `key`".into())
+    }
+}
+
+/// Reads something that the host knows.
+#[derive(Clone, Debug)]
+struct Ask(OwnedTargetPath, Kind);
+
+impl FunctionExpression for Ask {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        Ok(context.target().target_get(&self.0)?.cloned().unwrap_or(Value::Null))
+    }
+
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        self.1.clone().into()
+    }
+}
+
+fn probe(state: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
+    let (name, value) = (arguments.required_literal("name", state)?, arguments.required("value"));
+    let (shared, kind) = (findings(context), value.type_def(state).kind().clone());
+    let mut findings = shared.lock();
+    let known = findings.assigned.entry(name.to_str_lossy().unwrap_or_default().into()).or_insert_with(Kind::never);
+    *known = known.union(kind);
+    Ok(value)
+}
+
+/// `None` leaves the case to VRL's own function.
+type Look = fn(&Value, &Value) -> Option<Resolved>;
+
+/// VRL copies a local to pass it to a function. These look at it where it is, so that their cost does not grow with it.
+fn borrowing(
+    own: &dyn Function,
+    second: Option<&'static str>,
+    look: Look,
+    state: &TypeState,
+    context: &mut FunctionCompileContext,
+    arguments: ArgumentList,
+) -> Compiled {
+    let (first, second) = (arguments.required_expr("value"), second.map(|name| arguments.required(name)));
+    let plain = own.compile(state, context, arguments)?;
+    let (local, path) = match &first {
+        Expr::Variable(variable) => (variable.ident().clone(), OwnedValuePath::root()),
+        Expr::Query(query) if let Some(local) = query.variable_ident() => (local.clone(), query.path().clone()),
+        _ => return Ok(plain),
+    };
+    // One that changes something could not be evaluated twice, or out of order.
+    if second.as_ref().is_some_and(|second| second.type_def(state).is_impure()) {
+        return Ok(plain);
+    }
+    Ok(Borrowing { local, path, second, look, plain }.as_expr())
+}
+
+#[derive(Clone, Debug)]
+struct Borrowing {
+    local: Ident,
+    path: OwnedValuePath,
+    second: Option<Box<dyn Expression>>,
+    look: Look,
+    plain: Box<dyn Expression>,
+}
+
+impl FunctionExpression for Borrowing {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        let second = self.second.as_ref().map_or(Ok(Value::Null), |second| second.resolve(context))?;
+        let first = context.state().variable(&self.local).and_then(|local| local.get(&self.path));
+        first.and_then(|first| (self.look)(first, &second)).unwrap_or_else(|| self.plain.resolve(context))
+    }
+
+    fn type_def(&self, state: &TypeState) -> TypeDef {
+        self.plain.type_def(state)
+    }
+}
+
+fn get(container: &Value, path: &Value) -> Option<Resolved> {
+    let path = OwnedValuePath::try_from(path.as_array()?.to_vec()).ok()?;
+    Some(Ok(container.get(&path).cloned().unwrap_or(Value::Null)))
+}
+
+fn length(container: &Value, _: &Value) -> Option<Resolved> {
+    container.as_array().map(<[_]>::len).or(container.as_object().map(ObjectMap::len)).map(|length| Ok(length.into()))
+}
+
+fn includes(list: &Value, item: &Value) -> Option<Resolved> {
+    Some(Ok(list.as_array()?.contains(item).into()))
+}

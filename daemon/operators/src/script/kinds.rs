@@ -1,0 +1,106 @@
+//! The types of the locals that outlast a run: `state`, a loop's names, and `$name`s.
+
+use std::collections::BTreeMap;
+
+use vrl::compiler::TypeState;
+use vrl::compiler::state::ExternalEnv;
+use vrl::prelude::{Collection, Field, Kind, NotNan};
+use vrl::value::Value;
+
+/// By the local's name.
+pub(super) type Kinds = BTreeMap<String, Kind>;
+
+/// Deeper parts may be anything, so a type cannot grow without end.
+const MAX_DEPTH: usize = 6;
+
+/// A compiler's state in which these locals exist. VRL declares a local only by an assignment.
+pub(super) fn declare(kinds: &Kinds) -> TypeState {
+    let fields: BTreeMap<Field, _> =
+        kinds.values().enumerate().map(|(place, kind)| (format!("f{place}").into(), kind.clone())).collect();
+    let prelude: String = kinds.keys().enumerate().map(|(place, name)| format!("{name} = .f{place}\n")).collect();
+    let external = ExternalEnv::new_with_kind(Kind::object(fields), Kind::any_object());
+    let compiled = vrl::compiler::compile_with_external(&prelude, &[], &external, Default::default());
+    let local = compiled.map(|compiled| compiled.program.final_type_info().state.local).unwrap_or_default();
+    TypeState { local, external: ExternalEnv::default() }
+}
+
+/// Forgets the places of list items, which differ from run to run.
+pub(super) fn loosen(kind: Kind) -> Kind {
+    fn within(mut kind: Kind, depth: usize) -> Kind {
+        if kind.is_any() || kind.is_json() || kind.is_never() {
+            return kind;
+        } else if depth > MAX_DEPTH {
+            return Kind::any();
+        }
+        if let Some(list) = kind.as_array_mut() {
+            let item = list.reduced_kind().without_undefined();
+            *list =
+                if item.is_never() { Collection::empty() } else { Collection::from_unknown(within(item, depth + 1)) };
+        }
+        if let Some(object) = kind.as_object_mut() {
+            object.known_mut().values_mut().for_each(|member| *member = within(member.clone(), depth + 1));
+            if object.is_unknown_exact() {
+                object.set_unknown(within(object.unknown_kind(), depth + 1));
+            }
+        }
+        kind
+    }
+    within(kind, 0)
+}
+
+/// What a variable with this default can be.
+pub(super) fn of_default(default: Option<&serde_json::Value>) -> Kind {
+    match default {
+        Some(serde_json::Value::Bool(_)) => Kind::boolean(),
+        Some(serde_json::Value::String(_)) => Kind::bytes(),
+        Some(serde_json::Value::Number(number)) if number.is_i64() => Kind::integer(),
+        Some(serde_json::Value::Number(number)) if number.is_f64() => Kind::float(),
+        Some(serde_json::Value::Array(_)) => Kind::array(Collection::any()),
+        Some(serde_json::Value::Object(_)) => Kind::any_object(),
+        _ => Kind::any(),
+    }
+}
+
+/// Converts numbers where that loses nothing, or says what does not fit. Fields that `kind` does not know are let be.
+pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), String> {
+    const EXACT: f64 = (1_u64 << 53) as f64;
+    match value {
+        Value::Object(members) if let Some(object) = kind.as_object() => {
+            return members.iter_mut().try_for_each(|(key, member)| {
+                match object.known().get(&Field::from(key.as_str())) {
+                    Some(kind) => fit(member, kind, &format!("{place}.{key}")),
+                    None => Ok(()),
+                }
+            });
+        }
+        Value::Array(items) if let Some(list) = kind.as_array() => {
+            let kind = list.reduced_kind().without_undefined();
+            return items
+                .iter_mut()
+                .filter(|_| !kind.is_never())
+                .try_for_each(|item| fit(item, &kind, &format!("{place}[]")));
+        }
+        Value::Integer(number) if !kind.contains_integer() && kind.contains_float() => {
+            *value = NotNan::new(*number as f64).map_or(Value::Null, Value::Float);
+        }
+        Value::Float(number)
+            if !kind.contains_float() && kind.contains_integer() && number.fract() == 0.0 && number.abs() < EXACT =>
+        {
+            *value = Value::Integer(**number as i64);
+        }
+        _ => {}
+    }
+    match !value.is_object() && !value.is_array() && kind.is_superset(&value.kind()).is_ok() {
+        true => Ok(()),
+        false => Err(format!("`{place}` must be {kind}, found {}", value.kind())),
+    }
+}
+
+/// Gives `value` the fields of `fresh` that it lacks.
+pub(super) fn top_up(value: &mut Value, fresh: &Value) {
+    if let (Value::Object(members), Value::Object(fresh)) = (value, fresh) {
+        for (key, new) in fresh {
+            top_up(members.entry(key.clone()).or_insert_with(|| new.clone()), new);
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Runs a loop's cells. The engine decides when.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use vrl::parser::ast::Ident;
+use vrl::value::Value;
+
+use super::cells::{Cells, LAST, ROWS};
+use super::machine::{Bound, Machine};
+use super::stored;
+use super::target::View;
+use super::values::{self, Reader};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, Form, OUT, Output};
+use headgate_model::node::{LoopDriver, Operator, OperatorFactory, State};
+
+const STATE_VERSION: u32 = 1;
+/// The entry that holds the count of iterations (u64, little-endian), and 1 if the loop runs for each event. The others
+/// are the loop's names.
+const PROGRESS: &[u8] = b"";
+
+#[derive(Clone)]
+pub(super) struct StartOptions {
+    pub cells: Arc<Cells>,
+    pub bound: Arc<Bound>,
+    pub max_iterations: u64,
+    pub per_event: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct EndOptions {
+    pub cells: Arc<Cells>,
+    pub bound: Arc<Bound>,
+}
+
+struct Start {
+    options: StartOptions,
+    machine: Machine,
+    /// How many iterations have ended for the present rows.
+    iterations: u64,
+    has_rows: bool,
+    originals: Originals,
+    /// The variables that the machine holds, which may be those of either end.
+    bound: Option<Arc<Bound>>,
+}
+
+/// The rows as they came, so that one which `output` passes on keeps its bytes.
+#[derive(Default)]
+struct Originals {
+    batches: Vec<Batch>,
+    /// By the hash of a row's value: its batch, and its place there.
+    places: HashMap<u64, (usize, usize), foldhash::fast::RandomState>,
+    has_opaque: bool,
+}
+
+impl Originals {
+    fn new(batches: &[Batch], values: &[Value]) -> Originals {
+        let mut originals = Originals { batches: batches.to_vec(), ..Originals::default() };
+        let places =
+            batches.iter().enumerate().flat_map(|(index, batch)| (0..batch.len()).map(move |row| (index, row)));
+        for (value, place) in values.iter().zip(places) {
+            originals.places.entry(originals.places.hasher().hash_one(value)).or_insert(place);
+        }
+        originals.has_opaque = batches.iter().flat_map(Batch::iter).any(|event| event.form() == Form::Opaque);
+        originals
+    }
+
+    fn find(&self, value: &Value) -> Option<Event<'_>> {
+        let &(batch, row) = self.places.get(&self.places.hasher().hash_one(value))?;
+        self.batches[batch].get(row)
+    }
+}
+
+struct End {
+    options: EndOptions,
+    last: Option<Batch>,
+}
+
+impl OperatorFactory for StartOptions {
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        let machine = Machine::new(&Bound::default());
+        let mut start = Start {
+            options: self.clone(),
+            machine,
+            iterations: 0,
+            has_rows: false,
+            originals: Originals::default(),
+            bound: None,
+        };
+        for (name, mut bytes) in State::open(state, STATE_VERSION)? {
+            match (name, bytes.split_first_chunk()) {
+                (PROGRESS, Some((count, per_event))) if per_event == [u8::from(self.per_event)] => {
+                    start.iterations = u64::from_le_bytes(*count)
+                }
+                (PROGRESS, _) => return Err("it is in the middle of its rows, so `per` cannot change".into()),
+                _ => {
+                    let mut value = stored::read(&mut bytes).ok_or("its stored state is damaged")?;
+                    start.machine.swap(&Ident::new(String::from_utf8_lossy(name)), &mut value);
+                }
+            }
+        }
+        Ok(Box::new(start))
+    }
+}
+
+impl OperatorFactory for EndOptions {
+    fn build(&self, _: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        Ok(Box::new(End { options: self.clone(), last: None }))
+    }
+}
+
+fn read(event: Event) -> Value {
+    Reader::default().read(if event.form() == Form::Opaque { b"{}" } else { event.bytes() })
+}
+
+impl Start {
+    fn set(&mut self, name: &str, mut value: Value) {
+        self.machine.swap(&Ident::new(name), &mut value);
+    }
+
+    fn bind(&mut self, bound: &Arc<Bound>) {
+        if !bound.is_empty() && !self.bound.as_ref().is_some_and(|known| Arc::ptr_eq(known, bound)) {
+            self.machine.bind(bound);
+            self.bound = Some(bound.clone());
+        }
+    }
+
+    /// The cell's value, or null if there is no such cell.
+    fn run(&mut self, cells: &Cells, place: usize, view: &mut View) -> Result<Value, String> {
+        let Some(routine) = &cells.routines[place] else { return Ok(Value::Null) };
+        self.machine.run(routine, view)?.ok_or_else(|| format!("{}: it ended in `abort`", routine.name))
+    }
+}
+
+impl LoopDriver for Start {
+    fn has_rows(&self) -> bool {
+        self.has_rows
+    }
+
+    fn take_rows(&mut self, batches: &[Batch]) {
+        let rows: Vec<_> = batches.iter().flat_map(Batch::iter).map(read).collect();
+        if self.options.cells.has_value {
+            self.originals = Originals::new(batches, &rows);
+        }
+        self.set(ROWS, Value::Array(rows));
+        self.has_rows = true;
+    }
+
+    fn open(&mut self, cause: Option<Event>, now: Micros, output: &mut Output) -> Result<(), String> {
+        let (StartOptions { cells, bound, max_iterations, .. }, reader) = (self.options.clone(), Reader::default());
+        if self.iterations >= max_iterations {
+            return Err(format!(
+                "the loop has not ended after {} iterations, which is its `max_iterations`",
+                self.iterations
+            ));
+        }
+        let mut view = View::new(&cells.layout, &reader, "", now);
+        self.bind(&bound);
+        if self.iterations == 0 {
+            self.run(&cells, 0, &mut view)?;
+        }
+        let data = self.run(&cells, 1, &mut view)?;
+        if self.originals.has_opaque {
+            return Err("output: a row is opaque bytes, which a cell cannot pass on".into());
+        } else if cells.has_value && !data.is_null() {
+            let model = |row: &Value| self.originals.find(row).or(cause).map(Event::bytes);
+            view.send_like(OUT, &data, model).map_err(|why| format!("output: {why}"))?;
+        }
+        view.deliver(cause, output)
+    }
+
+    fn value(&self, name: &str) -> Result<serde_json::Value, String> {
+        values::to_variable(self.machine.get(&Ident::new(name))).map_err(|why| format!("${name}: {why}"))
+    }
+
+    fn close(&mut self, end: &dyn Operator, now: Micros) -> Result<bool, String> {
+        let End { options: EndOptions { cells, bound }, last } =
+            (end as &dyn Any).downcast_ref().ok_or("the loop has no end")?;
+        let reader = Reader::default();
+        let mut view = View::new(&cells.layout, &reader, "", now);
+        self.iterations += 1;
+        self.bind(bound);
+        self.set(LAST, last.as_ref().and_then(|batch| batch.get(batch.len() - 1)).map_or(Value::Null, read));
+        self.run(cells, 0, &mut view)?;
+        match self.run(cells, 1, &mut view)? {
+            Value::Boolean(goes_on) => Ok(goes_on),
+            _ if cells.routines[1].is_none() => Ok(false),
+            other => Err(format!("while: expected true or false, found {}", other.kind())),
+        }
+    }
+
+    fn forget(&mut self) {
+        let cells = self.options.cells.clone();
+        cells.names.iter().map(String::as_str).chain([ROWS]).for_each(|name| self.set(name, Value::Null));
+        (self.iterations, self.has_rows, self.originals) = (0, false, Originals::default());
+    }
+}
+
+impl Operator for Start {
+    fn process(&mut self, _: usize, _: &Batch, _: Micros, _: &mut Output) {
+        unreachable!("the engine holds a loop's input until its iterations are over");
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        (factory as &dyn Any).downcast_ref().inspect(|new| self.options.clone_from(new));
+    }
+
+    fn save(&mut self, _: bool) -> Result<State, String> {
+        let mut state = State { version: STATE_VERSION, whole: true, log: Vec::new() };
+        if self.iterations > 0 {
+            state.put(PROGRESS, Some(&[&self.iterations.to_le_bytes()[..], &[self.options.per_event.into()]].concat()));
+            for name in &self.options.cells.names {
+                let mut bytes = Vec::new();
+                stored::write(self.machine.get(&Ident::new(name)), &mut bytes);
+                state.put(name.as_bytes(), Some(&bytes));
+            }
+        }
+        Ok(state)
+    }
+
+    fn as_loop_driver(&mut self) -> Option<&mut dyn LoopDriver> {
+        Some(self)
+    }
+}
+
+impl Operator for End {
+    fn process(&mut self, _: usize, batch: &Batch, _: Micros, output: &mut Output) {
+        batch.iter().for_each(|event| output.forward(OUT, event));
+        self.last = Some(batch.clone());
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        (factory as &dyn Any).downcast_ref().inspect(|new| self.options.clone_from(new));
+    }
+
+    fn save(&mut self, _: bool) -> Result<State, String> {
+        Ok(State { whole: true, ..State::default() })
+    }
+}

@@ -1,0 +1,117 @@
+//! Runs routines, and holds the locals that they share.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use vrl::compiler::state::RuntimeState;
+use vrl::compiler::{Context, ExpressionError, TimeZone};
+use vrl::parser::ast::Ident;
+use vrl::value::Value;
+
+use super::compile::Routine;
+use super::guard::guarded;
+use super::kinds::{self, Kinds};
+use super::syntax::VARIABLE;
+use super::target::{Layout, View};
+use super::values::{self, Reader};
+use headgate_model::node::{self, Invalid};
+
+/// The present values of a node's `$name`s, by their locals.
+#[derive(Default)]
+pub(super) struct Bound(Vec<(Ident, Value)>);
+
+impl Bound {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, local: &Ident) -> Option<&Value> {
+        self.0.iter().find(|(known, _)| known == local).map(|(_, value)| value)
+    }
+
+    pub fn new(kinds: &Kinds, context: &node::Context) -> Result<Bound, Invalid> {
+        let bind = |(local, kind): (&String, _)| {
+            let name = local.strip_prefix(VARIABLE).unwrap_or(local);
+            let mut value = context.variable(name).map_or(Value::Null, |value| values::of_variable(&value));
+            kinds::fit(&mut value, kind, &format!("${name}"))
+                .map_err(|why| Invalid::new("", format!("{why}; in a script it has its default's type")))?;
+            Ok((Ident::new(local), value))
+        };
+        kinds.iter().map(bind).collect::<Result<_, _>>().map(Bound)
+    }
+}
+
+pub(super) struct Machine {
+    locals: RuntimeState,
+    /// Fixed, so that a result does not depend on the host.
+    zone: TimeZone,
+}
+
+impl Machine {
+    pub fn new(bound: &Bound) -> Machine {
+        let zone = TimeZone::parse("UTC").unwrap_or_default();
+        let mut machine = Machine { locals: RuntimeState::default(), zone };
+        machine.bind(bound);
+        machine
+    }
+
+    pub fn bind(&mut self, bound: &Bound) {
+        bound.0.iter().for_each(|(local, value)| self.swap(local, &mut value.clone()));
+    }
+
+    pub fn get(&self, local: &Ident) -> &Value {
+        self.locals.variable(local).unwrap_or(&Value::Null)
+    }
+
+    #[inline]
+    pub fn swap(&mut self, local: &Ident, value: &mut Value) {
+        match self.locals.variable_mut(local) {
+            Some(present) => std::mem::swap(present, value),
+            None => self.create(local, value),
+        }
+    }
+
+    /// VRL lets only a program create a local.
+    #[cold]
+    fn create(&mut self, local: &Ident, value: &mut Value) {
+        if let Ok(compiled) = vrl::compiler::compile(&format!("{local} = null"), &[]) {
+            let (layout, reader) = (Layout::default(), Reader::default());
+            let _ = compiled.program.resolve(&mut Context::new(
+                &mut View::new(&layout, &reader, "", 0),
+                &mut self.locals,
+                &self.zone,
+            ));
+        }
+        self.locals.variable_mut(local).into_iter().for_each(|present| std::mem::swap(present, value));
+    }
+
+    /// The routine's value, or `None` if it ended in `abort`.
+    #[inline]
+    pub fn run(&mut self, routine: &Routine, view: &mut View) -> Result<Option<Value>, String> {
+        let outcome = guarded(|| routine.program.resolve(&mut Context::new(view, &mut self.locals, &self.zone)));
+        for local in &routine.scratch {
+            self.locals.variable_mut(local).into_iter().for_each(|value| *value = Value::Null);
+        }
+        match outcome {
+            Ok(Ok(value) | Err(ExpressionError::Return { value, .. })) => Ok(Some(value)),
+            Ok(Err(ExpressionError::Abort { .. })) => Ok(None),
+            Ok(Err(error)) => Err(describe(routine, &error)),
+            Err(why) => Err(format!("{}: {why}", routine.name)),
+        }
+    }
+}
+
+/// Names the line, where VRL gives byte offsets.
+#[cold]
+fn describe(routine: &Routine, error: &ExpressionError) -> String {
+    static CALL: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"^function call error for "(\w+)" at \((\d+):\d+\): "#).ok());
+    let (message, mut place) = (error.to_string(), routine.name.clone());
+    let mut cause = &message[..];
+    while let Some(call) = CALL.as_ref().and_then(|call| call.captures(cause)) {
+        let before = routine.text.bytes().take(call[2].parse().unwrap_or(0));
+        place = format!("{}, line {}: {}", routine.name, before.filter(|&byte| byte == b'\n').count() + 1, &call[1]);
+        cause = &cause[call[0].len()..];
+    }
+    format!("{place}: {}", cause.chars().take(1_000).collect::<String>())
+}

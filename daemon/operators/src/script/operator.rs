@@ -1,0 +1,254 @@
+//! Runs a script over batches: on every worker if it has no state, and otherwise in the serial stage.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use vrl::parser::ast::Ident;
+use vrl::value::Value;
+
+use super::compile::Routine;
+use super::machine::{Bound, Machine};
+use super::options::{STATE, Script};
+use super::target::View;
+use super::values::Reader;
+use super::{kinds, shortcut, stored};
+use crate::builtin::keyed::{Keyed, Keying, StateValue};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, OUT, Output};
+use headgate_model::expr::Scope;
+use headgate_model::node::{Operator, OperatorFactory, Progress, Runnable, Signal, State, Stats, Transform, stats};
+
+const STATE_VERSION: u32 = 1;
+/// The entry that says which script wrote the others: its digest (u64, little-endian), and the text of its `key`.
+/// No key's JSON is spelt like this.
+const HEADER: &[u8] = b"script";
+const FINISHED_AT_ONCE: usize = 1_024;
+
+struct Prepared {
+    script: Arc<Script>,
+    bound: Bound,
+    stats: Arc<Stats>,
+}
+
+pub(super) fn body(script: Arc<Script>, bound: Bound, keying: Option<Keying>, stats: &Arc<Stats>) -> Runnable {
+    let prepared = Prepared { script, bound, stats: stats.clone() };
+    match keying {
+        Some(keying) => Runnable::Stateful(Arc::new(Shared(Arc::new((prepared, keying))))),
+        None => Runnable::Stateless(Arc::new(Stateless { prepared, spare: Mutex::default() })),
+    }
+}
+
+impl Prepared {
+    /// Lets `run` have each event with its port's routine, and sends the results on.
+    #[inline]
+    fn process<'a>(
+        &'a self,
+        (port, batch): (usize, &'a Batch),
+        (reader, now): (&'a Reader, Micros),
+        output: &mut Output,
+        mut run: impl FnMut(&Routine, Event<'a>, &mut View<'a>) -> Result<Option<Value>, String>,
+    ) {
+        let (name, handler) = &self.script.inputs[port];
+        let (routine, mut aborted) = (handler.as_ref().unwrap_or(&self.script.main), 0);
+        let mut view = View::new(&self.script.layout, reader, name, now);
+        let shortcut = routine.shortcut.as_ref().filter(|_| handler.is_none());
+        let mut shortcut = shortcut.and_then(|shortcut| shortcut::Runner::new(shortcut, &self.bound, now));
+        for event in batch.iter() {
+            if let Some(outcome) = shortcut.as_mut().and_then(|shortcut| shortcut.run(event, output)) {
+                aborted += u64::from(matches!(outcome, shortcut::Outcome::Aborted));
+                continue;
+            }
+            view.show(Some(event));
+            let sent = run(routine, event, &mut view).and_then(|value| {
+                match (value, handler) {
+                    (Some(_), None) => view.send_event(OUT).map_err(|why| format!("script: {why}"))?,
+                    (None, None) => aborted += 1,
+                    (_, Some(_)) => {}
+                }
+                view.deliver(Some(event), output)
+            });
+            sent.unwrap_or_else(|why| output.reject(event, &why));
+        }
+        if aborted > 0 {
+            self.stats.cell(stats::DROPPED, &[("reason", "abort")]).add(aborted);
+        }
+    }
+}
+
+struct Stateless {
+    prepared: Prepared,
+    /// At most one for each worker. They are kept, since each has its own copy of the variables.
+    spare: Mutex<Vec<Machine>>,
+}
+
+impl Transform for Stateless {
+    fn apply(&self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let spare = self.spare.lock().pop();
+        let mut machine = spare.unwrap_or_else(|| Machine::new(&self.prepared.bound));
+        self.prepared.process((port, batch), (&Reader::for_one_run(), now), output, |routine, _, view| {
+            machine.run(routine, view)
+        });
+        self.spare.lock().push(machine);
+    }
+}
+
+struct Shared(Arc<(Prepared, Keying)>);
+
+/// `None` until the `state` section has run for the key.
+#[derive(Default)]
+struct KeyState(Option<Value>);
+
+impl StateValue for KeyState {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.0.iter().for_each(|value| stored::write(value, out));
+    }
+
+    fn read(mut bytes: &[u8]) -> Option<KeyState> {
+        if bytes.is_empty() {
+            Some(KeyState(None))
+        } else {
+            stored::read(&mut bytes).map(|value| KeyState(Some(value)))
+        }
+    }
+}
+
+struct Stateful {
+    options: Arc<(Prepared, Keying)>,
+    runner: Runner,
+    states: Keyed<KeyState>,
+    /// How many keys `finish` has run for.
+    finished: usize,
+}
+
+struct Runner {
+    machine: Machine,
+    local: Ident,
+}
+
+impl Runner {
+    fn first_state(&mut self, script: &Script, view: &mut View) -> Result<Value, String> {
+        let Some(section) = &script.state else { return Ok(Value::Null) };
+        self.machine.run(section, view)?.ok_or_else(|| "state: it ended in `abort`".into())
+    }
+
+    #[inline]
+    fn run(
+        &mut self,
+        script: &Script,
+        routine: &Routine,
+        state: &mut KeyState,
+        view: &mut View,
+    ) -> Result<Option<Value>, String> {
+        let state = match &mut state.0 {
+            _ if script.state.is_none() => return self.machine.run(routine, view),
+            Some(state) => state,
+            unset => {
+                let event = view.event();
+                view.show(None);
+                let first = self.first_state(script, view);
+                view.show(event);
+                unset.insert(first?)
+            }
+        };
+        self.machine.swap(&self.local, state);
+        let outcome = self.machine.run(routine, view);
+        self.machine.swap(&self.local, state);
+        outcome
+    }
+}
+
+impl OperatorFactory for Shared {
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        let (Prepared { script, bound, .. }, damaged) = (&self.0.0, "its stored state is damaged");
+        let mut entries = State::open(state, STATE_VERSION)?;
+        let header = entries.swap_remove(HEADER).map(|header| header.split_first_chunk().ok_or(damaged)).transpose()?;
+        let mut states = Keyed::<KeyState>::restore(entries).ok_or(damaged)?;
+        let mut runner = Runner { machine: Machine::new(bound), local: Ident::new(STATE) };
+        match header {
+            Some((_, key)) if key != script.key.as_bytes() && states.len() > 0 => {
+                return Err("its state was kept by another `key`".into());
+            }
+            Some((digest, _)) if u64::from_le_bytes(*digest) != script.digest => {
+                refit(script, &mut states, &mut runner)?
+            }
+            _ => {}
+        }
+        Ok(Box::new(Stateful { options: self.0.clone(), runner, states, finished: 0 }))
+    }
+}
+
+/// Takes over the state of another version of the script. Fields that its `state` section has gained are added.
+fn refit(script: &Script, states: &mut Keyed<KeyState>, runner: &mut Runner) -> Result<(), String> {
+    let reader = Reader::default();
+    let mut view = View::new(&script.layout, &reader, "", states.last_use());
+    for (key, state) in states.values_mut() {
+        let (Some(value), kind) = (&mut state.0, script.lasting.get(STATE)) else { continue };
+        view.show(None);
+        view.key = key.into();
+        kinds::top_up(value, &runner.first_state(script, &mut view)?);
+        let kind = kind.ok_or("it has state, but the script has no `state` section any more")?;
+        kinds::fit(value, kind, STATE).map_err(|why| format!("its state does not fit the script, where {why}"))?;
+    }
+    Ok(())
+}
+
+impl Operator for Stateful {
+    fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let ((prepared, keying), mut scope) = (&*self.options, Scope::new(now));
+        self.states.expire(now, keying);
+        prepared.process((port, batch), (&Reader::default(), now), output, |routine, event, view| {
+            scope.reset();
+            keying.key_of(event, &scope, &mut view.key)?;
+            self.runner.run(&prepared.script, routine, self.states.touch(&view.key, now, keying)?, view)
+        });
+    }
+
+    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
+        let (Prepared { script, .. }, keying) = &*self.options;
+        if self.finished == 0 {
+            self.states.expire(now, keying);
+        }
+        let (Signal::End { last: true, .. }, Some(finish)) = (signal, &script.finish) else { return Progress::Done };
+        if script.key.is_empty() {
+            // With no key, it runs although no event came.
+            let _ = self.states.touch(b"", now, keying);
+        }
+        let reader = Reader::default();
+        let mut view = View::new(&script.layout, &reader, "", now);
+        for _ in 0..FINISHED_AT_ONCE {
+            let Some((key, state)) = self.states.nth(self.finished) else {
+                self.finished = 0;
+                return Progress::Done;
+            };
+            self.finished += 1;
+            view.show(None);
+            view.key = key.into();
+            let sent = self.runner.run(script, finish, state, &mut view).and_then(|_| view.deliver(None, output));
+            sent.unwrap_or_else(|why| output.report(None, &why));
+        }
+        Progress::More
+    }
+
+    fn timer(&self) -> Option<Micros> {
+        self.states.timer(&self.options.1)
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        if let Some(Shared(new)) = (factory as &dyn Any).downcast_ref() {
+            self.runner.machine.bind(&new.0.bound);
+            self.options = new.clone();
+        }
+    }
+
+    fn save(&mut self, whole: bool) -> Result<State, String> {
+        let (mut state, script) = (self.states.save(whole, STATE_VERSION), &self.options.0.script);
+        // An empty state must stay empty, since that is what lets a node become something else.
+        if !state.log.is_empty() && script.state.is_some() {
+            state.put(HEADER, Some(&[&script.digest.to_le_bytes(), script.key.as_bytes()].concat()));
+        } else if script.state.is_none() {
+            state.log.clear();
+        }
+        Ok(state)
+    }
+}

@@ -1,0 +1,206 @@
+//! The `script` type: its options, and compiling them.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::compile::{Routine, Shape};
+use super::kinds::{self, Kinds};
+use super::machine::Bound;
+use super::operator;
+use super::sections::Section;
+use super::target::Layout;
+use crate::builtin::keyed::KeyedOptions;
+use headgate_data::event::{ERR, OUT};
+use headgate_model::expr::unknown;
+use headgate_model::node::{Code, Context, FilePath, Invalid, NodeShape, Options, Runnable, Setting, Vrl};
+use headgate_model::plan::{Diagnostics, check_name};
+use headgate_model::vars::{self, Spot, Tree};
+
+pub(super) const STATE: &str = "state";
+const SECTIONS: [&str; 4] = [STATE, "script_for", "script", "finish"];
+
+/// Runs a VRL program for each event: see [Scripts](scripts.md).
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code, reason = "`compile` reads the sections with their places")]
+pub struct ScriptOptions {
+    /// Runs for the events of every port that has no handler, and sends `.` to `out` unless it ends in `abort`.
+    script: Option<Vrl>,
+    /// Gives `state` its first value.
+    state: Option<Vrl>,
+    /// A handler for each input port. It sends only what it emits.
+    script_for: Option<IndexMap<String, Vrl>>,
+    /// Runs at the end of input, once for each key.
+    finish: Option<Vrl>,
+    /// A watched file in place of the four above: VRL text, or YAML that holds them.
+    #[schemars(extend("x-fixed" = true))]
+    script_file: Option<FilePath>,
+    #[serde(flatten)]
+    keyed: KeyedOptions,
+}
+
+/// A node's routines, which hold for any values of its variables.
+pub(super) struct Script {
+    pub state: Option<Routine>,
+    pub main: Routine,
+    /// Each input port's name and handler.
+    pub inputs: Vec<(String, Option<Routine>)>,
+    pub finish: Option<Routine>,
+    pub lasting: Kinds,
+    pub variables: Kinds,
+    pub layout: Layout,
+    /// The text of `key`.
+    pub key: String,
+    /// Stands for all that decides the type of `state`.
+    pub digest: u64,
+}
+
+impl Options for ScriptOptions {
+    fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+        let (mut shape, errors) = (ports(setting, diagnostics), diagnostics.errors());
+        let sections = read_sections(setting, &shape.inputs, diagnostics);
+        let (mut uses, mut hasher) = (BTreeMap::new(), xxhash_rust::xxh3::Xxh3::new());
+        for section in &sections {
+            section.note_uses(setting, setting.node.spot, &mut uses);
+            (&section.name, &section.text, format!("{:?}", section.variables)).hash(&mut hasher);
+        }
+        let script = (diagnostics.errors() == errors)
+            .then(|| compile(setting, &sections, &shape, hasher.finish(), diagnostics))
+            .flatten();
+        shape.stateful = sections.iter().any(|section| [STATE, "finish"].contains(&&*section.name));
+        if let Some(script) = &script {
+            for (input, (_, handler)) in script.inputs.iter().enumerate() {
+                let reaches = |port: &usize| match handler {
+                    Some(handler) => handler.emitted.contains(port) || *port == ERR,
+                    None => script.main.emitted.contains(port) || [OUT, ERR].contains(port),
+                };
+                shape.silent.extend((0..shape.outputs.len()).filter(|port| !reaches(port)).map(|port| (input, port)));
+            }
+        }
+        shape.inputs.hash(&mut hasher);
+        shape.outputs.iter().for_each(|port| port.name.hash(&mut hasher));
+        Some(Code { shape, uses, digest: hasher.finish(), compiled: script.map(|script| Arc::new(script) as _) })
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let script = context.compiled::<Script>()?;
+        let (bound, keying) =
+            (Bound::new(&script.variables, context)?, self.keyed.build(context, std::time::Duration::MAX)?);
+        Ok(operator::body(script, bound, context.shape.stateful.then_some(keying), context.stats))
+    }
+}
+
+/// A script has the input ports that `from` names, and the output ports that `outputs` does.
+fn ports(Setting { plan, node, .. }: &Setting, diagnostics: &mut Diagnostics) -> NodeShape {
+    let mut shape = NodeShape::default();
+    for (port, link) in &node.inputs {
+        check_name("port", port).unwrap_or_else(|why| diagnostics.error(&plan.text, link.spot, why));
+    }
+    if !node.inputs.is_empty() {
+        shape.inputs = node.inputs.iter().map(|(port, _)| port.clone()).collect::<IndexSet<_>>().into_iter().collect();
+    }
+    for entry in
+        node.outputs.iter().flat_map(Tree::entries).filter(|entry| !["out", "err", "metrics"].contains(&&*entry.key))
+    {
+        shape.add_output(&entry.key).map(drop).unwrap_or_else(|why| diagnostics.error(&plan.text, entry.spot, why));
+    }
+    shape
+}
+
+fn read_sections(setting: &Setting, inputs: &[String], diagnostics: &mut Diagnostics) -> Vec<Section> {
+    let Setting { plan, node, .. } = setting;
+    let (file, tree) = node.script_file.as_ref().map_or((&plan.text, &node.options), |(file, tree)| (file, tree));
+    let is_shared = node.options.get("script_file").is_some();
+    for entry in node.options.entries().iter().filter(|entry| is_shared && SECTIONS.contains(&&*entry.key)) {
+        diagnostics.error(&plan.text, entry.spot, format!("with `script_file`, `{}` belongs in that file", entry.key));
+    }
+    let mut written = Vec::new();
+    for entry in tree.entries().iter().filter(|entry| entry.value.shape != vars::Shape::Null) {
+        match (&*entry.key, &entry.value.shape) {
+            ("script_for", vars::Shape::Map(handlers)) => {
+                for handler in handlers {
+                    // Another node that shares the file may have that port.
+                    if !is_shared && !inputs.contains(&handler.key) {
+                        let what = unknown("input port", &handler.key, inputs.iter().map(String::as_str));
+                        diagnostics.error(
+                            file,
+                            handler.spot,
+                            format!("`script_for`: {what} (ports are named in `from`)"),
+                        );
+                    }
+                    written.push((format!("script_for.{}", handler.key), &handler.value));
+                }
+            }
+            ("script_for", _) if is_shared => {
+                diagnostics.error(file, entry.spot, "`script_for` maps input ports to handlers")
+            }
+            (STATE | "script" | "finish", _) => written.push((entry.key.clone(), &entry.value)),
+            _ if node.script_file.is_some() => {
+                diagnostics.error(file, entry.spot, unknown("section", &entry.key, SECTIONS))
+            }
+            _ => {}
+        }
+    }
+    if !written.iter().any(|(name, _)| name == "script") && is_shared == node.script_file.is_some() {
+        let spot = if is_shared { Spot::default() } else { node.spot };
+        diagnostics.error(file, spot, "`script` is required; write `script: .` to pass events on as they are");
+    }
+    for (name, tree) in written.iter().filter(|(_, tree)| is_shared && tree.scalar().is_none()) {
+        diagnostics.error(
+            file,
+            tree.spot,
+            format!("`{name}`: expected VRL text, in quotes if it starts with a bracket"),
+        );
+    }
+    written.iter().filter_map(|(name, tree)| Section::read(name, tree, file, node, setting, diagnostics)).collect()
+}
+
+fn compile(
+    setting: &Setting,
+    sections: &[Section],
+    node_shape: &NodeShape,
+    digest: u64,
+    diagnostics: &mut Diagnostics,
+) -> Option<Script> {
+    let named = |name: &str| sections.iter().find(|section| section.name == name);
+    let (key, errors) =
+        (setting.node.options.get("key").filter(|key| key.shape != vars::Shape::Null), diagnostics.errors());
+    if let (Some(key), None, Some(_)) = (key, named(STATE), named("script")) {
+        diagnostics.error(
+            &setting.plan.text,
+            key.spot,
+            "`key` gives each key its own `state`, but there is no `state` section",
+        );
+    }
+    let mut shape = Shape { has_key: key.is_some(), ..Shape::default() };
+    let state = match named(STATE) {
+        Some(section) => Some(shape.compile(section, diagnostics)?),
+        None => None,
+    };
+    // Without that section, `state` is a local like any other, as it is in Vector.
+    shape.lasting.extend(state.as_ref().map(|state| (STATE.into(), kinds::loosen(state.result()))));
+    shape.ports = node_shape.outputs.iter().map(|port| port.name.clone()).collect();
+    let handlers: Vec<_> = sections.iter().filter(|section| section.name != STATE).collect();
+    shape.widen(&handlers);
+    let mut routines: BTreeMap<_, _> =
+        handlers.iter().filter_map(|section| Some((&*section.name, shape.compile(section, diagnostics)?))).collect();
+    let layout = Layout::new(routines.values().chain(&state).map(|routine| &routine.program));
+    let inputs =
+        node_shape.inputs.iter().map(|port| (port.clone(), routines.remove(&*format!("script_for.{port}")))).collect();
+    let script = Script {
+        main: routines.remove("script")?,
+        finish: routines.remove("finish"),
+        variables: sections.iter().flat_map(|section| section.variables.clone()).collect(),
+        key: key.map(Tree::to_string).unwrap_or_default(),
+        lasting: shape.lasting,
+        state,
+        inputs,
+        layout,
+        digest,
+    };
+    (diagnostics.errors() == errors).then_some(script)
+}

@@ -1,0 +1,73 @@
+//! A piece of VRL in the user's files, and its errors as diagnostics that point there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::kinds::{self, Kinds};
+use super::syntax::{Flaw, Syntax, VARIABLE};
+use headgate_model::node::{Setting, VariableDefault};
+use headgate_model::plan::{Diagnostics, NodePlan, SourceText};
+use headgate_model::vars::{Spot, Tree};
+
+pub(super) struct Section {
+    /// The option that holds it.
+    pub name: String,
+    pub text: String,
+    pub syntax: Syntax,
+    /// The types of the `$name`s that it uses, by their locals.
+    pub variables: Kinds,
+    file: Arc<SourceText>,
+    spot: Spot,
+}
+
+impl Section {
+    /// `None` if it cannot be parsed, or is no text, which has been reported.
+    pub fn read(
+        name: &str,
+        tree: &Tree,
+        file: &Arc<SourceText>,
+        node: &NodePlan,
+        setting: &Setting,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Section> {
+        Section::parse(name, tree.scalar()?, (file, tree.spot), &(setting.defaults)(node), diagnostics)
+    }
+
+    pub fn parse(
+        name: &str,
+        text: &str,
+        (file, spot): (&Arc<SourceText>, Spot),
+        defaults: &BTreeMap<String, VariableDefault>,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Section> {
+        let report = |flaw: Flaw| {
+            diagnostics.error(file, file.locate(spot, text, flaw.offset), format!("`{name}`: {}", flaw.message))
+        };
+        let syntax = Syntax::read(text).map_err(report).ok()?;
+        let kind = |name: &String| {
+            (format!("{VARIABLE}{name}"), kinds::of_default(defaults.get(name).map(|default| &*default.value)))
+        };
+        let variables = syntax.variables.keys().map(kind).collect();
+        Some(Section { name: name.into(), text: text.into(), syntax, variables, file: file.clone(), spot })
+    }
+
+    pub fn report(&self, Flaw { offset, mut message }: Flaw, diagnostics: &mut Diagnostics) {
+        for name in self.syntax.variables.keys() {
+            message = message.replace(&format!("\"{VARIABLE}{name}\""), &format!("\"${name}\""));
+        }
+        diagnostics.error(
+            &self.file,
+            self.file.locate(self.spot, &self.text, offset),
+            format!("`{}`: {message}", self.name),
+        );
+    }
+
+    /// Adds its variables with their places in the pipeline's file, where a section from another file has `elsewhere`.
+    pub fn note_uses(&self, setting: &Setting, elsewhere: Spot, uses: &mut BTreeMap<String, Spot>) {
+        for (name, &offset) in &self.syntax.variables {
+            let is_own = Arc::ptr_eq(&self.file, &setting.plan.text);
+            uses.entry(name.clone())
+                .or_insert_with(|| if is_own { self.file.locate(self.spot, &self.text, offset) } else { elsewhere });
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Plans GROUP BY: finds the keys, and makes the SELECT list and HAVING read only those and the aggregates.
+
+use super::cursor::{Name, Parsed, Phrase, Refusal, refuse};
+use super::lowering::{Lowering, RANK, check_fixed, search};
+use super::step::{Aggregation, Formula, Projection, WINDOW_COLUMNS, Window, WindowKind};
+use super::syntax::GroupBy;
+use headgate_data::event::{Path, Step};
+use headgate_model::expr::{Constant, Term, Value};
+
+pub(super) type Columns = Vec<(Name, Formula)>;
+
+pub(super) fn is_field(term: &Term, name: &str) -> bool {
+    matches!(term, Term::Field(path) if *path.name == *name && path.steps.is_empty())
+}
+
+fn has_aggregate(formula: &Formula) -> bool {
+    search(&formula.term, |term| matches!(term, Term::Slot(_)).then_some(())).is_some()
+}
+
+fn field_among(term: &Term, names: &[&str]) -> Option<String> {
+    search(term, |term| match term {
+        Term::Field(path) if names.contains(&&*path.name) => Some(path.name.to_string()),
+        _ => None,
+    })
+}
+
+/// The keys, each with its place. One may be a column of the SELECT list, by its number or its name.
+pub(super) fn keys(group_by: &GroupBy, columns: &Columns, lowering: &mut Lowering) -> Parsed<Vec<(usize, Formula)>> {
+    let keys = match group_by {
+        GroupBy::Keys(keys) => {
+            keys.iter().map(|key| Ok((key.at, one_key(key, columns, lowering)?))).collect::<Parsed<Vec<_>>>()?
+        }
+        GroupBy::All => {
+            let reads_row = |formula: &Formula| {
+                search(&formula.term, |term| matches!(term, Term::Field(_) | Term::Metadata(_)).then_some(()))
+            };
+            let keys = columns.iter().filter(|(_, formula)| !has_aggregate(formula) && reads_row(formula).is_some());
+            keys.map(|(name, formula)| (name.at, formula.clone())).collect()
+        }
+    };
+    for (at, key) in &keys {
+        check_fixed(key, "a grouping key").or_else(|why| refuse(*at, why))?;
+        if has_aggregate(key) {
+            return refuse(*at, "an aggregate cannot stand in GROUP BY");
+        }
+    }
+    Ok(keys)
+}
+
+fn one_key(phrase: &Phrase, columns: &Columns, lowering: &mut Lowering) -> Parsed<Formula> {
+    let key = lowering.any(phrase, &columns.iter().map(|(name, _)| &*name.text).collect::<Vec<_>>())?;
+    if let Term::Constant(Constant::Plain(Value::Int(number))) = key.term {
+        let column = usize::try_from(number).ok().and_then(|number| columns.get(number.checked_sub(1)?));
+        return column.map_or_else(
+            || refuse(phrase.at, format!("the SELECT list has no column {number}")),
+            |(_, formula)| Ok(formula.clone()),
+        );
+    }
+    // A field goes before an alias, but without a schema only its use elsewhere shows that there is one.
+    let is_input = |name: &str| match &lowering.columns {
+        Some(known) => known.iter().any(|known| known == name),
+        None => {
+            let mut formulas =
+                columns.iter().map(|(_, formula)| formula).chain(lowering.calls.values().map(|call| &call.argument));
+            formulas.any(|formula| field_among(&formula.term, &[name]).is_some())
+        }
+    };
+    let aliased = columns.iter().find(|(name, _)| is_field(&key.term, &name.text) && !is_input(&name.text));
+    Ok(aliased.map_or(key, |(_, formula)| formula.clone()))
+}
+
+/// Columns whose names are read where only the table's fields can be. With no schema, such a field may yet exist.
+pub(super) fn unseen_aliases(
+    columns: &Columns,
+    condition: Option<&Formula>,
+    qualify: Option<&Formula>,
+    lowering: &Lowering,
+) -> Vec<Refusal> {
+    let ranking = lowering
+        .ranking
+        .iter()
+        .flat_map(|(ranking, _)| ranking.keys.iter().chain(ranking.order.iter().map(|sort| &sort.by)));
+    let computed = columns.iter().map(|(_, formula)| formula).filter(|formula| !matches!(formula.term, Term::Field(_)));
+    let readers: Vec<_> = condition.into_iter().chain(qualify).chain(ranking).chain(computed).collect();
+    let reads =
+        |formula: &Formula, name: &str| formula.text.contains(name) && field_among(&formula.term, &[name]).is_some();
+    let warning = |(Name { text: name, at }, own): &(Name, Formula)| {
+        let mut arguments = lowering.calls.values().map(|call| &call.argument);
+        let is_field = reads(own, name) || arguments.any(|argument| reads(argument, name));
+        let is_meant = |reader: &&&Formula| reads(reader, name) && !reader.text.contains(&format!(".{name}"));
+        let reader = readers.iter().find(is_meant).filter(|_| !is_field && !matches!(own.term, Term::Slot(RANK)))?;
+        let why = format!(
+            "in `{}`, `{name}` is the event's field and not this column; repeat the expression, or qualify the field with its table's name",
+            reader.text
+        );
+        Some(Refusal { at: *at, why })
+    };
+    columns.iter().filter(|_| lowering.columns.is_none()).filter_map(warning).collect()
+}
+
+pub(super) fn is_window_column(key: &Formula) -> bool {
+    WINDOW_COLUMNS.iter().any(|name| is_field(&key.term, name))
+}
+
+/// A SELECT with GROUP BY or aggregates, as it was written.
+pub(super) struct Grouped {
+    pub at: usize,
+    /// With what it partitions by.
+    pub window: Option<(Window, Vec<Formula>)>,
+    pub condition: Option<Formula>,
+    pub keys: Vec<(usize, Formula)>,
+    pub columns: Columns,
+    pub having: Option<(usize, Formula)>,
+}
+
+impl Grouped {
+    pub fn plan(self, lowering: Lowering) -> Parsed<Aggregation> {
+        let Grouped { at, window, condition, keys, mut columns, having } = self;
+        let keys = keys.into_iter().map(|(_, key)| key).filter(|key| window.is_none() || !is_window_column(key));
+        let (keys, calls): (Vec<_>, Vec<_>) = (keys.collect(), lowering.calls.into_values().collect());
+        let own = keys.iter().map(|key| key.term.clone()).zip(WINDOW_COLUMNS.len() + calls.len()..);
+        let windows =
+            WINDOW_COLUMNS.iter().map(|name| Term::Field(Path::field(name))).zip(0..).filter(|_| window.is_some());
+        let slots = Slots(own.chain(windows).map(|(term, slot)| (term.signature(), term, slot)).collect());
+        for (name, formula) in &mut columns {
+            slots.rewrite(&mut formula.term, &[]).or_else(|why| refuse(name.at, why))?;
+        }
+        let having = having.map(|(at, mut having)| match slots.rewrite(&mut having.term, &columns) {
+            Ok(()) => Ok(having),
+            Err(why) => Err(Refusal { at, why }),
+        });
+        let having = having.transpose()?;
+        if let Some((window, partition)) = &window {
+            let mut read = condition.iter().chain(&keys).chain(calls.iter().map(|call| &call.argument));
+            if let Some(name) = read.find_map(|formula| field_among(&formula.term, &WINDOW_COLUMNS)) {
+                return refuse(
+                    at,
+                    format!(
+                        "`{name}` is known once rows are grouped, so it can stand only in the SELECT list, in HAVING, and bare in GROUP BY"
+                    ),
+                );
+            }
+            let signatures = |formulas: &[Formula]| {
+                formulas.iter().map(|key| key.term.signature()).collect::<std::collections::BTreeSet<_>>()
+            };
+            if window.kind == WindowKind::Session && signatures(partition) != signatures(&keys) {
+                return refuse(
+                    at,
+                    "a SESSION's PARTITION BY must have the same keys as GROUP BY, besides the window's columns",
+                );
+            }
+        }
+        let columns = columns.into_iter().map(|(name, formula)| (Path::field(&name.text), formula)).collect();
+        let (window, select) = (window.map(|(window, _)| window), Projection { except: None, columns });
+        Ok(Aggregation { window, condition, keys, calls, having, select })
+    }
+}
+
+/// The keys, each with its signature and its slot.
+struct Slots(Vec<(String, Term, usize)>);
+
+impl Slots {
+    fn rewrite(&self, term: &mut Term, aliases: &[(Name, Formula)]) -> Result<(), String> {
+        let mut alike =
+            self.0.iter().filter(|(_, key, _)| std::mem::discriminant(key) == std::mem::discriminant(term)).peekable();
+        let signature = alike.peek().map(|_| term.signature());
+        if let Some(&(.., slot)) = alike.find(|(known, ..)| Some(known) == signature.as_ref()) {
+            *term = Term::Slot(slot);
+            return Ok(());
+        }
+        let ungrouped = |what: String| format!("`{what}` must be in GROUP BY or inside an aggregate");
+        *term = match &*term {
+            Term::Field(path) => {
+                let alias = || {
+                    aliases.iter().find(|(name, _)| is_field(term, &name.text)).map(|(_, formula)| formula.term.clone())
+                };
+                self.inside_key(path).or_else(alias).ok_or_else(|| ungrouped(path.to_string()))?
+            }
+            Term::Metadata(path) => return Err(ungrouped(format!("META('{path}')"))),
+            _ => return term.children().try_for_each(|child| self.rewrite(child, aliases)),
+        };
+        Ok(())
+    }
+
+    /// `user.country`, where `user` is a key.
+    fn inside_key(&self, path: &Path) -> Option<Term> {
+        let (slot, rest) = self.0.iter().find_map(|(_, key, slot)| match key {
+            Term::Field(key) if key.name == path.name => Some((*slot, path.steps.strip_prefix(&key.steps[..])?)),
+            _ => None,
+        })?;
+        let index = |step: &Step| match step {
+            Step::Key(name) => Term::text(name),
+            Step::Index(index) => Term::Constant(Constant::Plain(Value::Int(*index as i64 + 1))),
+        };
+        Some(rest.iter().fold(Term::Slot(slot), |term, step| Term::Index(Box::new([term, index(step)]))))
+    }
+}

@@ -1,0 +1,275 @@
+//! The `sql` type. Each step of a node's query becomes a node of the graph, with a kind of its own.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::cursor::Refusal;
+use super::lineage::lineage;
+use super::lowering::Functions;
+use super::planner::{self, Feeder, Planned, Task};
+use super::step::{Aggregate, Aggregation, Step};
+use super::{parse, run};
+use crate::builtin::keyed::WhenFull;
+use headgate_data::event::time::{self, Micros};
+use headgate_model::expr::Term;
+use headgate_model::node::{
+    Changelog, Code, Context, Inflow, Invalid, NodeShape, NodeType, Options, Outflow, QueryText, Runnable, Setting,
+    Span, schema_of,
+};
+use headgate_model::plan::{Diagnostics, FunctionPlan, Link, NodePlan, Plan};
+use headgate_model::vars::{Problem, Spot, parse_duration};
+
+/// Runs a query over the nodes that its FROM names: see [SQL](sql.md).
+#[derive(Deserialize, JsonSchema)]
+pub struct SqlOptions {
+    /// The query.
+    #[expect(dead_code, reason = "`plan_node` reads it with its place")]
+    query: QueryText,
+    /// How far a window's events may be out of order. Default: 0s, and no limit on finite input.
+    pub(super) lateness: Option<Span>,
+    /// After this long without an event, an input holds no window open. Default: 1m.
+    pub(super) idle_timeout: Option<Span>,
+    /// An event whose time is further ahead of the clock goes to `err`. Default: 1h.
+    pub(super) max_future: Option<Span>,
+    /// On endless input, a group or a deduplicated key that no event has had for this long is forgotten.
+    pub(super) ttl: Option<Span>,
+    /// The most groups of one operator, and the most distinct values of one group. Default: 1,000,000.
+    #[schemars(range(min = 1))]
+    pub(super) max_keys: Option<usize>,
+    /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.
+    pub(super) when_full: Option<WhenFull>,
+}
+
+/// Only a node whose query has errors is built from this, so that its other options and its links are checked too.
+impl Options for SqlOptions {
+    fn compile(_: &Setting, _: &mut Diagnostics) -> Option<Code> {
+        Some(Code { shape: NodeShape::with_output("late"), uses: BTreeMap::new(), digest: 0, compiled: None })
+    }
+
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Err(Invalid::new("query", "it does not compile"))
+    }
+}
+
+/// One operator of a query.
+pub struct Piece {
+    pub name: String,
+    pub work: Work,
+    /// The nodes that FROM names, and other pieces.
+    pub inputs: Vec<Link>,
+    pub has_variables: bool,
+    pub has_late: bool,
+}
+
+pub enum Work {
+    Step(Arc<dyn NodeType>),
+    Call(Box<FunctionPlan>),
+}
+
+/// What a piece's template keeps as its code.
+pub struct Query {
+    /// All steps, without values for their variables.
+    steps: Arc<Vec<Step>>,
+    own: usize,
+}
+
+impl Query {
+    pub fn step(&self) -> &Step {
+        &self.steps[self.own]
+    }
+}
+
+struct StepKind {
+    query: Arc<Query>,
+    uses: BTreeMap<String, Spot>,
+    digest: u64,
+    spot: Spot,
+    delay: Micros,
+    /// See [`lineage`].
+    lineage: Vec<String>,
+}
+
+fn is_windowed(step: &Step) -> bool {
+    matches!(step, Step::Global(aggregation) if aggregation.window.is_some())
+}
+
+/// The longest that a step holds a row back. An option that is a variable counts as its default.
+fn delay(step: &Step, node: &NodePlan) -> Micros {
+    let Step::Global(Aggregation { window: Some(window), .. }) = step else { return 0 };
+    let option = |name, default| {
+        node.options.get(name).and_then(|value| parse_duration(value.scalar()?)).map_or(default, time::span)
+    };
+    window
+        .size
+        .saturating_add(option("lateness", 0))
+        .saturating_add(option("idle_timeout", time::span(run::IDLE_TIMEOUT)))
+}
+
+fn has_variables(step: &Step) -> bool {
+    let is_variable = |term: &mut Term| if matches!(term, Term::Variable(_)) { Err(()) } else { Ok(()) };
+    step.clone().terms().into_iter().any(|term| term.walk(&mut { is_variable }).is_err())
+}
+
+/// A `sql` node's operators, the last of which gives its result. `None` if it has errors, which have been reported.
+pub fn plan_node(
+    plan: &Plan,
+    node: &NodePlan,
+    functions: &Functions,
+    diagnostics: &mut Diagnostics,
+) -> Option<Vec<Piece>> {
+    let written = node.options.get("query")?;
+    let text = written.scalar()?;
+    let spot = |at: usize| plan.text.locate(written.spot, text, at);
+    let planned = parse::parse(text).and_then(|query| planner::plan(&query, functions));
+    let report = |Refusal { at, why }| diagnostics.error(&plan.text, spot(at), format!("`query`: {why}"));
+    let (planned, variables, warnings) = planned.map_err(report).ok()?;
+    warnings
+        .into_iter()
+        .for_each(|Refusal { at, why }| diagnostics.warn(&plan.text, spot(at), format!("`query`: {why}")));
+    let lineages: Vec<_> = (0..planned.len()).map(|index| lineage(&planned, index)).collect();
+    let step = |planned: &Planned| if let Task::Step(step) = &planned.task { Some(Step::clone(step)) } else { None };
+    let steps: Arc<Vec<_>> = Arc::new(planned.iter().filter_map(step).collect());
+    check_options(plan, node, &steps, diagnostics);
+
+    let uses: BTreeMap<_, _> = variables.into_iter().map(|(name, at)| (name, spot(at))).collect();
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    plan.functions
+        .iter()
+        .for_each(|function| (&function.name, &function.parameters, function.body.scalar()).hash(&mut hasher));
+    let (mut pieces, mut counts, mut own) = (Vec::<Piece>::new(), BTreeMap::new(), 0);
+    for (Planned { task, feeders, at }, lineage) in planned.into_iter().zip(lineages) {
+        let link = |feeder: &Feeder| match feeder {
+            Feeder::Table(name) => Link::parse(&name.text, spot(name.at)),
+            Feeder::Step(index) => Link::parse(&pieces[*index].name, node.spot),
+        };
+        let inputs = feeders.iter().map(link).collect();
+        let (title, has_variables, has_late, work) = match task {
+            Task::Call(function) => {
+                let mut has_dollar = function.body.to_json().contains('$');
+                has_dollar |= function.options.iter().any(|option| option.value.to_json().contains('$'));
+                (function.name.clone(), has_dollar, false, Work::Call(function))
+            }
+            Task::Step(step) => {
+                let (query, has_variables) = (Arc::new(Query { steps: steps.clone(), own }), has_variables(&step));
+                let uses = if has_variables { uses.clone() } else { BTreeMap::new() };
+                own += 1;
+                let kind = StepKind {
+                    query,
+                    uses,
+                    digest: hasher.finish(),
+                    spot: spot(at),
+                    delay: delay(&step, node),
+                    lineage,
+                };
+                (step.title().into(), has_variables, is_windowed(&step), Work::Step(Arc::new(kind)))
+            }
+        };
+        // Numbered by kind, so that an edit elsewhere in the query leaves a stateful operator its name and its state.
+        let count: &mut usize = counts.entry(title.clone()).or_default();
+        *count += 1;
+        pieces.push(Piece { name: format!("{}#{title}{count}", node.name), work, inputs, has_variables, has_late });
+    }
+    Some(pieces)
+}
+
+/// Refuses the options that this query would not heed.
+fn check_options(plan: &Plan, node: &NodePlan, steps: &[Step], diagnostics: &mut Diagnostics) {
+    let has_windows = steps.iter().any(is_windowed);
+    let has_keys =
+        steps.iter().any(|step| matches!(step, Step::Global(_) | Step::Deduplicate(_)) && !is_windowed(step));
+    for option in node.options.entries() {
+        let needed = match &*option.key {
+            "lateness" | "idle_timeout" | "max_future" if !has_windows => "a window that is grouped by",
+            "ttl" | "when_full" if !has_keys => "ROW_NUMBER(), or an aggregate without a window",
+            "max_keys" if !has_keys && !has_windows => "ROW_NUMBER() or an aggregate",
+            _ => continue,
+        };
+        diagnostics.error(&plan.text, option.spot, format!("`{}`: applies only to a query with {needed}", option.key));
+    }
+}
+
+impl NodeType for StepKind {
+    fn title(&self) -> String {
+        self.query.step().title().into()
+    }
+
+    fn schema(&self) -> Value {
+        static SCHEMA: std::sync::LazyLock<Value> = std::sync::LazyLock::new(schema_of::<SqlOptions>);
+        SCHEMA.clone()
+    }
+
+    fn compile(&self, _: &Setting, _: &mut Diagnostics) -> Option<Code> {
+        let shape = self.shape(&Value::Null).ok()?;
+        Some(Code { shape, uses: self.uses.clone(), digest: self.digest, compiled: Some(self.query.clone()) })
+    }
+
+    fn detail(&self) -> Option<Vec<String>> {
+        Some(self.query.step().detail())
+    }
+
+    fn outflow(&self, inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
+        let (retracts, updates) = (
+            inflow.changelog != Changelog::Inserts,
+            if inflow.finite { Changelog::Inserts } else { Changelog::Updates },
+        );
+        let refuse = |what: &str| {
+            let message = format!(
+                "`query`: {what} cannot take a changelog, which an unwindowed aggregate or ROW_NUMBER() gives on endless input"
+            );
+            Err(Problem { spot: self.spot, message })
+        };
+        let made = |changelog| Ok(Outflow { changelog, is_made: true, delay: self.delay });
+        Some(match self.query.step() {
+            Step::Calc(_) | Step::Union | Step::Windows(_) => return None,
+            Step::Local(_) => Ok(Outflow { changelog: inflow.changelog, is_made: false, delay: 0 }),
+            Step::Deduplicate(_) if retracts => refuse("ROW_NUMBER()"),
+            Step::Deduplicate(ranking) if ranking.order.is_empty() && !ranking.keeps_last => {
+                Ok(Outflow { changelog: Changelog::Inserts, is_made: false, delay: 0 })
+            }
+            Step::Deduplicate(_) => made(updates),
+            Step::Global(aggregation) => {
+                match aggregation.calls.iter().find(|call| matches!(call.function, Aggregate::First | Aggregate::Last))
+                {
+                    _ if aggregation.window.is_some() => {
+                        if retracts {
+                            refuse("a window")
+                        } else {
+                            made(Changelog::Inserts)
+                        }
+                    }
+                    Some(call) if retracts => refuse(&format!("`{}`", call.function.name())),
+                    _ if !inflow.finite && (retracts || aggregation.having.is_some()) => made(Changelog::Deletes),
+                    _ => made(updates),
+                }
+            }
+        })
+    }
+
+    fn shape(&self, _: &Value) -> Result<NodeShape, Invalid> {
+        let step = self.query.step();
+        let mut shape =
+            NodeShape { stateful: matches!(step, Step::Global(_) | Step::Deduplicate(_)), ..NodeShape::default() };
+        if is_windowed(step) {
+            shape.add_output("late").map_err(|why| Invalid::new("", why))?;
+        }
+        Ok(shape)
+    }
+
+    fn prepare(&self, options: Value, context: &Context) -> Result<Runnable, Invalid> {
+        let options = SqlOptions::deserialize(options).map_err(|error| Invalid::new("", error))?;
+        let bound = |step: &Step| {
+            let mut step = step.clone();
+            let bind =
+                |term: &mut Term| term.bind(&|name| context.variable(name)).map_err(|why| Invalid::new("query", why));
+            step.terms().into_iter().try_for_each(bind).map(|()| step)
+        };
+        // A value that any step refuses is refused by all, or they would go on with different ones.
+        self.query.steps.iter().filter(|_| !self.uses.is_empty()).try_for_each(|step| bound(step).map(drop))?;
+        Ok(run::body(self.query.step(), &self.lineage, bound(self.query.step())?, &options, context))
+    }
+}

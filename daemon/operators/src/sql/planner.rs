@@ -1,0 +1,388 @@
+//! Plans a query as a list of steps, each after those that feed it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::cursor::{Name, Parsed, Phrase, Refusal, refuse};
+use super::grouping::{self, Columns, Grouped, is_field, is_window_column};
+use super::lowering::{Functions, Lowering, RANK, check_fixed};
+use super::step::{Calc, Formula, Projection, Step, WINDOW_COLUMNS, Window, WindowKind};
+use super::syntax::{Branch, Item, Query, Select, Table, Windowed};
+use headgate_data::event::Path;
+use headgate_data::event::time::Micros;
+use headgate_model::expr::{Comparison, Constant, Term, Value, unknown};
+use headgate_model::plan::FunctionPlan;
+
+const MAX_STEPS: usize = 1_000;
+/// A hop's windows each take every row.
+const MAX_OVERLAP: Micros = 10_000;
+const ONLY_THE_FIRST: &str = "ROW_NUMBER() is supported only to keep one row for each key: filter on it with `= 1`, in QUALIFY or in the WHERE around this query";
+
+#[derive(Clone)]
+pub(super) enum Feeder {
+    Table(Name),
+    Step(usize),
+}
+
+pub(super) enum Task {
+    Step(Box<Step>),
+    /// A script or plugin that takes a table.
+    Call(Box<FunctionPlan>),
+}
+
+pub(super) struct Planned {
+    pub task: Task,
+    pub feeders: Vec<Feeder>,
+    pub at: usize,
+}
+
+#[derive(Clone)]
+struct Relation {
+    feeder: Feeder,
+    /// `None` if rows may have any fields.
+    columns: Option<Vec<String>>,
+    /// A column of row numbers, of which only the 1s are there.
+    rank: Option<Name>,
+}
+
+struct Planner<'a> {
+    functions: &'a Functions,
+    steps: Vec<Planned>,
+    ctes: Vec<(String, Relation)>,
+    warnings: Vec<Refusal>,
+}
+
+/// The variables come with the first place of each. Last comes what may run, but is likely a mistake.
+pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<Refusal>)> {
+    let (mut planner, mut variables) =
+        (Planner { functions, steps: Vec::new(), ctes: Vec::new(), warnings: Vec::new() }, BTreeMap::new());
+    let result = planner.query(query, &mut variables)?.unranked()?;
+    let last = planner.own_step(result.feeder, 0)?;
+    Ok((without_unused(planner.steps, last), variables, planner.warnings))
+}
+
+/// A CTE that nothing reads has been checked, and need not run.
+fn without_unused(mut steps: Vec<Planned>, last: usize) -> Vec<Planned> {
+    let mut is_used = vec![false; steps.len()];
+    is_used[last] = true;
+    for index in (0..=last).rev() {
+        for feeder in &steps[index].feeders {
+            if let (Feeder::Step(feeder), true) = (feeder, is_used[index]) {
+                is_used[*feeder] = true;
+            }
+        }
+    }
+    for feeder in steps.iter_mut().flat_map(|step| &mut step.feeders) {
+        if let Feeder::Step(index) = feeder {
+            *index = is_used[..*index].iter().filter(|used| **used).count();
+        }
+    }
+    steps.into_iter().zip(is_used).filter_map(|(step, is_used)| is_used.then_some(step)).collect()
+}
+
+impl Relation {
+    fn unranked(self) -> Parsed<Relation> {
+        self.rank.as_ref().map(|rank| rank.at).map_or(Ok(self), |at| refuse(at, ONLY_THE_FIRST))
+    }
+}
+
+fn field(name: &str) -> Formula {
+    Formula { term: Term::Field(Path::field(name)), text: name.into() }
+}
+
+/// Whether the condition can hold only where what `is_rank` accepts is 1.
+fn keeps_only_first(condition: &Term, is_rank: &dyn Fn(&Term) -> bool) -> bool {
+    let is =
+        |term: &Term, wanted| matches!(term, Term::Constant(Constant::Plain(Value::Int(number))) if *number == wanted);
+    match condition {
+        Term::Logic { stops_at: false, terms } => terms.iter().any(|term| keeps_only_first(term, is_rank)),
+        Term::Compare(Comparison::Equal, pair) if is(&pair[0], 1) => is_rank(&pair[1]),
+        Term::Compare(Comparison::Equal | Comparison::AtMost, pair) => is_rank(&pair[0]) && is(&pair[1], 1),
+        Term::Compare(Comparison::Less, pair) => is_rank(&pair[0]) && is(&pair[1], 2),
+        _ => false,
+    }
+}
+
+type Variables = BTreeMap<String, usize>;
+
+impl Planner<'_> {
+    fn add(&mut self, task: Task, feeders: Vec<Feeder>, at: usize) -> Parsed<Feeder> {
+        if self.steps.len() == MAX_STEPS {
+            return refuse(at, "a query has at most 1,000 operators");
+        }
+        self.steps.push(Planned { task, feeders, at });
+        Ok(Feeder::Step(self.steps.len() - 1))
+    }
+
+    fn then(&mut self, feeder: Feeder, step: Step, at: usize) -> Parsed<Feeder> {
+        match &step {
+            Step::Calc(Calc { condition: None, select }) if select.is_all() => Ok(feeder),
+            _ => self.add(Task::Step(Box::new(step)), vec![feeder], at),
+        }
+    }
+
+    fn pass(&mut self, feeder: Feeder, at: usize) -> Parsed<Feeder> {
+        self.add(
+            Task::Step(Box::new(Step::Calc(Calc { condition: None, select: Projection::all() }))),
+            vec![feeder],
+            at,
+        )
+    }
+
+    /// The step whose output this is. A bare table gets one.
+    fn own_step(&mut self, feeder: Feeder, at: usize) -> Parsed<usize> {
+        match feeder {
+            Feeder::Step(index) => Ok(index),
+            table => self.pass(table, at).map(|_| self.steps.len() - 1),
+        }
+    }
+
+    fn query(&mut self, query: &Query, variables: &mut Variables) -> Parsed<Relation> {
+        let outer = self.ctes.len();
+        for (name, cte) in &query.with {
+            if self.ctes[outer..].iter().any(|(known, _)| *known == name.text) {
+                return refuse(name.at, format!("`{}` is defined twice", name.text));
+            }
+            let relation = self.query(cte, variables)?;
+            self.ctes.push((name.text.clone(), relation));
+        }
+        let branch = |branch: &Branch| match branch {
+            Branch::Select(select) => Ok((select.at, self.select(select, variables)?)),
+            Branch::Nested(at, query) => Ok((*at, self.query(query, variables)?)),
+        };
+        let mut branches = query.branches.iter().map(branch).collect::<Parsed<Vec<_>>>()?;
+        self.ctes.truncate(outer);
+        if branches.len() == 1 { Ok(branches.remove(0).1) } else { self.union(branches) }
+    }
+
+    /// Columns are matched by position where both sides list theirs.
+    fn union(&mut self, branches: Vec<(usize, Relation)>) -> Parsed<Relation> {
+        let (at, names) = (branches[0].0, branches[0].1.columns.clone());
+        let columns = names.clone().filter(|_| branches.iter().all(|(_, branch)| branch.columns.is_some()));
+        let mut feeders = Vec::new();
+        for (at, branch) in branches {
+            let branch = branch.unranked()?;
+            feeders.push(match (&names, branch.columns, branch.feeder) {
+                (Some(names), Some(own), _) if names.len() != own.len() => {
+                    return refuse(
+                        at,
+                        format!("this side of UNION ALL has {} columns, and the first has {}", own.len(), names.len()),
+                    );
+                }
+                (Some(names), Some(own), feeder) if *names != own => {
+                    let columns = names.iter().zip(own).map(|(name, own)| (Path::field(name), field(&own))).collect();
+                    self.then(
+                        feeder,
+                        Step::Calc(Calc { condition: None, select: Projection { except: None, columns } }),
+                        at,
+                    )?
+                }
+                // Two links between the same ports would count as one mistake.
+                (.., Feeder::Step(step))
+                    if !feeders.iter().any(|known| matches!(known, Feeder::Step(known) if *known == step)) =>
+                {
+                    Feeder::Step(step)
+                }
+                (.., feeder) => self.pass(feeder, at)?,
+            });
+        }
+        Ok(Relation { feeder: self.add(Task::Step(Box::new(Step::Union)), feeders, at)?, columns, rank: None })
+    }
+
+    /// A window's own step comes later, once it is known whether its rows are grouped.
+    fn table(&mut self, table: &Table, variables: &mut Variables) -> Parsed<Relation> {
+        let open = |feeder| Relation { feeder, columns: None, rank: None };
+        match table {
+            Table::Named(name) => {
+                let cte = self.ctes.iter().rfind(|(known, _)| *known == name.text);
+                Ok(cte.map_or_else(|| open(Feeder::Table(name.clone())), |(_, relation)| relation.clone()))
+            }
+            Table::Nested(query) => self.query(query, variables),
+            Table::Windowed(windowed) => self.table(&windowed.table, variables)?.unranked(),
+            Table::Call(name, table) => {
+                let function = self.functions.of_tables(&name.text).or_else(|why| refuse(name.at, why))?.clone();
+                let feeder = self.table(table, variables)?.unranked()?.feeder;
+                self.add(Task::Call(Box::new(function)), vec![feeder], name.at).map(open)
+            }
+        }
+    }
+
+    fn select(&mut self, select: &Select, variables: &mut Variables) -> Parsed<Relation> {
+        let (at, Relation { mut feeder, columns: known, rank }) = (select.at, self.table(&select.from, variables)?);
+        let mut lowering = Lowering::new(self.functions, variables);
+        let named = if let Table::Named(name) = &select.from { Some(name) } else { None };
+        (lowering.table, lowering.columns) = (select.alias.as_ref().or(named).map(|name| name.text.clone()), known);
+        let mut window =
+            if let Table::Windowed(windowed) = &select.from { Some(window(windowed, &mut lowering)?) } else { None };
+
+        let mut condition =
+            select.condition.as_ref().map(|condition| lowering.plain(condition, "WHERE")).transpose()?;
+        if let Some(rank) = rank.filter(|rank| {
+            !condition.as_ref().is_some_and(|own| keeps_only_first(&own.term, &|term| is_field(term, &rank.text)))
+        }) {
+            return refuse(rank.at, ONLY_THE_FIRST);
+        }
+        let (except, mut columns) = items(&select.items, &mut lowering)?;
+        let aliases: Vec<_> = columns.iter().map(|(name, _)| &*name.text).collect();
+        let mut late = |clause: &Option<Phrase>| {
+            clause.as_ref().map(|phrase| Ok((phrase.at, lowering.any(phrase, &aliases)?))).transpose()
+        };
+        let (having, mut qualify) = (late(&select.having)?, late(&select.qualify)?);
+        self.warnings.extend(grouping::unseen_aliases(
+            &columns,
+            condition.as_ref(),
+            qualify.as_ref().map(|(_, qualify)| qualify),
+            &lowering,
+        ));
+        let keys =
+            select.group_by.as_ref().map(|group_by| grouping::keys(group_by, &columns, &mut lowering)).transpose()?;
+        let names = except.is_none().then(|| columns.iter().map(|(name, _)| name.text.clone()).collect());
+
+        if let Some((window, _)) = window.take_if(|_| !keys.iter().flatten().any(|(_, key)| is_window_column(key))) {
+            if window.kind == WindowKind::Session {
+                return refuse(at, "SESSION needs GROUP BY window_start, window_end");
+            }
+            feeder = self.then(feeder, Step::Windows(window), at)?;
+        }
+        let is_grouped = keys.is_some() || having.is_some() || !lowering.calls.is_empty();
+        if window.is_none() && (is_grouped || lowering.ranking.is_some()) {
+            feeder =
+                self.then(feeder, Step::Calc(Calc { condition: condition.take(), select: Projection::all() }), at)?;
+        }
+        let rank = match (lowering.ranking.take(), &qualify) {
+            (Some((_, at)), _) if is_grouped => {
+                return refuse(
+                    at,
+                    "ROW_NUMBER() cannot stand beside GROUP BY or an aggregate; put it in a query around this one",
+                );
+            }
+            (None, Some((at, _))) => return refuse(*at, "QUALIFY needs ROW_NUMBER()"),
+            (None, None) => None,
+            (Some((ranking, at)), _) => {
+                feeder = self.then(feeder, Step::Deduplicate(ranking), at)?;
+                let rank = settle_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
+                // Alone, the comparison with 1 has nothing left to do.
+                condition =
+                    qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
+                rank
+            }
+        };
+        if !is_grouped {
+            let columns = columns.into_iter().map(|(name, formula)| (Path::field(&name.text), formula)).collect();
+            feeder = self.then(feeder, Step::Calc(Calc { condition, select: Projection { except, columns } }), at)?;
+        } else if except.is_some() {
+            return refuse(at, "* cannot stand beside GROUP BY or an aggregate; list the columns");
+        } else {
+            let is_session = window.as_ref().is_some_and(|(window, _)| window.kind == WindowKind::Session);
+            let aggregation =
+                Grouped { at, window, condition, keys: keys.unwrap_or_default(), columns, having }.plan(lowering)?;
+            if !is_session {
+                let local =
+                    super::step::Aggregation { having: None, select: Projection::default(), ..aggregation.clone() };
+                feeder = self.then(feeder, Step::Local(local), at)?;
+            }
+            feeder = self.then(feeder, Step::Global(aggregation), at)?;
+        }
+        Ok(Relation { feeder, columns: names, rank })
+    }
+}
+
+/// Puts 1 in the place of ROW_NUMBER(). Gives its column, unless QUALIFY has already kept only the first rows.
+fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usize) -> Parsed<Option<Name>> {
+    let is_rank = |term: &Term| matches!(term, Term::Slot(RANK));
+    let column = columns.iter().find(|(_, formula)| is_rank(&formula.term)).map(|(name, _)| name.clone());
+    let is_it = |term: &Term| is_rank(term) || column.as_ref().is_some_and(|name| is_field(term, &name.text));
+    if !qualify.as_ref().map_or(column.is_some(), |qualify| keeps_only_first(&qualify.term, &is_it)) {
+        return refuse(at, ONLY_THE_FIRST);
+    }
+    let settle = |formula: &mut Formula, is_meant: &dyn Fn(&Term) -> bool| {
+        let _ = formula.term.walk(&mut |term| {
+            if is_meant(term) {
+                *term = Term::Constant(Constant::Plain(Value::Int(1)));
+            }
+            Ok::<_, ()>(())
+        });
+    };
+    qualify.iter_mut().for_each(|qualify| settle(qualify, &is_it));
+    for (_, formula) in columns.iter_mut().filter(|(_, formula)| is_rank(&formula.term)) {
+        settle(formula, &is_rank);
+        formula.text = "1".into();
+    }
+    Ok(column.filter(|_| qualify.is_none()))
+}
+
+/// The SELECT list. A `*` becomes columns where those are known, and otherwise gives what it leaves out.
+fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, Columns)> {
+    let (mut left_out, mut columns, mut has_star) = (None, Columns::new(), false);
+    let mut replaceable = BTreeMap::new();
+    for item in items {
+        let (at, of, except) = match item {
+            Item::Column(phrase, name) => {
+                let column = (name.clone(), lowering.any(phrase, &[])?);
+                match replaceable.remove(&name.text) {
+                    Some(place) => columns[place] = column,
+                    None => columns.push(column),
+                }
+                continue;
+            }
+            Item::Star { at, .. } if std::mem::replace(&mut has_star, true) => {
+                return refuse(*at, "a SELECT takes one *");
+            }
+            Item::Star { at, of, except } => (*at, of, except),
+        };
+        if let Some(of) = of.as_ref().filter(|of| lowering.table.as_ref() != Some(&of.text)) {
+            return refuse(at, format!("`{}.*` is not supported, since that is not the table's name", of.text));
+        }
+        let Some(known) = &lowering.columns else {
+            left_out = Some(except.iter().map(|name| Path::field(&name.text)).collect());
+            continue;
+        };
+        if let Some(stray) = except.iter().find(|name| !known.contains(&name.text)) {
+            return refuse(stray.at, unknown("column", &stray.text, known.iter().map(String::as_str)));
+        }
+        for name in known.iter().filter(|name| !except.iter().any(|other| other.text == **name)) {
+            if columns.iter().all(|(listed, _)| listed.text != *name) {
+                replaceable.insert(name.clone(), columns.len());
+                columns.push((Name { text: name.clone(), at }, field(name)));
+            }
+        }
+    }
+    let mut seen = HashSet::new();
+    match columns.iter().find(|(name, _)| !seen.insert(&name.text)) {
+        Some((name, _)) => refuse(name.at, format!("two columns are called `{}`; rename one with AS", name.text)),
+        None => Ok((left_out, columns)),
+    }
+}
+
+/// The window and what it partitions by. From here on, the table has the window's columns too.
+fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<Formula>)> {
+    let (kind, time) = (written.kind, lowering.plain(&written.time, "DESCRIPTOR")?);
+    check_fixed(&time, "a window's time").or_else(|why| refuse(written.time.at, why))?;
+    let partition = written.partition.iter().map(|key| lowering.plain(key, "PARTITION BY")).collect::<Parsed<_>>()?;
+    let length = |phrase: &Phrase| {
+        let formula = lowering.plain(phrase, "a window's length")?;
+        check_fixed(&formula, "a window's length").or_else(|why| refuse(phrase.at, why))?;
+        match formula.term {
+            Term::Constant(Constant::Plain(Value::Interval(length))) if length.abs() < 1 << 55 => Ok(length),
+            _ => refuse(phrase.at, "expected a length such as INTERVAL '1' MINUTE"),
+        }
+    };
+    let (slide, size, offset) = match (kind, &written.lengths.iter().map(length).collect::<Parsed<Vec<_>>>()?[..]) {
+        (WindowKind::Tumble | WindowKind::Session, &[size]) => (size, size, 0),
+        (WindowKind::Tumble, &[size, offset]) => (size, size, offset),
+        (WindowKind::Hop, &[slide, size]) => (slide, size, 0),
+        (WindowKind::Hop, &[slide, size, offset]) => (slide, size, offset),
+        (WindowKind::Tumble, _) => return refuse(written.at, "TUMBLE takes a size, and may take an offset"),
+        (WindowKind::Hop, _) => return refuse(written.at, "HOP takes a slide and a size, and may take an offset"),
+        (WindowKind::Session, _) => return refuse(written.at, "SESSION takes a gap"),
+    };
+    if slide <= 0 || size <= 0 {
+        return refuse(written.at, "a window's lengths must be more than 0");
+    } else if size % slide != 0 || size / slide > MAX_OVERLAP {
+        return refuse(written.at, "HOP takes its slide and then its size, which must be 1 to 10,000 whole slides");
+    }
+    if let Some(columns) = &mut lowering.columns {
+        columns.retain(|name| !WINDOW_COLUMNS.contains(&&**name));
+        columns.extend(WINDOW_COLUMNS.map(String::from));
+    }
+    Ok((Window { kind, time, size, slide, offset: offset.rem_euclid(slide) }, partition))
+}

@@ -1,0 +1,149 @@
+//! The steps that keep no state: WHERE with the SELECT list, and a window's columns.
+
+use crate::sql::step::{Calc, Formula, Projection, WINDOW_COLUMNS, Window};
+use headgate_data::event::time::{LastMinute, MILLISECOND, Micros};
+use headgate_data::event::{Batch, Change, OUT, Output, Path};
+use headgate_model::expr::{Fault, Row, Scope, Term, Value};
+use headgate_model::node::Transform;
+
+/// Whether a row passes a clause that may be absent.
+#[inline]
+pub(super) fn passes<'a>(clause: &str, condition: &'a Option<Formula>, row: &Row<'a>) -> Result<bool, String> {
+    condition
+        .as_ref()
+        .map_or(Ok(true), |condition| condition.term.holds(row).map_err(|fault| format!("{clause}: {fault}")))
+}
+
+fn in_column(name: &Path, fault: Fault) -> String {
+    format!("column {name}: {fault}")
+}
+
+impl Projection {
+    /// Replaces `out` with the object that the listed columns make.
+    #[inline]
+    pub(super) fn write<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
+        out.clear();
+        out.push(b'{');
+        for (name, formula) in &self.columns {
+            out.extend((out.len() > 1).then_some(b','));
+            out.extend_from_slice(name.name.with_colon());
+            formula.term.write_json(row, out).map_err(|fault| in_column(name, fault))?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+}
+
+impl Calc {
+    #[inline]
+    fn one<'a>(
+        &'a self,
+        row: &Row<'a>,
+        changes: &mut [Change],
+        text: &mut Vec<u8>,
+        output: &mut Output,
+    ) -> Result<(), String> {
+        match &self.select.except {
+            _ if !passes("WHERE", &self.condition, row)? => {}
+            None => self.select.write(row, text).and_then(|()| output.emit(OUT, Some(row.event), text))?,
+            Some(_) if changes.is_empty() => output.forward(OUT, row.event),
+            Some(except) => {
+                text.clear();
+                for ((name, formula), change) in self.select.columns.iter().zip(&mut changes[except.len()..]) {
+                    let start = text.len();
+                    formula.term.write_json(row, text).map_err(|fault| in_column(name, fault))?;
+                    change.value = Some(start..text.len());
+                }
+                output.edit(OUT, row.event, changes, text)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Transform for Calc {
+    fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let paths = self.select.except.iter().flatten().chain(self.select.columns.iter().map(|(name, _)| name));
+        let mut changes: Vec<_> = paths.map(|path| Change { path, value: None }).collect();
+        let (mut scope, mut text) = (Scope::new(now), Vec::new());
+        for event in batch.iter() {
+            scope.reset();
+            self.one(&Row::new(event, &scope), &mut changes, &mut text, output)
+                .unwrap_or_else(|why| output.reject(event, &why));
+        }
+    }
+}
+
+impl Window {
+    #[inline(always)]
+    pub(super) fn time_of<'a>(&'a self, row: &Row<'a>, minute: &mut LastMinute) -> Result<Micros, String> {
+        if let Term::Field(path) = &self.time.term
+            && let Some([b'"', text @ .., _]) = row.event.get(path)
+            && let Some(time) = minute.parse_utc(text)
+        {
+            return Ok(time);
+        }
+        self.any_time_of(row)
+    }
+
+    fn any_time_of<'a>(&'a self, row: &Row<'a>) -> Result<Micros, String> {
+        let time = match self.time.term.value(row) {
+            Ok(Value::Null) => Err("it is missing or null".into()),
+            value => value.and_then(Value::time).map_err(|fault| {
+                format!("{fault}; it must be RFC 3339 or epoch milliseconds, and `strptime` reads other spellings")
+            }),
+        };
+        // Any window around such a time can be printed.
+        let time = time.and_then(|time| {
+            if time.abs() < 1 << 58 {
+                Ok(time)
+            } else {
+                Err("it is out of range; a number counts as epoch milliseconds".into())
+            }
+        });
+        time.map_err(|why| format!("the window's time `{}`: {why}", self.time.text))
+    }
+
+    /// The start of the last window that holds this time.
+    #[inline]
+    pub(super) fn last_start(&self, time: Micros) -> Micros {
+        time - (time - self.offset).rem_euclid(self.slide)
+    }
+
+    /// The starts of the windows that overlap the one at `last_start` from before, and then its own.
+    #[inline]
+    pub(super) fn starts(&self, last_start: Micros) -> impl DoubleEndedIterator<Item = Micros> + use<> {
+        let slide = self.slide;
+        (0..self.size / slide).rev().map(move |back| last_start - back * slide)
+    }
+}
+
+pub(super) fn window_columns(start: Micros, end: Micros) -> [Value<'static>; 3] {
+    [start, end, end - MILLISECOND].map(Value::Time)
+}
+
+impl Transform for Window {
+    fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let (paths, mut scope, mut text) = (WINDOW_COLUMNS.map(Path::field), Scope::new(now), Vec::new());
+        let (mut changes, mut written_for) = (paths.each_ref().map(|path| Change { path, value: None }), None);
+        let mut minute = LastMinute::default();
+        for event in batch.iter() {
+            scope.reset();
+            let send = |start: Micros| {
+                if written_for.replace(start) != Some(start) {
+                    text.clear();
+                    for (change, value) in changes.iter_mut().zip(window_columns(start, start + self.size)) {
+                        let before = text.len();
+                        value.write_json(&mut text).map_err(|fault| fault.to_string())?;
+                        change.value = Some(before..text.len());
+                    }
+                }
+                output.edit(OUT, event, &changes, &text)
+            };
+            let sent = self
+                .time_of(&Row::new(event, &scope), &mut minute)
+                .and_then(|time| self.starts(self.last_start(time)).try_for_each(send));
+            sent.unwrap_or_else(|why| output.reject(event, &why));
+        }
+    }
+}

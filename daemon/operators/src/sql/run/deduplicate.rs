@@ -1,0 +1,164 @@
+//! Keeps the first row of each key, in some order.
+
+use std::any::Any;
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::AT_ONCE;
+use super::datum::{Datum, compare, storable, write_key};
+use super::signature::Signature;
+use crate::builtin::keyed::{Keyed, Keying, StateValue};
+use crate::sql::step::{Ranking, Sort};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, OUT, Output, RowKind, json};
+use headgate_model::expr::{Row, Scope, Value};
+use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State};
+
+pub(super) struct Setup {
+    pub ranking: Ranking,
+    pub keying: Keying,
+    pub signature: Signature,
+    pub finite: bool,
+}
+
+/// Its serde form is part of the store's format.
+#[derive(Default, Deserialize, Serialize)]
+struct Best {
+    order: Vec<Datum>,
+    /// Empty where it can never be replaced.
+    row: String,
+    is_sent: bool,
+}
+
+impl StateValue for Best {
+    fn write(&self, out: &mut Vec<u8>) {
+        json::write_value(out, self);
+    }
+
+    fn read(bytes: &[u8]) -> Option<Best> {
+        serde_json::from_slice(bytes).ok()
+    }
+}
+
+struct Deduplicate {
+    setup: Arc<Setup>,
+    rows: Keyed<Best>,
+    /// How many keys the end of input has dealt with.
+    flushed: usize,
+}
+
+pub(super) struct Factory(pub Arc<Setup>);
+
+impl OperatorFactory for Factory {
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        let setup = &self.0;
+        Ok(Box::new(Deduplicate { setup: setup.clone(), rows: setup.signature.open(state)?.0, flushed: 0 }))
+    }
+}
+
+impl Sort {
+    fn compare(&self, new: Value, kept: Value) -> Ordering {
+        match (new.is_null(), kept.is_null()) {
+            (false, false) if self.descending => compare(kept, new),
+            (false, false) => compare(new, kept),
+            (new, kept) if self.nulls_first => kept.cmp(&new),
+            (new, kept) => new.cmp(&kept),
+        }
+    }
+}
+
+impl Deduplicate {
+    fn take(
+        &mut self,
+        event: Event,
+        scope: &Scope,
+        text: &mut Vec<u8>,
+        now: Micros,
+        output: &mut Output,
+    ) -> Result<(), String> {
+        let (Setup { ranking, keying, finite, .. }, row) = (&*self.setup, Row::new(event, scope));
+        let order = scope.values(ranking.order.len());
+        for (value, sort) in order.iter_mut().zip(&ranking.order) {
+            *value = sort
+                .by
+                .term
+                .value(&row)
+                .and_then(storable)
+                .map_err(|fault| format!("ORDER BY {}: {fault}", sort.by.text))?;
+        }
+        text.clear();
+        write_key(&ranking.keys, &row, text)?;
+        let best = self.rows.touch(text, now, keying)?;
+        if order.is_empty() && !ranking.keeps_last {
+            if !std::mem::replace(&mut best.is_sent, true) {
+                output.forward(OUT, event);
+            }
+            return Ok(());
+        }
+        let mut places = ranking
+            .order
+            .iter()
+            .zip(&*order)
+            .zip(&best.order)
+            .map(|((sort, new), kept)| sort.compare(*new, kept.value()));
+        if !best.row.is_empty() && !places.find(|place| place.is_ne()).map_or(ranking.keeps_last, Ordering::is_lt) {
+            return Ok(());
+        }
+        text.clear();
+        event.write_json(text);
+        if !finite {
+            best.is_sent.then(|| output.emit_as(OUT, RowKind::Before, Some(event), best.row.as_bytes())).transpose()?;
+            output.emit_as(OUT, if best.is_sent { RowKind::After } else { RowKind::Insert }, Some(event), text)?;
+        }
+        best.order.resize(order.len(), Datum::Null);
+        best.order.iter_mut().zip(&*order).for_each(|(kept, new)| kept.set(*new));
+        str::from_utf8(text).unwrap_or("{}").clone_into(&mut best.row);
+        best.is_sent = !finite;
+        Ok(())
+    }
+}
+
+impl Operator for Deduplicate {
+    fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        self.rows.expire(now, &self.setup.keying);
+        let (mut scope, mut text) = (Scope::new(now), Vec::new());
+        for event in batch.iter() {
+            scope.reset();
+            self.take(event, &scope, &mut text, now, output).unwrap_or_else(|why| output.reject(event, &why));
+        }
+    }
+
+    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
+        if signal == Signal::Timer {
+            self.rows.expire(now, &self.setup.keying);
+            return Progress::Done;
+        }
+        let first = std::mem::take(&mut self.flushed);
+        for place in first..first + AT_ONCE {
+            let Some((key, best)) = self.rows.peek(place) else { return Progress::Done };
+            if !best.is_sent {
+                output.emit(OUT, None, best.row.as_bytes()).unwrap_or_else(|why| output.report(None, &why));
+                let key = key.to_vec();
+                self.rows.amend(&key).into_iter().for_each(|best| best.is_sent = true);
+            }
+        }
+        self.flushed = first + AT_ONCE;
+        Progress::More
+    }
+
+    fn timer(&self) -> Option<Micros> {
+        self.rows.timer(&self.setup.keying)
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        if let Some(Factory(setup)) = (factory as &dyn Any).downcast_ref() {
+            self.setup = setup.clone();
+        }
+    }
+
+    fn save(&mut self, whole: bool) -> Result<State, String> {
+        self.setup.signature.save(&mut self.rows, whole, None)
+    }
+}

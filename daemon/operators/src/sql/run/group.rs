@@ -1,0 +1,214 @@
+//! The serial half of an aggregate without a window: a changelog on endless input, and final rows on finite input.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::AT_ONCE;
+use super::groups::{self, Group, has_room_for};
+use super::local::Summary;
+use super::rows::{Rows, Scratch};
+use super::signature::Signature;
+use crate::builtin::keyed::{Keyed, Keying};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, OUT, Output, RowKind};
+use headgate_model::expr::Scope;
+use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State, Stats, stats};
+
+const NO_KEYS: &[u8] = b"[]";
+/// Stands for the last row of an aggregate with no keys, so that a later run with no input does not send one.
+const SPENT: &str = "";
+
+pub(super) struct Setup {
+    pub rows: Rows,
+    pub keying: Keying,
+    pub signature: Signature,
+    pub finite: bool,
+    pub stats: Arc<Stats>,
+}
+
+struct GroupAggregate {
+    setup: Arc<Setup>,
+    groups: Keyed<Group>,
+    /// The keys of the groups that the batch at hand has changed.
+    touched: Vec<Box<[u8]>>,
+    /// How far it has got with looking at every group, as it must when their rows may have changed without an event.
+    sweep: Option<usize>,
+    text: Vec<u8>,
+}
+
+pub(super) struct Factory(pub Arc<Setup>);
+
+impl OperatorFactory for Factory {
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        let setup = &self.0;
+        let (groups, _) = groups::restore(&setup.signature, state)?;
+        let sweep = (!setup.finite && groups.len() > 0).then_some(0);
+        Ok(Box::new(GroupAggregate { setup: setup.clone(), groups, touched: Vec::new(), sweep, text: Vec::new() }))
+    }
+}
+
+impl GroupAggregate {
+    fn touch(&mut self, key: &[u8], now: Micros) -> Result<&mut Group, String> {
+        let group = self.groups.touch(key, now, &self.setup.keying)?;
+        if !self.setup.finite && !std::mem::replace(&mut group.is_touched, true) {
+            self.touched.push(key.into());
+        }
+        Ok(group)
+    }
+
+    fn add(
+        &mut self,
+        setup: &Setup,
+        event: Event,
+        scope: &Scope,
+        scratch: &mut Scratch,
+        now: Micros,
+        output: &mut Output,
+    ) -> Result<(), String> {
+        let reading = setup.rows.read(event, scope, now, scratch)?;
+        let inputs = reading.inputs.unwrap_or_default();
+        match self.groups.get(&scratch.key) {
+            Some(group) => setup.rows.check_room(group, inputs, setup.keying.max_keys)?,
+            // What the group that has to go has gained must not go with it.
+            None if setup.keying.evicts && self.groups.len() >= setup.keying.max_keys => self.send_touched(now, output),
+            None => {}
+        }
+        setup.rows.add(self.touch(&scratch.key, now)?, inputs, reading.sign);
+        Ok(())
+    }
+
+    fn send_touched(&mut self, now: Micros, output: &mut Output) {
+        let mut scope = Scope::new(now);
+        for key in std::mem::take(&mut self.touched) {
+            scope.reset();
+            self.send(&key, &scope, output);
+            let Some(group) = self.groups.amend(&key) else { continue };
+            group.is_touched = false;
+            if group.rows < 0 {
+                self.setup.stats.cell(stats::DROPPED, &[("reason", "forgotten_key")]).add(group.rows.unsigned_abs());
+            }
+            if group.rows < 0 || (group.rows == 0 && *key != *NO_KEYS) {
+                self.groups.remove(&key);
+            }
+        }
+    }
+
+    /// Sends what it takes to turn the group's last row into its present one.
+    fn send(&mut self, key: &[u8], scope: &Scope, output: &mut Output) {
+        let is_spent = |group: &&Group| group.rows == 0 && group.shown.as_deref() == Some(SPENT);
+        let Some(group) = self.groups.get(key).filter(|group| !is_spent(group)) else { return };
+        let exists = (group.rows > 0 || (group.rows == 0 && key == NO_KEYS))
+            && self.setup.rows.finish(key, group, scope, &mut self.text).unwrap_or_else(|why| {
+                output.report(None, &why);
+                false
+            });
+        let (old, new) = (
+            group.shown.as_deref().filter(|&shown| shown != SPENT).map(str::as_bytes),
+            exists.then_some(&self.text[..]),
+        );
+        if old == new {
+            return;
+        }
+        let changes = match (old, new) {
+            _ if self.setup.finite => [(RowKind::Plain, None), (RowKind::Plain, new)],
+            (Some(_), Some(_)) => [(RowKind::Before, old), (RowKind::After, new)],
+            _ => [(RowKind::Delete, old), (RowKind::Insert, new)],
+        };
+        for (kind, text) in changes.into_iter().filter_map(|(kind, text)| Some((kind, text?))) {
+            output.emit_as(OUT, kind, None, text).unwrap_or_else(|why| output.report(None, &why));
+        }
+        self.groups
+            .amend(key)
+            .into_iter()
+            .for_each(|group| group.shown = new.map(|text| String::from_utf8_lossy(text).into()));
+    }
+
+    /// Final rows cannot be taken back, so a later run must not count their events again.
+    fn forget(&mut self, now: Micros) {
+        self.groups.clear();
+        if self.setup.rows.aggregation.keys.is_empty() {
+            self.groups
+                .touch(NO_KEYS, now, &self.setup.keying)
+                .into_iter()
+                .for_each(|group| group.shown = Some(SPENT.into()));
+        }
+    }
+
+    fn go_on_sweeping(&mut self, now: Micros, output: &mut Output) -> Progress {
+        let (Some(first), mut scope, mut key) = (self.sweep.take(), Scope::new(now), Vec::new()) else {
+            return Progress::Done;
+        };
+        for place in first..first + AT_ONCE {
+            let Some((found, _)) = self.groups.peek(place) else { return Progress::Done };
+            found.clone_into(&mut key);
+            scope.reset();
+            self.send(&key, &scope, output);
+        }
+        self.sweep = Some(first + AT_ONCE);
+        Progress::More
+    }
+}
+
+impl Operator for GroupAggregate {
+    fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let (setup, mut scope, mut scratch) = (self.setup.clone(), Scope::new(now), Scratch::default());
+        let most = setup.keying.max_keys;
+        self.groups.expire(now, &setup.keying);
+        let fits = |summary: &&Summary| {
+            self.groups.len() + summary.partials.len() <= most
+                && summary.partials.iter().all(|(key, partial)| has_room_for(self.groups.get(key), partial, most))
+        };
+        match batch.summary::<Summary>().filter(fits) {
+            Some(summary) => {
+                for (key, partial) in &summary.partials {
+                    self.touch(key, now).into_iter().for_each(|group| setup.rows.merge(group, partial));
+                }
+            }
+            None => {
+                for event in batch.iter() {
+                    scope.reset();
+                    self.add(&setup, event, &scope, &mut scratch, now, output)
+                        .unwrap_or_else(|why| output.reject(event, &why));
+                }
+            }
+        }
+        self.send_touched(now, output);
+    }
+
+    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
+        let setup = self.setup.clone();
+        if self.sweep.is_none_or(|place| place == 0) {
+            self.groups.expire(now, &setup.keying);
+        }
+        // Without keys there is a row although no event came.
+        if signal != Signal::Timer && self.groups.len() == 0 && setup.rows.aggregation.keys.is_empty() {
+            self.groups.touch(NO_KEYS, now, &setup.keying).into_iter().for_each(|group| _ = setup.rows.ready(group));
+            self.sweep = Some(0);
+        }
+        if signal != Signal::Timer && setup.finite {
+            self.sweep.get_or_insert(0);
+        }
+        let progress = self.go_on_sweeping(now, output);
+        if signal != Signal::Timer && setup.finite && progress == Progress::Done {
+            self.forget(now);
+        }
+        progress
+    }
+
+    fn timer(&self) -> Option<Micros> {
+        self.sweep.map(|_| 0).or_else(|| self.groups.timer(&self.setup.keying))
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        if let Some(Factory(setup)) = (factory as &dyn Any).downcast_ref() {
+            self.setup = setup.clone();
+        }
+        if !self.setup.finite {
+            self.sweep = Some(0);
+        }
+    }
+
+    fn save(&mut self, whole: bool) -> Result<State, String> {
+        self.setup.signature.save(&mut self.groups, whole, None)
+    }
+}

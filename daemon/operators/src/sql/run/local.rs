@@ -1,0 +1,68 @@
+//! The parallel half of an aggregation. It passes its rows on with a summary, so that the serial half need not read
+//! them unless one may be late or may pass a limit.
+
+use super::groups::Partials;
+use super::rows::{Rows, Scratch, set_start};
+use super::watermark::{Input, Inputs};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, OUT, Output};
+use headgate_model::expr::Scope;
+use headgate_model::node::Transform;
+
+pub(super) struct Local(pub Rows);
+
+pub(super) struct Summary {
+    /// With a window, each key starts with that of the last window that its rows are in.
+    pub partials: Partials,
+    /// The latest time of each input.
+    pub latest: Vec<(Input, Micros)>,
+    /// The first end of any window that a row is in.
+    pub first_end: Micros,
+    /// The most by which a row came after a time past such an end.
+    pub lag: Micros,
+}
+
+impl Transform for Local {
+    fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        let (rows, mut scope, mut scratch) = (&self.0, Scope::new(now), Scratch::default());
+        let mut summary =
+            Summary { partials: Partials::default(), latest: Vec::new(), first_end: Micros::MAX, lag: Micros::MIN };
+        let (mut inputs, mut newest, mut slice) = (Inputs::default(), Micros::MIN, 0..0);
+        for event in batch.iter() {
+            scope.reset();
+            let reading = match rows.read(event, &scope, now, &mut scratch) {
+                Ok(reading) => reading,
+                Err(why) => {
+                    output.reject(event, &why);
+                    continue;
+                }
+            };
+            output.forward(OUT, event);
+            if let (Some(window), Some(time)) = (&rows.aggregation.window, reading.time) {
+                if reading.inputs.is_some() {
+                    // Neighbours mostly share a window, and a division costs as much as the rest.
+                    if !slice.contains(&time) {
+                        slice.start = window.last_start(time);
+                        slice.end = slice.start + window.slide;
+                    }
+                    set_start(&mut scratch.key, slice.start);
+                    summary.first_end = summary.first_end.min(slice.end);
+                    summary.lag = summary.lag.max(newest.saturating_sub(slice.end));
+                }
+                newest = newest.max(time);
+                let place = inputs.place(batch, event, |input| {
+                    summary.latest.push((input, time));
+                    summary.latest.len() - 1
+                });
+                summary.latest[place].1 = summary.latest[place].1.max(time);
+            }
+            let Some(values) = reading.inputs else { continue };
+            let group = match summary.partials.get_mut(&scratch.key[..]) {
+                Some(group) => group,
+                None => summary.partials.entry(scratch.key[..].into()).or_default(),
+            };
+            rows.add(group, values, reading.sign);
+        }
+        output.summarise(summary);
+    }
+}

@@ -1,0 +1,89 @@
+//! The operators that run a query's steps.
+
+mod accumulator;
+mod calc;
+mod datum;
+mod deduplicate;
+mod group;
+mod groups;
+mod local;
+mod rows;
+mod signature;
+mod watermark;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::SqlOptions;
+use super::step::Step;
+use crate::builtin::keyed::Keying;
+use headgate_data::event::time;
+use headgate_model::node::{Changelog, Context, Runnable, Span};
+
+/// `written` is the step before its variables had values.
+pub(super) fn body(
+    written: &Step,
+    lineage: &[String],
+    bound: Step,
+    options: &SqlOptions,
+    context: &Context,
+) -> Runnable {
+    let (inflow, span) = (context.inflow, |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds))));
+    // A finite run gives final rows, and could not if it forgot any.
+    let keying = match inflow.finite {
+        true => Keying::at_most(options.max_keys),
+        false => Keying::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full),
+    };
+    let (retracts, max_future) = (inflow.changelog != Changelog::Inserts, span(options.max_future, 3_600));
+    let (signature, finite) = (signature::Signature::of(written, lineage, retracts), inflow.finite);
+    match bound {
+        Step::Calc(calc) => Runnable::Stateless(Arc::new(calc)),
+        Step::Union => {
+            Runnable::Stateless(Arc::new(super::step::Calc { condition: None, select: super::step::Projection::all() }))
+        }
+        Step::Windows(window) => Runnable::Stateless(Arc::new(window)),
+        Step::Local(aggregation) => {
+            Runnable::Stateless(Arc::new(local::Local(rows::Rows { aggregation, retracts, max_future })))
+        }
+        Step::Deduplicate(ranking) => {
+            Runnable::Stateful(Arc::new(deduplicate::Factory(Arc::new(deduplicate::Setup {
+                ranking,
+                keying,
+                signature,
+                finite,
+            }))))
+        }
+        Step::Global(aggregation) if aggregation.window.is_none() => {
+            let rows = rows::Rows { aggregation, retracts, max_future };
+            Runnable::Stateful(Arc::new(group::Factory(Arc::new(group::Setup {
+                rows,
+                keying,
+                signature,
+                finite,
+                stats: context.stats.clone(),
+            }))))
+        }
+        Step::Global(aggregation) => {
+            let pace = watermark::Pace {
+                lateness: (!finite || options.lateness.is_some()).then(|| span(options.lateness, 0)),
+                idle_timeout: (!finite)
+                    .then(|| span(options.idle_timeout, IDLE_TIMEOUT.as_secs()).saturating_add(inflow.delay)),
+                delay: inflow.delay,
+            };
+            Runnable::Stateful(Arc::new(window::Factory(Arc::new(window::Setup {
+                rows: rows::Rows { aggregation, retracts, max_future },
+                keying: Keying::at_most(options.max_keys),
+                sources: inflow.sources.clone(),
+                stats: context.stats.clone(),
+                signature,
+                pace,
+            }))))
+        }
+    }
+}
+
+/// How many rows one call gives when a lot is due at once.
+const AT_ONCE: usize = 4_096;
+
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);

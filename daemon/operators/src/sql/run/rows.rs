@@ -1,0 +1,150 @@
+//! Reads the rows that go into an aggregation, and writes those that come out.
+
+use std::sync::{Arc, LazyLock};
+
+use super::accumulator::Accumulator;
+use super::calc::{passes, window_columns};
+use super::datum::write_key;
+use super::groups::Group;
+use crate::sql::step::{Aggregation, WINDOW_COLUMNS, WindowKind};
+use headgate_data::event::time::{self, Micros};
+use headgate_data::event::{Batch, Builder, Event, Form, Provenance, json};
+use headgate_model::expr::{Row, Scope, Value};
+
+/// A windowed key begins with its window's start, in bytes that sort as the time does.
+pub(super) const START: usize = 8;
+
+pub(super) fn set_start(key: &mut [u8], start: Micros) {
+    key[..START].copy_from_slice(&(start ^ Micros::MIN).to_be_bytes());
+}
+
+pub(super) fn start_of(key: &[u8]) -> Micros {
+    key.first_chunk().map_or(0, |bytes| Micros::from_be_bytes(*bytes) ^ Micros::MIN)
+}
+
+pub(super) struct Rows {
+    pub aggregation: Aggregation,
+    pub retracts: bool,
+    pub max_future: Micros,
+}
+
+/// Buffers that are kept between rows.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub key: Vec<u8>,
+    text: Vec<u8>,
+    minute: time::LastMinute,
+}
+
+pub(super) struct Reading<'a> {
+    /// For a window, unless a row that fails WHERE has no usable time.
+    pub time: Option<Micros>,
+    /// One for each call, unless the row fails WHERE.
+    pub inputs: Option<&'a [Value<'a>]>,
+    /// -1 takes a row back.
+    pub sign: i64,
+}
+
+impl Rows {
+    /// Leaves the row's key in `scratch`.
+    #[inline(always)]
+    pub fn read<'a>(
+        &'a self,
+        event: Event<'a>,
+        scope: &'a Scope,
+        now: Micros,
+        scratch: &mut Scratch,
+    ) -> Result<Reading<'a>, String> {
+        let (Aggregation { window, condition, keys, calls, .. }, row) = (&self.aggregation, Row::new(event, scope));
+        let sign = if event.kind().retracts() { -1 } else { 1 };
+        let time = window.as_ref().map(|window| match window.time_of(&row, &mut scratch.minute)? {
+            time if time - now > self.max_future => Err(format!(
+                "the window's time, {}, is further ahead of the clock than `max_future`",
+                time::format(time)
+            )),
+            time => Ok(time),
+        });
+        scratch.key.clear();
+        if window.is_some() {
+            scratch.key.extend([0; START]);
+        }
+        if !passes("WHERE", condition, &row)? {
+            // It still joins sessions.
+            let is_session = window.as_ref().is_some_and(|window| window.kind == WindowKind::Session);
+            let time =
+                time.and_then(Result::ok).filter(|_| !is_session || write_key(keys, &row, &mut scratch.key).is_ok());
+            return Ok(Reading { time, inputs: None, sign });
+        }
+        let time = time.transpose()?;
+        write_key(keys, &row, &mut scratch.key)?;
+        let inputs = scope.values(calls.len());
+        for (input, call) in inputs.iter_mut().zip(calls) {
+            *input = call.input(&row, &mut scratch.text).map_err(|fault| format!("{}: {fault}", call.argument.text))?;
+        }
+        Ok(Reading { time, inputs: Some(inputs), sign })
+    }
+
+    /// Gives a new group its accumulators.
+    #[inline]
+    pub fn ready<'g>(&self, group: &'g mut Group) -> &'g mut [Accumulator] {
+        if group.values.is_empty() {
+            group
+                .values
+                .extend(self.aggregation.calls.iter().map(|call| Accumulator::new(call.function, self.retracts)));
+        }
+        &mut group.values
+    }
+
+    #[inline(always)]
+    pub fn add(&self, group: &mut Group, inputs: &[Value], sign: i64) {
+        group.rows += sign;
+        for ((value, call), input) in self.ready(group).iter_mut().zip(&self.aggregation.calls).zip(inputs) {
+            value.add(call.function, *input, sign);
+        }
+    }
+
+    pub fn merge(&self, group: &mut Group, later: &Group) {
+        group.rows += later.rows;
+        for ((value, call), more) in self.ready(group).iter_mut().zip(&self.aggregation.calls).zip(&later.values) {
+            value.merge(call.function, more);
+        }
+    }
+
+    /// Refuses a row that would give the group more than `most` distinct values.
+    #[inline]
+    pub fn check_room(&self, group: &Group, inputs: &[Value], most: usize) -> Result<(), String> {
+        match group.values.iter().zip(inputs).position(|(value, input)| value.size() >= most && value.lacks(*input)) {
+            Some(full) => Err(format!(
+                "{}: the group already has {most} values; raise `max_keys`",
+                self.aggregation.calls[full].argument.text
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Replaces `out` with the group's row, and tells whether that passes HAVING.
+    pub fn finish(&self, key: &[u8], group: &Group, scope: &Scope, out: &mut Vec<u8>) -> Result<bool, String> {
+        static BLANK: LazyLock<Batch> = LazyLock::new(|| {
+            let mut builder = Builder::default();
+            builder.push_blank(Form::Object, Provenance::NOWHERE);
+            builder.finish(Arc::default())
+        });
+        let Aggregation { window, keys, calls, having, select, .. } = &self.aggregation;
+        let list = if window.is_some() { &key[START..] } else { key };
+        let bounds = window_columns(start_of(key), group.end.unwrap_or(0));
+        let results = group.values.iter().zip(calls).map(|(value, call)| value.result(call.function, scope));
+        let values = bounds.into_iter().chain(results).chain(json::items(list).map(|text| Value::of_json(text, scope)));
+        let slots = scope.values(WINDOW_COLUMNS.len() + calls.len() + keys.len());
+        slots.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        let Some(row) = BLANK.get(0).map(|event| Row { event, scope, slots }) else { return Ok(false) };
+        let written =
+            passes("HAVING", having, &row).and_then(|passes| passes.then(|| select.write(&row, out)).transpose());
+        written.map(|row| row.is_some()).map_err(|why| {
+            let during = window
+                .as_ref()
+                .map(|_| format!(" of the window from {}", time::format(start_of(key))))
+                .unwrap_or_default();
+            format!("the group {}{during}: {why}", json::excerpt(&String::from_utf8_lossy(list)))
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Says in stored state which query wrote it, so that an edited query keeps the state only where it still fits.
+
+use serde::{Deserialize, Serialize};
+
+use crate::builtin::keyed::{Keyed, StateValue};
+use crate::sql::step::{Aggregate, Call, Formula, Step};
+use headgate_data::event::time::Micros;
+use headgate_model::node::State;
+
+const STATE_VERSION: u32 = 1;
+/// No group's key is spelt like this.
+const HEADER: &[u8] = b"query";
+
+/// Its serde form is part of the store's format.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(super) struct Signature {
+    /// What the state is kept by: keys, windows, order.
+    shape: Vec<String>,
+    #[serde(default)]
+    lineage: Vec<String>,
+    calls: Vec<String>,
+    watermark: Option<Micros>,
+}
+
+/// The entries; where each call's accumulator was, if they have moved; and the watermark.
+type Opened<V> = (Keyed<V>, Option<Vec<usize>>, Option<Micros>);
+
+impl Signature {
+    pub fn of(step: &Step, lineage: &[String], retracts: bool) -> Signature {
+        let of = |formula: &Formula| formula.term.signature();
+        let call = |call: &Call| match call.function {
+            Aggregate::Min | Aggregate::Max if retracts => format!("retracting {}", call.signature()),
+            _ => call.signature(),
+        };
+        let (shape, calls) = match step {
+            Step::Global(aggregation) => {
+                let windows = aggregation.window.iter();
+                let window = windows.map(|window| {
+                    format!(
+                        "{} {} {} {} {}",
+                        window.kind.name(),
+                        window.size,
+                        window.slide,
+                        window.offset,
+                        of(&window.time)
+                    )
+                });
+                (aggregation.keys.iter().map(of).chain(window).collect(), aggregation.calls.iter().map(call).collect())
+            }
+            Step::Deduplicate(ranking) => {
+                let order = ranking
+                    .order
+                    .iter()
+                    .map(|sort| format!("by {} {} {}", sort.descending, sort.nulls_first, of(&sort.by)));
+                (
+                    ranking.keys.iter().map(of).chain(order).chain([format!("last {}", ranking.keeps_last)]).collect(),
+                    Vec::new(),
+                )
+            }
+            _ => Default::default(),
+        };
+        Signature { shape, lineage: lineage.into(), calls, watermark: None }
+    }
+
+    pub fn open<V: StateValue>(&self, state: Option<&State>) -> Result<Opened<V>, String> {
+        let (mut entries, damaged) = (State::open(state, STATE_VERSION)?, "its stored state is damaged");
+        let stored =
+            entries.swap_remove(HEADER).map(serde_json::from_slice::<Signature>).transpose().map_err(|_| damaged)?;
+        let (keyed, stored) = (Keyed::restore(entries).ok_or(damaged)?, stored.unwrap_or_default());
+        if keyed.len() == 0 {
+            return Ok((keyed, None, stored.watermark.filter(|_| stored.shape == self.shape)));
+        } else if stored.shape != self.shape {
+            return Err("its state was kept by other keys, windows or order".into());
+        } else if stored.lineage != self.lineage {
+            return Err("its state was kept for another part of the query".into());
+        }
+        let places =
+            self.calls.iter().map(|call| stored.calls.iter().position(|known| known == call)).collect::<Option<_>>();
+        let places = places.ok_or("its state lacks an aggregate that the query now has")?;
+        Ok((keyed, (stored.calls != self.calls).then_some(places), stored.watermark))
+    }
+
+    pub fn save<V: StateValue>(
+        &self,
+        keyed: &mut Keyed<V>,
+        whole: bool,
+        watermark: Option<Micros>,
+    ) -> Result<State, String> {
+        let mut state = keyed.save(whole, STATE_VERSION);
+        // An empty state must stay empty, since that is what lets a node become something else.
+        if keyed.len() > 0 || watermark.is_some() {
+            let header =
+                serde_json::to_vec(&Signature { watermark, ..self.clone() }).map_err(|error| error.to_string())?;
+            state.put(HEADER, Some(&header));
+        } else if !state.whole {
+            state.put(HEADER, None);
+        }
+        Ok(state)
+    }
+}

@@ -1,0 +1,166 @@
+//! How far event time has got: as far as the slowest input, less the lateness.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, Partition};
+use headgate_model::node::NodeId;
+
+/// A source, and one of its files or partitions. The default part stands for all of it.
+pub(super) type Input = (NodeId, Partition);
+
+/// Finds the input of each row of one batch, and asks about each input once.
+#[derive(Default)]
+pub(super) struct Inputs {
+    last: Option<((u32, i32), usize)>,
+    known: BTreeMap<(u32, i32), usize>,
+}
+
+impl Inputs {
+    #[inline]
+    pub fn place(&mut self, batch: &Batch, event: Event, find: impl FnOnce(Input) -> usize) -> usize {
+        let (record, provenance) = (event.kafka(), batch.provenance());
+        let mark = record.map_or((u32::MAX, event.was_read().into()), |(_, record)| (record.topic, record.partition));
+        if let Some((_, place)) = self.last.filter(|(known, _)| *known == mark) {
+            return place;
+        }
+        let input = || match record {
+            Some((records, record)) => {
+                (provenance.source, Partition { name: records.topic(record).into(), number: record.partition })
+            }
+            None if event.was_read() => {
+                (provenance.source, Partition { name: provenance.file.clone().unwrap_or_default(), number: 0 })
+            }
+            None => Input::default(),
+        };
+        self.last.insert((mark, *self.known.entry(mark).or_insert_with(|| find(input())))).1
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// Without it, windows stay open to the end.
+    pub lateness: Option<Micros>,
+    /// Without it, no input is ever idle.
+    pub idle_timeout: Option<Micros>,
+    /// How far an idle input stays behind the clock, since earlier windows may still hold its rows.
+    pub delay: Micros,
+}
+
+struct Progress {
+    latest: Micros,
+    /// By the clock. `None` until the operator first sees the time.
+    heard: Option<Micros>,
+}
+
+pub(super) struct Watermark {
+    /// Windows that end at or before it are closed.
+    pub time: Micros,
+    pub pace: Pace,
+    inputs: IndexMap<Input, Progress>,
+    /// What each source last said that it reads.
+    partitions: BTreeMap<NodeId, Arc<[Partition]>>,
+    /// An input, and the position of the slowest of the others.
+    others: Option<(usize, Micros)>,
+}
+
+impl Watermark {
+    pub fn new(time: Option<Micros>, pace: Pace, sources: &BTreeSet<NodeId>) -> Watermark {
+        let inputs = sources
+            .iter()
+            .map(|&source| ((source, Partition::default()), Progress { latest: Micros::MIN, heard: None }));
+        let time = time.filter(|_| pace.lateness.is_some()).unwrap_or(Micros::MIN);
+        Watermark { time, pace, inputs: inputs.collect(), partitions: BTreeMap::new(), others: None }
+    }
+
+    fn start_clocks(&mut self, now: Micros) {
+        self.others = None;
+        self.inputs.values_mut().for_each(|input| _ = input.heard.get_or_insert(now));
+    }
+
+    /// Inputs that are not idle yet start their wait anew.
+    pub fn excuse(&mut self, since: Micros, now: Micros) {
+        let timeout = self.pace.idle_timeout.unwrap_or(Micros::MAX);
+        for input in self.inputs.values_mut().filter(|input| input.heard.is_none_or(|heard| since - heard < timeout)) {
+            input.heard = Some(now);
+        }
+    }
+
+    /// Call it before a batch's rows. It waits from now on for just the parts that the batch's source has.
+    pub fn begin(&mut self, batch: &Batch, now: Micros) {
+        let source = batch.provenance().source;
+        if let Some(partitions) = &batch.provenance().partitions
+            && !self.partitions.get(&source).is_some_and(|known| Arc::ptr_eq(known, partitions))
+            && self.inputs.keys().any(|(known, _)| *known == source)
+            && !partitions.is_empty()
+        {
+            let listed: std::collections::HashSet<_> = partitions.iter().collect();
+            self.inputs.retain(|(known, part), _| *known != source || listed.contains(part));
+            partitions.iter().for_each(|part| _ = self.place((source, part.clone())));
+            self.partitions.insert(source, partitions.clone());
+        }
+        self.start_clocks(now);
+    }
+
+    pub fn place(&mut self, input: Input) -> usize {
+        let entry = self.inputs.entry(input);
+        let place = entry.index();
+        entry.or_insert(Progress { latest: Micros::MIN, heard: None });
+        self.others = None;
+        place
+    }
+
+    fn idle_at(&self, input: &Progress) -> Option<Micros> {
+        input.heard?.checked_add(self.pace.idle_timeout?)
+    }
+
+    /// An idle input is as far as the clock.
+    fn position(&self, input: &Progress, now: Micros) -> Micros {
+        if self.idle_at(input).is_some_and(|idle| idle <= now) {
+            input.latest.max(now.saturating_sub(self.pace.delay))
+        } else {
+            input.latest
+        }
+    }
+
+    /// Notes a time that an input has reached.
+    #[inline]
+    pub fn advance(&mut self, place: usize, time: Micros, now: Micros) {
+        let Some(lateness) = self.pace.lateness else { return };
+        let input = &mut self.inputs[place];
+        (input.latest, input.heard) = (input.latest.max(time), Some(now));
+        let others = match self.others {
+            Some((known, others)) if known == place => others,
+            _ => {
+                let others = self.inputs.values().enumerate().filter(|(other, _)| *other != place);
+                let slowest = others.map(|(_, input)| self.position(input, now)).min().unwrap_or(Micros::MAX);
+                self.others.insert((place, slowest)).1
+            }
+        };
+        self.time = self.time.max(self.inputs[place].latest.min(others).saturating_sub(lateness));
+    }
+
+    /// When the clock alone will close a window that ends then.
+    pub fn due(&self, end: Micros) -> Option<Micros> {
+        if end <= self.time || self.inputs.values().any(|input| input.heard.is_none()) {
+            return Some(0);
+        }
+        let needed = end.checked_add(self.pace.lateness?)?;
+        let mut behind = self.inputs.values().filter(|input| input.latest < needed);
+        behind.try_fold(0, |due: Micros, input| {
+            Some(due.max(self.idle_at(input)?).max(needed.checked_add(self.pace.delay)?))
+        })
+    }
+
+    /// Lets the clock move idle inputs on, but only as far as `last_end` finds an open window to close. So old events
+    /// that come after a pause are not all late.
+    pub fn follow_clock(&mut self, now: Micros, last_end: impl FnOnce(Micros) -> Option<Micros>) {
+        self.start_clocks(now);
+        let slowest = self.inputs.values().map(|input| self.position(input, now)).min().unwrap_or(now);
+        let reached = self.pace.lateness.and_then(|lateness| last_end(slowest.saturating_sub(lateness)));
+        self.time = self.time.max(reached.unwrap_or(Micros::MIN));
+    }
+}

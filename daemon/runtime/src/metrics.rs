@@ -1,0 +1,64 @@
+//! The Prometheus page. The nodes own their cells, and each scrape fills a fresh recorder from them, since the
+//! exporter cannot forget a series.
+
+use metrics::{Key, Label, Level, Metadata, Recorder};
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use super::Daemon;
+use headgate_model::node::stats::{self, Labels, Metric};
+
+impl Daemon {
+    pub fn metrics_page(&self) -> String {
+        let mut series = self.stats.read();
+        for graph in self.pipelines().iter().map(|pipeline| pipeline.graph()) {
+            for node in &graph.nodes {
+                let owner = [
+                    ("pipeline", graph.name.clone()),
+                    ("operator", node.name.clone()),
+                    ("node", node.config_name().into()),
+                ];
+                let plugin = node.unbound.spec.kind.revision();
+                let plugin = plugin.map(|plugin| {
+                    (stats::PLUGIN_INFO, vec![("plugin", plugin.name), ("version", plugin.version)], 1.0)
+                });
+                let (status, error) = node.stats().status();
+                let is_up = (
+                    stats::NODE_UP,
+                    Vec::new(),
+                    f64::from(error.is_none() && status != headgate_model::node::Status::Waiting),
+                );
+                let own = node.stats().read().into_iter().chain(plugin).chain([is_up]);
+                series.extend(own.map(|(metric, labels, value)| (metric, [&owner[..], &labels].concat(), value)));
+            }
+        }
+        render(series)
+    }
+}
+
+fn render(series: Vec<(Metric, Labels, f64)>) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let metadata = Metadata::new(module_path!(), Level::INFO, None);
+    for (metric, labels, value) in series {
+        // The exporter takes two backslashes for one that has been escaped already.
+        let labels: Vec<_> =
+            labels.into_iter().map(|(name, value)| Label::new(name, value.replace('\\', "\\\\"))).collect();
+        // Its counters are whole numbers, and seconds are not. So all are recorded as gauges and typed below.
+        recorder.describe_gauge(metric.name.into(), None, metric.help.into());
+        recorder.register_gauge(&Key::from_parts(metric.name, labels), &metadata).set(value);
+    }
+    let page = recorder.handle().render();
+    let family = |family: &str| {
+        let mut lines: Vec<_> = family
+            .lines()
+            .map(|line| match line.strip_suffix("_total gauge") {
+                Some(start) if line.starts_with("# TYPE") => format!("{start}_total counter\n"),
+                _ => format!("{line}\n"),
+            })
+            .collect();
+        lines.sort();
+        lines.concat()
+    };
+    let mut families: Vec<_> = page.split("\n\n").map(family).collect();
+    families.sort();
+    families.concat()
+}

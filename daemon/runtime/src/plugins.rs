@@ -1,0 +1,116 @@
+//! What has happened to each plugin file: earlier versions to roll back to, and the last swap that failed.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Failure, Report, Supervisor};
+use headgate_host::Version;
+use headgate_model::expr::unknown;
+use headgate_model::node::stats;
+
+const MAX_EARLIER: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct PluginPast {
+    earlier: Vec<Arc<Version>>,
+    /// After a rollback: the digest of the file's content, which is not to run.
+    passed_over: Option<String>,
+    /// Why what the file holds is not what runs.
+    pub error: Option<String>,
+}
+
+impl PluginPast {
+    /// Whether a file's content is worth trying.
+    pub fn is_news(&mut self, found: &Version, running: &Version) -> bool {
+        self.passed_over.take_if(|digest| digest != found.digest());
+        let is_news = found.digest() != running.digest() && self.passed_over.is_none();
+        self.error.take_if(|_| !is_news);
+        is_news
+    }
+
+    pub fn swapped(&mut self, old: Option<&Arc<Version>>) {
+        self.earlier.extend(old.inspect(|old| old.retire()).cloned());
+        self.earlier.drain(..self.earlier.len().saturating_sub(MAX_EARLIER));
+        self.error = None;
+    }
+}
+
+/// A plugin file as the API shows it.
+#[derive(Clone)]
+pub struct PluginView {
+    pub name: String,
+    pub version: String,
+    pub digest: String,
+    pub file: PathBuf,
+    /// The version that a rollback would bring back.
+    pub previous: Option<String>,
+    pub is_rolled_back: bool,
+    pub error: Option<String>,
+}
+
+impl Supervisor {
+    /// Gives each plugin that runs its series and its entry in the API, and takes away those of plugins that do not.
+    pub(crate) fn publish_plugins(&mut self) {
+        self.daemon
+            .stats
+            .retain(stats::PLUGIN_RELOADS, |name| self.versions.values().any(|version| version.name() == name));
+        for result in ["ok", "failed"] {
+            self.daemon.stats.cell(stats::CONFIG_RELOADS, &[("result", result)]);
+            for version in self.versions.values() {
+                self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", version.name()), ("result", result)]);
+            }
+        }
+        self.plugin_pasts.retain(|file, _| self.versions.contains_key(file));
+        let view = |running: &Arc<Version>| {
+            let past = self.plugin_pasts.entry(running.file.clone()).or_default();
+            PluginView {
+                name: running.name().into(),
+                version: running.version().into(),
+                digest: running.digest().into(),
+                file: running.file.clone(),
+                previous: past.earlier.last().map(|earlier| earlier.version().into()),
+                is_rolled_back: past.passed_over.is_some(),
+                error: past.error.clone(),
+            }
+        };
+        *self.daemon.plugins.write() = self.versions.values().map(view).collect();
+    }
+
+    /// Swaps the version before back in, for every file of that plugin that has one. It holds until the file changes.
+    pub(crate) fn roll_back(&mut self, name: &str) -> Result<Report, String> {
+        let files: Vec<_> =
+            self.versions.values().filter(|running| running.name() == name).map(|running| &running.file).collect();
+        let earlier: Vec<_> =
+            files.iter().filter_map(|&file| self.plugin_pasts.get(file)?.earlier.last().cloned()).collect();
+        if files.is_empty() {
+            return Err(unknown("plugin", name, self.versions.values().map(|running| running.name())));
+        } else if earlier.is_empty() {
+            return Err(format!("the daemon has no version of `{name}` from before the one that runs"));
+        }
+        let mut versions = self.versions.clone();
+        versions.extend(earlier.iter().map(|version| (version.file.clone(), version.clone())));
+        let applied = self.apply(&self.accepted.clone(), versions, &[]).map_err(Failure::into_text);
+        self.daemon
+            .stats
+            .cell(stats::PLUGIN_RELOADS, &[("plugin", name), ("result", if applied.is_ok() { "ok" } else { "failed" })])
+            .add(1);
+        applied
+            .map_err(|why| format!("cannot roll `{name}` back: {why}"))
+            .inspect_err(|why| tracing::error!("{why}"))?;
+        let mut report = Report::default();
+        for version in earlier {
+            let past = self.plugin_pasts.entry(version.file.clone()).or_default();
+            past.earlier.pop();
+            (past.passed_over, past.error) =
+                (Version::read(&version.file).ok().map(|found| found.digest().into()), None);
+            let change = format!(
+                "rolled the plugin `{name}` back to version {}, until its file changes or the daemon restarts",
+                version.version()
+            );
+            tracing::info!("{change}");
+            report.changes.push(change);
+        }
+        self.publish_plugins();
+        Ok(report)
+    }
+}
