@@ -3,7 +3,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use headgate_model::node::{Ack, Context, Invalid, Options, Runnable, Sink, SinkContext};
+use headgate_model::node::{Ack, ConnectorError, Context, Invalid, Options, Runnable, Sink, SinkContext};
 
 /// Confirms every event and keeps none.
 #[derive(Deserialize, JsonSchema)]
@@ -16,7 +16,7 @@ impl Options for DiscardOptions {
 }
 
 impl Sink for DiscardOptions {
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         while let Some(batch) = context.wait() {
             context.confirm(Ack { events: batch.len(), ..Ack::default() });
         }

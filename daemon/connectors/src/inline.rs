@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use headgate_data::codec::{Chunk, Codec};
-use headgate_model::node::{Context, Invalid, JsonText, NodeShape, Options, Runnable, Source, SourceContext};
+use headgate_model::node::{
+    ConnectorError, Context, Invalid, JsonText, NodeShape, Options, Runnable, Source, SourceContext,
+};
 
 const POSITION: &str = "inline";
 
@@ -31,7 +33,7 @@ impl Options for InlineOptions {
 struct Inline(String);
 
 impl Source for Inline {
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         // A restart must not count the same events into state again, but edited events are new ones.
         let digest = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(self.0.as_bytes()));
         if context.positions().get(POSITION) != Some(&digest) && context.wait_for_room() {

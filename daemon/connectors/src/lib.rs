@@ -1,4 +1,4 @@
-//! Sources and sinks. Each runs on a thread of its own and knows only its feed or outlet.
+//! Sources and sinks. Each runs on a thread of its own and knows only its context.
 //!
 //! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
 
@@ -20,24 +20,6 @@ use std::time::Duration;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long closing a connection waits for what is on its way.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Waits that double up to a limit. Each is cut by up to a half at random, so that clients do not retry in step.
-pub struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub fn up_to(longest: Duration) -> Backoff {
-        Backoff { next: Duration::from_millis(100).min(longest), longest }
-    }
-
-    pub fn step(&mut self) -> Duration {
-        let wait = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = (self.next * 2).min(self.longest);
-        wait
-    }
-}
 
 /// An error with its causes, which is where libraries keep the useful part.
 pub fn with_causes(error: &dyn std::error::Error) -> String {

@@ -12,8 +12,8 @@ use serde::Deserialize;
 
 use headgate_data::codec::{Decoding, Encoder, Encoding};
 use headgate_model::node::{
-    Ack, Context, DecodingOptions, EncodingOptions, Invalid, NodeShape, Options, Runnable, Sink, SinkContext, Source,
-    SourceContext,
+    Ack, ConnectorError, Context, DecodingOptions, EncodingOptions, Invalid, NodeShape, Options, Runnable, Sink,
+    SinkContext, Source, SourceContext,
 };
 
 /// Reads standard input to its end.
@@ -36,13 +36,13 @@ impl Options for StdinOptions {
 struct Stdin(Decoding);
 
 impl Source for Stdin {
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let stdin = io::stdin();
         if !rustix::fs::fstat(&stdin).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file()) {
             context.caught_up();
         }
         super::stream::pump(stdin.as_fd(), None, &self.0, &**context)
-            .map_err(|error| format!("cannot read standard input: {error}"))
+            .map_err(|error| ConnectorError::Local(format!("cannot read standard input: {error}")))
     }
 }
 
@@ -62,23 +62,20 @@ impl Options for StdoutOptions {
 struct Stdout(Encoding);
 
 impl Sink for Stdout {
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         let (mut encoder, mut buffer) = (Encoder::new(&self.0), Vec::new());
         while let Some(batch) = context.wait() {
             let mut refused = Vec::new();
-            write_whole(encoder.lines(&batch, &mut buffer, |row, why| refused.push((row, why)))).map_err(|error| {
-                match error.kind() {
+            let lines = encoder.lines(&batch, &mut buffer, |row, why| refused.push((row, why)));
+            write_whole(lines).map_err(|error| {
+                ConnectorError::Fatal(match error.kind() {
                     ErrorKind::BrokenPipe => "standard output was closed by its reader".into(),
                     _ => format!("cannot write to standard output: {error}"),
-                }
+                })
             })?;
             context.confirm(Ack { events: batch.len(), refused });
         }
         Ok(())
-    }
-
-    fn can_recover(&self, _: bool) -> bool {
-        false
     }
 }
 

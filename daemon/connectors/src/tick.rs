@@ -6,7 +6,9 @@ use serde::Deserialize;
 
 use headgate_data::codec::{Chunk, Codec};
 use headgate_data::event::time;
-use headgate_model::node::{Context, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Span};
+use headgate_model::node::{
+    ConnectorError, Context, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Span,
+};
 
 const POSITION: &str = "tick";
 const MAX_AT_ONCE: u64 = 4_096;
@@ -31,7 +33,7 @@ impl Options for TickOptions {
 }
 
 impl Source for TickOptions {
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let (every, count) = (Span::or(self.every, Duration::from_secs(1)), self.count.unwrap_or(u64::MAX));
         let mut next = context.positions().get(POSITION).and_then(|text| text.parse().ok()).unwrap_or(0);
         if self.count.is_none() {

@@ -1,13 +1,15 @@
 //! A checked pipeline: nodes, the links between their ports, and what follows from those.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 
-use super::metering::Meters;
 use headgate_data::event::OUT;
 use headgate_model::node::{NodeId, Port, Stats, UnboundNode};
 use headgate_model::plan::Role;
+
+use crate::meters::Meters;
 
 #[derive(Default)]
 pub struct Graph {
@@ -15,8 +17,6 @@ pub struct Graph {
     pub nodes: Vec<GraphNode>,
     /// The nodes' indices, each after all that feed it data.
     pub order: Vec<usize>,
-    /// The starts of the outermost loops, in that order.
-    pub loops: Vec<usize>,
 }
 
 /// The nodes that a loop runs in each iteration.
@@ -46,6 +46,12 @@ pub enum Target {
 }
 
 impl Target {
+    /// The index of the node that the link leads to.
+    pub fn node(self) -> usize {
+        let (Target::Data { node, .. } | Target::Feedback { node, .. } | Target::Control { node }) = self;
+        node
+    }
+
     /// The node and input port, unless it is a control port.
     pub fn data(self) -> Option<(usize, usize)> {
         match self {
@@ -61,8 +67,8 @@ pub struct ControlLink {
     pub port: usize,
     /// The controlled node takes no data until this input has caught up.
     pub awaited: bool,
-    /// The node by which that is told: the sender, or the start of a loop that runs the sender again and again.
-    pub settles_with: usize,
+    /// The node whose catching up counts: the sender, or the start of a loop that runs the sender again and again.
+    pub caught_up_with: usize,
 }
 
 pub struct GraphNode {
@@ -71,7 +77,7 @@ pub struct GraphNode {
     pub name: String,
     pub description: String,
     pub unbound: UnboundNode,
-    /// Those of its kind, and then `metrics`.
+    /// The output ports of the node's type, and then `metrics`.
     pub outputs: Vec<Port>,
     /// For each output port, where it leads.
     pub links: Vec<Vec<Target>>,
@@ -86,19 +92,18 @@ pub struct GraphNode {
     pub block: Option<Block>,
     /// For a source: the nodes that its events can reach by a feedback link.
     pub fed_back: Vec<usize>,
-    /// Its events can reach some control port.
+    /// The node's events can reach some control port.
     pub feeds_control: bool,
     /// For a source: the nodes whose control ports its events can reach.
     pub controlled: Vec<usize>,
-    /// All the sources that feed it end by themselves.
+    /// All the sources that feed the node end by themselves.
     pub finite: bool,
-    /// Nodes that data links join have the same number, and are checkpointed together.
-    pub checkpoint_group: usize,
     /// With `view`: how many rows of each port are kept.
     pub keep: Option<usize>,
-    /// It is an operator of a query, and not the one that gives the result.
+    /// The node is an operator of a query, and not the one that gives the result.
     pub is_inner: bool,
-    pub(crate) meters: Meters,
+    /// Set when the graph begins to run, so that a graph that never runs leaves no series behind.
+    meters: OnceLock<Meters>,
 }
 
 impl Graph {
@@ -131,9 +136,45 @@ impl Graph {
         self.named(name).map(|node| node.id).min()
     }
 
-    /// Creates every series at zero and drops those of ports that are gone. A graph that never runs leaves no trace.
-    pub fn install_meters(&mut self) {
-        self.nodes.iter_mut().for_each(GraphNode::install_meters);
+    pub(crate) fn install_meters(&self) {
+        for node in &self.nodes {
+            let inputs: Vec<_> = node.unbound.shape.inputs.iter().take(node.feeds.len()).map(String::as_str).collect();
+            let metered = node.metrics_port() + usize::from(!node.links[node.metrics_port()].is_empty());
+            let outputs: Vec<_> = node.outputs[..metered].iter().map(|port| port.name.as_str()).collect();
+            node.meters.get_or_init(|| Meters::install(node.stats(), &inputs, &outputs, node.role() != Role::Sink));
+        }
+    }
+
+    /// For each node, the sources whose events can reach it. A source counts as reaching itself.
+    pub(crate) fn upstream_sources(&self) -> Vec<BTreeSet<NodeId>> {
+        let mut sources = vec![BTreeSet::new(); self.nodes.len()];
+        for &index in &self.order {
+            let node = &self.nodes[index];
+            let own = (node.role() == Role::Source).then_some(node.id);
+            sources[index] = node.feeders().flat_map(|feeder| &sources[feeder]).copied().chain(own).collect();
+        }
+        sources
+    }
+
+    /// The sets of nodes that data links and loops join.
+    pub(crate) fn components(&self) -> Vec<BTreeSet<NodeId>> {
+        let (mut is_seen, mut components) = (vec![false; self.nodes.len()], Vec::new());
+        for first in 0..self.nodes.len() {
+            let (mut open, mut component) = (vec![first], BTreeSet::new());
+            while let Some(index) = open.pop() {
+                if std::mem::replace(&mut is_seen[index], true) {
+                    continue;
+                }
+                let node = &self.nodes[index];
+                let block = node.block.iter().flat_map(|block| &block.members).chain(&node.within).copied();
+                open.extend(node.feeders().chain(node.consumers()).chain(block));
+                component.insert(node.id);
+            }
+            if !component.is_empty() {
+                components.push(component);
+            }
+        }
+        components
     }
 
     /// Each link, from the node and port that it leaves by.
@@ -182,13 +223,16 @@ impl Graph {
             let is_reset = || reset.iter().any(|name| name == self.nodes[start].config_name());
             edited.map_or_else(is_reset, |edited| old.len() != edited.len() || !old.iter().zip(&edited).all(is_same))
         };
-        self.loops.iter().copied().filter(differs).map(|start| self.nodes[start].id).collect()
+        let is_outermost_start = |&index: &usize| self.nodes[index].block.is_some() && !self.nodes[index].is_in_loop();
+        (0..self.nodes.len()).filter(is_outermost_start).filter(differs).map(|start| self.nodes[start].id).collect()
     }
 
-    /// Marks what data links lead to from `starts`, and those too.
+    /// For each node, whether it is among `starts` or data links lead to it from one of them.
     pub fn downstream(&self, starts: impl IntoIterator<Item = usize>) -> Vec<bool> {
         let mut reached = vec![false; self.nodes.len()];
-        starts.into_iter().for_each(|start| reached[start] = true);
+        for start in starts {
+            reached[start] = true;
+        }
         for &index in &self.order {
             reached[index] |=
                 self.nodes[index].feeders().chain(self.nodes[index].within.clone()).any(|feeder| reached[feeder]);
@@ -212,10 +256,9 @@ impl GraphNode {
             feeds_control: false,
             controlled: Vec::new(),
             finite: unbound.shape.finite,
-            checkpoint_group: 0,
             keep: None,
             is_inner: false,
-            meters: Meters::default(),
+            meters: OnceLock::new(),
             id,
             description: name.clone(),
             name,
@@ -224,7 +267,7 @@ impl GraphNode {
         }
     }
 
-    /// Its name in the configuration.
+    /// The node's name in the configuration.
     pub fn config_name(&self) -> &str {
         &self.unbound.spec.node
     }
@@ -237,11 +280,15 @@ impl GraphNode {
         &self.unbound.spec.stats
     }
 
+    pub(crate) fn meters(&self) -> Option<&Meters> {
+        self.meters.get()
+    }
+
     pub fn is_in_loop(&self) -> bool {
         !self.within.is_empty()
     }
 
-    /// Whether this port is one of its node, as the user knows that.
+    /// Whether users see this port. They do not see the links between the operators of one query.
     pub fn shows(&self, port: usize) -> bool {
         !(self.is_inner && port == OUT) && (port != self.metrics_port() || !self.links[port].is_empty())
     }

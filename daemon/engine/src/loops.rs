@@ -1,295 +1,333 @@
-//! Loops. A `loop_start` holds its input, and wakes its block once for each iteration.
+//! Loops. A `loop_start` keeps its input in its buffer, and wakes the nodes of its block once for each iteration.
 //!
 //! Between iterations a block's nodes are idle and count as ended. Nodes outside it look at the start's end instead.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
-use serde_json::Value;
-
-use super::control::fit;
-use super::graph::Block;
-use super::held::Shelf;
-use super::slot::{Rebinding, Slot, scoped_value, written_value};
-use super::{Effect, Engine};
 use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
-use headgate_model::node::{LoopDriver, NodeId, Runnable};
+use headgate_model::node::{NodeId, Positions, Runnable};
 use headgate_model::plan::Role;
-use headgate_model::vars::Message;
 
-/// As values, rows take several times this.
-const MAX_ROWS: usize = 256 << 20;
+use crate::binding::{Bound, Instance, Values, values_of};
+use crate::dataflow::Dataflow;
+use crate::effect::Effect;
+use crate::graph::Block;
+use crate::node::{Frame, OperatorState, Suspension, scoped_value, written_value};
+use crate::origin::Origin;
+use crate::ports::Outputs;
 
-/// The variables of one iteration.
-pub(crate) type Frame = BTreeMap<String, Arc<Value>>;
+/// The most input that a loop takes as `rows`. As values, rows need several times this much memory.
+const MAX_ROWS_WEIGHT: usize = 256 << 20;
 
-/// What the engine keeps for a `loop_start`.
+/// What an iteration runs for.
+#[derive(Clone)]
+struct Cause {
+    /// The event, for a loop that runs for each event. Otherwise empty.
+    event: Batch,
+    origin: Origin,
+}
+
+/// An iteration whose block is not awake yet, because a plugin's worker is still starting.
+struct Opening {
+    cause: Cause,
+    frame: Frame,
+    outputs: Outputs,
+    /// The isolated plugins that are ready, with the values that each was bound to.
+    bound: BTreeMap<NodeId, (Values, Bound)>,
+}
+
 #[derive(Default)]
-pub(crate) struct Looping {
-    pub is_iterating: bool,
-    /// How many of its held batches are its rows.
-    batches: usize,
-    /// A checkpoint found it iterating, so the next iteration waits for one.
-    owes_checkpoint: bool,
-    /// A reload is waiting to change its block.
-    is_paused: bool,
+enum LoopPhase {
+    #[default]
+    BetweenIterations,
+    Opening(Box<Opening>),
+    Iterating(Cause),
 }
 
-impl Slot {
-    fn looper(&mut self) -> Option<&mut dyn LoopDriver> {
-        self.instance.operator.as_mut()?.as_loop_driver()
-    }
-
-    pub(crate) fn sleep(&mut self) {
-        (self.idle, self.ended, self.released) = (true, true, true);
-        (self.instance.operator, self.instance.dormant, self.instance.signal) = (None, None, None);
-    }
+#[derive(Default)]
+struct LoopState {
+    phase: LoopPhase,
+    /// For a loop over its whole input: the buffered batches below this number are its rows.
+    rows_end: u64,
 }
 
-impl Engine {
-    pub(crate) fn step_loop(&mut self, index: usize, block: &Block, now: Micros) -> bool {
-        let (node, slot) = (&self.graph.nodes[index], &self.slots[index]);
-        if slot.looping.is_iterating {
-            let is_drained =
-                block.members.iter().all(|&member| self.slots[member].ended && self.slots[member].held.is_empty());
-            is_drained.then(|| self.close_iteration(index, block, now));
-            return is_drained;
+#[derive(Default)]
+pub(crate) struct Loops {
+    /// By the id of the loop's start.
+    states: BTreeMap<NodeId, LoopState>,
+    /// The loops that begin no iteration, because a reload is waiting to change them.
+    paused: Vec<NodeId>,
+}
+
+impl Loops {
+    pub fn is_iterating(&self, start: NodeId) -> bool {
+        self.states.get(&start).is_some_and(|state| !matches!(state.phase, LoopPhase::BetweenIterations))
+    }
+
+    pub fn is_any_iterating(&self) -> bool {
+        self.states.keys().any(|&start| self.is_iterating(start))
+    }
+
+    /// Keeps these loops, and no others, from beginning iterations. Returns one of them that has yet to end one.
+    pub fn pause(&mut self, starts: &[NodeId]) -> Option<NodeId> {
+        self.paused = starts.to_vec();
+        starts.iter().copied().find(|&start| self.is_iterating(start))
+    }
+
+    /// After a change of the graph, makes each block idle unless its loop is iterating.
+    pub fn graph_changed(&mut self, flow: &mut Dataflow) {
+        self.states.retain(|&id, _| flow.graph().node(id).is_some_and(|node| node.block.is_some()));
+        let graph = flow.graph().clone();
+        for (index, place) in graph.nodes.iter().enumerate() {
+            if place.within.first().is_some_and(|&start| !self.is_iterating(graph.nodes[start].id)) {
+                if flow.node(index).config().is_connected() {
+                    flow.node_mut(index).config_mut().set_connected(false);
+                    flow.emit(Effect::Connect(place.id, None));
+                }
+                flow.node_mut(index).sleep();
+            }
         }
-        // Without a store, events that are waiting for their turn would be lost.
-        let is_stopped =
-            self.is_stopping(index) && (self.spool.is_durable() || !(block.per_event || slot.held.is_empty()));
-        if slot.ended || !slot.is_ready() || is_stopped {
+    }
+
+    /// Begins or ends an iteration of the loop that starts at `index`, and returns whether anything changed.
+    pub fn step(&mut self, flow: &mut Dataflow, index: usize, block: &Block, now: Micros) -> bool {
+        let id = flow.graph().nodes[index].id;
+        let is_paused = self.paused.contains(&id);
+        let mut the_loop = Loop { state: self.states.entry(id).or_default(), flow, index, block, now };
+        match std::mem::take(&mut the_loop.state.phase) {
+            LoopPhase::BetweenIterations => the_loop.begin_if_due(is_paused),
+            LoopPhase::Opening(opening) => the_loop.wake_block(opening),
+            LoopPhase::Iterating(cause) => the_loop.end_if_drained(cause),
+        }
+    }
+}
+
+/// One loop during one step. Its phase has been taken out of `state`, and each method puts the next one there.
+struct Loop<'a> {
+    state: &'a mut LoopState,
+    flow: &'a mut Dataflow,
+    index: usize,
+    block: &'a Block,
+    now: Micros,
+}
+
+impl Loop<'_> {
+    fn begin_if_due(&mut self, is_paused: bool) -> bool {
+        let (place, node) = self.flow.get(self.index);
+        // Without a store, a stop would lose the events that wait for their turn, so the loop runs for them first.
+        let is_stopped = self.flow.is_stopping(self.index)
+            && (self.flow.is_durable() || !(self.block.per_event || node.buffer().is_empty()));
+        if node.has_ended() || !node.is_ready() || is_stopped {
             return false;
         }
-        let has_all_input = node.ends_with.iter().flatten().all(|&feeder| self.slots[feeder].ended);
-        if slot.held.is_empty() {
-            let slot = &mut self.slots[index];
-            slot.ended = has_all_input;
-            slot.instance.ports_ended.fill(has_all_input);
+        let has_all_input = self.flow.has_input_ended(self.index);
+        if node.buffer().is_empty() {
+            if has_all_input {
+                let node = self.flow.node_mut(self.index);
+                node.end();
+                if let Some(operator) = node.operator_mut() {
+                    operator.end_ports();
+                }
+            }
             return has_all_input;
         }
-        if !block.per_event && (slot.held.weight() > MAX_ROWS || slot.held.is_jammed(slot.limits.disk)) {
-            let why = slot.held.spool_fault.as_deref().unwrap_or(
+        if !self.block.per_event
+            && (node.buffer().weight() > MAX_ROWS_WEIGHT || node.buffer().is_spill_full(node.config().limits().disk))
+        {
+            let why = node.buffer().spool_error().unwrap_or(
                 "its input takes over 256 MiB with its index, which is too much for `rows`; try `per: event`",
             );
-            self.effects.push(Effect::Failed(format!("node `{}` ({}): {why}", node.config_name(), node.name)));
+            let failure = format!("node `{}` ({}): {why}", place.config_name(), place.name);
+            self.flow.emit(Effect::Failed(failure));
             return false;
         }
-        let waits = slot.held_back || slot.looping.is_paused || self.yields_to_checkpoint(index);
-        if waits || !(block.per_event || has_all_input) {
-            return false;
-        }
-        self.open_iteration(index, block, now).map_err(|why| self.effects.push(Effect::Failed(why))).is_ok()
+        let waits = is_paused || node.pressure().is_backpressured || node.is_suspended_for(Suspension::Checkpoint);
+        !waits && (self.block.per_event || has_all_input) && self.begin().is_some()
     }
 
-    /// The event that the loop runs for, or no event if it runs for its whole input.
-    fn cause(&mut self, index: usize, block: &Block) -> Result<Batch, String> {
-        let shelf = Shelf(&*self.spool, self.graph.nodes[index].id);
-        if block.per_event { self.slots[index].held.first_event(shelf) } else { Ok(Batch::default()) }
-    }
-
-    /// The error is the spool's.
-    fn open_iteration(&mut self, index: usize, block: &Block, now: Micros) -> Result<(), String> {
-        let (graph, cause) = (self.graph.clone(), self.cause(index, block)?);
-        let (node, slot) = (&graph.nodes[index], &mut self.slots[index]);
-        if !slot.looper().is_some_and(|looper| looper.has_rows()) {
-            let rows =
-                if block.per_event { vec![cause.clone()] } else { slot.held.all(Shelf(&*self.spool, node.id))? };
-            slot.looping.batches = rows.len();
-            node.count_in(0, rows.iter().map(Batch::len).sum());
-            slot.looper().into_iter().for_each(|looper| node.timed(|| looper.take_rows(&rows)));
+    /// `None` while the loop's input is being read from the spool.
+    fn begin(&mut self) -> Option<()> {
+        let (block, now) = (self.block, self.now);
+        let origin = self.flow.buffered_origin(self.index, if block.per_event { 1 } else { usize::MAX });
+        let (place, node) = self.flow.get_mut(self.index);
+        let event = if block.per_event { node.buffer_mut().first_event()? } else { Batch::default() };
+        if !node.operator_mut()?.loop_driver()?.has_rows() {
+            let rows = if block.per_event { vec![event.clone()] } else { node.buffer_mut().all()? };
+            self.state.rows_end = node.buffer().numbers().end;
+            place.count_in(0, rows.iter().map(Batch::len).sum());
+            let driver = node.operator_mut()?.loop_driver()?;
+            place.timed(|| driver.take_rows(&rows));
         }
-        slot.unsaved = true;
-        let (looper, mut frame) = (slot.looper().ok_or("a loop has no start")?, Ok(Frame::new()));
-        let leaving = node.run(&cause, |output| {
-            frame = looper.open(cause.get(0), now, output).and_then(|()| {
-                block.names_in_use.iter().map(|name| Ok((name.clone(), Arc::new(looper.value(name)?)))).collect()
+        node.mark_dirty();
+        let (driver, mut frame) = (node.operator_mut()?.loop_driver()?, Ok(Frame::new()));
+        let outputs = place.run(&event, |output| {
+            frame = driver.open(event.get(0), now, output).and_then(|()| {
+                block.names_in_use.iter().map(|name| Ok((name.clone(), Arc::new(driver.value(name)?)))).collect()
             });
         });
-        match frame.and_then(|frame| self.wake_block(index, block, &frame, &cause, now)) {
-            Ok(()) => {
-                self.slots[index].looping.is_iterating = true;
-                self.route(index, leaving, None, now);
-            }
-            Err(why) => {
-                self.report(index, &cause, &why, now);
-                self.drop_rows(index, block);
-            }
+        let cause = Cause { event, origin };
+        match frame {
+            Ok(frame) => _ = self.wake_block(Box::new(Opening { cause, frame, outputs, bound: BTreeMap::new() })),
+            Err(why) => self.give_up(&cause, &why),
         }
-        Ok(())
+        Some(())
     }
 
-    /// A source that refuses the iteration's values gives no data. If any other node does, nothing is woken.
-    fn wake_block(
+    /// Returns false while the iteration still waits for a worker.
+    fn wake_block(&mut self, mut opening: Box<Opening>) -> bool {
+        let members = match self.bind_members(&mut opening) {
+            Poll::Pending => {
+                self.state.phase = LoopPhase::Opening(opening);
+                return false;
+            }
+            Poll::Ready(Err(why)) => {
+                self.give_up(&opening.cause, &why);
+                return true;
+            }
+            Poll::Ready(Ok(members)) => members,
+        };
+        for &member in &self.block.members {
+            let frames = self.frames_for(member, &opening.frame);
+            self.flow.node_mut(member).config_mut().set_frames(frames);
+        }
+        let Opening { cause, outputs, .. } = *opening;
+        let mut refusals = Vec::new();
+        for (member, outcome) in members {
+            match outcome {
+                Ok(bound) => self.wake(member, bound, &cause),
+                Err(why) => refusals.push((member, why)),
+            }
+        }
+        self.flow.invalidate_chains();
+        for (source, why) in refusals {
+            self.flow.report_error(source, &cause.event, &why, &cause.origin, self.now);
+        }
+        self.flow.route(self.index, outputs, &cause.origin, self.now);
+        self.state.phase = LoopPhase::Iterating(cause);
+        true
+    }
+
+    fn frames_for(&self, member: usize, frame: &Frame) -> Vec<Frame> {
+        let mut frames = self.flow.node(member).config().frames().to_vec();
+        frames.resize(self.flow.graph().nodes[self.index].within.len(), Frame::new());
+        frames.push(frame.clone());
+        frames
+    }
+
+    /// The values to bind a member to. `None` if it can run as it did in the last iteration.
+    fn values_for(&self, member: usize, frame: &Frame) -> Option<Values> {
+        let (place, node) = self.flow.get(member);
+        if place.unbound.uses.is_empty() && !matches!(node.config().runnable(), Some(Runnable::Stateful(_))) {
+            return None;
+        }
+        let frames = self.frames_for(member, frame);
+        let lookup = |name: &str| scoped_value(&frames, name).or_else(|| written_value(node.config().written(), name));
+        Some(values_of(&place.unbound, &lookup))
+    }
+
+    /// Binds the block's own nodes, as opposed to those of inner loops. A source that refuses the iteration's values
+    /// merely gives no data. If any other node refuses them, there is no iteration.
+    #[expect(clippy::type_complexity, reason = "each member comes with its own outcome")]
+    fn bind_members(
         &mut self,
-        start: usize,
-        block: &Block,
-        frame: &Frame,
-        cause: &Batch,
-        now: Micros,
-    ) -> Result<(), String> {
-        let (graph, mut woken, mut refusals) = (self.graph.clone(), Vec::new(), Vec::new());
-        for &index in &block.members {
-            let (node, slot) = (&graph.nodes[index], &mut self.slots[index]);
-            slot.frames.resize(graph.nodes[start].within.len(), Frame::new());
-            slot.frames.push(frame.clone());
-            if node.within.last() != Some(&start) {
+        opening: &mut Opening,
+    ) -> Poll<Result<Vec<(usize, Result<Option<Bound>, String>)>, String>> {
+        let (graph, start) = (self.flow.graph().clone(), self.index);
+        let own =
+            || self.block.members.iter().copied().filter(|&member| graph.nodes[member].within.last() == Some(&start));
+        let refusal = |member: usize, why: String| {
+            format!("node `{}` refuses the iteration's values: {why}", graph.nodes[member].config_name())
+        };
+        // Workers go first, so that the other nodes are bound once, to the values that they wake with.
+        for member in own().filter(|&member| graph.nodes[member].unbound.is_isolated()) {
+            let (id, Some(values)) = (graph.nodes[member].id, self.values_for(member, &opening.frame)) else {
                 continue;
-            }
-            let lookup = |name: &str| scoped_value(&slot.frames, name).or_else(|| written_value(&slot.written, name));
-            let has_instance =
-                slot.prepared.as_ref().is_some_and(|prepared| matches!(prepared.body, Runnable::Stateful(_)));
-            let is_reusable = node.unbound.uses.is_empty() && !has_instance;
-            match (!is_reusable).then(|| Rebinding::new(&node.unbound, &lookup)?.instantiate(None)).transpose() {
-                Ok(rebinding) => woken.push((index, rebinding)),
-                Err(why) if node.role() == Role::Source => refusals.push((index, why)),
-                Err(why) => return Err(format!("node `{}` refuses the iteration's values: {why}", node.config_name())),
-            }
-        }
-        for (index, rebinding) in woken {
-            let (node, slot) = (&graph.nodes[index], &mut self.slots[index]);
-            (slot.idle, slot.ended, slot.released, slot.intake.caught_up) =
-                (false, false, node.controls.is_empty(), false);
-            slot.instance.ports_ended.fill(false);
-            match node.role() {
-                Role::Source => self.effects.push(Effect::Rewind(node.id)),
-                // At once, or the last iteration's connector could be lent this one's events.
-                Role::Sink if rebinding.is_some() => self.effects.push(Effect::Connect(node.id, None)),
-                _ => {}
-            }
-            slot.published.connected &= node.role() == Role::Sink && rebinding.is_none();
-            rebinding.into_iter().for_each(|rebinding| slot.rebind(rebinding));
-        }
-        self.forget_stages();
-        refusals.into_iter().for_each(|(index, why)| self.report(index, cause, &why, now));
-        Ok(())
-    }
-
-    fn close_iteration(&mut self, index: usize, block: &Block, now: Micros) {
-        let (graph, end) = (self.graph.clone(), self.slots[block.end].instance.operator.take());
-        let slot = &mut self.slots[index];
-        (slot.looping.is_iterating, slot.unsaved) = (false, true);
-        let closed =
-            slot.looper().zip(end).map(|(looper, end)| graph.nodes[block.end].timed(|| looper.close(&*end, now)));
-        block.members.iter().for_each(|&member| self.slots[member].sleep());
-        if let Some(Err(why)) = &closed {
-            // It is in memory, since it was read when the iteration began.
-            let cause = self.cause(index, block).unwrap_or_default();
-            self.report(block.end, &cause, why, now);
-        }
-        if closed != Some(Ok(true)) {
-            self.drop_rows(index, block);
-        }
-    }
-
-    fn drop_rows(&mut self, index: usize, block: &Block) {
-        let (slot, shelf) = (&mut self.slots[index], Shelf(&*self.spool, self.graph.nodes[index].id));
-        slot.looper().into_iter().for_each(LoopDriver::forget);
-        if block.per_event { slot.held.pass_event(shelf) } else { slot.held.pass_batches(slot.looping.batches, shelf) }
-    }
-
-    fn report(&mut self, index: usize, cause: &Batch, why: &str, now: Micros) {
-        let leaving = self.graph.nodes[index].run(cause, |output| output.report(cause.get(0), why));
-        self.route(index, leaving, None, now);
-    }
-
-    /// Applies a message that comes from inside one of the node's loops. Its values last for that loop's iteration.
-    pub(crate) fn accept_in_loop(&mut self, index: usize, start: usize, message: &Message) -> Result<(), String> {
-        let (node, start, slot) = (&self.graph.nodes[index], &self.graph.nodes[start], &mut self.slots[index]);
-        let mut frames = slot.frames.clone();
-        let Some((frame, block)) = frames.get_mut(start.within.len()).zip(start.block.as_ref()) else { return Ok(()) };
-        let is_wanted = |name: &String| node.unbound.uses.contains_key(name) && !block.names_in_use.contains(name);
-        for (name, written) in message.writes.iter().filter(|(name, _)| is_wanted(name)) {
-            match fit(&node.unbound, name, written)?.value {
-                Some(value) => frame.insert(name.clone(), value),
-                None => frame.remove(name),
             };
-        }
-        if frames != slot.frames && !slot.idle {
-            let lookup = |name: &str| scoped_value(&frames, name).or_else(|| written_value(&slot.written, name));
-            let rebinding = Rebinding::new(&node.unbound, &lookup)?;
-            slot.rebind(if slot.instance.operator.is_some() { rebinding } else { rebinding.instantiate(None)? });
-        }
-        slot.frames = frames;
-        self.forget_stages();
-        Ok(())
-    }
-
-    /// The starts of the outermost loops of a part, upstream first.
-    fn loops_of(&self, checkpoint_group: usize) -> impl Iterator<Item = usize> {
-        self.graph
-            .loops
-            .iter()
-            .copied()
-            .filter(move |&start| self.graph.nodes[start].checkpoint_group == checkpoint_group)
-    }
-
-    fn owes_checkpoint(&self, start: usize) -> bool {
-        let slot = &self.slots[start];
-        slot.looping.owes_checkpoint && (self.spool.is_durable() || slot.held.is_empty())
-    }
-
-    /// A loop goes on while one upstream is iterating, since that may need it to take its rows.
-    fn yields_to_checkpoint(&self, start: usize) -> bool {
-        let mut earlier = self.loops_of(self.graph.nodes[start].checkpoint_group).take_while(|&other| other != start);
-        self.owes_checkpoint(start) && !earlier.any(|other| self.slots[other].looping.is_iterating)
-    }
-
-    /// Whether a loop is standing between two iterations for a checkpoint.
-    pub fn awaits_checkpoint(&self) -> bool {
-        let is_still =
-            |checkpoint_group| !self.loops_of(checkpoint_group).any(|start| self.slots[start].looping.is_iterating);
-        !self.stopping
-            && self
-                .graph
-                .loops
-                .iter()
-                .any(|&start| self.owes_checkpoint(start) && is_still(self.graph.nodes[start].checkpoint_group))
-    }
-
-    /// Call it whenever a part's checkpoint is due. A loop that has waited in vain once goes on, since the iteration
-    /// that it waited for may depend on it.
-    pub(crate) fn note_checkpoint_due(&mut self, checkpoint_group: usize) {
-        let starts: Vec<_> = self.loops_of(checkpoint_group).collect();
-        let any_iterates = starts.iter().any(|&start| self.slots[start].looping.is_iterating);
-        for start in starts {
-            let looping = &mut self.slots[start].looping;
-            looping.owes_checkpoint = looping.is_iterating || (any_iterates && !looping.owes_checkpoint);
-        }
-    }
-
-    /// Lets only the loops that are not among these begin iterations. Gives one of these that has yet to end one.
-    pub fn pause_loops(&mut self, starts: &[NodeId]) -> Option<&str> {
-        self.graph
-            .nodes
-            .iter()
-            .zip(&mut self.slots)
-            .for_each(|(node, slot)| slot.looping.is_paused = starts.contains(&node.id));
-        let is_awaited = |(_, slot): &(_, &Slot)| slot.looping.is_paused && slot.looping.is_iterating;
-        self.graph.nodes.iter().zip(&self.slots).find(is_awaited).map(|(node, _)| node.config_name())
-    }
-
-    /// After a change of the graph: a block is idle unless its loop is iterating.
-    pub(crate) fn settle_blocks(&mut self) {
-        for (index, node) in self.graph.nodes.iter().enumerate() {
-            if node.within.first().is_some_and(|&start| !self.slots[start].looping.is_iterating) {
-                let slot = &mut self.slots[index];
-                if node.role() != Role::Operator && std::mem::take(&mut slot.published.connected) {
-                    self.effects.push(Effect::Connect(node.id, None));
-                }
-                slot.sleep();
+            if opening.bound.get(&id).is_none_or(|(known, _)| *known != values) {
+                let bound = ready!(self.flow.poll_bind(member, &values, Instance::New(None)));
+                opening.bound.insert(id, (values, bound.map_err(|why| refusal(member, why))?));
             }
         }
+        let mut members = Vec::new();
+        for member in own() {
+            let outcome = match (opening.bound.remove(&graph.nodes[member].id), self.values_for(member, &opening.frame))
+            {
+                (Some((_, bound)), _) => Ok(Some(bound)),
+                (None, Some(values)) => ready!(self.flow.poll_bind(member, &values, Instance::New(None))).map(Some),
+                (None, None) => Ok(None),
+            };
+            match outcome {
+                Err(why) if graph.nodes[member].role() != Role::Source => {
+                    return Poll::Ready(Err(refusal(member, why)));
+                }
+                outcome => members.push((member, outcome)),
+            }
+        }
+        Poll::Ready(Ok(members))
     }
 
-    /// It has ended, and no loop will start it again.
-    pub(crate) fn is_over(&self, index: usize) -> bool {
-        self.slots[self.graph.nodes[index].within.first().copied().unwrap_or(index)].ended
+    fn wake(&mut self, member: usize, bound: Option<Bound>, cause: &Cause) {
+        let (place, node) = self.flow.get_mut(member);
+        let (id, role) = (place.id, place.role());
+        node.wake(!place.controls.is_empty(), cause.origin.clone());
+        if role == Role::Source {
+            node.config_mut().set_connected(false);
+            self.flow.rewind(member, Positions::new());
+        } else if role == Role::Sink && bound.is_some() {
+            // The last iteration's connector must stop at once, or it could be sent this iteration's events.
+            node.config_mut().set_connected(false);
+            self.flow.emit(Effect::Connect(id, None));
+        }
+        if let Some(bound) = bound {
+            self.flow.rebind(member, bound);
+        }
     }
 
-    /// A shutdown lets an iteration run to its end.
-    pub(crate) fn is_stopping(&self, index: usize) -> bool {
-        self.stopping && !self.graph.nodes[index].is_in_loop()
+    fn end_if_drained(&mut self, cause: Cause) -> bool {
+        let is_drained =
+            |&member: &usize| self.flow.node(member).has_ended() && self.flow.node(member).buffer().is_empty();
+        if !self.block.members.iter().all(is_drained) {
+            self.state.phase = LoopPhase::Iterating(cause);
+            return false;
+        }
+        let graph = self.flow.graph().clone();
+        let end = self.flow.node_mut(self.block.end).operator_mut().and_then(OperatorState::take_instance);
+        let node = self.flow.node_mut(self.index);
+        node.mark_dirty();
+        let goes_on = match node.operator_mut().and_then(OperatorState::loop_driver).zip(end) {
+            Some((driver, end)) => graph.nodes[self.block.end].timed(|| driver.close(&*end, self.now)),
+            None => Ok(false),
+        };
+        for &member in &self.block.members {
+            self.flow.node_mut(member).sleep();
+        }
+        if let Err(why) = &goes_on {
+            self.flow.report_error(self.block.end, &cause.event, why, &cause.origin, self.now);
+        }
+        if goes_on != Ok(true) {
+            self.remove_rows();
+        }
+        true
+    }
+
+    fn give_up(&mut self, cause: &Cause, why: &str) {
+        self.flow.report_error(self.index, &cause.event, why, &cause.origin, self.now);
+        self.remove_rows();
+    }
+
+    /// The loop has finished, so its input rows can be freed.
+    fn remove_rows(&mut self) {
+        let node = self.flow.node_mut(self.index);
+        if let Some(driver) = node.operator_mut().and_then(OperatorState::loop_driver) {
+            driver.forget();
+        }
+        if self.block.per_event {
+            node.buffer_mut().remove_events(1);
+        } else {
+            node.buffer_mut().remove_until(self.state.rows_end);
+        }
     }
 }

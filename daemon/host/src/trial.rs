@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -12,7 +13,9 @@ use super::kind::{PluginKind, own_options};
 use super::version::Place;
 use super::worker::Remote;
 use headgate_data::event::{Batch, ERR, Output, json as text, time};
-use headgate_model::node::{Delay, NodeType, Operator, OperatorFactory, Progress, Signal, State, Work, stats};
+use headgate_model::node::{
+    Delay, NodeType, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work, stats,
+};
 use headgate_model::vars::{Binder, Problem, Secrets, Spot, Tree};
 
 const MAX_CALLS: usize = 100_000;
@@ -98,7 +101,7 @@ impl Trial {
 
         let saved = self.step(
             "save",
-            instance.save(true).map(|state| {
+            save(&mut *instance).map(|state| {
                 let detail = format!(
                     "version {}, {} keys, {} bytes",
                     state.version,
@@ -111,7 +114,7 @@ impl Trial {
         let restored = remote.build(Some(&saved)).and_then(|mut restored| {
             // Until it is called, the daemon would answer with the state that it was given.
             call(&remote, &mut *restored, Work::Batch(0, &Batch::default()), &mut IndexMap::new())?;
-            let again = restored.save(true)?;
+            let again = save(&mut *restored)?;
             Ok((restored, again.entries() == saved.entries()))
         });
         let (mut instance, is_same) = self.step("restore", restored.map(|restored| (restored, String::new())))?;
@@ -165,6 +168,17 @@ impl Trial {
     }
 }
 
+/// Waits for the worker to give the instance's whole state.
+fn save(instance: &mut dyn Operator) -> Result<State, String> {
+    loop {
+        match instance.poll_save(true, Waker::noop()) {
+            SaveStatus::Ready => return instance.save(true),
+            SaveStatus::Failed(why) => return Err(why),
+            SaveStatus::Saving | SaveStatus::Working => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
+}
+
 /// Adds up what leaves by each port, and gives the first reason on `err`.
 fn call(
     remote: &Remote,
@@ -184,7 +198,7 @@ fn call(
             .collect::<Vec<_>>()
     };
     for _ in 0..MAX_CALLS {
-        while let Some(delay) = instance.poll_ready(work, time::now()) {
+        while let Some(delay) = instance.poll_ready(work, time::now(), Waker::noop()) {
             let Delay::Paused(why) = delay else {
                 std::thread::sleep(Duration::from_millis(1));
                 continue;

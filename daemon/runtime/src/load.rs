@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Failure;
+use crate::outcome::Failure;
 use crate::store::{Store, file_of};
 use headgate_compiler::compile::{Compiled, Compiler, Past, builtins};
 use headgate_compiler::config::{Configuration, Settings, list_files};

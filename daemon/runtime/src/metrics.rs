@@ -4,7 +4,7 @@
 use metrics::{Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
-use super::Daemon;
+use crate::daemon::Daemon;
 use headgate_model::node::stats::{self, Labels, Metric};
 
 impl Daemon {

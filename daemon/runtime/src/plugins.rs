@@ -1,9 +1,12 @@
 //! What has happened to each plugin file: earlier versions to roll back to, and the last swap that failed.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Failure, Report, Supervisor};
+use crate::daemon::PluginView;
+use crate::deployment::Deployment;
+use crate::outcome::{Failure, Report};
 use headgate_host::Version;
 use headgate_model::expr::unknown;
 use headgate_model::node::stats;
@@ -35,34 +38,34 @@ impl PluginPast {
     }
 }
 
-/// A plugin file as the API shows it.
-#[derive(Clone)]
-pub struct PluginView {
-    pub name: String,
-    pub version: String,
-    pub digest: String,
-    pub file: PathBuf,
-    /// The version that a rollback would bring back.
-    pub previous: Option<String>,
-    pub is_rolled_back: bool,
-    pub error: Option<String>,
+#[derive(Default)]
+pub(crate) struct PluginHistory {
+    by_file: BTreeMap<PathBuf, PluginPast>,
 }
 
-impl Supervisor {
+impl PluginHistory {
+    pub fn of(&mut self, file: &Path) -> &mut PluginPast {
+        self.by_file.entry(file.into()).or_default()
+    }
+
     /// Gives each plugin that runs its series and its entry in the API, and takes away those of plugins that do not.
-    pub(crate) fn publish_plugins(&mut self) {
-        self.daemon
+    pub(crate) fn publish(&mut self, deployment: &Deployment) {
+        deployment
+            .daemon()
             .stats
-            .retain(stats::PLUGIN_RELOADS, |name| self.versions.values().any(|version| version.name() == name));
+            .retain(stats::PLUGIN_RELOADS, |name| deployment.versions().values().any(|version| version.name() == name));
         for result in ["ok", "failed"] {
-            self.daemon.stats.cell(stats::CONFIG_RELOADS, &[("result", result)]);
-            for version in self.versions.values() {
-                self.daemon.stats.cell(stats::PLUGIN_RELOADS, &[("plugin", version.name()), ("result", result)]);
+            deployment.daemon().stats.cell(stats::CONFIG_RELOADS, &[("result", result)]);
+            for version in deployment.versions().values() {
+                deployment
+                    .daemon()
+                    .stats
+                    .cell(stats::PLUGIN_RELOADS, &[("plugin", version.name()), ("result", result)]);
             }
         }
-        self.plugin_pasts.retain(|file, _| self.versions.contains_key(file));
+        self.by_file.retain(|file, _| deployment.versions().contains_key(file));
         let view = |running: &Arc<Version>| {
-            let past = self.plugin_pasts.entry(running.file.clone()).or_default();
+            let past = self.by_file.entry(running.file.clone()).or_default();
             PluginView {
                 name: running.name().into(),
                 version: running.version().into(),
@@ -73,24 +76,29 @@ impl Supervisor {
                 error: past.error.clone(),
             }
         };
-        *self.daemon.plugins.write() = self.versions.values().map(view).collect();
+        *deployment.daemon().plugins.write() = deployment.versions().values().map(view).collect();
     }
 
     /// Swaps the version before back in, for every file of that plugin that has one. It holds until the file changes.
-    pub(crate) fn roll_back(&mut self, name: &str) -> Result<Report, String> {
-        let files: Vec<_> =
-            self.versions.values().filter(|running| running.name() == name).map(|running| &running.file).collect();
+    pub(crate) fn roll_back(&mut self, deployment: &mut Deployment, name: &str) -> Result<Report, String> {
+        let files: Vec<_> = deployment
+            .versions()
+            .values()
+            .filter(|running| running.name() == name)
+            .map(|running| &running.file)
+            .collect();
         let earlier: Vec<_> =
-            files.iter().filter_map(|&file| self.plugin_pasts.get(file)?.earlier.last().cloned()).collect();
+            files.iter().filter_map(|&file| self.by_file.get(file)?.earlier.last().cloned()).collect();
         if files.is_empty() {
-            return Err(unknown("plugin", name, self.versions.values().map(|running| running.name())));
+            return Err(unknown("plugin", name, deployment.versions().values().map(|running| running.name())));
         } else if earlier.is_empty() {
             return Err(format!("the daemon has no version of `{name}` from before the one that runs"));
         }
-        let mut versions = self.versions.clone();
+        let mut versions = deployment.versions().clone();
         versions.extend(earlier.iter().map(|version| (version.file.clone(), version.clone())));
-        let applied = self.apply(&self.accepted.clone(), versions, &[]).map_err(Failure::into_text);
-        self.daemon
+        let applied = deployment.apply(&deployment.accepted().clone(), versions, &[]).map_err(Failure::into_text);
+        deployment
+            .daemon()
             .stats
             .cell(stats::PLUGIN_RELOADS, &[("plugin", name), ("result", if applied.is_ok() { "ok" } else { "failed" })])
             .add(1);
@@ -99,10 +107,10 @@ impl Supervisor {
             .inspect_err(|why| tracing::error!("{why}"))?;
         let mut report = Report::default();
         for version in earlier {
-            let past = self.plugin_pasts.entry(version.file.clone()).or_default();
+            let past = self.by_file.entry(version.file.clone()).or_default();
             past.earlier.pop();
-            (past.passed_over, past.error) =
-                (Version::read(&version.file).ok().map(|found| found.digest().into()), None);
+            past.passed_over = Version::read(&version.file).ok().map(|found| found.digest().into());
+            past.error = None;
             let change = format!(
                 "rolled the plugin `{name}` back to version {}, until its file changes or the daemon restarts",
                 version.version()
@@ -110,7 +118,7 @@ impl Supervisor {
             tracing::info!("{change}");
             report.changes.push(change);
         }
-        self.publish_plugins();
+        self.publish(deployment);
         Ok(report)
     }
 }

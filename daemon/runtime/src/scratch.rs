@@ -1,24 +1,16 @@
 //! Tries events on a copy of a node, made from the files and plugin versions that run.
 
-use std::collections::BTreeMap;
 use std::sync::mpsc;
 
 use serde_json::Value;
 
-use super::{Daemon, Event, Handle, Supervisor};
+use crate::daemon::{Attempt, Daemon, Event};
+use crate::deployment::Deployment;
+use crate::pipeline::Handle;
 use headgate_compiler::compile::{Compiler, builtins};
 use headgate_compiler::testbed::{Scratch, Tried};
 use headgate_data::event::time;
 use headgate_host::Resolver;
-
-pub struct Attempt {
-    pub node: String,
-    pub input: Option<String>,
-    /// As JSON text.
-    pub events: Vec<String>,
-    /// These go before the node's present values.
-    pub variables: BTreeMap<String, Value>,
-}
 
 impl Daemon {
     /// Waits for the outcome. The supervisor only hands over what it takes, and goes on with its own work.
@@ -38,19 +30,19 @@ impl Daemon {
     }
 }
 
-impl Supervisor {
+impl Deployment {
     pub(crate) fn try_events(&self, pipeline: &str, attempt: Attempt, reply: mpsc::Sender<Result<Tried, String>>) {
-        let plan = self.accepted.configuration.plans.iter().find(|plan| plan.name == pipeline).cloned();
-        let Some((plan, running)) = plan.zip(self.daemon.pipelines.read().get(pipeline).map(|handle| handle.graph()))
+        let plan = self.accepted().configuration.plans.iter().find(|plan| plan.name == pipeline).cloned();
+        let Some((plan, running)) = plan.zip(self.daemon().pipelines.read().get(pipeline).map(|handle| handle.graph()))
         else {
             return;
         };
         let (mut overrides, plugins) = (
-            self.inputs.overrides.clone(),
-            Resolver::new(self.accepted.settings.plugin_dir.clone(), self.versions.clone()),
+            self.inputs().overrides.clone(),
+            Resolver::new(self.accepted().settings.plugin_dir.clone(), self.versions().clone()),
         );
         overrides.extend(attempt.variables.iter().map(|(name, value)| (name.clone(), value.to_string())));
-        super::spawn("try", move || {
+        crate::threads::spawn("try", move || {
             let compiler = Compiler {
                 types: &builtins(),
                 overrides: &overrides,

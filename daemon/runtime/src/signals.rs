@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Daemon, Event};
+use crate::daemon::{Daemon, Event};
 use headgate_connectors::net::block_on;
 
 /// Past `shutdown_timeout`, for a supervisor that is stuck in a reload and cannot keep its own deadline.
@@ -14,7 +14,7 @@ const OVERTIME: Duration = Duration::from_secs(4);
 /// Returns once the signals no longer have their default effects.
 pub(crate) fn listen(daemon: Arc<Daemon>, is_embedded: bool) -> Result<(), String> {
     let (report, installed) = mpsc::channel();
-    super::spawn("signals", move || {
+    crate::threads::spawn("signals", move || {
         let outcome = block_on(async {
             let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
             let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use super::Daemon;
+use crate::daemon::Daemon;
 use headgate_model::node::Status;
 
 const STATUS_EVERY: Duration = Duration::from_secs(5);
@@ -60,7 +60,7 @@ pub(crate) fn feed_watchdog(daemon: Arc<Daemon>) {
         return;
     }
     let watchdog = sd_notify::watchdog_enabled();
-    super::spawn("watchdog", move || {
+    crate::threads::spawn("watchdog", move || {
         let mut shown = String::new();
         loop {
             std::thread::sleep(watchdog.map_or(STATUS_EVERY, |limit| (limit / 4).min(STATUS_EVERY)));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use notify::event::{AccessKind, AccessMode};
 use notify::{EventKind, EventKindMask};
 
-use super::Event;
+use crate::daemon::Event;
 use headgate_connectors::folders::Folders;
 use headgate_data::event::time::{self, Micros, SECOND};
 

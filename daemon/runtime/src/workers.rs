@@ -22,7 +22,7 @@ impl Workers {
             let (sender, receiver) = mpsc::channel::<Work>();
             let receiver = Arc::new(Mutex::new(receiver));
             for receiver in std::iter::repeat_n(receiver, self.count) {
-                super::spawn("worker", move || {
+                crate::threads::spawn("worker", move || {
                     std::iter::from_fn(|| receiver.lock().recv().ok()).for_each(|work| work())
                 });
             }

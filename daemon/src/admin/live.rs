@@ -82,7 +82,7 @@ fn ports(pipeline: &Handle) -> wire::Updates {
                 count: 0,
                 last: pipeline.last_result(node.config_name(), &port.name),
             };
-            ports.entry(port.name.clone()).or_insert_with(new).count += node.given(place);
+            ports.entry(port.name.clone()).or_insert_with(new).count += node.events_out(place);
         }
     }
     updates.reverse();

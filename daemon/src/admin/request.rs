@@ -31,7 +31,7 @@ impl From<Refusal> for Problem {
         match refusal {
             Refusal::NoSuchNode(why) => Problem(StatusCode::NOT_FOUND, why),
             Refusal::Invalid(why) => Problem(StatusCode::UNPROCESSABLE_ENTITY, why),
-            Refusal::NotStored(why) => Problem(StatusCode::SERVICE_UNAVAILABLE, why),
+            Refusal::Unavailable(why) => Problem(StatusCode::SERVICE_UNAVAILABLE, why),
         }
     }
 }

@@ -73,7 +73,7 @@ pub(super) async fn read(
     let Query(Paging { port, after, limit }) = paging?;
     let (pages, after) = (pages(&daemon, &place, port.as_deref())?, after.unwrap_or(0));
     let read = move || {
-        let page = pages(after, limit.unwrap_or(100).min(MAX_ROWS)).map_err(Refusal::NotStored)?;
+        let page = pages(after, limit.unwrap_or(100).min(MAX_ROWS)).map_err(Refusal::Unavailable)?;
         wire::Results::after(after, page).map_err(|why| Problem(StatusCode::BAD_REQUEST, why))
     };
     blocking(read).await.map(Json)
@@ -103,7 +103,7 @@ pub(super) async fn export(
     let gather = move || {
         let all =
             wire::Results::gather(0, usize::MAX, |after, limit| wire::Results::after(after, pages(after, limit)?));
-        Ok(Sheet::new(all.map_err(Refusal::NotStored)?, format, &title).map_err(Refusal::Invalid)?)
+        Ok(Sheet::new(all.map_err(Refusal::Unavailable)?, format, &title).map_err(Refusal::Invalid)?)
     };
     let (sheet, (sender, parts)) = (blocking(gather).await?, mpsc::channel(1));
     tokio::spawn(async move {

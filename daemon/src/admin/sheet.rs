@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::wire::{Results, Row};
-use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::codec::{Codec, Encoder, Encoding, WriteOptions};
 use headgate_data::event::{Batch, Builder, Provenance, json};
 use headgate_model::node::PortKind;
 
@@ -80,9 +80,7 @@ impl Sheet {
         };
         let csv = Encoder::new(&Encoding {
             codec: Codec::Csv,
-            delimiter: None,
-            columns: Some(columns.clone()),
-            escape_formulas: true,
+            options: WriteOptions { delimiter: None, columns: Some(columns.clone()), escape_formulas: true },
         });
         Ok(Sheet { rows: rows.into_iter(), kind, format, columns, csv, head, tail })
     }

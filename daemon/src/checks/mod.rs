@@ -3,6 +3,3 @@
 mod layers;
 mod manual;
 mod panics;
-mod simulation;
-mod stand_ins;
-mod world;

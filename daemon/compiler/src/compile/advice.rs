@@ -50,7 +50,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
                 format!("the input of `{name}` never ends, so `rows` would never be whole; set `per: event`"),
             );
         }
-        let is_endless = |link: &&ControlLink| !graph.nodes[link.settles_with].finite;
+        let is_endless = |link: &&ControlLink| !graph.nodes[link.caught_up_with].finite;
         if let Some(link) = node
             .controls
             .iter()

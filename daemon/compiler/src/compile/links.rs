@@ -20,12 +20,9 @@ pub(super) fn connect(plan: &Plan, nodes: Vec<GraphNode>, sound: &[bool], diagno
     linker.spread_controls();
     let mut graph = linker.graph;
     graph.order = cycles::sorted(&graph);
-    let is_outermost_start = |index: &usize| graph.nodes[*index].block.is_some() && !graph.nodes[*index].is_in_loop();
-    graph.loops = graph.order.iter().copied().filter(is_outermost_start).collect();
     mark_ends(&mut graph);
     mark_control_feeders(&mut graph);
     mark_awaited(&mut graph);
-    number_checkpoint_groups(&mut graph);
     graph
 }
 
@@ -131,7 +128,7 @@ impl Linker<'_> {
         let targets = &mut self.graph.nodes[node].links[port];
         if !targets.contains(&Target::Control { node: controlled }) {
             targets.push(Target::Control { node: controlled });
-            self.graph.nodes[controlled].controls.push(ControlLink { node, port, awaited: true, settles_with: node });
+            self.graph.nodes[controlled].controls.push(ControlLink { node, port, awaited: true, caught_up_with: node });
         }
     }
 }
@@ -156,7 +153,7 @@ fn mark_ends(graph: &mut Graph) {
         for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
             let seen = blocks::end_seen_by(graph, link.node, index);
             graph.nodes[index].controls[place] =
-                ControlLink { awaited: seen.is_some(), settles_with: seen.unwrap_or(link.node), ..link };
+                ControlLink { awaited: seen.is_some(), caught_up_with: seen.unwrap_or(link.node), ..link };
         }
     }
     for index in graph.order.clone() {
@@ -222,23 +219,6 @@ fn mark_awaited(graph: &mut Graph) {
                 || reach(count, link.node, waits_on)[index]
                 || nodes.iter().enumerate().any(shared);
             graph.nodes[index].controls[place].awaited &= !is_hopeless;
-        }
-    }
-}
-
-fn number_checkpoint_groups(graph: &mut Graph) {
-    let mut numbered = vec![false; graph.nodes.len()];
-    for first in 0..graph.nodes.len() {
-        if !numbered[first] {
-            let neighbours = |index: usize| {
-                let node = &graph.nodes[index];
-                let members = node.block.iter().flat_map(|block| &block.members);
-                node.feeders().chain(node.consumers()).chain(members.chain(&node.within).copied()).collect()
-            };
-            let members = reach(graph.nodes.len(), first, neighbours);
-            for index in (0..members.len()).filter(|&index| members[index]) {
-                (numbered[index], graph.nodes[index].checkpoint_group) = (true, first);
-            }
         }
     }
 }

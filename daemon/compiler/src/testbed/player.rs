@@ -2,13 +2,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::task::Wake;
+use std::thread::Thread;
+use std::time::Duration;
 
 use headgate_data::codec::{Chunk, Codec};
 use headgate_data::event::time::{self, Micros, SECOND};
-use headgate_data::event::{Path, json};
-use headgate_engine::{Arrival, Effect, Engine, Graph, Refusal, Write};
+use headgate_data::event::{Batch, Path, json};
+use headgate_engine::{
+    Arrival, ArrivedChunk, Effect, Engine, Graph, PendingWrite, Refusal, Reload, ReloadError, StoreReply, StoreRequest,
+    Stored, Write, WriteStep,
+};
 use headgate_model::node::stats::Subject;
-use headgate_model::node::{Ack, NodeId, Status, Stored};
+use headgate_model::node::{Ack, NodeId, SinkInput, Status};
 use headgate_model::plan::{Role, TestStep};
 use headgate_model::vars::parse_value;
 
@@ -32,6 +38,8 @@ pub(super) struct Player {
     /// For each source in a loop: whether it is running, and the sends that are for its next runs.
     runs: BTreeMap<NodeId, (bool, VecDeque<Arrival>)>,
     has_ended: bool,
+    /// A test has no store, so the batches that buffers spill stay here.
+    spool: BTreeMap<(NodeId, u64), Batch>,
 }
 
 impl Player {
@@ -39,21 +47,27 @@ impl Player {
         for node in &graph.nodes {
             *node.stats().subject.lock() = Subject { pipeline: graph.name.clone(), operator: node.name.clone() };
         }
-        let mut engine = Engine::new(Arc::new(MemorySpool::default()));
-        let staged = engine.stage(graph, Stored::default(), &[])?;
-        engine.commit(staged);
-        let (heard, (heard_bytes, unhandled, sent, rounds)) =
-            (listeners.iter().map(|name| (name.clone(), Vec::new())).collect(), Default::default());
+        let mut engine = Engine::new(false, Arc::new(Unpark(std::thread::current())).into());
+        let mut reload = Reload::new(graph, Stored::default(), Vec::new());
+        let prepared = loop {
+            match engine.prepare_reload(&mut reload) {
+                Ok(prepared) => break prepared,
+                Err(ReloadError::Refused(why)) => return Err(why),
+                Err(ReloadError::Saving | ReloadError::Unbound) => reload.bind(),
+            }
+        };
+        engine.commit_reload(prepared);
         let mut player = Player {
             engine,
             now,
-            heard,
-            heard_bytes,
-            unhandled,
-            sent,
-            rounds,
+            heard: listeners.iter().map(|name| (name.clone(), Vec::new())).collect(),
+            heard_bytes: 0,
+            unhandled: Vec::new(),
+            sent: BTreeMap::new(),
+            rounds: 0,
             runs: BTreeMap::new(),
             has_ended: false,
+            spool: BTreeMap::new(),
         };
         player.tell_sources(|| Arrival::CaughtUp);
         player.settle().map(|()| player)
@@ -102,10 +116,9 @@ impl Player {
         else {
             return;
         };
-        let (mut chunk, sent) =
-            (Box::new(Chunk::lines(Codec::Json, events.join("\n").into())), self.sent.entry(id).or_default());
+        let (mut chunk, sent) = (Chunk::lines(Codec::Json, events.join("\n").into()), self.sent.entry(id).or_default());
         (chunk.provenance.lines_before, *sent) = (*sent, *sent + events.len() as u64);
-        let arrival = Arrival::Chunk { chunk, position_updates: Vec::new(), chunk_number: *sent };
+        let arrival = Arrival::Chunk(Box::new(ArrivedChunk { chunk, position_updates: Vec::new(), number: *sent }));
         match self.engine.graph().node(id).is_some_and(|node| node.is_in_loop()) {
             true => self.runs.entry(id).or_default().1.push_back(arrival),
             false => self.engine.offer(id, arrival),
@@ -132,8 +145,15 @@ impl Player {
         };
         let request =
             Write { node: None, time: None, changes: writes.iter().map(change).collect::<Result<_, String>>()? };
-        let written = self.engine.write(&request, self.now, |_| Ok(()));
-        written.map_err(|(Refusal::Invalid(why) | Refusal::NoSuchNode(why) | Refusal::NotStored(why))| why)
+        let mut write = PendingWrite::new(request);
+        loop {
+            match self.engine.write(&mut write, self.now) {
+                Ok(WriteStep::Done) => return Ok(()),
+                Ok(WriteStep::Bind) => write.bind(),
+                Ok(WriteStep::Store(variables)) => write.mark_stored(variables),
+                Err(Refusal::Invalid(why) | Refusal::NoSuchNode(why) | Refusal::Unavailable(why)) => return Err(why),
+            }
+        }
     }
 
     /// Runs until nothing moves any more.
@@ -146,7 +166,7 @@ impl Player {
                 );
             }
             let mut is_busy = self.engine.advance(self.now);
-            if let Some(job) = self.engine.next_job(self.now, |_| true) {
+            if let Some(job) = self.engine.next_job(self.now) {
                 self.engine.complete(job.run(), self.now);
                 is_busy = true;
             }
@@ -162,16 +182,42 @@ impl Player {
                         };
                         self.unhandled.extend(batch.iter().map(hint).take(MAX_HINTS - self.unhandled.len()));
                     }
-                    Effect::Rewind(source) => self.runs.entry(source).or_default().0 = true,
+                    Effect::Rewind(source, _) => self.runs.entry(source).or_default().0 = true,
+                    Effect::Bind(request) => {
+                        self.engine.bound(request.run());
+                        is_busy = true;
+                    }
+                    Effect::Store(request) => {
+                        self.store(request);
+                        is_busy = true;
+                    }
                     _ => {}
                 }
             }
             is_busy |= self.run_looped_sources();
-            if !is_busy && self.engine.awaits_operator() {
-                std::thread::sleep(std::time::Duration::from_millis(1));
+            if !is_busy && self.engine.is_awaiting_worker() {
+                std::thread::park_timeout(Duration::from_millis(100));
             } else if !is_busy {
                 return Ok(());
             }
+        }
+    }
+
+    fn store(&mut self, request: StoreRequest) {
+        match request {
+            StoreRequest::WriteBatch(node, header, batch) => {
+                self.spool.insert((node, header.number), batch);
+                self.engine.store_replied(StoreReply::BatchWritten(node, header.number, Ok(())), self.now);
+            }
+            StoreRequest::ReadBatch(node, number) => {
+                let batch = self.spool.get(&(node, number)).cloned().unwrap_or_default();
+                self.engine.store_replied(StoreReply::BatchRead(node, number, Ok(batch)), self.now);
+            }
+            StoreRequest::DeleteBatches(node, end) => {
+                self.spool.retain(|&(owner, number), _| owner != node || number >= end)
+            }
+            // A test takes no checkpoints, and has no store that could keep `err` events.
+            StoreRequest::KeepErrors(..) | StoreRequest::WriteCheckpoint(_) => {}
         }
     }
 
@@ -180,7 +226,8 @@ impl Player {
         for sink in
             graph.nodes.iter().filter(|node| node.role() == Role::Sink && node.stats().status().0 == Status::Running)
         {
-            while let Some(batch) = self.engine.lend(sink.id) {
+            while let Some(input) = self.engine.next_for_sink(sink.id) {
+                let SinkInput::Batch(batch) = input else { continue };
                 if let Some(heard) = self.heard.get_mut(sink.config_name()) {
                     for event in batch.iter() {
                         let mut text = Vec::new();
@@ -189,7 +236,7 @@ impl Player {
                         heard.push(String::from_utf8_lossy(&text).into());
                     }
                 }
-                self.engine.confirm(sink.id, Ack { events: batch.len(), refused: Vec::new() }, self.now);
+                self.engine.ack(sink.id, Ack { events: batch.len(), refused: Vec::new() }, self.now);
                 had_any = true;
             }
         }
@@ -197,28 +244,11 @@ impl Player {
     }
 }
 
-/// Keeps spilled batches in memory, since a test has no store.
-#[derive(Default)]
-struct MemorySpool(std::sync::Mutex<BTreeMap<(NodeId, u64), headgate_data::event::Batch>>);
+/// Wakes the thread that plays a test when a plugin's worker has answered.
+struct Unpark(Thread);
 
-impl headgate_model::node::Spool for MemorySpool {
-    fn is_durable(&self) -> bool {
-        false
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
-
-    fn put(
-        &self,
-        node: NodeId,
-        header: &headgate_model::node::BatchHeader,
-        batch: &headgate_data::event::Batch,
-    ) -> Result<(), String> {
-        self.0.lock().map_err(|error| error.to_string())?.insert((node, header.number), batch.clone());
-        Ok(())
-    }
-
-    fn get(&self, node: NodeId, number: u64) -> Result<headgate_data::event::Batch, String> {
-        self.0.lock().ok().and_then(|mut batches| batches.remove(&(node, number))).ok_or("a batch is missing".into())
-    }
-
-    fn release(&self, _: NodeId, _: u64) {}
 }

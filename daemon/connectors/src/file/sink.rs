@@ -12,11 +12,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::names::tidy;
-use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::codec::{Encoder, Encoding, Framing};
 use headgate_data::event::Batch;
 use headgate_model::node::stats::node_log;
 use headgate_model::node::{
-    Ack, Context, EncodingOptions, FilePath, Invalid, Options, Runnable, Sink, SinkContext, Stats,
+    Ack, ConnectorError, Context, EncodingOptions, FilePath, Invalid, Options, Runnable, Sink, SinkContext, Stats,
 };
 
 /// Marks a file while a sink has it open. Where a crash has left the mark, an unended line is a torn one.
@@ -132,7 +132,7 @@ impl FileSink {
             return Ok(());
         }
         let is_own = rustix::fs::fgetxattr(file, OWN_MARK, &mut [0; 8][..]).is_ok();
-        if is_own || (self.encoding.codec == Codec::Json && is_torn_object(file, whole)?) {
+        if is_own || (self.encoding.codec.framing() == Framing::JsonValues && is_torn_object(file, whole)?) {
             node_log!(warn, stats, "cut a torn last line of {} bytes off {}", length - whole, self.path.display());
             return file.set_len(whole);
         }
@@ -199,7 +199,7 @@ impl Sink for FileSink {
         Some(&self.path)
     }
 
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         let write = || {
             let (mut opened, mut buffer) = (self.open(context.stats())?, Vec::new());
             while let Some(batch) = context.wait() {
@@ -210,11 +210,7 @@ impl Sink for FileSink {
             }
             Ok(())
         };
-        write().map_err(|error| self.explain(error))
-    }
-
-    fn can_recover(&self, run_is_finite: bool) -> bool {
-        !run_is_finite
+        write().map_err(|error| ConnectorError::Local(self.explain(error)))
     }
 
     fn sync(&self) -> Result<(), String> {

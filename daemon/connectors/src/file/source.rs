@@ -15,11 +15,12 @@ use super::positions::FilePositions;
 use super::reader::{Reader, Step};
 use super::selection::Selection;
 use crate::stream;
-use headgate_data::codec::{Codec, Decoding, Input};
+use headgate_data::codec::{Decoding, Framing, Input};
 use headgate_data::event::Partition;
 use headgate_model::expr::bad_pattern;
 use headgate_model::node::{
-    Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Span, Start,
+    ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source,
+    SourceContext, Span, Start,
 };
 
 /// Reads files, once or as they grow.
@@ -59,7 +60,7 @@ impl Options for SourceOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let (mut decoding, follow) = (self.decoding.build()?, self.follow.unwrap_or(false));
         if let Some(multiline) = &self.multiline {
-            if decoding.codec == Codec::Csv {
+            if decoding.codec.framing() == Framing::CsvRows {
                 return Err(Invalid::new(
                     "multiline",
                     "does not apply to CSV, whose quoted cells may span lines as it is",
@@ -158,7 +159,8 @@ impl Source for FileSource {
         self.selection.matches(file)
     }
 
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
-        if self.follow { Follower::new(self, context)?.run() } else { self.read_once(&**context) }
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
+        let read = if self.follow { Follower::new(self, context)?.run() } else { self.read_once(&**context) };
+        read.map_err(ConnectorError::Local)
     }
 }

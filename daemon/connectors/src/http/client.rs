@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::net::{ClientTls, TlsOptions};
-use crate::{Backoff, with_causes};
-use headgate_model::node::{Context, Invalid, Span, Url};
+use crate::with_causes;
+use headgate_model::node::{Backoff, Context, Invalid, Span, Url};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3_600);
 const SHOWN_BYTES: usize = 512;

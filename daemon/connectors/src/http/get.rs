@@ -13,7 +13,7 @@ use super::{BadBody, MAX_BODY_SIZE, cut_body};
 use crate::net::{AsyncSourceContext, block_on};
 use headgate_data::codec::{Chunk, Decoding};
 use headgate_model::node::{
-    Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span,
+    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span,
 };
 
 /// Fetches a URL and emits the events in its body.
@@ -119,7 +119,7 @@ impl Source for HttpGet {
         self.client().map(drop)
     }
 
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         if self.every.is_some() {
             context.caught_up();
         }
@@ -127,5 +127,6 @@ impl Source for HttpGet {
             let (client, tasks) = (self.client()?, AsyncSourceContext::new(context));
             tokio::select! { () = self.poll(&client, &tasks) => Ok(()), () = tasks.stopped() => Ok(()) }
         })
+        .map_err(ConnectorError::Temporary)
     }
 }

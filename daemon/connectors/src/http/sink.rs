@@ -12,10 +12,11 @@ use serde::Deserialize;
 
 use super::client::{ClientOptions, Destination, Failure};
 use crate::net::{abort_requested, block_on};
-use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::Batch;
 use headgate_model::node::{
-    Ack, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, Size, Span,
+    Ack, Barrier, ConnectorError, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext,
+    SinkInput, Size, Span,
 };
 
 /// Posts events to a URL, one on each line of a request's body.
@@ -44,12 +45,10 @@ impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let (mut destination, encoding, batch) =
             (self.client.build(context)?, self.encoding.build()?, self.batch.unwrap_or_default());
-        destination.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(match encoding.codec {
-            Codec::Json => "application/x-ndjson",
-            Codec::Text => "text/plain; charset=utf-8",
-            Codec::Csv => "text/csv; charset=utf-8",
-            Codec::Bytes => "application/octet-stream",
-        }));
+        destination
+            .headers
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(encoding.codec.format().media_type()));
         Ok(Runnable::Sink(Arc::new(HttpSink {
             destination,
             encoding,
@@ -92,15 +91,7 @@ impl HttpSink {
                 ack.events += 1;
             }
             let is_full = ack.events == self.max_events;
-            next = match context.next_unless_draining(if is_full {
-                Duration::ZERO
-            } else {
-                due.saturating_duration_since(Instant::now())
-            }) {
-                Next::Batch(batch) => Some((batch, 0)),
-                Next::Idle => None,
-                Next::Stop => return None,
-            };
+            next = next_batch(context, if is_full { Instant::now() } else { due })?.map(|batch| (batch, 0));
         }
         Some((body, ack))
     }
@@ -132,12 +123,24 @@ impl HttpSink {
     }
 }
 
+/// The next batch for an open request, unless the request should be sent now. The outer `None` means stop.
+fn next_batch(context: &dyn SinkContext, due: Instant) -> Option<Option<Batch>> {
+    loop {
+        match context.next_unless_draining(due.saturating_duration_since(Instant::now())) {
+            Next::Input(SinkInput::Batch(batch)) => return Some(Some(batch)),
+            Next::Input(SinkInput::Barrier(Barrier { is_awaited: true, .. })) | Next::Idle => return Some(None),
+            Next::Input(SinkInput::Barrier(_) | SinkInput::Committed(_)) => {}
+            Next::Stop => return None,
+        }
+    }
+}
+
 impl Sink for HttpSink {
     fn reserve(&self) -> Result<(), String> {
         self.client().map(drop)
     }
 
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         block_on(async {
             let (mut client, mut rest) = (self.client()?, None);
             while context.sleep(Duration::ZERO)
@@ -160,5 +163,6 @@ impl Sink for HttpSink {
             }
             Ok(())
         })
+        .map_err(ConnectorError::Temporary)
     }
 }

@@ -18,7 +18,8 @@ use crate::net::{
 };
 use headgate_data::codec::Decoding;
 use headgate_model::node::{
-    Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span, stats,
+    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span,
+    stats,
 };
 
 const KIB: usize = 1_024;
@@ -188,7 +189,7 @@ impl Source for HttpSource {
         self.0.listen_socket.open().map(drop)
     }
 
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         block_on(async {
             let (listener, tasks) = (self.0.listen_socket.open()?.listener()?, AsyncSourceContext::new(context));
             context.caught_up();
@@ -210,5 +211,6 @@ impl Source for HttpSource {
             };
             tokio::select! { _ = open.join_all() => Ok(()), () = last_call => Ok(()) }
         })
+        .map_err(ConnectorError::Temporary)
     }
 }

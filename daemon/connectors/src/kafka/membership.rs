@@ -10,9 +10,11 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
 
 use super::client::{explain, is_informative};
-use super::progress::{AssignedPartition, PartitionOffset, Progress};
+use super::progress::{AssignedPartition, Progress};
+use super::records::read_text;
+use super::resume::{Commit, Known, PartitionOffset};
 use headgate_model::node::stats::{self, node_log};
-use headgate_model::node::{SourceContext, Start};
+use headgate_model::node::{POSITIONS_WERE_RESET, SourceContext, Start};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rebalance is held up for the sinks. After that the next owner reads the unconfirmed records again.
@@ -48,7 +50,7 @@ pub(super) fn offset_in(list: &TopicPartitionList, topic: &str, partition: i32) 
 }
 
 impl Membership {
-    /// Sets where each partition starts: at the later of its stored and its committed offset.
+    /// Sets where each newly assigned partition is read from.
     pub fn take_up(&self, client: &Client, partitions: &mut TopicPartitionList) -> KafkaResult<()> {
         if partitions.count() > 0 {
             let (firsts, ends) = (
@@ -62,24 +64,18 @@ impl Membership {
             for mut element in partitions.elements() {
                 let (topic, number) = (element.topic().to_owned(), element.partition());
                 let [first, end] = [&firsts, &ends].map(|list| offset_in(list, &topic, number).unwrap_or(0));
-                let (stored, committed) = (
-                    PartitionOffset::stored(&positions, &topic, number),
-                    committed.as_ref().and_then(|list| offset_in(list, &topic, number)),
-                );
-                let next = self.first_to_read(
-                    &format!("{topic} partition {number}"),
-                    [stored.map(|place| place.next), committed],
-                    first,
-                    end,
-                );
+                let known = Known {
+                    stored: PartitionOffset::stored(&positions, &topic, number),
+                    commit: committed.as_ref().and_then(|list| self.commit_in(list, &topic, number)),
+                    was_reset: positions.contains_key(POSITIONS_WERE_RESET),
+                    feeds_state: self.context.feeds_state(),
+                };
+                let next = self.first_to_read(&format!("{topic} partition {number}"), &known, first, end);
                 element.set_offset(Offset::Offset(next))?;
-                let place = PartitionOffset { next, latest_timestamp: stored.and_then(|place| place.latest_timestamp) };
-                self.progress
-                    .lock()
-                    .topics
-                    .entry(topic.into())
-                    .or_default()
-                    .insert(number, AssignedPartition::new(place, end, committed));
+                let latest_timestamp = known.stored.and_then(|stored| stored.latest_timestamp);
+                let place = PartitionOffset { next, latest_timestamp, ignored_commit: known.ignored_commit() };
+                let assigned = AssignedPartition::new(place, end, known.commit.map(|commit| commit.offset));
+                self.progress.lock().topics.entry(topic.into()).or_default().insert(number, assigned);
             }
         }
         let mut progress = self.progress.lock();
@@ -88,9 +84,26 @@ impl Membership {
         Ok(())
     }
 
-    fn first_to_read(&self, partition: &str, known: [Option<i64>; 2], first: i64, end: i64) -> i64 {
+    fn commit_in(&self, committed: &TopicPartitionList, topic: &str, partition: i32) -> Option<Commit> {
+        let element = committed.find_partition(topic, partition)?;
+        let metadata = read_text(|| element.metadata()).unwrap_or_default();
+        let is_own = self.progress.lock().signature.as_ref().is_some_and(|signature| signature.has_signed(metadata));
+        Some(Commit { offset: offset_in(committed, topic, partition)?, is_own })
+    }
+
+    fn first_to_read(&self, partition: &str, known: &Known, first: i64, end: i64) -> i64 {
         let stats = self.context.stats();
-        match known.into_iter().max().flatten() {
+        if let Some(commit) = known.commit.filter(|_| known.is_store_behind()) {
+            node_log!(
+                warn,
+                stats,
+                "{partition}: this daemon has committed offset {}, but its store is older or was lost; it reads from offset {} so that its state misses no record, and sinks get those records again",
+                commit.offset,
+                known.next().unwrap_or(first)
+            );
+        }
+        match known.next() {
+            None if known.is_store_behind() => first,
             // Outside a group, a partition that is assigned later was made later, so all of it is new.
             None if self.start == Start::End && (self.has_group || !self.progress.lock().is_assigned) => end,
             None => first,
@@ -186,7 +199,7 @@ impl ConsumerContext for Membership {
         let mut progress = self.progress.lock();
         for element in offsets.elements().iter().filter(|element| element.error().is_ok()) {
             if let Some(partition) = progress.partition(element.topic(), element.partition()) {
-                partition.committed = element.offset().to_raw();
+                partition.commit(element.offset().to_raw());
             }
         }
     }

@@ -4,6 +4,7 @@ mod client;
 mod membership;
 mod progress;
 mod records;
+mod resume;
 mod sink;
 mod source;
 

@@ -5,22 +5,15 @@ use std::sync::Arc;
 
 use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{Offset, TopicPartitionList};
-use serde::{Deserialize, Serialize};
 
 use super::records::Gathered;
+use super::resume::{PartitionOffset, Signature};
 use headgate_data::codec::Decoding;
 use headgate_data::event::Partition;
-use headgate_model::node::{ChunkNumber, Positions, SourceContext};
+use headgate_model::node::{ChunkNumber, POSITIONS_WERE_RESET, PositionUpdates, Positions, SourceContext};
 
 /// While nothing becomes safe, later steps are merged into the last one.
 const MAX_STEPS: usize = 256;
-
-/// A source's position in one partition, so its serde form is part of the store's format.
-#[derive(Clone, Copy, Deserialize, Serialize)]
-pub(super) struct PartitionOffset {
-    pub next: i64,
-    pub latest_timestamp: Option<i64>,
-}
 
 impl PartitionOffset {
     fn key(topic: &str, partition: i32) -> String {
@@ -60,6 +53,12 @@ impl AssignedPartition {
         }
     }
 
+    /// The group has taken one of the source's commits.
+    pub fn commit(&mut self, offset: Option<i64>) {
+        self.committed = offset;
+        self.place.ignored_commit = None;
+    }
+
     /// The client has got this far, which is past the last record if transaction markers follow that.
     pub fn pass(&mut self, position: i64) {
         self.reached_first_end |= position >= self.first_end;
@@ -73,9 +72,18 @@ pub(super) struct Progress {
     /// The first assignment has come.
     pub is_assigned: bool,
     pub last_chunk: ChunkNumber,
+    pub signature: Option<Signature>,
+    /// Positions that belong to no partition, and go with the first chunk.
+    first_updates: PositionUpdates,
 }
 
 impl Progress {
+    pub fn new(positions: &Positions, signature: Option<Signature>) -> Progress {
+        let reset = positions.contains_key(POSITIONS_WERE_RESET).then(|| (POSITIONS_WERE_RESET.into(), None));
+        let first_updates = reset.into_iter().chain(signature.as_ref().map(Signature::position)).collect();
+        Progress { signature, first_updates, ..Progress::default() }
+    }
+
     pub fn partitions(&mut self) -> impl Iterator<Item = (&str, i32, &mut AssignedPartition)> {
         let topics = self.topics.iter_mut();
         topics.flat_map(|(topic, partitions)| {
@@ -99,8 +107,11 @@ impl Progress {
         let (own, before) = (message.timestamp().to_millis(), partition.place.latest_timestamp);
         let stamp = before.max(own);
         let is_plausible = stamp <= before || stamp <= Some(headgate_data::event::time::now() / 1_000 + 300_000);
-        partition.place =
-            PartitionOffset { next: message.offset() + 1, latest_timestamp: if is_plausible { stamp } else { before } };
+        partition.place = PartitionOffset {
+            next: message.offset() + 1,
+            latest_timestamp: if is_plausible { stamp } else { before },
+            ..partition.place
+        };
         partition.has_moved = true;
         self.gathered.push(message, topic, stamp, decoding);
     }
@@ -108,7 +119,7 @@ impl Progress {
     /// Sends what has been gathered, with the positions after it.
     pub fn send(&mut self, context: &dyn SourceContext) {
         let moved = self.partitions().filter(|(.., partition)| partition.has_moved);
-        let position_updates: Vec<_> = moved
+        let mut position_updates: Vec<_> = moved
             .map(|(topic, number, partition)| {
                 (PartitionOffset::key(topic, number), serde_json::to_string(&partition.place).ok())
             })
@@ -116,6 +127,7 @@ impl Progress {
         if position_updates.is_empty() {
             return;
         }
+        position_updates.append(&mut self.first_updates);
         let partitions = self
             .topics
             .iter()
@@ -141,6 +153,11 @@ impl Progress {
             }
             if let Some(safe) = partition.safe.filter(|_| partition.safe != partition.committed) {
                 let _ = offsets.add_partition_offset(topic, number, Offset::Offset(safe));
+            }
+        }
+        if let Some(metadata) = self.signature.as_ref().map(Signature::metadata) {
+            for mut element in offsets.elements() {
+                element.set_metadata(&metadata);
             }
         }
         offsets

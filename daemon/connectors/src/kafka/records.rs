@@ -5,16 +5,24 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 
-use headgate_data::codec::{Chunk, Codec, Decoding};
+use headgate_data::codec::{Chunk, Decoding};
 use headgate_data::event::{KafkaRecord, KafkaRecords};
 
 thread_local! {
-    static READING_HEADERS: Cell<bool> = const { Cell::new(false) };
+    static EXPECTS_PANIC: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether a panic on this thread is the client library's answer to a header name that is not UTF-8.
+/// Whether a panic on this thread is the client library's answer to text from the broker that is not UTF-8.
 pub fn expects_panic() -> bool {
-    READING_HEADERS.get()
+    EXPECTS_PANIC.get()
+}
+
+/// Reads text that the client library takes to be UTF-8. `None` if it is not.
+pub(super) fn read_text<T>(read: impl FnOnce() -> T) -> Option<T> {
+    EXPECTS_PANIC.set(true);
+    let text = catch_unwind(AssertUnwindSafe(read));
+    EXPECTS_PANIC.set(false);
+    text.ok()
 }
 
 #[derive(Default)]
@@ -36,15 +44,13 @@ impl Gathered {
         });
         let (origin, first_header) = (records.records.len() as u32, records.headers.len() as u32);
         let has_readable_headers = message.headers().is_none_or(|headers| {
-            READING_HEADERS.set(true);
-            let read = catch_unwind(AssertUnwindSafe(|| {
+            let read = read_text(|| {
                 for header in headers.iter() {
                     let kept = (records.keep(header.key.as_bytes()), header.value.map(|value| records.keep(value)));
                     records.headers.push(kept);
                 }
-            }));
-            READING_HEADERS.set(false);
-            read.is_ok()
+            });
+            read.is_some()
         });
         let record = KafkaRecord {
             topic: topic as u32,
@@ -57,8 +63,7 @@ impl Gathered {
             tombstone: message.payload().is_none(),
         };
         records.records.push(record);
-        let codec = if decoding.codec == Codec::Csv { Codec::Json } else { decoding.codec };
-        let chunk = self.chunk.get_or_insert_with(|| Chunk::framed(codec));
+        let chunk = self.chunk.get_or_insert_with(|| Chunk::framed(decoding.codec));
         match has_readable_headers {
             true => chunk.push_message(decoding, origin, message.payload()),
             false => chunk.refuse(origin, message.payload().unwrap_or_default(), "a header's name is not UTF-8"),

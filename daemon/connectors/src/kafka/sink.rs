@@ -18,7 +18,8 @@ use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::{Event, time};
 use headgate_model::expr::{Expression, Scope};
 use headgate_model::node::{
-    Ack, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, Sql, Stats,
+    Ack, ConnectorError, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, SinkInput, Sql,
+    Stats,
 };
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -180,7 +181,9 @@ impl KafkaSink {
             match context.next(timeout) {
                 Next::Stop => return Ok(()),
                 Next::Idle => producer.poll(REPORT_WAIT),
-                Next::Batch(batch) => {
+                // The client sends its records within milliseconds by itself.
+                Next::Input(SinkInput::Barrier(_) | SinkInput::Committed(_)) => producer.poll(Duration::ZERO),
+                Next::Input(SinkInput::Batch(batch)) => {
                     reports.outcomes.lock().1.extend(batch.iter().map(|_| None));
                     let mut scope = Scope::new(time::now());
                     for event in batch.iter() {
@@ -233,13 +236,13 @@ fn enqueue(
 }
 
 impl Sink for KafkaSink {
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         let producer = self.connect()?;
         let produced = self.produce(&producer, context).and_then(|()| {
             // What is on its way would otherwise be sent a second time by the successor.
             let _ = producer.flush(FLUSH_TIMEOUT);
             producer.context().confirm(context)
         });
-        produced.map(drop).map_err(|code| format!("cannot produce to `{}`: {code}", self.topic))
+        produced.map(drop).map_err(|code| format!("cannot produce to `{}`: {code}", self.topic).into())
     }
 }

@@ -12,10 +12,13 @@ use serde::Deserialize;
 
 use super::client::{ClientOptions, check_topic, explain};
 use super::membership::{Client, Membership, edges, offset_in};
+use super::progress::Progress;
+use super::resume::Signature;
 use crate::POLL_INTERVAL;
 use headgate_data::codec::{Decoding, READ_SIZE};
 use headgate_model::node::{
-    Context, DecodingOptions, Invalid, NodeShape, Options, Room, Runnable, Source, SourceContext, Start, stats,
+    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Room, Runnable, Source, SourceContext,
+    Start, stats,
 };
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -105,8 +108,9 @@ struct KafkaSource {
 }
 
 impl Source for KafkaSource {
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
-        let (progress, fault) = (Mutex::default(), Mutex::default());
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
+        let signature = Signature::of(&**context).filter(|_| self.has_group);
+        let (progress, fault) = (Mutex::new(Progress::new(&context.positions(), signature)), Mutex::default());
         let membership =
             Membership { context: context.clone(), start: self.start, has_group: self.has_group, progress, fault };
         let client: Client = self.config.create_with_context(membership).map_err(|error| explain(&error))?;
@@ -120,7 +124,7 @@ impl Source for KafkaSource {
         self.consume(&client, &**context)?;
         context.end();
         let settled = if self.has_group { client.context().settle(&client, UNTIL_THE_END) } else { Ok(()) };
-        settled.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)))
+        settled.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)).into())
     }
 }
 

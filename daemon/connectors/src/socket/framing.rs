@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use headgate_data::codec::{Chunk, Codec, Decoding, Encoder, Framer, Input};
+use headgate_data::codec::{Chunk, Decoding, Encoder, Framer, Input};
 use headgate_data::event::Event;
 
 const MAX_DIGITS: usize = 10;
@@ -126,7 +126,7 @@ impl Frames<'_> {
 
     fn cut(&mut self, has_ended: bool) -> Option<Chunk> {
         let (limit, codec) = (self.decoding.max_event_size, self.decoding.codec);
-        let mut chunk = Chunk::framed(if codec == Codec::Csv { Codec::Json } else { codec });
+        let mut chunk = Chunk::framed(codec);
         let (mut rest, mut count) = (&self.buffer[..], 0);
         while !rest.is_empty() {
             // Some senders end each counted message with a newline as well.

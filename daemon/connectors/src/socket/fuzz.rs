@@ -40,12 +40,8 @@ pub fn framing(input: &[u8]) {
         decoding.multiline = regex::bytes::Regex::new("^[^ ]").ok();
     }
     let [whole, in_pieces] = [stream.len() + 1, step + 1].map(|step| events(framing, &decoding, stream, step));
-    // These are found by looking at the lines that have come: a CSV header, and how the lines of an array end.
-    let is_by_chance = match decoding.codec {
-        Codec::Csv => decoding.columns.is_none(),
-        codec => codec == Codec::Json && stream.contains(&b'[') && stream.contains(&b'\r'),
-    };
-    if !is_by_chance {
+    // A CSV header is detected from the lines that have come, so only a stream with given columns must agree.
+    if decoding.codec != Codec::Csv || decoding.columns.is_some() {
         assert_eq!(whole, in_pieces);
     }
 }
@@ -53,4 +49,14 @@ pub fn framing(input: &[u8]) {
 #[test]
 fn the_seeds_and_past_findings_pass() {
     headgate_data::seeds::replay("framing", framing);
+}
+
+#[test]
+fn arrays_with_any_line_ends_are_framed_alike_in_any_pieces() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let pieces = ["[", "]", "{", "}", ",", "\r", "\n", "\r\n", " ", "\"", r#"{"a":1}"#, r#""a":"#];
+    for _ in 0..5_000 {
+        let stream: String = (0..rng.usize(..14)).filter_map(|_| rng.choice(pieces)).collect();
+        framing(format!("000{}{stream}", rng.u8(..4)).as_bytes());
+    }
 }

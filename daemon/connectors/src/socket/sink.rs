@@ -15,7 +15,9 @@ use crate::FLUSH_TIMEOUT;
 use crate::net::{Address, ClientTls, Stream, TlsOptions, abort_requested, block_on};
 use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::{Batch, Event};
-use headgate_model::node::{Ack, Context, EncodingOptions, Invalid, Options, Runnable, Sink, SinkContext};
+use headgate_model::node::{
+    Ack, ConnectorError, Context, EncodingOptions, Invalid, Options, Runnable, Sink, SinkContext,
+};
 
 const PEER: &str = "%peer";
 const LARGEST_DATAGRAM: usize = 65_507;
@@ -226,7 +228,7 @@ impl Sink for SocketSink {
         self.tls.iter().try_for_each(|tls| tls.connector().map(drop))
     }
 
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String> {
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         block_on(async {
             let mut link = Link::default();
             while let Some(batch) = context.wait() {
@@ -241,6 +243,6 @@ impl Sink for SocketSink {
                 let _ = tokio::time::timeout(FLUSH_TIMEOUT, stream.shutdown()).await;
             }
             Ok(())
-        })
+        }).map_err(ConnectorError::Temporary)
     }
 }

@@ -14,7 +14,7 @@ use crate::FLUSH_TIMEOUT;
 use crate::net::{AsyncSourceContext, Bound, ListenSocket, Stream, TlsOptions, accept_each, block_on, until_stop};
 use headgate_data::codec::{Chunk, Decoding};
 use headgate_model::node::{
-    ChunkNumber, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Source, SourceContext,
+    ChunkNumber, ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Source, SourceContext,
 };
 
 const READ_SIZE: usize = 64 << 10;
@@ -161,7 +161,7 @@ impl Source for SocketSource {
         self.0.listen_socket.open().map(drop)
     }
 
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String> {
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let (bound, tasks) = (self.0.listen_socket.open()?, AsyncSourceContext::new(context));
         context.caught_up();
         block_on(async {
@@ -172,5 +172,6 @@ impl Source for SocketSource {
                 _ => self.0.accept(bound, &tasks).await,
             }
         })
+        .map_err(ConnectorError::Temporary)
     }
 }

@@ -191,13 +191,14 @@ fn a_read_stays_the_same_size_beside_larger_spare_buffers() {
 fn csv_output_keeps_text_from_running_as_a_formula() {
     let events = "{\"a\":\"=1+1\",\"b\":-5}\n{\"b\":\"x,\\\"y\"}\n{\"c\":1}\n{\"a\":\"-2\",\"b\":[1]}\n";
     let batch = Chunk::lines(Codec::Json, events.into()).decode("n").events;
-    let encoding = Encoding { codec: Codec::Csv, delimiter: None, columns: None, escape_formulas: true };
+    let encoding =
+        Encoding { codec: Codec::Csv, options: WriteOptions { delimiter: None, columns: None, escape_formulas: true } };
     let write = |mut encoder: Encoder| {
         let mut refused = Vec::new();
         let text = encoder.lines(&batch, &mut Vec::new(), |row, _| refused.push(row)).to_vec();
         (String::from_utf8(text).unwrap(), refused)
     };
     assert_eq!(write(Encoder::new(&encoding)), ("a,b\n'=1+1,-5\n,\"x,\"\"y\"\n-2,[1]\n".into(), vec![2]));
-    let plain = Encoding { escape_formulas: false, ..encoding };
+    let plain = Encoding { options: WriteOptions { escape_formulas: false, ..encoding.options }, ..encoding };
     assert_eq!(write(Encoder::resume(&plain, b"c;b;a\n")), (";-5;=1+1\n;\"x,\"\"y\";\n1;;\n;[1];-2\n".into(), vec![]));
 }

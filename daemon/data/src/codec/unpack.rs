@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use super::Codec;
+use super::registry::Codec;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
@@ -23,7 +23,7 @@ pub fn unpack<'a>(reader: impl Read + Send + 'a, codec: Codec) -> io::Result<Str
         Some(_) => Box::new(zstd::Decoder::new(stream)?),
         None => stream,
     };
-    if codec == Codec::Bytes {
+    if !codec.framing().is_text() {
         return Ok(stream);
     }
     let (magic, stream) = peek(stream, &[UTF16_LE, UTF16_BE])?;

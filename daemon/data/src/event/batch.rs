@@ -150,14 +150,21 @@ impl Batch {
     /// The same events, copied if they are a small part of the memory that they keep alive.
     pub fn compact(self) -> Batch {
         let size = self.size() + self.len();
-        if size * 4 >= self.block.bytes.capacity() {
+        let sheds_metadata = self.block.provenance.is_mostly_unused(self.len());
+        if size * 4 >= self.block.bytes.capacity() && !sheds_metadata {
             // A summary has no weight, and may be out of date once the batch has waited.
             return Batch { summary: None, ..self };
         }
         let fields = self.rows.iter().map(|row| row.field_count as usize).sum();
         let mut builder = Builder::exact(size, fields, self.len());
-        self.iter().for_each(|event| builder.copy(event));
-        builder.finish(self.block.provenance.clone())
+        for event in self.iter() {
+            builder.copy(event);
+        }
+        if !sheds_metadata {
+            return builder.finish(self.block.provenance.clone());
+        }
+        let provenance = self.block.provenance.only_for(builder.rows.iter_mut().map(|row| &mut row.origin));
+        builder.finish(Arc::new(provenance))
     }
 
     /// All events as JSON lines, if that is how they already lie in memory.

@@ -83,6 +83,18 @@ impl KafkaRecords {
         start..self.bytes.len() as u32
     }
 
+    /// Adds a record of another table with the same topics, and returns its place.
+    fn copy_from(&mut self, all: &KafkaRecords, record: &KafkaRecord) -> u32 {
+        let first_header = self.headers.len() as u32;
+        for (name, value) in all.headers(record) {
+            let header = (self.keep(name), value.map(|value| self.keep(value)));
+            self.headers.push(header);
+        }
+        let key = all.key(record).map(|key| self.keep(key));
+        self.records.push(KafkaRecord { key, headers: first_header..self.headers.len() as u32, ..*record });
+        self.records.len() as u32 - 1
+    }
+
     fn kept(&self, range: &Range<u32>) -> &[u8] {
         self.bytes.get(range.start as usize..range.end as usize).unwrap_or_default()
     }
@@ -139,7 +151,36 @@ impl Provenance {
         Some((records, records.records.get(self.as_read(origin) as usize)?))
     }
 
-    pub(super) fn weight(&self) -> usize {
+    /// Whether most of the metadata belongs to other events than these, of which there are `events`.
+    pub(super) fn is_mostly_unused(&self, events: usize) -> bool {
+        self.kafka.as_ref().map_or(0, |kafka| kafka.records.len()).max(self.notes.len()) > 2 * events
+    }
+
+    /// A copy with only the metadata of these origins, which are changed to their places in it.
+    pub(super) fn only_for<'a>(&self, origins: impl Iterator<Item = &'a mut u32>) -> Provenance {
+        let mut kafka =
+            self.kafka.as_ref().map(|all| KafkaRecords { topics: all.topics.clone(), ..KafkaRecords::default() });
+        let mut notes = Vec::new();
+        for origin in origins {
+            let as_read = match (&mut kafka, self.kafka(*origin)) {
+                (Some(own), Some((all, record))) => own.copy_from(all, record),
+                (Some(_), None) => Provenance::NOWHERE,
+                (None, _) => self.as_read(*origin),
+            };
+            *origin = match self.note(*origin) {
+                Some(note) => {
+                    notes.push(Note { origin: as_read, metadata: note.metadata.clone() });
+                    NOTED | (notes.len() as u32 - 1)
+                }
+                None => as_read,
+            };
+        }
+        let (file, peer, partitions) = (self.file.clone(), self.peer.clone(), self.partitions.clone());
+        Provenance { file, peer, kafka, notes, partitions, ..*self }
+    }
+
+    /// The memory that the metadata takes.
+    pub fn weight(&self) -> usize {
         let size = |kafka: &KafkaRecords| size_of_val(&kafka.records[..]) + size_of_val(&kafka.headers[..]);
         let notes: usize = self.notes.iter().map(|note| size_of::<Note>() + note.metadata.len()).sum();
         self.kafka.as_ref().map_or(0, |kafka| kafka.bytes.len() + size(kafka)) + notes

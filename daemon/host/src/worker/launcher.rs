@@ -15,7 +15,7 @@ use crate::image::Image;
 const MAX_ANSWERS: usize = 16;
 /// However short `timeout` is, an interpreter must start and import.
 const MIN_LOAD_TIMEOUT: Duration = Duration::from_secs(20);
-/// The engine stands still for a question, and a native library has nothing to import.
+/// A reload or a write waits for the answer to a question, and a native library has nothing to import.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_WAIT: Duration = Duration::from_secs(2);
 

@@ -8,14 +8,15 @@ mod operator;
 mod output_log;
 mod process;
 mod protocol;
+mod remote;
 mod serve;
 mod supervised;
 
 pub use launcher::note_stopping;
 pub(super) use launcher::{Launch, Launcher};
-pub(super) use operator::Remote;
 pub(super) use output_log::Recording;
 pub(super) use process::is_own_program;
 pub use process::{WORKER_COMMAND, note_own_program, wait_for_workers};
 pub(super) use protocol::Reports;
+pub(super) use remote::Remote;
 pub use serve::serve;

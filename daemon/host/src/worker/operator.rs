@@ -1,51 +1,38 @@
-//! An instance in a worker, as an operator. Its calls run on a thread of their own, and the engine waits only a moment
-//! for each, so a plugin that hangs holds up neither variables nor the swap that mends it.
+//! An instance in a worker, as an operator. Its calls run on a thread of their own and the engine never waits for one,
+//! so a plugin that is slow or hangs holds up neither other nodes, nor variables, nor the swap that mends it.
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::Launcher;
-use super::output_log::apply;
-use super::process::in_background;
-use super::protocol::{Reports, Request};
-use super::supervised::{Call, History, Outcome, Supervised};
-use crate::session;
 use headgate_data::event::time::Micros;
 use headgate_data::event::{BYTES, Batch, Output};
-use headgate_model::node::{Delay, NodeShape, Operator, OperatorFactory, Progress, Signal, State, Stats, Work, stats};
+use headgate_model::node::{Delay, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work, stats};
 
-const PATIENCE: Duration = Duration::from_millis(20);
+use super::output_log::apply;
+use super::process::in_background;
+use super::protocol::Request;
+use super::remote::Remote;
+use super::supervised::{Call, History, Outcome, Supervised};
+
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
-/// A version with options that it has accepted.
-#[derive(Clone)]
-pub(crate) struct Remote {
-    pub launcher: Arc<Launcher>,
-    pub options: Arc<[u8]>,
-    pub shape: Arc<NodeShape>,
-    pub stats: Arc<Stats>,
+/// What a job does, by which one piece of work is told from the next.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Batch { port: usize, rows: usize },
+    Signal(Signal),
+    Save,
 }
 
-impl Remote {
-    pub(super) fn publish(&self, Reports { logs, counts }: &Reports) {
-        logs.iter().for_each(|(level, message)| session::log(&self.stats, *level, message));
-        for (name, amount) in counts {
-            session::counter(&self.stats, name).iter().for_each(|cell| cell.add(*amount));
-        }
-    }
-}
-
-type Order = (Box<Supervised>, Call, mpsc::Sender<Finished>);
-type Finished = (Box<Supervised>, Result<Vec<Outcome>, String>);
-
-/// Tells one piece of work from the next: a signal, or a port and a number of rows.
-type Mark = Result<Signal, (usize, usize)>;
+/// The instance, back from a job, with what came of its events.
+type Finished = Result<(Box<Supervised>, Vec<Outcome>), String>;
 
 struct Job {
-    mark: Mark,
+    purpose: Purpose,
     is_cancelled: Arc<AtomicBool>,
     finished: mpsc::Receiver<Finished>,
 }
@@ -56,20 +43,27 @@ impl Drop for Job {
     }
 }
 
-/// Why it has given up, when it tries again, and how long that pause is.
-struct Breakdown(String, Instant, Duration);
+/// After a failure that a new worker does not mend, the operator pauses for longer and longer.
+struct Pause {
+    why: String,
+    until: Instant,
+    length: Duration,
+}
 
 struct Isolated {
     remote: Remote,
-    /// As of the last work that the engine has taken the outcome of.
+    /// As of the last job whose result has been taken.
     history: History,
-    /// `None` while a job has it, or after one was given up.
+    /// `None` while a job has the instance, or after one has failed or was given up.
     idle: Option<Box<Supervised>>,
     job: Option<Job>,
     outcomes: Vec<Outcome>,
-    orders: Option<mpsc::Sender<Order>>,
+    /// The thread that runs the jobs.
+    thread: Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>,
     timer: Option<Micros>,
-    breakdown: Option<Breakdown>,
+    pause: Option<Pause>,
+    /// Why the last save failed, until the engine has been told.
+    save_error: Option<String>,
     /// The whole state that the engine has, and how many saves from that one on.
     reported: Option<(Arc<State>, usize)>,
 }
@@ -80,73 +74,98 @@ impl OperatorFactory for Remote {
         let mut supervised = Box::new(Supervised::new(self.clone(), history.clone()));
         supervised.start()?;
         self.stats.cell(stats::WORKER_CRASHES, &[]);
-        let (timer, (job, outcomes, orders, breakdown, reported)) = (supervised.timer, Default::default());
         Ok(Box::new(Isolated {
             remote: self.clone(),
             history,
+            timer: supervised.timer,
             idle: Some(supervised),
-            job,
-            outcomes,
-            orders,
-            timer,
-            breakdown,
-            reported,
+            job: None,
+            outcomes: Vec::new(),
+            thread: None,
+            pause: None,
+            save_error: None,
+            reported: None,
         }))
     }
 }
 
 impl Isolated {
-    /// Gives up any job, since the instance cannot do two things.
-    fn take_instance(&mut self) -> Box<Supervised> {
+    fn purpose(&self) -> Option<Purpose> {
+        self.job.as_ref().map(|job| job.purpose)
+    }
+
+    /// Gives up any job that is under way, since the instance cannot do two things.
+    fn start_job(
+        &mut self,
+        purpose: Purpose,
+        waker: &Waker,
+        work: impl FnOnce(&mut Supervised) -> Result<Vec<Outcome>, String> + Send + 'static,
+    ) -> Result<(), String> {
         if self.job.take().is_some() {
-            self.orders = None;
+            self.thread = None;
         }
-        let mut supervised =
-            self.idle.take().unwrap_or_else(|| Box::new(Supervised::new(self.remote.clone(), self.history.clone())));
-        (supervised.remote, supervised.is_cancelled) = (self.remote.clone(), Arc::default());
-        supervised
-    }
-
-    fn put_back(&mut self, supervised: Box<Supervised>) {
-        (self.history, self.timer, self.idle) = (supervised.history.clone(), supervised.timer, Some(supervised));
-    }
-
-    fn begin(&mut self, mark: Mark, work: Work, now: Micros) -> Result<(), String> {
-        let call = match work {
-            Work::Batch(port, batch) => {
-                Call { request: Request::Process { port, now, provenance: None }, batch: Some(batch.clone()) }
-            }
-            Work::Signal(Signal::Timer) => Call { request: Request::Timer { now }, batch: None },
-            Work::Signal(Signal::End { port, last }) => Call { request: Request::End { port, last, now }, batch: None },
+        let revived = || Box::new(Supervised::new(self.remote.clone(), self.history.clone()));
+        let mut supervised = self.idle.take().unwrap_or_else(revived);
+        supervised.remote = self.remote.clone();
+        supervised.is_cancelled = Arc::default();
+        let thread = match &self.thread {
+            Some(thread) => thread,
+            None => self.thread.insert(start_thread()?),
         };
-        let (supervised, (report, finished)) = (self.take_instance(), mpsc::channel());
-        if self.orders.is_none() {
-            let (sender, orders) = mpsc::channel();
-            let run = |(mut supervised, call, report): Order| {
-                let outcomes = supervised.run(&call);
-                let _ = report.send((supervised, outcomes));
-            };
-            in_background("worker calls", move || orders.into_iter().for_each(run))
-                .map_err(|error| format!("cannot start a thread: {error}"))?;
-            self.orders = Some(sender);
+        let ((report, finished), waker) = (mpsc::channel(), waker.clone());
+        self.job = Some(Job { purpose, is_cancelled: supervised.is_cancelled.clone(), finished });
+        let run = move || {
+            let _ = report.send(work(&mut supervised).map(|outcomes| (supervised, outcomes)));
+            waker.wake();
+        };
+        thread.send(Box::new(run)).map_err(|error| error.to_string())
+    }
+
+    /// Takes the result of the job, once it has finished.
+    fn poll_job(&mut self) -> Poll<Result<Vec<Outcome>, String>> {
+        let finished = match self.job.as_ref().map(|job| job.finished.try_recv()) {
+            None | Some(Err(mpsc::TryRecvError::Empty)) => return Poll::Pending,
+            Some(Err(error)) => Err(error.to_string()),
+            Some(Ok(finished)) => finished,
+        };
+        self.job = None;
+        let (supervised, outcomes) = finished.inspect_err(|why| self.pause_for(why))?;
+        self.history = supervised.history.clone();
+        self.timer = supervised.timer;
+        self.idle = Some(supervised);
+        Poll::Ready(Ok(outcomes))
+    }
+
+    /// Returns whether a save is still under way.
+    fn is_saving(&mut self) -> bool {
+        if self.purpose() != Some(Purpose::Save) {
+            return false;
         }
-        self.job = Some(Job { mark, is_cancelled: supervised.is_cancelled.clone(), finished });
-        self.orders.as_ref().map(|orders| orders.send((supervised, call, report)));
-        Ok(())
+        let Poll::Ready(result) = self.poll_job() else { return true };
+        self.save_error = result.err();
+        false
     }
 
-    fn give_up(&mut self, why: String) -> Delay {
-        let pause = self.breakdown.as_ref().map_or(FIRST_PAUSE, |Breakdown(.., last)| (*last * 2).min(LONGEST_PAUSE));
-        self.breakdown = Some(Breakdown(why.clone(), Instant::now() + pause, pause));
-        Delay::Paused(why)
+    fn pause_for(&mut self, why: &str) {
+        let length = self.pause.as_ref().map_or(FIRST_PAUSE, |last| (last.length * 2).min(MAX_PAUSE));
+        self.pause = Some(Pause { why: why.into(), until: Instant::now() + length, length });
     }
 
-    /// Delivers what the finished job has sent.
+    fn is_pausing(&self) -> bool {
+        self.pause.as_ref().is_some_and(|pause| Instant::now() < pause.until)
+    }
+
+    /// An operator counts as paused until a call has succeeded again.
+    fn delay(&self) -> Delay {
+        self.pause.as_ref().map_or(Delay::Busy, |pause| Delay::Paused(pause.why.clone()))
+    }
+
+    /// Writes what the finished job has sent to the output.
     fn deliver(&mut self, batch: &Batch, output: &mut Output) -> Progress {
         let mut progress = Progress::Done;
         for Outcome { rows, answer } in std::mem::take(&mut self.outcomes) {
-            let (own, mut draft) =
-                (if rows.len() == batch.len() { batch.clone() } else { batch.slice(rows) }, output.draft());
+            let own = if rows.len() == batch.len() { batch.clone() } else { batch.slice(rows) };
+            let mut draft = output.draft();
             let sent = answer.and_then(|answer| {
                 self.remote.publish(&answer.reply.reports);
                 answer.reply.error.map_or(Ok(()), Err)?;
@@ -161,48 +180,64 @@ impl Isolated {
                     progress = if more { Progress::More } else { Progress::Done };
                 }
                 Err(why) if own.is_empty() => output.report(None, &why),
-                Err(why) => own.iter().for_each(|event| output.reject(event, &why)),
+                Err(why) => {
+                    for event in own.iter() {
+                        output.reject(event, &why);
+                    }
+                }
             }
         }
         progress
     }
 }
 
+fn start_thread() -> Result<mpsc::Sender<Box<dyn FnOnce() + Send>>, String> {
+    let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+    let run_all = move || {
+        for job in jobs {
+            job();
+        }
+    };
+    in_background("worker calls", run_all).map_err(|error| format!("cannot start a thread: {error}"))?;
+    Ok(sender)
+}
+
+fn call_for(work: Work, now: Micros) -> Call {
+    match work {
+        Work::Batch(port, batch) => {
+            Call { request: Request::Process { port, now, provenance: None }, batch: Some(batch.clone()) }
+        }
+        Work::Signal(Signal::Timer) => Call { request: Request::Timer { now }, batch: None },
+        Work::Signal(Signal::End { port, last }) => Call { request: Request::End { port, last, now }, batch: None },
+    }
+}
+
 impl Operator for Isolated {
-    fn poll_ready(&mut self, work: Work, now: Micros) -> Option<Delay> {
-        let mark = match work {
-            Work::Batch(port, batch) => Err((port, batch.len())),
+    fn poll_ready(&mut self, work: Work, now: Micros, waker: &Waker) -> Option<Delay> {
+        let purpose = match work {
+            Work::Batch(port, batch) => Purpose::Batch { port, rows: batch.len() },
             Work::Signal(_) if !self.remote.shape.stateful => return None,
-            Work::Signal(signal) => Ok(signal),
+            Work::Signal(signal) => Purpose::Signal(signal),
         };
-        let mut timeout = Duration::ZERO;
-        if self.job.as_ref().is_none_or(|job| job.mark != mark) {
-            match &self.breakdown {
-                Some(Breakdown(why, until, _)) if Instant::now() < *until => return Some(Delay::Paused(why.clone())),
-                _ => timeout = PATIENCE,
+        if self.purpose() == Some(purpose) {
+            if let Poll::Ready(Ok(outcomes)) = self.poll_job() {
+                self.outcomes = outcomes;
+                self.pause = None;
+                self.save_error = None;
+                return None;
             }
-            if let Err(why) = self.begin(mark, work, now) {
-                return Some(self.give_up(why));
+        } else if !self.is_saving() && !self.is_pausing() {
+            let call = call_for(work, now);
+            if let Err(why) = self.start_job(purpose, waker, move |supervised| supervised.run(&call)) {
+                self.pause_for(&why);
             }
         }
-        let finished = match self.job.as_ref()?.finished.recv_timeout(timeout) {
-            Err(mpsc::RecvTimeoutError::Timeout) => {
-                return Some(
-                    self.breakdown.as_ref().map_or(Delay::Busy, |Breakdown(why, ..)| Delay::Paused(why.clone())),
-                );
-            }
-            finished => finished
-                .map_err(|error| error.to_string())
-                .and_then(|(supervised, outcomes)| Ok((supervised, outcomes?))),
-        };
-        self.job = None;
-        match finished {
-            Ok((supervised, outcomes)) => {
-                self.put_back(supervised);
-                (self.outcomes, self.breakdown) = (outcomes, None);
-                None
-            }
-            Err(why) => Some(self.give_up(why)),
+        Some(self.delay())
+    }
+
+    fn cancel_work(&mut self) {
+        if self.job.take_if(|job| job.purpose != Purpose::Save).is_some() {
+            self.thread = None;
         }
     }
 
@@ -219,28 +254,46 @@ impl Operator for Isolated {
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        (factory as &dyn Any).downcast_ref::<Remote>().inspect(|&remote| self.remote = remote.clone());
+        if let Some(remote) = (factory as &dyn Any).downcast_ref::<Remote>() {
+            self.remote = remote.clone();
+        }
     }
 
-    fn is_ready_to_save(&self) -> bool {
-        self.history.is_saved() || (self.job.is_none() && self.breakdown.is_none())
+    fn poll_save(&mut self, interrupt: bool, waker: &Waker) -> SaveStatus {
+        if self.is_saving() {
+            return SaveStatus::Saving;
+        }
+        let error = self.save_error.take();
+        if self.history.is_saved() {
+            return SaveStatus::Ready;
+        } else if let Some(why) = error {
+            return SaveStatus::Failed(why);
+        } else if !interrupt && self.job.is_some() {
+            return SaveStatus::Working;
+        } else if let Some(pause) = self.pause.as_ref().filter(|_| !interrupt && self.is_pausing()) {
+            return SaveStatus::Failed(pause.why.clone());
+        }
+        match self.start_job(Purpose::Save, waker, |supervised| supervised.save().map(|()| Vec::new())) {
+            Ok(()) => SaveStatus::Saving,
+            Err(why) => SaveStatus::Failed(why),
+        }
     }
 
     fn save(&mut self, whole: bool) -> Result<State, String> {
         if !self.history.is_saved() {
-            let mut supervised = self.take_instance();
-            supervised.save().inspect_err(|why| _ = self.give_up(why.clone()))?;
-            self.put_back(supervised);
+            return Err("the plugin's worker has not been asked for its state".into());
         }
         let (first, count) = (self.history.saves[0].clone(), self.history.saves.len());
         let known =
             self.reported.replace((first.clone(), count)).filter(|(known, _)| !whole && Arc::ptr_eq(known, &first));
-        let mut state = self.history.state_from(known.map_or(0, |(_, count)| count));
-        if state.whole && count > 1 {
-            let mut compact = State { log: Vec::new(), ..state };
-            state.entries().into_iter().flatten().for_each(|(key, value)| compact.put(key, Some(value)));
-            state = compact;
+        let state = self.history.state_from(known.map_or(0, |(_, count)| count));
+        if !state.whole || count == 1 {
+            return Ok(state);
         }
-        Ok(state)
+        let mut compact = State { log: Vec::new(), ..state };
+        for (key, value) in state.entries().into_iter().flatten() {
+            compact.put(key, Some(value));
+        }
+        Ok(compact)
     }
 }

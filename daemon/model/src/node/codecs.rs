@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Invalid, Size};
-use headgate_data::codec::{Codec, Decoding, Encoding, MAX_EVENT_SIZE};
+use headgate_data::codec::{Codec, Decoding, Encoding, Framing, MAX_EVENT_SIZE, WriteOptions};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct DecodingOptions {
@@ -73,12 +73,14 @@ impl EncodingOptions {
                 ("escape_formulas", escape_formulas.is_some()),
             ],
         )?;
-        Ok(Encoding { codec, delimiter: delimiter(text)?, columns, escape_formulas: escape_formulas.unwrap_or(true) })
+        let options =
+            WriteOptions { delimiter: delimiter(text)?, columns, escape_formulas: escape_formulas.unwrap_or(true) };
+        Ok(Encoding { codec, options })
     }
 }
 
 fn only_for_csv<const N: usize>(codec: Codec, given: [(&'static str, bool); N]) -> Result<(), Invalid> {
-    let stray = given.into_iter().find(|&(_, given)| given && codec != Codec::Csv);
+    let stray = given.into_iter().find(|&(_, given)| given && codec.framing() != Framing::CsvRows);
     stray.map_or(Ok(()), |(option, _)| Err(Invalid::new(option, "applies only with `codec: csv`")))
 }
 

@@ -1,6 +1,8 @@
-//! Operators. They do no I/O and read no clock: batches and the time are handed to them.
+//! Operators. They do no I/O, read no clock and never wait: batches and the time are handed to them. An operator that
+//! works in another process says so through [`Operator::poll_ready`] and [`Operator::poll_save`].
 
 use std::any::Any;
+use std::task::Waker;
 
 use super::State;
 use headgate_data::event::time::Micros;
@@ -19,15 +21,18 @@ pub trait Operator: Any + Send {
         Progress::Done
     }
 
-    /// Comes before each `process` and `signal`, so that an operator which works elsewhere need not hold up the engine.
-    /// After a delay it is asked again about the same work, which meanwhile counts as not begun.
-    fn poll_ready(&mut self, _work: Work, _now: Micros) -> Option<Delay> {
+    /// Comes before each `process` and `signal`. After a delay the operator is asked again about the same work, which
+    /// meanwhile counts as not begun. An operator that is busy wakes `waker` when it no longer is.
+    fn poll_ready(&mut self, _work: Work, _now: Micros, _waker: &Waker) -> Option<Delay> {
         None
     }
 
-    /// False while saving would throw away work that is under way.
-    fn is_ready_to_save(&self) -> bool {
-        true
+    /// The work that [`Operator::poll_ready`] has delayed is not going to be offered again.
+    fn cancel_work(&mut self) {}
+
+    /// Comes before each `save`, until it answers [`SaveStatus::Ready`]. `interrupt` gives up work that is under way.
+    fn poll_save(&mut self, _interrupt: bool, _waker: &Waker) -> SaveStatus {
+        SaveStatus::Ready
     }
 
     /// When it next wants [`Signal::Timer`].
@@ -65,13 +70,13 @@ pub trait LoopDriver {
     /// Ends an iteration, and tells whether there is another.
     fn close(&mut self, end: &dyn Operator, now: Micros) -> Result<bool, String>;
 
-    /// It is done with its rows.
+    /// The loop has finished, so its input rows can be freed.
     fn forget(&mut self);
 }
 
 /// The prepared options of an [`Operator`].
 pub trait OperatorFactory: Any + Send + Sync {
-    /// Makes an instance, or refuses the state.
+    /// Makes an instance, or refuses the state. For an isolated plugin this waits for its worker.
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String>;
 }
 
@@ -103,4 +108,13 @@ pub enum Delay {
     Busy,
     /// It cannot go on for this reason, and tries again now and then.
     Paused(String),
+}
+
+pub enum SaveStatus {
+    Ready,
+    /// The operator is in the middle of work that saving would throw away.
+    Working,
+    /// The operator is fetching its state, and wakes the waker when it has it.
+    Saving,
+    Failed(String),
 }

@@ -1,11 +1,13 @@
-//! Sinks. Each runs on a thread of its own, takes batches from an outlet, and confirms their events in order.
+//! Sinks. Each runs on a thread of its own, takes batches from its context, and confirms their events in order.
 //!
 //! A sink does not own what it takes: whatever it has not confirmed when it ends goes to its successor.
 
 use std::time::Duration;
 
-use super::Stats;
 use headgate_data::event::Batch;
+
+use super::connector::ConnectorError;
+use super::stats::Stats;
 
 pub trait Sink: Send + Sync {
     /// Tries what could be refused, so that a start or reload fails before anything changes.
@@ -13,61 +15,83 @@ pub trait Sink: Send + Sync {
         Ok(())
     }
 
-    /// The file that it writes, if it writes one.
+    /// The file that the sink writes, if it writes one.
     fn file(&self) -> Option<&std::path::Path> {
         None
     }
 
-    /// Writes until the outlet says stop. After an error it is run again, from the first unconfirmed event.
-    fn run(&self, context: &dyn SinkContext) -> Result<(), String>;
+    /// Writes until the context says stop. After an error the sink may be run again, from the first unconfirmed event.
+    fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError>;
 
-    /// Makes all that it has confirmed outlast a power cut. Called from another thread, before a checkpoint is stored.
+    /// Makes all that the sink has confirmed outlast a power cut. The store's thread calls it before each checkpoint.
     fn sync(&self) -> Result<(), String> {
         Ok(())
     }
+}
 
-    /// Whether to wait for an error from `run` to pass. Someone is waiting for a finite run, and can fix a local fault.
-    fn can_recover(&self, _run_is_finite: bool) -> bool {
-        true
+/// The stretch of a pipeline's input between two checkpoints. Epochs count from 1 in each run of the daemon.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Epoch(u64);
+
+impl Epoch {
+    pub fn next(self) -> Epoch {
+        Epoch(self.0 + 1)
     }
 }
 
-pub enum Next {
+/// Follows the last batch of an epoch.
+#[derive(Clone, Copy, Debug)]
+pub struct Barrier {
+    pub epoch: Epoch,
+    /// A client is waiting for the epoch's checkpoint, so the sink should send what it has gathered at once.
+    pub is_awaited: bool,
+}
+
+/// What the engine gives a sink.
+pub enum SinkInput {
     Batch(Batch),
+    Barrier(Barrier),
+    /// A stored checkpoint covers everything before the barrier of this epoch, so no restart will make it again.
+    Committed(Epoch),
+}
+
+pub enum Next {
+    Input(SinkInput),
+    /// Nothing came in time.
     Idle,
     Stop,
 }
 
-/// Settles the oldest unconfirmed events.
+/// Confirms the oldest unconfirmed events.
 #[derive(Default)]
 pub struct Ack {
     pub events: usize,
-    /// Those among them that were refused for good, by their place from 0, with the reason.
+    /// Those among them that were refused for good, each with its position from 0 and the reason.
     pub refused: Vec<(usize, String)>,
 }
 
 pub trait SinkContext: Sync {
     fn next(&self, timeout: Duration) -> Next;
 
+    /// Like `next`, but does not wait if no batch can come before the sink has confirmed something.
+    fn next_unless_draining(&self, timeout: Duration) -> Next;
+
     fn confirm(&self, ack: Ack);
 
     /// Sleeps until the time is up. False means stop.
     fn sleep(&self, timeout: Duration) -> bool;
-
-    /// Like `next`, but does not wait if no batch can come before something is confirmed.
-    fn next_unless_draining(&self, timeout: Duration) -> Next;
 
     /// Whether a sink that has been told to stop may still wait for the answer to what it has sent.
     fn may_finish(&self) -> bool;
 
     fn stats(&self) -> &Stats;
 
-    /// The next batch, however long it takes, or `None` for stop.
+    /// The next batch, however long it takes, or `None` for stop. It is for a sink that has no use for barriers.
     fn wait(&self) -> Option<Batch> {
         loop {
             match self.next(Duration::from_secs(3_600)) {
-                Next::Batch(batch) => return Some(batch),
-                Next::Idle => {}
+                Next::Input(SinkInput::Batch(batch)) => return Some(batch),
+                Next::Input(SinkInput::Barrier(_) | SinkInput::Committed(_)) | Next::Idle => {}
                 Next::Stop => return None,
             }
         }

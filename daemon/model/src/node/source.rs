@@ -1,10 +1,10 @@
-//! Sources. Each runs on a thread of its own and hands its chunks to a feed.
+//! Sources. Each runs on a thread of its own and hands its chunks to its context.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Stats;
+use super::{ConnectorError, Stats};
 use headgate_data::codec::Chunk;
 use headgate_data::event::Partition;
 
@@ -14,6 +14,10 @@ pub type Positions = BTreeMap<String, String>;
 pub type PositionUpdates = Vec<(String, Option<String>)>;
 /// Numbers a source's chunks, from 1.
 pub type ChunkNumber = u64;
+
+/// The one position that `--reset-state` leaves to a source whose origin remembers how far it has read. The source must
+/// then ignore what the origin remembers, and remove this key.
+pub const POSITIONS_WERE_RESET: &str = "reset";
 
 pub trait Source: Send + Sync {
     /// Claims what could be refused, such as a port, so that a start or reload fails before anything changes.
@@ -26,8 +30,8 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// Reads until the input ends or the feed says stop. After an error it may be run again.
-    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), String>;
+    /// Reads until the input ends or the context says stop. After an error the source may be run again.
+    fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError>;
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,6 +76,12 @@ pub trait SourceContext: Send + Sync {
 
     /// Whether waiting for a commit can still succeed. It cannot once the run is over or a successor is waiting.
     fn may_commit(&self) -> bool;
+
+    /// Whether a stateful operator gets the source's events, so that skipping any would make its state wrong.
+    fn feeds_state(&self) -> bool;
+
+    /// Tells this source in this `data_dir` on this machine from all others. `None` without a `data_dir`.
+    fn location(&self) -> Option<&str>;
 
     fn stats(&self) -> &Stats;
 

@@ -131,6 +131,7 @@ pub struct UnboundNode {
     /// Left at its default for a kind that does not heed it.
     pub inflow: Inflow,
     parsed: HashMap<String, Parsed>,
+    is_isolated: bool,
     secrets_used: Vec<String>,
 }
 
@@ -159,6 +160,7 @@ impl UnboundNode {
         let shape = spec.shape(&options).map_err(|invalid| problems.push(locate(&spec.options, invalid)));
         uses.extend(spec.code.iter().flat_map(|code| code.uses.clone()));
         let unbound = UnboundNode {
+            is_isolated: spec.kind.revision().is_some_and(|revision| revision.is_isolated),
             shape: shape.unwrap_or_default(),
             spec,
             uses,
@@ -181,6 +183,11 @@ impl UnboundNode {
             && self.inflow == other.inflow
             && this.code.as_ref().map(|code| code.digest) == that.code.as_ref().map(|code| code.digest)
             && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
+    }
+
+    /// Whether the node is a plugin in a worker process, so that [`UnboundNode::prepare`] may wait for that worker.
+    pub fn is_isolated(&self) -> bool {
+        self.is_isolated
     }
 
     /// False if it has programs with errors.

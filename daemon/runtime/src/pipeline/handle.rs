@@ -3,95 +3,165 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use headgate_data::event::ERR;
+use headgate_engine::{Graph, GraphNode, Now, PendingWrite, Pipeline, Refusal, VariableView, Write, WriteStep};
 use parking_lot::Mutex;
 
-use super::{Inbox, Message, Pipeline, taps, views};
-use crate::Daemon;
-use crate::store::Store;
-use headgate_data::event::time;
-use headgate_engine::{Graph, Refusal, VariableView, Write};
-use headgate_model::node::Spool;
+use super::engine_thread::{Command, EngineThread};
+use super::inbox::Message;
+use super::shared::{Outcome, Services, Shared};
+use super::taps::{Listener, Sample};
+use super::threads::Threads;
+use crate::store::{Page, Store};
+use crate::threads::spawn;
+
+pub(super) const HAS_CLOSED: &str = "the pipeline has shut down";
 
 pub struct Handle {
     pub name: String,
-    pub store: Arc<Store>,
-    pub(super) inbox: Inbox,
-    pub(super) graph: Mutex<Arc<Graph>>,
-    pub(super) outcome: Mutex<Outcome>,
-    pub(super) views: views::Views,
-    pub(super) taps: taps::Taps,
+    shared: Arc<Shared>,
+    commands: mpsc::Sender<Command>,
+    /// Held during a write, since a change to one key of a value must start from the last write's result.
+    write_turn: Mutex<()>,
 }
 
-#[derive(Clone, Default, PartialEq)]
-pub struct Outcome {
-    /// All its sources have ended, and all their events have been confirmed.
-    pub finished: bool,
-    /// The first cause.
-    pub failure: Option<String>,
-    pub closed: bool,
-    /// Events that left by an `err` port with no link.
-    pub unhandled: u64,
-}
+/// Reads a port's kept events, given the number to start after and how many are wanted.
+pub type Pages = Box<dyn Fn(u64, usize) -> Result<Page, String> + Send>;
 
 impl Handle {
     /// Starts a pipeline that has no nodes yet.
-    pub(crate) fn spawn(name: &str, store: Store, daemon: &Arc<Daemon>) -> Arc<Handle> {
-        let (inbox, graph, outcome, views, taps) = Default::default();
-        let handle = Arc::new(Handle { name: name.into(), store: Arc::new(store), inbox, graph, outcome, views, taps });
-        let (own, daemon) = (handle.clone(), daemon.clone());
-        crate::spawn("engine", move || Pipeline::new(own, daemon).run());
-        handle
+    pub(crate) fn spawn(name: &str, store: Store, services: &Arc<Services>) -> Arc<Handle> {
+        let (shared, (commands, receiver)) = (Arc::new(Shared::new(name, store, services.clone())), mpsc::channel());
+        let own = shared.clone();
+        spawn("engine", move || EngineThread::new(own, receiver).run());
+        Arc::new(Handle { name: name.into(), shared, commands, write_turn: Mutex::default() })
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
     }
 
     pub fn graph(&self) -> Arc<Graph> {
-        self.graph.lock().clone()
+        self.shared.graph()
     }
 
     pub fn outcome(&self) -> Outcome {
-        self.outcome.lock().clone()
-    }
-
-    pub fn is_durable(&self) -> bool {
-        self.store.is_durable()
+        self.shared.outcome.lock().clone()
     }
 
     pub(crate) fn stop(&self, within: Duration) {
-        self.inbox.send(Message::Stop(within));
+        self.shared.inbox.send(Message::Stop(within));
     }
 
-    /// Has `work` run between two batches. The answer never comes if the pipeline has closed.
+    /// Has `work` run on the engine's thread, between two batches. The answer never comes if the pipeline has closed.
     pub(super) fn ask<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Pipeline) -> T + Send + 'static,
+        work: impl FnOnce(&mut Pipeline, Now, &mut Threads) -> T + Send + 'static,
     ) -> mpsc::Receiver<T> {
         let (reply, answer) = mpsc::channel();
-        self.inbox.send(Message::Command(Box::new(move |pipeline| drop(reply.send(work(pipeline))))));
+        let _ =
+            self.commands.send(Box::new(move |pipeline, now, threads| drop(reply.send(work(pipeline, now, threads)))));
+        self.shared.inbox.send(Message::Wake);
         answer
     }
 
     /// Answered once the engine has come to rest, which one that hangs in an operator never does.
     pub(crate) fn ping(&self) -> mpsc::Receiver<()> {
-        self.ask(|_| ())
+        self.ask(|_, _, _| ())
     }
 
-    /// Returns once the write is refused, or is stored and seen by every later batch.
+    /// Returns once the write is refused, or is stored and seen by every later batch. The waiting for the store and for
+    /// plugins' workers is done on the caller's thread.
     pub fn write(&self, request: Write) -> Result<(), Refusal> {
-        let write = move |pipeline: &mut Pipeline| {
-            let store = pipeline.handle.store.clone();
-            pipeline.engine.write(&request, time::now(), |variables| {
-                if store.is_durable() { store.save(&[], variables) } else { Ok(()) }
-            })
-        };
-        self.ask(write).recv().unwrap_or_else(|_| Err(has_closed()))
+        let (_turn, mut write) = (self.write_turn.lock(), PendingWrite::new(request));
+        loop {
+            let stepping = self.ask(move |pipeline, now, _| (pipeline.engine_mut().write(&mut write, now.wall), write));
+            let step;
+            (step, write) = stepping.recv().map_err(|_| Refusal::Unavailable(HAS_CLOSED.into()))?;
+            match step {
+                Ok(WriteStep::Done) => return Ok(()),
+                Ok(WriteStep::Bind) => write.bind(),
+                Ok(WriteStep::Store(variables)) => {
+                    let save = move |store: &Store| store.save_variables(&variables).map(|()| variables);
+                    write.mark_stored(self.shared.store_thread.wait_for(save).map_err(Refusal::Unavailable)?);
+                }
+                Err(refusal) => {
+                    self.take_back(&write);
+                    return Err(refusal);
+                }
+            }
+        }
+    }
+
+    /// A write that was stored and then refused must not come into force at the next start.
+    fn take_back(&self, write: &PendingWrite) {
+        let stored = write.stored().to_vec();
+        if stored.is_empty() {
+            return;
+        }
+        let own = stored.clone();
+        if let Err(why) = self.shared.store_thread.wait_for(move |store| store.delete_variables(&own)) {
+            tracing::warn!(pipeline = %self.name, "a refused write is still in the store: {why}");
+        }
+        self.ask(move |pipeline, _, _| pipeline.engine_mut().store_again(stored));
     }
 
     pub fn variables(&self, node: Option<String>) -> Result<Vec<VariableView>, Refusal> {
-        self.ask(move |pipeline| pipeline.engine.variables(node.as_deref()))
-            .recv()
-            .unwrap_or_else(|_| Err(has_closed()))
+        let listing = self.ask(move |pipeline, _, _| pipeline.engine().variables(node.as_deref()));
+        listing.recv().unwrap_or_else(|_| Err(Refusal::Unavailable(HAS_CLOSED.into())))
+    }
+
+    fn keeps_as_errors(&self, node: &GraphNode, port: usize) -> bool {
+        port == ERR && node.links[ERR].is_empty() && self.shared.is_durable()
+    }
+
+    pub fn keeps(&self, node: &GraphNode, port: usize) -> bool {
+        node.shows(port) && (node.keep.is_some() || self.keeps_as_errors(node, port))
+    }
+
+    /// `None` if the port keeps no events. A view's pages are of this moment, however slowly they are read.
+    pub fn results(&self, graph: &Graph, node: &GraphNode, port: usize) -> Option<Pages> {
+        if self.keeps_as_errors(node, port) {
+            let (shared, id) = (self.shared.clone(), graph.first_id(node.config_name())?);
+            // On the store's thread, a page comes after the events that have been counted but not written yet.
+            return Some(Box::new(move |after, limit| {
+                shared.store_thread.wait_for(move |store| store.kept_errors(id, after, limit))
+            }));
+        }
+        let results = self.shared.views.get(node.config_name(), &node.outputs[port].name)?;
+        Some(Box::new(move |after, limit| Ok(results.page(after, limit))))
+    }
+
+    /// The number of the newest event of a view.
+    pub fn last_result(&self, node: &str, port: &str) -> Option<u64> {
+        self.shared.views.last(node, port)
     }
 }
 
-fn has_closed() -> Refusal {
-    Refusal::NotStored("the pipeline has shut down".into())
+/// A live sample of one port, which listens until it is dropped.
+pub struct Tap {
+    shared: Arc<Shared>,
+    listener: Arc<Listener>,
+}
+
+impl Tap {
+    /// `rate` is in events a second.
+    pub fn open(pipeline: Arc<Handle>, node: &str, port: &str, rate: usize) -> Result<Tap, String> {
+        let (shared, listener) = (pipeline.shared.clone(), pipeline.shared.taps.add(node, port, rate)?);
+        shared.mark_tapped_nodes();
+        Ok(Tap { shared, listener })
+    }
+
+    /// What has come since the last call. `None` once the pipeline has closed and nothing is left.
+    pub fn take(&self) -> Option<Sample> {
+        let is_closed = self.shared.outcome.lock().closed;
+        Some(self.listener.take()).filter(|sample| !is_closed || !sample.rows.is_empty())
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.shared.taps.remove(&self.listener);
+        self.shared.mark_tapped_nodes();
+    }
 }

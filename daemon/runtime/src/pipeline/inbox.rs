@@ -1,58 +1,82 @@
-//! The messages for a pipeline's thread. There is no bound here: each sender waits for room, a reply or a turn
-//! before it sends more.
+//! The messages for a pipeline's thread. The queue needs no bound of its own, since each sender waits for room, a reply
+//! or a turn before it sends more.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Wake;
 use std::time::Duration;
 
+use headgate_engine::{ArrivedChunk, BindResult, FinishedJob, RunId, StoreReply};
+use headgate_model::node::{Ack, ChunkNumber, ConnectorError, NodeId};
 use parking_lot::{Condvar, Mutex};
 
-use super::Message;
+pub(super) enum Message {
+    Chunk(RunId, Box<ArrivedChunk>),
+    CaughtUp(RunId),
+    InputEnded(RunId),
+    /// A source's client is waiting for this chunk to be acknowledged.
+    Awaited(NodeId, ChunkNumber),
+    Ack(RunId, Ack),
+    Exited(RunId, Result<(), ConnectorError>),
+    JobFinished(FinishedJob),
+    Bound(Box<BindResult>),
+    Store(StoreReply),
+    Failed(String),
+    /// Drain and close, within this time.
+    Stop(Duration),
+    /// Something else that the thread looks at has changed.
+    Wake,
+}
 
-#[derive(Clone, Default)]
-pub(super) struct Inbox(Arc<(Mutex<State>, Condvar)>);
+#[derive(Default)]
+pub(super) struct Inbox {
+    state: Mutex<State>,
+    arrived: Condvar,
+}
 
 #[derive(Default)]
 struct State {
     messages: VecDeque<Message>,
-    /// The workers have all that they can take, so the next of them to finish will wake the thread anyway.
+    /// The workers have all the jobs that they can take, so the next one to finish will wake the thread anyway.
     is_saturated: bool,
     is_closed: bool,
 }
 
 impl Inbox {
-    /// False if the pipeline has closed.
-    pub fn send(&self, message: Message) -> bool {
-        let (state, arrived) = &*self.0;
-        let mut state = state.lock();
+    /// A closed pipeline drops the message.
+    pub fn send(&self, message: Message) {
+        let mut state = self.state.lock();
         if state.is_closed {
-            return false;
+            return;
         }
-        let can_wait = state.is_saturated && matches!(message, Message::Chunk(..) | Message::Confirmed(..));
+        let can_wait = state.is_saturated && matches!(message, Message::Chunk(..) | Message::Ack(..));
         state.messages.push_back(message);
         drop(state);
         if !can_wait {
-            arrived.notify_one();
+            self.arrived.notify_one();
         }
-        true
     }
 
     pub fn take(&self) -> VecDeque<Message> {
-        std::mem::take(&mut self.0.0.lock().messages)
+        std::mem::take(&mut self.state.lock().messages)
     }
 
     pub fn wait(&self, timeout: Duration, is_saturated: bool) {
-        let (state, arrived) = &*self.0;
-        let mut state = state.lock();
+        let mut state = self.state.lock();
         state.is_saturated = is_saturated;
         if state.messages.is_empty() {
-            arrived.wait_for(&mut state, timeout);
+            self.arrived.wait_for(&mut state, timeout);
         }
     }
 
-    /// Dropping the commands that are left is what tells their senders.
     pub fn close(&self) {
-        self.0.0.lock().is_closed = true;
+        self.state.lock().is_closed = true;
         self.take();
+    }
+}
+
+impl Wake for Inbox {
+    fn wake(self: Arc<Self>) {
+        self.send(Message::Wake);
     }
 }

@@ -1,18 +1,18 @@
-//! A sink's side of its pipeline.
+//! One run of a sink, as the sink sees it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headgate_engine::{Notice, RunId};
+use headgate_model::node::{Ack, Next, SinkContext, SinkInput, Stats};
 use parking_lot::{Condvar, Mutex};
 
-use super::{Inbox, Message, RunId};
-use headgate_data::event::Batch;
-use headgate_model::node::{Ack, Next, SinkContext, Stats};
+use super::inbox::{Inbox, Message};
 
 pub(super) struct SinkRun {
     id: RunId,
-    inbox: Inbox,
+    inbox: Arc<Inbox>,
     stats: Arc<Stats>,
     state: Mutex<State>,
     changed: Condvar,
@@ -20,40 +20,40 @@ pub(super) struct SinkRun {
 
 #[derive(Default)]
 struct State {
-    /// Bounded by what the engine lends.
-    batches: VecDeque<Batch>,
-    draining: bool,
-    stopped: bool,
-    gives_up: bool,
+    /// Bounded, since the engine sends only a window of batches, and few barriers for each of them.
+    input: VecDeque<SinkInput>,
+    is_draining: bool,
+    notice: Option<Notice>,
 }
 
 impl SinkRun {
-    pub fn new(id: RunId, inbox: Inbox, stats: Arc<Stats>) -> SinkRun {
+    pub fn new(id: RunId, inbox: Arc<Inbox>, stats: Arc<Stats>) -> SinkRun {
         SinkRun { id, inbox, stats, state: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn supply(&self, batches: Vec<Batch>, draining: bool) {
+    pub fn supply(&self, input: Vec<SinkInput>, is_draining: bool) {
         let mut state = self.state.lock();
-        let has_news = !batches.is_empty() || (draining && !state.draining);
-        state.batches.extend(batches);
-        state.draining = draining;
+        let has_news = !input.is_empty() || (is_draining && !state.is_draining);
+        state.input.extend(input);
+        state.is_draining = is_draining;
         if has_news {
             self.changed.notify_all();
         }
     }
 
-    pub fn stop(&self, gives_up: bool) {
+    pub fn notify(&self, notice: Notice) {
         let mut state = self.state.lock();
-        *state = State { stopped: true, gives_up: gives_up || state.gives_up, ..State::default() };
+        *state = State { notice: state.notice.max(Some(notice)), ..State::default() };
         self.changed.notify_all();
     }
 
-    fn take(&self, timeout: Duration, waits_for_drain: bool) -> Next {
+    fn take(&self, timeout: Duration, waits_while_draining: bool) -> Next {
         let mut state = self.state.lock();
-        let waits =
-            |state: &mut State| state.batches.is_empty() && !state.stopped && (waits_for_drain || !state.draining);
+        let waits = |state: &mut State| {
+            state.input.is_empty() && state.notice.is_none() && (waits_while_draining || !state.is_draining)
+        };
         self.changed.wait_while_for(&mut state, waits, timeout);
-        if state.stopped { Next::Stop } else { state.batches.pop_front().map_or(Next::Idle, Next::Batch) }
+        if state.notice.is_some() { Next::Stop } else { state.input.pop_front().map_or(Next::Idle, Next::Input) }
     }
 }
 
@@ -68,17 +68,17 @@ impl SinkContext for SinkRun {
 
     fn confirm(&self, ack: Ack) {
         self.stats.clear_error();
-        self.inbox.send(Message::Confirmed(self.id, ack));
+        self.inbox.send(Message::Ack(self.id, ack));
     }
 
     fn sleep(&self, timeout: Duration) -> bool {
         let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| !state.stopped, timeout);
-        !state.stopped
+        self.changed.wait_while_for(&mut state, |state| state.notice.is_none(), timeout);
+        state.notice.is_none()
     }
 
     fn may_finish(&self) -> bool {
-        !self.state.lock().gives_up
+        self.state.lock().notice < Some(Notice::Abort)
     }
 
     fn stats(&self) -> &Stats {

@@ -2,8 +2,9 @@
 
 use rusqlite::OptionalExtension;
 
-use super::results::{PAGE_BYTES, lines_of};
-use super::{Fault, Page, Store, Sync, blob, count};
+use super::connection::{Store, Sync};
+use super::fault::{Fault, blob, count};
+use super::results::{PAGE_BYTES, Page, lines_of};
 use headgate_data::event::Batch;
 use headgate_model::node::{NodeId, PortKind};
 
@@ -12,7 +13,7 @@ const KEPT_BYTES: i64 = 64 << 20;
 impl Store {
     pub fn keep_errors(&self, node: NodeId, batch: &Batch) -> Result<(), String> {
         let lines = lines_of(batch.iter());
-        self.write(Sync::WithNextCheckpoint, |transaction| {
+        self.write(Sync::WithNextCheckpoint, lines.len(), |transaction| {
             let mut newest = transaction.prepare_cached(
                 "SELECT events_end, bytes_end FROM errors WHERE node = ? ORDER BY events_end DESC LIMIT 1",
             )?;

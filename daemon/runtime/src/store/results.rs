@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Fault, Store, Sync, blob, count};
+use super::connection::{Store, Sync};
+use super::fault::{Fault, blob, count};
 use headgate_data::event::{Batch, Builder, Event, Provenance};
 use headgate_model::node::{NodeId, PortKind};
 
@@ -88,6 +89,11 @@ impl StoredResults {
         page
     }
 
+    /// The store could not take the last copy, so the next one replaces all that it has.
+    pub fn mark_unsaved(&mut self) {
+        self.saved = None;
+    }
+
     /// A copy for [`Store::keep_results`], if there is anything new in it.
     pub fn take_unsaved(&mut self) -> Option<StoredResults> {
         let copy = (self.saved != Some(self.last)).then(|| self.clone());
@@ -98,7 +104,7 @@ impl StoredResults {
 
 impl Store {
     pub fn keep_results(&self, ports: &[(NodeId, String, StoredResults)]) -> Result<(), String> {
-        self.write(Sync::WithNextCheckpoint, |transaction| {
+        self.write(Sync::WithNextCheckpoint, 0, |transaction| {
             let statement = |text| transaction.prepare_cached(text);
             for (node, port, kept) in ports {
                 if !super::node_ids::is_registered(transaction, *node)? {
@@ -158,10 +164,10 @@ impl Store {
     /// Forgets the results of every port but these.
     pub fn retain_results(&self, ports: &[(NodeId, String)]) -> Result<(), String> {
         let kept = serde_json::Value::from_iter(ports.iter().map(|(node, port)| format!("{node}.{port}"))).to_string();
-        self.write(Sync::WithNextCheckpoint, |transaction| {
+        self.write(Sync::WithNextCheckpoint, 0, |transaction| {
             transaction.execute(
                 "DELETE FROM views WHERE node || '.' || port NOT IN (SELECT value FROM json_each(?))",
-                [kept],
+                [&kept],
             )?;
             Ok(())
         })

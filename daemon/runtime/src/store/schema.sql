@@ -1,4 +1,4 @@
--- Format 1. A change to these tables, or to the bytes in them, needs a new version and a migration.
+-- Format 2. A change to these tables, or to the bytes in them, needs a new version and a migration.
 
 -- The key is never reused, and `sqlite_sequence` remembers the highest.
 CREATE TABLE nodes (
@@ -11,17 +11,22 @@ CREATE TABLE nodes (
     -- The spooled batches that the last checkpoint covers, and the events of the first that are done.
     held_first INTEGER NOT NULL DEFAULT 0,
     held_end INTEGER NOT NULL DEFAULT 0,
-    held_done INTEGER NOT NULL DEFAULT 0
+    held_done INTEGER NOT NULL DEFAULT 0,
+    -- A control input has caught up at least once.
+    has_caught_up INTEGER NOT NULL DEFAULT 0,
+    -- An operator has sent its final rows, and has had no input since.
+    has_finished INTEGER NOT NULL DEFAULT 0
 );
 
 CREATE TABLE positions (
     node INTEGER NOT NULL REFERENCES nodes ON DELETE CASCADE,
     key TEXT NOT NULL,
     value TEXT NOT NULL,
+    crc INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (node, key)
 ) WITHOUT ROWID;
 
--- Joined in order, a node's parts are its log of keyed entries.
+-- Joined in the order of `part`, a node's segments are its log of keyed entries.
 CREATE TABLE state (
     part INTEGER PRIMARY KEY,
     node INTEGER NOT NULL REFERENCES nodes ON DELETE CASCADE,
@@ -51,6 +56,7 @@ CREATE TABLE variables (
     sequence INTEGER NOT NULL,
     hidden_default INTEGER,
     value TEXT,
+    crc INTEGER NOT NULL DEFAULT 0,
     UNIQUE (node, port, name)
 );
 

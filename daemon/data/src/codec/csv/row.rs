@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
-use crate::codec::framer::BYTE_ORDER_MARK;
+use crate::codec::records::BYTE_ORDER_MARK;
 use crate::event::json;
 
 #[derive(Clone, Copy)]

@@ -1,0 +1,86 @@
+//! Where a partition is read from, given the offset in the store and the one that its group has committed.
+
+use headgate_model::node::SourceContext;
+use serde::{Deserialize, Serialize};
+
+/// The position under which a source keeps the random id of its store.
+const STORE_ID: &str = "kafka-store-id";
+
+/// A source's position in one partition. Its serde form is part of the store's format.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(super) struct PartitionOffset {
+    pub next: i64,
+    pub latest_timestamp: Option<i64>,
+    /// The group's committed offset at the time of a reset. It counts for nothing until a commit has replaced it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ignored_commit: Option<i64>,
+}
+
+/// What a source writes in the metadata of its commits, so that it can tell them from those of other daemons.
+pub(super) struct Signature {
+    /// This outlasts a move of the store to another machine.
+    store_id: String,
+    /// This outlasts the loss of the store.
+    location: String,
+}
+
+impl Signature {
+    /// `None` without a store.
+    pub fn of(context: &dyn SourceContext) -> Option<Signature> {
+        let location = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(context.location()?.as_bytes()));
+        let store_id = context.positions().remove(STORE_ID).unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        Some(Signature { store_id, location })
+    }
+
+    pub fn position(&self) -> (String, Option<String>) {
+        (STORE_ID.into(), Some(self.store_id.clone()))
+    }
+
+    pub fn metadata(&self) -> String {
+        format!("headgate {} {}", self.store_id, self.location)
+    }
+
+    pub fn has_signed(&self, metadata: &str) -> bool {
+        let words: Vec<_> = metadata.split(' ').collect();
+        matches!(words[..], ["headgate", store_id, location] if store_id == self.store_id || location == self.location)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Commit {
+    pub offset: i64,
+    pub is_own: bool,
+}
+
+/// What is known of one partition when it is assigned.
+pub(super) struct Known {
+    pub stored: Option<PartitionOffset>,
+    pub commit: Option<Commit>,
+    pub was_reset: bool,
+    pub feeds_state: bool,
+}
+
+impl Known {
+    /// The group's offset, if the source goes by it.
+    fn trusted_commit(&self) -> Option<i64> {
+        let commit = self.commit.filter(|_| self.ignored_commit().is_none() && !self.is_store_behind())?;
+        Some(commit.offset)
+    }
+
+    pub fn ignored_commit(&self) -> Option<i64> {
+        let committed = self.commit.map(|commit| commit.offset);
+        committed.filter(|_| self.was_reset || self.stored.is_some_and(|stored| stored.ignored_commit == committed))
+    }
+
+    /// A source commits only what its store has. So if its own commit is ahead, the store has been restored or lost, and
+    /// the state in it has not seen the records in between.
+    pub fn is_store_behind(&self) -> bool {
+        let is_ahead = |commit: Commit| commit.is_own && self.stored.is_none_or(|stored| stored.next < commit.offset);
+        self.feeds_state && self.ignored_commit().is_none() && self.commit.is_some_and(is_ahead)
+    }
+
+    /// The offset to go on from. `None` if the source's `start` option decides.
+    pub fn next(&self) -> Option<i64> {
+        self.stored.map(|stored| stored.next).max(self.trusted_commit())
+    }
+}

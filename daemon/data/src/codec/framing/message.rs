@@ -1,0 +1,41 @@
+//! Finds the records in a message that its transport has framed, such as a Kafka record or a datagram.
+
+use super::decoding::Decoding;
+use super::framer::Framer;
+use crate::codec::chunk::Chunk;
+use crate::codec::format::Framing;
+use crate::codec::records::{BYTE_ORDER_MARK, Input};
+use crate::event::Form;
+
+impl Chunk {
+    /// Adds the records of a message. `None` is a message with no value at all.
+    pub fn push_message(&mut self, decoding: &Decoding, origin: u32, message: Option<&[u8]>) {
+        let Some(message) = message else { return self.records.push_blank(origin, Form::Tombstone) };
+        let (framing, limit) = (decoding.codec.framing(), decoding.max_event_size);
+        let is_json = framing == Framing::JsonValues;
+        let message = message.strip_prefix(BYTE_ORDER_MARK).filter(|_| is_json).unwrap_or(message);
+        if framing.yields_json() && message.is_empty() {
+            self.records.push_blank(origin, Form::Empty);
+        } else if is_json && message.trim_ascii() == b"null" {
+            self.records.push_blank(origin, Form::Null);
+        } else if message.len() > limit {
+            self.refuse_oversized(origin, message, limit);
+        } else if framing == Framing::CsvRows || (is_json && message.trim_ascii_start().starts_with(b"[")) {
+            self.push_stream(decoding, origin, message);
+        } else {
+            self.records.push(origin, message);
+        }
+    }
+
+    /// Adds a message that holds several records: a JSON array, or CSV.
+    fn push_stream(&mut self, decoding: &Decoding, origin: u32, message: &[u8]) {
+        let mut framer = Framer::new(decoding.clone(), Default::default());
+        framer.push(message);
+        while let Some(inner) = framer.cut(Input::Ended) {
+            self.records.append(origin, inner.records);
+            if self.warnings.is_empty() {
+                self.warnings = inner.warnings;
+            }
+        }
+    }
+}

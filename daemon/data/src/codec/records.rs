@@ -1,0 +1,113 @@
+//! The records that a framing has found, as bytes.
+
+use std::ops::Range;
+
+use super::format::Framing;
+use crate::event::Form;
+
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// How much of an oversized record its `err` event shows.
+const SHOWN_BYTES: usize = 1024;
+
+/// What the reader knows about the bytes that have not come yet.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Input {
+    Open,
+    /// Nothing came for the multiline timeout.
+    Quiet,
+    Ended,
+}
+
+#[derive(Default)]
+pub(super) struct Records {
+    pub bytes: Vec<u8>,
+    /// Each record has a newline after it in `bytes`. Without frames, each line of `bytes` is a record.
+    pub frames: Option<Vec<Frame>>,
+    /// What could not be framed: its origin, its bytes and the reason.
+    pub refused: Vec<(u32, Vec<u8>, String)>,
+}
+
+pub(super) struct Frame {
+    /// The line or message that the record stems from.
+    pub origin: u32,
+    /// Where the record lies, or what stands for a message that has no content.
+    pub content: Result<Range<usize>, Form>,
+}
+
+impl Records {
+    pub fn lines(bytes: Vec<u8>) -> Records {
+        Records { bytes, ..Records::default() }
+    }
+
+    pub fn framed() -> Records {
+        Records { frames: Some(Vec::new()), ..Records::default() }
+    }
+
+    /// The memory that the records take.
+    pub fn size(&self) -> usize {
+        let refused: usize = self.refused.iter().map(|(_, raw, why)| raw.len() + why.len() + 64).sum();
+        self.bytes.len() + self.frames.as_deref().map_or(0, size_of_val) + refused
+    }
+
+    pub fn byte_count(&self) -> usize {
+        self.bytes.len() - self.frames.iter().flatten().filter(|frame| frame.content.is_ok()).count()
+    }
+
+    pub fn push(&mut self, origin: u32, record: &[u8]) {
+        self.push_written(origin, |out| out.extend_from_slice(record));
+    }
+
+    pub fn push_written(&mut self, origin: u32, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.frames.get_or_insert_default().push(Frame { origin, content: Ok(start..self.bytes.len()) });
+        self.bytes.push(b'\n');
+    }
+
+    pub fn refuse(&mut self, origin: u32, raw: &[u8], why: impl Into<String>) {
+        self.refused.push((origin, raw.to_vec(), why.into()));
+    }
+
+    pub fn refuse_oversized(&mut self, origin: u32, raw: &[u8], limit: usize) {
+        let shown = &raw[..raw.len().min(SHOWN_BYTES)];
+        let whole_characters = std::str::from_utf8(shown).err().filter(|error| error.error_len().is_none());
+        let shown = whole_characters.map_or(shown, |error| &shown[..error.valid_up_to()]);
+        self.refuse(origin, shown, format!("larger than max_event_size ({limit} bytes); only its start is shown"));
+    }
+
+    pub fn push_blank(&mut self, origin: u32, form: Form) {
+        self.frames.get_or_insert_default().push(Frame { origin, content: Err(form) });
+    }
+
+    /// Adds records that all stem from one message.
+    pub fn append(&mut self, origin: u32, other: Records) {
+        for range in other.frames.into_iter().flatten().filter_map(|frame| frame.content.ok()) {
+            self.push(origin, &other.bytes[range]);
+        }
+        self.refused.extend(other.refused.into_iter().map(|(_, raw, why)| (origin, raw, why)));
+    }
+}
+
+/// A line without its ending, or `None` for a blank one. Opaque bytes are never trimmed or skipped.
+pub(super) fn line_content(line: &[u8], framing: Framing) -> Option<&[u8]> {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    match framing {
+        Framing::RawLines => Some(line),
+        _ if line.trim_ascii().is_empty() => None,
+        _ => Some(line.strip_suffix(b"\r").unwrap_or(line)),
+    }
+}
+
+pub(super) fn line_ranges(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', bytes).map(|newline| newline + 1).chain([bytes.len()]);
+    ends.map(move |end| std::mem::replace(&mut start, end)..end).filter(|line| !line.is_empty())
+}
+
+pub(super) fn line_frames(bytes: &[u8], framing: Framing) -> Vec<Frame> {
+    let frame = |(line, origin): (Range<usize>, u32)| {
+        let length = line_content(&bytes[line.clone()], framing)?.len();
+        Some(Frame { origin, content: Ok(line.start..line.start + length) })
+    };
+    line_ranges(bytes).zip(0..).filter_map(frame).collect()
+}

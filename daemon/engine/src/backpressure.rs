@@ -1,0 +1,108 @@
+//! Works out which nodes must not send, because something downstream cannot take more.
+
+use std::collections::BTreeSet;
+
+use headgate_data::event::ERR;
+use headgate_data::event::time::Micros;
+use headgate_model::node::{NodeId, WhenFull};
+use headgate_model::plan::Role;
+
+use crate::dataflow::Dataflow;
+use crate::node::{Node, OperatorState, Phase, Pressure, SourceState, Suspension};
+use crate::sinks;
+
+/// The most that one node may have waiting in memory for the store to write it.
+const MAX_STORE_BACKLOG: usize = 16 << 20;
+
+/// Whether the node's buffer has used up its share of the spool, or the spool takes nothing.
+pub(crate) fn is_spill_full(node: &Node) -> bool {
+    let limits = node.config().limits();
+    limits.when_full != WhenFull::Drop && node.buffer().is_spill_full(limits.disk)
+}
+
+/// Whether the node must get no more events even from a sender that ordinary backpressure does not stop.
+pub(crate) fn must_not_grow(node: &Node) -> bool {
+    is_spill_full(node) || node.buffer().spilling_weight() + node.unkept_errors() >= MAX_STORE_BACKLOG
+}
+
+/// Whether a node wants its feeders to pause, whatever the state of the nodes behind it.
+fn blocks_input(flow: &Dataflow, index: usize) -> bool {
+    let (place, node) = flow.get(index);
+    match place.role() {
+        Role::Source => false,
+        _ if node.phase() == Phase::Idle => false,
+        _ if !node.is_ready() => !flow.is_stopping(index),
+        // A loop over its whole input needs all of it before it can begin.
+        _ if place.block.as_ref().is_some_and(|block| !block.per_event) => false,
+        // While a worker has one batch, the next is decoded, so that the worker does not wait for it.
+        Role::Operator if node.operator().is_some_and(OperatorState::is_busy) => node.buffer().batches() > 1,
+        Role::Operator => !node.is_open(),
+        Role::Sink => sinks::is_full(node),
+    }
+}
+
+/// Sets each node's [`Pressure`]. A node that feeds a control port goes on under backpressure, so that control messages
+/// get through. Its data is then buffered further down, until that reaches `max_spill`.
+pub(crate) fn update(flow: &mut Dataflow) {
+    let graph = flow.graph().clone();
+    // Whether each node, or one behind it, blocks its input or must not grow.
+    let (mut blocked, mut full) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
+    for &index in graph.order.iter().rev() {
+        let place = &graph.nodes[index];
+        blocked[index] = blocks_input(flow, index) || place.consumers().any(|next| blocked[next]);
+        full[index] = must_not_grow(flow.node(index)) || place.consumers().any(|next| full[next]);
+    }
+    for (index, place) in graph.nodes.iter().enumerate() {
+        let stops_sender = |next: usize| full[next] || (blocked[next] && !place.feeds_control);
+        // Neither refused control messages nor those that wait for a worker may pile up without end.
+        let stops_control = |controlled: usize| {
+            let node = flow.node(controlled);
+            node.is_suspended_for(Suspension::ControlMessage)
+                || node.unkept_errors() >= MAX_STORE_BACKLOG
+                || graph.nodes[controlled].consumers_of(ERR).any(|next| full[next])
+        };
+        let is_backpressured = place.consumers().chain(place.fed_back.iter().copied()).any(stops_sender)
+            || place.controlled.iter().copied().any(stops_control)
+            || flow.node(index).unkept_errors() >= MAX_STORE_BACKLOG;
+        flow.node_mut(index)
+            .set_pressure(Pressure { is_backpressured, is_input_blocked: blocked[index] || full[index] });
+    }
+}
+
+/// Tells windows when their sources are kept from sending, since such silence does not mean that the input is idle.
+#[derive(Default)]
+pub(crate) struct IdleTimeouts {
+    /// The operators that had a paused source when last looked at.
+    upstream_paused: BTreeSet<NodeId>,
+}
+
+impl IdleTimeouts {
+    pub fn update(&mut self, flow: &mut Dataflow, now: Micros) {
+        for index in flow.indices() {
+            let (place, node) = flow.get(index);
+            if place.unbound.inflow.sources.is_empty() {
+                continue;
+            }
+            let is_due = node.timer().is_some_and(|due| due <= now);
+            let is_paused = |source: usize| {
+                let (place, node) = flow.get(source);
+                let is_failing = || !node.is_ready() || place.stats().status().1.is_some();
+                (node.pressure().is_backpressured && node.source().is_some_and(SourceState::has_queued))
+                    || (is_due && !node.has_ended() && is_failing())
+            };
+            let has_paused_source = place.unbound.inflow.sources.iter().filter_map(|&id| flow.index(id)).any(is_paused);
+            if has_paused_source {
+                self.upstream_paused.insert(place.id);
+            } else if !self.upstream_paused.remove(&place.id) {
+                continue;
+            }
+            if let Some(operator) = flow.node_mut(index).operator_mut() {
+                operator.suspend_idle_timeouts(now);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, node: NodeId) {
+        self.upstream_paused.remove(&node);
+    }
+}

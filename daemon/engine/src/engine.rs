@@ -1,0 +1,397 @@
+//! The engine as its caller sees it. Each method hands its work to the part that owns it.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use headgate_data::event::Batch;
+use headgate_data::event::time::Micros;
+use headgate_model::node::stats::{self, node_log};
+use headgate_model::node::{Ack, ChunkNumber, NodeId, SinkInput};
+use headgate_model::plan::Role;
+
+use crate::backpressure::{self, IdleTimeouts};
+use crate::binding::BindResult;
+use crate::chain::{FinishedJob, Job};
+use crate::checkpoint::{ChangeStatus, Checkpointer};
+use crate::dataflow::{Dataflow, Stopping};
+use crate::effect::Effect;
+use crate::graph::{Graph, GraphNode};
+use crate::loops::Loops;
+use crate::node::{Arrival, Node, OperatorState, Phase, SourceState, Suspension};
+use crate::release::Releaser;
+use crate::reload::{self, PreparedReload, Reload, ReloadError};
+use crate::reports::Reporter;
+use crate::scheduler::{self, Scheduler};
+use crate::status::{self, StatusPublisher};
+use crate::storage::{ReadError, StoreReply, Variable};
+use crate::variables::{self, ControlPorts, PendingWrite, Refusal, VariableHistory, VariableView, WriteStep};
+use crate::{operators, sinks};
+
+/// Moves the events of one pipeline, and takes its checkpoints.
+///
+/// The engine is *at rest* when no job is running and no control message waits for that. Variables and the graph change
+/// only at rest, and checkpoints are cut only then, so each of these happens at one point in every source's order.
+///
+/// # Order of calls
+///
+/// A new engine has no nodes, so the first thing to do is a reload. From then on, the caller repeats these steps:
+///
+/// 1. Report what has happened outside: [`offer`](Self::offer), [`complete`](Self::complete), [`ack`](Self::ack),
+///    [`requeue`](Self::requeue), [`store_replied`](Self::store_replied) and [`bound`](Self::bound), in any order.
+/// 2. Call [`advance`](Self::advance), and then [`poll_checkpoints`](Self::poll_checkpoints).
+/// 3. Take the work for other threads: [`next_job`](Self::next_job) and [`next_for_sink`](Self::next_for_sink).
+/// 4. Carry out [`take_effects`](Self::take_effects), in their order.
+/// 5. If step 2 returned false twice and steps 3 and 4 gave nothing, sleep until something happens, the waker is woken,
+///    or [`next_timer`](Self::next_timer) or [`next_checkpoint_timer`](Self::next_checkpoint_timer) is reached.
+///
+/// For a change, the caller starts no job until [`is_at_rest`](Self::is_at_rest), and then does one of these:
+///
+/// - It calls [`write`](Self::write), until that says that it is done.
+/// - It calls [`poll_reload`](Self::poll_reload) until that succeeds, then [`prepare_reload`](Self::prepare_reload),
+///   then [`commit_reload`](Self::commit_reload) with no other call in between, and last [`resume`](Self::resume),
+///   which also ends a reload that was refused.
+pub struct Engine {
+    flow: Dataflow,
+    scheduler: Scheduler,
+    control_ports: ControlPorts,
+    history: VariableHistory,
+    releaser: Releaser,
+    idle_timeouts: IdleTimeouts,
+    loops: Loops,
+    reporter: Reporter,
+    checkpointer: Checkpointer,
+    status: StatusPublisher,
+}
+
+impl Engine {
+    /// `is_durable` says whether the store outlasts the process. `waker` is woken when a plugin's worker has answered.
+    pub fn new(is_durable: bool, waker: Waker) -> Engine {
+        Engine {
+            flow: Dataflow::new(is_durable, waker),
+            scheduler: Scheduler::default(),
+            control_ports: ControlPorts::default(),
+            history: VariableHistory::default(),
+            releaser: Releaser::default(),
+            idle_timeouts: IdleTimeouts::default(),
+            loops: Loops::default(),
+            reporter: Reporter::default(),
+            checkpointer: Checkpointer::default(),
+            status: StatusPublisher::default(),
+        }
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        self.flow.graph()
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.flow.is_durable()
+    }
+
+    pub fn set_checkpoint_interval(&mut self, interval: Duration) {
+        self.checkpointer.set_interval(interval);
+    }
+
+    pub fn offer(&mut self, source: NodeId, arrival: Arrival) {
+        if let Some(source) = self.flow.find_mut(source).and_then(Node::source_mut) {
+            source.push(arrival);
+        }
+    }
+
+    /// A client is waiting for this chunk to be acknowledged, so its checkpoint does not wait for the interval.
+    pub fn await_acknowledgement(&mut self, source: NodeId, chunk: ChunkNumber) {
+        if let Some(source) = self.flow.find_mut(source).and_then(Node::source_mut) {
+            source.await_acknowledgement(chunk);
+        }
+    }
+
+    pub fn complete(&mut self, job: FinishedJob, now: Micros) {
+        self.scheduler.complete(&mut self.flow, job, now);
+    }
+
+    pub fn ack(&mut self, sink: NodeId, ack: Ack, now: Micros) {
+        if let Some(index) = self.flow.index(sink) {
+            sinks::ack(&mut self.flow, index, ack, now);
+        }
+    }
+
+    /// The sink's connector has ended, so what it did not confirm is sent again.
+    pub fn requeue(&mut self, sink: NodeId) {
+        if let Some(node) = self.flow.find_mut(sink) {
+            node.buffer_mut().requeue();
+        }
+    }
+
+    pub fn store_replied(&mut self, reply: StoreReply, now: Micros) {
+        match reply {
+            StoreReply::CheckpointWritten(result) => {
+                self.checkpointer.written(&mut self.flow, &mut self.history, result)
+            }
+            StoreReply::BatchRead(_, _, Err(ReadError::Unavailable(why))) => self.flow.emit(Effect::Failed(why)),
+            StoreReply::BatchRead(id, number, Err(ReadError::Damaged(why))) => {
+                self.discard_batch(id, number, &why, now)
+            }
+            StoreReply::BatchRead(id, number, Ok(batch)) if let Some(node) = self.flow.find_mut(id) => {
+                node.buffer_mut().batch_read(number, batch);
+            }
+            StoreReply::BatchWritten(id, number, result) if let Some(node) = self.flow.find_mut(id) => {
+                node.buffer_mut().batch_written(number, result);
+            }
+            StoreReply::ErrorsKept(id, weight) if let Some(node) = self.flow.find_mut(id) => {
+                node.remove_unkept_errors(weight);
+            }
+            // The node has been removed since the request.
+            StoreReply::BatchRead(..) | StoreReply::BatchWritten(..) | StoreReply::ErrorsKept(..) => {}
+        }
+    }
+
+    /// A damaged batch costs only its own events, which are counted and reported on the node's `err` port.
+    fn discard_batch(&mut self, id: NodeId, number: u64, why: &str, now: Micros) {
+        let Some(index) = self.flow.index(id) else { return };
+        let (place, node) = self.flow.get_mut(index);
+        let events = node.buffer_mut().discard(number);
+        node.mark_dirty();
+        let why = format!("{events} buffered events are lost, because their batch in the store is damaged: {why}");
+        place.stats().cell(stats::DROPPED, &[("reason", "damaged")]).add(events as u64);
+        node_log!(error, place.stats(), "{why}");
+        self.flow.report_error(index, &Batch::default(), &why, &self.flow.origin_without_source(), now);
+    }
+
+    pub fn bound(&mut self, result: BindResult) {
+        if let Some(node) = self.flow.find_mut(result.node()) {
+            node.config_mut().finish_background(result);
+        }
+    }
+
+    /// Does a bounded amount of what has become possible, and returns whether there may be more.
+    pub fn advance(&mut self, now: Micros) -> bool {
+        let (flow, history) = (&mut self.flow, &mut self.history);
+        let mut has_progressed = self.control_ports.deliver_deferred(flow, history, now);
+        if self.scheduler.running_jobs() == 0 {
+            has_progressed |= self.control_ports.deliver_routed(flow, history, now);
+        }
+        if flow.has_controls() {
+            return has_progressed;
+        }
+        backpressure::update(flow);
+        self.idle_timeouts.update(flow, now);
+        let graph = flow.graph().clone();
+        for &index in &graph.order {
+            has_progressed |= match graph.nodes[index].role() {
+                _ if flow.node(index).phase() == Phase::Idle => false,
+                _ if let Some(block) = &graph.nodes[index].block => self.loops.step(flow, index, block, now),
+                Role::Source => scheduler::step_source(flow, index),
+                Role::Operator => operators::step(flow, index, now),
+                Role::Sink => sinks::step(flow, index),
+            };
+            has_progressed |= self.reporter.step(flow, index, now);
+            // A control message must apply before the nodes behind its sender go on.
+            if flow.has_controls() {
+                return true;
+            }
+        }
+        has_progressed |= self.releaser.step(flow, now);
+        self.status.publish(flow, |source| self.checkpointer.error_for(source));
+        has_progressed
+    }
+
+    /// Begins and completes checkpoints, and returns whether there may be more to do. `uptime` never goes back.
+    pub fn poll_checkpoints(&mut self, uptime: Duration) -> bool {
+        let is_at_rest = self.is_at_rest();
+        self.checkpointer.poll(&mut self.flow, &self.loops, &mut self.history, is_at_rest, uptime)
+    }
+
+    /// The next chunk to decode. Run the job on any thread, and give the result to [`Engine::complete`].
+    pub fn next_job(&mut self, now: Micros) -> Option<Job> {
+        if self.flow.has_controls() || self.checkpointer.wants_rest() {
+            return None;
+        }
+        self.scheduler.next_job(&mut self.flow, now)
+    }
+
+    pub fn running_jobs(&self) -> usize {
+        self.scheduler.running_jobs()
+    }
+
+    /// What to give a sink's running connector next.
+    pub fn next_for_sink(&mut self, sink: NodeId) -> Option<SinkInput> {
+        let index = self.flow.index(sink)?;
+        sinks::next_input(&mut self.flow, index)
+    }
+
+    /// Whether the sink gets no more batches until it confirms some.
+    pub fn is_draining(&self, sink: NodeId) -> bool {
+        self.flow.index(sink).is_none_or(|index| sinks::is_draining(&self.flow, index))
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.flow.take_effects()
+    }
+
+    /// When an operator's timer, a report or the timeout of a control input is due.
+    pub fn next_timer(&self) -> Option<Micros> {
+        let timers =
+            [operators::next_timer(&self.flow), self.reporter.next_timer(&self.flow), self.releaser.next_timer()];
+        timers.into_iter().flatten().min()
+    }
+
+    pub fn next_checkpoint_timer(&self, uptime: Duration) -> Option<Duration> {
+        self.checkpointer.next_timer(&self.flow, uptime)
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.scheduler.running_jobs() == 0 && !self.flow.has_controls()
+    }
+
+    /// Whether a plugin's worker is at work, so that more will move without further input.
+    pub fn is_awaiting_worker(&self) -> bool {
+        operators::is_any_busy(&self.flow) || self.flow.iter().any(|(_, node)| node.config().is_binding())
+    }
+
+    /// Whether every source has ended, and all that they gave has been confirmed.
+    pub fn is_finished(&self) -> bool {
+        self.is_at_rest()
+            && !self.control_ports.has_deferred()
+            && self.flow.iter().all(|(_, node)| node.has_ended() && node.buffer().is_empty())
+    }
+
+    /// Why a run with only finite sources can never finish. Ask only when there is nothing left to do.
+    pub fn deadlock(&self) -> Option<String> {
+        status::deadlock(&self.flow).filter(|_| self.is_at_rest())
+    }
+
+    /// The nodes that have events in their buffers, with how many.
+    pub fn buffered(&self) -> impl Iterator<Item = (&GraphNode, usize)> {
+        let holding = self.flow.iter().filter(|(_, node)| !node.buffer().is_empty());
+        holding.map(|(place, node)| (place, node.buffer().events()))
+    }
+
+    /// How many chunks of a source wait that it could not read again.
+    pub fn irreplaceable_chunks(&self, source: NodeId) -> usize {
+        let source = self.flow.index(source).and_then(|index| self.flow.node(index).source());
+        source.map_or(0, SourceState::irreplaceable_chunks)
+    }
+
+    pub fn variables(&self, node: Option<&str>) -> Result<Vec<VariableView>, Refusal> {
+        variables::list(&self.flow, node)
+    }
+
+    /// Takes a write of the API one step further.
+    pub fn write(&mut self, write: &mut PendingWrite, now: Micros) -> Result<WriteStep, Refusal> {
+        debug_assert!(self.is_at_rest());
+        write.step(&mut self.flow, &mut self.history, now)
+    }
+
+    /// The store has lost its values of these variables to a refused write, so the present ones are stored again.
+    pub fn store_again(&mut self, variables: Vec<Variable>) {
+        for Variable { scope, name, .. } in variables {
+            self.history.mark_unsaved(scope, name);
+        }
+        self.checkpointer.flush_variables();
+    }
+
+    /// Keeps these loops from beginning iterations. Returns the name of one that has yet to end one.
+    pub fn pause_loops(&mut self, starts: &[NodeId]) -> Option<&str> {
+        self.loops.pause(starts).and_then(|start| self.flow.graph().node(start)).map(GraphNode::config_name)
+    }
+
+    /// Takes chunks only from the sources among these nodes, so that the others' buffers can drain.
+    pub fn pause_sources_except(&mut self, nodes: Vec<NodeId>) {
+        self.scheduler.restrict_to(nodes);
+    }
+
+    /// Succeeds once [`Engine::prepare_reload`] needs nothing more from the workers of plugins.
+    pub fn poll_reload(&mut self, reload: &mut Reload) -> Result<(), ReloadError> {
+        debug_assert!(self.is_at_rest());
+        reload.poll_workers(&mut self.flow, &mut self.history)
+    }
+
+    pub fn prepare_reload(&mut self, reload: &mut Reload) -> Result<PreparedReload, ReloadError> {
+        debug_assert!(self.is_at_rest());
+        reload.prepare(&mut self.flow, &mut self.history)
+    }
+
+    /// Returns warnings for whoever asked for the change. [`Engine::change_status`] tells when it is stored.
+    pub fn commit_reload(&mut self, prepared: PreparedReload) -> Vec<String> {
+        debug_assert!(self.is_at_rest());
+        self.checkpointer.graph_changing(&mut self.flow);
+        let committed = reload::commit(&mut self.flow, &mut self.history, prepared);
+        for &id in &committed.removed {
+            self.control_ports.forget(id);
+            self.idle_timeouts.forget(id);
+            self.reporter.forget(id);
+            self.status.forget(id);
+        }
+        self.scheduler.forget_chains();
+        self.loops.graph_changed(&mut self.flow);
+        self.checkpointer.graph_changed(&self.flow, &committed.changed, committed.orphans);
+        committed.warnings
+    }
+
+    /// Lets go of all that was paused or suspended for a reload.
+    pub fn resume(&mut self) {
+        self.loops.pause(&[]);
+        self.scheduler.restrict_to(Vec::new());
+        for index in self.flow.indices() {
+            self.flow.node_mut(index).set_suspended(Suspension::Reload, false);
+        }
+    }
+
+    pub fn change_status(&self) -> ChangeStatus {
+        self.checkpointer.change_status(&self.flow)
+    }
+
+    /// Begins a shutdown. From here on, the end of a source does not mean that its input was whole.
+    pub(crate) fn stop_sources(&mut self) {
+        self.resume();
+        backpressure::update(&mut self.flow);
+        self.flow.stop(Stopping::Sources);
+        for index in self.flow.indices() {
+            let (place, node) = self.flow.get_mut(index);
+            if node.pressure().is_backpressured
+                && !place.is_in_loop()
+                && let Some(source) = node.source_mut()
+            {
+                source.drop_replayable_from_now_on();
+            }
+        }
+    }
+
+    /// With a store, operators leave the batches that they have buffered to the last checkpoint.
+    pub(crate) fn stop_operators(&mut self) {
+        self.flow.stop(Stopping::Operators);
+    }
+
+    /// During a shutdown, when there is nothing left to do: whether all events have gone as far as the sinks.
+    pub(crate) fn is_drained(&self) -> bool {
+        let is_done = |(place, node): (&GraphNode, &Node)| match place.role() {
+            Role::Source => node.has_ended() || node.phase() == Phase::Failed,
+            _ => !node.operator().is_some_and(OperatorState::is_flushing),
+        };
+        self.is_at_rest()
+            && !self.is_awaiting_worker()
+            && !self.loops.is_any_iterating()
+            && self.flow.iter().all(is_done)
+            // An operator that can run may still be reading its buffer from the spool.
+            && !self.flow.indices().any(|index| operators::is_loading(&self.flow, index))
+    }
+
+    /// Whether a sink's user has asked for its events to be delivered rather than stored.
+    pub(crate) fn is_blocking_sink(&self, sink: NodeId) -> bool {
+        self.flow.index(sink).is_some_and(|index| !sinks::stores_unconfirmed(&self.flow, index))
+    }
+
+    pub(crate) fn request_final_checkpoint(&mut self) {
+        self.checkpointer.request_final(&self.flow);
+    }
+
+    /// `None` until the last checkpoint has been stored or has failed for good.
+    pub(crate) fn final_checkpoint(&self) -> Option<Result<(), &str>> {
+        self.checkpointer.is_idle(&self.flow).then(|| self.checkpointer.cut_error().map_or(Ok(()), Err))
+    }
+
+    pub(crate) fn checkpoint_write_error(&self) -> Option<&str> {
+        self.checkpointer.write_error()
+    }
+}

@@ -1,0 +1,266 @@
+//! Builds all that a new graph needs, and leaves the running one as it is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use headgate_model::node::{NodeId, Runnable, SaveStatus, State};
+use headgate_model::plan::written_name;
+
+use super::plan::{Migration, NodePlan, holds_events, reset_advice, state_does_not_fit};
+use crate::binding::{BindError, BindRequest, BindResult, Bound, Instance, bind};
+use crate::dataflow::Dataflow;
+use crate::graph::{Graph, GraphNode};
+use crate::node::{OperatorState, Suspension};
+use crate::storage::{Stored, StoredNode};
+use crate::variables::VariableHistory;
+
+pub enum ReloadError {
+    Refused(String),
+    /// A plugin's worker is saving its state. Ask again shortly.
+    Saving,
+    /// Call [`Reload::bind`] off the engine's thread, and then ask again.
+    Unbound,
+}
+
+/// A change of the graph on its way.
+pub struct Reload {
+    graph: Arc<Graph>,
+    stored: Stored,
+    reset: Vec<String>,
+    requests: Vec<BindRequest>,
+    results: BTreeMap<NodeId, BindResult>,
+    /// The states that have been taken for the new instances, so that no operator is asked twice.
+    states: BTreeMap<NodeId, Option<State>>,
+}
+
+/// A graph that is ready to replace the running one.
+pub struct PreparedReload {
+    pub(super) graph: Arc<Graph>,
+    /// One for each node of the graph.
+    pub(super) nodes: Vec<PreparedNode>,
+    /// The nodes that only the store knows.
+    pub(super) orphans: Vec<NodeId>,
+}
+
+pub(super) struct PreparedNode {
+    pub plan: NodePlan,
+    /// `None` if the node goes on as it is.
+    pub bound: Option<Bound>,
+    pub state: Option<State>,
+    /// What the store has for a node that starts.
+    pub stored: StoredNode,
+}
+
+impl PreparedReload {
+    /// Lets each new or changed connector claim what could be refused, such as a port.
+    pub fn reserve(&self) -> Result<(), String> {
+        for (node, prepared) in self.graph.nodes.iter().zip(&self.nodes) {
+            // What a control input has yet to set may well replace a default that cannot be opened.
+            let is_final = (node.controls.is_empty() || node.unbound.uses.is_empty()) && !node.is_in_loop();
+            let prepared = prepared.bound.as_ref().and_then(|bound| bound.prepared.as_ref()).filter(|_| is_final);
+            let reserved = match prepared.map(|prepared| &prepared.body) {
+                Some(Runnable::Source(source)) => source.reserve(),
+                Some(Runnable::Sink(sink)) => sink.reserve(),
+                _ => Ok(()),
+            };
+            reserved.map_err(|why| format!("node `{}`: {why}", node.config_name()))?;
+        }
+        Ok(())
+    }
+}
+
+fn refusal(node: &GraphNode) -> impl Fn(String) -> ReloadError {
+    move |why| ReloadError::Refused(format!("node `{}`: {why}", node.config_name()))
+}
+
+impl Reload {
+    /// `stored` is for a pipeline that starts. `reset` names the nodes that lose their state and their positions, and
+    /// that may be removed with events in their buffers.
+    pub fn new(graph: Graph, stored: Stored, reset: Vec<String>) -> Reload {
+        let (requests, results, states) = Default::default();
+        Reload { graph: Arc::new(graph), stored, reset, requests, results, states }
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    /// Starts the workers of the new isolated plugins, and gives them their state. This blocks.
+    pub fn bind(&mut self) {
+        self.results.extend(self.requests.drain(..).map(BindRequest::run).map(|result| (result.node(), result)));
+    }
+
+    fn is_reset(&self, node: &GraphNode) -> bool {
+        self.reset.iter().any(|name| name == node.config_name())
+    }
+
+    /// Succeeds once nothing is left that would make [`Reload::prepare`] wait for a worker. A stateful node that is
+    /// rebuilt with a worker's help is suspended from here on, since its successor starts from its present state.
+    pub(crate) fn poll_workers(
+        &mut self,
+        flow: &mut Dataflow,
+        history: &mut VariableHistory,
+    ) -> Result<(), ReloadError> {
+        self.plan(flow, history).map(drop)
+    }
+
+    fn plan(&mut self, flow: &mut Dataflow, history: &mut VariableHistory) -> Result<Vec<NodePlan>, ReloadError> {
+        history.restore(std::mem::take(&mut self.stored.variables));
+        for (place, node) in flow.iter().filter(|(place, _)| self.graph.index(place.id).is_none()) {
+            if !node.buffer().is_empty() && !self.is_reset(place) {
+                return Err(ReloadError::Refused(holds_events(place.config_name(), node.buffer().events())));
+            }
+        }
+        self.check_orphans().map_err(ReloadError::Refused)?;
+        let (graph, mut plans) = (self.graph.clone(), Vec::new());
+        for node in &graph.nodes {
+            plans.push(NodePlan::new(flow, history, &graph, node, self.is_reset(node)).map_err(refusal(node))?);
+        }
+        let mut is_saving = false;
+        for (node, plan) in graph.nodes.iter().zip(&plans) {
+            is_saving |= !suspend_and_save(flow, node, plan).map_err(refusal(node))?;
+        }
+        if is_saving {
+            return Err(ReloadError::Saving);
+        }
+        self.requests.clear();
+        for (index, (node, plan)) in graph.nodes.iter().zip(&plans).enumerate() {
+            let needs_new_instance = plan.migration != Migration::Rebind;
+            let is_answered = |result: &BindResult| result.answers(&node.unbound, &plan.values, needs_new_instance);
+            if node.unbound.is_isolated()
+                && plan.migration != Migration::Keep
+                && !self.results.get(&node.id).is_some_and(is_answered)
+            {
+                let instance = self.instance(flow, node, plan).map_err(refusal(node))?;
+                self.requests.push(BindRequest::new(&graph, index, plan.values.clone(), instance));
+            }
+        }
+        if self.requests.is_empty() { Ok(plans) } else { Err(ReloadError::Unbound) }
+    }
+
+    /// No job may be running, and none may start before the result is committed or dropped.
+    pub(crate) fn prepare(
+        &mut self,
+        flow: &mut Dataflow,
+        history: &mut VariableHistory,
+    ) -> Result<PreparedReload, ReloadError> {
+        let plans = self.plan(flow, history)?;
+        self.check_dropped_operators(flow).map_err(ReloadError::Refused)?;
+        let (graph, mut nodes) = (self.graph.clone(), Vec::new());
+        for (node, plan) in graph.nodes.iter().zip(plans) {
+            nodes.push(self.prepare_node(flow, node, plan).map_err(refusal(node))?);
+        }
+        let orphans = self.stored.nodes.keys().copied().filter(|&id| graph.index(id).is_none()).collect();
+        Ok(PreparedReload { graph, nodes, orphans })
+    }
+
+    /// A start must not lose the events that the store has for a node which is gone, nor the state of a query.
+    fn check_orphans(&self) -> Result<(), String> {
+        for (_, node) in self.stored.nodes.iter().filter(|&(&id, _)| self.graph.index(id).is_none()) {
+            let name = written_name(&node.name);
+            if self.reset.iter().any(|reset| reset == name) {
+                continue;
+            }
+            let has_state =
+                node.state.as_ref().and_then(|(_, state)| state.entries()).is_some_and(|entries| !entries.is_empty());
+            if has_state && self.graph.named(name).next().is_some() {
+                return Err(state_does_not_fit(name));
+            }
+            let events = node.batches.iter().map(|batch| batch.events).sum::<usize>().saturating_sub(node.range.done);
+            if events > 0 {
+                return Err(holds_events(name, events));
+            }
+        }
+        Ok(())
+    }
+
+    /// An edit of a query must not drop one of its operators together with that operator's state.
+    fn check_dropped_operators(&self, flow: &mut Dataflow) -> Result<(), String> {
+        for index in flow.indices() {
+            let (place, node) = flow.get_mut(index);
+            if self.graph.index(place.id).is_none()
+                && self.graph.named(place.config_name()).next().is_some()
+                && !self.is_reset(place)
+                && let Some(operator) = node.operator_mut()
+                && (place.unbound.is_isolated() || operator.whole_state()?.is_some_and(|state| !state.log.is_empty()))
+                && place.unbound.shape.stateful
+            {
+                return Err(state_does_not_fit(place.config_name()));
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare_node(&mut self, flow: &mut Dataflow, node: &GraphNode, plan: NodePlan) -> Result<PreparedNode, String> {
+        let stored = self.stored.nodes.get(&node.id).map(StoredNode::without_state).unwrap_or_default();
+        if plan.migration == Migration::Keep {
+            return Ok(PreparedNode { plan, bound: None, state: None, stored });
+        }
+        let instance = self.instance(flow, node, &plan)?;
+        let outcome = match self.results.remove(&node.id) {
+            Some(result) => result.into_outcome(),
+            None => bind(&node.unbound, &plan.values, &instance),
+        };
+        let state = if let Instance::New(state) = instance { state } else { None };
+        let bound = match outcome {
+            Ok(bound) => bound,
+            // A stored value must not keep the daemon from starting, since only a running daemon can unset it.
+            Err(BindError::Options(why)) if flow.indices().is_empty() => Bound::paused(why),
+            Err(BindError::Options(why)) => return Err(format!("{why}; change or unset the written value first")),
+            Err(BindError::Instance(why)) if state.is_some() => {
+                return Err(format!("{why}; {}", reset_advice(node.config_name())));
+            }
+            Err(BindError::Instance(why)) => return Err(why),
+        };
+        Ok(PreparedNode { plan, bound: Some(bound), state, stored })
+    }
+
+    /// The instance that a node runs with after the reload, with the state that a new one starts from.
+    fn instance(&mut self, flow: &mut Dataflow, node: &GraphNode, plan: &NodePlan) -> Result<Instance, String> {
+        let advice = reset_advice(node.config_name());
+        let owned = match (plan.migration, plan.old) {
+            (Migration::Keep | Migration::Rebind, _) => return Ok(Instance::Existing),
+            (Migration::Reset, _) => None,
+            (Migration::Rebuild, None) => self.stored.nodes.get(&node.id).and_then(|stored| stored.state.clone()),
+            (Migration::Rebuild, Some(_)) if let Some(state) = self.states.get(&node.id) => {
+                return Ok(Instance::New(state.clone()));
+            }
+            (Migration::Rebuild, Some(old)) => {
+                let (old_place, old_node) = flow.get_mut(old);
+                let state = old_node.operator_mut().map_or(Ok(None), OperatorState::whole_state);
+                let state = state.map_err(|why| format!("{}; {advice}", cannot_save(&why)))?;
+                state.map(|state| (old_place.unbound.spec.kind.title(), state))
+            }
+        };
+        let state = match owned.filter(|(_, state)| !state.log.is_empty()) {
+            Some((owner, _)) if owner != node.unbound.spec.kind.title() || !node.unbound.shape.stateful => {
+                return Err(format!("its state belongs to {owner} and does not fit what it would become; {advice}"));
+            }
+            owned => owned.map(|(_, state)| state),
+        };
+        if plan.old.is_some_and(|old| flow.node(old).is_suspended_for(Suspension::Reload)) {
+            self.states.insert(node.id, state.clone());
+        }
+        Ok(Instance::New(state))
+    }
+}
+
+fn cannot_save(why: &str) -> String {
+    format!("the running version could not save its state: {why}")
+}
+
+/// Suspends a stateful node whose state will pass through a worker. Returns whether that state can be taken now.
+fn suspend_and_save(flow: &mut Dataflow, node: &GraphNode, plan: &NodePlan) -> Result<bool, String> {
+    let waker = flow.waker().clone();
+    let Some(old) = plan.old.filter(|_| plan.migration == Migration::Rebuild) else { return Ok(true) };
+    let (old_place, old_node) = flow.get_mut(old);
+    if !(old_place.unbound.shape.stateful && (old_place.unbound.is_isolated() || node.unbound.is_isolated())) {
+        return Ok(true);
+    }
+    old_node.set_suspended(Suspension::Reload, true);
+    match old_node.operator_mut().map_or(SaveStatus::Ready, |operator| operator.poll_save(true, &waker)) {
+        SaveStatus::Ready => Ok(true),
+        SaveStatus::Saving | SaveStatus::Working => Ok(false),
+        SaveStatus::Failed(why) => Err(format!("{}; {}", cannot_save(&why), reset_advice(node.config_name()))),
+    }
+}

@@ -1,0 +1,70 @@
+//! Lists variables for the API.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use headgate_model::expr::unknown;
+use headgate_model::vars::Stamp;
+use serde_json::Value;
+
+use crate::dataflow::Dataflow;
+use crate::graph::{Graph, GraphNode};
+use crate::node::scoped_value;
+
+/// Why a request of the API was not carried out.
+pub enum Refusal {
+    NoSuchNode(String),
+    Invalid(String),
+    /// The request may succeed later.
+    Unavailable(String),
+}
+
+pub struct VariableView {
+    pub node: String,
+    pub name: String,
+    pub value: Arc<Value>,
+    /// `None` for a default, and for the value of a loop's iteration.
+    pub stamp: Option<Stamp>,
+    /// Whether it is the value of a loop's iteration.
+    pub is_scoped: bool,
+}
+
+/// The indices of the operators that a node runs as, or of all nodes if there is no name.
+pub(super) fn nodes_named(graph: &Graph, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
+    let is_meant = |index: &usize| name.is_none_or(|name| graph.nodes[*index].config_name() == name);
+    let found: Vec<_> = (0..graph.nodes.len()).filter(is_meant).collect();
+    match name {
+        Some(name) if found.is_empty() => {
+            Err(Refusal::NoSuchNode(unknown("node", name, graph.nodes.iter().map(GraphNode::config_name))))
+        }
+        _ => Ok(found),
+    }
+}
+
+/// Each node's variables that have a value: those that it uses, and any others that were written to it.
+pub(crate) fn list(flow: &Dataflow, node: Option<&str>) -> Result<Vec<VariableView>, Refusal> {
+    let (mut views, mut seen) = (Vec::new(), BTreeSet::new());
+    for index in nodes_named(flow.graph(), node)? {
+        let (place, node) = flow.get(index);
+        let written = node.config().written();
+        for name in place.unbound.uses.keys().chain(written.iter().map(|(name, _)| name)).collect::<BTreeSet<_>>() {
+            let scoped = scoped_value(node.config().frames(), name).map(|value| (value, None));
+            let is_scoped = scoped.is_some();
+            let own = written.get(name).and_then(|written| Some((written.value.clone()?, Some(written.stamp.clone()))));
+            let default = || Some((place.unbound.spec.defaults.get(name)?.shown.clone(), None));
+            // The operators of one query have the same values, so the first stands for all.
+            if let Some((value, stamp)) = scoped.or(own).or_else(default)
+                && seen.insert((place.config_name(), name))
+            {
+                views.push(VariableView {
+                    node: place.config_name().into(),
+                    name: name.clone(),
+                    value,
+                    stamp,
+                    is_scoped,
+                });
+            }
+        }
+    }
+    Ok(views)
+}

@@ -1,0 +1,16 @@
+//! The numbers by which the engine and the store know nodes.
+
+use std::collections::BTreeMap;
+
+use crate::plan::Role;
+
+/// A node's number in its pipeline. It holds across reloads and is never given out again.
+pub type NodeId = u32;
+
+/// The ids that a pipeline's nodes have, by role and name.
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeIds {
+    pub ids: BTreeMap<(Role, String), NodeId>,
+    /// The highest id ever given out.
+    pub last: NodeId,
+}

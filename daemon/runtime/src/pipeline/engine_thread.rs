@@ -1,0 +1,154 @@
+//! The thread that owns a pipeline's engine, and is the only one to call it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use headgate_data::event::time;
+use headgate_engine::{Engine, Now, Pipeline};
+
+use super::inbox::Message;
+use super::shared::Shared;
+use super::threads::Threads;
+use crate::store::Store;
+
+/// A smaller chunk is decoded sooner than another thread wakes.
+const MIN_SIZE_FOR_WORKER: usize = 32 << 10;
+const MAX_SLEEP: Duration = Duration::from_secs(3_600);
+
+/// Work from another thread, which runs when the engine is at rest. It must not wait for the disk or a plugin's worker.
+pub(super) type Command = Box<dyn FnOnce(&mut Pipeline, Now, &mut Threads) + Send>;
+
+pub(super) struct EngineThread {
+    pipeline: Pipeline,
+    threads: Threads,
+    shared: Arc<Shared>,
+    commands: mpsc::Receiver<Command>,
+    /// The command that waits for the engine to come to rest.
+    command: Option<Command>,
+    started: Instant,
+}
+
+impl EngineThread {
+    pub fn new(shared: Arc<Shared>, commands: mpsc::Receiver<Command>) -> EngineThread {
+        let pipeline = Pipeline::new(Engine::new(shared.is_durable(), shared.inbox.clone().into()));
+        EngineThread {
+            pipeline,
+            threads: Threads::new(shared.clone()),
+            shared,
+            commands,
+            command: None,
+            started: Instant::now(),
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now { wall: time::now(), uptime: self.started.elapsed() }
+    }
+
+    pub fn run(mut self) {
+        while !self.pipeline.is_closed() {
+            for message in self.shared.inbox.take() {
+                self.receive(message);
+            }
+            let interval = self.shared.services.settings.read().checkpoint_interval;
+            self.pipeline.engine_mut().set_checkpoint_interval(interval);
+            let mut is_busy = self.pipeline.step(self.now(), &mut self.threads);
+            is_busy |= self.run_command();
+            is_busy |= self.start_job();
+            self.publish_failure();
+            if !is_busy {
+                self.publish_finished();
+                let is_saturated = self.pipeline.engine().running_jobs() > self.shared.services.workers.count;
+                self.shared.inbox.wait(self.pipeline.idle_time(self.now()).unwrap_or(MAX_SLEEP), is_saturated);
+            }
+        }
+        self.close();
+    }
+
+    fn receive(&mut self, message: Message) {
+        let (now, EngineThread { pipeline, threads, .. }) = (self.now(), self);
+        match message {
+            Message::Chunk(run, chunk) => pipeline.chunk_read(run, chunk, threads),
+            Message::CaughtUp(run) => pipeline.caught_up(run),
+            Message::InputEnded(run) => pipeline.input_ended(run),
+            Message::Awaited(source, chunk) => pipeline.engine_mut().await_acknowledgement(source, chunk),
+            Message::Ack(run, ack) => {
+                threads.mark_unsynced(run);
+                pipeline.ack(run, ack, now);
+            }
+            Message::Exited(run, result) => pipeline.exited(run, result, now, threads),
+            Message::JobFinished(job) => pipeline.engine_mut().complete(job, now.wall),
+            Message::Bound(result) => pipeline.engine_mut().bound(*result),
+            Message::Store(reply) => pipeline.engine_mut().store_replied(reply, now.wall),
+            Message::Failed(why) => pipeline.abort(why, now, threads),
+            Message::Stop(within) => pipeline.stop(within, now, threads),
+            Message::Wake => {}
+        }
+    }
+
+    /// Runs one command at a time, with a job in between, so that neither starves the other.
+    fn run_command(&mut self) -> bool {
+        self.command = self.command.take().or_else(|| self.commands.try_recv().ok());
+        let is_at_rest = self.pipeline.engine().is_at_rest();
+        let Some(command) = self.command.take_if(|_| is_at_rest) else { return false };
+        let now = self.now();
+        command(&mut self.pipeline, now, &mut self.threads);
+        self.pipeline.step(self.now(), &mut self.threads);
+        true
+    }
+
+    fn start_job(&mut self) -> bool {
+        let (engine, workers) = (self.pipeline.engine_mut(), &self.shared.services.workers);
+        if self.command.is_some() || engine.running_jobs() > workers.count {
+            return false;
+        }
+        let Some(job) = engine.next_job(time::now()) else { return false };
+        if workers.count == 1 || job.size() < MIN_SIZE_FOR_WORKER {
+            engine.complete(job.run(), time::now());
+        } else {
+            let inbox = self.shared.inbox.clone();
+            // A program that embeds a pipeline outlives a panic, and must not wait for the job for ever.
+            workers.run(move || match catch_unwind(AssertUnwindSafe(|| job.run())) {
+                Ok(finished) => inbox.send(Message::JobFinished(finished)),
+                Err(_) => inbox.send(Message::Failed("a worker has panicked".into())),
+            });
+        }
+        true
+    }
+
+    /// The supervisor answers a failure by stopping every pipeline. Only the first is logged, since the rest follow.
+    fn publish_failure(&self) {
+        if let Some(why) = self.pipeline.failure()
+            && self.shared.outcome.lock().failure.replace(why.into()).is_none()
+        {
+            tracing::error!(pipeline = %self.shared.name, "{why}");
+            (self.shared.services.on_change)();
+        }
+    }
+
+    fn publish_finished(&self) {
+        let engine = self.pipeline.engine();
+        if self.pipeline.is_stopping() || engine.graph().nodes.is_empty() {
+            return;
+        }
+        let is_finished = engine.is_finished();
+        if std::mem::replace(&mut self.shared.outcome.lock().finished, is_finished) != is_finished {
+            (self.shared.services.on_change)();
+        }
+    }
+
+    /// Dropping the commands that are left is what tells their senders.
+    fn close(self) {
+        let shared = self.shared.clone();
+        shared.inbox.close();
+        self.threads.close(self.pipeline.engine().graph());
+        drop(self);
+        if shared.is_durable() {
+            // The log beside the file is as good as the file, so a failure costs nothing.
+            let _ = shared.store_thread.wait_for(Store::close);
+        }
+        shared.outcome.lock().closed = true;
+        (shared.services.on_change)();
+    }
+}
