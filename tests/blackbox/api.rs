@@ -85,8 +85,7 @@ fn a_pipeline_shows_status_and_counts_by_port() {
     assert_has(&sandbox.cli("status"), "Filter[2]  big   running  13  2    1    unmatched: 10");
 }
 
-#[test]
-fn every_node_has_its_series_and_no_label_holds_a_value() {
+fn with_every_role() -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox.install_plugins();
     sandbox.write("in.jsonl", numbered(0..12));
@@ -99,7 +98,12 @@ fn every_node_has_its_series_and_no_label_holds_a_value() {
     until(|| {
         sandbox.metric("bytes_out_total", &["rest[5]"]) > 0.0 && sandbox.metric("state_bytes", &["Tally[4]"]) > 0.0
     });
-    let page = sandbox.metrics();
+    sandbox
+}
+
+#[test]
+fn every_node_has_its_series_and_no_label_holds_a_value() {
+    let page = with_every_role().metrics();
     for (operator, node, names) in [
         (
             "logs[1]",
@@ -119,19 +123,21 @@ fn every_node_has_its_series_and_no_label_holds_a_value() {
         ),
     ] {
         let labels = format!(r#"{{pipeline="odd \"name\\\\ \\n",operator="{operator}",node="{node}""#);
-        names.split(' ').for_each(|name| assert_has(&page, &format!("headgate_{name}{labels}")));
+        for name in names.split(' ') {
+            assert_has(&page, &format!("headgate_{name}{labels}"));
+        }
     }
     assert_has(&page, "# TYPE headgate_busy_seconds_total counter");
     assert!(!page.contains("in.jsonl") && !page.contains("$min"));
-    if has_tool("promtool") {
-        sandbox.write("page", &page);
-        succeed(
-            sandbox
-                .command("promtool")
-                .args(["check", "metrics"])
-                .stdin(std::fs::File::open(sandbox.path("page")).unwrap()),
-        );
-    }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_metrics() {
+    let sandbox = with_every_role();
+    sandbox.write("page", sandbox.metrics());
+    let page = std::fs::File::open(sandbox.path("page")).unwrap();
+    succeed(sandbox.command("promtool").args(["check", "metrics"]).stdin(page));
 }
 
 #[test]
@@ -145,11 +151,11 @@ sources: {beat: {type: tick, every: 10ms}}
 operators: {sign: {type: map, from: beat, set: {n: CAST($key AS INT)}}}
 sinks: {out: {type: http, from: beat, url: 'http://${env:WHERE}/?key=${file:key}', headers: {x-key: literal-password}}}",
     );
-    sandbox.troubled("out", "${env:WHERE}");
+    sandbox.wait_for_error("out", "${env:WHERE}");
     sandbox.logs("expected a number");
     let all = ["status --json", "status", "vars --json", "explain p.yaml"].map(|line| sandbox.cli(line)).concat()
         + &sandbox.text("log");
-    ["hunter2", "literal-password", &format!(":{port}")]
-        .iter()
-        .for_each(|secret| assert!(!all.contains(secret), "{secret} in {all}"));
+    for secret in ["hunter2", "literal-password", &format!(":{port}")] {
+        assert!(!all.contains(secret), "{secret} in {all}");
+    }
 }

@@ -74,7 +74,7 @@ fn disk_confirms_so_the_input_may_go_and_a_crash_loses_nothing() {
 fn disk_blocks_at_max_spill() {
     let (server, switch) = Server::switched();
     let sandbox = behind(&server, "max_spill: 2MiB, buffer: {max_size: 64KiB, when_full: disk}");
-    sandbox.troubled("out", "max_spill");
+    sandbox.wait_for_error("out", "max_spill");
     pause(300);
     assert!(read(&sandbox) < COUNT / 5);
     switch.store(true, SeqCst);
@@ -85,7 +85,9 @@ fn disk_blocks_at_max_spill() {
 fn a_stop_waits_for_the_answer_to_a_request_under_way() {
     let (mut sandbox, (arrive, arrived)) = (Sandbox::new(), std::sync::mpsc::channel());
     let server = Server::new(move |_| {
-        arrive.send(()).into_iter().for_each(|()| pause(5_500));
+        if arrive.send(()).is_ok() {
+            pause(5_500);
+        }
         ("200 OK", String::new())
     });
     sandbox.write("in.jsonl", numbered(0..3));
@@ -97,4 +99,19 @@ fn a_stop_waits_for_the_answer_to_a_request_under_way() {
     sandbox.resume();
     until(|| server.count() >= 4);
     assert_eq!(ids(&server.taken()), range(4));
+}
+
+#[test]
+fn a_batch_that_is_larger_than_a_disk_buffers_memory_does_not_wait_for_its_timeout() {
+    let server = Server::healthy();
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", padded(0..30_000));
+    sandbox.start(&format!(
+        "daemon: {{data_dir: data}}
+sources: {{logs: {{type: file, path: in.jsonl, follow: true}}}}
+sinks:
+  out: {{type: http, from: logs, url: '{}', batch: {{timeout: 1h, max_events: 100000, max_size: 16MiB}}, buffer: {{max_size: 256KiB, when_full: disk}}}}",
+        server.url
+    ));
+    until(|| server.count() > 20_000);
 }

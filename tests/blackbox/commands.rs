@@ -51,7 +51,9 @@ fn a_reader_that_leaves_ends_the_run() {
     sandbox.write("p.yaml", COPY.replace("stdin", "tick, every: 1ms"));
     let said =
         succeed(sandbox.command("sh").args(["-c", "{ \"$0\" run p.yaml; echo status $? >&2; } | head -n 1", BINARY]));
-    ["{\"tick\":0,\"time\":\"", "closed by its reader", "status 1"].iter().for_each(|part| assert_has(&said, part));
+    for part in ["{\"tick\":0,\"time\":\"", "closed by its reader", "status 1"] {
+        assert_has(&said, part);
+    }
 }
 
 #[test]
@@ -78,9 +80,9 @@ fn flags_go_before_the_environment_and_that_before_the_file() {
     sandbox.env.push(("HEADGATE_DATA_DIR", "from-env".into()));
     sandbox.cli("run conf");
     sandbox.cli("run conf --data-dir from-flag");
-    ["conf/from-file", "from-env", "from-flag"]
-        .iter()
-        .for_each(|folder| assert!(sandbox.path(folder).join("p.sqlite").exists()));
+    for folder in ["conf/from-file", "from-env", "from-flag"] {
+        assert!(sandbox.path(folder).join("p.sqlite").exists());
+    }
 }
 
 #[test]
@@ -101,7 +103,9 @@ fn commands_find_the_default_socket_and_a_second_run_does_without() {
 fn set_finds_its_pipeline_or_asks() {
     let mut sandbox = Sandbox::new();
     let config = "{variables: {shared: 0, NAME: 0}, sources: {t: {type: tick}}, operators: {f: {type: filter, from: t, where: $shared = $NAME}}}";
-    ["p", "q"].iter().for_each(|name| sandbox.write(&format!("conf/{name}.yaml"), config.replace("NAME", name)));
+    for name in ["p", "q"] {
+        sandbox.write(&format!("conf/{name}.yaml"), config.replace("NAME", name));
+    }
     sandbox.launch(sandbox.command(BINARY).args(["run", "conf"]));
     sandbox.cli("set q=2");
     assert_has(&sandbox.refused("set shared=1", 1), "`p` or `q`; choose one with `--pipeline`");
@@ -112,15 +116,13 @@ fn set_finds_its_pipeline_or_asks() {
 }
 
 #[test]
+#[ignore = "needs script"]
 fn a_finite_run_on_a_terminal_ends_with_a_summary() {
-    if has_tool("script") {
-        let sandbox = Sandbox::new();
-        sandbox.write("p.yaml", COPY.replace("stdin", "tick, count: 3, every: 1ms").replace("stdout", "discard"));
-        let shown = succeed(sandbox.command("script").env("BINARY", BINARY).args([
-            "-qec",
-            "\"$BINARY\" run p.yaml",
-            "/dev/null",
-        ]));
-        ["out[2]    out   ended   3   3    0", "3 events read in"].iter().for_each(|part| assert_has(&shown, part));
+    let sandbox = Sandbox::new();
+    sandbox.write("p.yaml", COPY.replace("stdin", "tick, count: 3, every: 1ms").replace("stdout", "discard"));
+    let shown =
+        succeed(sandbox.command("script").env("BINARY", BINARY).args(["-qec", "\"$BINARY\" run p.yaml", "/dev/null"]));
+    for part in ["out[2]    out   ended   3   3    0", "3 events read in"] {
+        assert_has(&shown, part);
     }
 }

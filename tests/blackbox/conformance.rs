@@ -174,7 +174,9 @@ fn a_fatal_event_costs_only_itself(puppet: Puppet) {
     assert!(ids(&events[..200]) == range(200) && column(&events[..200], "n").into_iter().eq(1..=200));
     assert_eq!(events[200..], [json!({"total": 200})]);
     assert!(errors.iter().map(|(order, _)| order).eq(fatal), "{errors:?}");
-    errors.iter().zip(["signal 11", "signal 6", "within 2s"]).for_each(|((_, error), part)| assert_has(error, part));
+    for ((_, error), part) in errors.iter().zip(["signal 11", "signal 6", "within 2s"]) {
+        assert_has(error, part);
+    }
     assert!(done.stdout.is_empty() && done.stderr.contains("printed by the puppet"), "{}", done.stderr);
 }
 
@@ -202,7 +204,9 @@ fn a_hung_worker_holds_up_neither_variables_nor_a_swap(mut puppet: Puppet) {
     until(|| puppet.sandbox.node("logs")["out"]["out"] == 2);
     puppet.sandbox.cli("set step=10");
     let at = memchr::memmem::find_iter(&puppet.built, b"spin").collect::<Vec<_>>();
-    at.into_iter().for_each(|at| puppet.built[at..at + 4].copy_from_slice(b"spun"));
+    for at in at {
+        puppet.built[at..at + 4].copy_from_slice(b"spun");
+    }
     puppet.install(2);
     puppet.sandbox.cli("reload");
     assert_eq!(puppet.next(1), [11, 2]);

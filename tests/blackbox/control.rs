@@ -120,7 +120,7 @@ sinks: {out: {type: file, from: logs, path: 'out/${day}.jsonl'}}",
     assert_has(&sandbox.refused("set file=logs/../secret", 1), "outside `root`");
     assert_has(&sandbox.refused("set day=../x", 1), "may not be empty or hold `/` or `..`");
     sandbox.cli("set file=logs/link");
-    sandbox.troubled("logs", "leads outside `root`");
+    sandbox.wait_for_error("logs", "leads outside `root`");
     sandbox.cli("set file=logs/[b].jsonl day=tue");
     sandbox.wait_for("out/tue.jsonl", 1);
     sandbox.stop();
@@ -153,7 +153,9 @@ fn one_key_of_an_object_changes_and_the_rest_stay() {
     );
     std::thread::scope(|scope| {
         let sandbox = &sandbox;
-        (0..6).for_each(|key| _ = scope.spawn(move || sandbox.cli(&format!("set limits.k{key}={key}"))));
+        for key in 0..6 {
+            scope.spawn(move || sandbox.cli(&format!("set limits.k{key}={key}")));
+        }
     });
     sandbox.cli("unset limits.other");
     assert_eq!(sandbox.variable("limits"), json!({"acme": 1, "k0": 0, "k1": 1, "k2": 2, "k3": 3, "k4": 4, "k5": 5}));

@@ -74,7 +74,9 @@ fn a_sql_file_has_typed_tables_functions_and_inserts() {
             bad.len() == 2 && bad.contains(&json!({"who": "bo"})) && bad.contains(&json!({"price": 1.0})),
             "{bad:?}"
         );
-        ["out.jsonl", "bad.jsonl"].iter().for_each(|name| sandbox.remove(name));
+        for name in ["out.jsonl", "bad.jsonl"] {
+            sandbox.remove(name);
+        }
     }
 }
 
@@ -95,7 +97,9 @@ fn flink_gets_a_script_or_the_name_of_the_node_that_it_cannot_express() {
     };
     let (counts, stdout) = ("type: sql, query: 'SELECT k, count(*) AS n FROM t GROUP BY k'", "type: stdout, from: op");
     let script = export(counts, "type: kafka, from: op, brokers: b, topic: b", " --sample t=sample", 0);
-    ["'debezium-json'", "'${env:BROKERS}'", "'streaming'"].iter().for_each(|part| assert_has(&script, part));
+    for part in ["'debezium-json'", "'${env:BROKERS}'", "'streaming'"] {
+        assert_has(&script, part);
+    }
     assert_has(&export(counts, stdout, "", 2), "`--sample t=FILE`");
     for (operator, sink, part) in [
         ("type: throttle, from: t, rate: 1", stdout, "node `op`: it has no `throttle`"),

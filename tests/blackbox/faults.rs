@@ -28,8 +28,8 @@ enum Fault {
 
 use Fault::*;
 
-/// Dealt like cards, so that even a short run has every kind.
-const DECK: [Fault; 14] = [
+/// These are shuffled and then all played, so that even a short run has every kind.
+const FAULTS: [Fault; 14] = [
     Kill,
     Kill,
     Kill,
@@ -58,7 +58,8 @@ sources:
 operators:
   count_file: {{type: plugin, from: file, plugin: tally}}
   count_topic: {{type: plugin, from: topic, plugin: tally}}
-  mark: {{type: map, from: [count_file, count_topic], set: {{left: $left, right: $right}}}}
+  left: {{type: map, from: [count_file, count_topic], set: {{left: $left}}}}
+  mark: {{type: map, from: left, set: {{right: $right}}}}
   {extra}
 sinks:
   out: {{type: http, from: {last}, url: '{url}', retry: {{max_backoff: 50ms}}, batch: {{timeout: 10ms}}, buffer: {{max_size: 64KiB, when_full: {when_full}}}}}"
@@ -68,11 +69,14 @@ sinks:
 #[test]
 fn no_fault_loses_an_event_or_miscounts_one() {
     let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let (count, seed) = (setting("FAULTS", 2 * DECK.len() as u64), setting("SEED", 1));
+    let (count, seed) = (setting("FAULTS", 2 * FAULTS.len() as u64), setting("SEED", 1));
     let (kafka, mut sandbox, mut rng, (server, sink_is_up)) =
         (Kafka::exclusive(), Sandbox::new(), fastrand::Rng::with_seed(seed), Server::switched());
     let (topic, log, is_over) = (kafka.topic(1), sandbox.path("logs/app.log"), AtomicBool::new(false));
-    (1..=3).for_each(|version| sandbox.tally(version, &format!("v{version}.so")));
+    for version in 1..=3 {
+        sandbox.tally(version, &format!("v{version}.so"));
+    }
+    let mut version = 1;
     sandbox.tally(1, "plugins/tally.so");
     sandbox.write("logs/app.log", "");
     sink_is_up.store(true, SeqCst);
@@ -87,7 +91,9 @@ fn no_fault_loses_an_event_or_miscounts_one() {
             lines("file").as_bytes(),
         )
         .unwrap();
-        lines("topic").lines().for_each(|line| producer.send(BaseRecord::<(), _>::to(&topic).payload(line)).unwrap());
+        for line in lines("topic").lines() {
+            producer.send(BaseRecord::<(), _>::to(&topic).payload(line)).unwrap();
+        }
         *next += 4;
     };
     std::thread::scope(|scope| {
@@ -98,19 +104,26 @@ fn no_fault_loses_an_event_or_miscounts_one() {
             }
         });
         let _ends_writer = SetOnDrop(&is_over);
-        let mut deck = DECK;
+        let mut order = FAULTS;
         for round in 0..count {
-            if round % DECK.len() as u64 == 0 {
-                rng.shuffle(&mut deck);
+            if round % FAULTS.len() as u64 == 0 {
+                rng.shuffle(&mut order);
             }
-            let (fault, rotated) = (deck[round as usize % DECK.len()], format!("logs/app.log.{round}"));
+            let (fault, rotated) = (order[round as usize % FAULTS.len()], format!("logs/app.log.{round}"));
             *done.entry(fault).or_insert(0) += 1;
             pause(rng.u64(..250));
             let mut rotate = |how: &dyn Fn(&Sandbox)| {
                 let is_down = rng.bool();
-                is_down.then(|| sandbox.kill());
-                drop((written.lock().unwrap(), sandbox.append("logs/app.log", ""), how(&sandbox)));
-                is_down.then(|| sandbox.resume());
+                if is_down {
+                    sandbox.kill();
+                }
+                let writer_paused = written.lock().unwrap();
+                sandbox.append("logs/app.log", "");
+                how(&sandbox);
+                drop(writer_paused);
+                if is_down {
+                    sandbox.resume();
+                }
             };
             match fault {
                 Rename => rotate(&|sandbox| sandbox.rename("logs/app.log", &rotated)),
@@ -128,7 +141,6 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                     sandbox.resume();
                 }
                 Stop => {
-                    sink_is_up.store(true, SeqCst);
                     sandbox.stop();
                     sandbox.resume();
                 }
@@ -136,16 +148,19 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                 FailSink => _ = sink_is_up.fetch_not(SeqCst),
                 Reload => {
                     sandbox.save("p.yaml", config(&kafka.brokers, &topic, &server.url, rng.u64(..6)));
-                    // A node that is to go may hold events for the dead sink, and then it has to stay.
-                    sink_is_up.store(true, SeqCst);
                     sandbox.cli("reload");
                 }
                 Set => {
                     value += 1;
                     sandbox.cli(&format!("set left={value} right={value}"));
                 }
-                Swap => sandbox
-                    .save("plugins/tally.so", std::fs::read(sandbox.path(&format!("v{}.so", rng.u8(1..=3)))).unwrap()),
+                Swap => {
+                    version = version % 3 + 1;
+                    let swaps = || sandbox.metric("plugin_reloads_total", &["result=\"ok\""]);
+                    let before = swaps();
+                    sandbox.save("plugins/tally.so", std::fs::read(sandbox.path(&format!("v{version}.so"))).unwrap());
+                    until(|| swaps() > before);
+                }
             }
             assert_eq!(sandbox.variable("left"), value, "after fault {round}, {fault:?}");
         }
@@ -170,7 +185,8 @@ fn no_fault_loses_an_event_or_miscounts_one() {
         [total + 4; 2],
         "each event is counted once"
     );
-    assert!(events.iter().all(|event| event["left"] == event["right"]), "no event sees half of a write");
+    assert!(events.iter().filter(is_last).all(|event| event["version"] == version), "the last swap is in force");
+    assert!(events.iter().all(|event| event["left"] == event["right"]), "two nodes take one write at the same event");
     assert!(events.iter().all(|event| event["from"] == "file" || event["n"] == event["id"].as_u64().unwrap() + 1));
     assert_eq!(sandbox.cli("results file.err --data-dir data"), "");
     let repeats = events.len() as u64 - 2 * (total + 4);

@@ -27,9 +27,9 @@ fn a_glob_reads_packed_files_too_and_a_second_run_only_what_is_new() {
     sandbox.write("logs/c", utf16("\u{feff}{\"id\":4}\r\n{\"id\":5}"));
     sandbox.write("logs/d", numbered(6..7));
     sandbox.write("logs/d.copy", numbered(6..7));
-    ["logs/.hidden", "logs/skip.tmp", "logs/folder/inner"]
-        .iter()
-        .for_each(|name| sandbox.write(name, numbered(99..100)));
+    for name in ["logs/.hidden", "logs/skip.tmp", "logs/folder/inner"] {
+        sandbox.write(name, numbered(99..100));
+    }
     let config = TAIL.replace("'logs/app.log*', follow: true", "'logs/*', exclude: '*.tmp'");
     sandbox.run(&config, "", 0);
     assert_eq!(ids(&sandbox.output(0)), [0, 1, 2, 3, 4, 5, 6, 6]);

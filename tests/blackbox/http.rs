@@ -25,9 +25,9 @@ fn the_sink_repeats_only_the_request_that_failed() {
     let requests = server.requests();
     assert_eq!((ids(&server.taken()), requests.len()), (range(5), 9));
     assert!(requests[1..8].iter().all(|request| request.body == numbered(2..4)) && began.elapsed().as_secs() >= 1);
-    ["POST /a%20b%2F%3F ", "x-team: blue", "content-type: application/x-ndjson"]
-        .iter()
-        .for_each(|part| assert_has(&requests[0].head, part));
+    for part in ["POST /a%20b%2F%3F ", "x-team: blue", "content-type: application/x-ndjson"] {
+        assert_has(&requests[0].head, part);
+    }
 }
 
 #[test]
@@ -99,9 +99,9 @@ sinks: {{out: {{type: http, from: web, url: '{}', buffer: {{when_full: block}}}}
     sandbox.save("p.yaml", config.replace("block", "disk").replace("200ms", "30s"));
     sandbox.cli("reload");
     std::thread::scope(|scope| {
-        (1..20).for_each(|id| {
-            _ = scope.spawn(move || assert_eq!(request(port, "POST /", &[], numbered(id..id + 1)).0, 200))
-        })
+        for id in 1..20 {
+            scope.spawn(move || assert_eq!(request(port, "POST /", &[], numbered(id..id + 1)).0, 200));
+        }
     });
     sandbox.kill();
     switch.store(true, SeqCst);
@@ -116,7 +116,7 @@ fn a_request_under_way_at_sigterm_is_answered() {
     let sink = format!("{{type: http, from: web, url: '{}', retry: {{max_backoff: 20ms}}}}", server.url);
     sandbox.start(&format!("{{sources: {{web: {{type: http, listen: '127.0.0.1:{port}'}}}}, sinks: {{out: {sink}}}}}"));
     let client = std::thread::spawn(move || request(port, "POST /", &[], numbered(0..1)).0);
-    sandbox.troubled("out", "503");
+    sandbox.wait_for_error("out", "503");
     sandbox.signal(rustix::process::Signal::TERM);
     sandbox.logs("stopping");
     switch.store(true, SeqCst);

@@ -83,9 +83,9 @@ fn keys_headers_and_blank_values_pass_unchanged() {
     assert_eq!(errors[0]["position"], json!({"topic": from, "partition": 0, "offset": 4}));
     let passed = kafka.records(&to, 4);
     assert_eq!(passed.iter().map(|record| [record.key(), record.payload()]).collect::<Vec<_>>(), records[..4]);
-    passed.iter().for_each(|record| {
-        assert!(record.headers().unwrap().iter().map(|header| (header.key, header.value)).eq(headers))
-    });
+    for record in &passed {
+        assert!(record.headers().unwrap().iter().map(|header| (header.key, header.value)).eq(headers));
+    }
 
     sandbox.run(
         &relay(&kafka, &from, "", &keyed, "key: \"META('kafka.headers')[1].value || META('kafka.offset')\""),
@@ -167,9 +167,9 @@ fn no_commit_passes_a_record_that_the_sink_has_not_taken() {
 fn behind_a_dead_sink_the_source_pauses_stays_in_its_group_and_shows_its_lag() {
     let (kafka, mut sandbox, (server, switch)) = (Kafka::shared(), Sandbox::new(), Server::switched());
     let topic = kafka.topic(4);
-    (0..4).for_each(|partition| {
-        kafka.send(&topic, partition as i32, &padded(partition * 20_000..partition * 20_000 + 20_000))
-    });
+    for partition in 0..4 {
+        kafka.send(&topic, partition as i32, &padded(partition * 20_000..partition * 20_000 + 20_000));
+    }
     let config = grouped(
         &kafka,
         &topic,
@@ -206,7 +206,7 @@ sinks: {{out: {{type: kafka, from: in, brokers: '{}', topic: {topic}}}}}",
         assert_eq!(sandbox.node("out")["out"]["out"], 1);
         sandbox.kill();
         sandbox.resume();
-        sandbox.troubled("out", "Connection refused");
+        sandbox.wait_for_error("out", "Connection refused");
     });
     assert_eq!(ids(&kafka.events(&topic, 3)), range(3));
 }
@@ -222,7 +222,9 @@ fn start_end_and_stored_offsets_decide_where_reading_begins() {
     );
     kafka.send(&from, 0, &numbered(90..95));
     assert_eq!(sandbox.run(&config, "", 0).stdout, "");
-    (0..2).for_each(|partition| kafka.send(&from, partition as i32, &numbered(partition..partition + 1)));
+    for partition in 0..2 {
+        kafka.send(&from, partition as i32, &numbered(partition..partition + 1));
+    }
     assert_eq!(sorted(ids(&sandbox.run(&config, "", 0).events())), [0, 1]);
     assert_eq!(sandbox.run(&config, "", 0).stdout, "");
 }
@@ -247,7 +249,9 @@ fn transaction_markers_and_aborted_records_do_not_keep_a_run_from_ending() {
     producer.init_transactions(wait).unwrap();
     for (line, is_kept) in [("{\"id\":0}", true), ("{\"id\":9}", false)] {
         producer.begin_transaction().unwrap();
-        [&first, &second].iter().for_each(|topic| producer.send(BaseRecord::<(), _>::to(topic).payload(line)).unwrap());
+        for topic in [&first, &second] {
+            producer.send(BaseRecord::<(), _>::to(topic).payload(line)).unwrap();
+        }
         producer.flush(wait).unwrap();
         if is_kept { producer.commit_transaction(wait) } else { producer.abort_transaction(wait) }.unwrap();
     }

@@ -13,7 +13,9 @@ fn every_listed_file_is_read_each_time_it_is_listed_and_a_missing_one_costs_only
     let (sandbox, elsewhere) = (Sandbox::new(), Sandbox::new());
     elsewhere.write("secret", "9\n");
     sandbox.write("files.txt", format!("a\nmissing\n{}\nb*\na\n", elsewhere.path("secret").display()));
-    [("a", "1\n2\n"), ("b*", "3\n"), ("bc", "4\n")].into_iter().for_each(|(name, text)| sandbox.write(name, text));
+    for (name, text) in [("a", "1\n2\n"), ("b*", "3\n"), ("bc", "4\n")] {
+        sandbox.write(name, text);
+    }
     let done = sandbox.run(&example("file-list"), "", 3);
     assert_eq!(column(&done.events(), "number"), [1, 1, 4, 5, 5]);
     assert_has(&done.stderr, "missing");
@@ -36,9 +38,9 @@ fn files_that_kafka_announces_are_read_and_then_committed() {
     let (kafka, mut sandbox) = (Kafka::shared(), Sandbox::new());
     let topic = kafka.topic(1);
     sandbox.env.extend([("KAFKA_BROKERS", kafka.brokers.clone()), ("TOPIC", topic.clone())]);
-    [("inbox/a", 0..3), ("inbox/b", 3..5), ("secret", 9..10)]
-        .into_iter()
-        .for_each(|(name, ids)| sandbox.write(name, numbered(ids)));
+    for (name, ids) in [("inbox/a", 0..3), ("inbox/b", 3..5), ("secret", 9..10)] {
+        sandbox.write(name, numbered(ids));
+    }
     sandbox.start(&example("announced-files"));
     kafka.send(&topic, 0, &["a", "gone", "../secret", "b"].map(|path| format!("{{\"path\":\"{path}\"}}\n")).concat());
     let commits = kafka.commits(&topic, 1);
@@ -56,7 +58,9 @@ operators:
 sinks: {out: {type: file, from: each, path: "part-${name}.jsonl"}}"#;
     let sandbox = Sandbox::new();
     sandbox.run(config, numbered(0..40), 0);
-    (0..40).for_each(|id| assert_eq!(ids(&sandbox.events(&format!("part-{id}.jsonl"))), [id, id]));
+    for id in 0..40 {
+        assert_eq!(ids(&sandbox.events(&format!("part-{id}.jsonl"))), [id, id]);
+    }
 }
 
 /// Each of 40 iterations takes a moment, and the state behind the loop numbers what they give.
@@ -140,7 +144,7 @@ sinks: {{out: {{type: http, from: done, url: '{url}', buffer: {{max_size: 64KiB}
     };
     sandbox.write("big.jsonl", padded(0..40_000));
     sandbox.start(&config(&format!("http://127.0.0.1:{}", free_port())));
-    sandbox.troubled("out", "refused");
+    sandbox.wait_for_error("out", "refused");
     sandbox.save("p.yaml", config(&server.url));
     sandbox.cli("reload");
     until(|| sandbox.metric("events_out_total", &["node=\"out\"", "port=\"out\""]) == 40_000.0);

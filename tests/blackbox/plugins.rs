@@ -15,7 +15,9 @@ sinks: {out: {type: file, from: count, path: out.jsonl}}";
 fn every_way_of_replacing_the_file_swaps_with_the_state_intact() {
     let (mut sandbox, is_over) = (Sandbox::new(), AtomicBool::new(false));
     sandbox.tally(1, "plugins/tally.so");
-    (2..=5).for_each(|version| sandbox.tally(version, &format!("v{version}.so")));
+    for version in 2..=5 {
+        sandbox.tally(version, &format!("v{version}.so"));
+    }
     sandbox.start(COUNTED);
     let runs = |version: u32| until(|| sandbox.text("out.jsonl").ends_with(&format!("\"version\":{version}}}\n")));
     let sent = std::thread::scope(|scope| {
@@ -73,7 +75,9 @@ fn a_bad_file_leaves_the_old_version_running_and_says_why() {
         sandbox.save("plugins/tally.so", content);
         until(|| sandbox.metric("plugin_reloads_total", &["failed"]) > failures);
         let complaint = sandbox.refused("reload", 1);
-        [why, "plugins/tally.so"].iter().for_each(|part| assert_has(&complaint, part));
+        for part in [why, "plugins/tally.so"] {
+            assert_has(&complaint, part);
+        }
     }
     sandbox.append("in.jsonl", numbered(1..2));
     sandbox.output(2);

@@ -24,7 +24,9 @@ fn a_batch_is_full_but_for_the_last_and_fails_as_a_whole() {
     let dead = sandbox.events("dead.jsonl");
     assert_eq!(dead.iter().map(|dead| dead["event"]["id"].as_u64().unwrap()).collect::<Vec<_>>(), [3, 4, 5]);
     let parts = ["ZeroDivisionError", "own.py\", line 5, in process_batch"];
-    parts.iter().for_each(|part| assert_has(dead[0]["error"].as_str().unwrap(), part));
+    for part in &parts {
+        assert_has(dead[0]["error"].as_str().unwrap(), part);
+    }
 }
 
 #[test]
@@ -86,7 +88,7 @@ fn a_crash_that_no_event_caused_pauses_the_node_until_a_swap_mends_it() {
     import os; os.abort()";
     let mut sandbox = with_class("Operator", body);
     sandbox.start(&followed());
-    sandbox.troubled("py", "failed twice in `timer`");
+    sandbox.wait_for_error("py", "failed twice in `timer`");
     assert_eq!(sandbox.node("py")["status"], "paused");
     sandbox.write("in.jsonl", numbered(0..3));
     sandbox.save("own.py", sandbox.text("own.py").replace("; os.abort()", ""));

@@ -16,16 +16,27 @@ impl Drop for Group {
     }
 }
 
+/// The tests need Python, but not curl.
+const CURL: &str = "#!/usr/bin/env python3
+import sys, urllib.request
+print(urllib.request.urlopen(sys.argv[-1]).read().decode())";
+
+fn stand_in(sandbox: &Sandbox, program: &str, script: &str) {
+    let path = format!("bin/{program}");
+    sandbox.write(&path, script);
+    std::fs::set_permissions(sandbox.path(&path), PermissionsExt::from_mode(0o755)).unwrap();
+}
+
 #[test]
 fn the_quickstart_does_what_the_readme_says() {
     let (mut sandbox, readme) = (Sandbox::new(), std::fs::read_to_string(project("README.md")).unwrap());
     let line =
         |part: &str| readme.lines().find(|line| line.contains(part) && !line.contains('`')).expect(part).to_owned();
     // A clone in which the build has been done already.
-    sandbox.write("bin/cargo", "#!/bin/sh\n");
-    std::fs::set_permissions(sandbox.path("bin/cargo"), PermissionsExt::from_mode(0o755)).unwrap();
-    std::fs::create_dir_all(sandbox.path("target/release")).unwrap();
-    symlink(BINARY, sandbox.path("target/release/headgate")).unwrap();
+    stand_in(&sandbox, "cargo", "#!/bin/sh\n");
+    stand_in(&sandbox, "curl", CURL);
+    std::fs::create_dir_all(sandbox.path("target/debug")).unwrap();
+    symlink(BINARY, sandbox.path("target/debug/headgate")).unwrap();
     succeed(sandbox.command("cp").arg("-r").args(["configs", "plugins", "plugin-api"].map(project)).arg("."));
     let (path, listen) = (
         format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()),
@@ -51,10 +62,8 @@ fn the_quickstart_does_what_the_readme_says() {
     until(|| sandbox.output(0).last().unwrap()["version"] == 2);
     let counts = column(&sandbox.output(0), "n");
     assert!(counts.iter().copied().eq(1..=counts.len() as u64), "the count goes on: {counts:?}");
-    if has_tool("curl") {
-        assert_has(
-            &follow("/metrics"),
-            "headgate_events_out_total{pipeline=\"quickstart\",operator=\"Filter[2]\",node=\"slow\",port=\"out\"}",
-        );
-    }
+    assert_has(
+        &follow("/metrics"),
+        "headgate_events_out_total{pipeline=\"quickstart\",operator=\"Filter[2]\",node=\"slow\",port=\"out\"}",
+    );
 }

@@ -168,7 +168,7 @@ fn a_source_is_not_removed_with_input_that_cannot_be_read_again() {
     };
     sandbox.start(&config.replace("NAME", "old"));
     send(0);
-    sandbox.troubled("out", "503");
+    sandbox.wait_for_error("out", "503");
     send(1);
     until(|| sandbox.metric("backpressure_seconds_total", &["old[1]"]) > 0.0);
     sandbox.save("p.yaml", config.replace("NAME", "new"));
@@ -186,11 +186,15 @@ fn a_reset_names_one_node_and_standard_input_is_not_restarted_midway() {
     let mut sandbox = Sandbox::new();
     let config = "{sources: {logs: {type: file, path: ../in.jsonl}}, sinks: {out: {type: file, from: logs, path: ../NAME.jsonl}}}";
     let piped = "{sources: {in: {type: stdin, codec: csv}}, sinks: {out: {type: discard, from: in}}}";
-    ["p", "q"].iter().for_each(|name| sandbox.write(&format!("conf/{name}.yaml"), config.replace("NAME", name)));
+    for name in ["p", "q"] {
+        sandbox.write(&format!("conf/{name}.yaml"), config.replace("NAME", name));
+    }
     sandbox.write("conf/r.yaml", piped);
     sandbox.write("in.jsonl", numbered(0..1));
     sandbox.launch(sandbox.command(BINARY).args(["run", "conf"]).stdin(std::process::Stdio::piped()));
-    ["p.jsonl", "q.jsonl"].iter().for_each(|name| _ = sandbox.wait_for(name, 1));
+    for name in ["p.jsonl", "q.jsonl"] {
+        sandbox.wait_for(name, 1);
+    }
     assert_has(&sandbox.refused("reload --reset-state logs", 1), "could mean `p/logs` or `q/logs`");
     sandbox.cli("reload --reset-state q/logs");
     assert_eq!([sandbox.wait_for("q.jsonl", 2).len(), sandbox.events("p.jsonl").len()], [2, 1]);
@@ -218,10 +222,14 @@ fn a_hundred_pipelines_come_and_go_and_leave_nothing_behind() {
     pause(200);
     let threads = || std::fs::read_dir(format!("/proc/{}/task", sandbox.pid().as_raw_nonzero())).unwrap().count();
     let (series, threads_before) = (sandbox.metrics().lines().count(), threads());
-    (0..100).for_each(|number| sandbox.write(&format!("conf/extra{number}.yaml"), config));
+    for number in 0..100 {
+        sandbox.write(&format!("conf/extra{number}.yaml"), config);
+    }
     sandbox.cli("reload");
     assert!(sandbox.metrics().lines().count() > series + 1_000);
-    (0..100).for_each(|number| sandbox.remove(&format!("conf/extra{number}.yaml")));
+    for number in 0..100 {
+        sandbox.remove(&format!("conf/extra{number}.yaml"));
+    }
     sandbox.cli("reload");
     assert_eq!(sandbox.metrics().lines().count(), series);
     until(|| threads() <= threads_before + 1);

@@ -100,7 +100,9 @@ fn an_empty_file_and_whole_files_that_rotate_away_during_an_outage_are_read() {
     sandbox.write("logs/app.log.1", numbered(0..5));
     pause(20);
     sandbox.write("logs/app.log-20260102.gz", gzip(&numbered(5..8)));
-    ["logs/app.error.log", "logs/app-2.log"].iter().for_each(|name| sandbox.write(name, numbered(901..902)));
+    for name in ["logs/app.error.log", "logs/app-2.log"] {
+        sandbox.write(name, numbered(901..902));
+    }
     pause(20);
     sandbox.write("logs/app.log", numbered(8..10));
     sandbox.resume();
@@ -180,9 +182,6 @@ fn a_new_file_with_the_header_of_a_deleted_one_is_read_whole() {
 }
 
 fn under_logrotate(directives: &str) {
-    if !has_tool("logrotate") {
-        return;
-    }
     let mut sandbox = started(TAIL, 100);
     sandbox.write("rotate.conf", format!("{} {{\nrotate 20\n{directives}\n}}", sandbox.path("logs/app.log").display()));
     for round in 1..8 {
@@ -200,21 +199,25 @@ fn under_logrotate(directives: &str) {
 }
 
 #[test]
+#[ignore = "needs logrotate"]
 fn logrotate_by_rename() {
     under_logrotate("create");
 }
 
 #[test]
+#[ignore = "needs logrotate"]
 fn logrotate_by_copytruncate() {
     under_logrotate("copytruncate");
 }
 
 #[test]
+#[ignore = "needs logrotate"]
 fn logrotate_with_compression() {
     under_logrotate("create\ncompress");
 }
 
 #[test]
+#[ignore = "needs logrotate"]
 fn logrotate_by_copytruncate_with_delayed_compression() {
     under_logrotate("copytruncate\ncompress\ndelaycompress");
 }

@@ -112,7 +112,9 @@ sinks: {out: {type: stdout, from: s}, dead: {type: file, from: s.err, path: dead
     let sandbox = Sandbox::new();
     assert_eq!(ids(&sandbox.run(config, events.map(|event| format!("{event}\n")).concat(), 0).events()), [3]);
     let dead = sandbox.text("dead.jsonl");
-    ["inf is not a number", "could not cope", "deeper than 128"].iter().for_each(|why| assert_has(&dead, why));
+    for why in ["inf is not a number", "could not cope", "deeper than 128"] {
+        assert_has(&dead, why);
+    }
 }
 
 #[test]
@@ -143,10 +145,9 @@ fn two_daemons_move_quota_to_the_busier_one_and_its_sum_holds() {
     let quota = |sandbox: &Sandbox| column(&sandbox.events("quotas.jsonl"), "quota").pop().unwrap_or(50);
     for loads in [[80, 20], [20, 80]] {
         until(|| {
-            daemons
-                .iter_mut()
-                .zip(loads)
-                .for_each(|((traffic, _), load)| traffic.write_all(numbered(0..load / 10).as_bytes()).unwrap());
+            for ((traffic, _), load) in daemons.iter_mut().zip(loads) {
+                traffic.write_all(numbered(0..load / 10).as_bytes()).unwrap();
+            }
             pause(10);
             let quotas = daemons.each_ref().map(|(_, sandbox)| quota(sandbox));
             quotas[0].abs_diff(loads[0]) <= 3 && quotas[0] + quotas[1] == 100

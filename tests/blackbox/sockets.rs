@@ -98,7 +98,7 @@ fn the_sink_waits_for_its_server_and_notices_when_that_hangs_up() {
     let sink = format!("{{type: socket, from: in, to: 'tcp://127.0.0.1:{port}'}}");
     sandbox
         .start(&format!("{{sources: {{in: {{type: file, path: in.jsonl, follow: true}}}}, sinks: {{out: {sink}}}}}"));
-    sandbox.troubled("out", "Connection refused");
+    sandbox.wait_for_error("out", "Connection refused");
     let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
     for id in 0..3 {
         let first_line = BufReader::new(listener.accept().unwrap().0).lines().next().unwrap().unwrap();

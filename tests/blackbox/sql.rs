@@ -97,7 +97,9 @@ fn windows_wait_for_each_file() {
     assert_eq!(column(&sandbox.output(3), "n"), [20, 20, 20]);
 
     let finite = Sandbox::new();
-    (1..4).for_each(|number| finite.write(&format!("in{number}"), numbered(0..20)));
+    for number in 1..4 {
+        finite.write(&format!("in{number}"), numbered(0..20));
+    }
     finite.run(&config("type: file, path: 'in*'", "lateness: 0s,", &query), "", 0);
     assert_eq!(column(&finite.output(2), "n"), [30, 30]);
 }

@@ -1,11 +1,20 @@
 //! Stores that earlier versions wrote. A new format adds its own file to `tests/stores`, and the old ones never change.
 
-use std::fs;
+use std::fs::File;
+use std::path::PathBuf;
 
 use crate::support::web::Server;
 use crate::support::*;
 
-const NEWEST: &str = "tests/stores/format-1.sqlite.zst";
+const NEWEST_FORMAT: u32 = 2;
+
+fn frozen(format: u32) -> PathBuf {
+    project(&format!("tests/stores/format-{format}.sqlite.zst"))
+}
+
+fn format_of(store: PathBuf) -> u32 {
+    rusqlite::Connection::open(store).unwrap().pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+}
 
 fn prepared(events: u64) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -52,25 +61,25 @@ sinks:
     )
 }
 
-fn write_newest() {
+#[test]
+#[ignore = "writes the frozen store of a new format"]
+fn freeze_a_store_of_the_newest_format() {
     let (mut sandbox, (dead, _)) = (prepared(200), Server::switched());
     sandbox.start(&config(&dead.url));
     sandbox.output(200);
     sandbox.wait_for("python", 1);
     sandbox.cli("set step=10");
     sandbox.stop();
-    fs::write(project(NEWEST), zstd::encode_all(fs::File::open(sandbox.path("data/p.sqlite")).unwrap(), 19).unwrap())
-        .unwrap();
+    assert_eq!(format_of(sandbox.path("data/p.sqlite")), NEWEST_FORMAT);
+    let target = File::create_new(frozen(NEWEST_FORMAT)).expect("a frozen store is never replaced");
+    zstd::stream::copy_encode(File::open(sandbox.path("data/p.sqlite")).unwrap(), target, 19).unwrap();
 }
 
 #[test]
 fn a_store_of_each_format_opens_whole() {
-    if !project(NEWEST).exists() {
-        write_newest();
-    }
-    for stored in project("tests/stores").read_dir().unwrap() {
+    for format in 1..=NEWEST_FORMAT {
         let (mut sandbox, server) = (prepared(206), Server::healthy());
-        sandbox.write("data/p.sqlite", zstd::decode_all(fs::File::open(stored.unwrap().path()).unwrap()).unwrap());
+        sandbox.write("data/p.sqlite", zstd::decode_all(File::open(frozen(format)).unwrap()).unwrap());
         assert_eq!(ids(&parse_lines(&sandbox.cli("results count --data-dir data"))), [197, 198, 199]);
         sandbox.start(&config(&server.url));
         assert_eq!(sandbox.output(6)[0], json!({"id": 200, "n": 210, "version": 1}));
@@ -83,5 +92,11 @@ fn a_store_of_each_format_opens_whole() {
         assert_has(&sandbox.cli("results logs.err"), "\"raw\":\"bad\"");
         sandbox.stop();
         assert_eq!(ids(&sandbox.events("first")), [200, 201, 202, 203, 204]);
+        assert_eq!(format_of(sandbox.path("data/p.sqlite")), NEWEST_FORMAT);
+        let copy = sandbox.path(&format!("data/p.sqlite.format-{format}"));
+        assert_eq!(copy.exists(), format < NEWEST_FORMAT, "an upgrade leaves a copy for the release before");
+        if copy.exists() {
+            assert_eq!(format_of(copy), format);
+        }
     }
 }

@@ -46,7 +46,9 @@ sinks: {{out: {{type: http, from: beat, url: 'http://127.0.0.1:{}'}}}}",
         ));
         manager.hears("READY=1");
         manager.hears("STATUS=1 pipeline running; p/Filter[3] is paused; p/out[4] is failing");
-        (0..3).for_each(|_| manager.hears("WATCHDOG=1"));
+        for _ in 0..3 {
+            manager.hears("WATCHDOG=1");
+        }
         sandbox.signal(rustix::process::Signal::HUP);
         manager.hears("RELOADING=1\nMONOTONIC_USEC=");
         manager.hears("READY=1");
@@ -86,20 +88,19 @@ fn in_the_journal_lines_carry_a_priority_and_no_time() {
     sandbox.save("p.yaml", "sources: {beat: {type: tock}}");
     sandbox.refused("reload", 1);
     let log = sandbox.text("log");
-    ["<6>started the pipeline `p`\n", "<3>reload refused", "\n<3>  p.yaml:1:24: error"]
-        .iter()
-        .for_each(|part| assert_has(&log, part));
+    for part in ["<6>started the pipeline `p`\n", "<3>reload refused", "\n<3>  p.yaml:1:24: error"] {
+        assert_has(&log, part);
+    }
     assert!(log.lines().all(|line| line.starts_with('<')) && sandbox.path("state/p.sqlite").exists());
 }
 
 /// `verify` exits with 0 even for a setting that it ignores, so its silence is what counts.
 #[test]
+#[ignore = "needs systemd-analyze"]
 fn systemd_understands_every_line_of_the_unit() {
-    if has_tool("systemd-analyze") {
-        let (sandbox, unit) =
-            (Sandbox::new(), std::fs::read_to_string(project("configs/systemd/headgate.service")).unwrap());
-        sandbox.write("headgate.service", unit.replace("/usr/local/bin/headgate", BINARY));
-        let said = succeed(sandbox.command("systemd-analyze").args(["verify", "./headgate.service"]));
-        assert!(!said.contains("headgate.service"), "{said}");
-    }
+    let (sandbox, unit) =
+        (Sandbox::new(), std::fs::read_to_string(project("configs/systemd/headgate.service")).unwrap());
+    sandbox.write("headgate.service", unit.replace("/usr/local/bin/headgate", BINARY));
+    let said = succeed(sandbox.command("systemd-analyze").args(["verify", "./headgate.service"]));
+    assert!(!said.contains("headgate.service"), "{said}");
 }

@@ -61,6 +61,9 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
+    probe = subprocess.run(["unshare", "--mount", "--pid", "--net", "--fork", "true"], capture_output=True, text=True)
+    if probe.returncode != 0:
+        pytest.skip(f"this host allows no containers: {probe.stderr.strip()}")
     root = tmp_path / "root"
     codename = shell(". /etc/os-release; echo $VERSION_CODENAME").strip()
     shell(f"mmdebstrap --quiet --variant=essential --include=systemd,libstdc++6 {codename} {root}")
@@ -69,8 +72,7 @@ def machine(tmp_path):
         try:
 
             def booted():
-                if nspawn.poll() is not None:
-                    pytest.skip("no container can start here")
+                assert nspawn.poll() is None, "the container has ended while it was booting"
                 children = subprocess.run(["pgrep", "-xP", str(nspawn.pid), "systemd"], capture_output=True, text=True)
                 init = children.stdout.strip()
                 return init and Path(f"/proc/{init}/root/run/systemd/private").exists() and init

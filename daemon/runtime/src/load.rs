@@ -75,9 +75,10 @@ impl Inputs {
         let mut diagnostics = Diagnostics::default();
         let configuration = self.configuration(&list_files(&self.paths), &mut diagnostics);
         for text in &configuration.empty {
-            match self.paths.contains(&text.path) {
-                true => diagnostics.error(text, Spot::default(), "the file is empty"),
-                false => diagnostics.warn(text, Spot::default(), "the file is empty"),
+            if self.paths.contains(&text.path) {
+                diagnostics.error(text, Spot::default(), "the file is empty");
+            } else {
+                diagnostics.warn(text, Spot::default(), "the file is empty");
             }
         }
         self.draft(configuration, diagnostics)

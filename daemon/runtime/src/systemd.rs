@@ -65,8 +65,12 @@ pub(crate) fn feed_watchdog(daemon: Arc<Daemon>) {
         loop {
             std::thread::sleep(watchdog.map_or(STATUS_EVERY, |limit| (limit / 4).min(STATUS_EVERY)));
             let pings: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.ping()).collect();
-            pings.iter().for_each(|ping| _ = ping.recv());
-            watchdog.inspect(|_| notify(&[NotifyState::Watchdog]));
+            for ping in pings {
+                let _ = ping.recv();
+            }
+            if watchdog.is_some() {
+                notify(&[NotifyState::Watchdog]);
+            }
             if daemon.is_ready() && std::mem::replace(&mut shown, status(&daemon)) != shown {
                 notify(&[NotifyState::Status(&shown)]);
             }

@@ -23,7 +23,11 @@ impl Workers {
             let receiver = Arc::new(Mutex::new(receiver));
             for receiver in std::iter::repeat_n(receiver, self.count) {
                 crate::threads::spawn("worker", move || {
-                    std::iter::from_fn(|| receiver.lock().recv().ok()).for_each(|work| work())
+                    // The lock is released before the work runs.
+                    let next = || receiver.lock().recv().ok();
+                    while let Some(work) = next() {
+                        work();
+                    }
                 });
             }
             sender

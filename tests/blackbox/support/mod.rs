@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod kafka;
+mod pausing;
 mod sandbox;
 pub mod web;
 
@@ -13,7 +14,7 @@ pub use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_headgate");
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
@@ -23,7 +24,7 @@ pub fn project(path: &str) -> PathBuf {
 pub fn until(mut is_reached: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_reached() {
-        assert!(began.elapsed() < PATIENCE, "not reached within {PATIENCE:?}");
+        assert!(began.elapsed() < WAIT_TIMEOUT, "not reached within {WAIT_TIMEOUT:?}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -78,16 +79,6 @@ pub fn succeed(command: &mut Command) -> String {
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "{command:?}: {text}");
     text
-}
-
-/// Whether a program that some tests use is installed. With `REQUIRE_TOOLS`, as in CI, it must be.
-pub fn has_tool(name: &str) -> bool {
-    let is_there = Command::new(name).arg("--version").output().is_ok();
-    assert!(is_there || std::env::var_os("REQUIRE_TOOLS").is_none(), "{name} is not installed");
-    if !is_there {
-        eprintln!("skipped: {name} is not installed");
-    }
-    is_there
 }
 
 /// A port from below the range that the system hands out by itself, so that nothing takes it before the daemon does.

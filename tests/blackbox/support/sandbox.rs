@@ -98,7 +98,9 @@ impl Sandbox {
                 || name.to_lowercase().ends_with("_proxy")
                 || name == "NOTIFY_SOCKET"
         };
-        std::env::vars().map(|(name, _)| name).filter(is_ambient).for_each(|name| _ = command.env_remove(name));
+        for name in std::env::vars().map(|(name, _)| name).filter(is_ambient) {
+            command.env_remove(name);
+        }
         command.current_dir(self.folder.path()).envs(self.env.iter().cloned()).stdin(Stdio::null());
         command
     }
@@ -230,7 +232,7 @@ impl Sandbox {
     }
 
     #[track_caller]
-    pub fn troubled(&self, node: &str, part: &str) {
+    pub fn wait_for_error(&self, node: &str, part: &str) {
         until(|| self.node(node)["error"].as_str().is_some_and(|error| error.contains(part)));
     }
 
