@@ -3,14 +3,12 @@
 
 use std::sync::LazyLock;
 
-use headgate::fuzz;
-
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGET").as_deref() {
-    Ok("json_lines") => fuzz::json_lines,
-    Ok("framing") => fuzz::framing,
-    Ok("substitution") => fuzz::substitution,
-    Ok("sql") => fuzz::sql,
-    Ok("worker_protocol") => fuzz::worker_protocol,
+    Ok("json_lines") => headgate_data::event::fuzz::json_lines,
+    Ok("framing") => headgate_connectors::socket::fuzz::framing,
+    Ok("substitution") => headgate_model::vars::fuzz::substitution,
+    Ok("sql") => headgate_compiler::fuzz::sql,
+    Ok("worker_protocol") => headgate_host::worker_protocol,
     _ => panic!("set TARGET to the name of a folder in seeds"),
 });
 

@@ -31,13 +31,18 @@ def runs_with_only_the_binary(folder):
 
 
 def test_from_the_crates(tmp_path):
-    shell(f"cargo package --locked --allow-dirty --no-verify -p headgate-plugin -p headgate --target-dir {tmp_path}")
+    members = json.loads(shell("cargo metadata --no-deps --format-version 1"))["packages"]
+    names = [member["name"] for member in members if member["publish"] is None]
+    packages = " ".join(f"-p {name}" for name in names)
+    shell(f"cargo package --locked --allow-dirty --no-verify {packages} --target-dir {tmp_path}")
     shell("for crate in package/*.crate; do tar xf $crate; done", tmp_path)
-    [daemon], [sdk] = tmp_path.glob("headgate-[0-9]*"), tmp_path.glob("headgate-plugin-*")
-    assert all((crate / name).stat().st_size for crate in (daemon, sdk) for name in ("LICENSE", "README.md"))
-    # In place of the registry that the two would be published to.
-    patch = f"--config 'patch.crates-io.headgate-plugin.path=\"{sdk}\"'"
-    shell(f"cargo update headgate-plugin {patch}", daemon)
+    crates = {name: next(tmp_path.glob(f"{name}-[0-9]*")) for name in names}
+    assert all((crate / "LICENSE").stat().st_size for crate in crates.values())
+    assert all((crates[name] / "README.md").stat().st_size for name in ("headgate", "headgate-plugin"))
+    daemon = crates.pop("headgate")
+    # In place of the registry that they would be published to.
+    patch = " ".join(f"--config 'patch.crates-io.{name}.path=\"{path}\"'" for name, path in crates.items())
+    shell(f"cargo update {' '.join(crates)} {patch}", daemon)
     shell(f"{CARGO_INSTALL} --path {daemon} {patch}", tmp_path)
     runs_with_only_the_binary(tmp_path)
 
