@@ -1,102 +1,58 @@
-//! The rules of the map in `docs/architecture.md`.
+//! The rules in `docs/architecture.md` that the crates' dependencies cannot express.
 
 use std::path::Path;
 
-use regex::Regex;
+/// These folders hold no thread, file, socket or clock, so that tests can run them on a virtual clock.
+const WITHOUT_IO: [&str; 2] = ["engine/src", "operators/src"];
+const IO: [&str; 6] = ["std::thread", "std::fs", "std::net", "Instant", "SystemTime", "time::now"];
 
-/// A folder imports only from the groups before its own.
-const LAYERS: [&[&str]; 17] = [
-    &["event"],
-    &["codec"],
-    &["expr"],
-    &["vars"],
-    &["plan"],
-    &["node"],
-    &["operators"],
-    &["script"],
-    &["sql"],
-    &["engine"],
-    &["config"],
-    &["connectors", "plugin", "store"],
-    &["compile"],
-    &["export", "testbed"],
-    &["runtime"],
-    &["admin", "table"],
-    &["cli"],
-];
-
-const UNKNOWN_TO: [(&str, &[&str]); 10] = [
-    ("sql", &["std::thread", "std::fs", "std::net", "time::now"]),
-    ("script", &["std::thread", "std::fs", "std::net", "time::now"]),
-    (
-        "engine",
-        &[
-            "headgate_operators::builtin",
-            "headgate_operators::script",
-            "tokio",
-            "std::thread",
-            "std::fs",
-            "std::net",
-            "Instant",
-            "time::now",
-        ],
-    ),
-    ("operators", &["std::thread", "std::fs", "std::net", "time::now"]),
-    ("config", &["headgate_engine"]),
-    ("connectors", &["headgate_engine"]),
-    ("plugin", &["headgate_engine"]),
-    ("store", &["headgate_engine"]),
-    ("compile", &["std::fs", "std::net"]),
-    ("runtime", &["axum", "hyper", "reqwest"]),
-];
-
+/// The Rust files under a folder of `daemon`, by their path from there.
 fn sources(folder: &str) -> Vec<(String, String)> {
-    let pattern = format!("{}/src/{folder}/**/*.rs", glob::Pattern::escape(env!("CARGO_MANIFEST_DIR")));
-    let read = |path: std::path::PathBuf| (path.display().to_string(), std::fs::read_to_string(path).unwrap());
-    let files: Vec<_> = glob::glob(&pattern).unwrap().flatten().map(read).collect();
+    let root = env!("CARGO_MANIFEST_DIR");
+    let read =
+        |path: &Path| (path.strip_prefix(root).unwrap().display().to_string(), std::fs::read_to_string(path).unwrap());
+    let pattern = format!("{}/{folder}/**/*.rs", glob::Pattern::escape(root));
+    let files: Vec<_> = glob::glob(&pattern).unwrap().map(|path| read(&path.unwrap())).collect();
     assert!(!files.is_empty(), "{folder} has no files");
     files
 }
 
-#[test]
-fn a_folder_imports_only_from_those_above_it() {
-    let import = Regex::new(r"crate::([a-z_{]+)").unwrap();
-    for (layer, folders) in LAYERS.iter().enumerate() {
-        for &folder in *folders {
-            for (path, text) in sources(folder) {
-                for used in import.captures_iter(&text).map(|found| found[1].to_owned()) {
-                    assert!(used == folder || LAYERS[..layer].concat().contains(&&*used), "{path} imports {used}");
-                }
-            }
+#[track_caller]
+fn assert_free_of(folder: &str, words: &[&str]) {
+    for (path, text) in sources(folder) {
+        for word in words {
+            assert!(!text.contains(word), "{path} uses {word}");
         }
     }
-    let folders = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").read_dir().unwrap().flatten();
-    assert_eq!(
-        folders.filter(|entry| entry.path().is_dir()).count(),
-        LAYERS.concat().len() + 1,
-        "a folder has no layer"
-    );
+}
+
+#[track_caller]
+fn assert_only_in(word: &str, folders: &[&str]) {
+    for (path, text) in sources("*/src").into_iter().chain(sources("src")) {
+        let is_allowed = path.starts_with("src/checks/") || folders.iter().any(|folder| path.starts_with(folder));
+        assert!(is_allowed || !text.contains(word), "{path} uses {word}");
+    }
 }
 
 #[test]
-fn each_part_stays_ignorant_of_what_it_must() {
-    for (folder, words) in UNKNOWN_TO {
-        for (path, text) in sources(folder) {
-            words.iter().for_each(|word| assert!(!text.contains(word), "{path} uses {word}"));
-        }
+fn the_engine_and_the_operators_do_no_io() {
+    for folder in WITHOUT_IO {
+        assert_free_of(folder, &IO);
     }
+    assert_free_of("compiler/src/compile", &["std::fs", "std::net"]);
 }
 
 #[test]
 fn unsafe_code_is_in_the_scanner_and_the_plugin_boundary_only() {
-    for folder in LAYERS.concat().into_iter().filter(|folder| !["event", "plugin"].contains(folder)) {
-        sources(folder).iter().for_each(|(path, text)| assert!(!text.contains("unsafe_code"), "{path}"));
-    }
+    assert_only_in("unsafe_code", &["data/src/event/", "host/src/"]);
 }
 
 #[test]
 fn only_scripts_know_their_language() {
-    for folder in LAYERS.concat().into_iter().filter(|folder| *folder != "script") {
-        sources(folder).iter().for_each(|(path, text)| assert!(!text.contains("vrl::"), "{path}"));
-    }
+    assert_only_in("vrl::", &["operators/src/script/"]);
+}
+
+#[test]
+fn only_the_store_knows_sqlite() {
+    assert_only_in("rusqlite", &["runtime/src/store/"]);
 }

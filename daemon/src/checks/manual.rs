@@ -9,7 +9,7 @@ use headgate_model::node::stats;
 
 const INTRODUCTION: &str = "# Node reference
 
-<!-- Generated from the option types. To update it: UPDATE_EXPECTED=1 cargo test --lib manual -->
+<!-- Generated from the option types. To update it: UPDATE_EXPECTED=1 cargo test --workspace --lib manual -->
 
 The options of each built-in node type. Where values are listed, the first is the default. A single value stands for a
 list of one. [Configuration](configuration.md) has the options that every node takes.
@@ -80,7 +80,9 @@ fn the_node_reference_is_what_the_options_say() {
 #[test]
 fn every_metric_is_in_the_manual() {
     let text = std::fs::read_to_string(page("metrics")).unwrap();
-    stats::ALL.iter().for_each(|metric| assert!(text.contains(&format!("`{}`", metric.name)), "{}", metric.name));
+    for metric in stats::ALL.iter() {
+        assert!(text.contains(&format!("`{}`", metric.name)), "{}", metric.name);
+    }
 }
 
 #[test]
