@@ -1,7 +1,7 @@
 //! `headgate explain`.
 
 use super::arguments::Format;
-use super::{print, print_json};
+use super::output::{print, print_json};
 use crate::admin::wire;
 use headgate_compiler::compile::stages;
 use headgate_compiler::config::{DescriptionStyle, NameStyle};

@@ -1,7 +1,7 @@
 //! `headgate export`.
 
 use super::arguments::{Dialect, Files, assignment};
-use super::print;
+use super::output::print;
 use headgate_compiler::export::{to_flink, to_sql};
 use headgate_runtime::Failure;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::CommandFactory;
 
 use super::arguments::Arguments;
-use super::print;
+use super::output::print;
 use headgate_runtime::Failure;
 
 /// Completions would offer hidden commands too.

@@ -5,6 +5,7 @@ mod client;
 mod explain;
 mod export;
 mod help;
+mod output;
 mod plugin;
 mod progress;
 mod remote;
@@ -15,14 +16,13 @@ mod tap;
 mod test;
 mod top;
 
-use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, Files};
 use clap::Parser;
+use output::{print, print_json, say};
 
 use crate::admin::Admin;
-use headgate_runtime::logging::printable;
 use headgate_runtime::{Ending, Failure, Supervisor};
 
 const FAILED: u8 = 1;
@@ -47,29 +47,6 @@ fn complain(failure: Failure) -> ExitCode {
     };
     say(&text);
     status.into()
-}
-
-/// Writes to standard error, which may be closed.
-fn say(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(text.trim_end()));
-}
-
-/// Writes a line to standard output. A reader that has seen enough is no failure.
-fn print(text: &str) -> Result<(), Failure> {
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        written => written.map_err(|error| Failure::Run(format!("cannot write to standard output: {error}"))),
-    }
-}
-
-/// Prints events as they are, except that they cannot steer a terminal.
-fn print_data(lines: &str) -> Result<(), Failure> {
-    let lines = lines.strip_suffix('\n').unwrap_or(lines);
-    if std::io::stdout().is_terminal() { print(&printable(lines)) } else { print(lines) }
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
-    print_data(&serde_json::to_string_pretty(value).map_err(|error| Failure::Run(error.to_string()))?)
 }
 
 fn execute(command: Command) -> Result<ExitCode, Failure> {

@@ -8,8 +8,9 @@ use reqwest::Method;
 
 use super::arguments::PluginCommand;
 use super::client::{Client, encoded};
+use super::output::{print, print_json, say};
+use super::scaffold;
 use super::table::table;
-use super::{print, print_json, say, scaffold};
 use crate::admin::wire;
 use headgate_data::event::{Batch, Builder};
 use headgate_host::{Trial, Verdict};

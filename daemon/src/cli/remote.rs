@@ -4,8 +4,8 @@ use reqwest::Method;
 
 use super::arguments::{Reach, Target, assignment};
 use super::client::{Client, encoded, only_one, route_of};
+use super::output::{print, print_json, say};
 use super::table::table;
-use super::{print, print_json, say};
 use crate::admin::wire;
 use headgate_model::vars::parse_typed;
 use headgate_runtime::Failure;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::arguments::{PortName, ResultsRequest};
 use super::client::{Client, only_one};
-use super::{print_data, print_json};
+use super::output::{print_data, print_json};
 use crate::admin::sheet::Sheet;
 use crate::admin::wire::Results;
 use headgate_model::expr::unknown;

@@ -6,7 +6,7 @@ use reqwest::Method;
 
 use super::arguments::{PortName, Reach};
 use super::client::{Client, parse};
-use super::{print_data, say};
+use super::output::{print_data, say};
 use crate::admin::wire::Sample;
 use headgate_runtime::Failure;
 

@@ -1,6 +1,6 @@
 //! `headgate test`.
 
-use super::print;
+use super::output::print;
 use headgate_compiler::testbed::Test;
 use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;

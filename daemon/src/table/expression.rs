@@ -74,6 +74,13 @@ pub fn sql(expression: &str) -> Expression {
     text(if expression.contains("--") { format!("({expression}\n)") } else { format!("({expression})") })
 }
 
+impl InlineFunction {
+    /// The function's value for these arguments.
+    pub fn call(&self, arguments: impl IntoIterator<Item = Expression>) -> Expression {
+        Expression { pieces: vec![Piece::Function(self.clone())], alias: None }.with_arguments(arguments)
+    }
+}
+
 macro_rules! comparisons {
     ($($method:ident $symbol:literal),*) => {$(
         #[doc = concat!("SQL's `", $symbol, "`.")]
@@ -85,10 +92,6 @@ macro_rules! comparisons {
 }
 
 impl Expression {
-    pub(super) fn inline(function: InlineFunction, arguments: impl IntoIterator<Item = Expression>) -> Expression {
-        Expression { pieces: vec![Piece::Function(function)], alias: None }.with_arguments(arguments)
-    }
-
     fn then(mut self, more: Expression) -> Expression {
         self.pieces.extend(more.pieces);
         Expression { alias: None, ..self }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Expression, option_value};
+use super::option_value;
 use headgate_model::plan::Native;
 use headgate_operators::sql::text::{name, string, with};
 
@@ -65,11 +65,6 @@ impl InlineFunction {
     pub fn option(mut self, key: &str, value: impl Into<Value>) -> InlineFunction {
         self.options.push((key.into(), value.into()));
         self
-    }
-
-    /// The function's value for these arguments.
-    pub fn call(&self, arguments: impl IntoIterator<Item = Expression>) -> Expression {
-        Expression::inline(self.clone(), arguments)
     }
 
     /// Whether it is Rust code, which SQL text can only refer to.

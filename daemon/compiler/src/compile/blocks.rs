@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::links::reach;
+use super::reach::reach;
 use headgate_data::event::OUT;
 use headgate_engine::{Block, Graph, GraphNode};
 use headgate_model::node::LoopEdge;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::links::reach;
+use super::reach::reach;
 use headgate_engine::{Graph, Target};
 use headgate_model::plan::{Diagnostics, Plan};
 

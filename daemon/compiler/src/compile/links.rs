@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::reach::reach;
 use super::{blocks, cycles};
 use headgate_data::event::OUT;
 use headgate_engine::{ControlLink, Graph, GraphNode, Target};
@@ -131,17 +132,6 @@ impl Linker<'_> {
             self.graph.nodes[controlled].controls.push(ControlLink { node, port, awaited: true, caught_up_with: node });
         }
     }
-}
-
-/// Marks, among `count` nodes, `start` and all that repeated steps lead to.
-pub(super) fn reach(count: usize, start: usize, step: impl Fn(usize) -> Vec<usize>) -> Vec<bool> {
-    let (mut reached, mut open) = (vec![false; count], vec![start]);
-    while let Some(index) = open.pop() {
-        if !std::mem::replace(&mut reached[index], true) {
-            open.extend(step(index));
-        }
-    }
-    reached
 }
 
 fn mark_ends(graph: &mut Graph) {

@@ -2,39 +2,28 @@
 
 mod advice;
 mod blocks;
+mod compiler;
 mod cycles;
 mod describe;
 mod flows;
 mod links;
 mod nodes;
 mod queries;
+mod reach;
 mod registry;
 mod schema;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub use advice::state_fed_by_group;
+pub use compiler::Compiler;
 pub use describe::{Stage, stages};
-pub use registry::option_schemas;
-pub use registry::{RegistryEntry, builtins};
+pub use registry::{RegistryEntry, builtins, option_schemas};
 pub use schema::file_schema;
 
 use headgate_engine::Graph;
-use headgate_host::Resolver;
 use headgate_model::node::NodeIds;
 use headgate_model::plan::{Diagnostics, Plan};
-
-/// What all the pipelines of one daemon are compiled with.
-pub struct Compiler<'a> {
-    pub types: &'a [RegistryEntry],
-    /// Defaults from the command line, which go before those in files.
-    pub overrides: &'a BTreeMap<String, String>,
-    pub plugins: &'a Resolver,
-    /// Whether there is a `data_dir`.
-    pub durable: bool,
-    /// Whether all input counts as endless, as it does in a pipeline's tests.
-    pub endless: bool,
-}
 
 /// What a pipeline was before this compilation.
 #[derive(Default)]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::compiler::Compiler;
+use super::describe;
 use super::queries::Kinds;
 use super::registry::PLUGIN;
-use super::{Compiler, describe};
 use headgate_connectors::discard::DiscardOptions;
 use headgate_engine::{Graph, GraphNode};
 use headgate_model::expr::unknown;

@@ -1,6 +1,6 @@
 //! JSON into a tree with places, by way of the event scanner.
 
-use super::{MAX_VALUES, Places, map_of, problem};
+use super::parsing::{MAX_VALUES, Places, map_of, problem};
 use headgate_data::event::{Scanner, json};
 use headgate_model::vars::{Entry, Problem, Shape, Tree};
 

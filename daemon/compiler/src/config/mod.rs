@@ -1,7 +1,9 @@
 //! Reads configuration files into plans and daemon settings.
 
 mod json;
+mod parsing;
 mod pipeline;
+mod reader;
 mod script_files;
 mod settings;
 mod tests_section;
@@ -10,19 +12,15 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parsing::{Places, read_text};
 pub use settings::{DaemonOptions, DescriptionStyle, LogFormat, NameStyle, Settings};
 
-use headgate_data::event::json::excerpt;
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
-use headgate_model::vars::{Entry, Piece, Problem, Secrets, Shape, Spot, Tree, pieces};
+use headgate_model::vars::{Piece, Secrets, Shape, Spot, Tree, pieces};
 
-const MAX_BYTES: u64 = 16 << 20;
-const MAX_VALUES: usize = 2_000_000;
-const MAX_DEPTH: usize = 128;
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "toml", "json", "sql"];
 
 /// The files of one run.
@@ -194,63 +192,5 @@ impl Configuration {
         };
         Secrets::hide(reference, &value);
         Ok(value)
-    }
-}
-
-fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot read the file: {error}"))? as u64 > MAX_BYTES {
-        return Err("the file is larger than 16 MiB".into());
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        // With lone carriage returns as its line ends, the first comment would swallow the file.
-        (text, _, false) if !text.contains('\n') => Ok(text.replace('\r', "\n")),
-        (text, _, false) => Ok(text.into_owned()),
-        (text, ..) => {
-            let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
-            Err(format!("line {line} is not valid UTF-8; save the file as UTF-8"))
-        }
-    }
-}
-
-fn problem(spot: Spot, message: impl Into<String>) -> Problem {
-    Problem { spot, message: message.into() }
-}
-
-/// A map from its entries, of which none may share a key.
-fn map_of(entries: Vec<Entry>) -> Result<Shape, Problem> {
-    let mut seen = std::collections::HashMap::new();
-    for entry in &entries {
-        if let Some(first) = seen.insert(&entry.key, entry.spot.line) {
-            return Err(problem(entry.spot, format!("the key `{}` is already on line {first}", excerpt(&entry.key))));
-        }
-    }
-    Ok(Shape::Map(entries))
-}
-
-/// Turns byte offsets into spots. Going forward costs only the distance.
-struct Places<'a> {
-    text: &'a str,
-    line_starts: Vec<usize>,
-    last: (usize, Spot),
-}
-
-impl<'a> Places<'a> {
-    fn new(text: &'a str) -> Self {
-        let line_starts =
-            std::iter::once(0).chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
-        Places { text, line_starts, last: (0, Spot { line: 1, column: 1 }) }
-    }
-
-    fn spot(&mut self, offset: usize) -> Spot {
-        let offset = self.text.floor_char_boundary(offset);
-        let line = self.line_starts.partition_point(|&start| start <= offset);
-        let continues = self.last.1.line as usize == line && self.last.0 <= offset;
-        let (from, column) =
-            if continues { (self.last.0, self.last.1.column) } else { (self.line_starts[line - 1], 1) };
-        self.last =
-            (offset, Spot { line: line as u32, column: column + self.text[from..offset].chars().count() as u32 });
-        self.last.1
     }
 }

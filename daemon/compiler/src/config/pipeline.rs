@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::reader::Reader;
 use headgate_model::expr::{is_variable_name, unknown};
 use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, check_name};
-use headgate_model::vars::{Binder, Entry, Secrets, Shape, Spot, Tree};
+use headgate_model::vars::{Binder, Entry, Secrets, Shape, Tree};
 
 /// `$schema` is for editors.
 const SECTIONS: [&str; 9] =
@@ -69,24 +70,7 @@ pub(super) fn read(
     })
 }
 
-pub(super) struct Reader<'a> {
-    text: &'a Arc<SourceText>,
-    secrets: &'a Secrets,
-    diagnostics: &'a mut Diagnostics,
-}
-
 impl Reader<'_> {
-    pub(super) fn error(&mut self, spot: Spot, message: impl Into<String>) {
-        self.diagnostics.error(self.text, spot, message);
-    }
-
-    pub(super) fn entries<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Entry] {
-        if !matches!(tree.shape, Shape::Map(_) | Shape::Null) {
-            self.error(tree.spot, format!("{what} must be a map of names to values, found {}", tree.brief()));
-        }
-        tree.entries()
-    }
-
     /// A value that shapes the graph, and so cannot come from a variable.
     fn fixed(&mut self, tree: &Tree, option: &str, mut schema: Value) -> Value {
         let mut binder = Binder::new(&|_| None, self.secrets);

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{read_text, yaml};
+use super::parsing::read_text;
+use super::yaml;
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
 use headgate_model::vars::{Binder, Entry, Shape, Spot, Tree};
 

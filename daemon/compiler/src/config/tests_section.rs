@@ -1,6 +1,6 @@
 //! Reads the `tests` of a pipeline file.
 
-use super::pipeline::Reader;
+use super::reader::Reader;
 use headgate_model::expr::unknown;
 use headgate_model::plan::{Link, TestPlan, TestStep};
 use headgate_model::vars::{Entry, Shape, Tree, parse_duration};

@@ -3,7 +3,8 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Places, problem, yaml};
+use super::parsing::{Places, problem};
+use super::yaml;
 use headgate_model::vars::{Entry, Problem, Shape, Spot, Tree};
 
 pub(super) fn parse(text: &str) -> Result<Tree, Problem> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::{Marker, TScalarStyle};
 
-use super::{MAX_BYTES, MAX_DEPTH, MAX_VALUES, map_of, problem};
+use super::parsing::{MAX_BYTES, MAX_DEPTH, MAX_VALUES, map_of, problem};
 use headgate_data::event::Scanner;
 use headgate_model::vars::{Entry, Problem, Shape, Spot, Tree};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use headgate_plugin::sources;
 
 use super::arguments::Language;
-use super::print;
+use super::output::print;
 use headgate_runtime::Failure;
 
 const PIPELINE: &str = include_str!("pipeline.yaml.in");
