@@ -10,10 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Version;
 use super::manifest::Manifest;
 use super::operator::{Configured, Instance, Pool};
-use super::version::{Place, is_python};
+use super::version::{Place, Version, is_python};
 use super::worker::{Launch, Remote};
 use headgate_model::node::{
     Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Revision, Runnable, Size, Span, locate, schema_of,

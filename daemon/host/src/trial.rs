@@ -8,8 +8,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::Resolver;
-use super::kind::{PluginKind, own_options};
+use super::kind::{PluginKind, Resolver, own_options};
 use super::version::Place;
 use super::worker::Remote;
 use headgate_data::event::{Batch, ERR, Output, json as text, time};

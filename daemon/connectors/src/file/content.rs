@@ -67,6 +67,13 @@ impl Inode {
     }
 }
 
+/// The device and inode numbers, which identify a file while the daemon runs.
+pub(super) type FileId = (u64, u64);
+
+pub(super) fn file_id(about: &Metadata) -> FileId {
+    (about.dev(), about.ino())
+}
+
 pub(super) struct Content {
     pub path: PathBuf,
     pub real_path: PathBuf,

@@ -1,18 +1,17 @@
 //! Follows files as they grow, appear, move, shrink and go.
 
 use std::collections::HashMap;
-use std::fs::Metadata;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::changes::Changes;
-use super::content::Content;
+use super::config::{SourceConfig, unreadable};
+use super::content::{Content, FilePosition, file_id};
+use super::names::is_rotation_of;
 use super::positions::FilePositions;
 use super::reader::{Reader, Step};
-use super::rotation::Suspect;
-use super::source::{FileSource, unreadable};
+use super::rotation::{CopyDetector, related_files};
 use headgate_data::codec::Input;
 use headgate_data::event::Partition;
 use headgate_model::node::stats::node_log;
@@ -28,14 +27,8 @@ const LINGER_DELETED: Duration = Duration::from_secs(1);
 /// One file's turn, after which the others get theirs.
 const READS_PER_TURN: usize = 64;
 
-type Identity = (u64, u64);
-
-pub(super) fn identity(about: &Metadata) -> Identity {
-    (about.dev(), about.ino())
-}
-
-pub(super) struct Followed {
-    pub reader: Reader,
+struct Followed {
+    reader: Reader,
     /// Its size when the files were last listed.
     size: u64,
     /// The options match its present name.
@@ -49,27 +42,27 @@ pub(super) struct Followed {
 }
 
 pub(super) struct Follower<'a> {
-    pub source: &'a FileSource,
+    config: &'a SourceConfig,
     context: &'a dyn SourceContext,
-    pub positions: FilePositions<'a>,
+    positions: FilePositions<'a>,
     changes: Changes,
     /// Oldest first, so that a rotated file is finished before its successor.
-    pub files: Vec<Followed>,
-    pub suspects: HashMap<Identity, Suspect>,
+    files: Vec<Followed>,
+    copies: CopyDetector,
     /// Names have come or gone since the files were last listed.
     must_list: bool,
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(source: &'a FileSource, context: &'a Arc<dyn SourceContext>) -> Result<Follower<'a>, String> {
+    pub fn new(config: &'a SourceConfig, context: &'a Arc<dyn SourceContext>) -> Result<Follower<'a>, String> {
         let (positions, changes) = (FilePositions::load(&**context)?, Changes::new(context));
         Ok(Follower {
-            source,
+            config,
             context: &**context,
             positions,
             changes,
             files: Vec::new(),
-            suspects: HashMap::new(),
+            copies: CopyDetector::default(),
             must_list: true,
         })
     }
@@ -100,8 +93,8 @@ impl<'a> Follower<'a> {
             let has_more = self.files.iter().any(|file| file.may_have_more);
             let mut pause =
                 if has_more { Duration::ZERO } else { interval(self.must_list).saturating_sub(listed_at.elapsed()) };
-            if self.source.decoding.multiline.is_some() && self.files.iter().any(|file| file.reader.is_midway()) {
-                pause = pause.min((self.source.quiet_after / 4).max(LIST_AT_MOST_EVERY));
+            if self.config.decoding.multiline.is_some() && self.files.iter().any(|file| file.reader.is_midway()) {
+                pause = pause.min((self.config.quiet_after / 4).max(LIST_AT_MOST_EVERY));
             }
             if !self.context.sleep(pause) {
                 return Ok(());
@@ -113,7 +106,7 @@ impl<'a> Follower<'a> {
         // A file that was empty and is so again gives no sign of having been copied and truncated meanwhile.
         let unread = self.positions.unclaimed().into_iter().filter(|mark| mark.read.end == 0).collect::<Vec<_>>();
         self.list(true);
-        self.positions.unclaimed().iter().chain(&unread).for_each(|mark| self.rescue(mark));
+        self.positions.unclaimed().iter().chain(&unread).for_each(|mark| self.follow_rotated(mark));
         self.positions.retire_unclaimed();
         self.files.sort_by_key(|file| file.reader.content.about.modified().ok());
         for file in &mut self.files {
@@ -131,14 +124,14 @@ impl<'a> Follower<'a> {
     /// Takes up the files that match and are new, and notes which of the known ones have moved.
     fn list(&mut self, is_start: bool) {
         let known: HashMap<_, _> =
-            self.files.iter().zip(0..).map(|(file, place)| (identity(&file.reader.content.about), place)).collect();
+            self.files.iter().zip(0..).map(|(file, place)| (file_id(&file.reader.content.about), place)).collect();
         let (mut names, mut new, mut fault) = (vec![None; self.files.len()], indexmap::IndexMap::new(), None);
-        for path in self.source.selection.list().0 {
-            let found = path.metadata().and_then(|about| match known.get(&identity(&about)) {
+        for path in self.config.selection.list().0 {
+            let found = path.metadata().and_then(|about| match known.get(&file_id(&about)) {
                 Some(&place) => Ok(_ = Option::get_or_insert(&mut names[place], (path.clone(), about.len()))),
                 None if !about.is_file() => Err(io::Error::other("only regular files can be followed")),
                 None => {
-                    self.source.open(&path).map(|content| _ = new.entry(identity(&content.about)).or_insert(content))
+                    self.config.open(&path).map(|content| _ = new.entry(file_id(&content.about)).or_insert(content))
                 }
             });
             fault = found
@@ -165,14 +158,14 @@ impl<'a> Follower<'a> {
             }
         }
         // A name can change between being listed and being opened.
-        new.retain(|identity, _| !known.contains_key(identity));
-        self.suspects.retain(|identity, _| new.contains_key(identity));
+        new.retain(|id, _| !known.contains_key(id));
+        self.copies.retain(|id| new.contains_key(id));
         self.take_up(new.into_values().collect(), is_start);
-        emptied.iter().for_each(|mark| self.rescue(mark));
+        emptied.iter().for_each(|mark| self.follow_rotated(mark));
         self.context.announce(self.files.iter().map(|file| Partition::file(&file.reader.content.path)).collect());
         let parents = self.files.iter().filter_map(|file| file.reader.content.real_path.parent().map(Into::into));
         self.changes.folders.watch_only(
-            self.source.selection.folders().filter_map(|folder| folder.canonicalize().ok()).chain(parents).collect(),
+            self.config.selection.folders().filter_map(|folder| folder.canonicalize().ok()).chain(parents).collect(),
         );
     }
 
@@ -182,24 +175,57 @@ impl<'a> Follower<'a> {
         let mut strangers = Vec::new();
         for content in new {
             match self.positions.take_own(&content, false) {
-                Some(mark) => self.follow(Reader::new(content, mark, &self.source.decoding), true),
+                Some(mark) => self.follow(Reader::new(content, mark, &self.config.decoding), true),
                 None => strangers.push(content),
             }
         }
         let is_first_start = is_start && !self.positions.has_run_before;
-        let skips_backlog = is_first_start && self.source.start == Start::End;
+        let skips_backlog = is_first_start && self.config.start == Start::End;
         for content in strangers {
             let reader = match self.positions.take_inherited(&content) {
-                Some(mark) => Reader::new(content, mark, &self.source.decoding),
-                None if skips_backlog => Reader::at_end(content, self.positions.fresh().0, &self.source.decoding),
+                Some(mark) => Reader::new(content, mark, &self.config.decoding),
+                None if skips_backlog => Reader::at_end(content, self.positions.fresh().0, &self.config.decoding),
                 None if !is_first_start && self.may_be_a_copy(&content) => continue,
-                None => Reader::new(content, self.positions.fresh(), &self.source.decoding),
+                None => Reader::new(content, self.positions.fresh(), &self.config.decoding),
             };
             self.follow(reader, true);
         }
     }
 
-    pub(super) fn follow(&mut self, reader: Reader, is_listed: bool) {
+    fn may_be_a_copy(&mut self, content: &Content) -> bool {
+        self.copies.may_be_a_copy(content, self.files.iter().map(|file| &file.reader))
+    }
+
+    /// Looks beside a rotated file for the lines that come after its position.
+    fn follow_rotated(&mut self, mark: &FilePosition) {
+        for original in mark.names() {
+            // Each adopted file goes to the front, which leaves the oldest first.
+            for path in related_files(original, &self.config.selection) {
+                let Ok(content) = self.config.open(&path) else { continue };
+                let is_newer =
+                    is_rotation_of(original, &path) && mark.modified.is_some_and(|known| content.modified() > known);
+                self.adopt(content, is_newer);
+            }
+        }
+    }
+
+    /// Follows a file that was found beside a rotated one. A file with no known position is followed only if it
+    /// `is_newer` than the rotated one.
+    fn adopt(&mut self, content: Content, is_newer: bool) {
+        if self.files.iter().any(|file| file_id(&file.reader.content.about) == file_id(&content.about)) {
+            return;
+        }
+        let known = self.positions.take_own(&content, true).or_else(|| self.positions.take_inherited(&content));
+        let mark = match known {
+            Some(known) => known,
+            None if is_newer && !self.may_be_a_copy(&content) => self.positions.fresh(),
+            None => return,
+        };
+        self.follow(Reader::new(content, mark, &self.config.decoding), false);
+        self.files.rotate_right(1);
+    }
+
+    fn follow(&mut self, reader: Reader, is_listed: bool) {
         // Even an empty file needs a mark, or its rotation during an outage would go unnoticed.
         reader.note(self.context);
         let (size, active_at) = (reader.content.about.len(), Instant::now());
@@ -216,14 +242,14 @@ impl<'a> Follower<'a> {
 
     /// Gives each file a turn, and lets go of those that are over. False means stop.
     fn read_round(&mut self) -> bool {
-        let (source, context) = (self.source, self.context);
+        let (config, context) = (self.config, self.context);
         // A full pipeline ends the round, so that new files are still opened before rotation takes them away.
         let mut is_full = false;
         let mut has_room = || {
             is_full = is_full || context.room(LOOK_EVERY) != Room::Free;
             !is_full
         };
-        let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(source, context, &mut has_room)).collect();
+        let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(config, context, &mut has_room)).collect();
         for file in over {
             self.let_go(file);
         }
@@ -234,7 +260,7 @@ impl<'a> Follower<'a> {
         let mark = reader.whole_mark();
         let kept = self.positions.retire(reader.key, mark.clone());
         if is_listed {
-            self.rescue(&mark);
+            self.follow_rotated(&mark);
             self.must_list = true;
         }
         // A copy finishes the record that was half read. Without one, what was written of it is all there will be.
@@ -248,7 +274,7 @@ impl Followed {
     /// False if the file is over.
     fn take_turn(
         &mut self,
-        source: &FileSource,
+        config: &SourceConfig,
         context: &dyn SourceContext,
         has_room: &mut dyn FnMut() -> bool,
     ) -> bool {
@@ -268,11 +294,11 @@ impl Followed {
             }
         }
         self.backlog.take_if(|size| !self.may_have_more || self.reader.offset() >= *size);
-        self.may_have_more || self.rest(source, context)
+        self.may_have_more || self.rest(config, context)
     }
 
     /// Does what is due for a file that has been read to its end. False if it is over.
-    fn rest(&mut self, source: &FileSource, context: &dyn SourceContext) -> bool {
+    fn rest(&mut self, config: &SourceConfig, context: &dyn SourceContext) -> bool {
         let quiet = self.active_at.elapsed();
         if let Some(fault) = self.fault.take_if(|_| quiet > LINGER_MOVED) {
             self.reader.abandon(&fault, context);
@@ -281,7 +307,7 @@ impl Followed {
             !self.is_listed && (quiet > LINGER_MOVED || (quiet > LINGER_DELETED && self.reader.content.is_deleted()));
         if is_over {
             self.reader.cut(Input::Ended, context);
-        } else if source.decoding.multiline.is_some() && quiet >= source.quiet_after && self.reader.is_midway() {
+        } else if config.decoding.multiline.is_some() && quiet >= config.quiet_after && self.reader.is_midway() {
             self.reader.cut(Input::Quiet, context);
         }
         !is_over

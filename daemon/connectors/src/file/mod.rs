@@ -1,6 +1,7 @@
 //! Files: read once, followed through rotation, and appended to.
 
 mod changes;
+mod config;
 mod content;
 mod follow;
 mod names;

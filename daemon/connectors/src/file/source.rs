@@ -9,13 +9,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::content::Content;
+use super::config::{SourceConfig, unreadable};
 use super::follow::Follower;
 use super::positions::FilePositions;
 use super::reader::{Reader, Step};
 use super::selection::Selection;
 use crate::stream;
-use headgate_data::codec::{Decoding, Framing, Input};
+use headgate_data::codec::{Framing, Input};
 use headgate_data::event::Partition;
 use headgate_model::expr::bad_pattern;
 use headgate_model::node::{
@@ -74,58 +74,47 @@ impl Options for SourceOptions {
             return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));
         }
         let root = self.root.map(|root| context.path(&root));
-        Ok(Runnable::Source(Arc::new(FileSource {
+        let config = SourceConfig {
             selection: Selection::new(context.folder, &self.path, &self.exclude.unwrap_or_default(), root)?,
             decoding,
-            follow,
             start: self.start.unwrap_or_default(),
             quiet_after: Span::or(self.multiline.and_then(|multiline| multiline.timeout), Duration::from_secs(1)),
-        })))
+        };
+        Ok(Runnable::Source(Arc::new(FileSource { config, follow })))
     }
 }
 
-pub(super) struct FileSource {
-    pub selection: Selection,
-    pub decoding: Decoding,
+struct FileSource {
+    config: SourceConfig,
     follow: bool,
-    pub start: Start,
-    pub quiet_after: Duration,
-}
-
-pub(super) fn unreadable(path: &Path, error: io::Error) -> String {
-    format!("cannot read {}: {error}", path.display())
 }
 
 impl FileSource {
-    pub fn open(&self, path: &Path) -> io::Result<Content> {
-        Content::open(path, &self.selection.confine(path)?, self.decoding.codec)
-    }
-
     fn list_whole(&self) -> Result<Vec<PathBuf>, String> {
-        let (files, fault) = self.selection.list();
+        let (files, fault) = self.config.selection.list();
         fault.map_or(Ok(files), Err)
     }
 
     fn read_once(&self, context: &dyn SourceContext) -> Result<(), String> {
         let (mut positions, files) = (FilePositions::load(context)?, self.list_whole()?);
         // Every file takes its own mark before any other may inherit it.
-        let own = |path: &PathBuf| positions.take_own(&self.open(path.is_file().then_some(path)?).ok()?, false);
+        let own = |path: &PathBuf| positions.take_own(&self.config.open(path.is_file().then_some(path)?).ok()?, false);
         let marks: Vec<_> = files.iter().map(own).collect();
         for (place, (path, mark)) in files.iter().zip(marks).enumerate() {
             // The next file stands for all that are left, since any of them may go back in time.
             context.announce(files[place..].iter().take(2).map(|path| Partition::file(path)).collect());
-            let read = self.open(path).and_then(|content| {
+            let read = self.config.open(path).and_then(|content| {
                 if !content.about.is_file() {
                     return stream::pump(
                         content.file.as_fd(),
                         Some(path.to_string_lossy().into()),
-                        &self.decoding,
+                        &self.config.decoding,
                         context,
                     );
                 }
                 let mark = mark.filter(|(_, mark)| content.continues(mark));
                 let mark = mark.or_else(|| positions.take_inherited(&content)).unwrap_or_else(|| positions.fresh());
-                read_to_end(Reader::new(content, mark, &self.decoding), context)
+                read_to_end(Reader::new(content, mark, &self.config.decoding), context)
             });
             read.map_err(|error| unreadable(path, error))?;
             if context.stopping() {
@@ -156,11 +145,11 @@ impl Source for FileSource {
     }
 
     fn reads(&self, file: &Path) -> bool {
-        self.selection.matches(file)
+        self.config.selection.matches(file)
     }
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
-        let read = if self.follow { Follower::new(self, context)?.run() } else { self.read_once(&**context) };
+        let read = if self.follow { Follower::new(&self.config, context)?.run() } else { self.read_once(&**context) };
         read.map_err(ConnectorError::Local)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use super::process::Worker;
+use super::process::{Launch, Worker};
 use super::protocol::Request;
 use crate::image::Image;
 
@@ -23,14 +23,6 @@ static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 
 pub fn note_stopping() {
     IS_STOPPING.store(true, Relaxed);
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Launch {
-    /// The interpreter, for a Python plugin.
-    pub python: Option<PathBuf>,
-    pub timeout: Duration,
-    pub max_memory: u64,
 }
 
 pub(crate) struct Launcher {

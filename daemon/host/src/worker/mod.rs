@@ -12,10 +12,10 @@ mod remote;
 mod serve;
 mod supervised;
 
+pub(super) use launcher::Launcher;
 pub use launcher::note_stopping;
-pub(super) use launcher::{Launch, Launcher};
 pub(super) use output_log::Recording;
-pub(super) use process::is_own_program;
+pub(super) use process::{Launch, is_own_program};
 pub use process::{WORKER_COMMAND, note_own_program, wait_for_workers};
 pub(super) use protocol::Reports;
 pub(super) use remote::Remote;

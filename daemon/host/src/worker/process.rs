@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
-use super::Launch;
 use super::protocol::{Reply, Request, read_frame, write_frame};
 use headgate_data::event::Path;
 use headgate_model::node::Stats;
@@ -73,6 +72,15 @@ fn spawn(command: Command) -> io::Result<Child> {
     let (reply, child) = mpsc::channel();
     let _ = ORDERS.send((command, reply));
     child.recv().map_err(io::Error::other)?
+}
+
+/// How a worker is started, and its limits.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Launch {
+    /// The interpreter, for a Python plugin.
+    pub python: Option<PathBuf>,
+    pub timeout: Duration,
+    pub max_memory: u64,
 }
 
 /// What a worker has answered.

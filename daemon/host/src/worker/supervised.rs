@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Remote;
 use super::process::{Answer, Worker};
 use super::protocol::Request;
+use super::remote::Remote;
 use headgate_data::event::{BYTES, Batch};
 use headgate_model::node::State;
 use headgate_model::node::stats::{self, node_log};
