@@ -21,7 +21,9 @@ impl Folders {
 
     pub fn watch_only(&mut self, mut folders: BTreeSet<PathBuf>) {
         let Some(watcher) = &mut self.watcher else { return };
-        self.watched.difference(&folders).for_each(|folder| _ = watcher.unwatch(folder));
+        for folder in self.watched.difference(&folders) {
+            let _ = watcher.unwatch(folder);
+        }
         folders.retain(|folder| {
             self.watched.contains(folder) || watcher.watch(folder, RecursiveMode::NonRecursive).is_ok()
         });

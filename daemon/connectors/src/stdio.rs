@@ -63,7 +63,8 @@ struct Stdout(Encoding);
 
 impl Sink for Stdout {
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
-        let (mut encoder, mut buffer) = (Encoder::new(&self.0), Vec::new());
+        let mut encoder = Encoder::new(&self.0);
+        let mut buffer = Vec::new();
         while let Some(batch) = context.wait() {
             let mut refused = Vec::new();
             let lines = encoder.lines(&batch, &mut buffer, |row, why| refused.push((row, why)));

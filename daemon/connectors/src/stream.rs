@@ -46,12 +46,18 @@ pub(crate) fn pump(
         context.wait_for_room();
         let read = framer.fill(&mut reader);
         let has_ended = matches!(read, Ok(0)) && !context.stopping();
-        std::iter::from_fn(|| framer.cut(if has_ended { Input::Ended } else { Input::Open })).for_each(send);
+        while let Some(chunk) = framer.cut(if has_ended { Input::Ended } else { Input::Open }) {
+            send(chunk);
+        }
         match read {
             Ok(1..) => continue,
             Err(error) if error.raw_os_error().is_some() => return Err(error),
             Err(error) if !context.stopping() => send(damaged(&framer, &error)),
-            _ => framer.break_off().into_iter().for_each(send),
+            _ => {
+                if let Some(chunk) = framer.break_off() {
+                    send(chunk);
+                }
+            }
         }
         return Ok(());
     }

@@ -34,7 +34,8 @@ impl Options for TickOptions {
 
 impl Source for TickOptions {
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
-        let (every, count) = (Span::or(self.every, Duration::from_secs(1)), self.count.unwrap_or(u64::MAX));
+        let every = Span::or(self.every, Duration::from_secs(1));
+        let count = self.count.unwrap_or(u64::MAX);
         let mut next = context.positions().get(POSITION).and_then(|text| text.parse().ok()).unwrap_or(0);
         if self.count.is_none() {
             context.caught_up();
@@ -46,11 +47,13 @@ impl Source for TickOptions {
             if now.duration_since(due) > every.max(Duration::from_secs(1)) {
                 due = now;
             }
-            let (time, end) = (time::format(time::now()), count.min(next.saturating_add(MAX_AT_ONCE)));
+            let time = time::format(time::now());
+            let end = count.min(next.saturating_add(MAX_AT_ONCE));
             let mut lines = String::new();
             while due <= now && next < end {
                 lines += &format!("{{\"tick\":{next},\"time\":\"{time}\"}}\n");
-                (next, due) = (next + 1, due + every);
+                next = next + 1;
+                due = due + every;
             }
             context.send(Chunk::lines(Codec::Json, lines.into()), vec![(POSITION.into(), Some(next.to_string()))]);
         }

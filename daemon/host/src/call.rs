@@ -72,10 +72,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn run(&mut self, name: &str, hook: impl FnOnce(abi::Call) -> abi::Status) -> Result<(), String> {
-        match self.run_flush(name, hook)? {
-            true => Err(format!("the plugin's `{name}` hook returned HG_MORE, which only `timer` and `end` may")),
-            false => Ok(()),
+        if self.run_flush(name, hook)? {
+            return Err(format!("the plugin's `{name}` hook returned HG_MORE, which only `timer` and `end` may"));
         }
+        Ok(())
     }
 
     pub fn log(&mut self, level: i32, message: &str) {
@@ -165,13 +165,17 @@ impl<'a> Call<'a> {
             }
             port => work(self, port, event),
         };
-        sent.inspect_err(|why| self.report(event.map_or(abi::NO_ROW, |_| row), event, why))
+        if let Err(why) = &sent {
+            self.report(event.map_or(abi::NO_ROW, |_| row), event, why);
+        }
+        sent
     }
 
     fn report(&mut self, row: u32, event: Option<Event>, why: &str) {
-        match &mut self.recording {
-            Some(recording) => recording.reject(row, why),
-            None => self.flow.iter_mut().for_each(|(_, output)| output.report(event, why)),
+        if let Some(recording) = &mut self.recording {
+            recording.reject(row, why);
+        } else if let Some((_, output)) = &mut self.flow {
+            output.report(event, why);
         }
     }
 
@@ -234,12 +238,17 @@ impl<'a> Call<'a> {
 
     pub fn emit(&mut self, port: u32, cause: u32, bytes: &[u8], opaque: bool) -> Result<(), String> {
         self.send(port, cause, |call, port, event| {
-            match opaque {
-                _ if bytes.len() > 256 << 20 => return Err("the plugin emitted an event of more than 256 MiB".into()),
-                true => call.output()?.emit_opaque(port, event, bytes)?,
-                false => call.output()?.emit(port, event, bytes).map_err(|why| format!("the plugin emitted {why}"))?,
+            if bytes.len() > 256 << 20 {
+                return Err("the plugin emitted an event of more than 256 MiB".into());
             }
-            call.recording.iter_mut().for_each(|recording| recording.emit(port, cause, bytes, opaque));
+            if opaque {
+                call.output()?.emit_opaque(port, event, bytes)?;
+            } else {
+                call.output()?.emit(port, event, bytes).map_err(|why| format!("the plugin emitted {why}"))?;
+            }
+            if let Some(recording) = &mut call.recording {
+                recording.emit(port, cause, bytes, opaque);
+            }
             Ok(())
         })
     }

@@ -19,7 +19,13 @@ macro_rules! service {
             unsafe {
                 let $call = &mut *raw.cast::<Call>();
                 let result: Result<(), String> = $body;
-                result.map_or_else(|why| { $call.error = Some(why); abi::ERROR }, |()| abi::OK)
+                match result {
+                    Ok(()) => abi::OK,
+                    Err(why) => {
+                        $call.error = Some(why);
+                        abi::ERROR
+                    }
+                }
             }
         }
         service

@@ -43,7 +43,9 @@ impl Image {
             return Err("it is not a shared library");
         }
         let header = |at, size| number(at, size).ok_or(CUT);
-        let (table, entry, sections) = (header(0x28, 8)?, header(0x3a, 2)?, header(0x3c, 2)?);
+        let table = header(0x28, 8)?;
+        let entry = header(0x3a, 2)?;
+        let sections = header(0x3c, 2)?;
         if header(4, 2)? != 0x0102 || MACHINE.is_some_and(|machine| number(18, 2) != Some(machine.into())) {
             return Err("it was built for another kind of processor");
         }

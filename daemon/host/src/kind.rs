@@ -96,7 +96,8 @@ impl Resolver {
 
     /// The versions that were used.
     pub fn versions(&self) -> BTreeMap<PathBuf, Arc<Version>> {
-        let (wanted, mut versions) = (self.wanted.lock(), self.versions.lock().clone());
+        let wanted = self.wanted.lock();
+        let mut versions = self.versions.lock().clone();
         versions.retain(|file, _| wanted.contains(file));
         versions
     }
@@ -113,7 +114,8 @@ impl Resolver {
         secrets: &Secrets,
     ) -> Result<PluginKind, Vec<Problem>> {
         // The other options are checked once the plugin has said what its own are.
-        let (schema, mut binder) = (schema_of::<PluginOptions>(), Binder::new(&|_| None, secrets));
+        let schema = schema_of::<PluginOptions>();
+        let mut binder = Binder::new(&|_| None, secrets);
         let fixed = options.entries().iter().filter(|entry| schema["properties"][&entry.key].get("x-fixed").is_some());
         let bound = binder.bind(&Tree { spot: options.spot, shape: Shape::Map(fixed.cloned().collect()) }, "", &schema);
         if !binder.problems.is_empty() {
@@ -131,11 +133,12 @@ impl Resolver {
 
     fn resolve(&self, name: &str, folder: &Path) -> Result<Arc<Version>, String> {
         let plugin_dir = self.plugin_dir.clone().unwrap_or_else(|| folder.join("plugins"));
-        let candidates = match name.contains('/') || name.ends_with(".so") || name.ends_with(".py") {
-            true => vec![folder.join(name).components().collect()],
-            false => [format!("{name}.so"), format!("lib{name}.so"), format!("{name}.py")]
+        let candidates = if name.contains('/') || name.ends_with(".so") || name.ends_with(".py") {
+            vec![folder.join(name).components().collect()]
+        } else {
+            [format!("{name}.so"), format!("lib{name}.so"), format!("{name}.py")]
                 .map(|file| plugin_dir.join(file))
-                .into(),
+                .into()
         };
         self.wanted.lock().extend(candidates.iter().cloned());
         let mut versions = self.versions.lock();
@@ -169,13 +172,19 @@ pub(crate) fn own_options(node_options: &Value) -> Vec<u8> {
 /// Points a schema's references at where it now stands in the node's schema.
 fn nest_references(schema: &mut Value) {
     match schema {
-        Value::Object(members) => members.iter_mut().for_each(|(key, value)| {
-            match value.as_str().and_then(|target| target.strip_prefix('#')) {
-                Some(target) if key == "$ref" => *value = format!("#/properties/options{target}").into(),
-                _ => nest_references(value),
+        Value::Object(members) => {
+            for (key, value) in members {
+                match value.as_str().and_then(|target| target.strip_prefix('#')) {
+                    Some(target) if key == "$ref" => *value = format!("#/properties/options{target}").into(),
+                    _ => nest_references(value),
+                }
             }
-        }),
-        Value::Array(items) => items.iter_mut().for_each(nest_references),
+        }
+        Value::Array(items) => {
+            for item in items {
+                nest_references(item);
+            }
+        }
         _ => {}
     }
 }
@@ -202,7 +211,8 @@ impl NodeType for PluginKind {
         let mut options = self.manifest.options.clone().map_or(json!({"properties": {}}), Value::Object);
         nest_references(&mut options);
         // Left out, the options are still checked and given their defaults.
-        (options["type"], options["x-implied"]) = ("object".into(), true.into());
+        options["type"] = "object".into();
+        options["x-implied"] = true.into();
         let mut schema = schema_of::<PluginOptions>();
         schema["properties"]["options"] = options;
         schema
@@ -225,8 +235,9 @@ impl NodeType for PluginKind {
     }
 
     fn prepare(&self, options: Value, context: &Context) -> Result<Runnable, Invalid> {
-        let (options, stats, shape): (Arc<[u8]>, _, _) =
-            (own_options(&options).into(), context.stats.clone(), Arc::new(context.shape.clone()));
+        let options: Arc<[u8]> = own_options(&options).into();
+        let stats = context.stats.clone();
+        let shape = Arc::new(context.shape.clone());
         let refused = |why| Invalid::new("options", why);
         self.place.check(&options, context.stats).map_err(refused)?;
         let configured = match self.place.clone() {
@@ -235,12 +246,10 @@ impl NodeType for PluginKind {
             }
             Place::Here(library) => Configured { library, options, shape, stats },
         };
-        Ok(match configured.shape.stateful {
-            true => Runnable::Stateful(Arc::new(configured)),
-            false => Runnable::Stateless(Arc::new(Pool {
-                idle: Mutex::new(vec![Instance::create(&configured).map_err(refused)?]),
-                configured,
-            })),
-        })
+        if configured.shape.stateful {
+            return Ok(Runnable::Stateful(Arc::new(configured)));
+        }
+        let idle = Mutex::new(vec![Instance::create(&configured).map_err(refused)?]);
+        Ok(Runnable::Stateless(Arc::new(Pool { configured, idle })))
     }
 }

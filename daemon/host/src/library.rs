@@ -82,10 +82,8 @@ impl Library {
 
     /// The text of its manifest.
     pub fn describe(&self, options: &[u8]) -> Result<Vec<u8>, String> {
-        let (describe, mut session) = (
-            self.table.describe.ok_or("it lacks the `describe` hook")?,
-            Session::new(options, Arc::default(), Vec::new()),
-        );
+        let describe = self.table.describe.ok_or("it lacks the `describe` hook")?;
+        let mut session = Session::new(options, Arc::default(), Vec::new());
         let mut call = Call::new(&mut session);
         // SAFETY: the call is live until the hook returns.
         call.run("describe", |raw| unsafe { describe(raw) })?;

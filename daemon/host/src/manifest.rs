@@ -45,7 +45,9 @@ impl Manifest {
     pub fn shape(self) -> Result<NodeShape, String> {
         let mut shape = NodeShape { stateful: !self.stateless, ..NodeShape::default() };
         if let Some(inputs) = self.inputs.filter(|inputs| !inputs.is_empty()) {
-            inputs.iter().try_for_each(|input| check_name("port", input))?;
+            for input in &inputs {
+                check_name("port", input)?;
+            }
             shape.inputs = inputs.into_iter().collect::<indexmap::IndexSet<_>>().into_iter().collect();
         }
         for (name, options) in self.outputs {

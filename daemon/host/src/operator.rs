@@ -44,8 +44,8 @@ impl Instance {
     pub fn create_with(configured: &Configured, reports: Option<Reports>) -> Result<Instance, String> {
         let create = configured.library.hooks.create.ok_or("it lacks the `create` hook")?;
         let ports = configured.shape.outputs.iter().map(|port| port.name.clone()).collect();
-        let (mut session, mut raw) =
-            (Session::new(&configured.options, configured.stats.clone(), ports), std::ptr::null_mut());
+        let mut session = Session::new(&configured.options, configured.stats.clone(), ports);
+        let mut raw = std::ptr::null_mut();
         let recording = reports.as_ref().map(|_| Recording::default());
         session.reports = reports;
         // SAFETY: the call and `raw` are live until the hook returns.
@@ -64,7 +64,8 @@ impl Instance {
         output: &mut Output,
     ) -> Result<Progress, String> {
         self.session.timer.take_if(|due| signal == Some(Signal::Timer) && *due <= now);
-        let (hooks, inputs) = (&self.configured.library.hooks, &self.configured.shape.inputs);
+        let hooks = &self.configured.library.hooks;
+        let inputs = &self.configured.shape.inputs;
         let (name, hook, port, last) = match signal {
             None => ("process", hooks.process, inputs[port].as_str(), false),
             Some(Signal::Timer) => ("timer", hooks.timer, "", false),
@@ -72,14 +73,19 @@ impl Instance {
         };
         let Some(hook) = hook else { return Ok(Progress::Done) };
         let events: Vec<_> = batch.iter().map(|event| abi::Bytes::of(event.bytes())).collect();
-        let (size, port, rows) = (size_of::<abi::Input>(), abi::Bytes::of(port.as_bytes()), events.len() as u32);
+        let size = size_of::<abi::Input>();
+        let port = abi::Bytes::of(port.as_bytes());
+        let rows = events.len() as u32;
         let input = abi::Input { size, now, port, rows, last: last.into(), events: events.as_ptr() };
         let mut call = Call::new(&mut self.session);
-        (call.flow, call.recording) = (Some((batch, output.draft())), self.recording.as_mut());
+        call.flow = Some((batch, output.draft()));
+        call.recording = self.recording.as_mut();
         // SAFETY: the instance is this library's, and the call and input are live until the hook returns.
         let hook = |call| unsafe { hook(call, self.raw, &input) };
         let more = if signal.is_some() { call.run_flush(name, hook)? } else { call.run(name, hook).map(|()| false)? };
-        call.flow.into_iter().for_each(|(_, draft)| output.absorb(draft));
+        if let Some((_, draft)) = call.flow {
+            output.absorb(draft);
+        }
         Ok(if more { Progress::More } else { Progress::Done })
     }
 
@@ -100,8 +106,10 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        // SAFETY: the instance is this library's, and is not used again.
-        self.configured.library.hooks.destroy.into_iter().for_each(|destroy| unsafe { destroy(self.raw) });
+        if let Some(destroy) = self.configured.library.hooks.destroy {
+            // SAFETY: the instance is this library's, and is not used again.
+            unsafe { destroy(self.raw) };
+        }
     }
 }
 
@@ -109,7 +117,9 @@ impl Operator for Instance {
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
         // The state may have moved, so the events cannot be tried again one by one.
         if let Err(why) = self.invoke(None, port, batch, now, output) {
-            batch.iter().for_each(|event| output.reject(event, &why));
+            for event in batch.iter() {
+                output.reject(event, &why);
+            }
         }
     }
 
@@ -143,7 +153,9 @@ impl Operator for Instance {
         // SAFETY: the instance is this library's, and the call is live until the hook returns.
         call.run("save", |call| unsafe { save(call, self.raw, whole.into()) })?;
         // A service that failed may have been ignored, and part of a state is worse than none.
-        call.error.map_or(Ok(()), Err)?;
+        if let Some(why) = call.error {
+            return Err(why);
+        }
         call.saving
             .and_then(|(_, state)| state)
             .ok_or_else(|| "the plugin's `save` hook did not call `state_begin`".into())
@@ -153,7 +165,9 @@ impl Operator for Instance {
 impl OperatorFactory for Configured {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let mut instance = Instance::create(self)?;
-        state.into_iter().try_for_each(|state| instance.restore(state))?;
+        if let Some(state) = state {
+            instance.restore(state)?;
+        }
         Ok(Box::new(instance))
     }
 }
@@ -169,11 +183,18 @@ impl Transform for Pool {
         let idle = self.idle.lock().pop();
         let mut instance = match idle.map_or_else(|| Instance::create(&self.configured), Ok) {
             Ok(instance) => instance,
-            Err(why) => return batch.iter().for_each(|event| output.reject(event, &why)),
+            Err(why) => {
+                for event in batch.iter() {
+                    output.reject(event, &why);
+                }
+                return;
+            }
         };
         // With no state to spoil, a failed batch is tried event by event, and only the culprits go to `err`.
         if instance.invoke(None, port, batch, now, output).is_err() {
-            (0..batch.len()).for_each(|row| instance.process(port, &batch.slice(row..row + 1), now, output));
+            for row in 0..batch.len() {
+                instance.process(port, &batch.slice(row..row + 1), now, output);
+            }
         }
         self.idle.lock().push(instance);
     }

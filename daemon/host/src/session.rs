@@ -49,7 +49,11 @@ impl Session {
 
     /// What has been counted since the last call.
     pub fn take_counts(&self) -> Vec<(String, u64)> {
-        let take = |(name, cell): &(String, Cell)| (name.clone(), (cell.get(), cell.set(0)).0);
+        let take = |(name, cell): &(String, Cell)| {
+            let count = cell.get();
+            cell.set(0);
+            (name.clone(), count)
+        };
         self.counters.iter().map(take).collect()
     }
 

@@ -48,9 +48,11 @@ fn joined(problems: Vec<Problem>) -> String {
 impl Trial {
     /// The error says why it does not even load. Without `options`, it gets only its defaults.
     pub fn run(file: &Path, python: Option<&str>, options: Option<Value>, events: &Batch) -> Result<Trial, String> {
-        let (file, secrets) = (std::path::absolute(file).map_err(|error| error.to_string())?, Secrets::default());
+        let file = std::path::absolute(file).map_err(|error| error.to_string())?;
+        let secrets = Secrets::default();
         let node = json!({"plugin": file.to_string_lossy().replace('$', "$$"), "isolation": "process", "timeout": "10s", "python": python, "options": options});
-        let (tree, folder) = (Tree::of(&node, Spot::default()), std::env::current_dir().unwrap_or_default());
+        let tree = Tree::of(&node, Spot::default());
+        let folder = std::env::current_dir().unwrap_or_default();
         let kind = Resolver::default()
             .plugin_kind(&tree, &folder, &secrets)
             .map_err(|problems| joined(problems).replacen("`plugin`: ", "", 1))?;
@@ -59,12 +61,12 @@ impl Trial {
         let manifest =
             serde_json::from_slice(&kind.place.describe(&own_options(&bound))?).map_err(|error| error.to_string())?;
         let mut trial = Trial { manifest, checks: Vec::new() };
-        match binder.problems.is_empty() {
-            true => _ = trial.exercise(&kind, &bound, events),
-            false if options.is_none() => {
-                trial.note("options", Verdict::Skipped, joined(binder.problems) + "; give them with `--options`")
-            }
-            false => trial.note("options", Verdict::Failed, joined(binder.problems)),
+        if binder.problems.is_empty() {
+            trial.exercise(&kind, &bound, events);
+        } else if options.is_none() {
+            trial.note("options", Verdict::Skipped, joined(binder.problems) + "; give them with `--options`");
+        } else {
+            trial.note("options", Verdict::Failed, joined(binder.problems));
         }
         Ok(trial)
     }
@@ -75,13 +77,21 @@ impl Trial {
 
     /// `None` ends the trial.
     fn step<T>(&mut self, check: &'static str, outcome: Result<(T, String), String>) -> Option<T> {
-        let (value, detail) = outcome.map_err(|why| self.note(check, Verdict::Failed, why)).ok()?;
-        self.note(check, Verdict::Ok, detail);
-        Some(value)
+        match outcome {
+            Ok((value, detail)) => {
+                self.note(check, Verdict::Ok, detail);
+                Some(value)
+            }
+            Err(why) => {
+                self.note(check, Verdict::Failed, why);
+                None
+            }
+        }
     }
 
     fn exercise(&mut self, kind: &PluginKind, bound: &Value, events: &Batch) -> Option<()> {
-        let (Place::Worker(launcher), options) = (kind.place.clone(), own_options(bound)) else { return None };
+        let Place::Worker(launcher) = kind.place.clone() else { return None };
+        let options = own_options(bound);
         self.step("options", launcher.check(&options).map(|()| ((), String::from_utf8_lossy(&options).into())))?;
         let ports = kind.shape(bound).map_err(|invalid| invalid.why).map(|shape| {
             let outputs: Vec<_> = shape.outputs.iter().map(|port| &*port.name).collect();
@@ -150,10 +160,13 @@ impl Trial {
         let mut sent = IndexMap::new();
         let errors =
             work.into_iter().map(|work| call(remote, instance, work, &mut sent)).collect::<Result<Vec<_>, _>>();
-        let first_error = errors
-            .map(|errors| errors.into_iter().flatten().next())
-            .map_err(|why| self.note(check, Verdict::Failed, why))
-            .ok()?;
+        let first_error = match errors {
+            Ok(errors) => errors.into_iter().flatten().next(),
+            Err(why) => {
+                self.note(check, Verdict::Failed, why);
+                return None;
+            }
+        };
         let counts = sent.iter().map(|(port, count)| format!("{count} on {port}")).collect::<Vec<_>>().join(", ");
         let has_crashed = remote.stats.cell(stats::WORKER_CRASHES, &[]).get() > 0;
         match first_error {
@@ -185,7 +198,8 @@ fn call(
     work: Work,
     sent: &mut IndexMap<String, usize>,
 ) -> Result<Option<String>, String> {
-    let (ports, mut first_error) = (&remote.shape.outputs, None);
+    let ports = &remote.shape.outputs;
+    let mut first_error = None;
     let collect = |input: &Batch, write: &mut dyn FnMut(&mut Output)| {
         let mut output = Output::new("", input, &vec![true; ports.len()]);
         write(&mut output);
@@ -213,9 +227,12 @@ fn call(
                 collect(&Batch::default(), &mut |output| progress = instance.signal(signal, time::now(), output))
             }
         };
-        let conform = |(port, batch): (usize, Batch)| match ports[port].has_schema() {
-            true => collect(&batch, &mut |output| ports[port].conform(&batch, port, output)),
-            false => vec![(port, batch)],
+        let conform = |(port, batch): (usize, Batch)| {
+            if ports[port].has_schema() {
+                collect(&batch, &mut |output| ports[port].conform(&batch, port, output))
+            } else {
+                vec![(port, batch)]
+            }
         };
         for (port, batch) in leaving.into_iter().flat_map(conform) {
             *sent.entry(ports[port].name.clone()).or_default() += batch.len();

@@ -71,15 +71,14 @@ impl Version {
     /// Loads it as a node asks. Past the limit on resident versions, that is always in a worker.
     pub(crate) fn load(&self, is_isolated: bool, launch: Launch) -> Result<(Place, Manifest), String> {
         let load = || {
-            let resident = match is_python(&self.file) {
-                true => None,
-                false => {
-                    self.image.check_whole()?;
-                    let elsewhere = || Launcher::new(&self.file, &self.image, launch.clone()).describe(b"{}").map(drop);
-                    // A program that embeds the library may have no `headgate` to try it in.
-                    let try_elsewhere = || if is_own_program() { elsewhere() } else { Ok(()) };
-                    if is_isolated { None } else { Library::resident(&self.image, try_elsewhere)? }
-                }
+            let resident = if is_python(&self.file) {
+                None
+            } else {
+                self.image.check_whole()?;
+                let elsewhere = || Launcher::new(&self.file, &self.image, launch.clone()).describe(b"{}").map(drop);
+                // A program that embeds the library may have no `headgate` to try it in.
+                let try_elsewhere = || if is_own_program() { elsewhere() } else { Ok(()) };
+                if is_isolated { None } else { Library::resident(&self.image, try_elsewhere)? }
             };
             let place = resident.map_or_else(|| Place::Worker(self.launcher(launch)), Place::Here);
             let manifest = Manifest::parse(&place.describe(b"{}")?)?;

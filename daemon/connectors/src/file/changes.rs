@@ -29,7 +29,8 @@ pub(super) struct Changes {
 impl Changes {
     pub fn new(context: &Arc<dyn SourceContext>) -> Changes {
         let noticed = Arc::<Mutex<Noticed>>::default();
-        let (shared, context) = (noticed.clone(), context.clone());
+        let shared = noticed.clone();
+        let context = context.clone();
         let notice = move |event: notify::Result<notify::Event>| {
             let mut noticed = shared.lock();
             match event {

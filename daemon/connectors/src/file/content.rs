@@ -87,7 +87,9 @@ struct Cursor(Arc<File>, u64);
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&read| self.1 += read as u64)
+        let read = self.0.read_at(buffer, self.1)?;
+        self.1 += read as u64;
+        Ok(read)
     }
 }
 
@@ -138,7 +140,8 @@ impl Content {
 
     /// The unpacked bytes before `end`, up to `most` of them. Fewer come back if the content ends earlier.
     pub fn before(&self, end: u64, most: usize) -> Vec<u8> {
-        let (start, mut bytes) = (end.saturating_sub(most as u64), Vec::with_capacity(most));
+        let start = end.saturating_sub(most as u64);
+        let mut bytes = Vec::with_capacity(most);
         let _ = self.stream(start).and_then(|stream| stream.take(end - start).read_to_end(&mut bytes));
         bytes
     }
@@ -148,7 +151,8 @@ impl Content {
         if !self.is_packed() {
             return self.file.metadata().map_or(0, |about| about.len());
         }
-        let (mut length, mut block) = (0, vec![0; 64 << 10]);
+        let mut length = 0;
+        let mut block = vec![0; 64 << 10];
         if let Ok(mut stream) = self.stream(0) {
             while let Ok(read @ 1..) = stream.read(&mut block) {
                 length += read as u64;

@@ -55,7 +55,8 @@ pub(super) struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(config: &'a SourceConfig, context: &'a Arc<dyn SourceContext>) -> Result<Follower<'a>, String> {
-        let (positions, changes) = (FilePositions::load(&**context)?, Changes::new(context));
+        let positions = FilePositions::load(&**context)?;
+        let changes = Changes::new(context);
         Ok(Follower {
             config,
             context: &**context,
@@ -69,7 +70,8 @@ impl<'a> Follower<'a> {
 
     pub fn run(mut self) -> Result<(), String> {
         self.begin();
-        let (mut listed_at, mut caught_up) = (Instant::now(), false);
+        let mut listed_at = Instant::now();
+        let mut caught_up = false;
         loop {
             let noticed = self.changes.take();
             self.must_list |= noticed.anything;
@@ -84,7 +86,8 @@ impl<'a> Follower<'a> {
             }
             if lists {
                 self.list(false);
-                (listed_at, self.must_list) = (Instant::now(), false);
+                listed_at = Instant::now();
+                self.must_list = false;
             }
             if !caught_up && self.files.iter().all(|file| file.backlog.is_none()) {
                 caught_up = true;
@@ -106,7 +109,9 @@ impl<'a> Follower<'a> {
         // A file that was empty and is so again gives no sign of having been copied and truncated meanwhile.
         let unread = self.positions.unclaimed().into_iter().filter(|mark| mark.read.end == 0).collect::<Vec<_>>();
         self.list(true);
-        self.positions.unclaimed().iter().chain(&unread).for_each(|mark| self.follow_rotated(mark));
+        for mark in self.positions.unclaimed().iter().chain(&unread) {
+            self.follow_rotated(mark);
+        }
         self.positions.retire_unclaimed();
         self.files.sort_by_key(|file| file.reader.content.about.modified().ok());
         for file in &mut self.files {
@@ -125,22 +130,31 @@ impl<'a> Follower<'a> {
     fn list(&mut self, is_start: bool) {
         let known: HashMap<_, _> =
             self.files.iter().zip(0..).map(|(file, place)| (file_id(&file.reader.content.about), place)).collect();
-        let (mut names, mut new, mut fault) = (vec![None; self.files.len()], indexmap::IndexMap::new(), None);
+        let mut names = vec![None; self.files.len()];
+        let mut new = indexmap::IndexMap::new();
+        let mut fault = None;
         for path in self.config.selection.list().0 {
-            let found = path.metadata().and_then(|about| match known.get(&file_id(&about)) {
-                Some(&place) => Ok(_ = Option::get_or_insert(&mut names[place], (path.clone(), about.len()))),
-                None if !about.is_file() => Err(io::Error::other("only regular files can be followed")),
-                None => {
-                    self.config.open(&path).map(|content| _ = new.entry(file_id(&content.about)).or_insert(content))
+            let found = path.metadata().and_then(|about| {
+                if let Some(&place) = known.get(&file_id(&about)) {
+                    Option::get_or_insert(&mut names[place], (path.clone(), about.len()));
+                } else if about.is_file() {
+                    let content = self.config.open(&path)?;
+                    new.entry(file_id(&content.about)).or_insert(content);
+                } else {
+                    return Err(io::Error::other("only regular files can be followed"));
                 }
+                Ok(())
             });
-            fault = found
-                .err()
-                .filter(|error| error.kind() != ErrorKind::NotFound)
-                .map(|error| unreadable(&path, error))
-                .or(fault);
+            if let Err(error) = found
+                && error.kind() != ErrorKind::NotFound
+            {
+                fault = Some(unreadable(&path, error));
+            }
         }
-        fault.map_or_else(|| self.context.stats().clear_error(), |fault| self.context.stats().report_error(fault));
+        match fault {
+            Some(fault) => self.context.stats().report_error(fault),
+            None => self.context.stats().clear_error(),
+        }
         let mut emptied = Vec::new();
         for (file, found) in self.files.iter_mut().zip(names) {
             let (name, size) = found.unzip();
@@ -152,8 +166,8 @@ impl<'a> Follower<'a> {
                 file.active_at = Instant::now();
             }
             if let Some(name) = name.filter(|name| *name != file.reader.content.path) {
-                (file.reader.content.real_path, file.reader.content.path) =
-                    (name.canonicalize().unwrap_or_default(), name);
+                file.reader.content.real_path = name.canonicalize().unwrap_or_default();
+                file.reader.content.path = name;
                 file.reader.note(self.context);
             }
         }
@@ -161,7 +175,9 @@ impl<'a> Follower<'a> {
         new.retain(|id, _| !known.contains_key(id));
         self.copies.retain(|id| new.contains_key(id));
         self.take_up(new.into_values().collect(), is_start);
-        emptied.iter().for_each(|mark| self.follow_rotated(mark));
+        for mark in &emptied {
+            self.follow_rotated(mark);
+        }
         self.context.announce(self.files.iter().map(|file| Partition::file(&file.reader.content.path)).collect());
         let parents = self.files.iter().filter_map(|file| file.reader.content.real_path.parent().map(Into::into));
         self.changes.folders.watch_only(
@@ -228,7 +244,8 @@ impl<'a> Follower<'a> {
     fn follow(&mut self, reader: Reader, is_listed: bool) {
         // Even an empty file needs a mark, or its rotation during an outage would go unnoticed.
         reader.note(self.context);
-        let (size, active_at) = (reader.content.about.len(), Instant::now());
+        let size = reader.content.about.len();
+        let active_at = Instant::now();
         self.files.push(Followed {
             reader,
             size,
@@ -242,7 +259,8 @@ impl<'a> Follower<'a> {
 
     /// Gives each file a turn, and lets go of those that are over. False means stop.
     fn read_round(&mut self) -> bool {
-        let (config, context) = (self.config, self.context);
+        let config = self.config;
+        let context = self.context;
         // A full pipeline ends the round, so that new files are still opened before rotation takes them away.
         let mut is_full = false;
         let mut has_room = || {
@@ -283,10 +301,16 @@ impl Followed {
                 break;
             }
             match self.reader.step(context) {
-                Ok(Step::Read) => (self.active_at, self.fault) = (Instant::now(), None),
+                Ok(Step::Read) => {
+                    self.active_at = Instant::now();
+                    self.fault = None;
+                }
                 Ok(Step::Replaced) => return false,
                 Ok(Step::AtEnd) => self.may_have_more = false,
-                Ok(Step::Broken(fault)) => (self.may_have_more, self.fault) = (false, Some(fault)),
+                Ok(Step::Broken(fault)) => {
+                    self.may_have_more = false;
+                    self.fault = Some(fault);
+                }
                 Err(error) => {
                     context.stats().report_error(unreadable(&self.reader.content.path, error));
                     self.may_have_more = false;

@@ -11,7 +11,8 @@ fn name(path: &Path) -> String {
 
 /// Whether rotation could have made one name from the other: `app.log`, `app.log.1`, `app-20260101.log.gz`.
 pub(super) fn are_related(original: &Path, other: &Path) -> bool {
-    let (original, other) = (name(original), name(other));
+    let original = name(original);
+    let other = name(other);
     let stem = original.split('.').find(|part| !part.is_empty()).unwrap_or_default();
     other.trim_start_matches('.').strip_prefix(stem).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
 }
@@ -19,7 +20,8 @@ pub(super) fn are_related(original: &Path, other: &Path) -> bool {
 /// Whether the name can hardly be anything but a rotation of the original: `app.log.1`, `app-20260101.log.gz`.
 pub(super) fn is_rotation_of(original: &Path, other: &Path) -> bool {
     static NUMBERED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^[._-]\d[\dT._-]*$").ok());
-    let (original, other) = (name(original), name(other));
+    let original = name(original);
+    let other = name(other);
     let other = other.trim_end_matches(".gz").trim_end_matches(".zst");
     // A short number before the extension is as likely to name another instance's log.
     let dated =

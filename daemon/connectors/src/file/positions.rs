@@ -102,22 +102,26 @@ impl<'a> FilePositions<'a> {
         let is_there =
             |mark: &FilePosition| Path::new(&mark.path).metadata().is_ok_and(|about| Inode::of(&about) == mark.inode);
         let gone: Vec<_> = self.marks.extract_if(.., |_, mark| !mark.retired && !is_there(mark)).collect();
-        gone.into_iter().for_each(|(key, mark)| _ = self.retire(key, mark));
+        for (key, mark) in gone {
+            self.retire(key, mark);
+        }
     }
 
     /// Retired marks take a new key, so that the lowest keys among them are the ones retired longest ago.
     /// Returns it, unless nothing had been read.
     pub fn retire(&mut self, old_key: Key, mark: FilePosition) -> Option<Key> {
-        let ((key, _), mark) = (self.fresh(), FilePosition { retired: true, ..mark });
+        let (key, _) = self.fresh();
+        let mark = FilePosition { retired: true, ..mark };
         let mut position_updates = vec![(format!("{PREFIX}{old_key}"), None)];
         if mark.read.end > 0 {
             position_updates.push(position(key, &mark));
             self.marks.insert(key, mark);
         }
         let surplus = self.marks.iter().rev().filter(|(_, mark)| mark.retired).nth(MAX_RETIRED).map(|(&key, _)| key);
-        position_updates.extend(
-            surplus.and_then(|key| self.marks.remove_entry(&key)).map(|(key, _)| (format!("{PREFIX}{key}"), None)),
-        );
+        if let Some(oldest) = surplus {
+            self.marks.remove(&oldest);
+            position_updates.push((format!("{PREFIX}{oldest}"), None));
+        }
         self.context.send(Chunk::default(), position_updates);
         self.has(key).then_some(key)
     }

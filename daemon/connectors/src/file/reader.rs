@@ -43,7 +43,8 @@ impl Reader {
     pub fn new(content: Content, (key, mark): (Key, FilePosition), decoding: &Decoding) -> Reader {
         let offset = mark.frame_position.offset;
         let stopped_at = mark.packed_size.filter(|&size| size == content.about.len()).map(|size| (size, true));
-        let (head, is_packed) = (content.before(offset.min(HEAD as u64), HEAD), content.is_packed());
+        let head = content.before(offset.min(HEAD as u64), HEAD);
+        let is_packed = content.is_packed();
         // Finding the end of a finished archive would mean unpacking it at every start.
         let (tail, trail) = if stopped_at.is_some() {
             (Vec::new(), vec![mark.read])
@@ -56,7 +57,8 @@ impl Reader {
 
     /// Starts at the file's present end, but with the layout and CSV header that its beginning shows.
     pub fn at_end(content: Content, key: Key, decoding: &Decoding) -> Reader {
-        let (mut framer, length) = (Framer::new(decoding.clone(), Default::default()), content.length());
+        let mut framer = Framer::new(decoding.clone(), Default::default());
+        let length = content.length();
         framer.push(&content.before(length.min(READ_SIZE as u64), READ_SIZE));
         while framer.cut(Input::Quiet).is_some() {}
         let inside_line = content.before(length, 1).first().is_some_and(|&last| last != b'\n');
@@ -116,7 +118,8 @@ impl Reader {
         if self.offset == 0 {
             self.is_packed = self.content.is_packed();
         }
-        let (start, stopped_before) = (self.framer.pending(), self.stopped_at);
+        let start = self.framer.pending();
+        let stopped_before = self.stopped_at;
         let step = if self.is_packed { self.read_packed()? } else { self.read_plain()? };
         match step {
             Step::Read => self.take_in(start, context),
@@ -130,7 +133,8 @@ impl Reader {
     }
 
     fn read_plain(&mut self) -> io::Result<Step> {
-        let (file, buffer) = (&*self.content.file, self.framer.space());
+        let file = &*self.content.file;
+        let buffer = self.framer.space();
         let start = buffer.len();
         let read =
             rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), self.offset))?;

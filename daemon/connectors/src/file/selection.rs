@@ -34,9 +34,12 @@ impl Selection {
         {
             return Err(Invalid::new("path", format!("`{}` is outside `root`", stray.0)));
         }
-        let exclusion = |glob: &Glob| match glob.0.contains('/') {
-            true => compile("exclude", &anchored(glob)),
-            false => compile("exclude", Path::new(&glob.0)),
+        let exclusion = |glob: &Glob| {
+            if glob.0.contains('/') {
+                compile("exclude", &anchored(glob))
+            } else {
+                compile("exclude", Path::new(&glob.0))
+            }
         };
         Ok(Selection {
             patterns: paths.iter().map(|glob| compile("path", &anchored(glob))).collect::<Result<_, _>>()?,
@@ -70,7 +73,8 @@ impl Selection {
 
     /// The files that match now, each pattern's in the order of their names, and what went wrong on the way.
     pub fn list(&self) -> (Vec<PathBuf>, Option<String>) {
-        let (mut files, mut fault) = (indexmap::IndexSet::new(), None);
+        let mut files = indexmap::IndexSet::new();
+        let mut fault = None;
         for pattern in &self.patterns {
             // The walk's own rule for hidden files panics at a name that is not UTF-8, so it is applied afterwards.
             let mut matched = false;
@@ -79,7 +83,9 @@ impl Selection {
                     Ok(path) if path.is_dir() || !pattern.matches_path_with(&path, AS_A_SHELL) => {}
                     Ok(path) => {
                         matched = true;
-                        files.extend((!self.is_excluded(&path)).then_some(path));
+                        if !self.is_excluded(&path) {
+                            files.insert(path);
+                        }
                     }
                     Err(error) => fault = Some(format!("cannot list {}: {}", error.path().display(), error.error())),
                 }

@@ -37,7 +37,8 @@ pub struct SinkOptions {
 
 impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        let (path, encoding) = (context.path(&self.path), self.encoding.build()?);
+        let path = context.path(&self.path);
+        let encoding = self.encoding.build()?;
         let root = self.root.map(|root| context.path(&root));
         if root.as_ref().is_some_and(|root| !tidy(&path).starts_with(tidy(root))) {
             return Err(Invalid::new("path", format!("`{}` is outside `root`", self.path.0)));
@@ -96,7 +97,9 @@ impl FileSink {
                 return Err(io::Error::other("it leads outside `root`"));
             }
         }
-        self.path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+        if let Some(folder) = self.path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         // Opening a pipe for reading too would hide that it has no reader.
         let is_regular = self.path.metadata().map_or(true, |about| about.is_file());
         let file = File::options().read(is_regular).append(true).create(true).open(&self.path)?;
@@ -116,7 +119,8 @@ impl FileSink {
 
     /// Cuts off a last line that a crash has torn. Its event was never confirmed, so it comes again.
     fn mend(&self, mut file: &File, stats: &Stats) -> io::Result<()> {
-        let (length, mut block) = (file.metadata()?.len(), vec![0; BLOCK]);
+        let length = file.metadata()?.len();
+        let mut block = vec![0; BLOCK];
         let mut whole = length;
         while whole > 0 {
             let start = whole.saturating_sub(BLOCK as u64);
@@ -140,15 +144,21 @@ impl FileSink {
     }
 
     fn append(&self, opened: &mut Opened, batch: &Batch, buffer: &mut Vec<u8>) -> io::Result<Ack> {
-        let (mut file, mut refused) = (&*opened.file, Vec::new());
+        let mut file = &*opened.file;
+        let mut refused = Vec::new();
         let _turn = opened.is_regular.then(|| Turn::take(file));
         let length = file.metadata()?.len();
         if length == 0 && opened.is_regular {
             opened.encoder = Encoder::new(&self.encoding);
         }
         let lines = opened.encoder.lines(batch, buffer, |row, why| refused.push((row, why)));
-        // The whole batch will be written again, so the part that fitted on a full disk must go.
-        file.write_all(lines).inspect_err(|_| _ = opened.is_regular.then(|| file.set_len(length)))?;
+        if let Err(error) = file.write_all(lines) {
+            // The whole batch will be written again, so the part that fitted on a full disk must go.
+            if opened.is_regular {
+                let _ = file.set_len(length);
+            }
+            return Err(error);
+        }
         *self.unsynced.lock() = opened.is_regular.then(|| opened.file.clone());
         Ok(Ack { events: batch.len(), refused })
     }
@@ -201,7 +211,8 @@ impl Sink for FileSink {
 
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         let write = || {
-            let (mut opened, mut buffer) = (self.open(context.stats())?, Vec::new());
+            let mut opened = self.open(context.stats())?;
+            let mut buffer = Vec::new();
             while let Some(batch) = context.wait() {
                 if !self.path.metadata().is_ok_and(|about| (about.dev(), about.ino()) == opened.identity) {
                     opened = self.open(context.stats())?;
@@ -217,10 +228,14 @@ impl Sink for FileSink {
         let mut syncing = self.syncing.lock();
         let file = self.unsynced.lock().take();
         if let Some(file) = file {
-            syncing.failure = file.sync_data().err().map(|error| self.explain(error)).or(syncing.failure.take());
+            if let Err(error) = file.sync_data() {
+                syncing.failure = Some(self.explain(error));
+            }
             if std::mem::take(&mut syncing.has_opened) {
                 // A folder may be writable without being readable, and then there is no way to sync it.
-                let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
+                if let Some(Ok(folder)) = self.path.parent().map(File::open) {
+                    let _ = folder.sync_all();
+                }
             }
         }
         syncing.failure.clone().map_or(Ok(()), Err)

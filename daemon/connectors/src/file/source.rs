@@ -58,7 +58,8 @@ impl Options for SourceOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        let (mut decoding, follow) = (self.decoding.build()?, self.follow.unwrap_or(false));
+        let mut decoding = self.decoding.build()?;
+        let follow = self.follow.unwrap_or(false);
         if let Some(multiline) = &self.multiline {
             if decoding.codec.framing() == Framing::CsvRows {
                 return Err(Invalid::new(
@@ -96,7 +97,8 @@ impl FileSource {
     }
 
     fn read_once(&self, context: &dyn SourceContext) -> Result<(), String> {
-        let (mut positions, files) = (FilePositions::load(context)?, self.list_whole()?);
+        let mut positions = FilePositions::load(context)?;
+        let files = self.list_whole()?;
         // Every file takes its own mark before any other may inherit it.
         let own = |path: &PathBuf| positions.take_own(&self.config.open(path.is_file().then_some(path)?).ok()?, false);
         let marks: Vec<_> = files.iter().map(own).collect();

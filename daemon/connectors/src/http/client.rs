@@ -101,7 +101,8 @@ impl Destination {
 
     pub async fn attempt(&self, request: RequestBuilder) -> Result<Response, Failure> {
         let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
-        let (status, wait) = (response.status(), retry_after(&response));
+        let status = response.status();
+        let wait = retry_after(&response);
         if status.is_success() {
             return Ok(response);
         }

@@ -54,7 +54,8 @@ struct HttpGet {
 impl HttpGet {
     /// Headers may hold credentials, so they do not follow a redirect to another site.
     fn client(&self) -> Result<Client, String> {
-        let (origin, has_headers) = (self.destination.url.origin(), !self.destination.headers.is_empty());
+        let origin = self.destination.url.origin();
+        let has_headers = !self.destination.headers.is_empty();
         self.destination.client(Policy::custom(move |redirect| {
             let may_follow = redirect.previous().len() <= 10 && (!has_headers || redirect.url().origin() == origin);
             if may_follow { redirect.follow() } else { redirect.stop() }
@@ -63,7 +64,8 @@ impl HttpGet {
 
     /// Nothing is emitted until the body is whole, so that another try repeats nothing.
     async fn fetch(&self, client: &Client) -> Result<Vec<Chunk>, Failure> {
-        let (destination, mut body) = (&self.destination, Vec::new());
+        let destination = &self.destination;
+        let mut body = Vec::new();
         let mut response = destination.attempt(client.get(destination.url.clone())).await?;
         while body.len() <= self.limit
             && let Some(part) = response.chunk().await.map_err(|error| destination.unreachable(error))?
@@ -124,7 +126,8 @@ impl Source for HttpGet {
             context.caught_up();
         }
         block_on(async {
-            let (client, tasks) = (self.client()?, AsyncSourceContext::new(context));
+            let client = self.client()?;
+            let tasks = AsyncSourceContext::new(context);
             tokio::select! { () = self.poll(&client, &tasks) => Ok(()), () = tasks.stopped() => Ok(()) }
         })
         .map_err(ConnectorError::Temporary)

@@ -23,7 +23,8 @@ enum BadBody {
 /// Cuts a whole body into chunks. The limit holds after unpacking too.
 fn cut_body(body: &[u8], decoding: &Decoding, limit: usize) -> Result<Vec<Chunk>, BadBody> {
     let mut reader = unpack(body, decoding.codec).map_err(BadBody::Damaged)?.take(limit as u64 + 1);
-    let (mut framer, mut chunks) = (Framer::new(decoding.clone(), Default::default()), Vec::new());
+    let mut framer = Framer::new(decoding.clone(), Default::default());
+    let mut chunks = Vec::new();
     if body.len() < headgate_data::codec::READ_SIZE / 2 && !headgate_data::codec::is_packed(body) {
         framer.push(body);
     } else {

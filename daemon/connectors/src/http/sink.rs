@@ -43,8 +43,9 @@ struct BatchOptions {
 
 impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        let (mut destination, encoding, batch) =
-            (self.client.build(context)?, self.encoding.build()?, self.batch.unwrap_or_default());
+        let mut destination = self.client.build(context)?;
+        let encoding = self.encoding.build()?;
+        let batch = self.batch.unwrap_or_default();
         destination
             .headers
             .entry(CONTENT_TYPE)
@@ -75,19 +76,26 @@ impl HttpSink {
 
     /// The next request's body and what it settles, or `None` for stop. `rest` is a batch that is partly used.
     fn fill(&self, context: &dyn SinkContext, rest: &mut Option<(Batch, usize)>) -> Option<(Vec<u8>, Ack)> {
-        let (mut encoder, mut body, mut ack) = (Encoder::new(&self.encoding), Vec::new(), Ack::default());
+        let mut encoder = Encoder::new(&self.encoding);
+        let mut body = Vec::new();
+        let mut ack = Ack::default();
         let mut next = Some(rest.take().or_else(|| Some((context.wait()?, 0)))?);
         let due = Instant::now() + self.linger;
         while let Some((batch, first)) = next {
             for (row, event) in batch.iter().enumerate().skip(first) {
                 let before = body.len();
-                let encoded = encoder.record(event, &mut body).map(|()| body.push(b'\n'));
+                let encoded = encoder.record(event, &mut body);
+                if encoded.is_ok() {
+                    body.push(b'\n');
+                }
                 if ack.events == self.max_events || (body.len() > self.max_size && before > 0) {
                     body.truncate(before);
                     *rest = Some((batch.clone(), row));
                     return Some((body, ack));
                 }
-                ack.refused.extend(encoded.err().map(|why| (ack.events, why)));
+                if let Err(why) = encoded {
+                    ack.refused.push((ack.events, why));
+                }
                 ack.events += 1;
             }
             let is_full = ack.events == self.max_events;
@@ -114,9 +122,13 @@ impl HttpSink {
                 Err(Failure::ForGood(why)) => return Some(Err(why)),
                 Err(Failure::ForNow(why, least)) => {
                     context.stats().report_error(why);
-                    context.sleep(backoff.step().max(least)).then_some(())?;
+                    if !context.sleep(backoff.step().max(least)) {
+                        return None;
+                    }
                     // A new client reads certificates that were renewed, and drops connections that went stale.
-                    *client = self.client().unwrap_or_else(|_| client.clone());
+                    if let Ok(new) = self.client() {
+                        *client = new;
+                    }
                 }
             }
         }
@@ -142,7 +154,8 @@ impl Sink for HttpSink {
 
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         block_on(async {
-            let (mut client, mut rest) = (self.client()?, None);
+            let mut client = self.client()?;
+            let mut rest = None;
             while context.sleep(Duration::ZERO)
                 && let Some((body, mut ack)) = self.fill(context, &mut rest)
             {

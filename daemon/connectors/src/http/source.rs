@@ -47,23 +47,25 @@ impl Options for SourceOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        let (listen_socket, limit) =
-            (ListenSocket::new(&self.listen, self.tls, context)?, Size::or(self.max_body_size, MAX_BODY_SIZE));
-        match () {
-            () if matches!(listen_socket.address, Address::Udp(_)) => {
-                Err(Invalid::new("listen", "HTTP does not run over UDP"))
-            }
-            () if self.token.as_deref() == Some("") => Err(Invalid::new("token", "is empty")),
-            () if limit > 1 << 30 => Err(Invalid::new("max_body_size", "must be at most 1GiB")),
-            () => Ok(Runnable::Source(Arc::new(HttpSource(Arc::new(Endpoint {
-                listen_socket,
-                token: self.token,
-                ack_timeout: Span::or(self.ack_timeout, Duration::from_secs(30)),
-                limit,
-                decoding: self.decoding.build()?,
-                memory: Semaphore::new(2 * limit.max(MAX_BODY_SIZE).div_ceil(KIB)),
-            }))))),
+        let listen_socket = ListenSocket::new(&self.listen, self.tls, context)?;
+        let limit = Size::or(self.max_body_size, MAX_BODY_SIZE);
+        if matches!(listen_socket.address, Address::Udp(_)) {
+            return Err(Invalid::new("listen", "HTTP does not run over UDP"));
         }
+        if self.token.as_deref() == Some("") {
+            return Err(Invalid::new("token", "is empty"));
+        }
+        if limit > 1 << 30 {
+            return Err(Invalid::new("max_body_size", "must be at most 1GiB"));
+        }
+        Ok(Runnable::Source(Arc::new(HttpSource(Arc::new(Endpoint {
+            listen_socket,
+            token: self.token,
+            ack_timeout: Span::or(self.ack_timeout, Duration::from_secs(30)),
+            limit,
+            decoding: self.decoding.build()?,
+            memory: Semaphore::new(2 * limit.max(MAX_BODY_SIZE).div_ceil(KIB)),
+        })))))
     }
 }
 
@@ -147,7 +149,9 @@ impl Endpoint {
         tasks: &AsyncSourceContext,
     ) -> Result<(), Refusal> {
         self.check(&request)?;
-        let (mut incoming, mut body, mut permits) = (request.into_body(), Vec::new(), Vec::new());
+        let mut incoming = request.into_body();
+        let mut body = Vec::new();
+        let mut permits = Vec::new();
         // Memory is claimed as bytes arrive, so a client that only announces a large body holds none. Waiting for
         // it could deadlock with other half-received bodies.
         while let Some(frame) = incoming.frame().await {
@@ -176,11 +180,11 @@ impl Endpoint {
         let chunk_number =
             cut_body(&body, &self.decoding, self.limit).map_err(|bad| self.refuse(bad))?.into_iter().map(send).max();
         drop((body, permits));
-        tasks
-            .committed(chunk_number.unwrap_or(0))
-            .await
-            .then_some(())
-            .ok_or_else(|| unavailable("the source is stopping"))
+        if tasks.committed(chunk_number.unwrap_or(0)).await {
+            Ok(())
+        } else {
+            Err(unavailable("the source is stopping"))
+        }
     }
 }
 
@@ -191,10 +195,12 @@ impl Source for HttpSource {
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         block_on(async {
-            let (listener, tasks) = (self.0.listen_socket.open()?.listener()?, AsyncSourceContext::new(context));
+            let listener = self.0.listen_socket.open()?.listener()?;
+            let tasks = AsyncSourceContext::new(context);
             context.caught_up();
             let serve = |stream, peer: Arc<str>| {
-                let (endpoint, tasks) = (self.0.clone(), tasks.clone());
+                let endpoint = self.0.clone();
+                let tasks = tasks.clone();
                 async move {
                     let Some(stream) = endpoint.listen_socket.handshake(stream, &peer, tasks.context.stats()).await
                     else {

@@ -39,7 +39,9 @@ impl ClientOptions {
         config.set("bootstrap.servers", self.brokers.join(",")).set("client.id", "headgate");
         config.set("socket.keepalive.enable", "true").set("reconnect.backoff.max.ms", "2000");
         config.set_log_level(RDKafkaLogLevel::Warning);
-        defaults.iter().for_each(|&(name, value)| _ = config.set(name, value));
+        for &(name, value) in defaults {
+            config.set(name, value);
+        }
         for (name, mut value) in self.properties.unwrap_or_default() {
             if let Some((_, why)) = RESERVED.iter().find(|(reserved, _)| name.trim_start_matches("topic.") == *reserved)
             {
@@ -76,8 +78,9 @@ pub(super) fn is_informative(error: &KafkaError) -> bool {
 
 pub(super) fn check_topic(option: &'static str, name: &str) -> Result<(), Invalid> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    match is_plain && (1..250).contains(&name.len()) && name != "." && name != ".." {
-        true => Ok(()),
-        false => Err(Invalid::new(option, "a topic's name has 1 to 249 ASCII letters, digits, `.`, `_` and `-`")),
+    if is_plain && (1..250).contains(&name.len()) && name != "." && name != ".." {
+        Ok(())
+    } else {
+        Err(Invalid::new(option, "a topic's name has 1 to 249 ASCII letters, digits, `.`, `_` and `-`"))
     }
 }

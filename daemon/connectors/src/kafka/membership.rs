@@ -41,7 +41,9 @@ pub(super) fn edges(
     let mut query = partitions.clone();
     query.set_all_offsets(edge)?;
     let found = client.offsets_for_times(query, timeout)?;
-    found.elements().iter().try_for_each(|element| element.error())?;
+    for element in found.elements() {
+        element.error()?;
+    }
     Ok(found)
 }
 
@@ -53,16 +55,17 @@ impl Membership {
     /// Sets where each newly assigned partition is read from.
     pub fn take_up(&self, client: &Client, partitions: &mut TopicPartitionList) -> KafkaResult<()> {
         if partitions.count() > 0 {
-            let (firsts, ends) = (
-                edges(client, partitions, Offset::Beginning, REQUEST_TIMEOUT)?,
-                edges(client, partitions, Offset::End, REQUEST_TIMEOUT)?,
-            );
+            let firsts = edges(client, partitions, Offset::Beginning, REQUEST_TIMEOUT)?;
+            let ends = edges(client, partitions, Offset::End, REQUEST_TIMEOUT)?;
             let committed =
                 self.has_group.then(|| client.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)).transpose()?;
-            committed.iter().flat_map(TopicPartitionList::elements).try_for_each(|element| element.error())?;
+            for element in committed.iter().flat_map(TopicPartitionList::elements) {
+                element.error()?;
+            }
             let positions = self.context.positions();
             for mut element in partitions.elements() {
-                let (topic, number) = (element.topic().to_owned(), element.partition());
+                let topic = element.topic().to_owned();
+                let number = element.partition();
                 let [first, end] = [&firsts, &ends].map(|list| offset_in(list, &topic, number).unwrap_or(0));
                 let known = Known {
                     stored: PartitionOffset::stored(&positions, &topic, number),
@@ -153,7 +156,9 @@ impl Membership {
         // A pause would outlast the assignment.
         let _ = client.resume(partitions);
         for element in partitions.elements() {
-            self.progress.lock().topics.get_mut(element.topic()).map(|known| known.remove(&element.partition()));
+            if let Some(known) = self.progress.lock().topics.get_mut(element.topic()) {
+                known.remove(&element.partition());
+            }
         }
     }
 }

@@ -40,7 +40,8 @@ pub(super) struct AssignedPartition {
 
 impl AssignedPartition {
     pub fn new(place: PartitionOffset, end: i64, committed: Option<i64>) -> AssignedPartition {
-        let (steps, reached_first_end) = (VecDeque::new(), place.next >= end);
+        let steps = VecDeque::new();
+        let reached_first_end = place.next >= end;
         AssignedPartition {
             place,
             has_moved: true,
@@ -104,7 +105,8 @@ impl Progress {
             return;
         }
         // A timestamp far ahead is refused as a stamp, and must not drag the records after it along.
-        let (own, before) = (message.timestamp().to_millis(), partition.place.latest_timestamp);
+        let own = message.timestamp().to_millis();
+        let before = partition.place.latest_timestamp;
         let stamp = before.max(own);
         let is_plausible = stamp <= before || stamp <= Some(headgate_data::event::time::now() / 1_000 + 300_000);
         partition.place = PartitionOffset {

@@ -42,7 +42,8 @@ impl Gathered {
             records.topics.push(topic.into());
             records.topics.len() - 1
         });
-        let (origin, first_header) = (records.records.len() as u32, records.headers.len() as u32);
+        let origin = records.records.len() as u32;
+        let first_header = records.headers.len() as u32;
         let has_readable_headers = message.headers().is_none_or(|headers| {
             let read = read_text(|| {
                 for header in headers.iter() {
@@ -64,9 +65,10 @@ impl Gathered {
         };
         records.records.push(record);
         let chunk = self.chunk.get_or_insert_with(|| Chunk::framed(decoding.codec));
-        match has_readable_headers {
-            true => chunk.push_message(decoding, origin, message.payload()),
-            false => chunk.refuse(origin, message.payload().unwrap_or_default(), "a header's name is not UTF-8"),
+        if has_readable_headers {
+            chunk.push_message(decoding, origin, message.payload());
+        } else {
+            chunk.refuse(origin, message.payload().unwrap_or_default(), "a header's name is not UTF-8");
         }
     }
 

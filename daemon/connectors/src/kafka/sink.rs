@@ -95,11 +95,9 @@ struct Reports {
 impl Reports {
     fn record(&self, number: usize, outcome: Outcome) {
         let (first, outcomes) = &mut *self.outcomes.lock();
-        outcomes
-            .get_mut(number.wrapping_sub(*first))
-            .into_iter()
-            .zip([outcome])
-            .for_each(|(place, outcome)| *place = Some(outcome));
+        if let Some(slot) = outcomes.get_mut(number.wrapping_sub(*first)) {
+            *slot = Some(outcome);
+        }
     }
 
     /// Confirms the events before the first that has no outcome yet. Returns how many, and how many are left.
@@ -173,8 +171,12 @@ impl KafkaSink {
     }
 
     fn produce(&self, producer: &BaseProducer<Reports>, context: &dyn SinkContext) -> Result<(), Code> {
-        let (reports, mut encoder, mut value) = (producer.context(), Encoder::new(&self.encoding), Vec::new());
-        let (mut number, mut waiting, mut progress_at) = (0, 0, Instant::now());
+        let reports = producer.context();
+        let mut encoder = Encoder::new(&self.encoding);
+        let mut value = Vec::new();
+        let mut number = 0;
+        let mut waiting = 0;
+        let mut progress_at = Instant::now();
         loop {
             // While the broker is slow there is nothing to gain from looking for reports a thousand times a second.
             let timeout = if waiting == 0 { POLL_INTERVAL } else { (progress_at.elapsed() / 10).min(POLL_INTERVAL) };

@@ -78,7 +78,9 @@ impl Options for SourceOptions {
     }
 
     fn prepare(mut self, context: &Context) -> Result<Runnable, Invalid> {
-        self.topics.iter().try_for_each(|topic| check_topic("topics", topic))?;
+        for topic in &self.topics {
+            check_topic("topics", topic)?;
+        }
         self.topics.sort();
         self.topics.dedup();
         if self.group.as_deref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
@@ -110,15 +112,17 @@ struct KafkaSource {
 impl Source for KafkaSource {
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let signature = Signature::of(&**context).filter(|_| self.has_group);
-        let (progress, fault) = (Mutex::new(Progress::new(&context.positions(), signature)), Mutex::default());
+        let progress = Mutex::new(Progress::new(&context.positions(), signature));
+        let fault = Mutex::default();
         let membership =
             Membership { context: context.clone(), start: self.start, has_group: self.has_group, progress, fault };
         let client: Client = self.config.create_with_context(membership).map_err(|error| explain(&error))?;
         let Some(mut partitions) = self.first_contact(&client)? else { return Ok(()) };
         context.stats().clear_error();
-        let joined = match self.has_group {
-            true => client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>()),
-            false => client.context().take_up(&client, &mut partitions).and_then(|()| client.assign(&partitions)),
+        let joined = if self.has_group {
+            client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())
+        } else {
+            client.context().take_up(&client, &mut partitions).and_then(|()| client.assign(&partitions))
         };
         joined.map_err(|error| format!("cannot start reading: {}", explain(&error)))?;
         self.consume(&client, &**context)?;
@@ -131,14 +135,17 @@ impl Source for KafkaSource {
 impl KafkaSource {
     /// The topics' partitions, or `None` for stop. Short tries come first, so that a stop is not kept waiting.
     fn first_contact(&self, client: &Client) -> Result<Option<TopicPartitionList>, String> {
-        let (context, mut outcome) = (&client.context().context, Ok(None));
+        let context = &client.context().context;
+        let mut outcome = Ok(None);
         for seconds in [1, 1, 2, 4] {
             outcome = self.partitions(client, Duration::from_secs(seconds)).map(Some);
             if outcome.is_ok() || !context.sleep(POLL_INTERVAL) {
                 break;
             }
             // Polling is what brings out the client's own reason, such as a refused password.
-            (0..100).for_each(|_| _ = client.poll(Duration::ZERO));
+            for _ in 0..100 {
+                let _ = client.poll(Duration::ZERO);
+            }
         }
         match (outcome, context.stats().status().1) {
             (Err(_), _) if context.stopping() => Ok(None),
@@ -153,17 +160,24 @@ impl KafkaSource {
             let unreadable = |why: String| format!("cannot read the topic `{topic}`: {why}");
             let metadata = client.fetch_metadata(Some(topic), timeout).map_err(|error| unreadable(explain(&error)))?;
             for found in metadata.topics() {
-                found.error().map_or(Ok(()), |error| Err(unreadable(RDKafkaErrorCode::from(error).to_string())))?;
-                found.partitions().iter().for_each(|partition| _ = partitions.add_partition(topic, partition.id()));
+                if let Some(error) = found.error() {
+                    return Err(unreadable(RDKafkaErrorCode::from(error).to_string()));
+                }
+                for partition in found.partitions() {
+                    partitions.add_partition(topic, partition.id());
+                }
             }
         }
         Ok(partitions)
     }
 
     fn consume(&self, client: &Client, context: &dyn SourceContext) -> Result<(), String> {
-        let (membership, lag) = (client.context(), context.stats().cell(stats::KAFKA_LAG, &[]));
-        let (mut paused, mut caught_up, mut committed_at, mut surveyed_at) =
-            (false, false, Instant::now(), Instant::now());
+        let membership = client.context();
+        let lag = context.stats().cell(stats::KAFKA_LAG, &[]);
+        let mut paused = false;
+        let mut caught_up = false;
+        let mut committed_at = Instant::now();
+        let mut surveyed_at = Instant::now();
         loop {
             let room = context.room(if paused { POLL_INTERVAL } else { PAUSE_AFTER });
             if room == Room::Stop {
@@ -186,7 +200,9 @@ impl KafkaSource {
             if self.has_group && committed_at.elapsed() > COMMIT_EVERY {
                 let offsets = progress.uncommitted(context.committed());
                 // The outcome comes by callback, and an offset is offered again until that is good.
-                let _ = (offsets.count() > 0).then(|| client.commit(&offsets, CommitMode::Async));
+                if offsets.count() > 0 {
+                    let _ = client.commit(&offsets, CommitMode::Async);
+                }
                 committed_at = Instant::now();
             }
             if !caught_up && progress.has_caught_up() {
@@ -221,12 +237,18 @@ impl KafkaSource {
             }
         }
         let fault = membership.fault.lock().take();
-        fault.map_or(Ok(()), Err).inspect_err(|_| membership.progress.lock().send(&*membership.context))
+        if let Some(why) = fault {
+            membership.progress.lock().send(&*membership.context);
+            return Err(why);
+        }
+        Ok(())
     }
 
     /// Finds what fetching does not bring: new partitions outside a group, and the ends of paused ones.
     fn survey(&self, client: &Client, paused: bool) -> Option<()> {
-        let (membership, timeout, assigned) = (client.context(), Duration::from_secs(1), client.assignment().ok()?);
+        let membership = client.context();
+        let timeout = Duration::from_secs(1);
+        let assigned = client.assignment().ok()?;
         if paused {
             let ends = edges(client, &assigned, Offset::End, timeout).ok()?;
             for (topic, number, partition) in membership.progress.lock().partitions() {
@@ -239,8 +261,9 @@ impl KafkaSource {
                     new.add_partition(found.topic(), found.partition());
                 }
             }
-            (new.count() > 0)
-                .then(|| membership.take_up(client, &mut new).and_then(|()| client.incremental_assign(&new)));
+            if new.count() > 0 && membership.take_up(client, &mut new).is_ok() {
+                let _ = client.incremental_assign(&new);
+            }
         }
         Some(())
     }
@@ -248,7 +271,8 @@ impl KafkaSource {
 
 /// The client says which partition number has ended, but not of which topic.
 fn note_end(client: &Client, number: i32) {
-    let (positions, mut progress) = (client.position().unwrap_or_default(), client.context().progress.lock());
+    let positions = client.position().unwrap_or_default();
+    let mut progress = client.context().progress.lock();
     let is_clear = progress.partitions().filter(|&(_, known, _)| known == number).count() == 1;
     for (topic, _, partition) in progress.partitions().filter(|&(_, known, _)| known == number) {
         partition.pass(if is_clear { i64::MAX } else { offset_in(&positions, topic, number).unwrap_or(0) });

@@ -32,7 +32,9 @@ impl ListenSocket {
 
     /// Binds the address, and keeps it for as long as the door exists.
     pub fn open(&self) -> Result<&Bound, String> {
-        self.tls.iter().try_for_each(|tls| tls.acceptor().map(drop))?;
+        if let Some(tls) = &self.tls {
+            tls.acceptor()?;
+        }
         let bound = self.address.bind()?;
         Ok(self.bound.get_or_init(|| bound))
     }
@@ -40,10 +42,15 @@ impl ListenSocket {
     /// The connection after its handshake, if there is one to make.
     pub async fn handshake(&self, stream: Stream, peer: &str, stats: &Stats) -> Option<Stream> {
         let Some(tls) = &self.tls else { return Some(stream) };
-        let admitted = tls.accept(stream).await;
-        admitted
-            .inspect(|_| stats.clear_error())
-            .map_err(|why| stats.report_error(format!("turned away {peer}: {why}")))
-            .ok()
+        match tls.accept(stream).await {
+            Ok(stream) => {
+                stats.clear_error();
+                Some(stream)
+            }
+            Err(why) => {
+                stats.report_error(format!("turned away {peer}: {why}"));
+                None
+            }
+        }
     }
 }

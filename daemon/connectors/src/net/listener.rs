@@ -152,7 +152,8 @@ impl Listener {
         match self {
             Listener::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
-                let _ = (stream.set_nodelay(true), rustix::net::sockopt::set_socket_keepalive(&stream, true));
+                let _ = stream.set_nodelay(true);
+                let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
                 Ok((Box::new(stream), peer.to_string().into()))
             }
             Listener::Unix(listener) => {

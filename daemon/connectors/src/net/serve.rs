@@ -25,7 +25,8 @@ pub async fn accept_each<F: Future<Output = ()> + Send + 'static>(
     stop: impl Future<Output = ()>,
     handle: impl Fn(Stream, Arc<str>) -> F,
 ) -> JoinSet<()> {
-    let (mut tasks, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
+    let mut tasks = JoinSet::new();
+    let mut stop = std::pin::pin!(stop);
     loop {
         tokio::select! {
             biased;

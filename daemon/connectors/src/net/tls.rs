@@ -86,7 +86,9 @@ fn certificates(path: &Path) -> Result<Vec<X509>, String> {
 
 fn authorities(path: &Path) -> Result<X509Store, String> {
     let mut store = X509StoreBuilder::new().map_err(explain)?;
-    certificates(path)?.into_iter().try_for_each(|authority| store.add_cert(authority)).map_err(explain)?;
+    for authority in certificates(path)? {
+        store.add_cert(authority).map_err(explain)?;
+    }
     Ok(store.build())
 }
 
@@ -100,16 +102,20 @@ impl Identity {
         let key = PKey::private_key_from_pem_passphrase(&read(&self.key)?, b"");
         let key = key.map_err(|_| format!("{} holds no unencrypted PEM key", self.key.display()))?;
         let chain = certificates(&self.cert)?;
-        match chain[0].public_key().is_ok_and(|public| public.public_eq(&key)) {
-            true => Ok((chain, key)),
-            false => Err(format!("{} is not the key of {}", self.key.display(), self.cert.display())),
+        if chain[0].public_key().is_ok_and(|public| public.public_eq(&key)) {
+            Ok((chain, key))
+        } else {
+            Err(format!("{} is not the key of {}", self.key.display(), self.cert.display()))
         }
     }
 
     fn install(&self, context: &mut SslContextBuilder) -> Result<(), String> {
         let (chain, key) = self.load()?;
         context.set_certificate(&chain[0]).and_then(|()| context.set_private_key(&key)).map_err(explain)?;
-        chain.into_iter().skip(1).try_for_each(|link| context.add_extra_chain_cert(link)).map_err(explain)
+        for link in chain.into_iter().skip(1) {
+            context.add_extra_chain_cert(link).map_err(explain)?;
+        }
+        Ok(())
     }
 }
 
@@ -163,11 +169,17 @@ impl ServerTls {
 impl ClientTls {
     pub fn connector(&self) -> Result<SslConnector, String> {
         let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(explain)?;
-        self.identity.iter().try_for_each(|identity| identity.install(&mut builder))?;
+        if let Some(identity) = &self.identity {
+            identity.install(&mut builder)?;
+        }
         match &self.ca {
             Some(ca) => builder.set_cert_store(authorities(ca)?),
             // The OpenSSL that is built in does not know where this system keeps its authorities.
-            None => openssl_probe::probe().cert_file.into_iter().for_each(|file| _ = builder.set_ca_file(file)),
+            None => {
+                if let Some(file) = openssl_probe::probe().cert_file {
+                    let _ = builder.set_ca_file(file);
+                }
+            }
         }
         Ok(builder.build())
     }

@@ -26,11 +26,14 @@ impl Framing {
     /// Appends an event with its frame, or nothing on an error.
     pub fn write(self, encoder: &mut Encoder, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
-        match self {
-            Framing::Newline => encoder.record(event, out).map(|()| out.push(b'\n'))?,
-            _ => drop(encoder.message(event, out)?),
+        if self == Framing::Newline {
+            encoder.record(event, out)?;
+            out.push(b'\n');
+        } else {
+            encoder.message(event, out)?;
         }
-        let (length, mut digits) = (out.len() - start, itoa::Buffer::new());
+        let length = out.len() - start;
+        let mut digits = itoa::Buffer::new();
         match self {
             Framing::Length => drop(out.splice(start..start, (length as u32).to_be_bytes())),
             Framing::OctetCount => drop(out.splice(start..start, digits.format(length).bytes().chain(*b" "))),
@@ -93,13 +96,17 @@ impl<'a> Deframer<'a> {
         match self {
             Deframer::Lines(framer) => {
                 framer.push(bytes);
-                std::iter::from_fn(|| framer.cut(if has_ended { Input::Ended } else { Input::Open })).for_each(send);
+                while let Some(chunk) = framer.cut(if has_ended { Input::Ended } else { Input::Open }) {
+                    send(chunk);
+                }
             }
             Deframer::Frames(frames) => {
                 let skipped = frames.skipping.min(bytes.len());
                 frames.skipping -= skipped;
                 frames.buffer.extend_from_slice(&bytes[skipped..]);
-                frames.cut(has_ended).into_iter().for_each(&mut send);
+                if let Some(chunk) = frames.cut(has_ended) {
+                    send(chunk);
+                }
             }
         }
     }
@@ -125,9 +132,11 @@ impl Frames<'_> {
     }
 
     fn cut(&mut self, has_ended: bool) -> Option<Chunk> {
-        let (limit, codec) = (self.decoding.max_event_size, self.decoding.codec);
+        let limit = self.decoding.max_event_size;
+        let codec = self.decoding.codec;
         let mut chunk = Chunk::framed(codec);
-        let (mut rest, mut count) = (&self.buffer[..], 0);
+        let mut rest = &self.buffer[..];
+        let mut count = 0;
         while !rest.is_empty() {
             // Some senders end each counted message with a newline as well.
             if self.framing == Framing::OctetCount && rest[0].is_ascii_whitespace() {
@@ -151,7 +160,8 @@ impl Frames<'_> {
                     rest.len()
                 }
             };
-            (rest, count) = (&rest[used..], count + 1);
+            rest = &rest[used..];
+            count = count + 1;
         }
         self.buffer.drain(..self.buffer.len() - rest.len());
         chunk.provenance.lines_before = self.messages;

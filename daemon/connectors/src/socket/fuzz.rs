@@ -8,7 +8,8 @@ const FRAMINGS: [Framing; 4] = [Framing::Newline, Framing::Message, Framing::Len
 const CODECS: [Codec; 4] = [Codec::Json, Codec::Text, Codec::Csv, Codec::Bytes];
 
 fn events(framing: Framing, decoding: &Decoding, stream: &[u8], step: usize) -> Vec<String> {
-    let (mut deframer, mut events) = (Deframer::new(framing, decoding), Vec::new());
+    let mut deframer = Deframer::new(framing, decoding);
+    let mut events = Vec::new();
     let mut keep = |chunk: Chunk| {
         let decoded = chunk.decode("n");
         for event in decoded.events.iter().chain(decoded.errors.iter()).filter(|event| event.form() == Form::Object) {
@@ -29,7 +30,8 @@ fn events(framing: Framing, decoding: &Decoding, stream: &[u8], step: usize) -> 
 pub fn framing(input: &[u8]) {
     let Some((choices, stream)) = input.split_first_chunk() else { return };
     let [framing, codec, options, step] = choices.map(|choice| usize::from(choice % 16));
-    let (framing, mut decoding) = (FRAMINGS[framing % 4], Decoding { codec: CODECS[codec % 4], ..Decoding::default() });
+    let framing = FRAMINGS[framing % 4];
+    let mut decoding = Decoding { codec: CODECS[codec % 4], ..Decoding::default() };
     if options & 1 != 0 {
         decoding.max_event_size = 40;
     }

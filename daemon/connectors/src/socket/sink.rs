@@ -75,7 +75,8 @@ impl SocketSink {
             Address::Tcp(name) | Address::Udp(name) => name,
         };
         let stream = tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(name)).await??;
-        let _ = (stream.set_nodelay(true), rustix::net::sockopt::set_socket_keepalive(&stream, true));
+        let _ = stream.set_nodelay(true);
+        let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         let host = name.rsplit_once(':').map_or(name.as_str(), |(host, _)| host).trim_matches(['[', ']']);
         let mut stream = tls.connect(host, Box::new(stream)).await.map_err(io::Error::other)?;
@@ -112,7 +113,9 @@ impl SocketSink {
         let mut ack = Ack { events: batch.len(), refused: Vec::new() };
         link.buffer.clear();
         for (row, event) in batch.iter().enumerate() {
-            ack.refused.extend(self.framing.write(encoder, event, &mut link.buffer).err().map(|why| (row, why)));
+            if let Err(why) = self.framing.write(encoder, event, &mut link.buffer) {
+                ack.refused.push((row, why));
+            }
         }
         stream.write_all(&link.buffer).await?;
         context.confirm(ack);
@@ -164,7 +167,9 @@ impl SocketSink {
         let mut sent = Tally(Ack::default(), context);
         for (row, event) in batch.iter().enumerate() {
             let outcome = self.write_alone(self.address.as_ref(), event, link).await?;
-            sent.0.refused.extend(outcome.err().map(|why| (row, why)));
+            if let Err(why) = outcome {
+                sent.0.refused.push((row, why));
+            }
             sent.0.events += 1;
         }
         Ok(())
@@ -225,14 +230,20 @@ async fn reply(event: Event<'_>, bytes: &[u8]) -> Result<(), String> {
 
 impl Sink for SocketSink {
     fn reserve(&self) -> Result<(), String> {
-        self.tls.iter().try_for_each(|tls| tls.connector().map(drop))
+        if let Some(tls) = &self.tls {
+            tls.connector()?;
+        }
+        Ok(())
     }
 
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         block_on(async {
             let mut link = Link::default();
             while let Some(batch) = context.wait() {
-                let written = tokio::select! { written = self.write(&batch, &mut link, context) => written, () = abort_requested(context) => break };
+                let written = tokio::select! {
+                    written = self.write(&batch, &mut link, context) => written,
+                    () = abort_requested(context) => break,
+                };
                 written.map_err(|error| {
                     format!("cannot send to {}: {error}", self.address.as_ref().map_or(PEER.into(), Address::to_string))
                 })?;
@@ -243,6 +254,7 @@ impl Sink for SocketSink {
                 let _ = tokio::time::timeout(FLUSH_TIMEOUT, stream.shutdown()).await;
             }
             Ok(())
-        }).map_err(ConnectorError::Temporary)
+        })
+        .map_err(ConnectorError::Temporary)
     }
 }

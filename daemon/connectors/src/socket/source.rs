@@ -42,8 +42,8 @@ impl Options for SourceOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        let (listen_socket, framing) =
-            (ListenSocket::new(&self.listen, self.tls, context)?, self.framing.unwrap_or_default());
+        let listen_socket = ListenSocket::new(&self.listen, self.tls, context)?;
+        let framing = self.framing.unwrap_or_default();
         Ok(Runnable::Source(Arc::new(SocketSource(Arc::new(Endpoint {
             listen_socket,
             framing,
@@ -96,8 +96,9 @@ impl Endpoint {
     }
 
     async fn read(&self, mut input: ReadHalf<Stream>, peer: &Arc<str>, tasks: &AsyncSourceContext) -> ChunkNumber {
-        let (mut deframer, mut chunk_number, mut last_reads) =
-            (Deframer::new(self.framing, &self.decoding), 0, 0..LAST_READS);
+        let mut deframer = Deframer::new(self.framing, &self.decoding);
+        let mut chunk_number = 0;
+        let mut last_reads = 0..LAST_READS;
         // It grows only for a peer that fills it, so that idle connections are cheap.
         let mut buffer = vec![0; 4 << 10];
         while !deframer.is_lost() && (tasks.room().await || last_reads.next().is_some()) {
@@ -118,9 +119,12 @@ impl Endpoint {
     }
 
     async fn accept(self: &Arc<Self>, bound: &Bound, tasks: &AsyncSourceContext) -> Result<(), String> {
-        let (listener, (reading, mut all_read)) = (bound.listener()?, tokio::sync::mpsc::channel::<()>(1));
+        let listener = bound.listener()?;
+        let (reading, mut all_read) = tokio::sync::mpsc::channel::<()>(1);
         let converse = move |stream, peer| {
-            let (endpoint, tasks, reading) = (self.clone(), tasks.clone(), reading.clone());
+            let endpoint = self.clone();
+            let tasks = tasks.clone();
+            let reading = reading.clone();
             async move { endpoint.converse(stream, peer, tasks, reading).await }
         };
         let open = accept_each(&listener, tasks.stopped(), converse).await;
@@ -131,7 +135,8 @@ impl Endpoint {
 
     async fn receive(&self, shared: &Arc<UdpSocket>, tasks: &AsyncSourceContext) -> std::io::Result<()> {
         note_listener(shared);
-        let (socket, mut buffer) = (tokio::net::UdpSocket::from_std(shared.try_clone()?)?, vec![0; READ_SIZE]);
+        let socket = tokio::net::UdpSocket::from_std(shared.try_clone()?)?;
+        let mut buffer = vec![0; READ_SIZE];
         let mut last: Option<(SocketAddr, Arc<str>)> = None;
         let mut last_reads = 0..LAST_READS * 512;
         while tasks.room().await || last_reads.next().is_some() {
@@ -162,7 +167,8 @@ impl Source for SocketSource {
     }
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
-        let (bound, tasks) = (self.0.listen_socket.open()?, AsyncSourceContext::new(context));
+        let bound = self.0.listen_socket.open()?;
+        let tasks = AsyncSourceContext::new(context);
         context.caught_up();
         block_on(async {
             match bound {

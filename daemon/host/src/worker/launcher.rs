@@ -70,18 +70,20 @@ impl Launcher {
         }
         // A version that hangs must hold up neither the next one nor a stop.
         let modified = || self.file.metadata().and_then(|about| about.modified()).ok();
-        let (began, first) = (Instant::now(), modified());
+        let began = Instant::now();
+        let first = modified();
         let is_overtaken = || began.elapsed() > MIN_WAIT && (IS_STOPPING.load(Relaxed) || modified() != first);
-        let attempt = || {
+        let attempt = || -> Result<_, String> {
             let mut worker = self.worker(&is_overtaken)?;
-            worker
-                .ask(request, [&[], &[]], ANSWER_TIMEOUT, &is_overtaken)
-                .inspect(|_| *self.spare.lock() = Some(worker))
+            let answer = worker.ask(request, [&[], &[]], ANSWER_TIMEOUT, &is_overtaken)?;
+            *self.spare.lock() = Some(worker);
+            Ok(answer)
         };
         // A spare one may have died while it waited.
         let had_spare = self.spare.lock().is_some();
         let answer = attempt().or_else(|why| if had_spare { attempt() } else { Err(why) })?;
-        let (bytes, mut answers) = (answer.reply.error.map_or(Ok(answer.bytes), Err)?, self.answers.lock());
+        let bytes = answer.reply.error.map_or(Ok(answer.bytes), Err)?;
+        let mut answers = self.answers.lock();
         if answers.len() == MAX_ANSWERS {
             answers.shift_remove_index(0);
         }

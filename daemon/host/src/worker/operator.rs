@@ -112,7 +112,8 @@ impl Isolated {
             Some(thread) => thread,
             None => self.thread.insert(start_thread()?),
         };
-        let ((report, finished), waker) = (mpsc::channel(), waker.clone());
+        let (report, finished) = mpsc::channel();
+        let waker = waker.clone();
         self.job = Some(Job { purpose, is_cancelled: supervised.is_cancelled.clone(), finished });
         let run = move || {
             let _ = report.send(work(&mut supervised).map(|outcomes| (supervised, outcomes)));
@@ -129,7 +130,10 @@ impl Isolated {
             Some(Ok(finished)) => finished,
         };
         self.job = None;
-        let (supervised, outcomes) = finished.inspect_err(|why| self.pause_for(why))?;
+        if let Err(why) = &finished {
+            self.pause_for(why);
+        }
+        let (supervised, outcomes) = finished?;
         self.history = supervised.history.clone();
         self.timer = supervised.timer;
         self.idle = Some(supervised);
@@ -168,7 +172,9 @@ impl Isolated {
             let mut draft = output.draft();
             let sent = answer.and_then(|answer| {
                 self.remote.publish(&answer.reply.reports);
-                answer.reply.error.map_or(Ok(()), Err)?;
+                if let Some(why) = answer.reply.error {
+                    return Err(why);
+                }
                 apply(&answer.bytes, &answer.paths, &own, &mut draft)
                     .ok_or("the plugin's worker sent a damaged answer")?;
                 BYTES.give(answer.bytes);
@@ -283,7 +289,8 @@ impl Operator for Isolated {
         if !self.history.is_saved() {
             return Err("the plugin's worker has not been asked for its state".into());
         }
-        let (first, count) = (self.history.saves[0].clone(), self.history.saves.len());
+        let first = self.history.saves[0].clone();
+        let count = self.history.saves.len();
         let known =
             self.reported.replace((first.clone(), count)).filter(|(known, _)| !whole && Arc::ptr_eq(known, &first));
         let state = self.history.state_from(known.map_or(0, |(_, count)| count));

@@ -73,10 +73,14 @@ fn is_value(text: &[u8], scanner: &mut Scanner) -> bool {
 
 /// `None` if the text is damaged, as a plugin that writes astray can leave it. `output` must then be thrown away.
 pub(super) fn apply(mut rest: &[u8], paths: &[Path], batch: &Batch, output: &mut Output) -> Option<()> {
-    let (mut changes, mut scanner) = (Vec::new(), Scanner::default());
+    let mut changes = Vec::new();
+    let mut scanner = Scanner::default();
     while let Some(&operation) = rest.split_off_first() {
-        let (port, row, length) = (number(&mut rest)? as usize, number(&mut rest)?, number(&mut rest)?);
-        let (bytes, event) = (rest.split_off(..length as usize)?, batch.get(row as usize));
+        let port = number(&mut rest)? as usize;
+        let row = number(&mut rest)?;
+        let length = number(&mut rest)?;
+        let bytes = rest.split_off(..length as usize)?;
+        let event = batch.get(row as usize);
         if (event.is_none() && row != NO_ROW) || port == ERR || port >= output.ports() {
             return None;
         }
@@ -89,7 +93,8 @@ pub(super) fn apply(mut rest: &[u8], paths: &[Path], batch: &Batch, output: &mut
                 let mut unread = bytes;
                 changes.clear();
                 while !unread.is_empty() {
-                    let (path, length) = (paths.get(number(&mut unread)? as usize)?, number(&mut unread)? as usize);
+                    let path = paths.get(number(&mut unread)? as usize)?;
+                    let length = number(&mut unread)? as usize;
                     let start = bytes.len() - unread.len();
                     unread.split_off(..length).filter(|value| value.is_empty() || is_value(value, &mut scanner))?;
                     changes.push(Change { path, value: (length > 0).then_some(start..start + length) });
@@ -100,14 +105,17 @@ pub(super) fn apply(mut rest: &[u8], paths: &[Path], batch: &Batch, output: &mut
             EMIT_BYTES => output.emit_opaque(port, event, bytes),
             REJECT => Err(String::from_utf8_lossy(bytes).into_owned()),
             REJECT_HELD => {
-                let ((text, why), mut held) = (bytes.split_at(memchr::memchr(b'\n', bytes)?), Builder::default());
+                let (text, why) = bytes.split_at(memchr::memchr(b'\n', bytes)?);
+                let mut held = Builder::default();
                 held.push_written(Provenance::NOWHERE, |out| out.extend_from_slice(text));
                 output.report(held.finish(Arc::default()).get(0), &String::from_utf8_lossy(&why[1..]));
                 Ok(())
             }
             _ => return None,
         };
-        sent.unwrap_or_else(|why| output.report(event, &why));
+        if let Err(why) = sent {
+            output.report(event, &why);
+        }
     }
     Some(())
 }
@@ -123,7 +131,8 @@ mod tests {
         recording.edit(0, 1, [(0, Some(&b"\"x\""[..])), (1, Some(b"[12, {}]")), (0, None)].into_iter());
         recording.emit(2, NO_ROW, b"{\"n\":0}", false);
         recording.reject(1, "no");
-        let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut refused = 0;
         for _ in 0..20_000 {
             let mut bytes = recording.0.clone();
             let at = rng.usize(..bytes.len());

@@ -65,7 +65,9 @@ fn spawn(command: Command) -> io::Result<Child> {
     static ORDERS: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
         let (sender, orders) = mpsc::channel::<Order>();
         let _ = in_background("spawner", || {
-            orders.into_iter().for_each(|(mut command, reply)| _ = reply.send(command.spawn()))
+            for (mut command, reply) in orders {
+                let _ = reply.send(command.spawn());
+            }
         });
         sender
     });
@@ -106,10 +108,14 @@ struct Printed {
 
 impl Printed {
     fn pass_on(&self, output: impl Read) {
-        let (mut output, mut line, mut since, mut seen) = (BufReader::new(output), Vec::new(), Instant::now(), 0);
+        let mut output = BufReader::new(output);
+        let mut line = Vec::new();
+        let mut since = Instant::now();
+        let mut seen = 0;
         while output.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
             if since.elapsed() > PER {
-                (since, seen) = (Instant::now(), 0);
+                since = Instant::now();
+                seen = 0;
             }
             let text = String::from_utf8_lossy(line.trim_ascii_end());
             seen += 1;
@@ -169,7 +175,8 @@ impl Worker {
     pub fn start(launch: &Launch) -> Result<Worker, String> {
         let program = launch.python.clone().unwrap_or_else(own_program);
         let start = || {
-            let ((socket, theirs), (output, input)) = (UnixStream::pair()?, io::pipe()?);
+            let (socket, theirs) = UnixStream::pair()?;
+            let (output, input) = io::pipe()?;
             let mut command = Command::new(&program);
             match launch.python {
                 Some(_) => command.args(["-u", "-B", "-c", PYTHON_START]),
@@ -178,8 +185,10 @@ impl Worker {
             // In a group of its own, Ctrl-C reaches only the daemon, which still needs it to drain.
             command.process_group(0).env_remove("NOTIFY_SOCKET").env_remove("HEADGATE_TOKEN");
             command.stdin(OwnedFd::from(theirs)).stdout(input.try_clone()?).stderr(input);
-            let (child, printed) = (spawn(command)?, Arc::<Printed>::default());
-            let (pid, reader) = (Pid::from_child(&child), printed.clone());
+            let child = spawn(command)?;
+            let printed = Arc::<Printed>::default();
+            let pid = Pid::from_child(&child);
+            let reader = printed.clone();
             let worker = Worker { child: Some(child), socket, paths: Arc::default(), printed };
             // None of the plugin's code runs before it is sent.
             let most = rustix::process::getrlimit(Resource::Data)
@@ -257,7 +266,8 @@ impl Worker {
 /// Waits this long for it to leave by itself, and then kills it and whatever it has started.
 fn end(mut child: Child, timeout: Duration) -> Option<std::process::ExitStatus> {
     use rustix::process::{WaitId, WaitIdOptions, waitid};
-    let (pid, began) = (Pid::from_child(&child), Instant::now());
+    let pid = Pid::from_child(&child);
+    let began = Instant::now();
     // Until it is reaped, its number cannot be anyone else's.
     let is_running = || {
         matches!(
@@ -268,7 +278,8 @@ fn end(mut child: Child, timeout: Duration) -> Option<std::process::ExitStatus> 
     while is_running() && began.elapsed() < timeout {
         std::thread::sleep(Duration::from_micros(500));
     }
-    let _ = (rustix::process::kill_process_group(pid, Signal::KILL), child.kill());
+    let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+    let _ = child.kill();
     child.wait().ok()
 }
 
@@ -287,6 +298,11 @@ impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let leaving = LEAVING.clone();
-        self.child.take().map(|child| in_background("worker end", move || drop((end(child, CLOSE_TIMEOUT), leaving))));
+        if let Some(child) = self.child.take() {
+            let _ = in_background("worker end", move || {
+                end(child, CLOSE_TIMEOUT);
+                drop(leaving);
+            });
+        }
     }
 }

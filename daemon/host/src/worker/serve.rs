@@ -27,12 +27,19 @@ pub fn serve() -> ExitCode {
         return ExitCode::FAILURE;
     };
     // A plugin that reads its standard input must not take the daemon's messages.
-    let _ = std::fs::File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+    if let Ok(null) = std::fs::File::open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdin(null);
+    }
     let mut served = Served::default();
     while let Ok((request, parts)) = read_frame(&socket) {
         let mut reply = Reply::default();
-        let bytes =
-            served.answer(request, parts, &mut reply).map_err(|why| reply.error = Some(why)).unwrap_or_default();
+        let bytes = match served.answer(request, parts, &mut reply) {
+            Ok(bytes) => bytes,
+            Err(why) => {
+                reply.error = Some(why);
+                Vec::new()
+            }
+        };
         served.report(&mut reply);
         if let Err(error) = write_frame(&socket, &reply, [&bytes, &[]]) {
             eprintln!("{error}");
@@ -79,7 +86,8 @@ impl Served {
             }
             (Request::Save { whole }, Some((_, instance))) => {
                 let state = instance.save(whole)?;
-                (reply.version, reply.whole) = (state.version, state.whole);
+                reply.version = state.version;
+                reply.whole = state.whole;
                 return Ok(state.log);
             }
             (Request::Process { port, now, provenance }, _) => (
@@ -102,8 +110,12 @@ impl Served {
     fn report(&mut self, reply: &mut Reply) {
         let Some((_, instance)) = &mut self.instance else { return };
         let logs = instance.session.reports.replace(Reports::default()).unwrap_or_default().logs;
-        (reply.timer, reply.reports) = (instance.timer(), Reports { logs, counts: instance.session.take_counts() });
+        reply.timer = instance.timer();
+        reply.reports = Reports { logs, counts: instance.session.take_counts() };
         let paths = instance.session.paths();
-        reply.paths = (std::mem::replace(&mut self.paths, paths.len()) != paths.len()).then(|| paths.collect());
+        if paths.len() != self.paths {
+            self.paths = paths.len();
+            reply.paths = Some(paths.collect());
+        }
     }
 }

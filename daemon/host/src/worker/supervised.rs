@@ -92,8 +92,8 @@ impl Supervised {
         let (Request::Process { port, now, .. }, Some(batch)) = (request, batch) else {
             return worker.ask(request, [&[], &[]], launch.timeout, &|| self.is_cancelled.load(Relaxed));
         };
-        let (provenance, (table, lines)) =
-            (launch.python.is_none().then(|| Box::new(batch.provenance().clone())), batch.to_wire());
+        let provenance = launch.python.is_none().then(|| Box::new(batch.provenance().clone()));
+        let (table, lines) = batch.to_wire();
         let answer = worker.ask(
             &Request::Process { port: *port, now: *now, provenance },
             [&table, &lines],
@@ -108,7 +108,8 @@ impl Supervised {
 
     /// A new worker, with the saved state and the calls since. What those send has been delivered already.
     fn revive(&mut self) -> Result<Worker, String> {
-        let (launcher, state) = (&self.remote.launcher, self.history.state_from(0));
+        let launcher = &self.remote.launcher;
+        let state = self.history.state_from(0);
         let mut worker = launcher.worker(&|| self.is_cancelled.load(Relaxed))?;
         worker.log_for(&self.remote.stats);
         let create =
@@ -154,7 +155,8 @@ impl Supervised {
         let mut worker = self.worker.take().ok_or_else(|| Failure::Breakdown("it has no worker".into()))?;
         match self.send(&mut worker, call) {
             Ok(answer) => {
-                (self.worker, self.timer) = (Some(worker), answer.reply.timer);
+                self.worker = Some(worker);
+                self.timer = answer.reply.timer;
                 if !matches!(call.request, Request::Save { .. }) {
                     self.is_flushing = answer.reply.more;
                     self.remember(call);
@@ -215,9 +217,13 @@ impl Supervised {
         }
         state.log.shrink_to_fit();
         let history = &mut self.history;
-        history.saves.retain(|_| !state.whole);
+        if state.whole {
+            history.saves.clear();
+        }
         history.saves.push(Arc::new(state));
-        (history.options, history.calls, history.weight) = (history.latest_options.clone(), Vec::new(), 0);
+        history.options = history.latest_options.clone();
+        history.calls = Vec::new();
+        history.weight = 0;
         Ok(())
     }
 
@@ -279,11 +285,14 @@ impl Supervised {
     /// A Python plugin may hold the culprit from an earlier call, and would crash on it again with every later event.
     fn drop_held_batch(&mut self, call: &Call, why: &str) -> Result<Option<Outcome>, String> {
         let (Request::Process { port, .. } | Request::End { port, .. }) = call.request else { return Ok(None) };
-        let is_python = self.remote.launcher.launch.python.is_some();
-        let answer = is_python
-            .then(|| self.call_with_retry("process_batch", Request::Disown { port, why: of_a_batch(why) }))
-            .transpose()?;
-        Ok(answer.filter(|answer| !answer.bytes.is_empty()).map(|answer| Outcome { rows: 0..0, answer: Ok(answer) }))
+        if self.remote.launcher.launch.python.is_none() {
+            return Ok(None);
+        }
+        let answer = self.call_with_retry("process_batch", Request::Disown { port, why: of_a_batch(why) })?;
+        if answer.bytes.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Outcome { rows: 0..0, answer: Ok(answer) }))
     }
 }
 
