@@ -131,9 +131,10 @@ impl Call {
     #[inline]
     fn port(&self, name: &str) -> Result<u32> {
         let mut handle = 0;
-        match name == OUT || host!(self, port, text(name), &mut handle) == abi::OK {
-            true => Ok(handle),
-            false => Err(format!("the plugin does not declare the port `{name}`").into()),
+        if name == OUT || host!(self, port, text(name), &mut handle) == abi::OK {
+            Ok(handle)
+        } else {
+            Err(format!("the plugin does not declare the port `{name}`").into())
         }
     }
 
@@ -147,7 +148,8 @@ impl Call {
 
     #[cold]
     fn find_column(&self, field: &Field, kind: abi::Kind) -> Result<Column> {
-        let (handle, mut columns) = (self.path(field)?, self.columns.borrow_mut());
+        let handle = self.path(field)?;
+        let mut columns = self.columns.borrow_mut();
         let known = columns.iter().find(|known| (known.0, known.1) == (handle, kind));
         let mut column = known.map_or(std::ptr::null(), |known| known.2);
         if known.is_none() {
@@ -185,7 +187,8 @@ impl Services for Call {
     }
 
     fn edit(&self, port: &str, row: u32, changes: &[Change]) -> Result {
-        let (port, mut raw) = (self.port(port)?, self.changes.borrow_mut());
+        let port = self.port(port)?;
+        let mut raw = self.changes.borrow_mut();
         raw.clear();
         for change in changes {
             let value = match change.value {
@@ -204,11 +207,13 @@ impl Services for Call {
     }
 
     fn emit(&self, port: &str, cause: u32, bytes: &[u8], opaque: bool) -> Result {
-        let (port, bytes) = (self.port(port)?, Bytes::of(bytes));
-        match opaque {
-            true => host!(self, emit_bytes, port, cause, bytes),
-            false => host!(self, emit, port, cause, bytes),
-        };
+        let port = self.port(port)?;
+        let bytes = Bytes::of(bytes);
+        if opaque {
+            host!(self, emit_bytes, port, cause, bytes);
+        } else {
+            host!(self, emit, port, cause, bytes);
+        }
         Ok(())
     }
 
@@ -312,8 +317,9 @@ unsafe extern "C" fn process<O: Operator>(
     // SAFETY: the host passes this plugin's instance, and bytes for each row.
     unsafe {
         serve_input::<O>(call, instance, input, |instance, occasion, input| {
-            (0..input.rows)
-                .for_each(|row| instance.process(occasion, row, (*input.events.add(row as usize)).as_slice()));
+            for row in 0..input.rows {
+                instance.process(occasion, row, (*input.events.add(row as usize)).as_slice());
+            }
             Ok(Progress::Done)
         })
     }
@@ -347,7 +353,8 @@ unsafe extern "C" fn save<O: Operator>(call: abi::Call, instance: abi::Instance,
 
 unsafe extern "C" fn restore<O: Operator>(call: abi::Call, instance: abi::Instance, version: u32) -> Status {
     let hook = |call: &Call, instance: &mut Instance<O>| {
-        let (mut key, mut value) = (text(""), text(""));
+        let mut key = text("");
+        let mut value = text("");
         while host!(call, state_next, &mut key, &mut value) != 0 {
             instance.restore(version, call.lent(key), call.lent(value))?;
         }

@@ -57,7 +57,8 @@ impl<O: Operator> Harness<O> {
     /// Changes the options, as a control message does.
     pub fn configure(&mut self, options: Json) -> Result {
         let options = serde_json::to_vec(&options)?;
-        (self.instance.operator, self.options) = (instance::prepare(&options)?, options);
+        self.instance.operator = instance::prepare(&options)?;
+        self.options = options;
         Ok(())
     }
 
@@ -69,7 +70,8 @@ impl<O: Operator> Harness<O> {
     /// Sends an event to an input port.
     pub fn send_to(&mut self, port: &str, event: Json) {
         let bytes = event.to_string();
-        (self.host.event, self.host.lent) = (event, Texts::default());
+        self.host.event = event;
+        self.host.lent = Texts::default();
         self.instance.process(Occasion { services: &self.host, port, now: self.now }, 0, bytes.as_bytes());
     }
 
@@ -131,7 +133,9 @@ impl<O: Operator> Harness<O> {
 
 /// A path's keys, and its list positions from 0.
 fn steps(field: &Field) -> Vec<String> {
-    let (mut steps, mut quoted, mut step) = (Vec::new(), false, String::new());
+    let mut steps = Vec::new();
+    let mut quoted = false;
+    let mut step = String::new();
     for letter in field.path.replace("\"\"", "\0").chars() {
         match letter {
             '"' => quoted = !quoted,

@@ -77,7 +77,9 @@ impl<V> State<V> {
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &V) -> bool) {
         let gone: Vec<_> =
             self.entries.extract_if(.., |key, (value, _)| !keep(key, value)).map(|(key, _)| key).collect();
-        gone.into_iter().for_each(|key| self.note_removal(key));
+        for key in gone {
+            self.note_removal(key);
+        }
     }
 
     /// Every key and value, in no promised order.
@@ -88,7 +90,9 @@ impl<V> State<V> {
     fn touch(&mut self, index: usize) -> &mut V {
         if !std::mem::replace(&mut self.entries[index].1, true) {
             self.touched.take_if(|touched| touched.len() > self.entries.len() / 8 + 64);
-            self.touched.iter_mut().for_each(|touched| touched.push(index));
+            if let Some(touched) = &mut self.touched {
+                touched.push(index);
+            }
         }
         &mut self.entries[index].0
     }
@@ -98,7 +102,9 @@ impl<V> State<V> {
         self.touched = None;
         // Saves may never come, so the list must not outgrow what a whole save would write.
         self.removed.take_if(|removed| removed.len() > self.entries.len() + 1_024);
-        self.removed.iter_mut().for_each(|removed| removed.push(key.clone()));
+        if let Some(removed) = &mut self.removed {
+            removed.push(key);
+        }
     }
 
     pub(crate) fn needs_whole_save(&self) -> bool {
@@ -110,7 +116,12 @@ impl<V> State<V> {
     where
         V: Serialize,
     {
-        self.removed.take().iter().flatten().filter(|_| !whole).for_each(|key| write(key, None));
+        let removed = self.removed.take().unwrap_or_default();
+        if !whole {
+            for key in &removed {
+                write(key, None);
+            }
+        }
         let mut json = Vec::new();
         let (places, all) = match self.touched.take().filter(|_| !whole) {
             Some(places) => (places, 0..0),
@@ -126,7 +137,8 @@ impl<V> State<V> {
                 *changed = false;
             }
         }
-        (self.removed, self.touched) = (Some(Vec::new()), Some(Vec::new()));
+        self.removed = Some(Vec::new());
+        self.touched = Some(Vec::new());
         Ok(())
     }
 }
@@ -148,7 +160,9 @@ mod tests {
     #[test]
     fn a_save_writes_only_what_changed() {
         let mut state = State::new();
-        ["a", "b", "c", "d"].iter().for_each(|key| state.insert(key, 1));
+        for key in ["a", "b", "c", "d"] {
+            state.insert(key, 1);
+        }
         assert!(state.needs_whole_save());
         assert_eq!(saved(&mut state, true).len(), 4);
         *state.get_or_default("b") += 1;

@@ -45,7 +45,8 @@ fn around_query(query: &str) -> String {
 }
 
 fn checked(name: &str, text: String) -> Option<Plan> {
-    let (mut configuration, mut diagnostics) = (Configuration::default(), Diagnostics::default());
+    let mut configuration = Configuration::default();
+    let mut diagnostics = Diagnostics::default();
     configuration.add(Arc::new(SourceText { path: name.into(), text }), &mut diagnostics);
     static TYPES: LazyLock<Vec<RegistryEntry>> = LazyLock::new(builtins);
     let plugins = Resolver::new(None, BTreeMap::new());
@@ -57,7 +58,9 @@ fn checked(name: &str, text: String) -> Option<Plan> {
         plan.iter().flat_map(|plan| crate::testbed::prepare(plan, &compiler, &mut diagnostics)).collect();
     drop(diagnostics.to_string());
     if diagnostics.errors() == 0 && name.ends_with(".json") {
-        tests.into_iter().for_each(|test| drop(test.run()));
+        for test in tests {
+            drop(test.run());
+        }
     }
     plan.filter(|_| diagnostics.errors() == 0)
 }

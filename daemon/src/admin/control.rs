@@ -55,7 +55,9 @@ pub(super) async fn write_variables(
     naming: Result<Query<Naming>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Answer<StatusCode> {
-    let (pipeline, nested, body) = (find(&daemon, &place.pipeline)?, naming?.nested, body?);
+    let pipeline = find(&daemon, &place.pipeline)?;
+    let nested = naming?.nested;
+    let body = body?;
     let (time, values): (_, Vec<_>) = if method == Method::DELETE {
         (None, parse_body::<Vec<String>>(&body, "a JSON list of names")?.into_iter().map(|name| (name, None)).collect())
     } else {

@@ -2,7 +2,6 @@
 //! so a slow one gets less, and nothing piles up for it.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
@@ -43,12 +42,17 @@ pub(super) async fn follow(
         .map_err(|_| Problem(StatusCode::TOO_MANY_REQUESTS, "there are already 64 WebSockets".into()))?;
     let upgrade =
         upgrade.protocols(["headgate"]).read_buffer_size(1 << 10).max_message_size(1 << 10).max_frame_size(1 << 10);
-    Ok(upgrade.on_upgrade(async move |socket| drop((send_updates(socket, &daemon, &place.pipeline).await, turn))))
+    Ok(upgrade.on_upgrade(async move |socket| {
+        send_updates(socket, &daemon, &place.pipeline).await;
+        drop(turn);
+    }))
 }
 
 /// The first message has every port, and each later one those that have changed.
 async fn send_updates(mut socket: WebSocket, daemon: &Daemon, pipeline: &str) -> Option<()> {
-    let (mut ticks, mut known, mut sent_at) = (interval(UPDATE_EVERY), wire::Updates::new(), Instant::now());
+    let mut ticks = interval(UPDATE_EVERY);
+    let mut known = wire::Updates::new();
+    let mut sent_at = Instant::now();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
@@ -103,14 +107,17 @@ pub(super) async fn tap(
     Path(place): Path<Place>,
     tapping: Result<Query<Tapping>, QueryRejection>,
 ) -> Answer<impl IntoResponse> {
-    let (pipeline, Query(Tapping { port, rate })): (Arc<Handle>, _) = (find(&daemon, &place.pipeline)?, tapping?);
-    let (graph, name) = (pipeline.graph(), place.node.unwrap_or_default());
+    let pipeline = find(&daemon, &place.pipeline)?;
+    let Query(Tapping { port, rate }) = tapping?;
+    let graph = pipeline.graph();
+    let name = place.node.unwrap_or_default();
     let (node, port) = find_port(&graph, &name, port.as_deref())?;
     let tap = Tap::open(pipeline, &name, &node.outputs[port].name, rate.map_or(1_000, Into::into));
     let tap = tap.map_err(|why| Problem(StatusCode::TOO_MANY_REQUESTS, why))?;
     // The first line goes at once, and tells the reader that the tap is open.
     let lines = futures_util::stream::unfold((tap, Duration::ZERO), async |(tap, timeout)| {
-        let (began, mut sample) = (Instant::now(), Sample::default());
+        let began = Instant::now();
+        let mut sample = Sample::default();
         while sample.rows.is_empty() && sample.skipped == 0 && began.elapsed() < timeout {
             sleep(SAMPLE_EVERY).await;
             sample = tap.take()?;

@@ -31,26 +31,29 @@ impl Admin {
     /// Binds the listeners, and serves them until the process ends.
     pub fn start(daemon: &Arc<Daemon>) -> Result<Admin, String> {
         let settings = daemon.settings.read().clone();
-        let (token, mut served) = (settings.token.map_or_else(new_token, Ok)?, Vec::new());
+        let token = settings.token.map_or_else(new_token, Ok)?;
+        let mut served = Vec::new();
         let mut address = None;
         if let Some(listen) = settings.listen {
             let bound = Bound::new(&Address::Tcp(listen.clone()))
                 .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
             if let Bound::Tcp(socket) = &bound {
-                address = Some(socket.local_addr().map_or(listen, |address| address.to_string()));
-                address.iter().for_each(|address| tracing::info!("metrics, API and web page on http://{address}"));
+                let local = socket.local_addr().map_or(listen, |address| address.to_string());
+                tracing::info!("metrics, API and web page on http://{local}");
+                address = Some(local);
             }
             served.push((bound, routes::for_network(daemon.clone(), token.clone())));
         }
         let socket = socket::bind(settings.socket)?;
         let admin = Admin { socket: socket.as_ref().map(|(path, _)| path.clone()) };
-        served.extend(
-            socket
-                .map(|(_, bound)| (bound, routes::for_socket(daemon.clone(), wire::Token { token, listen: address }))),
-        );
+        if let Some((_, bound)) = socket {
+            served.push((bound, routes::for_socket(daemon.clone(), wire::Token { token, listen: address })));
+        }
         for (bound, router) in served {
             headgate_runtime::spawn("admin", move || {
-                block_on(serve(&bound, router)).unwrap_or_else(|why| tracing::error!("{why}"))
+                if let Err(why) = block_on(serve(&bound, router)) {
+                    tracing::error!("{why}");
+                }
             });
         }
         Ok(admin)
@@ -59,7 +62,9 @@ impl Admin {
 
 impl Drop for Admin {
     fn drop(&mut self) {
-        self.socket.iter().for_each(|path| _ = std::fs::remove_file(path));
+        if let Some(path) = &self.socket {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }
 

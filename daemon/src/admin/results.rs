@@ -31,7 +31,8 @@ static TRIES: Semaphore = Semaphore::const_new(2);
 
 /// The operator that has this port of the node, and the port's place.
 pub(super) fn find_port<'a>(graph: &'a Graph, node: &'a str, port: Option<&str>) -> Answer<(&'a GraphNode, usize)> {
-    let (ports, wanted) = (graph.ports(node), port.unwrap_or("out"));
+    let ports = graph.ports(node);
+    let wanted = port.unwrap_or("out");
     let name = |&(owner, port): &(&'a GraphNode, usize)| owner.outputs[port].name.as_str();
     let why = match ports.iter().find(|port| name(port) == wanted) {
         Some(&found) => return Ok(found),
@@ -44,7 +45,8 @@ pub(super) fn find_port<'a>(graph: &'a Graph, node: &'a str, port: Option<&str>)
 
 fn pages(daemon: &Daemon, place: &Place, port: Option<&str>) -> Answer<Pages> {
     let pipeline = find(daemon, &place.pipeline)?;
-    let (graph, name) = (pipeline.graph(), place.node.as_deref().unwrap_or_default());
+    let graph = pipeline.graph();
+    let name = place.node.as_deref().unwrap_or_default();
     let (node, port) = find_port(&graph, name, port)?;
     pipeline.results(&graph, node, port).ok_or_else(|| {
         let port = &node.outputs[port].name;
@@ -71,7 +73,8 @@ pub(super) async fn read(
     paging: Result<Query<Paging>, QueryRejection>,
 ) -> Answer<Json<wire::Results>> {
     let Query(Paging { port, after, limit }) = paging?;
-    let (pages, after) = (pages(&daemon, &place, port.as_deref())?, after.unwrap_or(0));
+    let pages = pages(&daemon, &place, port.as_deref())?;
+    let after = after.unwrap_or(0);
     let read = move || {
         let page = pages(after, limit.unwrap_or(100).min(MAX_ROWS)).map_err(Refusal::Unavailable)?;
         wire::Results::after(after, page).map_err(|why| Problem(StatusCode::BAD_REQUEST, why))
@@ -93,8 +96,10 @@ pub(super) async fn export(
     Path(place): Path<Place>,
     exporting: Result<Query<Exporting>, QueryRejection>,
 ) -> Answer<impl IntoResponse> {
-    let (Query(Exporting { port, format }), turn) = (exporting?, EXPORTS.acquire().await);
-    let (pages, format) = (pages(&daemon, &place, port.as_deref())?, format.unwrap_or(Format::Jsonl));
+    let Query(Exporting { port, format }) = exporting?;
+    let turn = EXPORTS.acquire().await;
+    let pages = pages(&daemon, &place, port.as_deref())?;
+    let format = format.unwrap_or(Format::Jsonl);
     let title = format!("{}.{}", place.node.unwrap_or_default(), port.as_deref().unwrap_or("out"));
     let file = format!(
         "attachment; filename*=UTF-8''{}",
@@ -105,7 +110,8 @@ pub(super) async fn export(
             wire::Results::gather(0, usize::MAX, |after, limit| wire::Results::after(after, pages(after, limit)?));
         Ok(Sheet::new(all.map_err(Refusal::Unavailable)?, format, &title).map_err(Refusal::Invalid)?)
     };
-    let (sheet, (sender, parts)) = (blocking(gather).await?, mpsc::channel(1));
+    let sheet = blocking(gather).await?;
+    let (sender, parts) = mpsc::channel(1);
     tokio::spawn(async move {
         for part in sheet {
             if sender.send_timeout(Some(part), PATIENCE).await.is_err() {
@@ -131,7 +137,8 @@ pub(super) async fn try_events(
     Path(place): Path<Place>,
     body: Result<Bytes, BytesRejection>,
 ) -> Answer<Json<wire::Tried>> {
-    let (pipeline, node) = (find(&daemon, &place.pipeline)?, place.node.unwrap_or_default());
+    let pipeline = find(&daemon, &place.pipeline)?;
+    let node = place.node.unwrap_or_default();
     find_port(&pipeline.graph(), &node, None)?;
     let malformed =
         |why: String| Problem(StatusCode::BAD_REQUEST, format!("the body must be `{{\"events\": [OBJECT]}}`: {why}"));
@@ -148,7 +155,11 @@ pub(super) async fn try_events(
     let attempt =
         Attempt { node, input: port, events: events.iter().zip(1..).map(line).collect::<Answer<_>>()?, variables };
     let turn = TRIES.acquire().await;
-    let tried =
-        blocking(move || Ok((daemon.try_events(&pipeline, attempt), turn).0.map_err(Refusal::Invalid)?)).await?;
+    let run = move || {
+        let tried = daemon.try_events(&pipeline, attempt);
+        drop(turn);
+        Ok(tried.map_err(Refusal::Invalid)?)
+    };
+    let tried = blocking(run).await?;
     Ok(Json(tried.into_iter().map(|(port, kind, rows)| (port, wire::Rows { kind, rows: wire::rows(rows) })).collect()))
 }

@@ -100,9 +100,12 @@ pub(super) fn for_network(daemon: Arc<Daemon>, token: String) -> Router {
 }
 
 fn open() -> Router<Arc<Daemon>> {
-    let ready = async |State(daemon): Shared| match daemon.is_ready() {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+    let ready = async |State(daemon): Shared| {
+        if daemon.is_ready() {
+            (StatusCode::OK, "ready\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
+        }
     };
     let metrics = async |State(daemon): Shared| {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], daemon.metrics_page())

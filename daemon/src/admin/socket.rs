@@ -43,9 +43,9 @@ pub(crate) fn socket_to_call() -> PathBuf {
 pub(super) fn bind(chosen: Option<PathBuf>) -> Result<Option<(PathBuf, Bound)>, String> {
     let path = chosen.clone().unwrap_or_else(default_path);
     let bind = || {
-        path.parent()
-            .into_iter()
-            .try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o750).create(folder))?;
+        if let Some(folder) = path.parent() {
+            DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
+        }
         if chosen.is_none() && !is_in_own_folder(&path) {
             return Err(io::Error::other("its folder belongs to another user"));
         }

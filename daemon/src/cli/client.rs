@@ -57,11 +57,13 @@ impl Client {
     ) -> Result<(), Failure> {
         let exchange = async {
             let client = reqwest::Client::builder().unix_socket(self.socket.as_path()).tls_certs_only([]).build()?;
-            let request = client.request(method, format!("http://headgate/v1/{route}"));
-            let mut response = body.iter().fold(request, |request, body| request.json(body)).send().await?;
-            if let status = response.status()
-                && !status.is_success()
-            {
+            let mut request = client.request(method, format!("http://headgate/v1/{route}"));
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            let mut response = request.send().await?;
+            let status = response.status();
+            if !status.is_success() {
                 return Ok(Err(response.json().await.map_or(status.to_string(), |reply: wire::Error| reply.error)));
             }
             while response.chunk().await?.is_some_and(|part| take(&part)) {}
@@ -80,10 +82,12 @@ impl Client {
     fn unreachable(&self, error: &reqwest::Error) -> String {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        let hint = match error.is_connect() {
-            true if cause.starts_with("Permission denied") => "; only the daemon's user and group may use it",
-            true => "; start one, or name its socket with `--socket`",
-            false => "",
+        let hint = if !error.is_connect() {
+            ""
+        } else if cause.starts_with("Permission denied") {
+            "; only the daemon's user and group may use it"
+        } else {
+            "; start one, or name its socket with `--socket`"
         };
         format!("no daemon answers at {}: {cause}{hint}", self.socket.display())
     }

@@ -10,14 +10,20 @@ use headgate_runtime::logging::printable;
 use headgate_runtime::{Checked, Failure};
 
 pub(super) fn explain(checked: &Checked, format: Option<Format>, json: bool) -> Result<(), Failure> {
-    let (names, style) = (checked.settings.operator_names, checked.settings.descriptions);
+    let names = checked.settings.operator_names;
+    let style = checked.settings.descriptions;
     let graphs = checked.pipelines.iter().map(|pipeline| &pipeline.graph);
     let as_text = |style| graphs.clone().map(|graph| text(graph, names, style)).collect::<Vec<_>>().join("\n\n");
     match if json { Some(Format::Json) } else { format } {
         Some(Format::Json) => print_json(&wire::Pipelines {
             pipelines: graphs.map(|graph| wire::Pipeline::planned(graph, style)).collect(),
         }),
-        Some(Format::Dot) => graphs.into_iter().try_for_each(|graph| print(&dot(graph, names))),
+        Some(Format::Dot) => {
+            for graph in graphs {
+                print(&dot(graph, names))?;
+            }
+            Ok(())
+        }
         Some(Format::Tree) => print(&as_text(DescriptionStyle::Tree)),
         Some(Format::Cascading) => print(&as_text(DescriptionStyle::Cascading)),
         None => print(&as_text(style)),

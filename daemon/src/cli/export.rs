@@ -8,7 +8,8 @@ use headgate_runtime::Failure;
 pub(super) fn export(files: Files, dialect: Dialect, samples: &[String]) -> Result<(), Failure> {
     let usage = |why: &str| Failure::Config(format!("error: {why}"));
     let samples = samples.iter().map(|text| assignment(text).map(|(node, file)| (node, file.into())));
-    let (samples, inputs) = (samples.collect::<Result<std::collections::BTreeMap<_, _>, _>>()?, files.into_inputs()?);
+    let samples = samples.collect::<Result<std::collections::BTreeMap<_, _>, _>>()?;
+    let inputs = files.into_inputs()?;
     let checked = inputs.check()?;
     let ([plan], [compiled]) = (&checked.plans[..], &checked.pipelines[..]) else {
         return Err(usage(&format!("an export is of one pipeline, and there are {}", checked.plans.len())));

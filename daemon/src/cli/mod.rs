@@ -87,7 +87,9 @@ fn run(mut supervisor: Supervisor, reset: &[String], hold: bool) -> Result<ExitC
     supervisor.start(reset)?;
     let progress = progress::Progress::show(&supervisor.daemon);
     let ending = supervisor.run(hold);
-    progress.into_iter().for_each(progress::Progress::sum_up);
+    if let Some(progress) = progress {
+        progress.sum_up();
+    }
     Ok(match ending {
         Ending::Clean => ExitCode::SUCCESS,
         Ending::Failed => FAILED.into(),
@@ -104,6 +106,8 @@ fn check(files: Files) -> Result<(), Failure> {
     if !warnings.is_empty() {
         say(&warnings);
     }
-    let verdict = |graph: &headgate_engine::Graph| print(&format!("{}: ok, {} nodes", graph.name, graph.nodes.len()));
-    checked.pipelines.iter().try_for_each(|pipeline| verdict(&pipeline.graph))
+    for pipeline in &checked.pipelines {
+        print(&format!("{}: ok, {} nodes", pipeline.graph.name, pipeline.graph.nodes.len()))?;
+    }
+    Ok(())
 }

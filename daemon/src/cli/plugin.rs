@@ -46,7 +46,8 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
 }
 
 fn read_events(file: Option<&Path>) -> Result<Batch, String> {
-    let (mut bytes, mut fault) = (Vec::from(if file.is_none() { SAMPLE } else { "" }), None);
+    let mut bytes = Vec::from(if file.is_none() { SAMPLE } else { "" });
+    let mut fault = None;
     if let Some(file) = file {
         let read = std::fs::File::open(file).and_then(|opened| opened.take(MAX_EVENTS + 1).read_to_end(&mut bytes));
         if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MAX_EVENTS {
@@ -87,10 +88,8 @@ fn list(plugins: &[wire::Plugin]) -> Result<(), Failure> {
         } else {
             "current"
         };
-        let (previous, nodes) = (
-            plugin.previous.clone().unwrap_or("-".into()),
-            plugin.nodes.iter().map(node).collect::<Vec<_>>().join(", "),
-        );
+        let previous = plugin.previous.clone().unwrap_or("-".into());
+        let nodes = plugin.nodes.iter().map(node).collect::<Vec<_>>().join(", ");
         [
             plugin.name.clone(),
             plugin.version.clone(),
@@ -102,6 +101,8 @@ fn list(plugins: &[wire::Plugin]) -> Result<(), Failure> {
         ]
     };
     print(&table(["PLUGIN", "VERSION", "DIGEST", "PREVIOUS", "STATUS", "NODES", "FILE"], plugins.iter().map(row)))?;
-    plugins.iter().flat_map(|plugin| &plugin.error).for_each(|error| say(&format!("\n{error}")));
+    for error in plugins.iter().flat_map(|plugin| &plugin.error) {
+        say(&format!("\n{error}"));
+    }
     Ok(())
 }

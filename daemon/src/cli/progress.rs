@@ -36,7 +36,9 @@ impl Progress {
             return None;
         }
         let progress = Progress { daemon: daemon.clone(), began: Instant::now(), is_over: Arc::default() };
-        let (daemon, began, is_over) = (daemon.clone(), progress.began, progress.is_over.clone());
+        let daemon = daemon.clone();
+        let began = progress.began;
+        let is_over = progress.is_over.clone();
         // The line would get between events that are typed or printed on the same terminal.
         let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
         let has =
@@ -45,11 +47,13 @@ impl Progress {
             || has("StdinSource") && std::io::stdin().is_terminal())
         {
             headgate_runtime::spawn("progress", move || {
-                while let () = std::thread::sleep(EVERY)
-                    && let is_over = is_over.lock()
-                    && !*is_over
-                    && !daemon.pipelines().iter().all(|pipeline| pipeline.outcome().finished)
-                {
+                loop {
+                    std::thread::sleep(EVERY);
+                    // The lock is held during the write, so that no progress line can follow the summary.
+                    let is_over = is_over.lock();
+                    if *is_over || daemon.pipelines().iter().all(|pipeline| pipeline.outcome().finished) {
+                        break;
+                    }
                     let _ = write!(std::io::stderr(), "{CLEAR_LINE}{}", pace(&survey(&daemon), began));
                 }
             });

@@ -66,7 +66,9 @@ fn route_for(client: &Client, name: &str, target: &Target) -> Result<String, Fai
 }
 
 pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
-    let (client, node, mut variables) = (Client::new(&target.daemon), target.node.as_deref(), Vec::new());
+    let client = Client::new(&target.daemon);
+    let node = target.node.as_deref();
+    let mut variables = Vec::new();
     for pipeline in client.pipelines(target.pipeline.as_deref(), node)? {
         variables.extend(client.get::<Vec<wire::Variable>>(&format!("{}/variables", route_of(&pipeline, node)))?);
     }
@@ -86,11 +88,12 @@ pub(super) fn status(daemon: &Reach, json: bool) -> Result<(), Failure> {
         return print_json(&reply);
     }
     print(&status_table(&reply.pipelines))?;
-    let hindrances =
-        reply.pipelines.iter().flat_map(|pipeline| pipeline.hindrances.iter().map(move |found| (pipeline, found)));
-    hindrances
-        .into_iter()
-        .try_for_each(|(pipeline, found)| print(&printable(&format!("{}: {}", pipeline.name, found.message))))
+    for pipeline in &reply.pipelines {
+        for hindrance in &pipeline.hindrances {
+            print(&printable(&format!("{}: {}", pipeline.name, hindrance.message)))?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
@@ -100,9 +103,8 @@ pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
         let count = |port| out.get(port).copied().unwrap_or(0).to_string();
         let others = out.iter().filter(|&(port, &count)| port != "out" && port != "err" && count > 0);
         let remarks: Vec<_> = others.map(|(port, count)| format!("{port}: {count}")).chain(error.clone()).collect();
-        let (names, status) =
-            ([&pipeline.name, &operator.name, &operator.node].map(String::clone), format!("{status:?}").to_lowercase());
-        let [pipeline, operator, node] = names;
+        let status = format!("{status:?}").to_lowercase();
+        let [pipeline, operator, node] = [&pipeline.name, &operator.name, &operator.node].map(String::clone);
         Some([pipeline, operator, node, status, taken, count("out"), count("err"), remarks.join(", ")])
     };
     let rows = pipelines
@@ -114,7 +116,9 @@ pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
 pub(super) fn reload(daemon: &Reach, reset_state: Vec<String>) -> Result<(), Failure> {
     let request = serde_json::to_value(wire::ReloadRequest { reset_state }).ok();
     let reloaded: wire::Reloaded = Client::new(daemon).call(Method::POST, "reload", request.as_ref())?;
-    reloaded.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+    for warning in &reloaded.warnings {
+        say(&format!("warning: {warning}"));
+    }
     print(&if reloaded.changes.is_empty() {
         "the daemon runs the files as they are".into()
     } else {

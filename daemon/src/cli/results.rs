@@ -15,7 +15,8 @@ use headgate_runtime::store::{Store, file_of, pipelines_in};
 use headgate_runtime::{Failure, Pages};
 
 pub(super) fn results(request: &ResultsRequest) -> Result<(), Failure> {
-    let (after, limit) = (request.after, request.limit.unwrap_or(usize::MAX));
+    let after = request.after;
+    let limit = request.limit.unwrap_or(usize::MAX);
     let all = match &request.data_dir {
         Some(folder) => {
             let pages = from_store(folder, &request.port)?;
@@ -49,7 +50,8 @@ fn from_store(folder: &Path, name: &PortName) -> Result<Pages, Failure> {
 }
 
 fn store_with(folder: &Path, wanted: Option<&str>, node: &str) -> Result<(Store, NodeId), Failure> {
-    let (mut found, mut known) = (BTreeMap::new(), Vec::new());
+    let mut found = BTreeMap::new();
+    let mut known = Vec::new();
     for name in pipelines_in(folder)
         .map_err(Failure::Run)?
         .into_iter()
@@ -58,7 +60,9 @@ fn store_with(folder: &Path, wanted: Option<&str>, node: &str) -> Result<(Store,
         let Some(store) = Store::inspect(&file_of(folder, &name)).map_err(Failure::Run)? else { continue };
         let ids = store.node_ids().map_err(Failure::Run)?.ids;
         let own = ids.iter().filter(|((_, known), _)| written_name(known) == node).map(|(_, &id)| id).min();
-        found.extend(own.map(|id| (name, (store, id))));
+        if let Some(id) = own {
+            found.insert(name, (store, id));
+        }
         known.extend(ids.into_keys().map(|(_, name)| written_name(&name).to_owned()));
     }
     let missing = || Failure::Run(unknown("node", node, known.iter().map(String::as_str)));

@@ -15,22 +15,29 @@ const REPORT_EVERY: Duration = Duration::from_secs(5);
 pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Reach) -> Result<(), Failure> {
     let client = Client::new(daemon);
     let route = format!("{}&rate={rate}", client.port_route(port, "tap")?);
-    let (mut is_open, mut skipped, mut reported) = (false, 0, None::<Instant>);
+    let mut is_open = false;
+    let mut skipped = 0;
+    let mut reported = None::<Instant>;
     let mut show = |line: &[u8]| {
         let sample: Sample = parse(line)?;
         if !std::mem::replace(&mut is_open, true) {
             say(&format!("tapping {}.{}", port.parts().0, port.parts().1));
         }
         let rows: Vec<_> = sample.rows.iter().take(left).map(|row| row.get()).collect();
-        (!rows.is_empty()).then(|| print_data(&rows.join("\n"))).transpose()?;
-        (left, skipped) = (left - rows.len(), skipped + sample.skipped);
+        if !rows.is_empty() {
+            print_data(&rows.join("\n"))?;
+        }
+        left -= rows.len();
+        skipped += sample.skipped;
         if skipped > 0 && left > 0 && reported.is_none_or(|reported| reported.elapsed() >= REPORT_EVERY) {
             say(&format!("skipped {skipped} events, which passed `--rate {rate}` or came faster than they were read"));
-            (skipped, reported) = (0, Some(Instant::now()));
+            skipped = 0;
+            reported = Some(Instant::now());
         }
         Ok(left > 0)
     };
-    let (mut unread, mut outcome) = (Vec::new(), Ok(true));
+    let mut unread = Vec::new();
+    let mut outcome = Ok(true);
     let streamed = client.stream(Method::GET, &route, None, |part| {
         for piece in part.split_inclusive(|&byte| byte == b'\n') {
             unread.extend_from_slice(piece);
@@ -40,10 +47,11 @@ pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Reach)
         }
         matches!(outcome, Ok(true))
     });
-    match outcome? {
-        // A daemon that stops may not get to end the answer properly.
-        true if is_open => say("the pipeline has stopped"),
-        _ => streamed?,
+    if outcome? && is_open {
+        // A daemon that is stopping may cut the response short, so an error from the stream is expected here.
+        say("the pipeline has stopped");
+    } else {
+        streamed?;
     }
     Ok(())
 }

@@ -49,12 +49,13 @@ pub struct DefaultContext;
 
 impl SqlSerializationContext for DefaultContext {
     fn serialize_inline_function(&self, function: &InlineFunction) -> Result<String, Error> {
-        match function.is_closure() {
-            false => Ok(function.fingerprint()),
-            true => Err(Error::new(
+        if function.is_closure() {
+            Err(Error::new(
                 "a closure cannot be written as SQL, since its code is only in this program; \
                  use a script, or give the environment's builder a `RegisteringContext`",
-            )),
+            ))
+        } else {
+            Ok(function.fingerprint())
         }
     }
 }
@@ -85,7 +86,8 @@ pub struct RegisteringContext(Arc<Mutex<Vec<(String, InlineFunction)>>>);
 
 impl SqlSerializationContext for RegisteringContext {
     fn serialize_inline_function(&self, function: &InlineFunction) -> Result<String, Error> {
-        let (fingerprint, mut registered) = (function.fingerprint(), self.0.lock());
+        let fingerprint = function.fingerprint();
+        let mut registered = self.0.lock();
         if !function.is_closure() {
             return Ok(fingerprint);
         } else if let Some((identifier, _)) = registered.iter().find(|(_, known)| known.is(function)) {

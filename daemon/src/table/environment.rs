@@ -104,12 +104,10 @@ impl Environment {
         let mut tables = Vec::new();
         for (table, descriptor, rows) in &self.tables {
             tables.push(descriptor.definition(table, &writer)?);
-            tables.extend(
-                rows.as_ref()
-                    .map(|rows| rows.to_sql(&writer))
-                    .transpose()?
-                    .map(|query| format!("INSERT INTO {} {query};", name(table))),
-            );
+            if let Some(rows) = rows {
+                let query = rows.to_sql(&writer)?;
+                tables.push(format!("INSERT INTO {} {query};", name(table)));
+            }
         }
         let settings =
             self.settings.iter().map(|(key, value)| format!("SET {} = {};", string(key), option_value(value)));
@@ -130,7 +128,8 @@ fn run(text: String, context: Arc<dyn SqlSerializationContext>) -> Result<(), Er
         let inputs = Inputs { paths: Vec::new(), flags: Vec::new(), overrides: Default::default(), embedded };
         let mut supervisor = Supervisor::new(inputs).map_err(headgate_runtime::Failure::into_text)?;
         supervisor.start(&[]).map_err(headgate_runtime::Failure::into_text)?;
-        let (pipelines, ending) = (supervisor.daemon.pipelines(), supervisor.run(false));
+        let pipelines = supervisor.daemon.pipelines();
+        let ending = supervisor.run(false);
         let outcome = pipelines.first().map(|pipeline| pipeline.outcome()).unwrap_or_default();
         match ending {
             Ending::Clean => Ok(()),
@@ -156,9 +155,10 @@ struct Writer<'a> {
 impl ExpressionSerializationContext for Writer<'_> {
     fn serialize_inline_function(&self, function: &InlineFunction) -> Result<String, Error> {
         let identifier = self.context.serialize_inline_function(function)?;
-        match self.functions.borrow_mut().entry(identifier.clone()).or_insert_with(|| function.clone()).is(function) {
-            true => Ok(identifier),
-            false => Err(Error::new(format!("the context has given two functions the identifier `{identifier}`"))),
+        if self.functions.borrow_mut().entry(identifier.clone()).or_insert_with(|| function.clone()).is(function) {
+            Ok(identifier)
+        } else {
+            Err(Error::new(format!("the context has given two functions the identifier `{identifier}`")))
         }
     }
 }

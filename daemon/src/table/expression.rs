@@ -54,17 +54,19 @@ pub fn lit(value: impl Into<Value>) -> Expression {
 
 /// The control variable `$variable`.
 pub fn var(variable: &str) -> Expression {
-    match headgate_model::expr::is_variable_name(variable) {
-        true => text(format!("${variable}")),
-        false => fault(format!("`{variable}` cannot name a variable")),
+    if headgate_model::expr::is_variable_name(variable) {
+        text(format!("${variable}"))
+    } else {
+        fault(format!("`{variable}` cannot name a variable"))
     }
 }
 
 /// A built-in function or aggregate, such as `lower` or `sum`.
 pub fn call(function: &str, arguments: impl IntoIterator<Item = Expression>) -> Expression {
-    match headgate_model::expr::is_variable_name(function) {
-        true => text(function).with_arguments(arguments),
-        false => fault(format!("`{function}` cannot name a function")),
+    if headgate_model::expr::is_variable_name(function) {
+        text(function).with_arguments(arguments)
+    } else {
+        fault(format!("`{function}` cannot name a function"))
     }
 }
 

@@ -155,7 +155,8 @@ impl Table {
         let alias = |table: &Table| if matches!(*table.0, Operation::Scan(_)) { " AS _row" } else { "" };
         let from = |table: &Table| table.reference(context).map(|from| format!("FROM {from}{}", alias(table)));
         let applied = |table: &Table, function| {
-            let (table, function) = (table.reference(context)?, context.serialize_inline_function(function)?);
+            let table = table.reference(context)?;
+            let function = context.serialize_inline_function(function)?;
             Ok::<_, Error>(format!("FROM TABLE({}(TABLE {table}))", name(&function)))
         };
         Ok(match &*self.0 {
@@ -176,8 +177,8 @@ impl Table {
                 )
             }
             Operation::Aggregate { from: table, window: Some(Window { function, time, lengths }), keys, columns } => {
-                let (keys, lengths) =
-                    (list(keys)?, lengths.iter().map(|length| interval(*length)).collect::<Vec<_>>().join(", "));
+                let keys = list(keys)?;
+                let lengths = lengths.iter().map(|length| interval(*length)).collect::<Vec<_>>().join(", ");
                 let partition = if *function == "SESSION" && !keys.is_empty() {
                     format!(" PARTITION BY ({})", keys.join(", "))
                 } else {
@@ -195,8 +196,8 @@ impl Table {
                 )
             }
             Operation::Deduplicate { from: table, keys, order, keeps_greatest } => {
-                let (partition, way) =
-                    (clause("PARTITION BY ", &list(keys)?), if *keeps_greatest { "DESC" } else { "ASC" });
+                let partition = clause("PARTITION BY ", &list(keys)?);
+                let way = if *keeps_greatest { "DESC" } else { "ASC" };
                 format!(
                     "SELECT * {} QUALIFY ROW_NUMBER() OVER ({partition} ORDER BY {} {way}) = 1",
                     from(table)?,

@@ -21,7 +21,9 @@ fn rows(build: impl Fn(&Table) -> Table) -> Result<Vec<Value>, Error> {
 
 #[test]
 fn each_operation_runs() {
-    let (key, sum, second) = (|| [col("t").get("k")], || [call("sum", [col("n")]).alias("n")], Duration::from_secs(1));
+    let key = || [col("t").get("k")];
+    let sum = || [call("sum", [col("n")]).alias("n")];
+    let second = Duration::from_secs(1);
     assert_eq!(
         rows(|t| t.filter(!col("t").get("k").eq(lit("it's"))).add_columns([(col("n") - lit(-1)).alias("n")])).unwrap(),
         [2, 5]
@@ -36,7 +38,9 @@ fn each_operation_runs() {
 #[test]
 fn functions_run_in_operations_expressions_and_models() {
     let times = |factor: i64| InlineFunction::closure(move |[n]| Ok(json!(n.as_i64().unwrap_or(0) * factor)));
-    let (double, triple, next) = (times(2), times(3), InlineFunction::script(&["x"], "int!(x) + 1"));
+    let double = times(2);
+    let triple = times(3);
+    let next = InlineFunction::script(&["x"], "int!(x) + 1");
     assert_eq!(
         rows(|t| t.select([next.call([double.call([col("n")]) + triple.call([col("n")])]).alias("n")])).unwrap(),
         [6, 11, 21]

@@ -111,7 +111,8 @@ impl Anomaly {
             return Err(format!("there are already {} keys; raise `max_keys`", self.max_keys).into());
         }
         let series = context.state.get_or_default(key);
-        let (deviation, distance) = (series.variance.sqrt(), value - series.mean);
+        let deviation = series.variance.sqrt();
+        let distance = value - series.mean;
         if series.count >= self.warmup && distance.abs() > self.sensitivity * deviation {
             // A series that never varied has no deviation to measure by.
             let numbers =
@@ -135,7 +136,9 @@ mod tests {
     /// Key `a` has seen 9 and 11 ten times each: mean 10, deviation 1.
     fn warmed(options: Value) -> Harness<Anomaly> {
         let mut harness = Harness::new(options).unwrap();
-        (0..20).for_each(|n| harness.send(json!({"k": "a", "v": 9 + n % 2 * 2})));
+        for n in 0..20 {
+            harness.send(json!({"k": "a", "v": 9 + n % 2 * 2}));
+        }
         assert_eq!((harness.take(OUT).len(), harness.take(ALERTS).len()), (20, 0));
         harness
     }

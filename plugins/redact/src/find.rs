@@ -27,10 +27,13 @@ pub(crate) fn cards(text: &str, found: &mut Vec<Range<usize>>) {
     for start in (0..bytes.len().saturating_sub(12))
         .filter(|&at| matches!(bytes[at], b'2'..=b'6') && !is_word(at.wrapping_sub(1)))
     {
-        let (mut digits, mut count, mut at) = ([0; 19], 0, start);
+        let mut digits = [0; 19];
+        let mut count = 0;
+        let mut at = start;
         while count < digits.len() && bytes.get(at).is_some_and(u8::is_ascii_digit) {
             digits[count] = bytes[at] - b'0';
-            (count, at) = (count + 1, at + 1);
+            count += 1;
+            at += 1;
             if count >= 13 && !is_word(at) && is_card(&digits[..count]) {
                 found.push(start..at);
             }

@@ -59,7 +59,8 @@ impl Operator for Redact {
 impl Redact {
     /// Works on the event's text, so that everything that is not masked keeps its bytes.
     fn replacements(&self, json: &str) -> Result<Vec<(Range<usize>, String)>> {
-        let (mut found, mut at) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut at = 0;
         while let Some(token) = next_string(json, at) {
             at = token.end;
             let body = &json[token.start + 1..token.end - 1];
@@ -98,7 +99,8 @@ impl Redact {
 
 /// The next string at or after `from`, with its quotes.
 fn next_string(json: &str, from: usize) -> Option<Range<usize>> {
-    let (bytes, start) = (json.as_bytes(), from + json[from..].find('"')?);
+    let bytes = json.as_bytes();
+    let start = from + json[from..].find('"')?;
     let mut at = start + 1;
     loop {
         match bytes.get(at)? {
@@ -111,7 +113,8 @@ fn next_string(json: &str, from: usize) -> Option<Range<usize>> {
 
 /// The ranges are in order of their starts. Overlapping ones count as one.
 fn replace(text: &str, replacements: impl IntoIterator<Item = (Range<usize>, impl AsRef<str>)>) -> String {
-    let (mut result, mut done) = (String::with_capacity(text.len()), 0);
+    let mut result = String::with_capacity(text.len());
+    let mut done = 0;
     for (range, replacement) in replacements {
         if range.start >= done {
             result.extend([&text[done..range.start], replacement.as_ref()]);

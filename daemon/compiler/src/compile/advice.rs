@@ -15,7 +15,8 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
     let loops_are_sound =
         graph.nodes.iter().filter(is_start).all(|start| start.block.is_some() && start.unbound.is_compiled());
     for (index, (node, written)) in graph.nodes.iter().zip(&plan.nodes).enumerate() {
-        let (name, defaults) = (node.config_name(), &node.unbound.spec.defaults);
+        let name = node.config_name();
+        let defaults = &node.unbound.spec.defaults;
         // A loop that gives no data has only its own names to give.
         let is_mute = |link: &ControlLink| {
             graph.nodes[link.node].unbound.shape.silent.contains(&(0, link.port))
@@ -34,7 +35,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
         }
         let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
         if node.keep.is_some() {
-            // What it gives is there to be looked at.
+            // The node's events are kept as results, so they need no consumer.
         } else if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
             diagnostics.warn(file, written.spot, format!("nothing reads from `{name}`, so its events are dropped"));
         } else {

@@ -46,7 +46,9 @@ pub(super) fn find(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagnostics
             diagnostics.error(&plan.text, plan.nodes[shared].spot, why);
             continue;
         }
-        block.members.iter().for_each(|&member| graph.nodes[member].within.push(start));
+        for &member in &block.members {
+            graph.nodes[member].within.push(start);
+        }
         graph.nodes[start].block = Some(block);
     }
 }
@@ -63,7 +65,8 @@ struct Finder<'a> {
 impl Finder<'_> {
     /// All that feeds the end, and the branches that only the block feeds. A loop joins as a whole.
     fn members(&self) -> BTreeSet<usize> {
-        let (mut members, mut open) = (BTreeSet::new(), vec![self.end]);
+        let mut members = BTreeSet::new();
+        let mut open = vec![self.end];
         while !open.is_empty() {
             while let Some(index) = open.pop() {
                 if index != self.start && members.insert(index) {
@@ -86,7 +89,8 @@ impl Finder<'_> {
     }
 
     fn is_branch(&self, index: usize, members: &BTreeSet<usize>) -> bool {
-        let (nodes, node) = (&self.graph.nodes, &self.graph.nodes[index]);
+        let nodes = &self.graph.nodes;
+        let node = &self.graph.nodes[index];
         let is_inside = |from: usize, port: usize| {
             (from, port) == (self.start, OUT)
                 || (members.contains(&from) && from != self.end && port != nodes[from].metrics_port())
@@ -106,7 +110,8 @@ impl Finder<'_> {
     }
 
     fn fault(&self, members: &BTreeSet<usize>) -> Option<(usize, String)> {
-        let (nodes, name) = (&self.graph.nodes, self.graph.nodes[self.start].config_name());
+        let nodes = &self.graph.nodes;
+        let name = self.graph.nodes[self.start].config_name();
         let partner = |node: usize| self.pairs.iter().filter(move |pair| pair.1 == node).map(|pair| pair.0);
         let upstream = reach(nodes.len(), self.start, |index| nodes[index].feeders().chain(partner(index)).collect());
         if let Some(&outer) = members.iter().rfind(|&&member| upstream[member]) {

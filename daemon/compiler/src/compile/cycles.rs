@@ -11,8 +11,9 @@ type Inlet = (usize, usize);
 
 pub(super) fn cut_legal(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagnostics) {
     let on_cycles = unsortable(graph);
-    let inlets = on_cycles.iter().flat_map(|&node| (0..graph.nodes[node].feeds.len()).map(move |port| (node, port)));
-    if let Some((inlet, trail)) = inlets.into_iter().find_map(|inlet| Some((inlet, way_back(graph, inlet)?))) {
+    let mut inlets =
+        on_cycles.iter().flat_map(|&node| (0..graph.nodes[node].feeds.len()).map(move |port| (node, port)));
+    if let Some((inlet, trail)) = inlets.find_map(|inlet| Some((inlet, way_back(graph, inlet)?))) {
         let cure = "feed back through `control`, from `metrics`, or into a handler that does not emit onto the cycle";
         let message = format!("this is a cycle that events would go round for ever: {trail}; {cure}");
         return diagnostics.error(&plan.text, plan.nodes[inlet.0].spot, message);
@@ -25,7 +26,9 @@ pub(super) fn cut_legal(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagno
                 {
                     graph.nodes[from].links[output][place] = Target::Feedback { node, port };
                     let feeders = &mut graph.nodes[node].feeds[port];
-                    feeders.iter().position(|&feeder| feeder == from).map(|link| feeders.remove(link));
+                    if let Some(link) = feeders.iter().position(|&feeder| feeder == from) {
+                        feeders.remove(link);
+                    }
                 }
             }
         }
@@ -41,14 +44,17 @@ fn unsortable(graph: &Graph) -> Vec<usize> {
 
 /// Each node after its feeders and the start of its loop, as far as cycles allow.
 pub(super) fn sorted(graph: &Graph) -> Vec<usize> {
-    let (nodes, mut order) = (&graph.nodes, Vec::new());
+    let nodes = &graph.nodes;
+    let mut order = Vec::new();
     let mut unplaced: Vec<_> = nodes.iter().map(|node| node.feeders().count() + node.within.len()).collect();
     let mut ready: std::collections::BTreeSet<_> = (0..nodes.len()).filter(|&index| unplaced[index] == 0).collect();
     while let Some(index) = ready.pop_first() {
         order.push(index);
         for next in nodes[index].consumers().chain(nodes[index].block.iter().flat_map(|block| block.members.clone())) {
             unplaced[next] -= 1;
-            ready.extend((unplaced[next] == 0).then_some(next));
+            if unplaced[next] == 0 {
+                ready.insert(next);
+            }
         }
     }
     order
@@ -64,7 +70,8 @@ fn passes(graph: &Graph, (node, input): Inlet, output: usize) -> bool {
 
 /// The shortest way by which an event at an inlet can come to it again, in words.
 fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
-    let (mut came_from, mut open) = (BTreeMap::new(), VecDeque::from([start]));
+    let mut came_from = BTreeMap::new();
+    let mut open = VecDeque::from([start]);
     while !came_from.contains_key(&start) {
         let at = open.pop_front()?;
         for (output, targets) in
@@ -78,10 +85,11 @@ fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
             }
         }
     }
-    let (mut steps, mut at) = (vec![graph.nodes[start.0].config_name().to_owned()], start);
+    let mut steps = vec![graph.nodes[start.0].config_name().to_owned()];
+    let mut at = start;
     while steps.len() == 1 || at != start {
-        let output;
-        (at, output) = came_from[&at];
+        let (previous, output) = came_from[&at];
+        at = previous;
         let node = &graph.nodes[at.0];
         steps.push(if output == 0 {
             node.config_name().into()
@@ -99,14 +107,16 @@ fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
 
 /// Whether the link is on a cycle, and is where events on that cycle stop.
 fn closes_legal_cycle(graph: &Graph, (from, output): (usize, usize), inlet: Inlet) -> bool {
-    let (nodes, is_report) = (&graph.nodes, output == graph.nodes[from].metrics_port());
+    let nodes = &graph.nodes;
+    let is_report = output == graph.nodes[from].metrics_port();
     let leads_back = |next: usize| reach(nodes.len(), next, |index| nodes[index].consumers().collect())[from];
     let stops_before = |port: &usize| *port != nodes[inlet.0].metrics_port() && !passes(graph, inlet, *port);
-    match is_report {
-        true => leads_back(inlet.0),
-        false => (0..nodes[inlet.0].links.len())
+    if is_report {
+        leads_back(inlet.0)
+    } else {
+        (0..nodes[inlet.0].links.len())
             .filter(stops_before)
             .flat_map(|port| nodes[inlet.0].consumers_of(port))
-            .any(leads_back),
+            .any(leads_back)
     }
 }

@@ -14,7 +14,8 @@ pub(super) fn name(id: NodeId, node: &NodePlan, unbound: &UnboundNode) -> String
 
 /// `changelog` is what its output can carry.
 pub(super) fn description(node: &GraphNode, written: &NodePlan, changelog: Changelog) -> String {
-    let (id, kind) = (node.id, &node.unbound.spec.kind);
+    let id = node.id;
+    let kind = &node.unbound.spec.kind;
     let shown = written.options.entries().iter().filter(|option| !NOT_SHOWN.contains(&&*option.key));
     let mut details = kind.detail().unwrap_or_else(|| shown.map(detail).collect());
     if written.role == Role::Operator {
@@ -62,7 +63,8 @@ impl Stage<'_> {
 
     /// Of its operators.
     pub fn ids(&self) -> Vec<NodeId> {
-        let (mut members, mut next) = (vec![self.head], 0);
+        let mut members = vec![self.head];
+        let mut next = 0;
         while let Some(&member) = members.get(next) {
             members.extend(self.children(member));
             next += 1;
@@ -91,7 +93,8 @@ impl Stage<'_> {
     }
 
     pub fn tree(&self) -> String {
-        let (mut lines, mut open) = (Vec::new(), vec![(self.head, String::new(), String::new())]);
+        let mut lines = Vec::new();
+        let mut open = vec![(self.head, String::new(), String::new())];
         while let Some((index, lead, indent)) = open.pop() {
             lines.push(format!("{lead}{}", self.graph.nodes[index].description));
             for (place, child) in self.children(index).into_iter().rev().enumerate() {

@@ -16,18 +16,24 @@ pub(super) fn trace(plan: &Plan, graph: &mut Graph, endless: bool, diagnostics: 
         [problems, warnings] = trace_as(plan, graph, false);
     }
     diagnostics.problems(&plan.text, problems);
-    warnings.into_iter().for_each(|warning| diagnostics.warn(&plan.text, warning.spot, warning.message));
+    for warning in warnings {
+        diagnostics.warn(&plan.text, warning.spot, warning.message);
+    }
 }
 
 /// Gives the errors and the warnings.
 fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] {
-    let (mut inflows, mut problems) = (vec![Inflow::default(); graph.nodes.len()], Vec::new());
-    let (nowhere, mut warnings) = (BTreeSet::from([0]), Vec::new());
+    let mut inflows = vec![Inflow::default(); graph.nodes.len()];
+    let mut problems = Vec::new();
+    let nowhere = BTreeSet::from([0]);
+    let mut warnings = Vec::new();
     for index in graph.order.clone() {
         let node = &mut graph.nodes[index];
         let mut flow =
             Inflow { finite: node.finite && (!endless || node.is_in_loop()), ..std::mem::take(&mut inflows[index]) };
-        flow.sources.extend((node.role() == Role::Source).then_some(node.id));
+        if node.role() == Role::Source {
+            flow.sources.insert(node.id);
+        }
         let received = flow.sources.clone();
         let is_stateless = node.role() == Role::Operator && !node.unbound.shape.stateful;
         if let Some((name, &spot)) =
@@ -43,15 +49,18 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
             node.unbound.inflow = flow.clone();
             match outflow {
                 Ok(Outflow { changelog, is_made: true, delay }) => {
-                    (flow.changelog, flow.sources, flow.delay) =
-                        (changelog, nowhere.clone(), flow.delay.saturating_add(delay))
+                    flow.changelog = changelog;
+                    flow.sources = nowhere.clone();
+                    flow.delay = flow.delay.saturating_add(delay);
                 }
                 Ok(Outflow { changelog, .. }) => flow.changelog = changelog,
                 Err(problem) => problems.push(problem),
             }
             // Where nothing can be late, nothing is lost without the link.
             let closes_early = !flow.finite || plan.nodes[index].options.get("lateness").is_some();
-            node.outputs.iter_mut().filter(|port| port.name == "late").for_each(|port| port.needs_link = closes_early);
+            for port in node.outputs.iter_mut().filter(|port| port.name == "late") {
+                port.needs_link = closes_early;
+            }
         }
         node.description = describe::description(node, &plan.nodes[index], flow.changelog);
         for port in 0..node.links.len() {

@@ -58,7 +58,13 @@ impl Linker<'_> {
                 }
             }
         };
-        found.map_err(|why| self.diagnostics.error(&self.plan.text, link.spot, why)).ok()
+        match found {
+            Ok(port) => Some(port),
+            Err(why) => {
+                self.diagnostics.error(&self.plan.text, link.spot, why);
+                None
+            }
+        }
     }
 
     fn link_data(&mut self) {
@@ -90,7 +96,9 @@ impl Linker<'_> {
         let plan = self.plan;
         for (index, written) in plan.nodes.iter().enumerate() {
             for link in &written.control {
-                self.resolve(link).into_iter().for_each(|from| self.link_control(from, index));
+                if let Some(from) = self.resolve(link) {
+                    self.link_control(from, index);
+                }
             }
         }
         for link in &plan.control {
@@ -113,14 +121,15 @@ impl Linker<'_> {
                 let inputs = |index: usize| {
                     nodes[index].feeders().chain(nodes[index].controls.iter().map(|link| link.node)).collect()
                 };
-                let (upstream, Some(block)) = (reach(nodes.len(), link.node, inputs), &nodes[start].block) else {
-                    continue;
-                };
+                let Some(block) = &nodes[start].block else { continue };
+                let upstream = reach(nodes.len(), link.node, inputs);
                 let listens =
                     |member: &usize| nodes[*member].unbound.uses.keys().any(|name| !block.names_in_use.contains(name));
                 let listeners: Vec<_> =
                     block.members.iter().copied().filter(|member| !upstream[*member] && listens(member)).collect();
-                listeners.into_iter().for_each(|member| self.link_control((link.node, link.port), member));
+                for member in listeners {
+                    self.link_control((link.node, link.port), member);
+                }
             }
         }
     }
@@ -175,7 +184,8 @@ fn mark_control_feeders(graph: &mut Graph) {
         };
         node.feeds_control = !those(true).is_empty();
         if node.role() == Role::Source {
-            (node.controlled, node.fed_back) = (those(true), those(false));
+            node.controlled = those(true);
+            node.fed_back = those(false);
         }
         reached[index] = own;
     }
@@ -186,7 +196,8 @@ fn mark_control_feeders(graph: &mut Graph) {
 fn mark_awaited(graph: &mut Graph) {
     for index in 0..graph.nodes.len() {
         for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
-            let (nodes, count) = (&graph.nodes, graph.nodes.len());
+            let nodes = &graph.nodes;
+            let count = graph.nodes.len();
             // Within one iteration, nothing before the start of its loop matters.
             let is_near =
                 |other: &usize| !(nodes[index].within.contains(other) && nodes[link.node].within.contains(other));
@@ -201,7 +212,8 @@ fn mark_awaited(graph: &mut Graph) {
                     .filter(is_near)
                     .collect()
             };
-            let (own, senders) = (reach(count, index, data), reach(count, link.node, data));
+            let own = reach(count, index, data);
+            let senders = reach(count, link.node, data);
             let shared = |(other, node): (usize, &GraphNode)| {
                 own[other] && senders[other] && node.role() == Role::Source && !node.finite
             };

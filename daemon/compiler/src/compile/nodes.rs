@@ -45,7 +45,13 @@ pub(super) fn build(
     let build = |(written, next): (&NodePlan, usize)| {
         let id = node_ids.ids[&(written.role, written.name.clone())];
         let kind = kinds.get(&written.name).cloned().map_or_else(|| kind_of(compiler, plan, written), Ok);
-        let kind = kind.map_err(|problem| problems.extend(problem)).ok();
+        let kind = match kind {
+            Ok(kind) => Some(kind),
+            Err(found) => {
+                problems.extend(found);
+                None
+            }
+        };
         defaults(&written.variables, plan, &mut problems);
         let setting = Setting { plan, node: written, defaults: &defaults_of };
         let code = kind.as_ref().and_then(|kind| kind.compile(&setting, diagnostics));
@@ -138,7 +144,9 @@ fn describe_ports(unbound: &UnboundNode, node: &NodePlan, plan: &Plan, problems:
                 .and_then(|options| port.describe(options)),
             None => Err(unknown("port", &entry.key, names.iter().map(String::as_str))),
         };
-        problems.extend(described.err().map(|why| Problem { spot: entry.spot, message: format!("`outputs`: {why}") }));
+        if let Err(why) = described {
+            problems.push(Problem { spot: entry.spot, message: format!("`outputs`: {why}") });
+        }
     }
     ports
 }

@@ -17,14 +17,18 @@ type Members = Vec<(String, bool)>;
 
 pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, Kinds) {
     let functions = Functions::new(written, diagnostics);
-    let (mut plan, mut kinds, mut queries) =
-        (Plan { nodes: Vec::new(), ..written.clone() }, Kinds::new(), HashMap::new());
+    let mut plan = Plan { nodes: Vec::new(), ..written.clone() };
+    let mut kinds = Kinds::new();
+    let mut queries = HashMap::new();
     for node in &written.nodes {
         let is_query = node.role == Role::Operator && node.kind.as_ref().is_some_and(|(kind, _)| kind == "sql");
-        match is_query.then(|| plan_node(written, node, &functions, diagnostics)) {
-            None => plan.nodes.push(node.clone()),
-            Some(None) => plan.nodes.push(NodePlan { inputs: Vec::new(), ..node.clone() }),
-            Some(Some(mut pieces)) => {
+        if !is_query {
+            plan.nodes.push(node.clone());
+            continue;
+        }
+        match plan_node(written, node, &functions, diagnostics) {
+            None => plan.nodes.push(NodePlan { inputs: Vec::new(), ..node.clone() }),
+            Some(mut pieces) => {
                 alias_tables(written, node, &mut pieces, diagnostics);
                 queries.insert(
                     node.name.as_str(),
@@ -40,7 +44,9 @@ pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, Ki
             ["err", "metrics"].contains(&&*link.port) || (link.port == "late" && *has_late)
         };
         let mut owners: Vec<_> = members.iter().filter(has_port).collect();
-        owners.extend(members.last().filter(|_| owners.is_empty()));
+        if owners.is_empty() {
+            owners.extend(members.last());
+        }
         owners.into_iter().map(|(name, _)| Link { node: name.clone(), ..link.clone() }).collect()
     };
     plan.control = plan.control.iter().flat_map(lead).collect();
@@ -85,8 +91,9 @@ fn as_nodes(node: &NodePlan, all: Vec<Piece>, kinds: &mut Kinds) -> Vec<NodePlan
         let varies = |piece: &vars::Piece| matches!(piece, vars::Piece::Whole(_) | vars::Piece::Variable(_));
         option.value.each_text(&mut |text| options_vary |= pieces(text).iter().any(varies));
     }
-    let (count, any_varies, any_late) =
-        (all.len(), all.iter().any(|piece| piece.has_variables), all.iter().any(|piece| piece.has_late));
+    let count = all.len();
+    let any_varies = all.iter().any(|piece| piece.has_variables);
+    let any_late = all.iter().any(|piece| piece.has_late);
     let as_node = |(piece, number): (Piece, usize)| {
         let owns = |port: &&Entry| if port.key == "late" && any_late { piece.has_late } else { number == count };
         let outputs = node.outputs.as_ref().map(|outputs| match &outputs.shape {
@@ -106,8 +113,8 @@ fn as_nodes(node: &NodePlan, all: Vec<Piece>, kinds: &mut Kinds) -> Vec<NodePlan
         match piece.work {
             Work::Step(kind) => _ = kinds.insert(own.name.clone(), kind),
             Work::Call(function) => {
-                let (kind, spot) =
-                    (if function.language == Language::Plugin { "plugin" } else { "script" }, function.body.spot);
+                let kind = if function.language == Language::Plugin { "plugin" } else { "script" };
+                let spot = function.body.spot;
                 let common = node
                     .options
                     .entries()
@@ -115,10 +122,8 @@ fn as_nodes(node: &NodePlan, all: Vec<Piece>, kinds: &mut Kinds) -> Vec<NodePlan
                     .filter(|option| ["metrics_every", "max_spill"].contains(&&*option.key));
                 let options =
                     [Entry { key: kind.into(), spot, value: function.body }].into_iter().chain(function.options);
-                (own.kind, own.options) = (
-                    Some((kind.into(), spot)),
-                    Tree { spot, shape: Shape::Map(options.chain(common.cloned()).collect()) },
-                );
+                own.kind = Some((kind.into(), spot));
+                own.options = Tree { spot, shape: Shape::Map(options.chain(common.cloned()).collect()) };
             }
         }
         own

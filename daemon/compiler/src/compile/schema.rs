@@ -38,11 +38,14 @@ fn links() -> Value {
 
 /// A node's `type` chooses its other options.
 fn nodes(role: Role) -> Value {
-    let (mut names, mut choices) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut choices = Vec::new();
     for (_, name, schema) in option_schemas().into_iter().filter(|(own, ..)| *own == role) {
         let mut options = widened_object(&with_limits(schema, role));
         names.push(json!({"const": name, "description": options["description"]}));
-        common_options(role).into_iter().for_each(|(name, schema)| options["properties"][name] = schema);
+        for (name, schema) in common_options(role) {
+            options["properties"][name] = schema;
+        }
         choices.push(json!({"if": {"properties": {"type": {"const": name}}, "required": ["type"]}, "then": options}));
     }
     let kind = json!({"description": "What the node is.", "oneOf": names});

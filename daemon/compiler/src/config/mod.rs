@@ -67,11 +67,10 @@ impl Configuration {
     pub fn read(files: &[PathBuf], diagnostics: &mut Diagnostics) -> Configuration {
         let mut configuration = Configuration::default();
         for path in files {
-            let (text, fault) = read_text(path).map_or_else(|why| (String::new(), Some(why)), |text| (text, None));
-            let text = Arc::new(SourceText { path: path.clone(), text });
-            match fault {
-                Some(why) => diagnostics.error(&text, Spot::default(), why),
-                None => configuration.add(text, diagnostics),
+            let source = |text| Arc::new(SourceText { path: path.clone(), text });
+            match read_text(path) {
+                Ok(text) => configuration.add(source(text), diagnostics),
+                Err(why) => diagnostics.error(&source(String::new()), Spot::default(), why),
             }
         }
         configuration
@@ -85,7 +84,9 @@ impl Configuration {
             self.plans.iter().map(|plan| &plan.secrets).chain(self.daemon.iter().map(|daemon| &daemon.secrets));
         secrets.flat_map(|secrets| &secrets.0).collect::<BTreeSet<_>>().hash(&mut hasher);
         let scripts = self.plans.iter().flat_map(|plan| &plan.nodes).filter_map(|node| node.script_file.as_ref());
-        scripts.for_each(|(file, _)| file.text.hash(&mut hasher));
+        for (file, _) in scripts {
+            file.text.hash(&mut hasher);
+        }
         hasher.finish()
     }
 
@@ -167,7 +168,9 @@ impl Configuration {
                 secrets.0.entry(reference.into()).or_insert_with(|| self.resolve(reference, folder));
             }
         };
-        trees.for_each(|tree| tree.each_text(&mut visit));
+        for tree in trees {
+            tree.each_text(&mut visit);
+        }
         secrets
     }
 

@@ -33,9 +33,11 @@ pub(super) fn read(
             unknown("section", &section.key, SECTIONS.into_iter().filter(|_| hint.is_empty())) + hint,
         );
     }
-    sections
-        .iter()
-        .find(|section| !matches!(&*section.key, "daemon" | "$schema") && SECTIONS.contains(&&*section.key))?;
+    let is_of_pipeline =
+        |section: &Entry| !matches!(&*section.key, "daemon" | "$schema") && SECTIONS.contains(&&*section.key);
+    if !sections.iter().any(is_of_pipeline) {
+        return None;
+    }
 
     let mut nodes: Vec<NodePlan> = Vec::new();
     for (section, role) in [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)] {
@@ -53,8 +55,9 @@ pub(super) fn read(
             }
         }
     }
-    let (name, variables, control) =
-        (reader.name(tree), reader.variables(tree), reader.links(tree.get("control"), "control"));
+    let name = reader.name(tree);
+    let variables = reader.variables(tree);
+    let control = reader.links(tree.get("control"), "control");
     let tests = reader.tests(tree);
     Some(Plan {
         tests,
@@ -139,8 +142,11 @@ impl Reader<'_> {
     }
 
     fn node(&mut self, entry: &Entry, role: Role) -> NodePlan {
-        let (tree, errors) = (&entry.value, self.diagnostics.errors());
-        check_name("node", &entry.key).unwrap_or_else(|why| self.error(entry.spot, why));
+        let tree = &entry.value;
+        let errors = self.diagnostics.errors();
+        if let Err(why) = check_name("node", &entry.key) {
+            self.error(entry.spot, why);
+        }
         let own = self
             .entries(tree, &format!("the {role} `{}`", entry.key))
             .iter()
@@ -170,8 +176,9 @@ impl Reader<'_> {
             _ => {}
         }
         let description = tree.get("description").filter(|text| text.shape != Shape::Null).map(Tree::to_string);
-        let (control, variables, outputs) =
-            (self.links(tree.get("control"), "control"), self.variables(tree), tree.get("outputs").cloned());
+        let control = self.links(tree.get("control"), "control");
+        let variables = self.variables(tree);
+        let outputs = tree.get("outputs").cloned();
         NodePlan {
             name: entry.key.clone(),
             spot: entry.spot,

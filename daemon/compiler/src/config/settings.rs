@@ -130,7 +130,9 @@ impl Configuration {
         layered.retain(|name, _| schema["properties"].get(name).is_some());
         anchor_paths(&mut layered, &schema, &std::env::current_dir().unwrap_or_default());
         // These values are final, so a `$` in them is only a `$`.
-        layered.values_mut().for_each(|value| *value = value.as_str().unwrap_or_default().replace('$', "$$").into());
+        for value in layered.values_mut() {
+            *value = value.as_str().unwrap_or_default().replace('$', "$$").into();
+        }
         let no_secrets = Secrets::default();
         let mut binder = Binder::new(&|_| None, &no_secrets);
         let bound = binder.bind(&Tree::of(&layered.into(), Spot::default()), "", &schema);

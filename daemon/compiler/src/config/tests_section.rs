@@ -24,7 +24,9 @@ impl Reader<'_> {
 
     fn test(&mut self, test: &Tree, number: usize) -> TestPlan {
         let strays: Vec<_> = self.entries(test, "a test").iter().filter(|entry| !KEYS.contains(&&*entry.key)).collect();
-        strays.iter().for_each(|entry| self.error(entry.spot, unknown("key", &entry.key, KEYS)));
+        for entry in &strays {
+            self.error(entry.spot, unknown("key", &entry.key, KEYS));
+        }
         let expected = test.get("expect").map_or(&[][..], |expect| self.entries(expect, "`expect`"));
         if expected.is_empty() && strays.is_empty() {
             self.error(test.spot, "a test needs `expect`, with the events of at least one port");

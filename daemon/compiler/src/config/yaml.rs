@@ -77,16 +77,18 @@ impl Cost {
     }
 
     fn add(&mut self, bytes: usize, depth: usize, spot: Spot) -> Result<(), Problem> {
-        (self.values, self.bytes) = (self.values + 1, self.bytes + bytes);
+        self.values += 1;
+        self.bytes += bytes;
         if depth > MAX_DEPTH {
             return Err(problem(spot, "nested deeper than 128 levels"));
         }
-        match self.values > MAX_VALUES || self.bytes as u64 > 2 * MAX_BYTES {
-            true => Err(problem(
+        if self.values > MAX_VALUES || self.bytes as u64 > 2 * MAX_BYTES {
+            Err(problem(
                 spot,
                 "the file holds more than 2,000,000 values or 32 MiB, counting what any aliases stand for",
-            )),
-            false => Ok(()),
+            ))
+        } else {
+            Ok(())
         }
     }
 }
@@ -146,7 +148,8 @@ impl Reader<'_> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Shape, Problem> {
-        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
         loop {
             let (key, style, spot) = match self.next()? {
                 (Event::MappingEnd, _) => break,

@@ -41,11 +41,9 @@ fn with_overrides(mut file: Tree, overrides: &BTreeMap<String, String>) -> Tree 
     fn member<'a>(tree: &'a mut Tree, key: &str) -> &'a mut Tree {
         let mut entries = tree.entries().to_vec();
         let place = entries.iter().position(|entry| entry.key == key).unwrap_or(entries.len());
-        entries.extend((place == entries.len()).then(|| Entry {
-            key: key.into(),
-            spot: Spot::default(),
-            value: Tree::default(),
-        }));
+        if place == entries.len() {
+            entries.push(Entry { key: key.into(), spot: Spot::default(), value: Tree::default() });
+        }
         tree.shape = Shape::Map(entries);
         match &mut tree.shape {
             Shape::Map(entries) => &mut entries[place].value,
@@ -55,8 +53,16 @@ fn with_overrides(mut file: Tree, overrides: &BTreeMap<String, String>) -> Tree 
     fn escape(tree: &mut Tree) {
         match &mut tree.shape {
             Shape::Text(text) => *text = text.replace('$', "$$"),
-            Shape::List(items) => items.iter_mut().for_each(escape),
-            Shape::Map(entries) => entries.iter_mut().for_each(|entry| escape(&mut entry.value)),
+            Shape::List(items) => {
+                for item in items {
+                    escape(item);
+                }
+            }
+            Shape::Map(entries) => {
+                for entry in entries {
+                    escape(&mut entry.value);
+                }
+            }
             _ => {}
         }
     }
@@ -76,9 +82,9 @@ fn with_overrides(mut file: Tree, overrides: &BTreeMap<String, String>) -> Tree 
                 .filter(has_own)
                 .map(|node| node.key.clone())
                 .collect();
-            owners.iter().for_each(|node| {
-                set([section, node, "variables", variable].iter().fold(&mut file, |tree, key| member(tree, key)))
-            });
+            for node in &owners {
+                set([section, node, "variables", variable].iter().fold(&mut file, |tree, key| member(tree, key)));
+            }
         }
     }
     file

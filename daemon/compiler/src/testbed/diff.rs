@@ -33,22 +33,28 @@ pub(super) fn compare(expected: &[String], found: &[String]) -> Option<String> {
             .collect::<Vec<_>>()
     });
     let matches = |i: usize, j: usize| left.get(i).zip(right.get(j)).is_some_and(|(a, b)| is_same(a, b));
-    let (mut i, mut j, mut lines) = (0, 0, Vec::new());
+    let mut i = 0;
+    let mut j = 0;
+    let mut lines = Vec::new();
     while (i < left.len() || j < right.len()) && lines.len() <= MAX_LINES {
         let run = (0..).take_while(|&step| matches(i + step, j + step)).count();
         let mut skips =
             (1..LOOK_AHEAD).flat_map(|distance| (0..=distance).map(move |missing| (missing, distance - missing)));
         if run > 0 {
-            lines.extend((run > 1).then(|| format!("  ({} that match)", run - 1)));
+            if run > 1 {
+                lines.push(format!("  ({} that match)", run - 1));
+            }
             lines.push(format!("  {}", found[j + run - 1]));
-            (i, j) = (i + run, j + run);
+            i += run;
+            j += run;
             continue;
         }
         let next = skips.find(|&(missing, surplus)| matches(i + missing, j + surplus));
         let (missing, surplus) = next.unwrap_or((usize::from(i < left.len()), usize::from(j < right.len())));
         lines.extend(expected[i..i + missing].iter().map(|event| format!("- {event}")));
         lines.extend(found[j..j + surplus].iter().map(|event| format!("+ {event}")));
-        (i, j) = (i + missing, j + surplus);
+        i += missing;
+        j += surplus;
     }
     if i < left.len() || j < right.len() {
         lines.push(format!("  and so on: {} expected, {} found", left.len(), right.len()));

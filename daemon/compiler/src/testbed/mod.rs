@@ -29,7 +29,9 @@ pub fn prepare(plan: &Plan, compiler: &Compiler, diagnostics: &mut Diagnostics) 
         let names = || plan.nodes.iter().map(|node| node.name.as_str());
         let (known, strays): (Vec<_>, Vec<_>) =
             test.expect.iter().map(|(port, _)| port).partition(|port| names().any(|name| name == port.node));
-        strays.iter().for_each(|port| diagnostics.error(&plan.text, port.spot, unknown("node", &port.node, names())));
+        for port in strays {
+            diagnostics.error(&plan.text, port.spot, unknown("node", &port.node, names()));
+        }
         let listeners = known.into_iter().map(|port| listen_to(port, &mut wired)).collect();
         // Warnings about the extra sinks would mean nothing to the user.
         let mut own = Diagnostics::default();

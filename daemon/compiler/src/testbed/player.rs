@@ -104,11 +104,9 @@ impl Player {
 
     fn tell_sources(&mut self, arrival: impl Fn() -> Arrival) {
         let graph = self.engine.graph().clone();
-        graph
-            .nodes
-            .iter()
-            .filter(|node| node.role() == Role::Source && !node.is_in_loop())
-            .for_each(|source| self.engine.offer(source.id, arrival()));
+        for source in graph.nodes.iter().filter(|node| node.role() == Role::Source && !node.is_in_loop()) {
+            self.engine.offer(source.id, arrival());
+        }
     }
 
     fn send(&mut self, source: &str, events: &[String]) {
@@ -116,26 +114,33 @@ impl Player {
         else {
             return;
         };
-        let (mut chunk, sent) = (Chunk::lines(Codec::Json, events.join("\n").into()), self.sent.entry(id).or_default());
-        (chunk.provenance.lines_before, *sent) = (*sent, *sent + events.len() as u64);
+        let mut chunk = Chunk::lines(Codec::Json, events.join("\n").into());
+        let sent = self.sent.entry(id).or_default();
+        chunk.provenance.lines_before = *sent;
+        *sent += events.len() as u64;
         let arrival = Arrival::Chunk(Box::new(ArrivedChunk { chunk, position_updates: Vec::new(), number: *sent }));
-        match self.engine.graph().node(id).is_some_and(|node| node.is_in_loop()) {
-            true => self.runs.entry(id).or_default().1.push_back(arrival),
-            false => self.engine.offer(id, arrival),
+        if self.engine.graph().node(id).is_some_and(|node| node.is_in_loop()) {
+            self.runs.entry(id).or_default().1.push_back(arrival)
+        } else {
+            self.engine.offer(id, arrival)
         }
     }
 
     /// A source in a loop gives one send in each iteration. After the end, it has nothing more to wait for.
     fn run_looped_sources(&mut self) -> bool {
-        let due = self
-            .runs
-            .iter_mut()
-            .filter(|(_, (is_running, sends))| *is_running && (self.has_ended || !sends.is_empty()));
-        let run = |(&id, (is_running, sends)): (&NodeId, &mut (bool, VecDeque<_>))| {
+        let mut has_run = false;
+        for (&id, (is_running, sends)) in &mut self.runs {
+            if !*is_running || (sends.is_empty() && !self.has_ended) {
+                continue;
+            }
             *is_running = false;
-            sends.pop_front().into_iter().chain([Arrival::End]).for_each(|arrival| self.engine.offer(id, arrival));
-        };
-        due.map(run).count() > 0
+            if let Some(arrival) = sends.pop_front() {
+                self.engine.offer(id, arrival);
+            }
+            self.engine.offer(id, Arrival::End);
+            has_run = true;
+        }
+        has_run
     }
 
     fn write(&mut self, writes: &[(String, Option<String>)]) -> Result<(), String> {
@@ -222,7 +227,8 @@ impl Player {
     }
 
     fn empty_sinks(&mut self) -> bool {
-        let (graph, mut had_any) = (self.engine.graph().clone(), false);
+        let graph = self.engine.graph().clone();
+        let mut had_any = false;
         for sink in
             graph.nodes.iter().filter(|node| node.role() == Role::Sink && node.stats().status().0 == Status::Running)
         {

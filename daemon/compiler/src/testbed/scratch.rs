@@ -42,7 +42,8 @@ impl Scratch {
         if written.role != Role::Operator || live.unbound.shape.loop_edge.is_some() {
             return Err(format!("`{name}` cannot be tried, since it is a source, a sink or an end of a loop"));
         }
-        let (spot, kind) = (written.spot, written.kind.as_ref().map_or("", |(kind, _)| kind));
+        let spot = written.spot;
+        let kind = written.kind.as_ref().map_or("", |(kind, _)| kind);
         let query = written.options.get("query").and_then(Tree::scalar).filter(|_| kind == "sql");
         let inputs = query.map_or_else(|| live.unbound.shape.inputs.clone(), tables_of);
         let chosen = input.map_or(Ok(0), |input| {
@@ -78,7 +79,8 @@ impl Scratch {
                 listen_to(&Link { node: name.into(), port: port.name.clone(), spot }, &mut copy),
             )
         };
-        let (ports, mut diagnostics) = (ports.map(listened).collect(), Diagnostics::default());
+        let ports = ports.map(listened).collect();
+        let mut diagnostics = Diagnostics::default();
         let graph = compiler.compile(vec![(&copy, Past::default())], &mut diagnostics).remove(0).graph;
         match diagnostics.errors() {
             0 => Ok(Scratch { graph, source: sources[chosen].clone(), ports }),

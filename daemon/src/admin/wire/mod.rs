@@ -77,7 +77,8 @@ impl Plugin {
                 .flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node)))
                 .filter_map(user)
                 .collect();
-            let (file, error) = (scrub(&file.to_string_lossy()).into(), error.map(|error| scrub(&error).into()));
+            let file = scrub(&file.to_string_lossy()).into();
+            let error = error.map(|error| scrub(&error).into());
             Plugin { name, version, digest, file, nodes, previous, rolled_back: is_rolled_back, error }
         };
         daemon.plugins.read().iter().cloned().map(plugin).collect()

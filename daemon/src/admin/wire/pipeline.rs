@@ -153,7 +153,8 @@ impl Operator {
 
 impl Live {
     fn of(handle: &Handle, node: &GraphNode) -> Live {
-        let ((status, error), series) = (node.stats().status(), node.stats().read());
+        let (status, error) = node.stats().status();
+        let series = node.stats().read();
         let own = |wanted: Metric| series.iter().filter(move |(metric, ..)| *metric == wanted);
         let counts = |wanted| {
             own(wanted).filter_map(|(_, labels, count)| Some((labels.first()?.1.clone(), *count as u64))).collect()
@@ -175,7 +176,8 @@ impl Live {
 /// With a rank, by which causes come first.
 fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
     let node = &graph.nodes[index];
-    let (name, (status, error)) = (node.config_name(), node.stats().status());
+    let name = node.config_name();
+    let (status, error) = node.stats().status();
     let listed = |nodes: Vec<&GraphNode>| {
         nodes.iter().map(|node| format!("`{}`", node.config_name())).collect::<Vec<_>>().join(", ")
     };

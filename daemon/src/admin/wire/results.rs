@@ -92,9 +92,10 @@ pub(crate) fn rows(texts: Vec<String>) -> Vec<Row> {
 impl Results {
     /// The page that was read after this number, if the port has ever got that far.
     pub fn after(after: u64, Page { kind, rows: texts, next, dropped, last }: Page) -> Result<Results, String> {
-        match after <= last {
-            true => Ok(Results { kind, rows: rows(texts), next, dropped, last }),
-            false => Err(format!("`after` is {after}, but the port's newest event is number {last}")),
+        if after <= last {
+            Ok(Results { kind, rows: rows(texts), next, dropped, last })
+        } else {
+            Err(format!("`after` is {after}, but the port's newest event is number {last}"))
         }
     }
 

@@ -104,7 +104,10 @@ pub(super) fn create(name: &str, language: Language) -> Result<(), Failure> {
         .map(|(path, text)| (fill(path), fill(text)));
     let write = |(path, text): (String, String)| {
         let path = Path::new(name).join(path);
-        path.parent().into_iter().try_for_each(std::fs::create_dir_all).and_then(|()| std::fs::write(path, text))
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
+        std::fs::write(path, text)
     };
     let written = std::fs::create_dir(name)
         .and_then(|()| own.chain(sdk.into_iter().map(|(path, text)| (path, text.into()))).try_for_each(write));

@@ -50,21 +50,18 @@ impl Entry {
 
 impl Board {
     pub fn update(&mut self, survey: Pipelines, time: Instant) {
-        let (seconds, chosen) = (
-            self.surveyed.replace(time).map_or(1.0, |before| (time - before).as_secs_f64()),
-            self.chosen().map(Entry::key),
-        );
+        let seconds = self.surveyed.replace(time).map_or(1.0, |before| (time - before).as_secs_f64());
+        let chosen = self.chosen().map(Entry::key);
         let before: HashMap<_, _> = self.entries.drain(..).map(|entry| (entry.key(), entry.live)).collect();
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
-        (self.hindrances, self.report_error) = (Vec::new(), None);
+        self.hindrances.clear();
+        self.report_error = None;
         for pipeline in survey.pipelines {
             self.hindrances
                 .extend(pipeline.hindrances.iter().map(|found| format!("{}: {}", pipeline.name, found.message)));
             for mut operator in pipeline.operators {
-                let (Some(live), old) = (operator.live.take(), before.get(&(pipeline.name.clone(), operator.id)))
-                else {
-                    continue;
-                };
+                let Some(live) = operator.live.take() else { continue };
+                let old = before.get(&(pipeline.name.clone(), operator.id));
                 let given = live
                     .out
                     .iter()

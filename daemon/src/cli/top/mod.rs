@@ -24,7 +24,8 @@ enum News {
 }
 
 pub(super) fn top(daemon: &Reach) -> Result<(), Failure> {
-    let (client, mut board) = (Client::new(daemon), Board::default());
+    let client = Client::new(daemon);
+    let mut board = Board::default();
     board.update(client.get("pipelines")?, Instant::now());
     if !std::io::stdout().is_terminal() {
         return Err(Failure::Config("error: `top` needs a terminal; `headgate status` prints the same once".into()));
@@ -34,9 +35,12 @@ pub(super) fn top(daemon: &Reach) -> Result<(), Failure> {
     let shown = ratatui::try_init().and_then(|mut terminal| {
         // On threads of their own, so that a daemon which does not answer cannot keep the keys from working.
         headgate_runtime::spawn("survey", move || {
-            while let () = std::thread::sleep(EVERY)
-                && surveys.send(News::Survey(client.get("pipelines"), Instant::now())).is_ok()
-            {}
+            loop {
+                std::thread::sleep(EVERY);
+                if surveys.send(News::Survey(client.get("pipelines"), Instant::now())).is_err() {
+                    break;
+                }
+            }
         });
         headgate_runtime::spawn("keys", move || while keys.send(News::Terminal(event::read())).is_ok() {});
         show(&mut terminal, board, &news)
@@ -51,9 +55,10 @@ fn show(terminal: &mut DefaultTerminal, mut board: Board, news: &mpsc::Receiver<
         let key = match news.recv().map_err(std::io::Error::other)? {
             News::Terminal(event) => event?.as_key_press_event(),
             News::Survey(survey, time) => {
-                survey
-                    .map(|survey| board.update(survey, time))
-                    .unwrap_or_else(|failure| board.report_error = Some(failure.into_text()));
+                match survey {
+                    Ok(survey) => board.update(survey, time),
+                    Err(failure) => board.report_error = Some(failure.into_text()),
+                }
                 None
             }
         };

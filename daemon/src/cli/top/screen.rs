@@ -83,12 +83,13 @@ pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
     let heights = [Constraint::Length(height + 1), Constraint::Fill(1), Constraint::Length(5), Constraint::Length(1)];
     let [top, middle, bottom, keys] = frame.area().layout(&Layout::vertical(heights));
 
-    let headline = match alerts.is_empty() {
-        true => vec![Line::from_iter([
+    let headline = if alerts.is_empty() {
+        vec![Line::from_iter([
             "Headgate".bold(),
             format!("  {} operators, and nothing holds them up", board.entries.len()).green(),
-        ])],
-        false => alerts.into_iter().map(|alert| alert.red().bold().into()).collect(),
+        ])]
+    } else {
+        alerts.into_iter().map(|alert| alert.red().bold().into()).collect()
     };
     frame.render_widget(Paragraph::new(headline).wrap(Wrap { trim: false }), top);
 
@@ -113,7 +114,9 @@ pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
     let table = table.header(row(TITLES.map(Span::raw)).dim().bold()).row_highlight_style(Style::new().reversed());
     frame.render_stateful_widget(table, middle, &mut board.cursor);
 
-    board.chosen().into_iter().for_each(|entry| frame.render_widget(details(entry), bottom));
+    if let Some(entry) = board.chosen() {
+        frame.render_widget(details(entry), bottom);
+    }
     let help = [
         "q".bold(),
         " quit   ".dim(),

@@ -28,9 +28,10 @@ impl Operator for Enrich {
             return Ok(());
         }
         event.str(country)?.unwrap_or_default().clone_into(&mut self.region);
-        match self.region.is_ascii() {
-            true => self.region.make_ascii_lowercase(),
-            false => self.region = self.region.to_lowercase(),
+        if self.region.is_ascii() {
+            self.region.make_ascii_lowercase()
+        } else {
+            self.region = self.region.to_lowercase()
         }
         let is_slow = event.f64(latency)?.map(|latency| latency > 400.0);
         let changes = [Change::set(slow, is_slow), Change::set(region, self.region.as_str()), Change::remove(token)];

@@ -85,10 +85,8 @@ fn pattern_of(node: &GraphNode, options: &Value) -> Result<PathBuf, String> {
 
 /// Flink takes a folder, and a regular expression that every folder on the way must match too.
 fn files(pattern: &Path) -> Result<Options, String> {
-    let (folder, name) = (
-        pattern.parent().unwrap_or(pattern).to_string_lossy(),
-        pattern.file_name().unwrap_or_default().to_string_lossy(),
-    );
+    let folder = pattern.parent().unwrap_or(pattern).to_string_lossy();
+    let name = pattern.file_name().unwrap_or_default().to_string_lossy();
     if folder.contains(['*', '?', '[']) || name.contains('[') {
         return Err("it takes only `*` and `?`, and those only in a file's name".into());
     } else if !name.contains(['*', '?']) {
@@ -112,7 +110,9 @@ pub(super) fn source(node: &GraphNode, kind: &str) -> Result<Options, String> {
             check_taken(&options, &["path", "follow", "start", "codec"])?;
             table = [pairs([("connector", "filesystem"), ("format", "json")]), files(&pattern_of(node, &options)?)?]
                 .concat();
-            table.extend(pairs([("source.monitor-interval", "1s")]).into_iter().filter(|_| !node.finite));
+            if !node.finite {
+                table.extend(pairs([("source.monitor-interval", "1s")]));
+            }
         }
         "kafka" => {
             check_taken(&options, &["brokers", "topics", "group", "start", "until", "properties", "codec"])?;
@@ -126,7 +126,9 @@ pub(super) fn source(node: &GraphNode, kind: &str) -> Result<Options, String> {
                 ]),
                 None => pairs([("scan.startup.mode", &format!("{reset}-offset"))]),
             });
-            table.extend(pairs([("scan.bounded.mode", "latest-offset")]).into_iter().filter(|_| node.finite));
+            if node.finite {
+                table.extend(pairs([("scan.bounded.mode", "latest-offset")]));
+            }
         }
         _ => return Err(format!("it has no `{kind}` source; `file` and `kafka` are exported")),
     }
@@ -201,11 +203,12 @@ pub(super) fn columns(
             .ok_or_else(|| format!("it needs a sample that shows what is in `{name}`"))?;
         columns.insert(name.into(), kind);
     }
-    match columns.is_empty() {
-        true => Err(format!(
+    if columns.is_empty() {
+        Err(format!(
             "it needs the columns; give `outputs.out.schema`, or JSON lines with `--sample {}=FILE`",
             node.config_name()
-        )),
-        false => Ok(columns),
+        ))
+    } else {
+        Ok(columns)
     }
 }

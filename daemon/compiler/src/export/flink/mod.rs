@@ -53,12 +53,21 @@ pub fn to_flink(plan: &Plan, graph: &Graph, samples: &BTreeMap<String, PathBuf>)
     // Only streaming mode has sessions.
     let is_session = |step: &Step| matches!(step, Step::Global(Aggregation { window: Some(window), .. }) if window.kind == WindowKind::Session);
     let is_batch = graph.is_finite() && !graph.nodes.iter().filter_map(step_of).any(is_session);
-    let (clocks, relations, statements, inserts) = Default::default();
-    let mut script =
-        Script { plan, graph, samples, is_batch, clocks, idle_timeout: None, relations, statements, inserts };
+    let mut script = Script {
+        plan,
+        graph,
+        samples,
+        is_batch,
+        clocks: BTreeMap::new(),
+        idle_timeout: None,
+        relations: HashMap::new(),
+        statements: Vec::new(),
+        inserts: Vec::new(),
+    };
     // The first pass finds the time that each source's table must declare.
     for _ in 0..2 {
-        (script.statements, script.inserts) = Default::default();
+        script.statements.clear();
+        script.inserts.clear();
         for &index in &graph.order {
             script.node(index).map_err(|why| {
                 format!("Flink cannot express the node `{}`: {why}", graph.nodes[index].config_name())
@@ -73,12 +82,12 @@ pub fn to_flink(plan: &Plan, graph: &Graph, samples: &BTreeMap<String, PathBuf>)
         ("execution.runtime-mode", if is_batch { "batch" } else { "streaming" }.into()),
         ("table.local-time-zone", "UTC".into()),
     ];
-    settings.extend((!is_batch).then(|| ("execution.checkpointing.interval", "10s".into())));
-    settings.extend(
-        script
-            .idle_timeout
-            .map(|timeout| ("table.exec.source.idle-timeout", format!("{}ms", timeout / time::MILLISECOND))),
-    );
+    if !is_batch {
+        settings.push(("execution.checkpointing.interval", "10s".into()));
+    }
+    if let Some(timeout) = script.idle_timeout {
+        settings.push(("table.exec.source.idle-timeout", format!("{}ms", timeout / time::MILLISECOND)));
+    }
     let settings = settings.iter().map(|(key, value)| format!("SET {} = {};", string(key), string(value)));
     let inserts = format!("EXECUTE STATEMENT SET\nBEGIN\n{}\nEND;", script.inserts.join("\n"));
     Ok(settings.chain(script.statements).chain([inserts]).collect::<Vec<_>>().join("\n\n"))
@@ -118,7 +127,8 @@ impl Script<'_> {
     }
 
     fn input(&mut self, index: usize) -> Result<Relation, String> {
-        let (graph, mut sides) = (self.graph, Vec::new());
+        let graph = self.graph;
+        let mut sides = Vec::new();
         for (from, feeder) in graph.nodes.iter().enumerate() {
             for port in (0..feeder.links.len()).filter(|&port| {
                 feeder.links[port].iter().any(|target| target.data().is_some_and(|(to, _)| to == index))
@@ -155,7 +165,8 @@ impl Script<'_> {
             let kind = if kind == "sql" { "table function" } else { kind };
             return Err(format!("it has no `{kind}`; `filter`, `map`, `route` and `sql` are exported"));
         }
-        let (input, options) = (self.input(index)?, connectors::options_of(node, false)?);
+        let input = self.input(index)?;
+        let options = connectors::options_of(node, false)?;
         let outputs = match (step_of(node), kind) {
             _ if node.role() == Role::Sink => return self.sink(node, kind, &input),
             (Some(Step::Local(_) | Step::Union), _) if !node.outputs[OUT].has_schema() => {
@@ -193,7 +204,8 @@ impl Script<'_> {
         let column = |(column, kind): (String, Type)| {
             (column.clone(), (kind.clone(), vec![(index, typed(kind, name(&column)))]))
         };
-        let (columns, has_rowtime) = (columns.into_iter().map(column).collect(), self.clocks.contains_key(&index));
+        let columns = columns.into_iter().map(column).collect();
+        let has_rowtime = self.clocks.contains_key(&index);
         self.relations
             .insert((index, OUT), Relation { sql: name(node.config_name()), columns, has_rowtime, updates: false });
         Ok(())
@@ -214,7 +226,9 @@ impl Script<'_> {
         input: &Relation,
         options: &Value,
     ) -> Result<Relation, String> {
-        step.terms().into_iter().try_for_each(|term| bind(node, term))?;
+        for term in step.terms() {
+            bind(node, term)?;
+        }
         if options.get("ttl").is_some() && !node.finite {
             return Err(
                 "its state has one time to live for the whole job; remove `ttl`, and set `table.exec.state.ttl` there"
@@ -230,8 +244,8 @@ impl Script<'_> {
         };
         if let Some(window) = aggregation.window.as_ref().filter(|_| !self.is_batch) {
             let length = |option: &str| options[option].as_str().and_then(parse_duration).map(time::span);
-            let (origins, lateness) =
-                (input.origins(&window.time.term), length("lateness").or((!node.finite).then_some(0)));
+            let origins = input.origins(&window.time.term);
+            let lateness = length("lateness").or((!node.finite).then_some(0));
             if origins.is_empty() || input.updates {
                 return Err(format!(
                     "a window's time must be a field of the source, which `{}` is not",
@@ -277,7 +291,8 @@ fn route(node: &GraphNode, options: &Value, input: &Relation) -> Result<Vec<(usi
         Some(routes) => ((ERR + 1..).zip(routes.values()).collect(), OUT),
         None => (vec![(OUT, &options["where"])], ERR + 1),
     };
-    let (mut outputs, mut missed) = (Vec::new(), Vec::new());
+    let mut outputs = Vec::new();
+    let mut missed = Vec::new();
     for (port, text) in ways {
         let own = input.scope().condition(&formula(node, text)?.term)?;
         let earlier = if options["all"] == true { &[][..] } else { &missed };
@@ -291,7 +306,8 @@ fn route(node: &GraphNode, options: &Value, input: &Relation) -> Result<Vec<(usi
 /// Casts the columns that a port's schema names.
 fn conform(node: &GraphNode, port: usize, query: Relation) -> Result<Relation, String> {
     let cast = |(column, kind): (&str, &str)| {
-        let (own, wanted) = (&query.columns.get(column)?.0, Type::declared(kind)?);
+        let own = &query.columns.get(column)?.0;
+        let wanted = Type::declared(kind)?;
         let to = [
             (Type::Bool, "BOOLEAN"),
             (Type::Int, "BIGINT"),

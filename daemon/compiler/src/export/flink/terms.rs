@@ -195,10 +195,8 @@ impl Scope {
         if let Term::Constant(Constant::Bound(variable)) = container
             && let Some(members) = variable.as_object()
         {
-            let (key, values) = (
-                self.term(key)?.to(&Type::Text)?,
-                alike(members.values().map(of_variable).collect::<Result<_, _>>()?)?,
-            );
+            let key = self.term(key)?.to(&Type::Text)?;
+            let values = alike(members.values().map(of_variable).collect::<Result<_, _>>()?)?;
             let arms: String = members
                 .keys()
                 .zip(&values)
@@ -235,7 +233,9 @@ impl Scope {
             };
             sql += &format!(" WHEN {condition} THEN {}", result.sql);
         }
-        sql.extend(results.get(pairs.len()).map(|fallback| format!(" ELSE {}", fallback.sql)));
+        if let Some(fallback) = results.get(pairs.len()) {
+            sql += &format!(" ELSE {}", fallback.sql);
+        }
         Ok(typed(results[0].kind.clone(), sql + " END"))
     }
 }
@@ -272,7 +272,8 @@ fn calculate(arithmetic: Arithmetic, left: Typed, right: Typed) -> Written {
         _ => return Err("it cannot calculate so with times".into()),
     };
     // The cast keeps small literals from being 32 bits wide, and makes `/` give a float.
-    let (left, right) = (format!("CAST({} AS {})", left.sql, kind.sql()), right.sql);
+    let left = format!("CAST({} AS {})", left.sql, kind.sql());
+    let right = right.sql;
     let sql = match (arithmetic, &kind) {
         (Arithmetic::Remainder, Type::Float) => format!("({left} - {right} * TRUNCATE({left} / {right}, 0))"),
         _ => format!("({left} {} {right})", arithmetic.symbol()),

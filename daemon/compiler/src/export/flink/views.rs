@@ -26,7 +26,8 @@ pub(super) struct Relation {
 }
 
 pub(super) fn interval(length: Micros) -> Result<String, String> {
-    let (millis, seconds) = (length / MILLISECOND % 1_000, length / MILLISECOND / 1_000);
+    let millis = length / MILLISECOND % 1_000;
+    let seconds = length / MILLISECOND / 1_000;
     match (seconds / 86_400, seconds / 3_600 % 24, seconds / 60 % 60, seconds % 60) {
         (days, hours, minutes, seconds) if days < 1_000 && length % MILLISECOND == 0 => {
             Ok(format!("INTERVAL '{days} {hours:02}:{minutes:02}:{seconds:02}.{millis:03}' DAY(3) TO SECOND(3)"))
@@ -122,8 +123,8 @@ impl Relation {
     pub fn windows(&self, window: &Window) -> Result<Relation, String> {
         let [size, slide, offset] =
             [window.size, window.slide, window.offset].map(|length| interval(length).map(|_| length / MILLISECOND));
-        let (size, slide, offset, time) =
-            (size?, slide?, offset?, self.scope().term(&window.time.term)?.to(&Type::Time)?.sql);
+        let (size, slide, offset) = (size?, slide?, offset?);
+        let time = self.scope().term(&window.time.term)?.to(&Type::Time)?.sql;
         let backs =
             (0..size / slide).map(|back| format!("CAST({} AS BIGINT)", back * slide)).collect::<Vec<_>>().join(", ");
         let start = format!("{time} - MOD(MOD({time} - {offset}, {slide}) + {slide}, {slide}) - w.`$back`");
@@ -168,9 +169,9 @@ impl Relation {
         if order.is_empty() && is_batch {
             return Err("it reads files in no order, so ROW_NUMBER() needs ORDER BY".into());
         }
-        order.extend(
-            order.is_empty().then(|| format!("PROCTIME() {}", if ranking.keeps_last { "DESC" } else { "ASC" })),
-        );
+        if order.is_empty() {
+            order.push(format!("PROCTIME() {}", if ranking.keeps_last { "DESC" } else { "ASC" }));
+        }
         let partition = if keys.is_empty() { String::new() } else { format!("PARTITION BY {} ", keys.join(", ")) };
         let sql = format!(
             "(SELECT t.*, ROW_NUMBER() OVER ({partition}ORDER BY {}) AS `$rank` FROM {} AS t)",
@@ -183,7 +184,8 @@ impl Relation {
 
     /// The rows that go into an aggregation, with a column for each thing that it reads.
     pub fn inputs(&self, aggregation: &Aggregation, is_batch: bool) -> Result<Relation, String> {
-        let (scope, mut columns) = (self.scope(), IndexMap::new());
+        let scope = self.scope();
+        let mut columns = IndexMap::new();
         for (place, key) in aggregation.keys.iter().enumerate() {
             columns.insert(format!("k{place}"), scope.term(&key.term)?.stored()?);
         }
@@ -202,11 +204,12 @@ impl Relation {
         }
         let condition =
             aggregation.condition.as_ref().map_or(Ok("TRUE".into()), |condition| scope.condition(&condition.term))?;
-        let rowtime = |window: &Window| match is_batch {
-            true => {
+        let rowtime = |window: &Window| {
+            if is_batch {
                 Ok::<_, String>(format!("TO_TIMESTAMP_LTZ({}, 3)", scope.term(&window.time.term)?.to(&Type::Time)?.sql))
+            } else {
+                Ok(ROWTIME.into())
             }
-            false => Ok(ROWTIME.into()),
         };
         let more = aggregation.window.as_ref().map(rowtime).transpose()?.map(|time| (time, ROWTIME.into()));
         let list = aliased(
@@ -226,7 +229,8 @@ impl Relation {
         let mut slots = vec![typed(Type::Unknown, "NULL".into()); WINDOW_COLUMNS.len()];
         let mut list = vec![("COUNT(*) FILTER (WHERE counts)".to_owned(), "counted".to_owned())];
         for (place, call) in aggregation.calls.iter().enumerate() {
-            let (column, kind) = (format!("a{place}"), self.columns[keys.len() + place].0.clone());
+            let column = format!("a{place}");
+            let kind = self.columns[keys.len() + place].0.clone();
             let (kind, opening) = match call.function {
                 Aggregate::Count => (Type::Int, "COUNT(".into()),
                 Aggregate::CountDistinct => (Type::Int, "COUNT(DISTINCT ".into()),
