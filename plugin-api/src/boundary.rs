@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use crate::abi::{self, Bytes, Status};
 use crate::event::Found;
-use crate::instance::{self, Instance, Occasion, Services, guarded};
+use crate::instance::{self, Instance, Invocation, Services, guarded};
 use crate::{Change, Field, Level, OUT, Operator, Progress, Result, Value};
 
 static HOST: OnceLock<&'static abi::Host> = OnceLock::new();
@@ -50,9 +50,9 @@ pub fn enter<O: Operator>(host: &'static abi::Host) -> &'static abi::Plugin {
 struct Call {
     host: &'static abi::Host,
     raw: abi::Call,
-    /// By field id. Those are counted up, so an operator's fields rarely share a place.
-    recent: [Cell<Option<Known>>; RECENT],
-    /// By handle and kind.
+    /// A cache indexed by field id modulo its size. Ids are sequential, so an operator's fields rarely collide.
+    recent: [Cell<Option<CachedField>>; RECENT],
+    /// The columns read in this call, by path handle and value kind.
     columns: RefCell<Vec<(u32, abi::Kind, Column)>>,
     changes: RefCell<Vec<abi::Change>>,
 }
@@ -62,7 +62,7 @@ const RECENT: usize = 64;
 type Column = *const abi::Value;
 
 #[derive(Clone, Copy)]
-struct Known {
+struct CachedField {
     field: u64,
     handle: u32,
     column: Option<(abi::Kind, Column)>,
@@ -93,21 +93,21 @@ fn serve(raw: abi::Call, hook: impl FnOnce(&Call) -> Result<Progress>) -> Status
 
 impl Call {
     #[inline]
-    fn lent(&self, bytes: Bytes) -> &[u8] {
+    fn host_bytes(&self, bytes: Bytes) -> &[u8] {
         // SAFETY: what the host hands out is valid for the whole call.
         unsafe { bytes.as_slice() }
     }
 
     #[inline]
-    fn lent_text(&self, bytes: Bytes) -> &str {
+    fn host_text(&self, bytes: Bytes) -> &str {
         // SAFETY: the host's text is UTF-8.
-        unsafe { std::str::from_utf8_unchecked(self.lent(bytes)) }
+        unsafe { std::str::from_utf8_unchecked(self.host_bytes(bytes)) }
     }
 
     fn options(&self) -> &[u8] {
         let mut value = abi::Value::of(abi::MISSING);
         host!(self, option, text(""), abi::JSON, &mut value);
-        self.lent(value.text)
+        self.host_bytes(value.text)
     }
 
     #[inline]
@@ -124,7 +124,7 @@ impl Call {
         if host!(self, path, text(&field.path), &mut handle) != abi::OK {
             return Err(format!("`{}` is not a usable field path", field.path).into());
         }
-        self.recent[field.id as usize % RECENT].set(Some(Known { field: field.id, handle, column: None }));
+        self.recent[field.id as usize % RECENT].set(Some(CachedField { field: field.id, handle, column: None }));
         Ok(handle)
     }
 
@@ -141,7 +141,9 @@ impl Call {
     #[inline]
     fn column(&self, field: &Field, kind: abi::Kind) -> Result<Column> {
         match self.recent[field.id as usize % RECENT].get() {
-            Some(Known { field: id, column: Some((read, column)), .. }) if (id, read) == (field.id, kind) => Ok(column),
+            Some(CachedField { field: id, column: Some((read, column)), .. }) if (id, read) == (field.id, kind) => {
+                Ok(column)
+            }
             _ => self.find_column(field, kind),
         }
     }
@@ -158,7 +160,7 @@ impl Call {
             }
             columns.push((handle, kind, column));
         }
-        let known = Known { field: field.id, handle, column: Some((kind, column)) };
+        let known = CachedField { field: field.id, handle, column: Some((kind, column)) };
         self.recent[field.id as usize % RECENT].set(Some(known));
         Ok(column)
     }
@@ -174,9 +176,9 @@ impl Services for Call {
             abi::BOOL => Value::Bool(value.integer != 0),
             abi::INT => Value::Int(value.integer),
             abi::FLOAT => Value::Float(value.number),
-            abi::STRING => Value::Str(self.lent_text(value.text)),
-            abi::JSON => Value::Json(self.lent_text(value.text)),
-            _ => return Ok(Found::Unfit(self.lent_text(value.text))),
+            abi::STRING => Value::Str(self.host_text(value.text)),
+            abi::JSON => Value::Json(self.host_text(value.text)),
+            _ => return Ok(Found::WrongType(self.host_text(value.text))),
         }))
     }
 
@@ -257,13 +259,13 @@ unsafe fn serve_input<O: Operator>(
     call: abi::Call,
     instance: abi::Instance,
     input: *const abi::Input,
-    hook: impl FnOnce(&mut Instance<O>, Occasion, &abi::Input) -> Result<Progress>,
+    hook: impl FnOnce(&mut Instance<O>, Invocation, &abi::Input) -> Result<Progress>,
 ) -> Status {
     // SAFETY: the caller's promise.
     unsafe {
         let input = &*input;
         serve_on(call, instance, |call, instance| {
-            hook(instance, Occasion { services: call, port: call.lent_text(input.port), now: input.now }, input)
+            hook(instance, Invocation { services: call, port: call.host_text(input.port), now: input.now }, input)
         })
     }
 }
@@ -316,9 +318,9 @@ unsafe extern "C" fn process<O: Operator>(
 ) -> Status {
     // SAFETY: the host passes this plugin's instance, and bytes for each row.
     unsafe {
-        serve_input::<O>(call, instance, input, |instance, occasion, input| {
+        serve_input::<O>(call, instance, input, |instance, invocation, input| {
             for row in 0..input.rows {
-                instance.process(occasion, row, (*input.events.add(row as usize)).as_slice());
+                instance.process(invocation, row, (*input.events.add(row as usize)).as_slice());
             }
             Ok(Progress::Done)
         })
@@ -327,13 +329,13 @@ unsafe extern "C" fn process<O: Operator>(
 
 unsafe extern "C" fn timer<O: Operator>(call: abi::Call, instance: abi::Instance, input: *const abi::Input) -> Status {
     // SAFETY: the host passes this plugin's instance and its own input.
-    unsafe { serve_input::<O>(call, instance, input, |instance, occasion, _| instance.timer(occasion)) }
+    unsafe { serve_input::<O>(call, instance, input, |instance, invocation, _| instance.timer(invocation)) }
 }
 
 unsafe extern "C" fn end<O: Operator>(call: abi::Call, instance: abi::Instance, input: *const abi::Input) -> Status {
     // SAFETY: the host passes this plugin's instance and its own input.
     unsafe {
-        serve_input::<O>(call, instance, input, |instance, occasion, input| instance.end(occasion, input.last != 0))
+        serve_input::<O>(call, instance, input, |instance, invocation, input| instance.end(invocation, input.last != 0))
     }
 }
 
@@ -356,7 +358,7 @@ unsafe extern "C" fn restore<O: Operator>(call: abi::Call, instance: abi::Instan
         let mut key = text("");
         let mut value = text("");
         while host!(call, state_next, &mut key, &mut value) != 0 {
-            instance.restore(version, call.lent(key), call.lent(value))?;
+            instance.restore(version, call.host_bytes(key), call.host_bytes(value))?;
         }
         Ok(Progress::Done)
     };

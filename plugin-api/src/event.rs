@@ -36,8 +36,8 @@ pub struct Event<'a> {
 pub(crate) enum Found<'a> {
     Missing,
     Value(Value<'a>),
-    /// A value that cannot be had as the wanted kind, as JSON.
-    Unfit(&'a str),
+    /// The JSON text of a value that cannot be converted to the wanted kind.
+    WrongType(&'a str),
 }
 
 impl<'a> Event<'a> {
@@ -57,7 +57,7 @@ impl<'a> Event<'a> {
         match self.services.read(field, kind, self.row)? {
             Found::Missing => Ok(None),
             Found::Value(value) => Ok(Some(value)),
-            Found::Unfit(json) => Err(format!("`{}` must be {wanted}, found {json:.80}", field.path).into()),
+            Found::WrongType(json) => Err(format!("`{}` must be {wanted}, found {json:.80}", field.path).into()),
         }
     }
 

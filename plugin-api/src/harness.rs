@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use crate::event::Found;
-use crate::instance::{self, Instance, Occasion, Services};
+use crate::instance::{self, Instance, Invocation, Services};
 use crate::{Change, Field, Level, OUT, Operator, Progress, Result, Value, abi};
 
 /// An operator with a clock that starts at zero and moves only when told. Events have no metadata here, and port
@@ -23,8 +23,8 @@ pub struct Harness<O: Operator> {
 struct Host {
     ports: Vec<String>,
     event: Json,
-    /// JSON text that has been lent out for the current event.
-    lent: Texts,
+    /// Owns the JSON text that the operator has borrowed for the current event.
+    borrowed: Texts,
     sent: RefCell<HashMap<String, Vec<Json>>>,
     counters: RefCell<HashMap<String, u64>>,
     timer: Cell<i64>,
@@ -71,8 +71,8 @@ impl<O: Operator> Harness<O> {
     pub fn send_to(&mut self, port: &str, event: Json) {
         let bytes = event.to_string();
         self.host.event = event;
-        self.host.lent = Texts::default();
-        self.instance.process(Occasion { services: &self.host, port, now: self.now }, 0, bytes.as_bytes());
+        self.host.borrowed = Texts::default();
+        self.instance.process(Invocation { services: &self.host, port, now: self.now }, 0, bytes.as_bytes());
     }
 
     /// Moves the clock on, and fires the timer each time that it comes due.
@@ -80,7 +80,7 @@ impl<O: Operator> Harness<O> {
         let until = self.now + by.as_micros() as i64;
         while !O::STATELESS && self.host.timer.get() <= until {
             self.now = self.now.max(self.host.timer.replace(abi::NEVER));
-            self.finish("", |instance, occasion| instance.timer(occasion));
+            self.finish("", |instance, invocation| instance.timer(invocation));
         }
         self.now = until;
     }
@@ -88,13 +88,13 @@ impl<O: Operator> Harness<O> {
     /// Ends every input port.
     pub fn end(&mut self) {
         for (index, port) in O::INPUTS.iter().enumerate().filter(|_| !O::STATELESS) {
-            self.finish(port, |instance, occasion| instance.end(occasion, index + 1 == O::INPUTS.len()));
+            self.finish(port, |instance, invocation| instance.end(invocation, index + 1 == O::INPUTS.len()));
         }
     }
 
-    fn finish(&mut self, port: &str, hook: impl Fn(&mut Instance<O>, Occasion) -> Result<Progress>) {
+    fn finish(&mut self, port: &str, hook: impl Fn(&mut Instance<O>, Invocation) -> Result<Progress>) {
         loop {
-            match hook(&mut self.instance, Occasion { services: &self.host, port, now: self.now }) {
+            match hook(&mut self.instance, Invocation { services: &self.host, port, now: self.now }) {
                 Ok(Progress::More) => {}
                 Ok(Progress::Done) => return,
                 Err(error) => return self.host.reject(abi::NO_ROW, &error.to_string()),
@@ -104,7 +104,8 @@ impl<O: Operator> Harness<O> {
 
     /// Saves the state and restores it into another version, or into the same one.
     pub fn swap<New: Operator>(mut self) -> Result<Harness<New>> {
-        let (mut new, mut restored) = (Instance::<New>::new(&self.options)?, Vec::new());
+        let mut new = Instance::<New>::new(&self.options)?;
+        let mut restored = Vec::new();
         self.instance.state.save(true, |key, json| {
             restored.push(new.restore(O::STATE_VERSION, key.as_bytes(), json.unwrap_or_default()))
         })?;
@@ -196,9 +197,9 @@ impl Services for Host {
             abi::INT => found.as_i64().or_else(whole).map(Value::Int),
             abi::FLOAT => number().map(Value::Float),
             abi::STRING => found.as_str().map(Value::Str),
-            _ => Some(Value::Json(self.lent.keep(found.to_string()))),
+            _ => Some(Value::Json(self.borrowed.keep(found.to_string()))),
         };
-        Ok(value.map_or_else(|| Found::Unfit(self.lent.keep(found.to_string())), Found::Value))
+        Ok(value.map_or_else(|| Found::WrongType(self.borrowed.keep(found.to_string())), Found::Value))
     }
 
     fn forward(&self, port: &str, _: u32) -> Result {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::event::Found;
 use crate::{Change, Context, Event, Field, Level, Operator, Output, Progress, Result, State, abi};
 
-/// The host, as the safe layer sees it. An `Err` is something that the host has not reported itself.
+/// The host, as the safe layer sees it. An `Err` is a failure that the host has not already reported.
 pub(crate) trait Services {
     fn read(&self, field: &Field, kind: abi::Kind, row: u32) -> Result<Found<'_>>;
     fn forward(&self, port: &str, row: u32) -> Result;
@@ -17,9 +17,9 @@ pub(crate) trait Services {
     fn log(&self, level: Level, message: &str);
 }
 
-/// What a hook is called for.
+/// The host, input port and time of one hook call.
 #[derive(Clone, Copy)]
-pub(crate) struct Occasion<'a> {
+pub(crate) struct Invocation<'a> {
     pub services: &'a dyn Services,
     pub port: &'a str,
     pub now: i64,
@@ -63,10 +63,10 @@ impl<O: Operator> Instance<O> {
 
     fn run<T>(
         &mut self,
-        occasion: Occasion,
+        invocation: Invocation,
         hook: impl FnOnce(&mut O, &mut Context<O::State>) -> Result<T>,
     ) -> Result<T> {
-        let Occasion { services, port, now } = occasion;
+        let Invocation { services, port, now } = invocation;
         let result = guarded(|| {
             hook(&mut self.operator, &mut Context { state: &mut self.state, output: Output { services }, port, now })
         });
@@ -77,19 +77,19 @@ impl<O: Operator> Instance<O> {
         result
     }
 
-    pub fn process(&mut self, occasion: Occasion, row: u32, bytes: &[u8]) {
-        let event = Event { services: occasion.services, row, bytes };
-        if let Err(error) = self.run(occasion, |operator, context| operator.process(event, context)) {
-            occasion.services.reject(row, &error.to_string());
+    pub fn process(&mut self, invocation: Invocation, row: u32, bytes: &[u8]) {
+        let event = Event { services: invocation.services, row, bytes };
+        if let Err(error) = self.run(invocation, |operator, context| operator.process(event, context)) {
+            invocation.services.reject(row, &error.to_string());
         }
     }
 
-    pub fn timer(&mut self, occasion: Occasion) -> Result<Progress> {
-        self.run(occasion, O::timer)
+    pub fn timer(&mut self, invocation: Invocation) -> Result<Progress> {
+        self.run(invocation, O::timer)
     }
 
-    pub fn end(&mut self, occasion: Occasion, last: bool) -> Result<Progress> {
-        self.run(occasion, |operator, context| operator.end(last, context))
+    pub fn end(&mut self, invocation: Invocation, last: bool) -> Result<Progress> {
+        self.run(invocation, |operator, context| operator.end(last, context))
     }
 
     pub fn restore(&mut self, version: u32, key: &[u8], json: &[u8]) -> Result {

@@ -15,7 +15,7 @@ pub trait Operator: Sized + Send + 'static {
     const VERSION: &'static str;
     /// A stateless operator runs on every worker at once. It must not use its state, and gets no timer or end.
     const STATELESS: bool = false;
-    /// It sends nothing until its input ends, so a pipeline in which that never happens is refused.
+    /// Set this if the operator sends nothing until its input ends. A pipeline with endless input is then refused.
     const FINITE_INPUT: bool = false;
     /// Raise it when [`Operator::State`] changes so that serde cannot read the old form; see [`Operator::migrate`].
     const STATE_VERSION: u32 = 1;
@@ -62,7 +62,7 @@ pub trait Operator: Sized + Send + 'static {
 /// What a hook works with.
 #[non_exhaustive]
 pub struct Context<'a, S> {
-    /// It survives changes of options, swaps and restarts.
+    /// The keyed state, which survives changes of options, swaps and restarts.
     pub state: &'a mut State<S>,
     /// Where events, logs and counts go.
     pub output: Output<'a>,
@@ -76,10 +76,10 @@ pub struct Context<'a, S> {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Progress {
-    /// It has.
+    /// Everything has been sent.
     Done,
-    /// Call it again once this output has moved on, so that a large flush needs little memory. A swap or a restart may
-    /// come in between, so what is still to be sent belongs in the state.
+    /// The hook is called again once this output has moved on, so that a large flush needs little memory. A swap or a
+    /// restart may come in between, so what is still to be sent belongs in the state.
     More,
 }
 
@@ -112,7 +112,8 @@ impl Port {
         Port { label: Some(label.into()), ..self }
     }
 
-    /// Holds a field to a type, such as `int` or `string?`. The daemon sends a misfit to `err`.
+    /// Requires a field to have a type, such as `int` or `string?`. The daemon sends an event that does not conform to
+    /// `err`.
     pub fn field(mut self, name: &str, kind: &str) -> Port {
         self.schema.get_or_insert_default().insert(name.into(), kind.into());
         self

@@ -73,7 +73,8 @@ pub enum Level {
     Debug,
 }
 
-/// What cannot be sent, as to an undeclared port, goes to `err` with the reason.
+/// Sends events, logs and counts. An event that cannot be sent, as to an undeclared port, goes to `err` with the
+/// reason.
 #[derive(Clone, Copy)]
 pub struct Output<'a> {
     pub(crate) services: &'a dyn Services,

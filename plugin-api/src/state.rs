@@ -12,7 +12,7 @@ pub struct State<V> {
     entries: IndexMap<Box<str>, (V, bool)>,
     /// Keys removed since the last save. `None` when the next save has to be whole.
     removed: Option<Vec<Box<str>>>,
-    /// The places of the changed entries. `None` when going through all is the only way, or the quicker one.
+    /// The indices of the changed entries. `None` if a save must scan all entries, or if a scan is quicker.
     touched: Option<Vec<usize>>,
 }
 
@@ -98,7 +98,7 @@ impl<V> State<V> {
     }
 
     fn note_removal(&mut self, key: Box<str>) {
-        // Other entries have moved.
+        // A removal moves other entries, so the recorded indices are no longer valid.
         self.touched = None;
         // Saves may never come, so the list must not outgrow what a whole save would write.
         self.removed.take_if(|removed| removed.len() > self.entries.len() + 1_024);

@@ -1,4 +1,4 @@
-//! The fuzz target for SQL. It takes any bytes, and panics at a fault.
+//! The fuzz target for SQL. It takes any bytes, and panics if it finds a bug.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -11,7 +11,8 @@ use crate::export::to_sql;
 use headgate_host::Resolver;
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
 
-/// A query is planned and run over a few events; other text is a `.sql` file. If it is accepted, so is its export.
+/// Plans a query and runs it over a few events. Any other text is read as a `.sql` file. If the input is accepted, its
+/// export must be accepted too.
 pub fn sql(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     let lowered = text.to_lowercase();

@@ -9,39 +9,42 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::request::{Answer, Place, Shared, blocking, find, parse_body};
+use super::request::{ApiResult, DaemonState, PathParams, blocking, find, parse_body};
 use super::wire;
 use headgate_data::event::Path as FieldPath;
 use headgate_engine::{Refusal, Write};
 use headgate_model::vars::{read_time, scrub};
 use headgate_runtime::Report;
 
-pub(super) async fn list_pipelines(State(daemon): Shared) -> Json<wire::Pipelines> {
+pub(super) async fn list_pipelines(State(daemon): DaemonState) -> Json<wire::Pipelines> {
     let style = daemon.settings.read().descriptions;
     Json(wire::Pipelines {
         pipelines: daemon.pipelines().iter().map(|pipeline| wire::Pipeline::running(pipeline, style)).collect(),
     })
 }
 
-pub(super) async fn show_pipeline(State(daemon): Shared, Path(place): Path<Place>) -> Answer<Json<wire::Pipeline>> {
+pub(super) async fn show_pipeline(
+    State(daemon): DaemonState,
+    Path(params): Path<PathParams>,
+) -> ApiResult<Json<wire::Pipeline>> {
     let style = daemon.settings.read().descriptions;
-    Ok(Json(wire::Pipeline::running(&*find(&daemon, &place.pipeline)?, style)))
+    Ok(Json(wire::Pipeline::running(&*find(&daemon, &params.pipeline)?, style)))
 }
 
 pub(super) async fn read_variables(
-    State(daemon): Shared,
-    Path(place): Path<Place>,
-) -> Answer<Json<Vec<wire::Variable>>> {
-    let pipeline = find(&daemon, &place.pipeline)?;
+    State(daemon): DaemonState,
+    Path(params): Path<PathParams>,
+) -> ApiResult<Json<Vec<wire::Variable>>> {
+    let pipeline = find(&daemon, &params.pipeline)?;
     let read = move || {
-        Ok(pipeline.variables(place.node)?.into_iter().map(|view| wire::Variable::new(&pipeline.name, view)).collect())
+        Ok(pipeline.variables(params.node)?.into_iter().map(|view| wire::Variable::new(&pipeline.name, view)).collect())
     };
     blocking(read).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Naming {
+pub(super) struct VariablesQuery {
     /// Names are paths such as `limits.acme`, each of which changes one key.
     #[serde(default)]
     nested: bool,
@@ -49,14 +52,14 @@ pub(super) struct Naming {
 
 /// PATCH takes a control message, and DELETE a list of names to unset.
 pub(super) async fn write_variables(
-    State(daemon): Shared,
+    State(daemon): DaemonState,
     method: Method,
-    Path(place): Path<Place>,
-    naming: Result<Query<Naming>, QueryRejection>,
+    Path(params): Path<PathParams>,
+    query: Result<Query<VariablesQuery>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
-) -> Answer<StatusCode> {
-    let pipeline = find(&daemon, &place.pipeline)?;
-    let nested = naming?.nested;
+) -> ApiResult<StatusCode> {
+    let pipeline = find(&daemon, &params.pipeline)?;
+    let nested = query?.nested;
     let body = body?;
     let (time, values): (_, Vec<_>) = if method == Method::DELETE {
         (None, parse_body::<Vec<String>>(&body, "a JSON list of names")?.into_iter().map(|name| (name, None)).collect())
@@ -69,12 +72,15 @@ pub(super) async fn write_variables(
         Ok((if nested { FieldPath::parse(&name)? } else { FieldPath::field(&name) }, value))
     };
     let changes = values.into_iter().map(change).collect::<Result<_, _>>().map_err(Refusal::Invalid)?;
-    blocking(move || Ok(pipeline.write(Write { node: place.node, time, changes })?))
+    blocking(move || Ok(pipeline.write(Write { node: params.node, time, changes })?))
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn reload(State(daemon): Shared, body: Result<Bytes, BytesRejection>) -> Answer<Json<wire::Reloaded>> {
+pub(super) async fn reload(
+    State(daemon): DaemonState,
+    body: Result<Bytes, BytesRejection>,
+) -> ApiResult<Json<wire::Reloaded>> {
     let request = Some(body?)
         .filter(|body| !body.is_empty())
         .map(|body| parse_body(&body, "empty or `{\"reset_state\": [NODE]}`"));
@@ -82,11 +88,14 @@ pub(super) async fn reload(State(daemon): Shared, body: Result<Bytes, BytesRejec
     blocking(move || reported(daemon.reload(reset_state))).await
 }
 
-pub(super) async fn roll_back(State(daemon): Shared, Path(plugin): Path<String>) -> Answer<Json<wire::Reloaded>> {
+pub(super) async fn roll_back(
+    State(daemon): DaemonState,
+    Path(plugin): Path<String>,
+) -> ApiResult<Json<wire::Reloaded>> {
     blocking(move || reported(daemon.roll_back(plugin))).await
 }
 
-fn reported(outcome: Result<Report, String>) -> Answer<Json<wire::Reloaded>> {
+fn reported(outcome: Result<Report, String>) -> ApiResult<Json<wire::Reloaded>> {
     let report = outcome.map_err(Refusal::Invalid)?;
     Ok(Json(wire::Reloaded {
         changes: report.changes,
@@ -94,6 +103,6 @@ fn reported(outcome: Result<Report, String>) -> Answer<Json<wire::Reloaded>> {
     }))
 }
 
-pub(super) async fn list_plugins(State(daemon): Shared) -> Json<Vec<wire::Plugin>> {
+pub(super) async fn list_plugins(State(daemon): DaemonState) -> Json<Vec<wire::Plugin>> {
     Json(wire::Plugin::all(&daemon))
 }

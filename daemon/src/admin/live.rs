@@ -1,5 +1,5 @@
-//! The handlers that go on sending: a pipeline's counts, and a tap. Each looks up what is new when its reader is ready,
-//! so a slow one gets less, and nothing piles up for it.
+//! The streaming handlers: a pipeline's counts, and a tap. Each looks for new data only when its client is ready, so a
+//! slow client gets fewer updates and nothing queues up.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -16,39 +16,39 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::request::{Answer, Place, Problem, Shared, find};
+use super::request::{ApiError, ApiResult, DaemonState, PathParams, find};
 use super::results::find_port;
 use super::wire;
 use headgate_runtime::{Daemon, Handle, Sample, Tap};
 
 const UPDATE_EVERY: Duration = Duration::from_millis(500);
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
-/// Only writing shows that a reader has vanished.
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Something is sent at least this often, because only a failed write reveals that a client has gone.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
-static FOLLOWERS: Semaphore = Semaphore::const_new(64);
+static WEBSOCKETS: Semaphore = Semaphore::const_new(64);
 
 pub(super) async fn follow(
-    State(daemon): Shared,
-    Path(place): Path<Place>,
+    State(daemon): DaemonState,
+    Path(params): Path<PathParams>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
-) -> Answer<Response> {
-    find(&daemon, &place.pipeline)?;
+) -> ApiResult<Response> {
+    find(&daemon, &params.pipeline)?;
     let upgrade = upgrade
-        .map_err(|rejection| Problem(rejection.status(), format!("this is a WebSocket: {}", rejection.body_text())))?;
-    let turn = FOLLOWERS
+        .map_err(|rejection| ApiError(rejection.status(), format!("this is a WebSocket: {}", rejection.body_text())))?;
+    let permit = WEBSOCKETS
         .try_acquire()
-        .map_err(|_| Problem(StatusCode::TOO_MANY_REQUESTS, "there are already 64 WebSockets".into()))?;
+        .map_err(|_| ApiError(StatusCode::TOO_MANY_REQUESTS, "there are already 64 WebSockets".into()))?;
     let upgrade =
         upgrade.protocols(["headgate"]).read_buffer_size(1 << 10).max_message_size(1 << 10).max_frame_size(1 << 10);
     Ok(upgrade.on_upgrade(async move |socket| {
-        send_updates(socket, &daemon, &place.pipeline).await;
-        drop(turn);
+        send_updates(socket, &daemon, &params.pipeline).await;
+        drop(permit);
     }))
 }
 
-/// The first message has every port, and each later one those that have changed.
+/// The first message has every port. Later messages have only the ports that changed.
 async fn send_updates(mut socket: WebSocket, daemon: &Daemon, pipeline: &str) -> Option<()> {
     let mut ticks = interval(UPDATE_EVERY);
     let mut known = wire::Updates::new();
@@ -57,8 +57,8 @@ async fn send_updates(mut socket: WebSocket, daemon: &Daemon, pipeline: &str) ->
     loop {
         tokio::select! {
             _ = ticks.tick() => {}
-            heard = socket.recv() => {
-                heard?.ok()?;
+            received = socket.recv() => {
+                received?.ok()?;
                 continue;
             }
         }
@@ -69,8 +69,11 @@ async fn send_updates(mut socket: WebSocket, daemon: &Daemon, pipeline: &str) ->
             !ports.is_empty()
         });
         known = present;
-        if !changed.is_empty() || sent_at.elapsed() >= LONGEST_SILENCE {
-            timeout(PATIENCE, socket.send(Message::text(serde_json::to_string(&changed).ok()?))).await.ok()?.ok()?;
+        if !changed.is_empty() || sent_at.elapsed() >= KEEPALIVE_INTERVAL {
+            timeout(SEND_TIMEOUT, socket.send(Message::text(serde_json::to_string(&changed).ok()?)))
+                .await
+                .ok()?
+                .ok()?;
             sent_at = Instant::now();
         }
     }
@@ -95,7 +98,7 @@ fn ports(pipeline: &Handle) -> wire::Updates {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Tapping {
+pub(super) struct TapQuery {
     /// Default: `out`.
     port: Option<String>,
     /// The most events a second. Default: 1,000.
@@ -103,17 +106,17 @@ pub(super) struct Tapping {
 }
 
 pub(super) async fn tap(
-    State(daemon): Shared,
-    Path(place): Path<Place>,
-    tapping: Result<Query<Tapping>, QueryRejection>,
-) -> Answer<impl IntoResponse> {
-    let pipeline = find(&daemon, &place.pipeline)?;
-    let Query(Tapping { port, rate }) = tapping?;
+    State(daemon): DaemonState,
+    Path(params): Path<PathParams>,
+    query: Result<Query<TapQuery>, QueryRejection>,
+) -> ApiResult<impl IntoResponse> {
+    let pipeline = find(&daemon, &params.pipeline)?;
+    let Query(TapQuery { port, rate }) = query?;
     let graph = pipeline.graph();
-    let name = place.node.unwrap_or_default();
+    let name = params.node.unwrap_or_default();
     let (node, port) = find_port(&graph, &name, port.as_deref())?;
     let tap = Tap::open(pipeline, &name, &node.outputs[port].name, rate.map_or(1_000, Into::into));
-    let tap = tap.map_err(|why| Problem(StatusCode::TOO_MANY_REQUESTS, why))?;
+    let tap = tap.map_err(|why| ApiError(StatusCode::TOO_MANY_REQUESTS, why))?;
     // The first line goes at once, and tells the reader that the tap is open.
     let lines = futures_util::stream::unfold((tap, Duration::ZERO), async |(tap, timeout)| {
         let began = Instant::now();
@@ -124,7 +127,7 @@ pub(super) async fn tap(
         }
         let line =
             serde_json::to_string(&wire::Sample { rows: wire::rows(sample.rows), skipped: sample.skipped }).ok()?;
-        Some((Ok::<_, Infallible>(line + "\n"), (tap, LONGEST_SILENCE)))
+        Some((Ok::<_, Infallible>(line + "\n"), (tap, KEEPALIVE_INTERVAL)))
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }

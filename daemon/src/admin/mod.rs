@@ -22,7 +22,7 @@ pub(crate) use socket::socket_to_call;
 use headgate_connectors::net::{Address, Bound, accept_each, block_on, serve_http};
 use headgate_runtime::Daemon;
 
-/// The socket's file goes when this does.
+/// The running API. Dropping it removes the Unix socket's file.
 pub(crate) struct Admin {
     socket: Option<PathBuf>,
 }

@@ -23,7 +23,7 @@ pub(super) struct Route {
     summary: String,
     pub handler: MethodRouter<Arc<Daemon>>,
     query: fn() -> Value,
-    /// With whether it is required.
+    /// The request body's schema, and whether a body is required.
     body: Option<(Shape, bool)>,
     reply: Reply,
 }
@@ -35,7 +35,7 @@ struct Reply {
 }
 
 impl Route {
-    /// It takes nothing and answers 204, until told otherwise.
+    /// A route with no query and no body that answers 204. The builder methods change that.
     pub fn new<T: 'static>(method: Method, path: &str, summary: &str, handler: impl Handler<T, Arc<Daemon>>) -> Route {
         Route {
             handler: on(MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET), handler),

@@ -1,4 +1,4 @@
-//! The web page's files, from the folder of the same name. They hold no data, so they need no token.
+//! The web page's files, embedded from the `page` folder. They hold no data, so they need no token.
 
 use axum::Router;
 use axum::http::header;
@@ -6,7 +6,7 @@ use axum::routing::get;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; frame-src 'self'; \
     img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-/// A visualization may run its own scripts, as an origin of its own that can load nothing.
+/// A visualization may run its own scripts, but in a separate origin that cannot load anything.
 const FRAME_POLICY: &str = "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; \
     style-src 'unsafe-inline'; img-src data: blob:; font-src data:; form-action 'none'; frame-ancestors 'self'";
 

@@ -1,4 +1,4 @@
-//! What the handlers share: finding what a request names, and refusing it.
+//! What the handlers share: path parameters, pipeline lookup and error responses.
 
 use std::sync::Arc;
 
@@ -15,49 +15,49 @@ use headgate_model::expr::unknown;
 use headgate_model::vars::{parse_value, scrub};
 use headgate_runtime::{Daemon, Handle};
 
-pub(super) type Shared = State<Arc<Daemon>>;
-pub(super) type Answer<T> = Result<T, Problem>;
+pub(super) type DaemonState = State<Arc<Daemon>>;
+pub(super) type ApiResult<T> = Result<T, ApiError>;
 
-pub(super) struct Problem(pub StatusCode, pub String);
+pub(super) struct ApiError(pub StatusCode, pub String);
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(wire::Error { error: scrub(&self.1).into_owned() })).into_response()
     }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Problem {
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> ApiError {
         match refusal {
-            Refusal::NoSuchNode(why) => Problem(StatusCode::NOT_FOUND, why),
-            Refusal::Invalid(why) => Problem(StatusCode::UNPROCESSABLE_ENTITY, why),
-            Refusal::Unavailable(why) => Problem(StatusCode::SERVICE_UNAVAILABLE, why),
+            Refusal::NoSuchNode(why) => ApiError(StatusCode::NOT_FOUND, why),
+            Refusal::Invalid(why) => ApiError(StatusCode::UNPROCESSABLE_ENTITY, why),
+            Refusal::Unavailable(why) => ApiError(StatusCode::SERVICE_UNAVAILABLE, why),
         }
     }
 }
 
-impl From<BytesRejection> for Problem {
-    fn from(rejection: BytesRejection) -> Problem {
-        Problem(rejection.status(), rejection.body_text())
+impl From<BytesRejection> for ApiError {
+    fn from(rejection: BytesRejection) -> ApiError {
+        ApiError(rejection.status(), rejection.body_text())
     }
 }
 
-impl From<QueryRejection> for Problem {
-    fn from(rejection: QueryRejection) -> Problem {
-        Problem(rejection.status(), rejection.body_text())
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> ApiError {
+        ApiError(rejection.status(), rejection.body_text())
     }
 }
 
 #[derive(Deserialize)]
-pub(super) struct Place {
+pub(super) struct PathParams {
     pub pipeline: String,
     pub node: Option<String>,
 }
 
-pub(super) fn find(daemon: &Daemon, name: &str) -> Answer<Arc<Handle>> {
+pub(super) fn find(daemon: &Daemon, name: &str) -> ApiResult<Arc<Handle>> {
     let pipelines = daemon.pipelines();
     let missing = || {
-        Problem(
+        ApiError(
             StatusCode::NOT_FOUND,
             unknown("pipeline", name, pipelines.iter().map(|pipeline| pipeline.name.as_str())),
         )
@@ -65,15 +65,15 @@ pub(super) fn find(daemon: &Daemon, name: &str) -> Answer<Arc<Handle>> {
     pipelines.iter().find(|pipeline| pipeline.name == name).cloned().ok_or_else(missing)
 }
 
-/// For whatever waits for an engine or the store, which the thread that serves must not.
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Answer<T> + Send + 'static) -> Answer<T> {
+/// Runs work that waits for an engine or the store on another thread, because the server's thread must not block.
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> ApiResult<T> + Send + 'static) -> ApiResult<T> {
     tokio::task::spawn_blocking(work)
         .await
-        .map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+        .map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
-pub(super) fn parse_body<T: serde::de::DeserializeOwned>(body: &[u8], wanted: &str) -> Answer<T> {
+pub(super) fn parse_body<T: serde::de::DeserializeOwned>(body: &[u8], wanted: &str) -> ApiResult<T> {
     parse_value(body)
         .and_then(serde_json::from_value)
-        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("the body must be {wanted}: {error}")))
+        .map_err(|error| ApiError(StatusCode::BAD_REQUEST, format!("the body must be {wanted}: {error}")))
 }

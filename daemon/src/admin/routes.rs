@@ -12,26 +12,27 @@ use serde_json::{Map, Value};
 use subtle::ConstantTimeEq;
 
 use super::openapi::{Route, document};
-use super::request::{Problem, Shared};
+use super::request::{ApiError, DaemonState};
 use super::{control, live, page, results, wire};
 use headgate_connectors::net::has_token;
 use headgate_runtime::Daemon;
 
-/// A little more than a node may hold in variables, so that the refusal which names that limit comes first.
+/// Slightly more than a node may hold in variables, so that a client sees the error that names that limit instead.
 const MAX_BODY_BYTES: usize = 17 << 20;
 
 fn api() -> Vec<Route> {
-    let (pipeline, node) = ("pipelines/{pipeline}", "pipelines/{pipeline}/nodes/{node}");
+    let pipeline = "pipelines/{pipeline}";
+    let node = "pipelines/{pipeline}/nodes/{node}";
     let variables = |owner: &str, whose: &str| {
         let path = format!("{owner}/variables");
         [
             Route::new(Method::GET, &path, &format!("List the variables of {whose}"), control::read_variables)
                 .gives::<Vec<wire::Variable>>(),
             Route::new(Method::PATCH, &path, &format!("Send a control message to {whose}"), control::write_variables)
-                .query::<control::Naming>()
+                .query::<control::VariablesQuery>()
                 .takes::<Map<String, Value>>(),
             Route::new(Method::DELETE, &path, &format!("Unset variables of {whose}"), control::write_variables)
-                .query::<control::Naming>()
+                .query::<control::VariablesQuery>()
                 .takes::<Vec<String>>(),
         ]
     };
@@ -41,13 +42,13 @@ fn api() -> Vec<Route> {
         Route::new(Method::GET, &format!("{pipeline}/live"), "Follow the ports' counts over a WebSocket", live::follow)
             .upgrades::<wire::Updates>(),
         Route::new(Method::GET, &format!("{node}/results"), "Read a page of a port's kept events", results::read)
-            .query::<results::Paging>()
+            .query::<results::PageQuery>()
             .gives::<wire::Results>(),
         Route::new(Method::GET, &format!("{node}/export"), "Download a port's kept events", results::export)
-            .query::<results::Exporting>()
+            .query::<results::ExportQuery>()
             .streams(&["application/x-ndjson", "text/csv", "text/html"]),
         Route::new(Method::GET, &format!("{node}/tap"), "Sample a port's events as they pass", live::tap)
-            .query::<live::Tapping>()
+            .query::<live::TapQuery>()
             .streams_lines_of::<wire::Sample>(),
         Route::new(
             Method::POST,
@@ -80,7 +81,7 @@ pub(super) fn for_socket(daemon: Arc<Daemon>, access: wire::Token) -> Router {
     guarded().route("/v1/token", get(async move || Json(access))).merge(open()).with_state(daemon)
 }
 
-/// A browser cannot give a WebSocket any other header.
+/// Looks for the token among the WebSocket subprotocols, since a browser cannot set any other header on a WebSocket.
 fn has_token_as_protocol(headers: &HeaderMap, token: &str) -> bool {
     let offered = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter().flat_map(|value| value.to_str());
     let mut given =
@@ -94,20 +95,20 @@ pub(super) fn for_network(daemon: Arc<Daemon>, token: String) -> Router {
             return next.run(request).await;
         }
         let why = "this needs `Authorization: Bearer` with the daemon's token; `headgate token` prints it";
-        ([(header::WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, why.into())).into_response()
+        ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError(StatusCode::UNAUTHORIZED, why.into())).into_response()
     };
     guarded().layer(middleware::from_fn_with_state(Arc::<str>::from(token), check)).merge(open()).with_state(daemon)
 }
 
 fn open() -> Router<Arc<Daemon>> {
-    let ready = async |State(daemon): Shared| {
+    let ready = async |State(daemon): DaemonState| {
         if daemon.is_ready() {
             (StatusCode::OK, "ready\n")
         } else {
             (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
         }
     };
-    let metrics = async |State(daemon): Shared| {
+    let metrics = async |State(daemon): DaemonState| {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], daemon.metrics_page())
     };
     page::files().route("/health", get(async || "ok\n")).route("/ready", get(ready)).route("/metrics", get(metrics))
@@ -117,9 +118,9 @@ fn guarded() -> Router<Arc<Daemon>> {
     api()
         .into_iter()
         .fold(Router::new(), |router, route| router.route(&route.path, route.handler))
-        .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .fallback(async || ApiError(StatusCode::NOT_FOUND, "there is no such route".into()))
         .method_not_allowed_fallback(async || {
-            Problem(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method".into())
+            ApiError(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method".into())
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }

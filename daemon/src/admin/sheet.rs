@@ -1,4 +1,4 @@
-//! Writes kept events as a file, a part at a time.
+//! Formats kept events as a JSON lines, CSV or HTML file, a chunk at a time.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use headgate_data::event::{Batch, Builder, Provenance, json};
 use headgate_model::node::PortKind;
 
 const MAX_COLUMNS: usize = 1_000;
-const PART_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 const STYLE: &str = "body{font:14px system-ui,sans-serif}table{border-collapse:collapse}iframe{width:100%;height:90vh;border:0}\
     td,th{border:1px solid #8886;padding:3px 8px;text-align:left;vertical-align:top;white-space:pre-wrap}";
 
@@ -33,7 +33,7 @@ impl Format {
     }
 }
 
-pub(crate) struct Sheet {
+pub(crate) struct ExportFile {
     rows: std::vec::IntoIter<Row>,
     kind: PortKind,
     format: Format,
@@ -54,8 +54,8 @@ fn indexed(row: &Row) -> Batch {
     builder.finish(Arc::default())
 }
 
-impl Sheet {
-    pub fn new(Results { kind, rows, .. }: Results, format: Format, title: &str) -> Result<Sheet, String> {
+impl ExportFile {
+    pub fn new(Results { kind, rows, .. }: Results, format: Format, title: &str) -> Result<ExportFile, String> {
         let mut columns = IndexSet::new();
         for row in rows.iter().filter(|_| format != Format::Jsonl).map(indexed) {
             columns.extend(row.iter().flat_map(|event| event.members()).map(|(name, _)| name.into_owned()));
@@ -82,7 +82,7 @@ impl Sheet {
             codec: Codec::Csv,
             options: WriteOptions { delimiter: None, columns: Some(columns.clone()), escape_formulas: true },
         });
-        Ok(Sheet { rows: rows.into_iter(), kind, format, columns, csv, head, tail })
+        Ok(ExportFile { rows: rows.into_iter(), kind, format, columns, csv, head, tail })
     }
 
     fn write(&mut self, row: &Row, out: &mut String) {
@@ -111,16 +111,16 @@ impl Sheet {
     }
 }
 
-impl Iterator for Sheet {
+impl Iterator for ExportFile {
     type Item = String;
 
     fn next(&mut self) -> Option<String> {
-        let mut part = std::mem::take(&mut self.head);
-        while part.len() < PART_BYTES
+        let mut chunk = std::mem::take(&mut self.head);
+        while chunk.len() < CHUNK_BYTES
             && let Some(row) = self.rows.next()
         {
-            self.write(&row, &mut part);
+            self.write(&row, &mut chunk);
         }
-        if part.is_empty() { self.tail.take().map(Into::into) } else { Some(part) }
+        if chunk.is_empty() { self.tail.take().map(Into::into) } else { Some(chunk) }
     }
 }

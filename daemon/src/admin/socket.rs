@@ -12,7 +12,7 @@ use rustix::process::{geteuid, umask};
 use headgate_connectors::net::{Address, Bound};
 
 const NAME: &str = "headgate.sock";
-const OF_THE_SERVICE: &str = "/run/headgate/headgate.sock";
+const SERVICE_SOCKET: &str = "/run/headgate/headgate.sock";
 
 fn default_path() -> PathBuf {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
@@ -24,7 +24,8 @@ fn default_path() -> PathBuf {
         .join(NAME)
 }
 
-/// Anyone can make a folder under /tmp first, and would then get the commands and their values.
+/// Whether this user owns the socket's folder. Another user could create the folder under /tmp first, and would then
+/// receive the commands and their values.
 fn is_in_own_folder(socket: &Path) -> bool {
     socket
         .parent()
@@ -32,14 +33,14 @@ fn is_in_own_folder(socket: &Path) -> bool {
         .is_some_and(|about| about.is_dir() && about.uid() == geteuid().as_raw())
 }
 
-/// The user's own daemon if one answers, or else the systemd service.
+/// The socket of the user's own daemon if one answers, or else that of the systemd service.
 pub(crate) fn socket_to_call() -> PathBuf {
     let own = default_path();
     let answers = is_in_own_folder(&own) && UnixStream::connect(&own).is_ok();
-    if answers || (is_in_own_folder(&own) && !Path::new(OF_THE_SERVICE).exists()) { own } else { OF_THE_SERVICE.into() }
+    if answers || (is_in_own_folder(&own) && !Path::new(SERVICE_SOCKET).exists()) { own } else { SERVICE_SOCKET.into() }
 }
 
-/// `None` if no socket was asked for and the default one cannot be had.
+/// `None` if no socket was configured and the default one cannot be bound.
 pub(super) fn bind(chosen: Option<PathBuf>) -> Result<Option<(PathBuf, Bound)>, String> {
     let path = chosen.clone().unwrap_or_else(default_path);
     let bind = || {
@@ -49,7 +50,8 @@ pub(super) fn bind(chosen: Option<PathBuf>) -> Result<Option<(PathBuf, Bound)>, 
         if chosen.is_none() && !is_in_own_folder(&path) {
             return Err(io::Error::other("its folder belongs to another user"));
         }
-        // No other thread makes files yet. Setting the mode afterwards would leave a moment to connect in.
+        // The umask is process-wide, but no other thread creates files yet. Only setting the mode afterwards would
+        // leave a moment in which anyone could connect.
         let usual = umask(Mode::from_raw_mode(0o117));
         let bound = Bound::new(&Address::Unix(path.clone()));
         umask(usual);

@@ -100,7 +100,7 @@ pub(super) enum Command {
     /// Show each operator's status and counts
     Status {
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -108,7 +108,7 @@ pub(super) enum Command {
     /// Apply the configuration and plugin files as they are now, and wait for the outcome
     Reload {
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
         /// Let this node lose its state, its position, or the events that it holds if it is removed
         #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
@@ -126,22 +126,22 @@ pub(super) enum Command {
         #[arg(long, value_name = "COUNT", default_value = "1000")]
         rate: NonZeroUsize,
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
     },
     /// Watch each operator's rates, live
     Top {
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
     },
     /// Print the address of the web page, with its token
     Ui {
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
     },
     /// Print the bearer token of the API over TCP
     Token {
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
     },
     /// Start, check, list and roll back plugins
     #[command(subcommand)]
@@ -187,7 +187,7 @@ pub(super) enum PluginCommand {
     /// List the plugins that the daemon runs, with any swap that failed
     List {
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -197,7 +197,7 @@ pub(super) enum PluginCommand {
         /// As `plugin list` shows it
         name: String,
         #[command(flatten)]
-        daemon: Reach,
+        daemon: DaemonSocket,
     },
 }
 
@@ -239,7 +239,7 @@ pub(super) struct Files {
 }
 
 #[derive(Args)]
-pub(super) struct Reach {
+pub(super) struct DaemonSocket {
     /// The daemon's Unix socket [default: your own daemon's, else the systemd service's]
     #[arg(long, value_name = "PATH", env = "HEADGATE_SOCKET")]
     pub socket: Option<PathBuf>,
@@ -254,7 +254,7 @@ pub(super) struct Target {
     #[arg(long)]
     pub node: Option<String>,
     #[command(flatten)]
-    pub daemon: Reach,
+    pub daemon: DaemonSocket,
 }
 
 #[derive(Args)]
@@ -293,7 +293,7 @@ pub(super) struct ResultsRequest {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub daemon: Reach,
+    pub daemon: DaemonSocket,
 }
 
 pub(super) fn assignment(text: &str) -> Result<(String, String), Failure> {

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::arguments::{PortName, Reach};
+use super::arguments::{DaemonSocket, PortName};
 use crate::admin::{socket_to_call, wire};
 use headgate_connectors::net::block_on;
 use headgate_runtime::Failure;
@@ -30,8 +30,8 @@ pub(super) fn route_of(pipeline: &str, node: Option<&str>) -> String {
 }
 
 impl Client {
-    pub fn new(reach: &Reach) -> Client {
-        Client { socket: reach.socket.clone().unwrap_or_else(socket_to_call) }
+    pub fn new(daemon: &DaemonSocket) -> Client {
+        Client { socket: daemon.socket.clone().unwrap_or_else(socket_to_call) }
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
@@ -47,7 +47,7 @@ impl Client {
         parse(if bytes.is_empty() { b"null" } else { &bytes })
     }
 
-    /// Gives `take` the answer as it comes, until that says no more.
+    /// Passes each chunk of the response to `take`, until `take` returns false.
     pub fn stream(
         &self,
         method: Method,
@@ -92,7 +92,7 @@ impl Client {
         format!("no daemon answers at {}: {cause}{hint}", self.socket.display())
     }
 
-    /// The names of the pipelines that pass `wanted` and have the node, if one is given.
+    /// Just `wanted` if it is given, or else the names of all pipelines that have `node`, if that is given.
     pub fn pipelines(&self, wanted: Option<&str>, node: Option<&str>) -> Result<Vec<String>, Failure> {
         if let Some(wanted) = wanted {
             return Ok(vec![wanted.into()]);

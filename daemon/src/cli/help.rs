@@ -8,7 +8,7 @@ use super::arguments::Arguments;
 use super::output::print;
 use headgate_runtime::Failure;
 
-/// Completions would offer hidden commands too.
+/// The command without its hidden subcommands, which completions would otherwise offer.
 fn visible_commands() -> clap::Command {
     let all = Arguments::command();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();

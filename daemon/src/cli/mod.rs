@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command, Files};
 use clap::Parser;
-use output::{print, print_json, say};
+use output::{print, print_json, print_stderr};
 
 use crate::admin::Admin;
 use headgate_runtime::{Ending, Failure, Supervisor};
@@ -34,18 +34,18 @@ pub fn main() -> ExitCode {
     headgate_host::note_own_program();
     let command = Arguments::parse().command;
     let (report, status) = std::sync::mpsc::channel();
-    headgate_runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(complain)));
+    headgate_runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(report_failure)));
     let status = status.recv().unwrap_or(ExitCode::FAILURE);
     headgate_host::wait_for_workers();
     status
 }
 
-fn complain(failure: Failure) -> ExitCode {
+fn report_failure(failure: Failure) -> ExitCode {
     let (text, status) = match failure {
         Failure::Config(text) => (text, BAD_USAGE),
         Failure::Run(why) => (format!("error: {why}"), FAILED),
     };
-    say(&text);
+    print_stderr(&text);
     status.into()
 }
 
@@ -88,7 +88,7 @@ fn run(mut supervisor: Supervisor, reset: &[String], hold: bool) -> Result<ExitC
     let progress = progress::Progress::show(&supervisor.daemon);
     let ending = supervisor.run(hold);
     if let Some(progress) = progress {
-        progress.sum_up();
+        progress.print_summary();
     }
     Ok(match ending {
         Ending::Clean => ExitCode::SUCCESS,
@@ -104,7 +104,7 @@ fn check(files: Files) -> Result<(), Failure> {
     let checked = files.into_inputs()?.check()?;
     let warnings = checked.diagnostics.to_string();
     if !warnings.is_empty() {
-        say(&warnings);
+        print_stderr(&warnings);
     }
     for pipeline in &checked.pipelines {
         print(&format!("{}: ok, {} nodes", pipeline.graph.name, pipeline.graph.nodes.len()))?;

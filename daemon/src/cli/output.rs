@@ -6,11 +6,11 @@ use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;
 
 /// Writes to standard error, which may be closed.
-pub(super) fn say(text: &str) {
+pub(super) fn print_stderr(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text.trim_end()));
 }
 
-/// Writes a line to standard output. A reader that has seen enough is no failure.
+/// Writes a line to standard output. A closed pipe, as with `head`, ends the process successfully.
 pub(super) fn print(text: &str) -> Result<(), Failure> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
@@ -18,7 +18,7 @@ pub(super) fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
-/// Prints events as they are, except that they cannot steer a terminal.
+/// Prints events unchanged, except on a terminal, where control characters are escaped and secrets are masked.
 pub(super) fn print_data(lines: &str) -> Result<(), Failure> {
     let lines = lines.strip_suffix('\n').unwrap_or(lines);
     if std::io::stdout().is_terminal() { print(&printable(lines)) } else { print(lines) }

@@ -8,7 +8,7 @@ use reqwest::Method;
 
 use super::arguments::PluginCommand;
 use super::client::{Client, encoded};
-use super::output::{print, print_json, say};
+use super::output::{print, print_json, print_stderr};
 use super::scaffold;
 use super::table::table;
 use crate::admin::wire;
@@ -102,7 +102,7 @@ fn list(plugins: &[wire::Plugin]) -> Result<(), Failure> {
     };
     print(&table(["PLUGIN", "VERSION", "DIGEST", "PREVIOUS", "STATUS", "NODES", "FILE"], plugins.iter().map(row)))?;
     for error in plugins.iter().flat_map(|plugin| &plugin.error) {
-        say(&format!("\n{error}"));
+        print_stderr(&format!("\n{error}"));
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::admin::wire;
 use headgate_runtime::Daemon;
 use headgate_runtime::logging::CLEAR_LINE;
 
-const EVERY: Duration = Duration::from_millis(200);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct Progress {
     daemon: Arc<Daemon>,
@@ -18,11 +18,11 @@ pub(super) struct Progress {
     is_over: Arc<Mutex<bool>>,
 }
 
-fn survey(daemon: &Daemon) -> Vec<wire::Pipeline> {
+fn snapshot(daemon: &Daemon) -> Vec<wire::Pipeline> {
     daemon.pipelines().iter().map(|pipeline| wire::Pipeline::running(pipeline, Default::default())).collect()
 }
 
-fn pace(pipelines: &[wire::Pipeline], began: Instant) -> String {
+fn throughput(pipelines: &[wire::Pipeline], began: Instant) -> String {
     let operators =
         pipelines.iter().flat_map(|pipeline| &pipeline.operators).filter_map(|operator| operator.live.as_ref());
     let read: u64 = operators.filter(|live| live.r#in.is_empty()).flat_map(|source| source.out.values()).sum();
@@ -39,7 +39,7 @@ impl Progress {
         let daemon = daemon.clone();
         let began = progress.began;
         let is_over = progress.is_over.clone();
-        // The line would get between events that are typed or printed on the same terminal.
+        // The progress line would mix with events that are typed or printed on the same terminal.
         let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
         let has =
             |title| graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.unbound.spec.kind.title() == title);
@@ -48,27 +48,27 @@ impl Progress {
         {
             headgate_runtime::spawn("progress", move || {
                 loop {
-                    std::thread::sleep(EVERY);
+                    std::thread::sleep(REFRESH_INTERVAL);
                     // The lock is held during the write, so that no progress line can follow the summary.
                     let is_over = is_over.lock();
                     if *is_over || daemon.pipelines().iter().all(|pipeline| pipeline.outcome().finished) {
                         break;
                     }
-                    let _ = write!(std::io::stderr(), "{CLEAR_LINE}{}", pace(&survey(&daemon), began));
+                    let _ = write!(std::io::stderr(), "{CLEAR_LINE}{}", throughput(&snapshot(&daemon), began));
                 }
             });
         }
         Some(progress)
     }
 
-    pub fn sum_up(self) {
+    pub fn print_summary(self) {
         *self.is_over.lock() = true;
-        let pipelines = survey(&self.daemon);
+        let pipelines = snapshot(&self.daemon);
         let _ = writeln!(
             std::io::stderr(),
             "{CLEAR_LINE}{}\n{}",
             super::remote::status_table(&pipelines),
-            pace(&pipelines, self.began)
+            throughput(&pipelines, self.began)
         );
     }
 }

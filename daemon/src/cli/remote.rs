@@ -1,10 +1,10 @@
-//! The commands that ask or tell a running daemon.
+//! The commands that query or change a running daemon.
 
 use reqwest::Method;
 
-use super::arguments::{Reach, Target, assignment};
+use super::arguments::{DaemonSocket, Target, assignment};
 use super::client::{Client, encoded, only_one, route_of};
-use super::output::{print, print_json, say};
+use super::output::{print, print_json, print_stderr};
 use super::table::table;
 use crate::admin::wire;
 use headgate_model::vars::parse_typed;
@@ -20,7 +20,8 @@ pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure
     }
     let client = Client::new(&target.daemon);
     let route = route_for(&client, &typed[0].0, target)?;
-    // Only a number that would print differently needs to know whether its variable holds text.
+    // The variables' present types are fetched only for a number that would print differently, such as `1.50`, which
+    // must keep its spelling if the variable holds text.
     let is_respelt =
         |text: &str| text.parse::<serde_json::Number>().is_ok_and(|number| number.to_string().as_str() != text);
     let present: Vec<wire::Variable> =
@@ -37,7 +38,8 @@ pub(super) fn unset(names: &[String], target: &Target) -> Result<(), Failure> {
     client.call(Method::DELETE, &route_for(&client, &names[0], target)?, Some(&names.into()))
 }
 
-/// The variables of the one pipeline that uses the name. A write is all or nothing, so it never goes to several.
+/// The route to the variables of the one pipeline that uses `name`. A write is atomic, so it never goes to several
+/// pipelines.
 fn route_for(client: &Client, name: &str, target: &Target) -> Result<String, Failure> {
     let node = target.node.as_deref();
     let mut candidates = client.pipelines(target.pipeline.as_deref(), node)?;
@@ -82,7 +84,7 @@ pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
     print(&table(["PIPELINE", "NODE", "NAME", "VALUE", "ORIGIN", "TIME"], variables.into_iter().map(row)))
 }
 
-pub(super) fn status(daemon: &Reach, json: bool) -> Result<(), Failure> {
+pub(super) fn status(daemon: &DaemonSocket, json: bool) -> Result<(), Failure> {
     let reply = Client::new(daemon).get::<wire::Pipelines>("pipelines")?;
     if json {
         return print_json(&reply);
@@ -113,11 +115,11 @@ pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
     table(["PIPELINE", "OPERATOR", "NODE", "STATUS", "IN", "OUT", "ERR", ""], rows)
 }
 
-pub(super) fn reload(daemon: &Reach, reset_state: Vec<String>) -> Result<(), Failure> {
+pub(super) fn reload(daemon: &DaemonSocket, reset_state: Vec<String>) -> Result<(), Failure> {
     let request = serde_json::to_value(wire::ReloadRequest { reset_state }).ok();
     let reloaded: wire::Reloaded = Client::new(daemon).call(Method::POST, "reload", request.as_ref())?;
     for warning in &reloaded.warnings {
-        say(&format!("warning: {warning}"));
+        print_stderr(&format!("warning: {warning}"));
     }
     print(&if reloaded.changes.is_empty() {
         "the daemon runs the files as they are".into()
@@ -126,11 +128,11 @@ pub(super) fn reload(daemon: &Reach, reset_state: Vec<String>) -> Result<(), Fai
     })
 }
 
-pub(super) fn token(daemon: &Reach) -> Result<(), Failure> {
+pub(super) fn token(daemon: &DaemonSocket) -> Result<(), Failure> {
     print(&Client::new(daemon).get::<wire::Token>("token")?.token)
 }
 
-pub(super) fn ui(daemon: &Reach) -> Result<(), Failure> {
+pub(super) fn ui(daemon: &DaemonSocket) -> Result<(), Failure> {
     let wire::Token { token, listen } = Client::new(daemon).get("token")?;
     let unserved = || {
         Failure::Run(

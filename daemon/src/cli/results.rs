@@ -6,7 +6,7 @@ use std::path::Path;
 use super::arguments::{PortName, ResultsRequest};
 use super::client::{Client, only_one};
 use super::output::{print_data, print_json};
-use crate::admin::sheet::Sheet;
+use crate::admin::sheet::ExportFile;
 use crate::admin::wire::Results;
 use headgate_model::expr::unknown;
 use headgate_model::node::NodeId;
@@ -32,7 +32,9 @@ pub(super) fn results(request: &ResultsRequest) -> Result<(), Failure> {
     if request.json {
         return print_json(&all);
     }
-    Sheet::new(all, request.format, &request.port.port).map_err(Failure::Run)?.try_for_each(|part| print_data(&part))
+    ExportFile::new(all, request.format, &request.port.port)
+        .map_err(Failure::Run)?
+        .try_for_each(|part| print_data(&part))
 }
 
 fn from_store(folder: &Path, name: &PortName) -> Result<Pages, Failure> {

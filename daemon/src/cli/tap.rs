@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 
-use super::arguments::{PortName, Reach};
+use super::arguments::{DaemonSocket, PortName};
 use super::client::{Client, parse};
-use super::output::{print_data, say};
+use super::output::{print_data, print_stderr};
 use crate::admin::wire::Sample;
 use headgate_runtime::Failure;
 
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Reach) -> Result<(), Failure> {
+pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &DaemonSocket) -> Result<(), Failure> {
     let client = Client::new(daemon);
     let route = format!("{}&rate={rate}", client.port_route(port, "tap")?);
     let mut is_open = false;
@@ -21,7 +21,7 @@ pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Reach)
     let mut show = |line: &[u8]| {
         let sample: Sample = parse(line)?;
         if !std::mem::replace(&mut is_open, true) {
-            say(&format!("tapping {}.{}", port.parts().0, port.parts().1));
+            print_stderr(&format!("tapping {}.{}", port.parts().0, port.parts().1));
         }
         let rows: Vec<_> = sample.rows.iter().take(left).map(|row| row.get()).collect();
         if !rows.is_empty() {
@@ -30,7 +30,9 @@ pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Reach)
         left -= rows.len();
         skipped += sample.skipped;
         if skipped > 0 && left > 0 && reported.is_none_or(|reported| reported.elapsed() >= REPORT_EVERY) {
-            say(&format!("skipped {skipped} events, which passed `--rate {rate}` or came faster than they were read"));
+            print_stderr(&format!(
+                "skipped {skipped} events, which passed `--rate {rate}` or came faster than they were read"
+            ));
             skipped = 0;
             reported = Some(Instant::now());
         }
@@ -49,7 +51,7 @@ pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Reach)
     });
     if outcome? && is_open {
         // A daemon that is stopping may cut the response short, so an error from the stream is expected here.
-        say("the pipeline has stopped");
+        print_stderr("the pipeline has stopped");
     } else {
         streamed?;
     }

@@ -1,4 +1,4 @@
-//! What decides how an inline function is written.
+//! The contexts that decide how an inline function is written in SQL.
 
 use std::sync::Arc;
 

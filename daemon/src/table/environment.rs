@@ -48,7 +48,7 @@ pub struct Environment {
     context: Arc<dyn SqlSerializationContext>,
     settings: IndexMap<String, Value>,
     variables: Vec<(String, Value)>,
-    /// A sink has its query.
+    /// Sources and sinks by name. A sink also has the query that fills it.
     tables: Vec<(String, TableDescriptor, Option<Table>)>,
 }
 
@@ -140,13 +140,13 @@ fn run(text: String, context: Arc<dyn SqlSerializationContext>) -> Result<(), Er
             Ending::Failed => Err(outcome.failure.unwrap_or_else(|| "the pipeline did not drain".into())),
         }
     };
-    // The caller's stack may be too small for a deep expression.
+    // The pipeline runs on its own thread, because the caller's stack may be too small for a deep expression.
     let (report, outcome) = mpsc::channel();
     headgate_runtime::spawn("headgate", move || _ = report.send(work()));
     outcome.recv().unwrap_or_else(|_| Err("the pipeline's thread has panicked".into())).map_err(Error::new)
 }
 
-/// Notes each function that a statement refers to.
+/// A context that records each function which a statement refers to.
 struct Writer<'a> {
     context: &'a dyn SqlSerializationContext,
     functions: RefCell<IndexMap<String, InlineFunction>>,

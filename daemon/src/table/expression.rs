@@ -26,15 +26,15 @@ pub struct Expression {
 enum Piece {
     Text(String),
     Function(InlineFunction),
-    Fault(String),
+    Invalid(String),
 }
 
 fn text(text: impl Into<String>) -> Expression {
     Expression { pieces: vec![Piece::Text(text.into())], alias: None }
 }
 
-fn fault(why: String) -> Expression {
-    Expression { pieces: vec![Piece::Fault(why)], alias: None }
+fn invalid(why: String) -> Expression {
+    Expression { pieces: vec![Piece::Invalid(why)], alias: None }
 }
 
 /// A top-level field, whatever characters its name has.
@@ -57,7 +57,7 @@ pub fn var(variable: &str) -> Expression {
     if headgate_model::expr::is_variable_name(variable) {
         text(format!("${variable}"))
     } else {
-        fault(format!("`{variable}` cannot name a variable"))
+        invalid(format!("`{variable}` cannot name a variable"))
     }
 }
 
@@ -66,13 +66,13 @@ pub fn call(function: &str, arguments: impl IntoIterator<Item = Expression>) -> 
     if headgate_model::expr::is_variable_name(function) {
         text(function).with_arguments(arguments)
     } else {
-        fault(format!("`{function}` cannot name a function"))
+        invalid(format!("`{function}` cannot name a function"))
     }
 }
 
 /// Any expression, as SQL text. Values from outside the program belong in [`lit`].
 pub fn sql(expression: &str) -> Expression {
-    // The line end closes a comment.
+    // The line break ends any `--` comment, which would otherwise hide the closing parenthesis.
     text(if expression.contains("--") { format!("({expression}\n)") } else { format!("({expression})") })
 }
 
@@ -135,7 +135,7 @@ impl Expression {
             Piece::Function(function) => {
                 context.serialize_inline_function(function).map(|identifier| name(&identifier))
             }
-            Piece::Fault(why) => Err(Error::new(why)),
+            Piece::Invalid(why) => Err(Error::new(why)),
         };
         self.pieces.iter().map(write).collect()
     }

@@ -76,7 +76,8 @@ impl InlineFunction {
         if let Body::Closure { run, .. } = &self.body { Some(run) } else { None }
     }
 
-    /// What tells it from other functions in every run of a program. Closures of one Rust function share theirs.
+    /// A name that identifies the function in every run of a program. All closures in one Rust function have the same
+    /// one.
     pub(super) fn fingerprint(&self) -> String {
         let (kind, text) = match &self.body {
             Body::Closure { type_name, .. } => ("closure", (*type_name).to_owned()),

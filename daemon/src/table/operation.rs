@@ -134,7 +134,7 @@ impl Table {
         Table::of(Operation::Predict(self.clone(), model.clone()))
     }
 
-    /// As it stands in FROM.
+    /// The table as a FROM clause spells it: a name, or a query in parentheses.
     fn reference(&self, context: &dyn OperationSerializationContext) -> Result<String, Error> {
         match &*self.0 {
             Operation::Scan(table) => Ok(name(table)),
@@ -151,7 +151,7 @@ impl Table {
         let clause = |words: &str, items: &[String]| {
             if items.is_empty() { String::new() } else { format!("{words}{}", items.join(", ")) }
         };
-        // The alias keeps a field that is called like the table from being read as the table's name.
+        // The alias keeps a field that has the table's name from being read as the table.
         let alias = |table: &Table| if matches!(*table.0, Operation::Scan(_)) { " AS _row" } else { "" };
         let from = |table: &Table| table.reference(context).map(|from| format!("FROM {from}{}", alias(table)));
         let applied = |table: &Table, function| {

@@ -12,26 +12,26 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
         diagnostics.error(file, Spot::default(), "a pipeline needs at least one node under `sources`");
     }
     let is_start = |node: &&GraphNode| matches!(node.unbound.shape.loop_edge, Some(LoopEdge::Start { .. }));
-    let loops_are_sound =
+    let loops_are_valid =
         graph.nodes.iter().filter(is_start).all(|start| start.block.is_some() && start.unbound.is_compiled());
     for (index, (node, written)) in graph.nodes.iter().zip(&plan.nodes).enumerate() {
         let name = node.config_name();
         let defaults = &node.unbound.spec.defaults;
-        // A loop that gives no data has only its own names to give.
-        let is_mute = |link: &ControlLink| {
+        // A loop port that emits no data cannot set any variable other than the loop's own.
+        let is_silent = |link: &ControlLink| {
             graph.nodes[link.node].unbound.shape.silent.contains(&(0, link.port))
                 && graph.nodes[link.node].block.is_some()
         };
-        let may_arrive = !node.controls.iter().all(is_mute) || written.control.len() > node.controls.len();
+        let may_arrive = !node.controls.iter().all(is_silent) || written.control.len() > node.controls.len();
         let blocks = || node.within.iter().filter_map(|&start| graph.nodes[start].block.as_ref());
         let is_given =
             |name: &String| defaults.contains_key(name) || blocks().any(|block| block.names_in_use.contains(name));
         for (variable, &spot) in
-            node.unbound.uses.iter().filter(|(name, _)| !may_arrive && loops_are_sound && !is_given(name))
+            node.unbound.uses.iter().filter(|(name, _)| !may_arrive && loops_are_valid && !is_given(name))
         {
             let what = unknown("variable", variable, defaults.keys().map(String::as_str));
-            let cure = "a variable needs a default under `variables` or from `--set`, or a `control` link";
-            diagnostics.error(file, spot, format!("node `{name}`: {what} ({cure})"));
+            let hint = "a variable needs a default under `variables` or from `--set`, or a `control` link";
+            diagnostics.error(file, spot, format!("node `{name}`: {what} ({hint})"));
         }
         let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
         if node.keep.is_some() {
@@ -58,9 +58,9 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             .find(is_endless)
             .filter(|_| node.role() == Role::Source && node.finite && !node.is_in_loop())
         {
-            let cure = "to read it once for each message, put it in a loop with `per: event`";
+            let hint = "to read it once for each message, put it in a loop with `per: event`";
             let message = format!(
-                "`{name}` is read once, but `{}` never ends, so later values do nothing; {cure}",
+                "`{name}` is read once, but `{}` never ends, so later values do nothing; {hint}",
                 graph.nodes[link.node].config_name()
             );
             diagnostics.warn(file, written.spot, message);
@@ -92,7 +92,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
     }
 }
 
-/// A sink behind a source that writes where that source reads, as far as the defaults show.
+/// The name of a downstream sink that writes to a file which `source` reads. Options are bound to their defaults.
 fn sink_read_by(graph: &Graph, source: usize) -> Option<&str> {
     let body = |node: &GraphNode| match node.unbound.prepare(&|_| None) {
         Ok(Binding::Ready(prepared, _)) => Some(prepared.body),
@@ -109,10 +109,11 @@ fn sink_read_by(graph: &Graph, source: usize) -> Option<&str> {
     sinks.map(|(node, _)| node).find(is_read).map(GraphNode::config_name)
 }
 
-/// The first stateful operator behind a source whose origin remembers what has been read.
+/// The first stateful operator downstream of a source whose position is kept externally, as by a Kafka consumer group.
 pub fn state_fed_by_group(graph: &Graph, source: usize) -> Option<&str> {
     let fed = graph.nodes[source].unbound.shape.shares_progress.then(|| graph.downstream([source]))?;
-    // A loop's state lasts no longer than the events that it runs for, and those are not committed until then.
+    // State in a loop does not count. It lives only while the loop runs for some events, and their positions are not
+    // committed until the loop has finished.
     let lasts = |node: &GraphNode| node.unbound.shape.stateful && node.block.is_none() && !node.is_in_loop();
     graph.nodes.iter().zip(fed).find(|(node, fed)| *fed && lasts(node)).map(|(node, _)| node.config_name())
 }

@@ -19,9 +19,9 @@ pub(super) fn find(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagnostics
         let Some(LoopEdge::Start { names, per_event }) = &graph.nodes[start].unbound.shape.loop_edge else {
             continue;
         };
-        let finder = Finder { graph, pairs: &pairs, start, end, names };
+        let finder = BlockFinder { graph, pairs: &pairs, start, end, names };
         let members = finder.members();
-        match finder.fault(&members) {
+        match finder.find_error(&members) {
             Some((index, why)) => diagnostics.error(&plan.text, plan.nodes[index].spot, why),
             None => {
                 let is_used =
@@ -53,7 +53,7 @@ pub(super) fn find(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagnostics
     }
 }
 
-struct Finder<'a> {
+struct BlockFinder<'a> {
     graph: &'a Graph,
     /// Every loop's start and end.
     pairs: &'a [(usize, usize)],
@@ -62,8 +62,9 @@ struct Finder<'a> {
     names: &'a BTreeSet<String>,
 }
 
-impl Finder<'_> {
-    /// All that feeds the end, and the branches that only the block feeds. A loop joins as a whole.
+impl BlockFinder<'_> {
+    /// The nodes upstream of the loop's end, and the branches that only the block feeds. A nested loop joins as a
+    /// whole.
     fn members(&self) -> BTreeSet<usize> {
         let mut members = BTreeSet::new();
         let mut open = vec![self.end];
@@ -104,12 +105,13 @@ impl Finder<'_> {
         match node.role() {
             Role::Source => is_controlled,
             Role::Operator => is_fed,
-            // Waiting for a sink in each iteration is worth it only if the sink changes with them.
+            // A sink in the block makes every iteration wait for it, so a sink joins only if its options change between
+            // iterations.
             Role::Sink => is_fed && (is_controlled || node.unbound.uses.keys().any(|name| self.names.contains(name))),
         }
     }
 
-    fn fault(&self, members: &BTreeSet<usize>) -> Option<(usize, String)> {
+    fn find_error(&self, members: &BTreeSet<usize>) -> Option<(usize, String)> {
         let nodes = &self.graph.nodes;
         let name = self.graph.nodes[self.start].config_name();
         let partner = |node: usize| self.pairs.iter().filter(move |pair| pair.1 == node).map(|pair| pair.0);
@@ -137,8 +139,8 @@ impl Finder<'_> {
     }
 }
 
-/// The node whose end tells `to` that `from` has ended. `None` if `from` starts a loop around `to`, since that gives all
-/// of an iteration's data as it begins.
+/// The node whose end of input tells `to` that `from` has ended. `None` if `from` starts a loop around `to`, because a
+/// loop start emits all of an iteration's data when the iteration begins.
 pub(super) fn end_seen_by(graph: &Graph, from: usize, to: usize) -> Option<usize> {
     let around = &graph.nodes[to].within;
     let outermost_foreign = graph.nodes[from].within.iter().copied().find(|start| !around.contains(start));

@@ -8,7 +8,7 @@ use headgate_host::Resolver;
 /// What all the pipelines of one daemon are compiled with.
 pub struct Compiler<'a> {
     pub types: &'a [RegistryEntry],
-    /// Defaults from the command line, which go before those in files.
+    /// Variable defaults from the command line, which override those in files.
     pub overrides: &'a BTreeMap<String, String>,
     pub plugins: &'a Resolver,
     /// Whether there is a `data_dir`.

@@ -1,4 +1,5 @@
-//! Cycles, port by port. One that no event can go round is legal, and one of its links becomes a feedback link.
+//! Finds cycles, port by port. A cycle is legal if no event can go all the way round it, and one of its links then
+//! becomes a feedback link.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -7,16 +8,18 @@ use headgate_engine::{Graph, Target};
 use headgate_model::plan::{Diagnostics, Plan};
 
 /// A node and one of its input ports.
-type Inlet = (usize, usize);
+type InputPort = (usize, usize);
 
 pub(super) fn cut_legal(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagnostics) {
     let on_cycles = unsortable(graph);
-    let mut inlets =
+    let mut input_ports =
         on_cycles.iter().flat_map(|&node| (0..graph.nodes[node].feeds.len()).map(move |port| (node, port)));
-    if let Some((inlet, trail)) = inlets.find_map(|inlet| Some((inlet, way_back(graph, inlet)?))) {
-        let cure = "feed back through `control`, from `metrics`, or into a handler that does not emit onto the cycle";
-        let message = format!("this is a cycle that events would go round for ever: {trail}; {cure}");
-        return diagnostics.error(&plan.text, plan.nodes[inlet.0].spot, message);
+    if let Some((input_port, path)) =
+        input_ports.find_map(|input_port| Some((input_port, cycle_through(graph, input_port)?)))
+    {
+        let hint = "feed back through `control`, from `metrics`, or into a handler that does not emit onto the cycle";
+        let message = format!("this is a cycle that events would go round for ever: {path}; {hint}");
+        return diagnostics.error(&plan.text, plan.nodes[input_port.0].spot, message);
     }
     for &from in &on_cycles {
         for output in 0..graph.nodes[from].links.len() {
@@ -35,14 +38,15 @@ pub(super) fn cut_legal(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagno
     }
 }
 
-/// The nodes on or behind a cycle.
+/// The nodes on a cycle or downstream of one.
 fn unsortable(graph: &Graph) -> Vec<usize> {
     let order = sorted(graph);
     let placed: std::collections::BTreeSet<_> = order.into_iter().collect();
     (0..graph.nodes.len()).filter(|index| !placed.contains(index)).collect()
 }
 
-/// Each node after its feeders and the start of its loop, as far as cycles allow.
+/// A topological order: each node follows its feeders and the start of its loop. Nodes on or downstream of a cycle are
+/// left out.
 pub(super) fn sorted(graph: &Graph) -> Vec<usize> {
     let nodes = &graph.nodes;
     let mut order = Vec::new();
@@ -60,16 +64,17 @@ pub(super) fn sorted(graph: &Graph) -> Vec<usize> {
     order
 }
 
-/// Reports leave by the clock and not for each event, so no input reaches `metrics`.
-fn passes(graph: &Graph, (node, input): Inlet, output: usize) -> bool {
+/// Whether an event on the input port can cause one on `output`. That is never so for `metrics`, whose reports are sent
+/// on a timer.
+fn passes(graph: &Graph, (node, input): InputPort, output: usize) -> bool {
     let node = &graph.nodes[node];
-    // What a loop gives depends on its input, even where none of that passes through.
+    // A loop's output depends on its input, even if no input event passes through.
     output != node.metrics_port()
         && (node.unbound.shape.loop_edge.is_some() || !node.unbound.shape.silent.contains(&(input, output)))
 }
 
-/// The shortest way by which an event at an inlet can come to it again, in words.
-fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
+/// The shortest path by which an event can return to the input port `start`, as text for an error message.
+fn cycle_through(graph: &Graph, start: InputPort) -> Option<String> {
     let mut came_from = BTreeMap::new();
     let mut open = VecDeque::from([start]);
     while !came_from.contains_key(&start) {
@@ -98,7 +103,7 @@ fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
         });
     }
     steps.reverse();
-    // A query has several operators.
+    // The operators of one query share its name, which should appear only once.
     if steps.iter().any(|step| *step != steps[0]) {
         steps.dedup();
     }
@@ -106,17 +111,17 @@ fn way_back(graph: &Graph, start: Inlet) -> Option<String> {
 }
 
 /// Whether the link is on a cycle, and is where events on that cycle stop.
-fn closes_legal_cycle(graph: &Graph, (from, output): (usize, usize), inlet: Inlet) -> bool {
+fn closes_legal_cycle(graph: &Graph, (from, output): (usize, usize), input_port: InputPort) -> bool {
     let nodes = &graph.nodes;
     let is_report = output == graph.nodes[from].metrics_port();
     let leads_back = |next: usize| reach(nodes.len(), next, |index| nodes[index].consumers().collect())[from];
-    let stops_before = |port: &usize| *port != nodes[inlet.0].metrics_port() && !passes(graph, inlet, *port);
+    let stops_before = |port: &usize| *port != nodes[input_port.0].metrics_port() && !passes(graph, input_port, *port);
     if is_report {
-        leads_back(inlet.0)
+        leads_back(input_port.0)
     } else {
-        (0..nodes[inlet.0].links.len())
+        (0..nodes[input_port.0].links.len())
             .filter(stops_before)
-            .flat_map(|port| nodes[inlet.0].consumers_of(port))
+            .flat_map(|port| nodes[input_port.0].consumers_of(port))
             .any(leads_back)
     }
 }

@@ -5,14 +5,14 @@ use headgate_model::node::{Changelog, NodeId, UnboundNode};
 use headgate_model::plan::{NodePlan, Role};
 use headgate_model::vars::Entry;
 
-/// These are bulky, or are where people write credentials.
+/// Options that descriptions leave out, because they are bulky or may hold credentials.
 const NOT_SHOWN: [&str; 5] = ["token", "properties", "headers", "events", "tls"];
 
 pub(super) fn name(id: NodeId, node: &NodePlan, unbound: &UnboundNode) -> String {
     format!("{}[{id}]", if node.role == Role::Operator { unbound.spec.kind.title() } else { node.name.clone() })
 }
 
-/// `changelog` is what its output can carry.
+/// `changelog` says which kinds of row the node's output can carry.
 pub(super) fn description(node: &GraphNode, written: &NodePlan, changelog: Changelog) -> String {
     let id = node.id;
     let kind = &node.unbound.spec.kind;
@@ -38,7 +38,7 @@ fn detail(option: &Entry) -> String {
     format!("{}=[{text}]", option.key)
 }
 
-/// A node, and the chain of nodes that take their input from it alone and keep no state.
+/// A head node, and the stateless nodes chained after it, each of which has only one feeder.
 pub struct Stage<'a> {
     graph: &'a Graph,
     head: usize,
@@ -61,7 +61,7 @@ impl Stage<'_> {
         children
     }
 
-    /// Of its operators.
+    /// The ids of the stage's nodes.
     pub fn ids(&self) -> Vec<NodeId> {
         let mut members = vec![self.head];
         let mut next = 0;
@@ -95,8 +95,8 @@ impl Stage<'_> {
     pub fn tree(&self) -> String {
         let mut lines = Vec::new();
         let mut open = vec![(self.head, String::new(), String::new())];
-        while let Some((index, lead, indent)) = open.pop() {
-            lines.push(format!("{lead}{}", self.graph.nodes[index].description));
+        while let Some((index, prefix, indent)) = open.pop() {
+            lines.push(format!("{prefix}{}", self.graph.nodes[index].description));
             for (place, child) in self.children(index).into_iter().rev().enumerate() {
                 let (branch, below) = if place == 0 { ("+- ", "   ") } else { (":- ", ":  ") };
                 open.push((child, format!("{indent}{branch}"), format!("{indent}{below}")));

@@ -21,7 +21,7 @@ pub(super) fn trace(plan: &Plan, graph: &mut Graph, endless: bool, diagnostics: 
     }
 }
 
-/// Gives the errors and the warnings.
+/// Returns the errors and the warnings.
 fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] {
     let mut inflows = vec![Inflow::default(); graph.nodes.len()];
     let mut problems = Vec::new();
@@ -56,7 +56,7 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
                 Ok(Outflow { changelog, .. }) => flow.changelog = changelog,
                 Err(problem) => problems.push(problem),
             }
-            // Where nothing can be late, nothing is lost without the link.
+            // An unlinked `late` port deserves a warning only if events can be late.
             let closes_early = !flow.finite || plan.nodes[index].options.get("lateness").is_some();
             for port in node.outputs.iter_mut().filter(|port| port.name == "late") {
                 port.needs_link = closes_early;

@@ -9,11 +9,16 @@ use headgate_engine::{ControlLink, Graph, GraphNode, Target};
 use headgate_model::expr::unknown;
 use headgate_model::plan::{Diagnostics, Link, Plan, Role, written_name};
 
-/// `sound` tells for each node whether its ports are known.
-pub(super) fn connect(plan: &Plan, nodes: Vec<GraphNode>, sound: &[bool], diagnostics: &mut Diagnostics) -> Graph {
+/// `ports_known` says for each node whether its ports are known. If not, links to unknown ports are not reported.
+pub(super) fn connect(
+    plan: &Plan,
+    nodes: Vec<GraphNode>,
+    ports_known: &[bool],
+    diagnostics: &mut Diagnostics,
+) -> Graph {
     let indices = plan.nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
     let graph = Graph { name: plan.name.clone(), nodes, ..Graph::default() };
-    let mut linker = Linker { plan, graph, indices, sound, diagnostics };
+    let mut linker = Linker { plan, graph, indices, ports_known, diagnostics };
     linker.link_data();
     cycles::cut_legal(plan, &mut linker.graph, linker.diagnostics);
     linker.link_controls();
@@ -31,7 +36,7 @@ struct Linker<'a> {
     plan: &'a Plan,
     graph: Graph,
     indices: HashMap<&'a str, usize>,
-    sound: &'a [bool],
+    ports_known: &'a [bool],
     diagnostics: &'a mut Diagnostics,
 }
 
@@ -50,7 +55,7 @@ impl Linker<'_> {
                         Err(format!("`{0}` is a sink, so its only outputs are `{0}.err` and `{0}.metrics`", link.node))
                     }
                     Some(port) => Ok((index, port)),
-                    None if !self.sound[index] => return None,
+                    None if !self.ports_known[index] => return None,
                     None => {
                         let ports = node.outputs.iter().map(|port| port.name.as_str());
                         Err(format!("`{}`: {}", node.config_name(), unknown("port", &link.port, ports)))
@@ -84,7 +89,7 @@ impl Linker<'_> {
                         self.graph.nodes[index].feeds[port].push(from);
                         continue;
                     }
-                    None if !self.sound[index] => continue,
+                    None if !self.ports_known[index] => continue,
                     None => unknown("input port", input, inputs.iter().map(String::as_str)),
                 };
                 self.diagnostics.error(&plan.text, link.spot, why);
@@ -112,7 +117,8 @@ impl Linker<'_> {
         }
     }
 
-    /// What is fed to a control port in a block reaches the whole block, except what the sender depends on.
+    /// A control link to one node of a block also controls the block's other nodes, except those that the sender
+    /// depends on.
     fn spread_controls(&mut self) {
         for index in 0..self.graph.nodes.len() {
             let Some(&start) = self.graph.nodes[index].within.last() else { continue };
@@ -173,7 +179,8 @@ fn mark_control_feeders(graph: &mut Graph) {
             Target::Feedback { node, .. } => BTreeSet::from([(false, node)]),
             Target::Control { node } => BTreeSet::from([(true, node)]),
         };
-        // Reports come whether data flows or not, so their source may still be paused.
+        // Metrics reports are sent whether or not data flows, so a link from `metrics` does not keep a source from
+        // being paused.
         let mut own: BTreeSet<_> = node.links[..node.metrics_port()].iter().flatten().flat_map(below).collect();
         if let Some(block) = &node.block {
             own.extend(block.members.iter().flat_map(|&member| &reached[member]));
@@ -191,14 +198,14 @@ fn mark_control_feeders(graph: &mut Graph) {
     }
 }
 
-/// Waiting would never end for a link that closes a cycle, or that shares an endless source with the node's data.
-/// Reports never catch up.
+/// Decides which control links a node waits for before it takes data. The wait would never end for a link that closes a
+/// cycle, shares an endless source with the node's data, or comes from `metrics`, which never catches up.
 fn mark_awaited(graph: &mut Graph) {
     for index in 0..graph.nodes.len() {
         for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
             let nodes = &graph.nodes;
             let count = graph.nodes.len();
-            // Within one iteration, nothing before the start of its loop matters.
+            // If both nodes are in the same loop, whatever is upstream of the loop's start does not matter.
             let is_near =
                 |other: &usize| !(nodes[index].within.contains(other) && nodes[link.node].within.contains(other));
             let data =
@@ -217,10 +224,10 @@ fn mark_awaited(graph: &mut Graph) {
             let shared = |(other, node): (usize, &GraphNode)| {
                 own[other] && senders[other] && node.role() == Role::Source && !node.finite
             };
-            let is_hopeless = link.port == nodes[link.node].metrics_port()
+            let never_catches_up = link.port == nodes[link.node].metrics_port()
                 || reach(count, link.node, waits_on)[index]
                 || nodes.iter().enumerate().any(shared);
-            graph.nodes[index].controls[place].awaited &= !is_hopeless;
+            graph.nodes[index].controls[place].awaited &= !never_catches_up;
         }
     }
 }

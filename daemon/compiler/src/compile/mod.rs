@@ -25,11 +25,11 @@ use headgate_engine::Graph;
 use headgate_model::node::NodeIds;
 use headgate_model::plan::{Diagnostics, Plan};
 
-/// What a pipeline was before this compilation.
+/// What a compilation inherits from the pipeline's previous version.
 #[derive(Default)]
 pub struct Past {
     pub node_ids: NodeIds,
-    /// The graph that is running. Nodes that stay keep its counters.
+    /// The running graph. A node that is also in the new graph keeps its counters.
     pub graph: Option<std::sync::Arc<Graph>>,
 }
 
@@ -43,10 +43,11 @@ impl Compiler<'_> {
     pub fn compile(&self, plans: Vec<(&Plan, Past)>, diagnostics: &mut Diagnostics) -> Vec<Compiled> {
         let mut claims = HashMap::new();
         let mut compile = |(plan, past): (&Plan, Past)| {
-            let (plan, kinds) = &queries::expand(plan, diagnostics);
+            let (plan, node_types) = &queries::expand(plan, diagnostics);
             let node_ids = register(plan, &past.node_ids);
-            let (nodes, sound) = nodes::build(self, plan, kinds, &node_ids, past.graph.as_deref(), diagnostics);
-            let mut graph = links::connect(plan, nodes, &sound, diagnostics);
+            let (nodes, ports_known) =
+                nodes::build(self, plan, node_types, &node_ids, past.graph.as_deref(), diagnostics);
+            let mut graph = links::connect(plan, nodes, &ports_known, diagnostics);
             flows::trace(plan, &mut graph, self.endless, diagnostics);
             advice::check(plan, &graph, self.durable, diagnostics);
             for (node, written) in graph.nodes.iter().zip(&plan.nodes) {

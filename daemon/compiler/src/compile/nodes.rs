@@ -1,4 +1,4 @@
-//! Builds each node by itself: its kind, defaults, options and ports.
+//! Builds each node by itself: its type, defaults, options and ports.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::compiler::Compiler;
 use super::describe;
-use super::queries::Kinds;
+use super::queries::NodeTypes;
 use super::registry::PLUGIN;
 use headgate_connectors::discard::DiscardOptions;
 use headgate_engine::{Graph, GraphNode};
@@ -19,11 +19,12 @@ use headgate_model::node::{
 use headgate_model::plan::{Diagnostics, NodePlan, Plan, Role, written_name};
 use headgate_model::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
 
-/// One node for each of the plan's, and whether its ports are known. A stand-in takes the place of an unknown kind.
+/// A graph node for each node of the plan, and whether its ports are known. A node of an unknown type gets a
+/// placeholder.
 pub(super) fn build(
     compiler: &Compiler,
     plan: &Plan,
-    kinds: &Kinds,
+    node_types: &NodeTypes,
     node_ids: &NodeIds,
     running: Option<&Graph>,
     diagnostics: &mut Diagnostics,
@@ -44,7 +45,7 @@ pub(super) fn build(
     };
     let build = |(written, next): (&NodePlan, usize)| {
         let id = node_ids.ids[&(written.role, written.name.clone())];
-        let kind = kinds.get(&written.name).cloned().map_or_else(|| kind_of(compiler, plan, written), Ok);
+        let kind = node_types.get(&written.name).cloned().map_or_else(|| type_of(compiler, plan, written), Ok);
         let kind = match kind {
             Ok(kind) => Some(kind),
             Err(found) => {
@@ -55,7 +56,7 @@ pub(super) fn build(
         defaults(&written.variables, plan, &mut problems);
         let setting = Setting { plan, node: written, defaults: &defaults_of };
         let code = kind.as_ref().and_then(|kind| kind.compile(&setting, diagnostics));
-        let (unbound, faults) = UnboundNode::new(NodeSpec {
+        let (unbound, option_problems) = UnboundNode::new(NodeSpec {
             node: written_name(&written.name).into(),
             role: written.role,
             options: if kind.is_some() { written.options.clone() } else { Tree::default() },
@@ -66,23 +67,23 @@ pub(super) fn build(
             secrets: plan.secrets.clone(),
             stats: running.and_then(|graph| graph.node(id)).map(|node| node.stats().clone()).unwrap_or_default(),
         });
-        let has_ports =
-            kind.is_some() && (faults.is_empty() || unbound.shape.outputs.len() > 2 || unbound.spec.code.is_some());
-        let is_sound = has_ports || (kind.is_some() && written.role != Role::Operator);
-        problems.extend(faults);
+        let has_ports = kind.is_some()
+            && (option_problems.is_empty() || unbound.shape.outputs.len() > 2 || unbound.spec.code.is_some());
+        let ports_known = has_ports || (kind.is_some() && written.role != Role::Operator);
+        problems.extend(option_problems);
         let outputs = describe_ports(&unbound, written, plan, &mut problems);
         let mut node = GraphNode::new(id, describe::name(id, written, &unbound), unbound, outputs);
         node.is_inner = plan.nodes.get(next).is_some_and(|next| written_name(&next.name) == node.config_name());
         node.keep = written.keep;
-        (node, is_sound)
+        (node, ports_known)
     };
     let built = plan.nodes.iter().zip(1..).map(build).unzip();
     diagnostics.problems(&plan.text, problems);
     built
 }
 
-/// There are no problems if the fault has been reported.
-fn kind_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn NodeType>, Vec<Problem>> {
+/// The list of problems is empty if the error has already been reported.
+fn type_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn NodeType>, Vec<Problem>> {
     let (name, spot) = node.kind.as_ref().ok_or(Vec::new())?;
     if node.role == Role::Operator && name == PLUGIN {
         return compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);

@@ -1,4 +1,4 @@
-//! Puts a query's operators in the place of each `sql` node, and leads the node's links to the right ones.
+//! Replaces each `sql` node by its query's operators, and redirects the node's links to the right operators.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,16 +9,16 @@ use headgate_model::plan::{Diagnostics, Language, Link, NodePlan, Plan, Role};
 use headgate_model::vars::{self, Entry, Shape, Tree, pieces};
 use headgate_operators::sql::{Functions, Piece, Work, plan_node};
 
-/// The kinds of the nodes that were added, by their names.
-pub(super) type Kinds = HashMap<String, Arc<dyn NodeType>>;
+/// The types of the added nodes, by node name.
+pub(super) type NodeTypes = HashMap<String, Arc<dyn NodeType>>;
 
-/// The names of one query's operators, and whether each has `late`.
+/// The names of one query's operators, and whether each has a `late` port.
 type Members = Vec<(String, bool)>;
 
-pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, Kinds) {
+pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, NodeTypes) {
     let functions = Functions::new(written, diagnostics);
     let mut plan = Plan { nodes: Vec::new(), ..written.clone() };
-    let mut kinds = Kinds::new();
+    let mut node_types = NodeTypes::new();
     let mut queries = HashMap::new();
     for node in &written.nodes {
         let is_query = node.role == Role::Operator && node.kind.as_ref().is_some_and(|(kind, _)| kind == "sql");
@@ -34,11 +34,11 @@ pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, Ki
                     node.name.as_str(),
                     pieces.iter().map(|piece| (piece.name.clone(), piece.has_late)).collect::<Members>(),
                 );
-                plan.nodes.extend(as_nodes(node, pieces, &mut kinds));
+                plan.nodes.extend(as_nodes(node, pieces, &mut node_types));
             }
         }
     }
-    let lead = |link: &Link| {
+    let redirect = |link: &Link| {
         let Some(members) = queries.get(link.node.as_str()) else { return vec![link.clone()] };
         let has_port = |(_, has_late): &&(String, bool)| {
             ["err", "metrics"].contains(&&*link.port) || (link.port == "late" && *has_late)
@@ -49,19 +49,20 @@ pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, Ki
         }
         owners.into_iter().map(|(name, _)| Link { node: name.clone(), ..link.clone() }).collect()
     };
-    plan.control = plan.control.iter().flat_map(lead).collect();
+    plan.control = plan.control.iter().flat_map(redirect).collect();
     for node in &mut plan.nodes {
-        node.control = node.control.iter().flat_map(lead).collect();
+        node.control = node.control.iter().flat_map(redirect).collect();
         node.inputs = node
             .inputs
             .iter()
-            .flat_map(|(port, link)| lead(link).into_iter().map(|link| (port.clone(), link)))
+            .flat_map(|(port, link)| redirect(link).into_iter().map(|link| (port.clone(), link)))
             .collect();
     }
-    (plan, kinds)
+    (plan, node_types)
 }
 
-/// `from` is optional. As a map it says which nodes a table's name stands for, and otherwise it repeats FROM.
+/// Applies a `sql` node's optional `from`. A map says which nodes each table name stands for. Any other form may only
+/// repeat what the query's FROM names.
 fn alias_tables(plan: &Plan, node: &NodePlan, pieces: &mut [Piece], diagnostics: &mut Diagnostics) {
     let name =
         |link: &Link| if link.port == "out" { link.node.clone() } else { format!("{}.{}", link.node, link.port) };
@@ -85,7 +86,7 @@ fn alias_tables(plan: &Plan, node: &NodePlan, pieces: &mut [Piece], diagnostics:
     }
 }
 
-fn as_nodes(node: &NodePlan, all: Vec<Piece>, kinds: &mut Kinds) -> Vec<NodePlan> {
+fn as_nodes(node: &NodePlan, all: Vec<Piece>, node_types: &mut NodeTypes) -> Vec<NodePlan> {
     let mut options_vary = false;
     for option in node.options.entries().iter().filter(|option| option.key != "query") {
         let varies = |piece: &vars::Piece| matches!(piece, vars::Piece::Whole(_) | vars::Piece::Variable(_));
@@ -111,7 +112,7 @@ fn as_nodes(node: &NodePlan, all: Vec<Piece>, kinds: &mut Kinds) -> Vec<NodePlan
             ..node.clone()
         };
         match piece.work {
-            Work::Step(kind) => _ = kinds.insert(own.name.clone(), kind),
+            Work::Step(kind) => _ = node_types.insert(own.name.clone(), kind),
             Work::Call(function) => {
                 let kind = if function.language == Language::Plugin { "plugin" } else { "script" };
                 let spot = function.body.spot;

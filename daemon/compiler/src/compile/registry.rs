@@ -10,10 +10,10 @@ use headgate_operators::builtin;
 use headgate_operators::script;
 use headgate_operators::sql;
 
-/// The operator type whose kind comes from a file.
+/// The operator type whose implementation is loaded from a plugin file.
 pub(super) const PLUGIN: &str = "plugin";
 
-/// A kind, with the section that it goes in and its name there.
+/// A node type, with its role and the name that `type` gives it in a file.
 pub type RegistryEntry = (Role, &'static str, Arc<dyn NodeType>);
 
 pub fn builtins() -> Vec<RegistryEntry> {

@@ -111,7 +111,8 @@ fn widened_object(schema: &Value) -> Value {
     object
 }
 
-/// Any option may be null or hold a `$`, a single value stands for a list, and a number for text.
+/// Widens an option's schema to all that the binder accepts: null, text with a `$`, a single value for a list, and a
+/// number for text.
 fn widened(written: &Value) -> Value {
     let schema = written["anyOf"].get(0).unwrap_or(written);
     let is_choice = schema.get("enum").or(schema.get("oneOf")).is_some();

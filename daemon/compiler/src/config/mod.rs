@@ -15,7 +15,7 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parsing::{Places, read_text};
+use parsing::{SpotFinder, read_text};
 pub use settings::{DaemonOptions, DescriptionStyle, LogFormat, NameStyle, Settings};
 
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
@@ -28,11 +28,11 @@ const EXTENSIONS: [&str; 5] = ["yaml", "yml", "toml", "json", "sql"];
 pub struct Configuration {
     pub plans: Vec<Plan>,
     daemon: Option<DaemonSection>,
-    /// Files that hold something.
+    /// The files that are not empty.
     pub texts: Vec<Arc<SourceText>>,
-    /// Files that hold nothing.
+    /// The files that are empty.
     pub empty: Vec<Arc<SourceText>>,
-    /// What `${file:…}` and `script_file` read.
+    /// The files that `${file:…}` and `script_file` read.
     pub included: Vec<PathBuf>,
 }
 
@@ -76,7 +76,7 @@ impl Configuration {
         configuration
     }
 
-    /// Stands for the content of the files and of what they refer to.
+    /// A hash of the files' content, and of the secrets and scripts that they refer to.
     pub fn digest(&self) -> u64 {
         let mut hasher = std::hash::DefaultHasher::new();
         self.texts.iter().map(|text| (&text.path, &text.text)).collect::<BTreeMap<_, _>>().hash(&mut hasher);
@@ -97,8 +97,8 @@ impl Configuration {
             Some("toml") => toml::parse(&text.text),
             Some("json") => json::parse(&text.text),
             Some("sql") => {
-                let places = std::cell::RefCell::new(Places::new(&text.text));
-                match headgate_operators::sql::read_file(&text.text, &|offset| places.borrow_mut().spot(offset)) {
+                let spots = std::cell::RefCell::new(SpotFinder::new(&text.text));
+                match headgate_operators::sql::read_file(&text.text, &|offset| spots.borrow_mut().spot(offset)) {
                     Ok((tree, own)) => {
                         functions = own;
                         Ok(tree)
@@ -139,7 +139,7 @@ impl Configuration {
                 }
             }
         }
-        // A script's YAML file may lie in the folder of pipelines that use it.
+        // A script's YAML file may be in the same folder as the pipelines that use it, and is not a pipeline itself.
         if tree.get("script").is_some() && tree.get("sources").is_none() {
             return;
         }
@@ -159,7 +159,7 @@ impl Configuration {
         }
     }
 
-    /// Looks up every reference. One that fails is an error only where an option turns out to use it.
+    /// Resolves every `${…}` reference. A failed lookup becomes an error only when an option uses the reference.
     fn resolve_secrets<'t>(&mut self, trees: impl Iterator<Item = &'t Tree>, folder: &Path) -> Secrets {
         let mut secrets = Secrets::default();
         let mut visit = |text: &str| {

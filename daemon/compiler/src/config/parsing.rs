@@ -17,7 +17,7 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
         return Err("the file is larger than 16 MiB".into());
     }
     match encoding_rs::UTF_8.decode(&bytes) {
-        // With lone carriage returns as its line ends, the first comment would swallow the file.
+        // Lone carriage returns become line feeds, or else the first comment would extend to the end of the file.
         (text, _, false) if !text.contains('\n') => Ok(text.replace('\r', "\n")),
         (text, _, false) => Ok(text.into_owned()),
         (text, ..) => {
@@ -31,7 +31,7 @@ pub(super) fn problem(spot: Spot, message: impl Into<String>) -> Problem {
     Problem { spot, message: message.into() }
 }
 
-/// A map from its entries, of which none may share a key.
+/// Makes a map of the entries. A repeated key is an error.
 pub(super) fn map_of(entries: Vec<Entry>) -> Result<Shape, Problem> {
     let mut seen = std::collections::HashMap::new();
     for entry in &entries {
@@ -42,18 +42,19 @@ pub(super) fn map_of(entries: Vec<Entry>) -> Result<Shape, Problem> {
     Ok(Shape::Map(entries))
 }
 
-/// Turns byte offsets into spots. Going forward costs only the distance.
-pub(super) struct Places<'a> {
+/// Turns byte offsets into lines and columns. It resumes from the previous offset, so that a long line is not counted
+/// again for each value.
+pub(super) struct SpotFinder<'a> {
     pub text: &'a str,
     line_starts: Vec<usize>,
     last: (usize, Spot),
 }
 
-impl<'a> Places<'a> {
+impl<'a> SpotFinder<'a> {
     pub fn new(text: &'a str) -> Self {
         let line_starts =
             std::iter::once(0).chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
-        Places { text, line_starts, last: (0, Spot { line: 1, column: 1 }) }
+        SpotFinder { text, line_starts, last: (0, Spot { line: 1, column: 1 }) }
     }
 
     pub fn spot(&mut self, offset: usize) -> Spot {

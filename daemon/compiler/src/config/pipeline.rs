@@ -13,7 +13,7 @@ use headgate_model::vars::{Binder, Entry, Secrets, Shape, Tree};
 /// `$schema` is for editors.
 const SECTIONS: [&str; 9] =
     ["$schema", "name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
-const KEEP: usize = 10_000;
+const DEFAULT_KEEP: usize = 10_000;
 const MAX_NODES: usize = 10_000;
 
 /// `None` for a file that holds `daemon` alone.
@@ -96,7 +96,7 @@ impl Reader<'_> {
             }
             self.fixed(keep, "keep", json!({"type": "integer", "minimum": 1})).as_u64()
         });
-        is_viewed?.then(|| keep.map_or(KEEP, |keep| keep as usize))
+        is_viewed?.then(|| keep.map_or(DEFAULT_KEEP, |keep| keep as usize))
     }
 
     /// The name becomes a file name, a label and part of URLs.

@@ -13,12 +13,12 @@ pub(super) fn read(plan: &mut Plan, diagnostics: &mut Diagnostics) -> Vec<PathBu
     let mut paths = Vec::new();
     for node in &mut plan.nodes {
         let Some(written) = node.options.get("script_file") else { continue };
-        // A fault in the option itself is reported with the node's others.
+        // An error in the option itself is reported later, with the errors in the node's other options.
         let name = Binder::new(&|_| None, &plan.secrets).bind(written, "", &serde_json::json!({"type": "string"}));
         let Some(name) = name.as_str() else { continue };
         let shown = plan.text.path.parent().map_or_else(|| name.into(), |folder| folder.join(name));
         let text = match read_text(paths.push_mut(plan.folder.join(name))) {
-            // An editor may be in the middle of saving it, and an empty program would pass every event unchanged.
+            // An editor may be halfway through saving the file, and an empty program would pass every event unchanged.
             Ok(text) if text.trim().is_empty() => Err("the file is empty".into()),
             read => read,
         };

@@ -80,7 +80,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Undoes in `new` the changes that only a restart can make, and names those options.
+    /// Resets in `new` the options that only a restart can change, and returns the names of those that differed.
     pub fn keep_fixed(&self, new: &mut Settings) -> Vec<&'static str> {
         fn undo<T: Clone + PartialEq>(old: &T, new: &mut T) -> bool {
             std::mem::replace(new, old.clone()) != *old
@@ -98,7 +98,7 @@ impl Settings {
 }
 
 impl Configuration {
-    /// Faults in the file go to `diagnostics`; those in the environment or `flags` are the error.
+    /// Errors in the file go to `diagnostics`. An error in the environment or in `flags` is returned.
     pub fn settings(&self, flags: &[(&str, String)], diagnostics: &mut Diagnostics) -> Result<Settings, String> {
         let schema = schema_of::<DaemonOptions>();
         let mut file = Map::new();
@@ -109,7 +109,8 @@ impl Configuration {
             file = bound.as_object().cloned().unwrap_or_default();
             anchor_paths(&mut file, &schema, &section.folder);
         }
-        // `config` converts loosely, so it layers the values as text and the binder converts the outcome.
+        // The `config` crate converts types loosely, so it only layers the values as text, and the binder converts the
+        // result.
         let layered = || {
             let mut layers = ::config::Config::builder().add_source(
                 ::config::Environment::with_prefix("HEADGATE").source(Some(environment())).ignore_empty(true),
@@ -129,7 +130,7 @@ impl Configuration {
         let mut layered = layered().map_err(|error: ::config::ConfigError| error.to_string())?;
         layered.retain(|name, _| schema["properties"].get(name).is_some());
         anchor_paths(&mut layered, &schema, &std::env::current_dir().unwrap_or_default());
-        // These values are final, so a `$` in them is only a `$`.
+        // These values are already bound, so `$` is escaped to keep the binder from expanding it.
         for value in layered.values_mut() {
             *value = value.as_str().unwrap_or_default().replace('$', "$$").into();
         }
@@ -163,7 +164,7 @@ impl Configuration {
     }
 }
 
-/// Without the variables that are not UTF-8, at which the standard reader would panic.
+/// The environment, without any variable that is not UTF-8, on which `std::env::vars` would panic.
 fn environment() -> ::config::Map<String, String> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))

@@ -23,12 +23,13 @@ impl Reader<'_> {
     }
 
     fn test(&mut self, test: &Tree, number: usize) -> TestPlan {
-        let strays: Vec<_> = self.entries(test, "a test").iter().filter(|entry| !KEYS.contains(&&*entry.key)).collect();
-        for entry in &strays {
+        let unknown_keys: Vec<_> =
+            self.entries(test, "a test").iter().filter(|entry| !KEYS.contains(&&*entry.key)).collect();
+        for entry in &unknown_keys {
             self.error(entry.spot, unknown("key", &entry.key, KEYS));
         }
         let expected = test.get("expect").map_or(&[][..], |expect| self.entries(expect, "`expect`"));
-        if expected.is_empty() && strays.is_empty() {
+        if expected.is_empty() && unknown_keys.is_empty() {
             self.error(test.spot, "a test needs `expect`, with the events of at least one port");
         }
         let mut steps = Vec::new();
@@ -46,7 +47,7 @@ impl Reader<'_> {
     }
 
     fn step(&mut self, Entry { key, spot, value }: &Entry) -> Vec<TestStep> {
-        let fault = match (key.as_str(), &value.shape) {
+        let message = match (key.as_str(), &value.shape) {
             ("send", _) => {
                 let sends = self.entries(value, "`send`").iter();
                 return sends.map(|entry| TestStep::Send(entry.key.clone(), self.events(entry))).collect();
@@ -69,11 +70,11 @@ impl Reader<'_> {
             ("end", _) => "write `end: true`".into(),
             _ => unknown("step", key, STEPS),
         };
-        self.error(*spot, fault);
+        self.error(*spot, message);
         Vec::new()
     }
 
-    /// As JSON text, in which a `$` is only a `$`.
+    /// The entry's events as JSON text. A `$` in them is not expanded.
     fn events(&mut self, entry: &Entry) -> Vec<String> {
         let events = self.items(&entry.value, &format!("the events of `{}`", entry.key));
         for event in events.iter().filter(|event| !matches!(event.shape, Shape::Map(_))) {

@@ -1,4 +1,4 @@
-//! YAML 1.2 into a tree with places. Aliases and `<<` work, within a bound on what they expand to.
+//! Parses YAML 1.2 into a tree with lines and columns. Aliases and `<<` work, up to a limit on their expanded size.
 
 use std::collections::HashMap;
 
@@ -27,7 +27,7 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
     }
 }
 
-/// What an unquoted scalar is. Numbers that JSON cannot spell the same way, such as `007`, stay text.
+/// The type and value of an unquoted scalar. Numbers that JSON cannot spell the same way, such as `007`, stay text.
 pub(super) fn plain_scalar(text: &str) -> Shape {
     let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
         .into_iter()

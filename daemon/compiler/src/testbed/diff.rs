@@ -24,7 +24,7 @@ fn is_same(left: &Value, right: &Value) -> bool {
     }
 }
 
-/// `None` if they are the same.
+/// The diff, or `None` if the lists are the same.
 pub(super) fn compare(expected: &[String], found: &[String]) -> Option<String> {
     let [left, right] = [expected, found].map(|texts| {
         texts

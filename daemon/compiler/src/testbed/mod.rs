@@ -27,9 +27,9 @@ pub fn prepare(plan: &Plan, compiler: &Compiler, diagnostics: &mut Diagnostics) 
         check_steps(plan, test, diagnostics);
         let mut wired = plan.clone();
         let names = || plan.nodes.iter().map(|node| node.name.as_str());
-        let (known, strays): (Vec<_>, Vec<_>) =
+        let (known, unknown_ports): (Vec<_>, Vec<_>) =
             test.expect.iter().map(|(port, _)| port).partition(|port| names().any(|name| name == port.node));
-        for port in strays {
+        for port in unknown_ports {
             diagnostics.error(&plan.text, port.spot, unknown("node", &port.node, names()));
         }
         let listeners = known.into_iter().map(|port| listen_to(port, &mut wired)).collect();
@@ -56,12 +56,13 @@ fn check_steps(plan: &Plan, test: &TestPlan, diagnostics: &mut Diagnostics) {
     }
 }
 
-/// The name of a sink that gets the port's events: the node itself if it is a sink, or else one that is added.
+/// The name of a sink that gets the port's events: the node itself if it is a sink, or else a sink that is added to the
+/// plan.
 fn listen_to(port: &Link, plan: &mut Plan) -> String {
     if port.port == "out" && plan.nodes.iter().any(|node| node.name == port.node && node.role == Role::Sink) {
         return port.node.clone();
     }
-    // No node of the user's can have a space in its name.
+    // The space avoids a clash, since the names of the user's nodes cannot contain one.
     let name = format!("expectation {}", plan.nodes.len());
     plan.nodes.push(NodePlan {
         inputs: vec![("in".into(), port.clone())],
@@ -78,7 +79,7 @@ impl Test {
             player.play(step).map_err(|why| format!("line {}: {why}", spot.line))?;
         }
         let compare = |((port, expected), listener): (&(Link, Vec<String>), &String)| {
-            let lines = diff::compare(expected, &player.heard[listener])?;
+            let lines = diff::compare(expected, &player.received[listener])?;
             Some(format!(
                 "{}.{} (line {}), with - for expected and + for found:\n{lines}",
                 port.node, port.port, port.spot.line

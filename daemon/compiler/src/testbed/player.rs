@@ -1,4 +1,4 @@
-//! Plays the part of the sources, the sinks and the clock.
+//! Drives an engine in a test, standing in for the sources, the sinks, the store and the clock.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -22,20 +22,20 @@ use headgate_model::vars::parse_value;
 pub(super) const START: Micros = 1_767_225_600 * SECOND;
 /// Ends a feedback loop that never settles, or an `advance` over a timer that is far too frequent for it.
 const MAX_ROUNDS: usize = 2_000_000;
-const MAX_HEARD: usize = 256 << 20;
+const MAX_RECEIVED_BYTES: usize = 256 << 20;
 const MAX_HINTS: usize = 5;
 
 pub(super) struct Player {
     engine: Engine,
     now: Micros,
-    /// The events of the sinks that are listened to, as JSON text.
-    pub heard: BTreeMap<String, Vec<String>>,
-    heard_bytes: usize,
+    /// The events that each listening sink has received, as JSON text.
+    pub received: BTreeMap<String, Vec<String>>,
+    received_bytes: usize,
     unhandled: Vec<String>,
     /// How many events each source has been given.
     sent: BTreeMap<NodeId, u64>,
     rounds: usize,
-    /// For each source in a loop: whether it is running, and the sends that are for its next runs.
+    /// For each source in a loop: whether it is running, and the `send` steps queued for its next iterations.
     runs: BTreeMap<NodeId, (bool, VecDeque<Arrival>)>,
     has_ended: bool,
     /// A test has no store, so the batches that buffers spill stay here.
@@ -60,8 +60,8 @@ impl Player {
         let mut player = Player {
             engine,
             now,
-            heard: listeners.iter().map(|name| (name.clone(), Vec::new())).collect(),
-            heard_bytes: 0,
+            received: listeners.iter().map(|name| (name.clone(), Vec::new())).collect(),
+            received_bytes: 0,
             unhandled: Vec::new(),
             sent: BTreeMap::new(),
             rounds: 0,
@@ -69,8 +69,8 @@ impl Player {
             has_ended: false,
             spool: BTreeMap::new(),
         };
-        player.tell_sources(|| Arrival::CaughtUp);
-        player.settle().map(|()| player)
+        player.offer_to_sources(|| Arrival::CaughtUp);
+        player.run_until_idle().map(|()| player)
     }
 
     pub fn play(&mut self, step: &TestStep) -> Result<(), String> {
@@ -79,21 +79,21 @@ impl Player {
             TestStep::Write(writes) => self.write(writes)?,
             TestStep::End => {
                 self.has_ended = true;
-                self.tell_sources(|| Arrival::End);
+                self.offer_to_sources(|| Arrival::End);
             }
             TestStep::Advance(span) => {
                 let until = self.now.saturating_add(time::span(*span));
                 while let Some(due) = self.engine.next_timer().filter(|&due| due < until) {
                     self.now = self.now.max(due);
-                    self.settle()?;
+                    self.run_until_idle()?;
                 }
                 self.now = until;
             }
         }
-        self.settle()
+        self.run_until_idle()
     }
 
-    /// What may explain a failure.
+    /// Notes that may explain a failed test: paused nodes, and events on an unlinked `err` port.
     pub fn hints(&self) -> Vec<String> {
         let stuck = self.engine.graph().nodes.iter().filter_map(|node| match node.stats().status() {
             (Status::Paused, Some(why)) => Some(format!("note: `{}` is paused: {why}", node.config_name())),
@@ -102,7 +102,7 @@ impl Player {
         stuck.chain(self.unhandled.iter().cloned()).collect()
     }
 
-    fn tell_sources(&mut self, arrival: impl Fn() -> Arrival) {
+    fn offer_to_sources(&mut self, arrival: impl Fn() -> Arrival) {
         let graph = self.engine.graph().clone();
         for source in graph.nodes.iter().filter(|node| node.role() == Role::Source && !node.is_in_loop()) {
             self.engine.offer(source.id, arrival());
@@ -126,7 +126,8 @@ impl Player {
         }
     }
 
-    /// A source in a loop gives one send in each iteration. After the end, it has nothing more to wait for.
+    /// Gives each running source in a loop one queued `send` for this iteration. After the `end` step, a source with no
+    /// `send` left ends at once. Returns whether any source ran.
     fn run_looped_sources(&mut self) -> bool {
         let mut has_run = false;
         for (&id, (is_running, sends)) in &mut self.runs {
@@ -161,11 +162,11 @@ impl Player {
         }
     }
 
-    /// Runs until nothing moves any more.
-    fn settle(&mut self) -> Result<(), String> {
+    /// Runs the engine until it has no more work.
+    fn run_until_idle(&mut self) -> Result<(), String> {
         loop {
             self.rounds += 1;
-            if self.rounds > MAX_ROUNDS || self.heard_bytes > MAX_HEARD {
+            if self.rounds > MAX_ROUNDS || self.received_bytes > MAX_RECEIVED_BYTES {
                 return Err(
                     "the pipeline does not come to rest, or gives far more events than a test can expect".into()
                 );
@@ -175,7 +176,7 @@ impl Player {
                 self.engine.complete(job.run(), self.now);
                 is_busy = true;
             }
-            is_busy |= self.empty_sinks();
+            is_busy |= self.drain_sinks();
             for effect in self.engine.take_effects() {
                 match effect {
                     Effect::Failed(why) => return Err(why),
@@ -226,7 +227,7 @@ impl Player {
         }
     }
 
-    fn empty_sinks(&mut self) -> bool {
+    fn drain_sinks(&mut self) -> bool {
         let graph = self.engine.graph().clone();
         let mut had_any = false;
         for sink in
@@ -234,12 +235,12 @@ impl Player {
         {
             while let Some(input) = self.engine.next_for_sink(sink.id) {
                 let SinkInput::Batch(batch) = input else { continue };
-                if let Some(heard) = self.heard.get_mut(sink.config_name()) {
+                if let Some(received) = self.received.get_mut(sink.config_name()) {
                     for event in batch.iter() {
                         let mut text = Vec::new();
                         event.write_json(&mut text);
-                        self.heard_bytes += text.len() + size_of::<String>();
-                        heard.push(String::from_utf8_lossy(&text).into());
+                        self.received_bytes += text.len() + size_of::<String>();
+                        received.push(String::from_utf8_lossy(&text).into());
                     }
                 }
                 self.engine.ack(sink.id, Ack { events: batch.len(), refused: Vec::new() }, self.now);

@@ -1,4 +1,4 @@
-//! A copy of one operator with no state and no links, through which given events are tried.
+//! Runs given events through a copy of one operator that has no state and no links.
 
 use serde_json::json;
 
@@ -52,11 +52,11 @@ impl Scratch {
                 .position(|known| known == input)
                 .ok_or_else(|| unknown("input", input, inputs.iter().map(String::as_str)))
         })?;
-        // No node of the user's can have a space in its name.
+        // The space avoids a clash, since the names of the user's nodes cannot contain one.
         let sources: Vec<_> = (0..inputs.len()).map(|place| format!("input {place}")).collect();
         let links = inputs.into_iter().zip(&sources).map(|(input, source)| (input, Link::parse(source, spot)));
         let mut node = NodePlan { inputs: links.collect(), control: Vec::new(), keep: None, ..written.clone() };
-        // Events that are being tried may well crash it.
+        // Trial events may well crash a plugin, so the copy runs in a process of its own.
         if let (Shape::Map(options), "plugin") = (&mut node.options.shape, kind) {
             options.retain(|option| option.key != "isolation");
             options.extend_from_slice(Tree::of(&json!({"isolation": "process"}), spot).entries());
@@ -88,7 +88,7 @@ impl Scratch {
         }
     }
 
-    /// The input ends after these events, so that all that is held comes out.
+    /// Ends the input after these events, so that the operator flushes everything.
     pub fn run(self, events: Vec<String>, now: Micros) -> Result<Tried, String> {
         let listeners: Vec<_> = self.ports.iter().map(|(.., sink)| sink.clone()).collect();
         let mut player = Player::new(self.graph, &listeners, now)?;
@@ -100,7 +100,7 @@ impl Scratch {
         Ok(self
             .ports
             .into_iter()
-            .map(|(port, kind, sink)| (port, kind, player.heard.remove(&sink).unwrap_or_default()))
+            .map(|(port, kind, sink)| (port, kind, player.received.remove(&sink).unwrap_or_default()))
             .collect())
     }
 }

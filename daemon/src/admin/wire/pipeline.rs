@@ -126,7 +126,7 @@ impl Pipeline {
         }
         let mut hindrances: Vec<_> = (0..graph.nodes.len()).filter_map(|index| hindrance(&graph, index)).collect();
         hindrances.sort_by_key(|(rank, _)| *rank);
-        // The operators of one query wait alike.
+        // The operators of one query report the same message, which should appear only once.
         hindrances.dedup_by(|(_, later), (_, earlier)| later.message == earlier.message);
         Pipeline { hindrances: hindrances.into_iter().map(|(_, hindrance)| hindrance).collect(), ..pipeline }
     }
@@ -173,7 +173,7 @@ impl Live {
     }
 }
 
-/// With a rank, by which causes come first.
+/// What holds up the node, if anything, with a rank that sorts causes before their effects.
 fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
     let node = &graph.nodes[index];
     let name = node.config_name();

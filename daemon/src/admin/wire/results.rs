@@ -73,7 +73,8 @@ pub(crate) struct Update {
     pub last: Option<u64>,
 }
 
-/// Events with no secret in them. A field that is no JSON once masked, such as a number, becomes a string.
+/// The events with their secrets masked. A field that is not valid JSON once masked, such as a number, becomes a
+/// string.
 pub(crate) fn rows(texts: Vec<String>) -> Vec<Row> {
     let masked = |text: &str| RawValue::from_string(scrub(text).into());
     let by_field = |text: &str| {
@@ -90,7 +91,7 @@ pub(crate) fn rows(texts: Vec<String>) -> Vec<Row> {
 }
 
 impl Results {
-    /// The page that was read after this number, if the port has ever got that far.
+    /// Converts the page that was read after event number `after`. It is an error if the port has not got that far.
     pub fn after(after: u64, Page { kind, rows: texts, next, dropped, last }: Page) -> Result<Results, String> {
         if after <= last {
             Ok(Results { kind, rows: rows(texts), next, dropped, last })
@@ -99,7 +100,7 @@ impl Results {
         }
     }
 
-    /// Up to `limit` events as one page. It ends with the event that was the newest at the start.
+    /// Reads up to `limit` events into one page, and stops at the event that was the newest when reading began.
     pub fn gather<E>(after: u64, limit: usize, read: impl Fn(u64, usize) -> Result<Results, E>) -> Result<Results, E> {
         let mut all = read(after, limit.min(PAGE))?;
         while let left @ 1.. = (limit - all.rows.len()).min(all.last.saturating_sub(all.next) as usize)

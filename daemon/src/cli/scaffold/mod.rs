@@ -13,12 +13,12 @@ const README: &str = include_str!("README.md.in");
 
 struct Template {
     files: &'static [(&'static str, &'static str)],
-    /// What `plugin` names, and the commands that build and test it.
+    /// The value of the `plugin` option in the sample pipeline.
     plugin: &'static str,
     source: &'static str,
     build: &'static str,
     test: &'static str,
-    /// What it takes after an edit.
+    /// What the user must do after an edit to have the plugin swapped.
     swap: &'static str,
 }
 

@@ -45,8 +45,8 @@ fn cells(entry: &Entry) -> [Span<'static>; 9] {
         plain(&entry.operator.name).bold(),
         plain(&entry.operator.node).into(),
         status(entry),
-        shown(entry.taken.map(short)),
-        shown(entry.passed().map(short)),
+        shown(entry.in_rate.map(short)),
+        shown(entry.out_rate().map(short)),
         if entry.errors() > 0 { short(entry.errors() as f64).red() } else { "0".dim() },
         share(entry.busy),
         share(entry.live.buffer_fill),
@@ -55,7 +55,7 @@ fn cells(entry: &Entry) -> [Span<'static>; 9] {
 
 fn details(entry: &Entry) -> Paragraph<'static> {
     let port = |(port, count): (&String, &u64)| {
-        let rate = entry.given.get(port).map(|&rate| format!(" ({}/s)", short(rate))).unwrap_or_default();
+        let rate = entry.out_rates.get(port).map(|&rate| format!(" ({}/s)", short(rate))).unwrap_or_default();
         [plain(port).bold(), format!(" {count}{rate}   ").into()]
     };
     let lines = [Line::from_iter(
@@ -73,8 +73,8 @@ fn details(entry: &Entry) -> Paragraph<'static> {
 }
 
 pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
-    let alerts: Vec<_> = match &board.report_error {
-        Some(report_error) => vec![plain(report_error)],
+    let alerts: Vec<_> = match &board.poll_error {
+        Some(poll_error) => vec![plain(poll_error)],
         None => board.hindrances.iter().take(MAX_HINDRANCES).map(|hindrance| plain(hindrance)).collect(),
     };
     let width = usize::from(frame.area().width.max(1));
@@ -114,7 +114,7 @@ pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
     let table = table.header(row(TITLES.map(Span::raw)).dim().bold()).row_highlight_style(Style::new().reversed());
     frame.render_stateful_widget(table, middle, &mut board.cursor);
 
-    if let Some(entry) = board.chosen() {
+    if let Some(entry) = board.selected() {
         frame.render_widget(details(entry), bottom);
     }
     let help = [

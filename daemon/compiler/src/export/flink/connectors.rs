@@ -17,7 +17,8 @@ const SAMPLED_BYTES: u64 = 16 << 20;
 
 pub(super) type Options = Vec<(String, String)>;
 
-/// A node's options with its variables' defaults in them. Unless they are for use here, secrets stay references.
+/// A node's options, bound to its variables' defaults. Secrets stay references unless `with_secrets` is set, which is
+/// only for values that are not exported.
 pub(super) fn options_of(node: &GraphNode, with_secrets: bool) -> Result<Value, String> {
     let spec = &node.unbound.spec;
     let references =
@@ -33,7 +34,7 @@ pub(super) fn options_of(node: &GraphNode, with_secrets: bool) -> Result<Value, 
     binder.problems.first().map_or(Ok(options), |problem| Err(problem.message.clone()))
 }
 
-/// Refuses any option that is not among those that were taken over, or that only tune this daemon.
+/// Refuses any option that is not in `taken`, the exported options, unless it only tunes this daemon.
 fn check_taken(options: &Value, taken: &[&str]) -> Result<(), String> {
     let is_stray = |key: &&String| {
         !taken.contains(&&***key) && !["buffer", "max_spill", "metrics_every", "max_event_size"].contains(&&***key)

@@ -23,8 +23,8 @@ use headgate_operators::sql::Query;
 use headgate_operators::sql::step::{Aggregation, Calc, Formula, Projection, Step, WindowKind};
 use headgate_operators::sql::text::{string, with};
 
-/// A source's event time, as its table computes it, and the lateness unless windows stay open to the end.
-type Clock = (String, Option<Micros>);
+/// The SQL for a source's event time, and its lateness. There is no lateness if windows stay open until the input ends.
+type EventTime = (String, Option<Micros>);
 
 struct Script<'a> {
     plan: &'a Plan,
@@ -32,7 +32,7 @@ struct Script<'a> {
     samples: &'a BTreeMap<String, PathBuf>,
     is_batch: bool,
     /// By the source's index.
-    clocks: BTreeMap<usize, Clock>,
+    event_times: BTreeMap<usize, EventTime>,
     idle_timeout: Option<Micros>,
     /// By node and port.
     relations: HashMap<(usize, usize), Relation>,
@@ -44,7 +44,7 @@ fn step_of(node: &GraphNode) -> Option<&Step> {
     node.unbound.spec.code.as_ref()?.compiled.as_ref()?.downcast_ref::<Query>().map(Query::step)
 }
 
-/// `samples` are files of JSON lines, by the source whose events they show.
+/// `samples` maps a source's name to a file of JSON lines with examples of its events.
 pub fn to_flink(plan: &Plan, graph: &Graph, samples: &BTreeMap<String, PathBuf>) -> Result<String, String> {
     let sources = || graph.nodes.iter().filter(|node| node.role() == Role::Source).map(GraphNode::config_name);
     if let Some(stray) = samples.keys().find(|name| !sources().any(|source| source == *name)) {
@@ -58,7 +58,7 @@ pub fn to_flink(plan: &Plan, graph: &Graph, samples: &BTreeMap<String, PathBuf>)
         graph,
         samples,
         is_batch,
-        clocks: BTreeMap::new(),
+        event_times: BTreeMap::new(),
         idle_timeout: None,
         relations: HashMap::new(),
         statements: Vec::new(),
@@ -119,7 +119,7 @@ impl Script<'_> {
         ));
     }
 
-    /// Makes a view of a query, and gives that.
+    /// Creates a view of the query, and returns the relation that reads the view.
     fn view(&mut self, node: &GraphNode, part: &str, query: Relation) -> Relation {
         let own = name(&format!("{} {}{}{part}", node.config_name(), node.id, if part.is_empty() { "" } else { " " }));
         self.statements.push(format!("CREATE TEMPORARY VIEW {own} AS\n{};", query.sql));
@@ -191,7 +191,7 @@ impl Script<'_> {
         let columns = connectors::columns(node, kind, self.samples.get(node.config_name()))?;
         let mut listed: Vec<_> =
             columns.iter().map(|(column, kind)| format!("{} {}", name(column), kind.sql())).collect();
-        if let Some((time, lateness)) = self.clocks.get(&index) {
+        if let Some((time, lateness)) = self.event_times.get(&index) {
             let watermark = lateness.map_or(Ok("TO_TIMESTAMP_LTZ(0, 3)".into()), |lateness| {
                 interval(lateness).map(|lateness| format!("{ROWTIME} - {lateness}"))
             })?;
@@ -205,7 +205,7 @@ impl Script<'_> {
             (column.clone(), (kind.clone(), vec![(index, typed(kind, name(&column)))]))
         };
         let columns = columns.into_iter().map(column).collect();
-        let has_rowtime = self.clocks.contains_key(&index);
+        let has_rowtime = self.event_times.contains_key(&index);
         self.relations
             .insert((index, OUT), Relation { sql: name(node.config_name()), columns, has_rowtime, updates: false });
         Ok(())
@@ -253,8 +253,8 @@ impl Script<'_> {
                 ));
             }
             for (source, field) in origins {
-                let clock = (field.to(&Type::Time)?.sql, lateness);
-                if *self.clocks.entry(source).or_insert_with(|| clock.clone()) != clock {
+                let event_time = (field.to(&Type::Time)?.sql, lateness);
+                if *self.event_times.entry(source).or_insert_with(|| event_time.clone()) != event_time {
                     return Err("all windows over one source must have the same time and lateness".into());
                 }
             }
@@ -285,7 +285,8 @@ fn map(node: &GraphNode, options: &Value) -> Result<Calc, String> {
     Ok(Calc { condition: None, select: Projection { except: Some(except), columns } })
 }
 
-/// A filter is a route with one way, and with the rest leaving by its last port.
+/// Exports a `route` or a `filter`. A filter counts as a route with one condition, whose other events leave by its last
+/// port.
 fn route(node: &GraphNode, options: &Value, input: &Relation) -> Result<Vec<(usize, Relation)>, String> {
     let (ways, rest): (Vec<_>, _) = match options["routes"].as_object() {
         Some(routes) => ((ERR + 1..).zip(routes.values()).collect(), OUT),

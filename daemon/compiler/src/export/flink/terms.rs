@@ -1,4 +1,4 @@
-//! Writes terms in Flink's SQL, with the casts that give them the meaning that they have here.
+//! Writes terms in Flink's SQL, with the casts that preserve their meaning in Headgate.
 
 use indexmap::IndexMap;
 
@@ -57,7 +57,7 @@ impl Typed {
         Ok(typed(wanted.clone(), converted))
     }
 
-    /// As a column, in which times are text as they are in events.
+    /// The value as a column stores it. Times become text, as they are in events.
     pub fn stored(self) -> Written {
         match self.kind {
             Type::Time => self.to(&Type::Stamp),
@@ -75,7 +75,7 @@ impl Typed {
         match (&self.kind, step) {
             (Type::Row(fields), Step::Key(key)) => match fields.get(&**key) {
                 Some(field) => Ok(typed(field.clone(), format!("{}.{}", self.sql, name(key)))),
-                None => Err(unseen(key, fields.keys())),
+                None => Err(untyped_field(key, fields.keys())),
             },
             (Type::List(item), Step::Index(index)) => {
                 Ok(typed(Type::clone(item), format!("{}[{}]", self.sql, index + 1)))
@@ -85,15 +85,15 @@ impl Typed {
     }
 }
 
-fn unseen<'a>(field: &str, known: impl Iterator<Item = &'a String>) -> String {
+fn untyped_field<'a>(field: &str, known: impl Iterator<Item = &'a String>) -> String {
     format!(
         "it needs a type for every field, and neither a schema nor the sample has one: {}",
         unknown("field", field, known.map(String::as_str))
     )
 }
 
-/// Gives values that are compared, or that stand for each other, one type.
-fn alike(values: Vec<Typed>) -> Result<Vec<Typed>, String> {
+/// Casts values to a common type, for comparisons and for alternatives such as the arms of a CASE.
+fn to_common_type(values: Vec<Typed>) -> Result<Vec<Typed>, String> {
     let has = |kind: Type| values.iter().any(|value| value.kind == kind);
     let common = match values.iter().try_fold(Type::Unknown, |all, value| all.unite(&value.kind)) {
         Ok(common) => common,
@@ -104,7 +104,7 @@ fn alike(values: Vec<Typed>) -> Result<Vec<Typed>, String> {
     values.into_iter().map(|value| value.to(&common)).collect()
 }
 
-/// What terms can read.
+/// The fields and slots that terms can read.
 #[derive(Default)]
 pub(super) struct Scope {
     pub fields: IndexMap<String, Type>,
@@ -113,7 +113,7 @@ pub(super) struct Scope {
 
 impl Scope {
     pub fn field(&self, path: &Path) -> Written {
-        let kind = self.fields.get(&*path.name).ok_or_else(|| unseen(&path.name, self.fields.keys()))?;
+        let kind = self.fields.get(&*path.name).ok_or_else(|| untyped_field(&path.name, self.fields.keys()))?;
         // Without the table's name, Flink could take a row's field for a column of a table.
         let root = if path.steps.is_empty() { name(&path.name) } else { format!("t.{}", name(&path.name)) };
         path.steps.iter().try_fold(typed(kind.clone(), root), Typed::step)
@@ -146,9 +146,9 @@ impl Scope {
             }
             Term::IsNull(term) => truth(format!("{} IS NULL", self.term(term)?.stored()?.sql)),
             Term::Compare(comparison, pair) => {
-                truth(joined(&alike(self.all(&**pair)?)?, &format!(" {} ", comparison.symbol())))
+                truth(joined(&to_common_type(self.all(&**pair)?)?, &format!(" {} ", comparison.symbol())))
             }
-            Term::Distinct(pair) => truth(joined(&alike(self.all(&**pair)?)?, " IS DISTINCT FROM ")),
+            Term::Distinct(pair) => truth(joined(&to_common_type(self.all(&**pair)?)?, " IS DISTINCT FROM ")),
             Term::Arithmetic(arithmetic, pair) => {
                 return calculate(*arithmetic, self.term(&pair[0])?, self.term(&pair[1])?);
             }
@@ -159,7 +159,7 @@ impl Scope {
                     }
                     _ => vec![self.term(term)],
                 };
-                match &alike(terms.iter().flat_map(items).collect::<Result<_, _>>()?)?[..] {
+                match &to_common_type(terms.iter().flat_map(items).collect::<Result<_, _>>()?)?[..] {
                     [value, candidates @ ..] if !candidates.is_empty() => {
                         truth(format!("{} IN ({})", value.sql, joined(candidates, ", ")))
                     }
@@ -168,7 +168,7 @@ impl Scope {
             }
             Term::Case { subject, arms } => return self.case(subject.as_deref(), arms),
             Term::Coalesce(terms) => {
-                let values = alike(self.all(terms)?)?;
+                let values = to_common_type(self.all(terms)?)?;
                 typed(values[0].kind.clone(), format!("COALESCE({})", joined(&values, ", ")))
             }
             Term::Cast { term, to, or_null } => {
@@ -196,7 +196,7 @@ impl Scope {
             && let Some(members) = variable.as_object()
         {
             let key = self.term(key)?.to(&Type::Text)?;
-            let values = alike(members.values().map(of_variable).collect::<Result<_, _>>()?)?;
+            let values = to_common_type(members.values().map(of_variable).collect::<Result<_, _>>()?)?;
             let arms: String = members
                 .keys()
                 .zip(&values)
@@ -217,7 +217,7 @@ impl Scope {
 
     fn case(&self, subject: Option<&Term>, arms: &[Term]) -> Written {
         let (pairs, fallback) = arms.as_chunks::<2>();
-        let results = alike(
+        let results = to_common_type(
             pairs
                 .iter()
                 .map(|[_, result]| result)
@@ -228,7 +228,7 @@ impl Scope {
         let mut sql = String::from("CASE");
         for ([condition, _], result) in pairs.iter().zip(&results) {
             let condition = match subject {
-                Some(subject) => joined(&alike(vec![self.term(subject)?, self.term(condition)?])?, " = "),
+                Some(subject) => joined(&to_common_type(vec![self.term(subject)?, self.term(condition)?])?, " = "),
                 None => self.condition(condition)?,
             };
             sql += &format!(" WHEN {condition} THEN {}", result.sql);
@@ -285,14 +285,15 @@ fn call(function: &str, values: Vec<Typed>, terms: &[Term]) -> Written {
     use Type::{Bool, Float, Int, Text, Time};
     let is_whole = values.first().is_some_and(|first| first.kind == Int);
     let own = if is_whole { Int } else { Float };
-    // Each `{n}` is an argument, made the type at that place. Flink takes counts only as INT.
+    // In a pattern, `{n}` is argument `n` cast to the type of parameter `n`, and `{f}` is the function's name. Flink
+    // takes counts only as INT.
     let (kind, parameters, pattern): (_, &[Type], &str) = match (function, values.len()) {
         ("between", _) => {
-            let values = alike(values)?;
+            let values = to_common_type(values)?;
             return Ok(typed(Bool, format!("({} BETWEEN {} AND {})", values[0].sql, values[1].sql, values[2].sql)));
         }
         ("nullif", _) => {
-            let values = alike(values)?;
+            let values = to_common_type(values)?;
             return Ok(typed(values[0].kind.clone(), format!("NULLIF({})", joined(&values, ", "))));
         }
         ("concat" | "concat_ws", _) => {
@@ -342,7 +343,7 @@ fn call(function: &str, values: Vec<Typed>, terms: &[Term]) -> Written {
     };
     let values =
         values.into_iter().zip(parameters).map(|(value, kind)| value.to(kind)).collect::<Result<Vec<_>, _>>()?;
-    // In one pass, so that a brace in an argument's text stays text.
+    // The pattern is filled in one pass, so that a brace in an argument is not taken for a placeholder.
     let fill = |(place, part): (usize, &str)| match part.parse::<usize>() {
         _ if place % 2 == 0 => part.to_owned(),
         Ok(number) => values[number].sql.clone(),

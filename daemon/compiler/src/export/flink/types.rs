@@ -27,7 +27,7 @@ pub(super) fn name(text: &str) -> String {
 }
 
 impl Type {
-    /// `None` for a type that says too little.
+    /// The type that a port's schema names, or `None` if the name is too vague for a Flink column.
     pub fn declared(kind: &str) -> Option<Type> {
         let known = [
             ("string", Type::Text),

@@ -119,7 +119,7 @@ impl Relation {
         Ok(all)
     }
 
-    /// By arithmetic, which needs no time attribute.
+    /// Assigns rows to windows by arithmetic, which needs no time attribute.
     pub fn windows(&self, window: &Window) -> Result<Relation, String> {
         let [size, slide, offset] =
             [window.size, window.slide, window.offset].map(|length| interval(length).map(|_| length / MILLISECOND));
@@ -182,7 +182,7 @@ impl Relation {
             .filter(Some("`$rank` = 1".into()))
     }
 
-    /// The rows that go into an aggregation, with a column for each thing that it reads.
+    /// The input rows of an aggregation, with a column for each key and each aggregate's argument.
     pub fn inputs(&self, aggregation: &Aggregation, is_batch: bool) -> Result<Relation, String> {
         let scope = self.scope();
         let mut columns = IndexMap::new();
