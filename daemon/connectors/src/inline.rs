@@ -23,8 +23,8 @@ impl Options for InlineOptions {
     }
 
     fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
-        if let Some(place) = self.events.iter().position(|event| !event.0.starts_with('{')) {
-            return Err(Invalid::new("events", format!("item {} is not an object", place + 1)));
+        if let Some(index) = self.events.iter().position(|event| !event.0.starts_with('{')) {
+            return Err(Invalid::new("events", format!("item {} is not an object", index + 1)));
         }
         Ok(Runnable::Source(Arc::new(Inline(self.events.into_iter().map(|event| event.0 + "\n").collect()))))
     }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use headgate_data::codec::{Chunk, Decoding, Framer, Input, unpack};
 use headgate_model::node::SourceContext;
 
-/// Ends early when the feed says stop, which a blocking read could not.
+/// A reader that ends early when the source is told to stop, which a blocking read could not do.
 struct Interruptible<'a>(BorrowedFd<'a>, &'a dyn SourceContext);
 
 impl Read for Interruptible<'_> {
@@ -42,7 +42,7 @@ pub(crate) fn pump(
         context.send(chunk, Vec::new());
     };
     loop {
-        // After a stop the reader gives only what it holds already, and that is still sent.
+        // After a stop the reader gives only what it has buffered, and that is still sent.
         context.wait_for_room();
         let read = framer.fill(&mut reader);
         let has_ended = matches!(read, Ok(0)) && !context.stopping();

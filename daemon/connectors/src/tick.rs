@@ -52,8 +52,8 @@ impl Source for TickOptions {
             let mut lines = String::new();
             while due <= now && next < end {
                 lines += &format!("{{\"tick\":{next},\"time\":\"{time}\"}}\n");
-                next = next + 1;
-                due = due + every;
+                next += 1;
+                due += every;
             }
             context.send(Chunk::lines(Codec::Json, lines.into()), vec![(POSITION.into(), Some(next.to_string()))]);
         }

@@ -15,7 +15,8 @@ pub(crate) struct Call<'a> {
     pub session: &'a mut Session,
     /// The rows that the plugin sees, and where it writes.
     pub flow: Option<(&'a Batch, Output<'a>)>,
-    /// In a worker, what is sent is written down for the daemon, and `flow` only shows what it would refuse.
+    /// In a worker, the plugin's output is recorded for the daemon, and `flow` only detects what the daemon would
+    /// refuse.
     pub recording: Option<&'a mut Recording>,
     pub manifest: Option<Vec<u8>>,
     /// In `save`: whether the state must be whole, and what has been written.
@@ -146,7 +147,7 @@ impl<'a> Call<'a> {
         Ok(self.columns.push_mut(batch.iter().map(read).collect()).as_ptr())
     }
 
-    /// Does something with a row, or with none. If that fails, the row goes to `err`.
+    /// Checks the port and the row, which may be `NO_ROW`, and runs `work` on them. On failure the row goes to `err`.
     #[inline]
     fn send(
         &mut self,

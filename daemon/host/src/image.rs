@@ -32,7 +32,7 @@ impl Image {
     }
 
     /// The loader maps only part of a library, so a cut or zero-filled one could load and fail later. Linkers write
-    /// the section table last, which makes it the witness.
+    /// the section table last, so a complete table shows that the file is complete.
     pub fn check_whole(&self) -> Result<(), &'static str> {
         const CUT: &str = "it is incomplete, perhaps still being written";
         let number = |at: usize, size: usize| {
@@ -63,7 +63,7 @@ impl Image {
 
 pub(crate) fn seal(bytes: &[u8]) -> std::io::Result<File> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    // Newer kernels may need to be told that it will be executed, and older ones refuse that flag.
+    // Newer kernels may need to be told that the file will be executed, and older ones refuse that flag.
     let made = rustix::fs::memfd_create("headgate-plugin", flags | MemfdFlags::EXEC)
         .or_else(|_| rustix::fs::memfd_create("headgate-plugin", flags));
     let mut file = File::from(made?);

@@ -5,9 +5,9 @@
 mod call;
 mod host;
 mod image;
-mod kind;
 mod library;
 mod manifest;
+mod node_type;
 mod operator;
 mod session;
 mod trial;
@@ -15,7 +15,7 @@ mod values;
 mod version;
 mod worker;
 
-pub use kind::{PluginOptions, Resolver};
+pub use node_type::{PluginOptions, Resolver};
 pub use trial::{Trial, Verdict};
 pub use version::Version;
 #[cfg(any(test, fuzzing))]

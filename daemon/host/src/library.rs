@@ -28,7 +28,7 @@ pub(crate) struct Library {
 
 impl Library {
     /// The image in this process, or `None` if there is no room for it. Content that is already resident is reused,
-    /// and any other must first pass `try_elsewhere`.
+    /// and new content must first pass `try_elsewhere`, a trial load in a worker.
     pub fn resident(
         image: &Image,
         try_elsewhere: impl FnOnce() -> Result<(), String>,
@@ -80,7 +80,7 @@ impl Library {
         Ok(library)
     }
 
-    /// The text of its manifest.
+    /// The text of the plugin's manifest.
     pub fn describe(&self, options: &[u8]) -> Result<Vec<u8>, String> {
         let describe = self.table.describe.ok_or("it lacks the `describe` hook")?;
         let mut session = Session::new(options, Arc::default(), Vec::new());

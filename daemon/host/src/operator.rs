@@ -40,7 +40,7 @@ impl Instance {
         Instance::create_with(configured, None)
     }
 
-    /// With `reports`, it is in a worker.
+    /// `reports` is given when the instance runs in a worker process.
     pub fn create_with(configured: &Configured, reports: Option<Reports>) -> Result<Instance, String> {
         let create = configured.library.hooks.create.ok_or("it lacks the `create` hook")?;
         let ports = configured.shape.outputs.iter().map(|port| port.name.clone()).collect();
@@ -115,7 +115,7 @@ impl Drop for Instance {
 
 impl Operator for Instance {
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        // The state may have moved, so the events cannot be tried again one by one.
+        // The failed call may have changed the state, so the events cannot be tried again one by one.
         if let Err(why) = self.invoke(None, port, batch, now, output) {
             for event in batch.iter() {
                 output.reject(event, &why);
@@ -152,7 +152,7 @@ impl Operator for Instance {
         call.saving = Some((whole, None));
         // SAFETY: the instance is this library's, and the call is live until the hook returns.
         call.run("save", |call| unsafe { save(call, self.raw, whole.into()) })?;
-        // A service that failed may have been ignored, and part of a state is worse than none.
+        // The plugin may have ignored a failed service call, and an incomplete state is worse than none.
         if let Some(why) = call.error {
             return Err(why);
         }
@@ -172,7 +172,7 @@ impl OperatorFactory for Configured {
     }
 }
 
-/// A stateless plugin, with an instance for each worker that has needed one.
+/// A stateless plugin, with an instance for each worker thread that has needed one.
 pub(crate) struct Pool {
     pub configured: Configured,
     pub idle: Mutex<Vec<Instance>>,
@@ -190,7 +190,7 @@ impl Transform for Pool {
                 return;
             }
         };
-        // With no state to spoil, a failed batch is tried event by event, and only the culprits go to `err`.
+        // There is no state to corrupt, so a failed batch is retried event by event. Only events that fail go to `err`.
         if instance.invoke(None, port, batch, now, output).is_err() {
             for row in 0..batch.len() {
                 instance.process(port, &batch.slice(row..row + 1), now, output);

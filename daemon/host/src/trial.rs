@@ -8,8 +8,8 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::kind::{PluginKind, Resolver, own_options};
-use super::version::Place;
+use super::node_type::{PluginNodeType, Resolver, own_options};
+use super::version::Placement;
 use super::worker::Remote;
 use headgate_data::event::{Batch, ERR, Output, json as text, time};
 use headgate_model::node::{
@@ -46,23 +46,23 @@ fn joined(problems: Vec<Problem>) -> String {
 }
 
 impl Trial {
-    /// The error says why it does not even load. Without `options`, it gets only its defaults.
+    /// An error means that the plugin does not load. Without `options`, the plugin gets only its defaults.
     pub fn run(file: &Path, python: Option<&str>, options: Option<Value>, events: &Batch) -> Result<Trial, String> {
         let file = std::path::absolute(file).map_err(|error| error.to_string())?;
         let secrets = Secrets::default();
         let node = json!({"plugin": file.to_string_lossy().replace('$', "$$"), "isolation": "process", "timeout": "10s", "python": python, "options": options});
         let tree = Tree::of(&node, Spot::default());
         let folder = std::env::current_dir().unwrap_or_default();
-        let kind = Resolver::default()
-            .plugin_kind(&tree, &folder, &secrets)
+        let node_type = Resolver::default()
+            .plugin_node_type(&tree, &folder, &secrets)
             .map_err(|problems| joined(problems).replacen("`plugin`: ", "", 1))?;
         let mut binder = Binder::new(&|_| None, &secrets);
-        let bound = binder.bind(&tree, "", &kind.schema());
-        let manifest =
-            serde_json::from_slice(&kind.place.describe(&own_options(&bound))?).map_err(|error| error.to_string())?;
+        let bound = binder.bind(&tree, "", &node_type.schema());
+        let manifest = serde_json::from_slice(&node_type.placement.describe(&own_options(&bound))?)
+            .map_err(|error| error.to_string())?;
         let mut trial = Trial { manifest, checks: Vec::new() };
         if binder.problems.is_empty() {
-            trial.exercise(&kind, &bound, events);
+            trial.exercise(&node_type, &bound, events);
         } else if options.is_none() {
             trial.note("options", Verdict::Skipped, joined(binder.problems) + "; give them with `--options`");
         } else {
@@ -75,7 +75,7 @@ impl Trial {
         self.checks.push(Finding { check, verdict, detail });
     }
 
-    /// `None` ends the trial.
+    /// Records the outcome of a check. `None` means that it failed, which ends the trial.
     fn step<T>(&mut self, check: &'static str, outcome: Result<(T, String), String>) -> Option<T> {
         match outcome {
             Ok((value, detail)) => {
@@ -89,11 +89,11 @@ impl Trial {
         }
     }
 
-    fn exercise(&mut self, kind: &PluginKind, bound: &Value, events: &Batch) -> Option<()> {
-        let Place::Worker(launcher) = kind.place.clone() else { return None };
+    fn exercise(&mut self, node_type: &PluginNodeType, bound: &Value, events: &Batch) -> Option<()> {
+        let Placement::Worker(launcher) = node_type.placement.clone() else { return None };
         let options = own_options(bound);
         self.step("options", launcher.check(&options).map(|()| ((), String::from_utf8_lossy(&options).into())))?;
-        let ports = kind.shape(bound).map_err(|invalid| invalid.why).map(|shape| {
+        let ports = node_type.shape(bound).map_err(|invalid| invalid.why).map(|shape| {
             let outputs: Vec<_> = shape.outputs.iter().map(|port| &*port.name).collect();
             let detail = format!("{} -> {}", shape.inputs.join(", "), outputs.join(", "));
             (Arc::new(shape), detail)
@@ -121,7 +121,7 @@ impl Trial {
             }),
         )?;
         let restored = remote.build(Some(&saved)).and_then(|mut restored| {
-            // Until it is called, the daemon would answer with the state that it was given.
+            // Until the instance has had a call, a save would only return the state that it was restored from.
             call(&remote, &mut *restored, Work::Batch(0, &Batch::default()), &mut IndexMap::new())?;
             let again = save(&mut *restored)?;
             Ok((restored, again.entries() == saved.entries()))
@@ -191,7 +191,7 @@ fn save(instance: &mut dyn Operator) -> Result<State, String> {
     }
 }
 
-/// Adds up what leaves by each port, and gives the first reason on `err`.
+/// Runs `work` to its end, counts the events on each port in `sent`, and returns the first error sent to `err`.
 fn call(
     remote: &Remote,
     instance: &mut dyn Operator,

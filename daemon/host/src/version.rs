@@ -1,4 +1,4 @@
-//! What a plugin's file held at one time, and the places where that can run.
+//! One version of a plugin's file, and where it runs: in the daemon or in a worker.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -11,21 +11,21 @@ use super::manifest::Manifest;
 use super::worker::{Launch, Launcher, is_own_program};
 use headgate_model::node::Stats;
 
-/// Nodes that differ in how they launch one version.
+/// A version keeps one launcher for each set of worker options that nodes use, up to this many.
 const MAX_LAUNCHERS: usize = 16;
 
 pub struct Version {
     pub file: PathBuf,
     image: Arc<Image>,
-    /// Its name and version, known once it has described itself.
+    /// The plugin's name and version, known once it has given its manifest.
     identity: OnceLock<(String, String)>,
     launchers: Mutex<Vec<Arc<Launcher>>>,
     refusal: Mutex<Option<String>>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Place {
-    Here(Arc<Library>),
+pub(crate) enum Placement {
+    InProcess(Arc<Library>),
     Worker(Arc<Launcher>),
 }
 
@@ -34,7 +34,7 @@ pub(crate) fn is_python(file: &Path) -> bool {
 }
 
 impl Version {
-    /// Reads the file once. None of it runs yet.
+    /// Reads the file once. None of the plugin's code runs yet.
     pub fn read(file: &Path) -> Result<Version, String> {
         let image = Image::read(file).map_err(|why| cannot_load(file, &why))?;
         Ok(Version {
@@ -58,32 +58,33 @@ impl Version {
         self.identity.get().map_or("", |(_, version)| version)
     }
 
-    /// Why it did not load, without the place of the node that asked.
+    /// Why the version did not load, without the location of the node that asked for it.
     pub fn refusal(&self) -> Option<String> {
         self.refusal.lock().clone()
     }
 
-    /// Ends the workers that wait to answer questions about it.
+    /// Ends the spare workers that are kept to answer `describe` and `check` for this version.
     pub fn retire(&self) {
         self.launchers.lock().clear();
     }
 
-    /// Loads it as a node asks. Past the limit on resident versions, that is always in a worker.
-    pub(crate) fn load(&self, is_isolated: bool, launch: Launch) -> Result<(Place, Manifest), String> {
+    /// Loads the version in the daemon or in a worker, as the node asks. Past the limit on resident versions, a
+    /// worker is always used.
+    pub(crate) fn load(&self, is_isolated: bool, launch: Launch) -> Result<(Placement, Manifest), String> {
         let load = || {
             let resident = if is_python(&self.file) {
                 None
             } else {
                 self.image.check_whole()?;
                 let elsewhere = || Launcher::new(&self.file, &self.image, launch.clone()).describe(b"{}").map(drop);
-                // A program that embeds the library may have no `headgate` to try it in.
+                // A program that embeds the library may have no `headgate` binary for the trial load.
                 let try_elsewhere = || if is_own_program() { elsewhere() } else { Ok(()) };
                 if is_isolated { None } else { Library::resident(&self.image, try_elsewhere)? }
             };
-            let place = resident.map_or_else(|| Place::Worker(self.launcher(launch)), Place::Here);
-            let manifest = Manifest::parse(&place.describe(b"{}")?)?;
+            let placement = resident.map_or_else(|| Placement::Worker(self.launcher(launch)), Placement::InProcess);
+            let manifest = Manifest::parse(&placement.describe(b"{}")?)?;
             self.identity.get_or_init(|| (manifest.name.clone(), manifest.version.clone()));
-            Ok((place, manifest))
+            Ok((placement, manifest))
         };
         load().map_err(|why: String| self.refusal.lock().insert(cannot_load(&self.file, &why)).clone())
     }
@@ -103,19 +104,19 @@ fn cannot_load(file: &Path, why: &str) -> String {
     format!("cannot load the plugin {}: {why}", file.display())
 }
 
-impl Place {
+impl Placement {
     /// The text of the manifest.
     pub fn describe(&self, options: &[u8]) -> Result<Vec<u8>, String> {
         match self {
-            Place::Here(library) => library.describe(options),
-            Place::Worker(launcher) => launcher.describe(options),
+            Placement::InProcess(library) => library.describe(options),
+            Placement::Worker(launcher) => launcher.describe(options),
         }
     }
 
     pub fn check(&self, options: &[u8], stats: &Arc<Stats>) -> Result<(), String> {
         match self {
-            Place::Here(library) => library.check(options, stats),
-            Place::Worker(launcher) => launcher.check(options),
+            Placement::InProcess(library) => library.check(options, stats),
+            Placement::Worker(launcher) => launcher.check(options),
         }
     }
 }

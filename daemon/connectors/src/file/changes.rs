@@ -1,4 +1,4 @@
-//! Wakes a follower when its folders change. It is only a hint: the follower also looks by itself.
+//! Wakes a follower when its folders change. Notifications are only hints, so the follower also polls.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use headgate_model::node::SourceContext;
 const MAX_PATHS: usize = 4_096;
 
 #[derive(Default)]
-pub(super) struct Noticed {
+pub(super) struct PendingChanges {
     /// Files that were written to, by their real paths.
     pub written: HashSet<PathBuf>,
     /// Names came or went, or too much happened to list.
@@ -23,12 +23,12 @@ pub(super) struct Noticed {
 
 pub(super) struct Changes {
     pub folders: Folders,
-    noticed: Arc<Mutex<Noticed>>,
+    noticed: Arc<Mutex<PendingChanges>>,
 }
 
 impl Changes {
     pub fn new(context: &Arc<dyn SourceContext>) -> Changes {
-        let noticed = Arc::<Mutex<Noticed>>::default();
+        let noticed = Arc::<Mutex<PendingChanges>>::default();
         let shared = noticed.clone();
         let context = context.clone();
         let notice = move |event: notify::Result<notify::Event>| {
@@ -47,7 +47,7 @@ impl Changes {
         Changes { folders: Folders::new(EventKindMask::MODIFY_DATA, notice), noticed }
     }
 
-    pub fn take(&self) -> Noticed {
+    pub fn take(&self) -> PendingChanges {
         std::mem::take(&mut self.noticed.lock())
     }
 }

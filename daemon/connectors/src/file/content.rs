@@ -1,4 +1,4 @@
-//! An open file, and the evidence by which it is known again: its inode and its content.
+//! An open file, and what it is recognised by later: its inode and its content.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -21,7 +21,7 @@ pub(super) struct FilePosition {
     pub path: String,
     /// Where the path leads, if it goes through a link.
     pub real_path: Option<String>,
-    /// The time of its last change when it was opened, in nanoseconds.
+    /// The file's modification time when it was opened, in nanoseconds.
     pub modified: Option<i64>,
     pub inode: Inode,
     /// The hash of the first bytes, up to [`HEAD`] of those read. All offsets count bytes after unpacking.
@@ -138,10 +138,10 @@ impl Content {
         Ok(stream)
     }
 
-    /// The unpacked bytes before `end`, up to `most` of them. Fewer come back if the content ends earlier.
-    pub fn before(&self, end: u64, most: usize) -> Vec<u8> {
-        let start = end.saturating_sub(most as u64);
-        let mut bytes = Vec::with_capacity(most);
+    /// The unpacked bytes before `end`, up to `limit` of them. Fewer come back if the content ends earlier.
+    pub fn before(&self, end: u64, limit: usize) -> Vec<u8> {
+        let start = end.saturating_sub(limit as u64);
+        let mut bytes = Vec::with_capacity(limit);
         let _ = self.stream(start).and_then(|stream| stream.take(end - start).read_to_end(&mut bytes));
         bytes
     }
@@ -161,17 +161,17 @@ impl Content {
         length
     }
 
-    pub fn starts_like(&self, mark: &FilePosition) -> bool {
-        xxh3_64(&self.before(mark.read.end.min(HEAD as u64), HEAD)) == mark.head
+    pub fn starts_like(&self, position: &FilePosition) -> bool {
+        xxh3_64(&self.before(position.read.end.min(HEAD as u64), HEAD)) == position.head
     }
 
     pub fn has(&self, fingerprint: Fingerprint) -> bool {
         xxh3_64(&self.before(fingerprint.end, TAIL)) == fingerprint.hash
     }
 
-    /// Whether it holds all that was read under the mark.
-    pub fn continues(&self, mark: &FilePosition) -> bool {
-        let is_unchanged_archive = self.inode() == mark.inode && mark.packed_size == Some(self.about.len());
-        mark.read.end == 0 || (self.starts_like(mark) && (is_unchanged_archive || self.has(mark.read)))
+    /// Whether the file still holds everything that was read up to `position`.
+    pub fn continues(&self, position: &FilePosition) -> bool {
+        let is_unchanged_archive = self.inode() == position.inode && position.packed_size == Some(self.about.len());
+        position.read.end == 0 || (self.starts_like(position) && (is_unchanged_archive || self.has(position.read)))
     }
 }

@@ -18,26 +18,26 @@ use headgate_model::node::stats::node_log;
 use headgate_model::node::{Room, SourceContext, Start};
 
 /// For file systems that send no notifications.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// Keeps a folder where names come and go all the time from being listed all the time.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// Limits how often a busy folder is listed.
 const LIST_AT_MOST_EVERY: Duration = Duration::from_millis(20);
 /// A writer may go on with a file that was renamed or deleted until it is told to reopen.
 const LINGER_MOVED: Duration = Duration::from_secs(60);
 const LINGER_DELETED: Duration = Duration::from_secs(1);
-/// One file's turn, after which the others get theirs.
+/// How many reads one file gets before the other files have their turn.
 const READS_PER_TURN: usize = 64;
 
 struct Followed {
     reader: Reader,
-    /// Its size when the files were last listed.
+    /// The file's size when the files were last listed.
     size: u64,
-    /// The options match its present name.
+    /// The options match the file's present name.
     is_listed: bool,
     may_have_more: bool,
     active_at: Instant,
-    /// It was there at the start, with this size, and has not been read that far.
+    /// The file's size when the source started, until it has been read that far.
     backlog: Option<u64>,
-    /// Why its compressed data ended too early. It may still be being written.
+    /// Why the file's compressed data ended too early. The file may still be being written.
     fault: Option<io::Error>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Follower<'a> {
         loop {
             let noticed = self.changes.take();
             self.must_list |= noticed.anything;
-            let interval = |must_list| if must_list { LIST_AT_MOST_EVERY } else { LOOK_EVERY };
+            let interval = |must_list| if must_list { LIST_AT_MOST_EVERY } else { POLL_EVERY };
             let lists = listed_at.elapsed() >= interval(self.must_list);
             for file in &mut self.files {
                 file.may_have_more |=
@@ -96,7 +96,9 @@ impl<'a> Follower<'a> {
             let has_more = self.files.iter().any(|file| file.may_have_more);
             let mut pause =
                 if has_more { Duration::ZERO } else { interval(self.must_list).saturating_sub(listed_at.elapsed()) };
-            if self.config.decoding.multiline.is_some() && self.files.iter().any(|file| file.reader.is_midway()) {
+            if self.config.decoding.multiline.is_some()
+                && self.files.iter().any(|file| file.reader.has_partial_record())
+            {
                 pause = pause.min((self.config.quiet_after / 4).max(LIST_AT_MOST_EVERY));
             }
             if !self.context.sleep(pause) {
@@ -106,11 +108,12 @@ impl<'a> Follower<'a> {
     }
 
     fn begin(&mut self) {
-        // A file that was empty and is so again gives no sign of having been copied and truncated meanwhile.
-        let unread = self.positions.unclaimed().into_iter().filter(|mark| mark.read.end == 0).collect::<Vec<_>>();
+        // A file that was empty and is empty again gives no sign of having been copied and truncated meanwhile.
+        let unread =
+            self.positions.unclaimed().into_iter().filter(|position| position.read.end == 0).collect::<Vec<_>>();
         self.list(true);
-        for mark in self.positions.unclaimed().iter().chain(&unread) {
-            self.follow_rotated(mark);
+        for position in self.positions.unclaimed().iter().chain(&unread) {
+            self.follow_rotated(position);
         }
         self.positions.retire_unclaimed();
         self.files.sort_by_key(|file| file.reader.content.about.modified().ok());
@@ -126,17 +129,17 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Takes up the files that match and are new, and notes which of the known ones have moved.
+    /// Starts following the files that match and are new, and notes which of the known ones have moved.
     fn list(&mut self, is_start: bool) {
         let known: HashMap<_, _> =
-            self.files.iter().zip(0..).map(|(file, place)| (file_id(&file.reader.content.about), place)).collect();
+            self.files.iter().zip(0..).map(|(file, index)| (file_id(&file.reader.content.about), index)).collect();
         let mut names = vec![None; self.files.len()];
         let mut new = indexmap::IndexMap::new();
         let mut fault = None;
         for path in self.config.selection.list().0 {
             let found = path.metadata().and_then(|about| {
-                if let Some(&place) = known.get(&file_id(&about)) {
-                    Option::get_or_insert(&mut names[place], (path.clone(), about.len()));
+                if let Some(&index) = known.get(&file_id(&about)) {
+                    Option::get_or_insert(&mut names[index], (path.clone(), about.len()));
                 } else if about.is_file() {
                     let content = self.config.open(&path)?;
                     new.entry(file_id(&content.about)).or_insert(content);
@@ -158,9 +161,9 @@ impl<'a> Follower<'a> {
         let mut emptied = Vec::new();
         for (file, found) in self.files.iter_mut().zip(names) {
             let (name, size) = found.unzip();
-            // With nothing read yet, there is no content by which reading would notice.
+            // The reader detects truncation by the content it has read. With nothing read yet, only the size shows it.
             if size.is_some_and(|size| std::mem::replace(&mut file.size, size) > size) && file.reader.offset() == 0 {
-                emptied.push(file.reader.whole_mark());
+                emptied.push(file.reader.position_with_history());
             }
             if std::mem::replace(&mut file.is_listed, name.is_some()) != file.is_listed {
                 file.active_at = Instant::now();
@@ -168,15 +171,15 @@ impl<'a> Follower<'a> {
             if let Some(name) = name.filter(|name| *name != file.reader.content.path) {
                 file.reader.content.real_path = name.canonicalize().unwrap_or_default();
                 file.reader.content.path = name;
-                file.reader.note(self.context);
+                file.reader.store_position(self.context);
             }
         }
         // A name can change between being listed and being opened.
         new.retain(|id, _| !known.contains_key(id));
         self.copies.retain(|id| new.contains_key(id));
-        self.take_up(new.into_values().collect(), is_start);
-        for mark in &emptied {
-            self.follow_rotated(mark);
+        self.follow_new(new.into_values().collect(), is_start);
+        for position in &emptied {
+            self.follow_rotated(position);
         }
         self.context.announce(self.files.iter().map(|file| Partition::file(&file.reader.content.path)).collect());
         let parents = self.files.iter().filter_map(|file| file.reader.content.real_path.parent().map(Into::into));
@@ -185,21 +188,21 @@ impl<'a> Follower<'a> {
         );
     }
 
-    fn take_up(&mut self, mut new: Vec<Content>, is_start: bool) {
+    fn follow_new(&mut self, mut new: Vec<Content>, is_start: bool) {
         new.sort_by_key(|content| content.about.modified().ok());
-        // Every file takes its own mark before any other may inherit it.
-        let mut strangers = Vec::new();
+        // Every file takes its own position before any other may inherit it.
+        let mut unknown = Vec::new();
         for content in new {
             match self.positions.take_own(&content, false) {
-                Some(mark) => self.follow(Reader::new(content, mark, &self.config.decoding), true),
-                None => strangers.push(content),
+                Some(position) => self.follow(Reader::new(content, position, &self.config.decoding), true),
+                None => unknown.push(content),
             }
         }
         let is_first_start = is_start && !self.positions.has_run_before;
         let skips_backlog = is_first_start && self.config.start == Start::End;
-        for content in strangers {
+        for content in unknown {
             let reader = match self.positions.take_inherited(&content) {
-                Some(mark) => Reader::new(content, mark, &self.config.decoding),
+                Some(position) => Reader::new(content, position, &self.config.decoding),
                 None if skips_backlog => Reader::at_end(content, self.positions.fresh().0, &self.config.decoding),
                 None if !is_first_start && self.may_be_a_copy(&content) => continue,
                 None => Reader::new(content, self.positions.fresh(), &self.config.decoding),
@@ -213,13 +216,13 @@ impl<'a> Follower<'a> {
     }
 
     /// Looks beside a rotated file for the lines that come after its position.
-    fn follow_rotated(&mut self, mark: &FilePosition) {
-        for original in mark.names() {
+    fn follow_rotated(&mut self, position: &FilePosition) {
+        for original in position.names() {
             // Each adopted file goes to the front, which leaves the oldest first.
             for path in related_files(original, &self.config.selection) {
                 let Ok(content) = self.config.open(&path) else { continue };
-                let is_newer =
-                    is_rotation_of(original, &path) && mark.modified.is_some_and(|known| content.modified() > known);
+                let is_newer = is_rotation_of(original, &path)
+                    && position.modified.is_some_and(|known| content.modified() > known);
                 self.adopt(content, is_newer);
             }
         }
@@ -232,18 +235,18 @@ impl<'a> Follower<'a> {
             return;
         }
         let known = self.positions.take_own(&content, true).or_else(|| self.positions.take_inherited(&content));
-        let mark = match known {
+        let position = match known {
             Some(known) => known,
             None if is_newer && !self.may_be_a_copy(&content) => self.positions.fresh(),
             None => return,
         };
-        self.follow(Reader::new(content, mark, &self.config.decoding), false);
+        self.follow(Reader::new(content, position, &self.config.decoding), false);
         self.files.rotate_right(1);
     }
 
     fn follow(&mut self, reader: Reader, is_listed: bool) {
-        // Even an empty file needs a mark, or its rotation during an outage would go unnoticed.
-        reader.note(self.context);
+        // Even an empty file needs a position, or its rotation during an outage would go unnoticed.
+        reader.store_position(self.context);
         let size = reader.content.about.len();
         let active_at = Instant::now();
         self.files.push(Followed {
@@ -257,39 +260,39 @@ impl<'a> Follower<'a> {
         });
     }
 
-    /// Gives each file a turn, and lets go of those that are over. False means stop.
+    /// Gives each file a turn, and retires the files that are finished. False means stop.
     fn read_round(&mut self) -> bool {
         let config = self.config;
         let context = self.context;
         // A full pipeline ends the round, so that new files are still opened before rotation takes them away.
         let mut is_full = false;
         let mut has_room = || {
-            is_full = is_full || context.room(LOOK_EVERY) != Room::Free;
+            is_full = is_full || context.room(POLL_EVERY) != Room::Free;
             !is_full
         };
         let over: Vec<_> = self.files.extract_if(.., |file| !file.take_turn(config, context, &mut has_room)).collect();
         for file in over {
-            self.let_go(file);
+            self.retire(file);
         }
         !context.stopping()
     }
 
-    fn let_go(&mut self, Followed { mut reader, is_listed, .. }: Followed) {
-        let mark = reader.whole_mark();
-        let kept = self.positions.retire(reader.key, mark.clone());
+    fn retire(&mut self, Followed { mut reader, is_listed, .. }: Followed) {
+        let position = reader.position_with_history();
+        let kept = self.positions.retire(reader.key, position.clone());
         if is_listed {
-            self.follow_rotated(&mark);
+            self.follow_rotated(&position);
             self.must_list = true;
         }
-        // A copy finishes the record that was half read. Without one, what was written of it is all there will be.
-        if reader.is_midway() && kept.is_none_or(|key| self.positions.has(key)) {
-            reader.flush_unmarked(self.context);
+        // A copy of the file would finish the half-read record. Without a copy, the record is sent as it is.
+        if reader.has_partial_record() && kept.is_none_or(|key| self.positions.has(key)) {
+            reader.flush_retired(self.context);
         }
     }
 }
 
 impl Followed {
-    /// False if the file is over.
+    /// Reads the file for one turn. False if the file is finished.
     fn take_turn(
         &mut self,
         config: &SourceConfig,
@@ -321,7 +324,7 @@ impl Followed {
         self.may_have_more || self.rest(config, context)
     }
 
-    /// Does what is due for a file that has been read to its end. False if it is over.
+    /// Does what is due for a file that has been read to its end. False if the file is finished.
     fn rest(&mut self, config: &SourceConfig, context: &dyn SourceContext) -> bool {
         let quiet = self.active_at.elapsed();
         if let Some(fault) = self.fault.take_if(|_| quiet > LINGER_MOVED) {
@@ -331,7 +334,8 @@ impl Followed {
             !self.is_listed && (quiet > LINGER_MOVED || (quiet > LINGER_DELETED && self.reader.content.is_deleted()));
         if is_over {
             self.reader.cut(Input::Ended, context);
-        } else if config.decoding.multiline.is_some() && quiet >= config.quiet_after && self.reader.is_midway() {
+        } else if config.decoding.multiline.is_some() && quiet >= config.quiet_after && self.reader.has_partial_record()
+        {
             self.reader.cut(Input::Quiet, context);
         }
         !is_over

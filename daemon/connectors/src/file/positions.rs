@@ -1,4 +1,4 @@
-//! The marks of the files that a source is not reading now, and finding the one that a file continues.
+//! The positions of the files that a source is not reading now, and finding the one that a file continues.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -12,16 +12,16 @@ const PREFIX: &str = "file:";
 const STARTED: &str = "file-started";
 const MAX_RETIRED: usize = 1_000;
 
-/// Names a mark among the source's positions.
+/// Identifies one file's entry among the source's stored positions.
 pub(super) type Key = u64;
 
-pub(super) fn position(key: Key, mark: &FilePosition) -> (String, Option<String>) {
-    (format!("{PREFIX}{key}"), serde_json::to_string(mark).ok())
+pub(super) fn position_update(key: Key, position: &FilePosition) -> (String, Option<String>) {
+    (format!("{PREFIX}{key}"), serde_json::to_string(position).ok())
 }
 
 pub(super) struct FilePositions<'a> {
     context: &'a dyn SourceContext,
-    marks: BTreeMap<Key, FilePosition>,
+    by_key: BTreeMap<Key, FilePosition>,
     by_inode: HashMap<Inode, Vec<Key>>,
     last_key: Key,
     pub has_run_before: bool,
@@ -32,19 +32,19 @@ impl<'a> FilePositions<'a> {
         let stored = context.positions();
         let has_run_before = stored.keys().any(|key| key == STARTED || key.starts_with(PREFIX));
         let mut positions =
-            FilePositions { context, marks: BTreeMap::new(), by_inode: HashMap::new(), last_key: 0, has_run_before };
+            FilePositions { context, by_key: BTreeMap::new(), by_inode: HashMap::new(), last_key: 0, has_run_before };
         for (key, text) in stored.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.parse().ok()?, text)))
         {
-            let mark: FilePosition =
+            let position: FilePosition =
                 serde_json::from_str(text).map_err(|error| format!("a stored position is damaged: {error}"))?;
-            positions.by_inode.entry(mark.inode).or_default().push(key);
+            positions.by_inode.entry(position.inode).or_default().push(key);
             positions.last_key = positions.last_key.max(key);
-            positions.marks.insert(key, mark);
+            positions.by_key.insert(key, position);
         }
         Ok(positions)
     }
 
-    /// Records that the files of the first start have been seen, so that any other is new.
+    /// Records that the first start has happened, so that any file found later counts as new.
     pub fn note_start(&self) {
         self.context.send(Chunk::default(), vec![(STARTED.into(), Some(String::new()))]);
     }
@@ -54,72 +54,77 @@ impl<'a> FilePositions<'a> {
         (self.last_key, FilePosition::default())
     }
 
-    /// The mark of this very file. One that was retired counts only for a file that is known to have been rotated.
+    /// Takes the position stored for this very file. A retired position counts only for a file that is known to have
+    /// been rotated.
     pub fn take_own(&mut self, content: &Content, was_rotated: bool) -> Option<(Key, FilePosition)> {
         let is_own = |key: &&Key| {
-            self.marks.get(key).is_some_and(|mark| (was_rotated || !mark.retired) && content.continues(mark))
+            self.by_key
+                .get(key)
+                .is_some_and(|position| (was_rotated || !position.retired) && content.continues(position))
         };
         let key = *self.by_inode.get(&content.inode())?.iter().find(is_own)?;
-        self.marks.remove_entry(&key)
+        self.by_key.remove_entry(&key)
     }
 
-    /// The mark of a file that is gone, if this one is its copy or its archive.
+    /// Takes the position of a file that is gone, if `content` is a copy or an archive of that file.
     pub fn take_inherited(&mut self, content: &Content) -> Option<(Key, FilePosition)> {
-        let inherits = |(&key, mark): (&Key, &FilePosition)| {
+        let inherits = |(&key, position): (&Key, &FilePosition)| {
             // A short new file under the old name may well start alike, and reading twice is better than not at all.
-            let is_same_name = Path::new(&mark.path) == content.path;
+            let is_same_name = Path::new(&position.path) == content.path;
             let least = if is_same_name { HEAD as u64 } else { 1 };
-            if mark.read.end < least || !mark.names().any(|name| are_related(name, &content.path)) {
+            if position.read.end < least || !position.names().any(|name| are_related(name, &content.path)) {
                 return None;
             }
-            if content.starts_like(mark) && content.has(mark.read) {
-                return Some((key, mark.frame_position.clone()));
+            if content.starts_like(position) && content.has(position.read) {
+                return Some((key, position.frame_position.clone()));
             }
             // Lines that were written between the copy and the truncation have been read, but are not in the copy.
-            let is_rotated = || mark.names().any(|name| is_rotation_of(name, &content.path));
-            let may_be_shorter = !mark.trail.is_empty()
+            let is_rotated = || position.names().any(|name| is_rotation_of(name, &content.path));
+            let may_be_shorter = !position.trail.is_empty()
                 && is_rotated()
-                && mark.first_bytes.starts_with(&content.before(HEAD as u64, HEAD));
-            let length = may_be_shorter.then(|| content.length()).filter(|&length| length < mark.read.end)?;
-            let fingerprint = mark.trail.iter().rfind(|fingerprint| fingerprint.end <= length)?;
-            let frame_position = mark.frame_position.clone();
+                && position.first_bytes.starts_with(&content.before(HEAD as u64, HEAD));
+            let length = may_be_shorter.then(|| content.length()).filter(|&length| length < position.read.end)?;
+            let fingerprint = position.trail.iter().rfind(|fingerprint| fingerprint.end <= length)?;
+            let frame_position = position.frame_position.clone();
             content.has(*fingerprint).then(|| {
                 (key, if frame_position.offset <= length { frame_position } else { frame_position.jump(length, false) })
             })
         };
-        let (key, frame_position) = self.marks.iter().rev().find_map(inherits)?;
-        self.marks.remove(&key);
+        let (key, frame_position) = self.by_key.iter().rev().find_map(inherits)?;
+        self.by_key.remove(&key);
         Some((key, FilePosition { frame_position, ..FilePosition::default() }))
     }
 
-    /// The marks that no file has claimed since they were loaded.
+    /// The positions that no file has claimed since they were loaded.
     pub fn unclaimed(&self) -> Vec<FilePosition> {
-        self.marks.values().filter(|mark| !mark.retired).cloned().collect()
+        self.by_key.values().filter(|position| !position.retired).cloned().collect()
     }
 
-    /// Retires those marks, except where the file is still there and the options merely leave it out.
+    /// Retires the unclaimed positions, except where the file still exists and the options merely leave it out.
     pub fn retire_unclaimed(&mut self) {
-        let is_there =
-            |mark: &FilePosition| Path::new(&mark.path).metadata().is_ok_and(|about| Inode::of(&about) == mark.inode);
-        let gone: Vec<_> = self.marks.extract_if(.., |_, mark| !mark.retired && !is_there(mark)).collect();
-        for (key, mark) in gone {
-            self.retire(key, mark);
+        let is_there = |position: &FilePosition| {
+            Path::new(&position.path).metadata().is_ok_and(|about| Inode::of(&about) == position.inode)
+        };
+        let gone: Vec<_> = self.by_key.extract_if(.., |_, position| !position.retired && !is_there(position)).collect();
+        for (key, position) in gone {
+            self.retire(key, position);
         }
     }
 
-    /// Retired marks take a new key, so that the lowest keys among them are the ones retired longest ago.
-    /// Returns it, unless nothing had been read.
-    pub fn retire(&mut self, old_key: Key, mark: FilePosition) -> Option<Key> {
+    /// Retired positions take a new key, so that the lowest keys among them are the ones retired longest ago.
+    /// Returns the new key, unless nothing had been read.
+    pub fn retire(&mut self, old_key: Key, position: FilePosition) -> Option<Key> {
         let (key, _) = self.fresh();
-        let mark = FilePosition { retired: true, ..mark };
+        let position = FilePosition { retired: true, ..position };
         let mut position_updates = vec![(format!("{PREFIX}{old_key}"), None)];
-        if mark.read.end > 0 {
-            position_updates.push(position(key, &mark));
-            self.marks.insert(key, mark);
+        if position.read.end > 0 {
+            position_updates.push(position_update(key, &position));
+            self.by_key.insert(key, position);
         }
-        let surplus = self.marks.iter().rev().filter(|(_, mark)| mark.retired).nth(MAX_RETIRED).map(|(&key, _)| key);
+        let surplus =
+            self.by_key.iter().rev().filter(|(_, position)| position.retired).nth(MAX_RETIRED).map(|(&key, _)| key);
         if let Some(oldest) = surplus {
-            self.marks.remove(&oldest);
+            self.by_key.remove(&oldest);
             position_updates.push((format!("{PREFIX}{oldest}"), None));
         }
         self.context.send(Chunk::default(), position_updates);
@@ -127,6 +132,6 @@ impl<'a> FilePositions<'a> {
     }
 
     pub fn has(&self, key: Key) -> bool {
-        self.marks.contains_key(&key)
+        self.by_key.contains_key(&key)
     }
 }

@@ -1,4 +1,4 @@
-//! Reads one file from its mark on, and notices when what it has read is no longer there.
+//! Reads one file from its position on, and notices when what it has read is no longer there.
 
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,7 @@ use crate::stream::damaged;
 use headgate_data::codec::{Chunk, Decoding, Framer, Input, READ_SIZE};
 use headgate_model::node::SourceContext;
 
-const LONGEST_TRAIL: usize = 512;
+const MAX_TRAIL: usize = 512;
 
 pub(super) enum Step {
     Read,
@@ -20,7 +20,7 @@ pub(super) enum Step {
     AtEnd,
     /// The file was truncated or rewritten.
     Replaced,
-    /// Its compressed data stops making sense.
+    /// The file's compressed data is cut short or damaged.
     Broken(io::Error),
 }
 
@@ -28,7 +28,7 @@ pub(super) struct Reader {
     pub content: Content,
     pub key: Key,
     framer: Framer,
-    /// How far it has read, which is past the bookmark while a record is unfinished.
+    /// How far the file has been read, which is past the frame position while a record is unfinished.
     offset: u64,
     head: Vec<u8>,
     tail: Vec<u8>,
@@ -40,18 +40,18 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(content: Content, (key, mark): (Key, FilePosition), decoding: &Decoding) -> Reader {
-        let offset = mark.frame_position.offset;
-        let stopped_at = mark.packed_size.filter(|&size| size == content.about.len()).map(|size| (size, true));
+    pub fn new(content: Content, (key, position): (Key, FilePosition), decoding: &Decoding) -> Reader {
+        let offset = position.frame_position.offset;
+        let stopped_at = position.packed_size.filter(|&size| size == content.about.len()).map(|size| (size, true));
         let head = content.before(offset.min(HEAD as u64), HEAD);
         let is_packed = content.is_packed();
         // Finding the end of a finished archive would mean unpacking it at every start.
         let (tail, trail) = if stopped_at.is_some() {
-            (Vec::new(), vec![mark.read])
+            (Vec::new(), vec![position.read])
         } else {
             (content.before(offset, TAIL), Vec::new())
         };
-        let framer = Framer::new(decoding.clone(), mark.frame_position);
+        let framer = Framer::new(decoding.clone(), position.frame_position);
         Reader { content, key, framer, offset, head, tail, trail, unpacked: None, is_packed, stopped_at }
     }
 
@@ -62,19 +62,19 @@ impl Reader {
         framer.push(&content.before(length.min(READ_SIZE as u64), READ_SIZE));
         while framer.cut(Input::Quiet).is_some() {}
         let inside_line = content.before(length, 1).first().is_some_and(|&last| last != b'\n');
-        let mark = FilePosition {
+        let position = FilePosition {
             frame_position: framer.frame_position().clone().jump(length, inside_line),
             ..FilePosition::default()
         };
-        Reader::new(content, (key, mark), decoding)
+        Reader::new(content, (key, position), decoding)
     }
 
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// Whether it holds the start of a record.
-    pub fn is_midway(&self) -> bool {
+    /// Whether the framer holds an unfinished record.
+    pub fn has_partial_record(&self) -> bool {
         self.framer.pending() > 0
     }
 
@@ -83,7 +83,7 @@ impl Reader {
         known.unwrap_or_else(|| Fingerprint { end: self.offset, hash: xxh3_64(&self.tail) })
     }
 
-    fn mark(&self) -> FilePosition {
+    fn position(&self) -> FilePosition {
         FilePosition {
             path: self.content.path.to_string_lossy().into(),
             real_path: (self.content.real_path != self.content.path)
@@ -93,13 +93,16 @@ impl Reader {
             head: xxh3_64(&self.head),
             read: self.fingerprint(),
             frame_position: self.framer.frame_position().clone(),
-            packed_size: self.stopped_at.filter(|&(_, is_proper)| is_proper && !self.is_midway()).map(|(size, _)| size),
+            packed_size: self
+                .stopped_at
+                .filter(|&(_, is_proper)| is_proper && !self.has_partial_record())
+                .map(|(size, _)| size),
             ..FilePosition::default()
         }
     }
 
-    pub fn whole_mark(&self) -> FilePosition {
-        FilePosition { trail: self.trail.clone(), first_bytes: self.head.clone(), ..self.mark() }
+    pub fn position_with_history(&self) -> FilePosition {
+        FilePosition { trail: self.trail.clone(), first_bytes: self.head.clone(), ..self.position() }
     }
 
     /// Whether another file starts with the same bytes, as far as both go.
@@ -108,9 +111,9 @@ impl Reader {
         [&own, &self.head].iter().any(|head| !head.is_empty() && head.iter().zip(other).all(|(a, b)| a == b))
     }
 
-    /// Whether what it has read is still in the file.
+    /// Whether what has been read is still in the file.
     pub fn is_intact(&self) -> bool {
-        self.is_packed || self.content.continues(&self.mark())
+        self.is_packed || self.content.continues(&self.position())
     }
 
     /// Reads once, and sends the records that this completes.
@@ -122,10 +125,10 @@ impl Reader {
         let stopped_before = self.stopped_at;
         let step = if self.is_packed { self.read_packed()? } else { self.read_plain()? };
         match step {
-            Step::Read => self.take_in(start, context),
+            Step::Read => self.record_read(start, context),
             Step::AtEnd if self.stopped_at != stopped_before && self.unpacked.is_none() => {
                 self.cut(Input::Ended, context);
-                self.note(context);
+                self.store_position(context);
             }
             _ => self.framer.rest(),
         }
@@ -155,7 +158,7 @@ impl Reader {
         match self.stopped_at {
             Some((known, _)) if known == size => return Ok(Step::AtEnd),
             Some((known, _)) if size < known || self.unpacked.is_none() => {
-                if !self.content.continues(&FilePosition { packed_size: None, ..self.mark() }) {
+                if !self.content.continues(&FilePosition { packed_size: None, ..self.position() }) {
                     return Ok(Step::Replaced);
                 }
                 self.tail = self.content.before(self.offset, TAIL);
@@ -181,14 +184,14 @@ impl Reader {
     }
 
     /// Accounts for the bytes that a read has put after `start` in the framer.
-    fn take_in(&mut self, start: usize, context: &dyn SourceContext) {
+    fn record_read(&mut self, start: usize, context: &dyn SourceContext) {
         let new = &self.framer.unframed()[start..];
         self.head.extend(new.iter().take(HEAD - self.head.len()));
         self.tail.extend_from_slice(&new[new.len().saturating_sub(TAIL)..]);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL));
         self.offset += new.len() as u64;
-        if self.trail.len() == LONGEST_TRAIL {
-            self.trail.drain(..LONGEST_TRAIL / 2);
+        if self.trail.len() == MAX_TRAIL {
+            self.trail.drain(..MAX_TRAIL / 2);
         }
         self.trail.push(self.fingerprint());
         self.cut(Input::Open, context);
@@ -200,8 +203,8 @@ impl Reader {
         }
     }
 
-    /// Sends the unfinished record of a file whose mark has been retired.
-    pub fn flush_unmarked(&mut self, context: &dyn SourceContext) {
+    /// Sends the unfinished record of a file whose position has been retired.
+    pub fn flush_retired(&mut self, context: &dyn SourceContext) {
         while let Some(mut chunk) = self.framer.cut(Input::Ended) {
             chunk.provenance.file = Some(self.name());
             context.send(chunk, Vec::new());
@@ -216,19 +219,19 @@ impl Reader {
     pub fn abandon(&mut self, error: &io::Error, context: &dyn SourceContext) {
         self.cut(Input::Quiet, context);
         let refusal = damaged(&self.framer, error);
-        // This moves the bookmark past the unfinished record, which the refusal carries.
+        // This moves the frame position past the unfinished record, which the refusal carries.
         while self.framer.cut(Input::Ended).is_some() {}
         self.stopped_at = self.stopped_at.map(|(size, _)| (size, true));
         self.send(refusal, context);
     }
 
-    /// Stores the mark although no record has moved it.
-    pub fn note(&self, context: &dyn SourceContext) {
+    /// Stores the position although no record has moved it.
+    pub fn store_position(&self, context: &dyn SourceContext) {
         self.send(Chunk::default(), context);
     }
 
     fn send(&self, mut chunk: Chunk, context: &dyn SourceContext) {
         chunk.provenance.file = Some(self.name());
-        context.send(chunk, vec![positions::position(self.key, &self.mark())]);
+        context.send(chunk, vec![positions::position_update(self.key, &self.position())]);
     }
 }

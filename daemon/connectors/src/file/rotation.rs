@@ -9,26 +9,26 @@ use super::names::{are_related, is_rotation_of};
 use super::reader::Reader;
 use super::selection::Selection;
 
-/// How long a file that looks like a copy in the making must hold still before it is judged.
-const SETTLE: Duration = Duration::from_secs(2);
+/// How long a file that may be an unfinished copy must keep its size before it is judged.
+const MIN_STABLE_TIME: Duration = Duration::from_secs(2);
 
 /// A file that may be a copy of one that is being followed.
-struct Suspect {
+struct PossibleCopy {
     size: u64,
     since: Instant,
-    /// Whether all of it is in the original, once that has been looked at.
+    /// Whether the whole file is in the original, once that has been checked.
     is_copy: Option<bool>,
 }
 
 #[derive(Default)]
 pub(super) struct CopyDetector {
-    suspects: HashMap<FileId, Suspect>,
+    candidates: HashMap<FileId, PossibleCopy>,
 }
 
 impl CopyDetector {
     /// Forgets the files that `keep` refuses.
     pub fn retain(&mut self, keep: impl Fn(&FileId) -> bool) {
-        self.suspects.retain(|id, _| keep(id));
+        self.candidates.retain(|id, _| keep(id));
     }
 
     /// Whether `content` may be a copy of a followed file, and so must not be read yet. Rotation copies or compresses a
@@ -40,21 +40,21 @@ impl CopyDetector {
             *path != content.path && are_related(path, &content.path) && reader.starts_like(&head)
         };
         let Some(reader) = followed.find(could_be_original) else { return false };
-        let fresh = || Suspect { size: content.about.len(), since: Instant::now(), is_copy: None };
-        let suspect = self.suspects.entry(file_id(&content.about)).or_insert_with(fresh);
-        if suspect.size != content.about.len() {
-            *suspect = fresh();
+        let fresh = || PossibleCopy { size: content.about.len(), since: Instant::now(), is_copy: None };
+        let candidate = self.candidates.entry(file_id(&content.about)).or_insert_with(fresh);
+        if candidate.size != content.about.len() {
+            *candidate = fresh();
         }
         let original = &reader.content;
         if head.is_empty() || original.is_deleted() || !reader.is_intact() {
             return true;
         }
-        if suspect.since.elapsed() < SETTLE {
+        if candidate.since.elapsed() < MIN_STABLE_TIME {
             // A file that has grown past the other is no copy of it.
             return content.is_packed() || content.about.len() <= original.length();
         }
         let ends_alike = || content.before(content.length(), TAIL) == original.before(content.length(), TAIL);
-        *suspect.is_copy.get_or_insert_with(|| is_rotation_of(&original.path, &content.path) && ends_alike())
+        *candidate.is_copy.get_or_insert_with(|| is_rotation_of(&original.path, &content.path) && ends_alike())
     }
 }
 

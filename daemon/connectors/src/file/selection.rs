@@ -62,7 +62,7 @@ impl Selection {
         self.patterns.iter().any(is_match) && !self.is_excluded(path)
     }
 
-    /// Follows links, which the check of the option's text could not.
+    /// Checks that `path` stays inside `root` once links are followed, which the check of the option's text cannot do.
     pub fn confine(&self, path: &Path) -> std::io::Result<PathBuf> {
         let Some(root) = &self.root else { return Ok(path.into()) };
         let real = path.canonicalize()?;

@@ -19,8 +19,9 @@ use headgate_model::node::{
     Ack, ConnectorError, Context, EncodingOptions, FilePath, Invalid, Options, Runnable, Sink, SinkContext, Stats,
 };
 
-/// Marks a file while a sink has it open. Where a crash has left the mark, an unended line is a torn one.
-const OWN_MARK: &str = "user.headgate.sink";
+/// An extended attribute that is set while a sink has the file open. If a crash has left it behind, a last line without
+/// a newline is torn.
+const OPEN_XATTR: &str = "user.headgate.sink";
 const BLOCK: usize = 64 << 10;
 
 /// Appends events to a file.
@@ -69,7 +70,7 @@ struct FileSink {
 struct Syncing {
     /// The file's name may be new, and outlasts a power cut only once its folder is synced.
     has_opened: bool,
-    /// The kernel reports lost pages once, so the failure is kept for the checkpoint to hear of.
+    /// The kernel reports lost pages once, so the failure is kept and reported to the checkpoint.
     failure: Option<String>,
 }
 
@@ -82,7 +83,7 @@ struct Opened {
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        let _ = rustix::fs::fremovexattr(&*self.file, OWN_MARK);
+        let _ = rustix::fs::fremovexattr(&*self.file, OPEN_XATTR);
     }
 }
 
@@ -105,12 +106,12 @@ impl FileSink {
         let file = File::options().read(is_regular).append(true).create(true).open(&self.path)?;
         let mut head = Vec::new();
         if is_regular {
-            let _turn = Turn::take(&file);
-            self.mend(&file, stats)?;
+            let _lock = FileLock::take(&file);
+            self.repair_last_line(&file, stats)?;
             head.resize(BLOCK, 0);
             let length = file.read_at(&mut head, 0)?;
             head.truncate(length);
-            let _ = rustix::fs::fsetxattr(&file, OWN_MARK, b"1", XattrFlags::empty());
+            let _ = rustix::fs::fsetxattr(&file, OPEN_XATTR, b"1", XattrFlags::empty());
         }
         let about = file.metadata()?;
         let encoder = Encoder::resume(&self.encoding, &head);
@@ -118,7 +119,7 @@ impl FileSink {
     }
 
     /// Cuts off a last line that a crash has torn. Its event was never confirmed, so it comes again.
-    fn mend(&self, mut file: &File, stats: &Stats) -> io::Result<()> {
+    fn repair_last_line(&self, mut file: &File, stats: &Stats) -> io::Result<()> {
         let length = file.metadata()?.len();
         let mut block = vec![0; BLOCK];
         let mut whole = length;
@@ -135,7 +136,7 @@ impl FileSink {
         if whole == length {
             return Ok(());
         }
-        let is_own = rustix::fs::fgetxattr(file, OWN_MARK, &mut [0; 8][..]).is_ok();
+        let is_own = rustix::fs::fgetxattr(file, OPEN_XATTR, &mut [0; 8][..]).is_ok();
         if is_own || (self.encoding.codec.framing() == Framing::JsonValues && is_torn_object(file, whole)?) {
             node_log!(warn, stats, "cut a torn last line of {} bytes off {}", length - whole, self.path.display());
             return file.set_len(whole);
@@ -146,7 +147,7 @@ impl FileSink {
     fn append(&self, opened: &mut Opened, batch: &Batch, buffer: &mut Vec<u8>) -> io::Result<Ack> {
         let mut file = &*opened.file;
         let mut refused = Vec::new();
-        let _turn = opened.is_regular.then(|| Turn::take(file));
+        let _lock = opened.is_regular.then(|| FileLock::take(file));
         let length = file.metadata()?.len();
         if length == 0 && opened.is_regular {
             opened.encoder = Encoder::new(&self.encoding);
@@ -168,7 +169,8 @@ impl FileSink {
     }
 }
 
-/// Not every file system keeps a mark, so this tells whether the text from `start` is the beginning of a JSON object and no more.
+/// Whether the text from `start` is an unfinished JSON object. This finds torn lines on file systems that have no
+/// extended attributes.
 fn is_torn_object(mut file: &File, start: u64) -> io::Result<bool> {
     let mut first = [0];
     file.read_exact_at(&mut first, start)?;
@@ -177,18 +179,18 @@ fn is_torn_object(mut file: &File, start: u64) -> io::Result<bool> {
     Ok(first == *b"{" && parsed.is_err_and(|error| error.is_eof()))
 }
 
-/// Keeps sinks that share a file from taking each other's unfinished append for a torn line.
-struct Turn<'a>(&'a File);
+/// A file lock. It keeps sinks that share a file from taking each other's unfinished append for a torn line.
+struct FileLock<'a>(&'a File);
 
-impl Turn<'_> {
-    fn take(file: &File) -> Turn<'_> {
+impl FileLock<'_> {
+    fn take(file: &File) -> FileLock<'_> {
         // Not every file system has locks, and a single writer needs none.
         let _ = file.lock();
-        Turn(file)
+        FileLock(file)
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for FileLock<'_> {
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

@@ -99,12 +99,12 @@ impl FileSource {
     fn read_once(&self, context: &dyn SourceContext) -> Result<(), String> {
         let mut positions = FilePositions::load(context)?;
         let files = self.list_whole()?;
-        // Every file takes its own mark before any other may inherit it.
+        // Every file takes its own position before any other may inherit it.
         let own = |path: &PathBuf| positions.take_own(&self.config.open(path.is_file().then_some(path)?).ok()?, false);
-        let marks: Vec<_> = files.iter().map(own).collect();
-        for (place, (path, mark)) in files.iter().zip(marks).enumerate() {
+        let own_positions: Vec<_> = files.iter().map(own).collect();
+        for (index, (path, position)) in files.iter().zip(own_positions).enumerate() {
             // The next file stands for all that are left, since any of them may go back in time.
-            context.announce(files[place..].iter().take(2).map(|path| Partition::file(path)).collect());
+            context.announce(files[index..].iter().take(2).map(|path| Partition::file(path)).collect());
             let read = self.config.open(path).and_then(|content| {
                 if !content.about.is_file() {
                     return stream::pump(
@@ -114,9 +114,10 @@ impl FileSource {
                         context,
                     );
                 }
-                let mark = mark.filter(|(_, mark)| content.continues(mark));
-                let mark = mark.or_else(|| positions.take_inherited(&content)).unwrap_or_else(|| positions.fresh());
-                read_to_end(Reader::new(content, mark, &self.config.decoding), context)
+                let position = position.filter(|(_, position)| content.continues(position));
+                let position =
+                    position.or_else(|| positions.take_inherited(&content)).unwrap_or_else(|| positions.fresh());
+                read_to_end(Reader::new(content, position, &self.config.decoding), context)
             });
             read.map_err(|error| unreadable(path, error))?;
             if context.stopping() {

@@ -13,7 +13,7 @@ use crate::net::{ClientTls, TlsOptions};
 use crate::with_causes;
 use headgate_model::node::{Backoff, Context, Invalid, Span, Url};
 
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3_600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3_600);
 const SHOWN_BYTES: usize = 512;
 
 #[derive(Deserialize, JsonSchema)]
@@ -47,9 +47,9 @@ pub(super) struct Destination {
 }
 
 pub(super) enum Failure {
-    /// With the least time to wait.
-    ForNow(String, Duration),
-    ForGood(String),
+    /// Worth retrying, after at least this long.
+    Temporary(String, Duration),
+    Permanent(String),
 }
 
 impl ClientOptions {
@@ -96,7 +96,7 @@ impl Destination {
     }
 
     pub fn unreachable(&self, error: reqwest::Error) -> Failure {
-        Failure::ForNow(format!("{}: {}", self.name(), with_causes(&error.without_url())), Duration::ZERO)
+        Failure::Temporary(format!("{}: {}", self.name(), with_causes(&error.without_url())), Duration::ZERO)
     }
 
     pub async fn attempt(&self, request: RequestBuilder) -> Result<Response, Failure> {
@@ -109,14 +109,14 @@ impl Destination {
         let start = response.chunk().await.ok().flatten().unwrap_or_default();
         let said = String::from_utf8_lossy(&start[..start.len().min(SHOWN_BYTES)]);
         let why = format!("{} answered {status}: {}", self.name(), said.trim()).trim_end_matches([':', ' ']).to_owned();
-        let may_pass = match &self.retry.statuses {
+        let is_retryable = match &self.retry.statuses {
             Some(statuses) => statuses.contains(&status.as_u16()),
             None => matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..=599),
         };
-        Err(if may_pass {
-            Failure::ForNow(why, wait.unwrap_or_default().min(LONGEST_RETRY_AFTER))
+        Err(if is_retryable {
+            Failure::Temporary(why, wait.unwrap_or_default().min(MAX_RETRY_AFTER))
         } else {
-            Failure::ForGood(why)
+            Failure::Permanent(why)
         })
     }
 }

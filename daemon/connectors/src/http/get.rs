@@ -75,24 +75,24 @@ impl HttpGet {
         let cut =
             if body.len() > self.limit { Err(BadBody::TooLarge) } else { cut_body(&body, &self.decoding, self.limit) };
         cut.map_err(|bad| {
-            Failure::ForGood(match bad {
+            Failure::Permanent(match bad {
                 BadBody::TooLarge => format!("the body is larger than max_body_size ({} bytes)", self.limit),
                 BadBody::Damaged(error) => format!("the compressed body is damaged: {error}"),
             })
         })
     }
 
-    async fn fetch_patiently(&self, client: &Client, context: &dyn SourceContext) -> Vec<Chunk> {
+    async fn fetch_with_retry(&self, client: &Client, context: &dyn SourceContext) -> Vec<Chunk> {
         let mut backoff = self.destination.backoff();
         loop {
             match self.fetch(client).await {
                 Ok(chunks) => return chunks,
-                Err(Failure::ForGood(why)) => {
+                Err(Failure::Permanent(why)) => {
                     let mut chunk = Chunk::default();
                     chunk.refuse(0, b"", why);
                     return vec![chunk];
                 }
-                Err(Failure::ForNow(why, least)) => {
+                Err(Failure::Temporary(why, least)) => {
                     context.stats().report_error(why);
                     tokio::time::sleep(backoff.step().max(least)).await;
                 }
@@ -103,9 +103,9 @@ impl HttpGet {
     async fn poll(&self, client: &Client, tasks: &AsyncSourceContext) {
         while tasks.room().await {
             let started = Instant::now();
-            let chunks = self.fetch_patiently(client, &*tasks.context).await;
+            let chunks = self.fetch_with_retry(client, &*tasks.context).await;
             tasks.context.stats().clear_error();
-            // They are all in memory already, and a stop must not cut a body in two.
+            // The chunks are all in memory already, and a stop must not cut a body in two.
             for mut chunk in chunks {
                 chunk.provenance.peer = Some(self.destination.name().into());
                 tasks.context.send(chunk, Vec::new());

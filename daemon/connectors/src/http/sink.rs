@@ -74,7 +74,7 @@ impl HttpSink {
         self.destination.client(Policy::none())
     }
 
-    /// The next request's body and what it settles, or `None` for stop. `rest` is a batch that is partly used.
+    /// The next request's body and its acknowledgement, or `None` for stop. `rest` is a batch that is partly used.
     fn fill(&self, context: &dyn SinkContext, rest: &mut Option<(Batch, usize)>) -> Option<(Vec<u8>, Ack)> {
         let mut encoder = Encoder::new(&self.encoding);
         let mut body = Vec::new();
@@ -119,8 +119,8 @@ impl HttpSink {
             };
             match tokio::select! { outcome = post => outcome, () = abort_requested(context) => return None } {
                 Ok(()) => return Some(Ok(())),
-                Err(Failure::ForGood(why)) => return Some(Err(why)),
-                Err(Failure::ForNow(why, least)) => {
+                Err(Failure::Permanent(why)) => return Some(Err(why)),
+                Err(Failure::Temporary(why, least)) => {
                     context.stats().report_error(why);
                     if !context.sleep(backoff.step().max(least)) {
                         return None;
@@ -168,7 +168,7 @@ impl Sink for HttpSink {
                     Some(Err(why)) => {
                         let mut own: std::collections::HashMap<_, _> = ack.refused.into_iter().collect();
                         ack.refused = (0..ack.events)
-                            .map(|place| (place, own.remove(&place).unwrap_or_else(|| why.clone())))
+                            .map(|index| (index, own.remove(&index).unwrap_or_else(|| why.clone())))
                             .collect();
                     }
                 }

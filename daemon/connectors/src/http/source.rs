@@ -153,7 +153,7 @@ impl Endpoint {
         let mut body = Vec::new();
         let mut permits = Vec::new();
         // Memory is claimed as bytes arrive, so a client that only announces a large body holds none. Waiting for
-        // it could deadlock with other half-received bodies.
+        // memory could deadlock with other half-received bodies.
         while let Some(frame) = incoming.frame().await {
             let frame = frame.map_err(|error| self.refuse(BadBody::Damaged(std::io::Error::other(error))))?;
             let part = frame.into_data().unwrap_or_default();
@@ -211,11 +211,11 @@ impl Source for HttpSource {
             };
             let open = accept_each(&listener, tasks.stopped(), serve).await;
             context.end();
-            let last_call = async {
+            let grace_period = async {
                 until_stop(|| context.may_commit()).await;
                 tokio::time::sleep(crate::POLL_INTERVAL).await;
             };
-            tokio::select! { _ = open.join_all() => Ok(()), () = last_call => Ok(()) }
+            tokio::select! { _ = open.join_all() => Ok(()), () = grace_period => Ok(()) }
         })
         .map_err(ConnectorError::Temporary)
     }

@@ -1,4 +1,4 @@
-//! What the source and the sink share: how a client is configured, and how it reports trouble.
+//! What the source and the sink share: how a client is configured, and how it reports errors.
 
 use indexmap::IndexMap;
 use rdkafka::ClientConfig;

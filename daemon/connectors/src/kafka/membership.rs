@@ -1,4 +1,4 @@
-//! Taking up and giving up partitions. The client calls in here from inside `poll`.
+//! Handles the assignment and revocation of partitions. The client calls in here from inside `poll`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +12,13 @@ use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
 use super::client::{explain, is_informative};
 use super::progress::{AssignedPartition, Progress};
 use super::records::read_text;
-use super::resume::{Commit, Known, PartitionOffset};
+use super::resume::{Commit, KnownOffsets, PartitionOffset};
 use headgate_model::node::stats::{self, node_log};
 use headgate_model::node::{POSITIONS_WERE_RESET, SourceContext, Start};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rebalance is held up for the sinks. After that the next owner reads the unconfirmed records again.
-const DRAIN_LIMIT: Duration = Duration::from_secs(20);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) type Client = BaseConsumer<Membership>;
 
@@ -32,14 +32,14 @@ pub(super) struct Membership {
 }
 
 /// Asks the brokers for the first or the last offset of each partition.
-pub(super) fn edges(
+pub(super) fn boundary_offsets(
     client: &Client,
     partitions: &TopicPartitionList,
-    edge: Offset,
+    boundary: Offset,
     timeout: Duration,
 ) -> KafkaResult<TopicPartitionList> {
     let mut query = partitions.clone();
-    query.set_all_offsets(edge)?;
+    query.set_all_offsets(boundary)?;
     let found = client.offsets_for_times(query, timeout)?;
     for element in found.elements() {
         element.error()?;
@@ -53,10 +53,10 @@ pub(super) fn offset_in(list: &TopicPartitionList, topic: &str, partition: i32) 
 
 impl Membership {
     /// Sets where each newly assigned partition is read from.
-    pub fn take_up(&self, client: &Client, partitions: &mut TopicPartitionList) -> KafkaResult<()> {
+    pub fn on_assign(&self, client: &Client, partitions: &mut TopicPartitionList) -> KafkaResult<()> {
         if partitions.count() > 0 {
-            let firsts = edges(client, partitions, Offset::Beginning, REQUEST_TIMEOUT)?;
-            let ends = edges(client, partitions, Offset::End, REQUEST_TIMEOUT)?;
+            let firsts = boundary_offsets(client, partitions, Offset::Beginning, REQUEST_TIMEOUT)?;
+            let ends = boundary_offsets(client, partitions, Offset::End, REQUEST_TIMEOUT)?;
             let committed =
                 self.has_group.then(|| client.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)).transpose()?;
             for element in committed.iter().flat_map(TopicPartitionList::elements) {
@@ -67,7 +67,7 @@ impl Membership {
                 let topic = element.topic().to_owned();
                 let number = element.partition();
                 let [first, end] = [&firsts, &ends].map(|list| offset_in(list, &topic, number).unwrap_or(0));
-                let known = Known {
+                let known = KnownOffsets {
                     stored: PartitionOffset::stored(&positions, &topic, number),
                     commit: committed.as_ref().and_then(|list| self.commit_in(list, &topic, number)),
                     was_reset: positions.contains_key(POSITIONS_WERE_RESET),
@@ -76,8 +76,8 @@ impl Membership {
                 let next = self.first_to_read(&format!("{topic} partition {number}"), &known, first, end);
                 element.set_offset(Offset::Offset(next))?;
                 let latest_timestamp = known.stored.and_then(|stored| stored.latest_timestamp);
-                let place = PartitionOffset { next, latest_timestamp, ignored_commit: known.ignored_commit() };
-                let assigned = AssignedPartition::new(place, end, known.commit.map(|commit| commit.offset));
+                let position = PartitionOffset { next, latest_timestamp, ignored_commit: known.ignored_commit() };
+                let assigned = AssignedPartition::new(position, end, known.commit.map(|commit| commit.offset));
                 self.progress.lock().topics.entry(topic.into()).or_default().insert(number, assigned);
             }
         }
@@ -94,7 +94,7 @@ impl Membership {
         Some(Commit { offset: offset_in(committed, topic, partition)?, is_own })
     }
 
-    fn first_to_read(&self, partition: &str, known: &Known, first: i64, end: i64) -> i64 {
+    fn first_to_read(&self, partition: &str, known: &KnownOffsets, first: i64, end: i64) -> i64 {
         let stats = self.context.stats();
         if let Some(commit) = known.commit.filter(|_| known.is_store_behind()) {
             node_log!(
@@ -125,8 +125,8 @@ impl Membership {
         }
     }
 
-    /// Waits for what was read to be safe, and commits as much as is.
-    pub fn settle(&self, client: &Client, timeout: Duration) -> KafkaResult<()> {
+    /// Waits until a checkpoint covers what was read, and commits the offsets that are covered.
+    pub fn commit_checkpointed(&self, client: &Client, timeout: Duration) -> KafkaResult<()> {
         let chunk_number = {
             let mut progress = self.progress.lock();
             progress.send(&*self.context);
@@ -141,11 +141,11 @@ impl Membership {
         Ok(())
     }
 
-    fn give_up(&self, client: &Client, partitions: &TopicPartitionList) {
+    fn on_revoke(&self, client: &Client, partitions: &TopicPartitionList) {
         // Partitions that were lost may have a new owner already, whose offsets a commit would move back.
         if client.assignment_lost() {
             self.progress.lock().send(&*self.context);
-        } else if let Err(error) = self.settle(client, DRAIN_LIMIT) {
+        } else if let Err(error) = self.commit_checkpointed(client, DRAIN_TIMEOUT) {
             node_log!(
                 warn,
                 self.context.stats(),
@@ -185,11 +185,11 @@ impl ConsumerContext for Membership {
     fn rebalance(&self, client: &Client, event: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
         let is_incremental = matches!(client.rebalance_protocol(), RebalanceProtocol::Cooperative);
         let outcome = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            let taken = if self.context.stopping() { Ok(()) } else { self.take_up(client, partitions) };
-            // The client waits for an answer either way.
+            let taken = if self.context.stopping() { Ok(()) } else { self.on_assign(client, partitions) };
+            // The client waits for the assignment even if finding the offsets failed.
             taken.and(if is_incremental { client.incremental_assign(partitions) } else { client.assign(partitions) })
         } else {
-            self.give_up(client, partitions);
+            self.on_revoke(client, partitions);
             if is_incremental { client.incremental_unassign(partitions) } else { client.unassign() }
         };
         if let Err(error) = outcome {

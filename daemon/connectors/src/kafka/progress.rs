@@ -6,14 +6,14 @@ use std::sync::Arc;
 use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::records::Gathered;
+use super::records::ChunkBuilder;
 use super::resume::{PartitionOffset, Signature};
 use headgate_data::codec::Decoding;
 use headgate_data::event::Partition;
 use headgate_model::node::{ChunkNumber, POSITIONS_WERE_RESET, PositionUpdates, Positions, SourceContext};
 
-/// While nothing becomes safe, later steps are merged into the last one.
-const MAX_STEPS: usize = 256;
+/// The most offsets that wait for a checkpoint in one partition. Beyond this, the newest replaces the last one.
+const MAX_PENDING_OFFSETS: usize = 256;
 
 impl PartitionOffset {
     fn key(topic: &str, partition: i32) -> String {
@@ -26,42 +26,42 @@ impl PartitionOffset {
 }
 
 pub(super) struct AssignedPartition {
-    place: PartitionOffset,
+    position: PartitionOffset,
     has_moved: bool,
-    /// The end that it had when it was assigned, and whether reading has got there.
+    /// The partition's end when it was assigned, and whether reading has got there.
     first_end: i64,
     pub reached_first_end: bool,
     pub end: i64,
     /// Offsets that have been sent on, each with the chunk that must be safe before it is committed.
-    steps: VecDeque<(ChunkNumber, i64)>,
+    pending_offsets: VecDeque<(ChunkNumber, i64)>,
     safe: Option<i64>,
     pub committed: Option<i64>,
 }
 
 impl AssignedPartition {
-    pub fn new(place: PartitionOffset, end: i64, committed: Option<i64>) -> AssignedPartition {
-        let steps = VecDeque::new();
-        let reached_first_end = place.next >= end;
+    pub fn new(position: PartitionOffset, end: i64, committed: Option<i64>) -> AssignedPartition {
+        let pending_offsets = VecDeque::new();
+        let reached_first_end = position.next >= end;
         AssignedPartition {
-            place,
+            position,
             has_moved: true,
             first_end: end,
             reached_first_end,
             end,
-            steps,
+            pending_offsets,
             safe: None,
             committed,
         }
     }
 
-    /// The group has taken one of the source's commits.
+    /// Records that the group has accepted one of the source's commits.
     pub fn commit(&mut self, offset: Option<i64>) {
         self.committed = offset;
-        self.place.ignored_commit = None;
+        self.position.ignored_commit = None;
     }
 
-    /// The client has got this far, which is past the last record if transaction markers follow that.
-    pub fn pass(&mut self, position: i64) {
+    /// Records the client's position, which is past the last record if transaction markers follow that record.
+    pub fn note_position(&mut self, position: i64) {
         self.reached_first_end |= position >= self.first_end;
     }
 }
@@ -69,7 +69,7 @@ impl AssignedPartition {
 #[derive(Default)]
 pub(super) struct Progress {
     pub topics: BTreeMap<Arc<str>, BTreeMap<i32, AssignedPartition>>,
-    pub gathered: Gathered,
+    pub gathered: ChunkBuilder,
     /// The first assignment has come.
     pub is_assigned: bool,
     pub last_chunk: ChunkNumber,
@@ -97,22 +97,22 @@ impl Progress {
     }
 
     /// With `stops_at_end`, records that came after the start are left for another run.
-    pub fn take_in(&mut self, message: &BorrowedMessage, decoding: &Decoding, stops_at_end: bool) {
+    pub fn add_message(&mut self, message: &BorrowedMessage, decoding: &Decoding, stops_at_end: bool) {
         let topic = message.topic();
         let Some(partition) = self.partition(topic, message.partition()) else { return };
-        partition.pass(message.offset() + 1);
+        partition.note_position(message.offset() + 1);
         if stops_at_end && message.offset() >= partition.first_end {
             return;
         }
-        // A timestamp far ahead is refused as a stamp, and must not drag the records after it along.
+        // A timestamp far in the future is refused as an event's time, so it must not raise the time of later records.
         let own = message.timestamp().to_millis();
-        let before = partition.place.latest_timestamp;
+        let before = partition.position.latest_timestamp;
         let stamp = before.max(own);
         let is_plausible = stamp <= before || stamp <= Some(headgate_data::event::time::now() / 1_000 + 300_000);
-        partition.place = PartitionOffset {
+        partition.position = PartitionOffset {
             next: message.offset() + 1,
             latest_timestamp: if is_plausible { stamp } else { before },
-            ..partition.place
+            ..partition.position
         };
         partition.has_moved = true;
         self.gathered.push(message, topic, stamp, decoding);
@@ -123,7 +123,7 @@ impl Progress {
         let moved = self.partitions().filter(|(.., partition)| partition.has_moved);
         let mut position_updates: Vec<_> = moved
             .map(|(topic, number, partition)| {
-                (PartitionOffset::key(topic, number), serde_json::to_string(&partition.place).ok())
+                (PartitionOffset::key(topic, number), serde_json::to_string(&partition.position).ok())
             })
             .collect();
         if position_updates.is_empty() {
@@ -137,8 +137,8 @@ impl Progress {
         context.announce(partitions.collect());
         let chunk_number = context.send(self.gathered.take(), position_updates);
         for (.., partition) in self.partitions().filter(|(.., partition)| partition.has_moved) {
-            partition.steps.truncate(MAX_STEPS - 1);
-            partition.steps.push_back((chunk_number, partition.place.next));
+            partition.pending_offsets.truncate(MAX_PENDING_OFFSETS - 1);
+            partition.pending_offsets.push_back((chunk_number, partition.position.next));
             partition.has_moved = false;
         }
         self.last_chunk = chunk_number;
@@ -149,7 +149,7 @@ impl Progress {
         let mut offsets = TopicPartitionList::new();
         for (topic, number, partition) in self.partitions() {
             while let Some((_, offset)) =
-                partition.steps.pop_front_if(|(chunk_number, _)| *chunk_number <= safe_through)
+                partition.pending_offsets.pop_front_if(|(chunk_number, _)| *chunk_number <= safe_through)
             {
                 partition.safe = Some(offset);
             }
@@ -170,6 +170,6 @@ impl Progress {
     }
 
     pub fn lag(&mut self) -> u64 {
-        self.partitions().map(|(.., partition)| (partition.end - partition.place.next).max(0) as u64).sum()
+        self.partitions().map(|(.., partition)| (partition.end - partition.position.next).max(0) as u64).sum()
     }
 }

@@ -26,12 +26,12 @@ pub(super) fn read_text<T>(read: impl FnOnce() -> T) -> Option<T> {
 }
 
 #[derive(Default)]
-pub(super) struct Gathered {
+pub(super) struct ChunkBuilder {
     chunk: Option<Chunk>,
     records: KafkaRecords,
 }
 
-impl Gathered {
+impl ChunkBuilder {
     pub fn size(&self) -> usize {
         self.chunk.as_ref().map_or(0, Chunk::size) + self.records.bytes.len() + self.records.records.len() * 64
     }
@@ -73,7 +73,7 @@ impl Gathered {
     }
 
     pub fn take(&mut self) -> Chunk {
-        let Gathered { chunk, records } = std::mem::take(self);
+        let ChunkBuilder { chunk, records } = std::mem::take(self);
         let mut chunk = chunk.unwrap_or_default();
         chunk.provenance.kafka = Some(records);
         chunk

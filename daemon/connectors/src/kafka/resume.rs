@@ -11,16 +11,16 @@ const STORE_ID: &str = "kafka-store-id";
 pub(super) struct PartitionOffset {
     pub next: i64,
     pub latest_timestamp: Option<i64>,
-    /// The group's committed offset at the time of a reset. It counts for nothing until a commit has replaced it.
+    /// The group's committed offset at the time of a reset. It is ignored until a commit has replaced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ignored_commit: Option<i64>,
 }
 
 /// What a source writes in the metadata of its commits, so that it can tell them from those of other daemons.
 pub(super) struct Signature {
-    /// This outlasts a move of the store to another machine.
+    /// Stays the same when the store moves to another machine.
     store_id: String,
-    /// This outlasts the loss of the store.
+    /// Stays the same when the store is lost.
     location: String,
 }
 
@@ -53,14 +53,14 @@ pub(super) struct Commit {
 }
 
 /// What is known of one partition when it is assigned.
-pub(super) struct Known {
+pub(super) struct KnownOffsets {
     pub stored: Option<PartitionOffset>,
     pub commit: Option<Commit>,
     pub was_reset: bool,
     pub feeds_state: bool,
 }
 
-impl Known {
+impl KnownOffsets {
     /// The group's offset, if the source goes by it.
     fn trusted_commit(&self) -> Option<i64> {
         let commit = self.commit.filter(|_| self.ignored_commit().is_none() && !self.is_store_behind())?;
@@ -72,8 +72,8 @@ impl Known {
         committed.filter(|_| self.was_reset || self.stored.is_some_and(|stored| stored.ignored_commit == committed))
     }
 
-    /// A source commits only what its store has. So if its own commit is ahead, the store has been restored or lost, and
-    /// the state in it has not seen the records in between.
+    /// A source commits only what its store has. So if its own commit is ahead, the store has been restored or lost,
+    /// and the state in it has not seen the records in between.
     pub fn is_store_behind(&self) -> bool {
         let is_ahead = |commit: Commit| commit.is_own && self.stored.is_none_or(|stored| stored.next < commit.offset);
         self.feeds_state && self.ignored_commit().is_none() && self.commit.is_some_and(is_ahead)

@@ -31,7 +31,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("queue.buffering.max.kbytes", "32768"),
 ];
 const REPORT_WAIT: Duration = Duration::from_millis(1);
-const SLOW: Duration = Duration::from_secs(10);
+const STALL_WARNING_AFTER: Duration = Duration::from_secs(10);
 
 /// Sends each event to a topic, as one record.
 #[derive(Deserialize, JsonSchema)]
@@ -70,7 +70,7 @@ struct KafkaSink {
 enum Outcome {
     Delivered,
     Refused(String),
-    /// The fault is not the event's, so it is sent again by a new client.
+    /// The event is not at fault, so it is sent again by a new client.
     Failed(Code),
 }
 
@@ -206,7 +206,7 @@ impl KafkaSink {
             let (confirmed, left) = reports.confirm(context)?;
             if confirmed > 0 || waiting == 0 {
                 progress_at = Instant::now();
-            } else if progress_at.elapsed() > SLOW && self.stats.status().1.is_none() {
+            } else if progress_at.elapsed() > STALL_WARNING_AFTER && self.stats.status().1.is_none() {
                 self.stats.report_error(format!(
                     "Kafka has confirmed nothing for `{}` in 10 seconds; does the topic exist?",
                     self.topic
@@ -241,7 +241,7 @@ impl Sink for KafkaSink {
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         let producer = self.connect()?;
         let produced = self.produce(&producer, context).and_then(|()| {
-            // What is on its way would otherwise be sent a second time by the successor.
+            // Records in flight would otherwise be sent again by the sink that replaces this one.
             let _ = producer.flush(FLUSH_TIMEOUT);
             producer.context().confirm(context)
         });

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::client::{ClientOptions, check_topic, explain};
-use super::membership::{Client, Membership, edges, offset_in};
+use super::membership::{Client, Membership, boundary_offsets, offset_in};
 use super::progress::Progress;
 use super::resume::Signature;
 use crate::POLL_INTERVAL;
@@ -39,9 +39,9 @@ const DEFAULTS: &[(&str, &str)] = &[
 /// Pausing throws away what was fetched ahead, so a short wait for room comes first.
 const PAUSE_AFTER: Duration = Duration::from_millis(500);
 const COMMIT_EVERY: Duration = Duration::from_millis(200);
-const SURVEY_EVERY: Duration = Duration::from_secs(5);
+const REFRESH_EVERY: Duration = Duration::from_secs(5);
 /// The runtime ends this wait at the shutdown's deadline.
-const UNTIL_THE_END: Duration = Duration::from_secs(86_400);
+const FINAL_COMMIT_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 /// Reads Kafka topics.
 #[derive(Deserialize, JsonSchema)]
@@ -87,7 +87,7 @@ impl Options for SourceOptions {
             return Err(Invalid::new("group", "must be a name"));
         }
         let mut config = self.client.build(context, DEFAULTS)?;
-        // The client wants a name even to read by itself. It never joins or commits under this one.
+        // The client needs a group name even without a group. It never joins or commits under the placeholder.
         config.set("group.id", self.group.as_deref().unwrap_or("headgate-ungrouped"));
         Ok(Runnable::Source(Arc::new(KafkaSource {
             config,
@@ -117,24 +117,25 @@ impl Source for KafkaSource {
         let membership =
             Membership { context: context.clone(), start: self.start, has_group: self.has_group, progress, fault };
         let client: Client = self.config.create_with_context(membership).map_err(|error| explain(&error))?;
-        let Some(mut partitions) = self.first_contact(&client)? else { return Ok(()) };
+        let Some(mut partitions) = self.wait_for_partitions(&client)? else { return Ok(()) };
         context.stats().clear_error();
         let joined = if self.has_group {
             client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())
         } else {
-            client.context().take_up(&client, &mut partitions).and_then(|()| client.assign(&partitions))
+            client.context().on_assign(&client, &mut partitions).and_then(|()| client.assign(&partitions))
         };
         joined.map_err(|error| format!("cannot start reading: {}", explain(&error)))?;
         self.consume(&client, &**context)?;
         context.end();
-        let settled = if self.has_group { client.context().settle(&client, UNTIL_THE_END) } else { Ok(()) };
-        settled.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)).into())
+        let committed =
+            if self.has_group { client.context().commit_checkpointed(&client, FINAL_COMMIT_TIMEOUT) } else { Ok(()) };
+        committed.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)).into())
     }
 }
 
 impl KafkaSource {
     /// The topics' partitions, or `None` for stop. Short tries come first, so that a stop is not kept waiting.
-    fn first_contact(&self, client: &Client) -> Result<Option<TopicPartitionList>, String> {
+    fn wait_for_partitions(&self, client: &Client) -> Result<Option<TopicPartitionList>, String> {
         let context = &client.context().context;
         let mut outcome = Ok(None);
         for seconds in [1, 1, 2, 4] {
@@ -177,29 +178,29 @@ impl KafkaSource {
         let mut paused = false;
         let mut caught_up = false;
         let mut committed_at = Instant::now();
-        let mut surveyed_at = Instant::now();
+        let mut refreshed_at = Instant::now();
         loop {
             let room = context.room(if paused { POLL_INTERVAL } else { PAUSE_AFTER });
             if room == Room::Stop {
                 return Ok(());
             }
-            // Polling goes on while paused, or the group would take the member for dead.
+            // Polling goes on while paused, or the group would consider the member dead.
             if std::mem::replace(&mut paused, room == Room::Full) || paused {
                 let set =
                     client.assignment().and_then(|all| if paused { client.pause(&all) } else { client.resume(&all) });
                 set.map_err(|error| explain(&error))?;
             }
             self.gather(client, if paused { Duration::ZERO } else { POLL_INTERVAL })?;
-            if surveyed_at.elapsed() > SURVEY_EVERY {
-                self.survey(client, paused);
-                surveyed_at = Instant::now();
+            if refreshed_at.elapsed() > REFRESH_EVERY {
+                self.refresh_partitions(client, paused);
+                refreshed_at = Instant::now();
             }
             let mut progress = membership.progress.lock();
             progress.send(context);
             lag.set(progress.lag());
             if self.has_group && committed_at.elapsed() > COMMIT_EVERY {
                 let offsets = progress.uncommitted(context.committed());
-                // The outcome comes by callback, and an offset is offered again until that is good.
+                // The outcome comes by callback, and an offset is offered again until its commit succeeds.
                 if offsets.count() > 0 {
                     let _ = client.commit(&offsets, CommitMode::Async);
                 }
@@ -223,7 +224,7 @@ impl KafkaSource {
                 None => break,
                 Some(Ok(message)) => {
                     let mut progress = membership.progress.lock();
-                    progress.take_in(&message, &self.decoding, self.stops_at_end);
+                    progress.add_message(&message, &self.decoding, self.stops_at_end);
                     if progress.gathered.size() >= READ_SIZE {
                         break;
                     }
@@ -245,12 +246,12 @@ impl KafkaSource {
     }
 
     /// Finds what fetching does not bring: new partitions outside a group, and the ends of paused ones.
-    fn survey(&self, client: &Client, paused: bool) -> Option<()> {
+    fn refresh_partitions(&self, client: &Client, paused: bool) -> Option<()> {
         let membership = client.context();
         let timeout = Duration::from_secs(1);
         let assigned = client.assignment().ok()?;
         if paused {
-            let ends = edges(client, &assigned, Offset::End, timeout).ok()?;
+            let ends = boundary_offsets(client, &assigned, Offset::End, timeout).ok()?;
             for (topic, number, partition) in membership.progress.lock().partitions() {
                 partition.end = offset_in(&ends, topic, number).unwrap_or(partition.end);
             }
@@ -261,7 +262,7 @@ impl KafkaSource {
                     new.add_partition(found.topic(), found.partition());
                 }
             }
-            if new.count() > 0 && membership.take_up(client, &mut new).is_ok() {
+            if new.count() > 0 && membership.on_assign(client, &mut new).is_ok() {
                 let _ = client.incremental_assign(&new);
             }
         }
@@ -275,6 +276,6 @@ fn note_end(client: &Client, number: i32) {
     let mut progress = client.context().progress.lock();
     let is_clear = progress.partitions().filter(|&(_, known, _)| known == number).count() == 1;
     for (topic, _, partition) in progress.partitions().filter(|&(_, known, _)| known == number) {
-        partition.pass(if is_clear { i64::MAX } else { offset_in(&positions, topic, number).unwrap_or(0) });
+        partition.note_position(if is_clear { i64::MAX } else { offset_in(&positions, topic, number).unwrap_or(0) });
     }
 }

@@ -12,7 +12,7 @@ pub struct ListenSocket {
 }
 
 impl ListenSocket {
-    /// The outline of an endless source with a `listen` option.
+    /// The shape of an endless source with a `listen` option.
     pub fn shape(options: &serde_json::Value) -> NodeShape {
         let address = options["listen"].as_str().and_then(|text| Address::parse(text, "".as_ref()).ok());
         NodeShape { claim: address.map(|address| format!("the address {address}")), ..NodeShape::source(false) }
@@ -30,7 +30,7 @@ impl ListenSocket {
         self.tls.is_some()
     }
 
-    /// Binds the address, and keeps it for as long as the door exists.
+    /// Binds the address, and keeps it for as long as this `ListenSocket` exists.
     pub fn open(&self) -> Result<&Bound, String> {
         if let Some(tls) = &self.tls {
             tls.acceptor()?;

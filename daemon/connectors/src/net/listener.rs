@@ -80,7 +80,7 @@ impl fmt::Display for Address {
 pub enum Bound {
     Tcp(net::TcpListener),
     Udp(Arc<net::UdpSocket>),
-    /// With the path and inode of its file, which goes when it does.
+    /// With the path and inode of its file, which is removed when the socket is dropped.
     Unix(UnixListener, PathBuf, u64),
 }
 
@@ -90,7 +90,7 @@ impl Bound {
             Address::Tcp(address) => Bound::Tcp(net::TcpListener::bind(address)?),
             Address::Udp(address) => {
                 let socket = net::UdpSocket::bind(address)?;
-                // Nothing holds a sender back, so this is all that carries a burst. The system may grant less.
+                // UDP has no backpressure, so only this buffer absorbs a burst. The system may grant less.
                 let _ = rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 8 << 20);
                 socket.set_nonblocking(true)?;
                 Bound::Udp(Arc::new(socket))
@@ -108,7 +108,7 @@ impl Bound {
         })
     }
 
-    /// For the runtime of the calling task.
+    /// A listener that is registered with the Tokio runtime of the calling task.
     pub fn listener(&self) -> Result<Listener, String> {
         let listener = || match self {
             Bound::Tcp(socket) => {

@@ -27,7 +27,7 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, S
     outcome
 }
 
-/// Ends once `goes_on` says no.
+/// Ends once `goes_on` returns false.
 pub(super) async fn until_stop(goes_on: impl Fn() -> bool) {
     while goes_on() {
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -39,7 +39,7 @@ pub(super) async fn abort_requested(context: &dyn SinkContext) {
     until_stop(|| context.may_finish()).await;
 }
 
-/// A feed for tasks, which must not block.
+/// A source context for async tasks, which must not block.
 #[derive(Clone)]
 pub(super) struct AsyncSourceContext {
     pub context: Arc<dyn SourceContext>,
@@ -64,7 +64,7 @@ impl AsyncSourceContext {
         }
     }
 
-    /// False means stop.
+    /// Waits until the pipeline has room. False means stop.
     pub async fn room(&self) -> bool {
         self.until(|context| Some(context.room(Default::default())).filter(|&room| room != Room::Full)).await
             == Room::Free
@@ -74,7 +74,7 @@ impl AsyncSourceContext {
         self.until(|context| context.stopping().then_some(())).await
     }
 
-    /// Asks for a checkpoint. False if none will cover the ticket.
+    /// Asks for a checkpoint and waits for it. False if none will cover the chunk.
     pub async fn committed(&self, chunk_number: ChunkNumber) -> bool {
         self.until(|context| {
             let is_last_look = !context.may_commit();

@@ -54,7 +54,7 @@ pub async fn serve_http<F: Future<Output = Response>>(
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(128 << 10);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    // A connection that fails is its client's affair: nothing on it was answered 200.
+    // A failed connection is left to the client to retry, since its request was not answered 200.
     tokio::select! {
         _ = connection.as_mut() => {}
         () = stop => {

@@ -1,4 +1,4 @@
-//! TLS for both ends. Certificates are read for use, not when options are checked, so renewed ones take effect.
+//! TLS for both ends. Certificates are read when they are used, not when options are checked, so renewals take effect.
 
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use tokio_openssl::SslStream;
 use super::Stream;
 use headgate_model::node::{Context, FilePath, Invalid};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// PEM files.
 #[derive(Deserialize, JsonSchema)]
@@ -47,7 +47,7 @@ pub struct ServerTls {
     identity: Identity,
     ca: Option<PathBuf>,
     client_ca: Option<PathBuf>,
-    /// With the times at which its files were last changed.
+    /// The cached acceptor, with the times at which its files were last changed.
     loaded: Mutex<Option<(Vec<Option<SystemTime>>, SslAcceptor)>>,
 }
 
@@ -119,11 +119,12 @@ impl Identity {
     }
 }
 
-async fn shake_hands(ssl: Ssl, stream: Stream, is_server: bool) -> Result<Stream, String> {
+async fn run_handshake(ssl: Ssl, stream: Stream, is_server: bool) -> Result<Stream, String> {
     let mut stream = SslStream::new(ssl, stream).map_err(explain)?;
     let handshake =
         async { if is_server { Pin::new(&mut stream).accept().await } else { Pin::new(&mut stream).connect().await } };
-    let outcome = tokio::time::timeout(HANDSHAKE_LIMIT, handshake).await.map_err(|_| "the TLS handshake timed out")?;
+    let outcome =
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| "the TLS handshake timed out")?;
     match (outcome, stream.ssl().verify_result()) {
         (Ok(()), _) => Ok(Box::new(stream)),
         (Err(_), verdict) if verdict.as_raw() != 0 => Err(format!("TLS: the certificate is refused: {verdict}")),
@@ -138,7 +139,7 @@ impl ServerTls {
         let mut loaded = self.loaded.lock();
         match &*loaded {
             Some((known, acceptor)) if *known == changed => Ok(acceptor.clone()),
-            // A renewal replaces the certificate and the key one after the other.
+            // A renewal replaces the certificate and the key one after the other, so a failed load keeps the old pair.
             _ => match self.load() {
                 Ok(acceptor) => Ok(loaded.insert((changed, acceptor)).1.clone()),
                 Err(why) => loaded.as_ref().map(|(_, acceptor)| acceptor.clone()).ok_or(why),
@@ -162,7 +163,7 @@ impl ServerTls {
     }
 
     pub async fn accept(&self, stream: Stream) -> Result<Stream, String> {
-        shake_hands(Ssl::new(self.acceptor()?.context()).map_err(explain)?, stream, true).await
+        run_handshake(Ssl::new(self.acceptor()?.context()).map_err(explain)?, stream, true).await
     }
 }
 
@@ -186,7 +187,7 @@ impl ClientTls {
 
     pub async fn connect(&self, host: &str, stream: Stream) -> Result<Stream, String> {
         let ssl = self.connector()?.configure().and_then(|session| session.into_ssl(host)).map_err(explain)?;
-        shake_hands(ssl, stream, false).await
+        run_handshake(ssl, stream, false).await
     }
 
     pub fn configure(&self, mut builder: reqwest::ClientBuilder) -> Result<reqwest::ClientBuilder, String> {

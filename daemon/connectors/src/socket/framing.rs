@@ -79,7 +79,7 @@ impl<'a> Deframer<'a> {
         matches!(self, Deframer::Frames(frames) if frames.is_lost)
     }
 
-    /// The peer did not end its input: the connection broke, or the source is stopping.
+    /// Refuses an unfinished message when the connection has broken or the source is stopping.
     pub fn break_off(&mut self) -> Option<Chunk> {
         match self {
             Deframer::Lines(framer) => framer.break_off(),
@@ -92,7 +92,7 @@ impl<'a> Deframer<'a> {
         }
     }
 
-    pub fn take_in(&mut self, bytes: &[u8], has_ended: bool, mut send: impl FnMut(Chunk)) {
+    pub fn push(&mut self, bytes: &[u8], has_ended: bool, mut send: impl FnMut(Chunk)) {
         match self {
             Deframer::Lines(framer) => {
                 framer.push(bytes);
@@ -161,7 +161,7 @@ impl Frames<'_> {
                 }
             };
             rest = &rest[used..];
-            count = count + 1;
+            count += 1;
         }
         self.buffer.drain(..self.buffer.len() - rest.len());
         chunk.provenance.lines_before = self.messages;

@@ -20,7 +20,7 @@ fn events(framing: Framing, decoding: &Decoding, stream: &[u8], step: usize) -> 
     };
     for (piece, has_ended) in stream.chunks(step).map(|piece| (piece, false)).chain([(&[][..], true)]) {
         if !deframer.is_lost() {
-            deframer.take_in(piece, has_ended, &mut keep);
+            deframer.push(piece, has_ended, &mut keep);
         }
     }
     events

@@ -1,4 +1,4 @@
-//! The way back to whoever sent an event, for a sink with `to: "%peer"`.
+//! The route back to whoever sent an event, for a sink with `to: "%peer"`.
 
 use std::collections::BTreeMap;
 use std::net::UdpSocket;
@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-/// Datagram peers never say goodbye, so those that have been silent longest are forgotten.
+/// Datagram peers never disconnect, so those that have been silent longest are forgotten.
 const MAX_DATAGRAM_PEERS: usize = 65_536;
 
 /// Bytes for a connection, and where to say that they were written.
@@ -30,14 +30,14 @@ pub(super) fn is_any_replying() -> bool {
     Arc::strong_count(&REPLYING) > 1
 }
 
-pub(super) enum Way {
+pub(super) enum Route {
     Connection(mpsc::Sender<Reply>),
     Datagram(Arc<UdpSocket>),
 }
 
-pub(super) fn way_to(peer: &str) -> Option<Way> {
-    let datagram = || DATAGRAM_PEERS.lock().iter().find_map(|known| known.get(peer)?.upgrade()).map(Way::Datagram);
-    CONNECTIONS.lock().get(peer).cloned().map(Way::Connection).or_else(datagram)
+pub(super) fn route_to(peer: &str) -> Option<Route> {
+    let datagram = || DATAGRAM_PEERS.lock().iter().find_map(|known| known.get(peer)?.upgrade()).map(Route::Datagram);
+    CONNECTIONS.lock().get(peer).cloned().map(Route::Connection).or_else(datagram)
 }
 
 pub(super) fn note_listener(socket: &Arc<UdpSocket>) {
@@ -46,10 +46,10 @@ pub(super) fn note_listener(socket: &Arc<UdpSocket>) {
     listeners.push(Arc::downgrade(socket));
 }
 
-/// The way to a peer that has not spoken first. Its reply then comes to the source.
-pub(super) fn only_listener() -> Result<Way, String> {
+/// The route to a peer that has sent nothing yet. Its reply then comes to the source.
+pub(super) fn only_listener() -> Result<Route, String> {
     match &LISTENERS.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>()[..] {
-        [only] => Ok(Way::Datagram(only.clone())),
+        [only] => Ok(Route::Datagram(only.clone())),
         all => {
             Err(format!("a `%peer` with `udp://` is sent from the daemon's one UDP source, but it has {}", all.len()))
         }
@@ -65,20 +65,20 @@ pub(super) fn note_datagram(peer: &Arc<str>, socket: &Arc<UdpSocket>) {
 }
 
 /// A connection can be replied to for as long as this exists.
-pub(super) struct Presence {
+pub(super) struct PeerRegistration {
     peer: Arc<str>,
     pub replies: mpsc::Receiver<Reply>,
 }
 
-impl Presence {
-    pub fn new(peer: &Arc<str>) -> Presence {
+impl PeerRegistration {
+    pub fn new(peer: &Arc<str>) -> PeerRegistration {
         let (sender, replies) = mpsc::channel(1);
         CONNECTIONS.lock().insert(peer.clone(), sender);
-        Presence { peer: peer.clone(), replies }
+        PeerRegistration { peer: peer.clone(), replies }
     }
 }
 
-impl Drop for Presence {
+impl Drop for PeerRegistration {
     fn drop(&mut self) {
         self.replies.close();
         let mut connections = CONNECTIONS.lock();

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, UnixStream};
 
 use super::framing::Framing;
-use super::peers::{Way, only_listener, start_replying, way_to};
+use super::peers::{Route, only_listener, route_to, start_replying};
 use crate::FLUSH_TIMEOUT;
 use crate::net::{Address, ClientTls, Stream, TlsOptions, abort_requested, block_on};
 use headgate_data::codec::{Encoder, Encoding};
@@ -20,8 +20,8 @@ use headgate_model::node::{
 };
 
 const PEER: &str = "%peer";
-const LARGEST_DATAGRAM: usize = 65_507;
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const MAX_DATAGRAM_SIZE: usize = 65_507;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Sends events over a TCP or Unix connection, or as UDP datagrams.
 #[derive(Deserialize, JsonSchema)]
@@ -74,7 +74,7 @@ impl SocketSink {
             Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
             Address::Tcp(name) | Address::Udp(name) => name,
         };
-        let stream = tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(name)).await??;
+        let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(name)).await??;
         let _ = stream.set_nodelay(true);
         let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
@@ -89,8 +89,8 @@ impl SocketSink {
         }
     }
 
-    /// An event as a datagram, a connection's whole content, or a reply.
-    fn alone<'a>(&self, event: Event, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], String> {
+    /// Encodes an event that is sent by itself: as a datagram, a connection's whole content, or a reply.
+    fn encode_single<'a>(&self, event: Event, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], String> {
         buffer.clear();
         self.framing.write(&mut Encoder::new(&self.encoding), event, buffer).map(|()| &buffer[..])
     }
@@ -122,15 +122,15 @@ impl SocketSink {
         Ok(())
     }
 
-    /// The inner error is the event's own.
-    async fn write_alone(
+    /// Sends one event by itself. The inner error refuses the event, and the outer one is a failure of the socket.
+    async fn write_single(
         &self,
         address: Option<&Address>,
         event: Event<'_>,
         link: &mut Link,
     ) -> io::Result<Result<(), String>> {
-        let bytes = match self.alone(event, &mut link.buffer) {
-            Ok(bytes) if bytes.len() > LARGEST_DATAGRAM && matches!(address, Some(Address::Udp(_))) => {
+        let bytes = match self.encode_single(event, &mut link.buffer) {
+            Ok(bytes) if bytes.len() > MAX_DATAGRAM_SIZE && matches!(address, Some(Address::Udp(_))) => {
                 return Ok(Err("the event does not fit in a datagram".into()));
             }
             Ok(bytes) => bytes,
@@ -164,9 +164,9 @@ impl SocketSink {
             return self.write_stream(address, batch, link, context).await;
         }
         // What was sent before a failure or a stop is confirmed, so that it is not sent again.
-        let mut sent = Tally(Ack::default(), context);
+        let mut sent = AckGuard(Ack::default(), context);
         for (row, event) in batch.iter().enumerate() {
-            let outcome = self.write_alone(self.address.as_ref(), event, link).await?;
+            let outcome = self.write_single(self.address.as_ref(), event, link).await?;
             if let Err(why) = outcome {
                 sent.0.refused.push((row, why));
             }
@@ -176,10 +176,10 @@ impl SocketSink {
     }
 }
 
-/// Confirms when it is dropped.
-struct Tally<'a>(Ack, &'a dyn SinkContext);
+/// Confirms the events counted so far when it is dropped.
+struct AckGuard<'a>(Ack, &'a dyn SinkContext);
 
-impl Drop for Tally<'_> {
+impl Drop for AckGuard<'_> {
     fn drop(&mut self) {
         if self.0.events > 0 {
             self.1.confirm(std::mem::take(&mut self.0));
@@ -204,15 +204,15 @@ async fn is_open(stream: &mut Stream) -> bool {
 async fn reply(event: Event<'_>, bytes: &[u8]) -> Result<(), String> {
     let peer = &*event.peer().ok_or("the event has no `%peer` to reply to")?;
     let gone = || format!("the peer {peer} has gone");
-    let (way, peer) = match peer.strip_prefix("udp://") {
+    let (route, peer) = match peer.strip_prefix("udp://") {
         Some(address) if address.parse::<std::net::SocketAddr>().is_err() => {
             return Err(format!("`%peer` must be udp://IP:PORT, found {peer}"));
         }
         Some(address) => (only_listener()?, address),
-        None => (way_to(peer).ok_or_else(gone)?, peer),
+        None => (route_to(peer).ok_or_else(gone)?, peer),
     };
-    match way {
-        Way::Datagram(socket) => loop {
+    match route {
+        Route::Datagram(socket) => loop {
             match socket.send_to(bytes, peer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     tokio::time::sleep(Duration::from_millis(1)).await
@@ -220,7 +220,7 @@ async fn reply(event: Event<'_>, bytes: &[u8]) -> Result<(), String> {
                 sent => return sent.map(drop).map_err(|error| format!("cannot reply to {peer}: {error}")),
             }
         },
-        Way::Connection(replies) => {
+        Route::Connection(replies) => {
             let (written, outcome) = tokio::sync::oneshot::channel();
             replies.send((bytes.to_vec(), written)).await.map_err(|_| gone())?;
             outcome.await.map_err(|_| gone())
@@ -249,7 +249,7 @@ impl Sink for SocketSink {
                 })?;
             }
             if let Some((mut stream, _)) = link.connection {
-                // Closing with input unread would reset the connection, and with it what is still on its way.
+                // Closing with input unread would reset the connection, and lose the data in flight.
                 is_open(&mut stream).await;
                 let _ = tokio::time::timeout(FLUSH_TIMEOUT, stream.shutdown()).await;
             }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf};
 
 use super::framing::{Deframer, Framing};
-use super::peers::{Presence, is_any_replying, note_datagram, note_listener};
+use super::peers::{PeerRegistration, is_any_replying, note_datagram, note_listener};
 use crate::FLUSH_TIMEOUT;
 use crate::net::{AsyncSourceContext, Bound, ListenSocket, Stream, TlsOptions, accept_each, block_on, until_stop};
 use headgate_data::codec::{Chunk, Decoding};
@@ -19,7 +19,7 @@ use headgate_model::node::{
 
 const READ_SIZE: usize = 64 << 10;
 /// A peer that takes no reply for this long is cut off, since it holds up the replies to all others.
-const WRITE_LIMIT: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// After a stop, this many reads at most take in what the system has already acknowledged to the sender.
 const LAST_READS: usize = 128;
 
@@ -66,29 +66,29 @@ fn send(context: &dyn SourceContext, peer: &Arc<str>, mut chunk: Chunk) -> Chunk
 }
 
 impl Endpoint {
-    /// `reading` is dropped once the connection will send no more to the feed.
-    async fn converse(&self, stream: Stream, peer: Arc<str>, tasks: AsyncSourceContext, reading: impl Send) {
-        let admitted = tokio::select! {
-            admitted = self.listen_socket.handshake(stream, &peer, tasks.context.stats()) => admitted,
+    /// `reading` is dropped once the connection will send no more to the pipeline.
+    async fn serve_connection(&self, stream: Stream, peer: Arc<str>, tasks: AsyncSourceContext, reading: impl Send) {
+        let accepted = tokio::select! {
+            accepted = self.listen_socket.handshake(stream, &peer, tasks.context.stats()) => accepted,
             () = tasks.stopped(), if self.listen_socket.has_tls() => None,
         };
-        let Some((input, mut output)) = admitted.map(tokio::io::split) else { return };
-        let mut presence = Presence::new(&peer);
+        let Some((input, mut output)) = accepted.map(tokio::io::split) else { return };
+        let mut registration = PeerRegistration::new(&peer);
         let read = async {
             let chunk_number = self.read(input, &peer, &tasks).await;
             drop(reading);
             // A peer that has only closed its own half still gets the replies to what it sent.
             if is_any_replying() {
-                let _ = tokio::time::timeout(WRITE_LIMIT, tasks.committed(chunk_number)).await;
+                let _ = tokio::time::timeout(WRITE_TIMEOUT, tasks.committed(chunk_number)).await;
             }
         };
         let reply = async {
-            while let Some((bytes, written)) = presence.replies.recv().await
-                && let Ok(Ok(())) = tokio::time::timeout(WRITE_LIMIT, output.write_all(&bytes)).await
+            while let Some((bytes, written)) = registration.replies.recv().await
+                && let Ok(Ok(())) = tokio::time::timeout(WRITE_TIMEOUT, output.write_all(&bytes)).await
             {
                 let _ = written.send(());
             }
-            drop(presence);
+            drop(registration);
             std::future::pending().await
         };
         tokio::select! { () = read => {}, () = reply => {} }
@@ -99,7 +99,7 @@ impl Endpoint {
         let mut deframer = Deframer::new(self.framing, &self.decoding);
         let mut chunk_number = 0;
         let mut last_reads = 0..LAST_READS;
-        // It grows only for a peer that fills it, so that idle connections are cheap.
+        // The buffer grows only for a peer that fills it, so that idle connections are cheap.
         let mut buffer = vec![0; 4 << 10];
         while !deframer.is_lost() && (tasks.room().await || last_reads.next().is_some()) {
             let stopped = async {
@@ -108,7 +108,7 @@ impl Endpoint {
             };
             let read = tokio::select! { biased; read = input.read(&mut buffer) => read.ok(), () = stopped => None };
             let Some(read) = read else { break };
-            deframer.take_in(&buffer[..read], read == 0, |chunk| chunk_number = send(&*tasks.context, peer, chunk));
+            deframer.push(&buffer[..read], read == 0, |chunk| chunk_number = send(&*tasks.context, peer, chunk));
             if read == 0 {
                 return chunk_number;
             } else if read == buffer.len() {
@@ -121,13 +121,13 @@ impl Endpoint {
     async fn accept(self: &Arc<Self>, bound: &Bound, tasks: &AsyncSourceContext) -> Result<(), String> {
         let listener = bound.listener()?;
         let (reading, mut all_read) = tokio::sync::mpsc::channel::<()>(1);
-        let converse = move |stream, peer| {
+        let serve_connection = move |stream, peer| {
             let endpoint = self.clone();
             let tasks = tasks.clone();
             let reading = reading.clone();
-            async move { endpoint.converse(stream, peer, tasks, reading).await }
+            async move { endpoint.serve_connection(stream, peer, tasks, reading).await }
         };
-        let open = accept_each(&listener, tasks.stopped(), converse).await;
+        let open = accept_each(&listener, tasks.stopped(), serve_connection).await;
         all_read.recv().await;
         tasks.context.end();
         tokio::select! { _ = open.join_all() => Ok(()), () = until_stop(|| tasks.context.may_commit()) => Ok(()) }
@@ -154,7 +154,7 @@ impl Endpoint {
                 .map_or_else(|| from.to_string().into(), |(_, peer)| peer);
             note_datagram(&peer, shared);
             Deframer::new(self.framing, &self.decoding)
-                .take_in(&buffer[..read], true, |chunk| _ = send(&*tasks.context, &peer, chunk));
+                .push(&buffer[..read], true, |chunk| _ = send(&*tasks.context, &peer, chunk));
             last = Some((from, peer));
         }
         Ok(())

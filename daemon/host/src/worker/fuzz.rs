@@ -7,17 +7,17 @@ use super::protocol::{Reply, Request, read_frame};
 use headgate_data::event::{Batch, Builder, Form, Output, Path};
 use headgate_model::node::State;
 
-/// The input is tried as a frame and as each part of one.
+/// The input is tried as a frame and as each section of a frame.
 pub fn worker_protocol(input: &[u8]) {
     let _ = read_frame::<Request>(input);
     if let Ok((_, [output_log, _])) = read_frame::<Reply>(input) {
-        is_carried_out(&output_log);
+        is_applied(&output_log);
     }
-    is_carried_out(input);
+    is_applied(input);
     State { log: input.into(), ..State::default() }.entries();
 }
 
-pub(super) fn is_carried_out(output_log: &[u8]) -> bool {
+pub(super) fn is_applied(output_log: &[u8]) -> bool {
     let batch = Builder::from_lines(b"{\"a\":1}\n{\"b\":{}}\n".into(), |_, _, _| {}).finish(Arc::default());
     let paths: Vec<_> = ["a", "b.c", "a[1]"].into_iter().flat_map(Path::parse).collect();
     let mut output = Output::new("n", &batch, &[true; 3]);

@@ -1,4 +1,4 @@
-//! Starts workers for one version, and asks it the questions that need no instance.
+//! Starts workers for one version, and makes the requests that need no instance: `describe` and `check`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::image::Image;
 const MAX_ANSWERS: usize = 16;
 /// However short `timeout` is, an interpreter must start and import.
 const MIN_LOAD_TIMEOUT: Duration = Duration::from_secs(20);
-/// A reload or a write waits for the answer to a question, and a native library has nothing to import.
+/// A reload or a write waits for the answer to `describe` or `check`, and a native library has nothing to import.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_WAIT: Duration = Duration::from_secs(2);
 
@@ -31,7 +31,7 @@ pub(crate) struct Launcher {
     image: Arc<Image>,
     /// A worker with no instance. The next instance takes it, so that a swap does not wait for one to start.
     spare: Mutex<Option<Worker>>,
-    /// By the request's text. One change asks the same several times.
+    /// Cached answers, by the request's text. One reload makes the same request several times.
     answers: Mutex<IndexMap<String, Vec<u8>>>,
 }
 
@@ -68,18 +68,18 @@ impl Launcher {
         if let Some(known) = self.answers.lock().get(&key) {
             return Ok(known.clone());
         }
-        // A version that hangs must hold up neither the next one nor a stop.
+        // A version that hangs must delay neither the next version nor a shutdown.
         let modified = || self.file.metadata().and_then(|about| about.modified()).ok();
         let began = Instant::now();
         let first = modified();
-        let is_overtaken = || began.elapsed() > MIN_WAIT && (IS_STOPPING.load(Relaxed) || modified() != first);
+        let is_superseded = || began.elapsed() > MIN_WAIT && (IS_STOPPING.load(Relaxed) || modified() != first);
         let attempt = || -> Result<_, String> {
-            let mut worker = self.worker(&is_overtaken)?;
-            let answer = worker.ask(request, [&[], &[]], ANSWER_TIMEOUT, &is_overtaken)?;
+            let mut worker = self.worker(&is_superseded)?;
+            let answer = worker.ask(request, [&[], &[]], ANSWER_TIMEOUT, &is_superseded)?;
             *self.spare.lock() = Some(worker);
             Ok(answer)
         };
-        // A spare one may have died while it waited.
+        // A spare worker may have died while it waited.
         let had_spare = self.spare.lock().is_some();
         let answer = attempt().or_else(|why| if had_spare { attempt() } else { Err(why) })?;
         let bytes = answer.reply.error.map_or(Ok(answer.bytes), Err)?;

@@ -1,5 +1,5 @@
 //! An instance in a worker, as an operator. Its calls run on a thread of their own and the engine never waits for one,
-//! so a plugin that is slow or hangs holds up neither other nodes, nor variables, nor the swap that mends it.
+//! so a plugin that is slow or hangs holds up neither other nodes, nor variables, nor the swap that fixes it.
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,7 +20,7 @@ use super::supervised::{Call, History, Outcome, Supervised};
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
-/// What a job does, by which one piece of work is told from the next.
+/// What a job does. `poll_ready` compares this to tell whether the running job is the work it is asked about.
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Batch { port: usize, rows: usize },
@@ -28,7 +28,7 @@ enum Purpose {
     Save,
 }
 
-/// The instance, back from a job, with what came of its events.
+/// A job's result: the instance, and the outcomes of the job's events.
 type Finished = Result<(Box<Supervised>, Vec<Outcome>), String>;
 
 struct Job {
@@ -43,7 +43,7 @@ impl Drop for Job {
     }
 }
 
-/// After a failure that a new worker does not mend, the operator pauses for longer and longer.
+/// After a failure that a new worker does not fix, the operator pauses for longer and longer.
 struct Pause {
     why: String,
     until: Instant,
@@ -52,9 +52,9 @@ struct Pause {
 
 struct Isolated {
     remote: Remote,
-    /// As of the last job whose result has been taken.
+    /// The instance's history as of the last job whose result has been taken.
     history: History,
-    /// `None` while a job has the instance, or after one has failed or was given up.
+    /// `None` while a job has the instance, or after one has failed or was cancelled.
     idle: Option<Box<Supervised>>,
     job: Option<Job>,
     outcomes: Vec<Outcome>,
@@ -64,7 +64,7 @@ struct Isolated {
     pause: Option<Pause>,
     /// Why the last save failed, until the engine has been told.
     save_error: Option<String>,
-    /// The whole state that the engine has, and how many saves from that one on.
+    /// The whole state that the engine has, and how many saves it has been given, counting that one.
     reported: Option<(Arc<State>, usize)>,
 }
 
@@ -94,7 +94,7 @@ impl Isolated {
         self.job.as_ref().map(|job| job.purpose)
     }
 
-    /// Gives up any job that is under way, since the instance cannot do two things.
+    /// Cancels any running job, since the instance takes one call at a time.
     fn start_job(
         &mut self,
         purpose: Purpose,
@@ -104,8 +104,8 @@ impl Isolated {
         if self.job.take().is_some() {
             self.thread = None;
         }
-        let revived = || Box::new(Supervised::new(self.remote.clone(), self.history.clone()));
-        let mut supervised = self.idle.take().unwrap_or_else(revived);
+        let rebuild = || Box::new(Supervised::new(self.remote.clone(), self.history.clone()));
+        let mut supervised = self.idle.take().unwrap_or_else(rebuild);
         supervised.remote = self.remote.clone();
         supervised.is_cancelled = Arc::default();
         let thread = match &self.thread {

@@ -1,7 +1,7 @@
-//! What a plugin has sent in one call, as a worker writes it down and the daemon carries it out.
+//! What a plugin has sent in one call, which a worker records and the daemon applies.
 //!
-//! Each is an operation (u8), a port, a row and a length (u32, little-endian), and that many bytes. The bytes of an edit
-//! are, for each change, a path's handle, a length, and the value's JSON. No bytes remove the field.
+//! Each entry is an operation (u8), a port, a row and a length (u32, little-endian), and that many bytes. The bytes of
+//! an edit are, for each change, a path's handle, a length, and the value's JSON. An empty value removes the field.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ const EDIT: u8 = 1;
 const EMIT: u8 = 2;
 const EMIT_BYTES: u8 = 3;
 const REJECT: u8 = 4;
-/// Of an event that came in an earlier call: the event, a newline, and the reason.
+/// Rejects an event from an earlier call. The bytes are the event, a newline, and the reason.
 const REJECT_HELD: u8 = 5;
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ fn number(rest: &mut &[u8]) -> Option<u32> {
     Some(u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?))
 }
 
-/// Whether it is one JSON value on one line. The usual ones need no scanner.
+/// Whether `text` is one JSON value on one line. Common values need no scanner.
 #[inline]
 fn is_value(text: &[u8], scanner: &mut Scanner) -> bool {
     match text {
@@ -71,7 +71,8 @@ fn is_value(text: &[u8], scanner: &mut Scanner) -> bool {
     }
 }
 
-/// `None` if the text is damaged, as a plugin that writes astray can leave it. `output` must then be thrown away.
+/// Applies a log to `output`. `None` if the log is damaged, which a plugin's stray memory write can cause. `output`
+/// must then be thrown away.
 pub(super) fn apply(mut rest: &[u8], paths: &[Path], batch: &Batch, output: &mut Output) -> Option<()> {
     let mut changes = Vec::new();
     let mut scanner = Scanner::default();
@@ -137,7 +138,7 @@ mod tests {
             let mut bytes = recording.0.clone();
             let at = rng.usize(..bytes.len());
             bytes[at] = *rng.choice(b"\0\x01\x02\x05\n\"\\}0\xff").unwrap();
-            refused += usize::from(!super::super::fuzz::is_carried_out(&bytes));
+            refused += usize::from(!super::super::fuzz::is_applied(&bytes));
         }
         assert!((5_000..19_000).contains(&refused), "{refused}");
     }

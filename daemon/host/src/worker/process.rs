@@ -21,11 +21,11 @@ use headgate_model::node::stats::node_log;
 pub const WORKER_COMMAND: &str = "plugin-worker";
 /// How often a wait looks at its deadline.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// For a worker to destroy its instance and leave.
+/// How long a worker gets to destroy its instance and exit.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-const LINES: usize = 100;
-const PER: Duration = Duration::from_secs(10);
-const LONGEST_LINE: u64 = 4 << 10;
+const MAX_LOG_LINES: usize = 100;
+const LOG_WINDOW: Duration = Duration::from_secs(10);
+const MAX_LINE_LENGTH: u64 = 4 << 10;
 
 /// Reads the SDK's modules from the socket, so that the daemon's own copy runs whatever is installed.
 const PYTHON_START: &str = "import json, os, sys, types
@@ -59,20 +59,20 @@ pub(super) fn in_background(name: &str, work: impl FnOnce() + Send + 'static) ->
     std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }
 
-/// A worker is killed when the thread that started it ends, so all are started by one that lasts.
+/// A worker is killed when the thread that started it ends, so all are started by one thread that never ends.
 fn spawn(command: Command) -> io::Result<Child> {
-    type Order = (Command, mpsc::Sender<io::Result<Child>>);
-    static ORDERS: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
-        let (sender, orders) = mpsc::channel::<Order>();
+    type SpawnRequest = (Command, mpsc::Sender<io::Result<Child>>);
+    static REQUESTS: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
+        let (sender, requests) = mpsc::channel::<SpawnRequest>();
         let _ = in_background("spawner", || {
-            for (mut command, reply) in orders {
+            for (mut command, reply) in requests {
                 let _ = reply.send(command.spawn());
             }
         });
         sender
     });
     let (reply, child) = mpsc::channel();
-    let _ = ORDERS.send((command, reply));
+    let _ = REQUESTS.send((command, reply));
     child.recv().map_err(io::Error::other)?
 }
 
@@ -96,32 +96,32 @@ pub(super) struct Worker {
     child: Option<Child>,
     socket: UnixStream,
     paths: Arc<Vec<Path>>,
-    printed: Arc<Printed>,
+    printed: Arc<WorkerOutput>,
 }
 
 #[derive(Default)]
-struct Printed {
+struct WorkerOutput {
     /// Whose log the lines go to.
     owner: Mutex<Option<Arc<Stats>>>,
     last_line: Mutex<String>,
 }
 
-impl Printed {
-    fn pass_on(&self, output: impl Read) {
+impl WorkerOutput {
+    fn forward_to_log(&self, output: impl Read) {
         let mut output = BufReader::new(output);
         let mut line = Vec::new();
         let mut since = Instant::now();
         let mut seen = 0;
-        while output.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
-            if since.elapsed() > PER {
+        while output.by_ref().take(MAX_LINE_LENGTH).read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
+            if since.elapsed() > LOG_WINDOW {
                 since = Instant::now();
                 seen = 0;
             }
             let text = String::from_utf8_lossy(line.trim_ascii_end());
             seen += 1;
             match (&*self.owner.lock(), seen) {
-                (Some(stats), ..=LINES) => node_log!(info, stats, "{text}"),
-                (Some(stats), _) if seen == LINES + 1 => {
+                (Some(stats), ..=MAX_LOG_LINES) => node_log!(info, stats, "{text}"),
+                (Some(stats), _) if seen == MAX_LOG_LINES + 1 => {
                     node_log!(warn, stats, "the plugin prints over 100 lines in 10 seconds; the rest are left out")
                 }
                 _ => {}
@@ -132,14 +132,14 @@ impl Printed {
     }
 }
 
-/// The socket, for as long as one call may take.
-struct Timed<'a> {
+/// The worker's socket, with the deadline of one call.
+struct TimedSocket<'a> {
     socket: &'a UnixStream,
     deadline: Instant,
     is_cancelled: &'a dyn Fn() -> bool,
 }
 
-impl Timed<'_> {
+impl TimedSocket<'_> {
     fn attempt(&mut self, mut work: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
         while Instant::now() < self.deadline && !(self.is_cancelled)() {
             match work(self.socket) {
@@ -151,13 +151,13 @@ impl Timed<'_> {
     }
 }
 
-impl Read for Timed<'_> {
+impl Read for TimedSocket<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.attempt(|mut socket| socket.read(buffer))
     }
 }
 
-impl Write for Timed<'_> {
+impl Write for TimedSocket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(bytes)])
     }
@@ -182,28 +182,29 @@ impl Worker {
                 Some(_) => command.args(["-u", "-B", "-c", PYTHON_START]),
                 None => command.arg0("headgate").arg(WORKER_COMMAND),
             };
-            // In a group of its own, Ctrl-C reaches only the daemon, which still needs it to drain.
+            // The worker gets its own process group, so Ctrl-C reaches only the daemon, which needs the worker to
+            // drain.
             command.process_group(0).env_remove("NOTIFY_SOCKET").env_remove("HEADGATE_TOKEN");
             command.stdin(OwnedFd::from(theirs)).stdout(input.try_clone()?).stderr(input);
             let child = spawn(command)?;
-            let printed = Arc::<Printed>::default();
+            let printed = Arc::<WorkerOutput>::default();
             let pid = Pid::from_child(&child);
             let reader = printed.clone();
             let worker = Worker { child: Some(child), socket, paths: Arc::default(), printed };
-            // None of the plugin's code runs before it is sent.
-            let most = rustix::process::getrlimit(Resource::Data)
+            // These limits come in time, since the plugin's code has not been sent to the worker yet.
+            let limit = rustix::process::getrlimit(Resource::Data)
                 .maximum
                 .map_or(launch.max_memory, |own| own.min(launch.max_memory));
-            rustix::process::prlimit(Some(pid), Resource::Data, Rlimit { current: Some(most), maximum: Some(most) })?;
+            rustix::process::prlimit(Some(pid), Resource::Data, Rlimit { current: Some(limit), maximum: Some(limit) })?;
             let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
             let _ = rustix::net::sockopt::set_socket_send_buffer_size(&worker.socket, 1 << 20);
             worker
                 .socket
                 .set_read_timeout(Some(POLL_INTERVAL))
                 .and(worker.socket.set_write_timeout(Some(POLL_INTERVAL)))?;
-            in_background("worker output", move || reader.pass_on(output))?;
+            in_background("worker output", move || reader.forward_to_log(output))?;
             if launch.python.is_some() {
-                // One that has failed already says why when it is first asked.
+                // If the worker has already failed, the first request reports why.
                 let _ = (&worker.socket)
                     .write_all(format!("{}\n", serde_json::json!(headgate_plugin::sources::PYTHON_WORKER)).as_bytes());
             }
@@ -216,7 +217,7 @@ impl Worker {
         *self.printed.owner.lock() = Some(stats.clone());
     }
 
-    /// After an error, which says how it died, the worker is of no more use.
+    /// Sends a request and waits for the answer. An error says how the worker died, and it cannot be used again.
     pub fn ask(
         &mut self,
         request: &Request,
@@ -225,7 +226,7 @@ impl Worker {
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Answer, String> {
         self.printed.last_line.lock().clear();
-        let mut link = Timed { socket: &self.socket, deadline: Instant::now() + timeout, is_cancelled };
+        let mut link = TimedSocket { socket: &self.socket, deadline: Instant::now() + timeout, is_cancelled };
         let exchanged = write_frame(&mut link, request, parts).and_then(|()| read_frame::<Reply>(&mut link));
         let answer = exchanged.and_then(|(mut reply, [bytes, _])| {
             if let Some(paths) = reply.paths.take() {
@@ -235,11 +236,11 @@ impl Worker {
             Ok(Answer { reply, bytes, paths: self.paths.clone() })
         });
         answer
-            .map_err(|error| self.post_mortem(&error, timeout))
+            .map_err(|error| self.explain_failure(&error, timeout))
             .map_err(|why| if is_cancelled() { "it was given up, since it had not answered yet".into() } else { why })
     }
 
-    fn post_mortem(&mut self, error: &io::Error, timeout: Duration) -> String {
+    fn explain_failure(&mut self, error: &io::Error, timeout: Duration) -> String {
         let has_hung_up =
             matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
         let status =
@@ -253,7 +254,7 @@ impl Worker {
                 (_, Some(signal), _) => format!("it crashed with signal {signal}"),
                 (.., code) => format!("it ended its process with status {}", code.unwrap_or(-1)),
             };
-        // Its last words may still be in the pipe.
+        // The worker's last line of output may still be in the pipe.
         let began = Instant::now();
         while Arc::strong_count(&self.printed) > 1 && began.elapsed() < POLL_INTERVAL {
             std::thread::sleep(Duration::from_micros(200));
@@ -263,12 +264,12 @@ impl Worker {
     }
 }
 
-/// Waits this long for it to leave by itself, and then kills it and whatever it has started.
+/// Waits up to `timeout` for the child to exit, and then kills it and whatever it has started.
 fn end(mut child: Child, timeout: Duration) -> Option<std::process::ExitStatus> {
     use rustix::process::{WaitId, WaitIdOptions, waitid};
     let pid = Pid::from_child(&child);
     let began = Instant::now();
-    // Until it is reaped, its number cannot be anyone else's.
+    // The child is not reaped here, so its process id cannot be reused before the kill.
     let is_running = || {
         matches!(
             waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT),
@@ -283,13 +284,13 @@ fn end(mut child: Child, timeout: Duration) -> Option<std::process::ExitStatus> 
     child.wait().ok()
 }
 
-/// Each worker that has been told to leave holds a copy.
-static LEAVING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+/// Each worker that has been told to exit holds a clone, so the reference count tells how many are left.
+static EXITING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
-/// The daemon's exit would kill them before they have destroyed their instances.
+/// Waits for exiting workers, which the daemon's exit would kill before they have destroyed their instances.
 pub fn wait_for_workers() {
     let began = Instant::now();
-    while Arc::strong_count(&LEAVING) > 1 && began.elapsed() < 2 * CLOSE_TIMEOUT {
+    while Arc::strong_count(&EXITING) > 1 && began.elapsed() < 2 * CLOSE_TIMEOUT {
         std::thread::sleep(Duration::from_micros(500));
     }
 }
@@ -297,11 +298,11 @@ pub fn wait_for_workers() {
 impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
-        let leaving = LEAVING.clone();
+        let exiting = EXITING.clone();
         if let Some(child) = self.child.take() {
             let _ = in_background("worker end", move || {
                 end(child, CLOSE_TIMEOUT);
-                drop(leaving);
+                drop(exiting);
             });
         }
     }

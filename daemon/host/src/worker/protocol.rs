@@ -19,7 +19,7 @@ const MAX_LOGS: usize = 100;
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase", tag = "op")]
 pub(super) enum Request {
-    /// With the file's content.
+    /// The frame carries the file's content.
     Load {
         file: String,
         digest: String,
@@ -36,14 +36,14 @@ pub(super) enum Request {
         /// A restore follows.
         has_state: bool,
     },
-    /// With a state's log.
+    /// The frame carries a state's log.
     Restore {
         version: u32,
     },
     Configure {
         options: String,
     },
-    /// With a batch's table and lines. The reply to this and the next two has what was sent.
+    /// The frame carries a batch's table and lines. The reply to this, `Timer` and `End` has the output log.
     Process {
         port: usize,
         now: Micros,
@@ -58,7 +58,9 @@ pub(super) enum Request {
         now: Micros,
     },
     /// For Python: send the events that wait for a batch to `err`, since that batch ends the worker.
-    Disown {
+    /// `_worker.py` knows this request as `disown`.
+    #[serde(rename = "disown")]
+    DropHeldBatch {
         port: usize,
         why: String,
     },
@@ -74,7 +76,7 @@ pub(super) struct Reply {
     pub error: Option<String>,
     pub more: bool,
     pub timer: Option<Micros>,
-    /// Of a saved state.
+    /// The version of a saved state.
     pub version: u32,
     pub whole: bool,
     /// All of the instance's paths, if it has new ones.
@@ -118,9 +120,9 @@ pub(super) fn write_frame(mut out: impl Write, head: &impl Serialize, parts: [&[
 pub(super) fn read_frame<T: DeserializeOwned>(mut from: impl Read) -> io::Result<(T, [Vec<u8>; 2])> {
     let mut lengths = [[0; 4]; 3];
     from.read_exact(lengths.as_flattened_mut())?;
-    let mut part = |place: usize, most: usize| {
-        let length = u32::from_le_bytes(lengths[place]) as usize;
-        if length > most {
+    let mut part = |index: usize, limit: usize| {
+        let length = u32::from_le_bytes(lengths[index]) as usize;
+        if length > limit {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a message is too large"));
         }
         let mut bytes = BYTES.take(length.min(2 << 20));

@@ -14,7 +14,7 @@ use headgate_data::event::{BYTES, Batch, Output};
 use headgate_model::node::{Operator, Progress, Signal, State};
 
 #[derive(Default)]
-struct Served {
+struct WorkerState {
     library: Option<Arc<Library>>,
     instance: Option<(Configured, Instance)>,
     /// How many paths the daemon has been told of.
@@ -30,7 +30,7 @@ pub fn serve() -> ExitCode {
     if let Ok(null) = std::fs::File::open("/dev/null") {
         let _ = rustix::stdio::dup2_stdin(null);
     }
-    let mut served = Served::default();
+    let mut served = WorkerState::default();
     while let Ok((request, parts)) = read_frame(&socket) {
         let mut reply = Reply::default();
         let bytes = match served.answer(request, parts, &mut reply) {
@@ -50,7 +50,7 @@ pub fn serve() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-impl Served {
+impl WorkerState {
     fn answer(
         &mut self,
         request: Request,
@@ -63,7 +63,7 @@ impl Served {
             _ => return Err("no plugin is loaded".into()),
         };
         let (signal, port, batch, now) = match (request, &mut self.instance) {
-            (Request::Load { .. } | Request::Disown { .. }, _) => return Ok(Vec::new()),
+            (Request::Load { .. } | Request::DropHeldBatch { .. }, _) => return Ok(Vec::new()),
             (Request::Describe { options }, _) => return library.describe(options.as_bytes()),
             (Request::Check { options }, _) => {
                 return library.check(options.as_bytes(), &Arc::default()).map(|()| Vec::new());

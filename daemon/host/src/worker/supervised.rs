@@ -1,5 +1,5 @@
-//! An instance in a worker that may die: starts another, brings it to where the last one was, and finds the event that
-//! kills it. Everything here blocks.
+//! An instance in a worker that may die: starts another, restores its state, and finds the event that
+//! kills the worker. Everything here blocks.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,16 +23,16 @@ pub(super) struct Call {
     pub batch: Option<Batch>,
 }
 
-/// All that it takes to make the instance again. A copy is cheap.
+/// Everything needed to rebuild the instance. A copy is cheap.
 #[derive(Clone)]
 pub(super) struct History {
-    /// As they were at the last save.
+    /// The options at the last save.
     options: Arc<[u8]>,
     /// A whole state, and then changes to it.
     pub saves: Vec<Arc<State>>,
     calls: Vec<Arc<Call>>,
     weight: usize,
-    /// As they are after the calls.
+    /// The options after `calls`.
     latest_options: Arc<[u8]>,
 }
 
@@ -46,14 +46,14 @@ impl History {
         self.calls.is_empty()
     }
 
-    /// The saves from this one on, as one.
+    /// The saves from index `first` on, joined into one state.
     pub fn state_from(&self, first: usize) -> State {
         let log = self.saves[first..].iter().map(|save| &save.log[..]).collect::<Vec<_>>().concat();
         State { version: self.saves.last().map_or(0, |last| last.version), whole: first == 0, log }
     }
 }
 
-/// What has come of some events, or of a signal: an answer, or why they go to `err`.
+/// The result of some events, or of a signal: an answer, or why the events go to `err`.
 pub(super) struct Outcome {
     pub rows: std::ops::Range<usize>,
     pub answer: Result<Answer, String>,
@@ -62,8 +62,8 @@ pub(super) struct Outcome {
 enum Failure {
     /// The worker died in the call itself.
     Crash(String),
-    /// No worker could be brought as far as the call.
-    Breakdown(String),
+    /// No worker could be started and restored to take the call.
+    Unavailable(String),
 }
 
 pub(super) struct Supervised {
@@ -73,7 +73,7 @@ pub(super) struct Supervised {
     pub is_cancelled: Arc<AtomicBool>,
     /// What the worker last said of its timer.
     pub timer: Option<i64>,
-    /// It is between two calls of one flush, which a save could not take up again.
+    /// The instance is between two calls of one flush. A flush cannot be resumed from a saved state.
     is_flushing: bool,
 }
 
@@ -106,8 +106,8 @@ impl Supervised {
         answer
     }
 
-    /// A new worker, with the saved state and the calls since. What those send has been delivered already.
-    fn revive(&mut self) -> Result<Worker, String> {
+    /// A new worker, with the saved state and the calls since. The output of those calls has been delivered already.
+    fn restart_worker(&mut self) -> Result<Worker, String> {
         let launcher = &self.remote.launcher;
         let state = self.history.state_from(0);
         let mut worker = launcher.worker(&|| self.is_cancelled.load(Relaxed))?;
@@ -135,24 +135,28 @@ impl Supervised {
     pub fn start(&mut self) -> Result<(), String> {
         if self.worker.is_none() {
             self.worker = Some(
-                self.revive().or_else(|why| if self.is_cancelled.load(Relaxed) { Err(why) } else { self.revive() })?,
+                self.restart_worker()
+                    .or_else(|why| if self.is_cancelled.load(Relaxed) { Err(why) } else { self.restart_worker() })?,
             );
         }
         Ok(())
     }
 
     fn attempt(&mut self, call: &Call) -> Result<Answer, Failure> {
-        let is_revived = self.worker.is_none();
-        self.start().map_err(Failure::Breakdown)?;
-        // The next crash, which may well come at once, then has nothing to replay.
-        if is_revived && !self.history.is_saved() && !self.is_flushing && !matches!(call.request, Request::Save { .. })
+        let is_restarted = self.worker.is_none();
+        self.start().map_err(Failure::Unavailable)?;
+        // Saving now leaves nothing to replay after the next crash, which may well come at once.
+        if is_restarted
+            && !self.history.is_saved()
+            && !self.is_flushing
+            && !matches!(call.request, Request::Save { .. })
         {
-            self.save().map_err(Failure::Breakdown)?;
+            self.save().map_err(Failure::Unavailable)?;
             // The replay may also have leaked what the calls leaked the first time.
             self.worker = None;
-            self.start().map_err(Failure::Breakdown)?;
+            self.start().map_err(Failure::Unavailable)?;
         }
-        let mut worker = self.worker.take().ok_or_else(|| Failure::Breakdown("it has no worker".into()))?;
+        let mut worker = self.worker.take().ok_or_else(|| Failure::Unavailable("it has no worker".into()))?;
         match self.send(&mut worker, call) {
             Ok(answer) => {
                 self.worker = Some(worker);
@@ -163,7 +167,7 @@ impl Supervised {
                 }
                 Ok(answer)
             }
-            Err(why) if self.is_cancelled.load(Relaxed) => Err(Failure::Breakdown(why)),
+            Err(why) if self.is_cancelled.load(Relaxed) => Err(Failure::Unavailable(why)),
             Err(why) => {
                 self.remote.stats.cell(stats::WORKER_CRASHES, &[]).add(1);
                 if self.remote.stats.may_log_error() {
@@ -188,16 +192,16 @@ impl Supervised {
         }
     }
 
-    fn twice(&mut self, call: &Call) -> Result<Answer, Failure> {
+    fn attempt_twice(&mut self, call: &Call) -> Result<Answer, Failure> {
         self.attempt(call)
             .or_else(|failure| if matches!(failure, Failure::Crash(_)) { self.attempt(call) } else { Err(failure) })
     }
 
     /// For a call that no event can be blamed for.
     fn call_with_retry(&mut self, hook: &str, request: Request) -> Result<Answer, String> {
-        self.twice(&Call { request, batch: None }).map_err(|failure| match failure {
+        self.attempt_twice(&Call { request, batch: None }).map_err(|failure| match failure {
             Failure::Crash(why) => format!("the plugin's worker failed twice in `{hook}`: {why}"),
-            Failure::Breakdown(why) => broken(&why),
+            Failure::Unavailable(why) => restart_failure_message(&why),
         })
     }
 
@@ -211,7 +215,7 @@ impl Supervised {
         let mut state = State { version: reply.version, whole: reply.whole, log: bytes };
         if let Some(why) = reply.error.or_else(|| state.entries().is_none().then(|| "what it wrote is damaged".into()))
         {
-            // It may count its changes from this save, which was not kept.
+            // The instance may count its next changes from this save, which was not kept.
             self.worker = None;
             return Err(format!("the plugin cannot save its state: {why}"));
         }
@@ -227,7 +231,7 @@ impl Supervised {
         Ok(())
     }
 
-    /// The error is why the node must pause. Nothing of the call counts then.
+    /// An error says why the node must pause. The call then has no effect.
     pub fn run(&mut self, call: &Call) -> Result<Vec<Outcome>, String> {
         if (self.history.calls.len() >= MAX_CALLS || self.history.weight >= MAX_WEIGHT)
             && (!self.is_flushing || self.history.calls.len() >= 64 * MAX_CALLS)
@@ -242,28 +246,28 @@ impl Supervised {
         let Some(batch) = &call.batch else {
             return self.signal(call);
         };
-        match self.twice(call) {
-            // With no state to spoil, a batch that is refused as a whole is tried event by event too.
+        match self.attempt_twice(call) {
+            // A stateless plugin has no state to corrupt, so a batch that it refuses is retried event by event too.
             Ok(answer) if answer.reply.error.is_none() || self.remote.shape.stateful => {
                 return Ok(vec![Outcome { rows: 0..batch.len(), answer: Ok(answer) }]);
             }
-            Err(Failure::Breakdown(why)) => return Err(broken(&why)),
+            Err(Failure::Unavailable(why)) => return Err(restart_failure_message(&why)),
             _ => {}
         }
         let mut outcomes = Vec::new();
         for rows in (0..batch.len()).map(|row| row..row + 1) {
             let one = Call { request: call.request.clone(), batch: Some(batch.slice(rows.clone())) };
-            // Only what ends a fresh worker is to blame.
-            let answer = match if self.worker.is_none() { self.attempt(&one) } else { self.twice(&one) } {
+            // An event is blamed only if it crashes a fresh worker.
+            let answer = match if self.worker.is_none() { self.attempt(&one) } else { self.attempt_twice(&one) } {
                 Ok(answer) => Ok(answer),
                 Err(Failure::Crash(why)) => match self.drop_held_batch(call, &why)? {
                     Some(held) => {
                         outcomes.push(held);
-                        Err(of_a_batch(&why))
+                        Err(batch_crash_message(&why))
                     }
                     None => Err(format!("this event ends the plugin's worker: {why}")),
                 },
-                Err(Failure::Breakdown(why)) => return Err(broken(&why)),
+                Err(Failure::Unavailable(why)) => return Err(restart_failure_message(&why)),
             };
             outcomes.push(Outcome { rows, answer });
         }
@@ -282,13 +286,15 @@ impl Supervised {
         }
     }
 
-    /// A Python plugin may hold the culprit from an earlier call, and would crash on it again with every later event.
+    /// A Python plugin may be holding the fatal event from an earlier call, and would crash on it with every later
+    /// event.
     fn drop_held_batch(&mut self, call: &Call, why: &str) -> Result<Option<Outcome>, String> {
         let (Request::Process { port, .. } | Request::End { port, .. }) = call.request else { return Ok(None) };
         if self.remote.launcher.launch.python.is_none() {
             return Ok(None);
         }
-        let answer = self.call_with_retry("process_batch", Request::Disown { port, why: of_a_batch(why) })?;
+        let answer =
+            self.call_with_retry("process_batch", Request::DropHeldBatch { port, why: batch_crash_message(why) })?;
         if answer.bytes.is_empty() {
             return Ok(None);
         }
@@ -296,10 +302,10 @@ impl Supervised {
     }
 }
 
-fn of_a_batch(why: &str) -> String {
+fn batch_crash_message(why: &str) -> String {
     format!("this event's batch ends the plugin's worker: {why}")
 }
 
-fn broken(why: &str) -> String {
+fn restart_failure_message(why: &str) -> String {
     format!("the plugin's worker cannot be started again: {why}")
 }

@@ -1,4 +1,4 @@
-//! The `plugin` node type: finds the file that a node names, and makes a kind of the version in it.
+//! The `plugin` node type: finds the file that a node names, and makes a node type from the version in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::manifest::Manifest;
 use super::operator::{Configured, Instance, Pool};
-use super::version::{Place, Version, is_python};
+use super::version::{Placement, Version, is_python};
 use super::worker::{Launch, Remote};
 use headgate_model::node::{
     Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Revision, Runnable, Size, Span, locate, schema_of,
@@ -50,7 +50,7 @@ enum Isolation {
 }
 
 impl PluginOptions {
-    /// Whether it is isolated, and how its worker would be launched.
+    /// Whether the plugin is isolated, and how its worker would be launched.
     fn launch(&self, file: &Path, folder: &Path) -> Result<(bool, Launch), Invalid> {
         let is_isolated = self.isolation == Some(Isolation::Process) || is_python(file);
         let needs_worker = [("timeout", self.timeout.is_some()), ("max_memory", self.max_memory.is_some())];
@@ -102,18 +102,18 @@ impl Resolver {
         versions
     }
 
-    /// The kind for a node with these options.
+    /// The node type for a node with these options.
     pub fn kind(&self, options: &Tree, folder: &Path, secrets: &Secrets) -> Result<Arc<dyn NodeType>, Vec<Problem>> {
-        self.plugin_kind(options, folder, secrets).map(|kind| Arc::new(kind) as _)
+        self.plugin_node_type(options, folder, secrets).map(|node_type| Arc::new(node_type) as _)
     }
 
-    pub(crate) fn plugin_kind(
+    pub(crate) fn plugin_node_type(
         &self,
         options: &Tree,
         folder: &Path,
         secrets: &Secrets,
-    ) -> Result<PluginKind, Vec<Problem>> {
-        // The other options are checked once the plugin has said what its own are.
+    ) -> Result<PluginNodeType, Vec<Problem>> {
+        // The other options are checked once the plugin has given the schema of its own options.
         let schema = schema_of::<PluginOptions>();
         let mut binder = Binder::new(&|_| None, secrets);
         let fixed = options.entries().iter().filter(|entry| schema["properties"][&entry.key].get("x-fixed").is_some());
@@ -125,8 +125,8 @@ impl Resolver {
             let own = PluginOptions::deserialize(bound).map_err(|error| Invalid::new("", error))?;
             let version = self.resolve(&own.plugin, folder).map_err(|why| Invalid::new("plugin", why))?;
             let (is_isolated, launch) = own.launch(&version.file, folder)?;
-            let (place, manifest) = version.load(is_isolated, launch).map_err(|why| Invalid::new("plugin", why))?;
-            Ok(PluginKind { version, place, manifest, spot: options.spot })
+            let (placement, manifest) = version.load(is_isolated, launch).map_err(|why| Invalid::new("plugin", why))?;
+            Ok(PluginNodeType { version, placement, manifest, spot: options.spot })
         };
         load().map_err(|invalid| vec![locate(options, invalid)])
     }
@@ -155,10 +155,10 @@ impl Resolver {
     }
 }
 
-pub(crate) struct PluginKind {
+pub(crate) struct PluginNodeType {
     version: Arc<Version>,
-    pub place: Place,
-    /// As it is without options.
+    pub placement: Placement,
+    /// The manifest that the plugin gives when it has no options.
     manifest: Manifest,
     spot: Spot,
 }
@@ -189,7 +189,7 @@ fn nest_references(schema: &mut Value) {
     }
 }
 
-impl NodeType for PluginKind {
+impl NodeType for PluginNodeType {
     fn title(&self) -> String {
         let capitalised = |word: &str| {
             word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
@@ -203,14 +203,14 @@ impl NodeType for PluginKind {
             name: self.manifest.name.clone(),
             version: self.manifest.version.clone(),
             digest: self.version.digest().into(),
-            is_isolated: matches!(self.place, Place::Worker(_)),
+            is_isolated: matches!(self.placement, Placement::Worker(_)),
         })
     }
 
     fn schema(&self) -> Value {
         let mut options = self.manifest.options.clone().map_or(json!({"properties": {}}), Value::Object);
         nest_references(&mut options);
-        // Left out, the options are still checked and given their defaults.
+        // If the node omits `options`, they are still checked and given their defaults.
         options["type"] = "object".into();
         options["x-implied"] = true.into();
         let mut schema = schema_of::<PluginOptions>();
@@ -230,7 +230,7 @@ impl NodeType for PluginKind {
     }
 
     fn shape(&self, options: &Value) -> Result<NodeShape, Invalid> {
-        let manifest = self.place.describe(&own_options(options));
+        let manifest = self.placement.describe(&own_options(options));
         manifest.and_then(|text| Manifest::parse(&text)?.shape()).map_err(|why| Invalid::new("plugin", why))
     }
 
@@ -239,12 +239,12 @@ impl NodeType for PluginKind {
         let stats = context.stats.clone();
         let shape = Arc::new(context.shape.clone());
         let refused = |why| Invalid::new("options", why);
-        self.place.check(&options, context.stats).map_err(refused)?;
-        let configured = match self.place.clone() {
-            Place::Worker(launcher) => {
+        self.placement.check(&options, context.stats).map_err(refused)?;
+        let configured = match self.placement.clone() {
+            Placement::Worker(launcher) => {
                 return Ok(Runnable::Stateful(Arc::new(Remote { launcher, options, shape, stats })));
             }
-            Place::Here(library) => Configured { library, options, shape, stats },
+            Placement::InProcess(library) => Configured { library, options, shape, stats },
         };
         if configured.shape.stateful {
             return Ok(Runnable::Stateful(Arc::new(configured)));
