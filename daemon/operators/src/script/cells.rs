@@ -9,8 +9,7 @@ use serde::Deserialize;
 use vrl::prelude::{Collection, Kind};
 
 use super::compile::{Routine, Shape};
-use super::kinds::Kinds;
-use super::looping::{EndOptions, StartOptions};
+use super::looping::{Cells, EndOptions, LAST, ROWS, StartOptions};
 use super::machine::Bound;
 use super::sections::Section;
 use super::target::Layout;
@@ -19,8 +18,6 @@ use headgate_model::node::{Code, Context, Invalid, LoopEdge, NodeShape, Options,
 use headgate_model::plan::{Diagnostics, NodePlan};
 use headgate_model::vars::{self, Tree};
 
-pub(super) const ROWS: &str = "rows";
-pub(super) const LAST: &str = "last";
 const CELLS: [&str; 4] = ["init", "output", "update", "while"];
 
 /// Begins a block that runs once for each iteration: see [Loops](loops.md).
@@ -57,17 +54,6 @@ pub struct LoopEndOptions {
     update: Option<Vrl>,
     /// Runs after `update`, and says whether there is another iteration. Default: false.
     r#while: Option<Vrl>,
-}
-
-/// The two cells of one of a loop's ends.
-pub(super) struct Cells {
-    pub routines: [Option<Routine>; 2],
-    /// The second gives a value.
-    pub has_value: bool,
-    /// What any of the loop's cells assigns.
-    pub names: BTreeSet<String>,
-    pub layout: Layout,
-    variables: Kinds,
 }
 
 fn is(node: &NodePlan, kind: &str) -> bool {

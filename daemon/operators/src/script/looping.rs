@@ -1,26 +1,40 @@
 //! Runs a loop's cells. The engine decides when.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use vrl::parser::ast::Ident;
 use vrl::value::Value;
 
-use super::cells::{Cells, LAST, ROWS};
+use super::compile::Routine;
+use super::kinds::Kinds;
 use super::machine::{Bound, Machine};
 use super::stored;
-use super::target::View;
+use super::target::{Layout, View};
 use super::values::{self, Reader};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, Form, OUT, Output};
 use headgate_model::node::{LoopDriver, Operator, OperatorFactory, State};
 
+pub(super) const ROWS: &str = "rows";
+pub(super) const LAST: &str = "last";
 const STATE_VERSION: u32 = 1;
 /// The entry that holds the count of iterations (u64, little-endian), and 1 if the loop runs for each event. The others
 /// are the loop's names.
 const PROGRESS: &[u8] = b"";
+
+/// The two cells of one of a loop's ends.
+pub(super) struct Cells {
+    pub routines: [Option<Routine>; 2],
+    /// The second gives a value.
+    pub has_value: bool,
+    /// What any of the loop's cells assigns.
+    pub names: BTreeSet<String>,
+    pub layout: Layout,
+    pub variables: Kinds,
+}
 
 #[derive(Clone)]
 pub(super) struct StartOptions {

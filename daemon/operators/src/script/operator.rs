@@ -8,22 +8,40 @@ use vrl::parser::ast::Ident;
 use vrl::value::Value;
 
 use super::compile::Routine;
+use super::kinds::{self, Kinds};
 use super::machine::{Bound, Machine};
-use super::options::{STATE, Script};
-use super::target::View;
+use super::target::{Layout, View};
 use super::values::Reader;
-use super::{kinds, shortcut, stored};
+use super::{shortcut, stored};
 use crate::builtin::keyed::{Keyed, Keying, StateValue};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, OUT, Output};
 use headgate_model::expr::Scope;
 use headgate_model::node::{Operator, OperatorFactory, Progress, Runnable, Signal, State, Stats, Transform, stats};
 
+/// The name of the `state` section, and of the local that holds its value.
+pub(super) const STATE: &str = "state";
 const STATE_VERSION: u32 = 1;
 /// The entry that says which script wrote the others: its digest (u64, little-endian), and the text of its `key`.
 /// No key's JSON is spelt like this.
 const HEADER: &[u8] = b"script";
 const FINISHED_AT_ONCE: usize = 1_024;
+
+/// A node's routines, which hold for any values of its variables.
+pub(super) struct Script {
+    pub state: Option<Routine>,
+    pub main: Routine,
+    /// Each input port's name and handler.
+    pub inputs: Vec<(String, Option<Routine>)>,
+    pub finish: Option<Routine>,
+    pub lasting: Kinds,
+    pub variables: Kinds,
+    pub layout: Layout,
+    /// The text of `key`.
+    pub key: String,
+    /// Stands for all that decides the type of `state`.
+    pub digest: u64,
+}
 
 struct Prepared {
     script: Arc<Script>,

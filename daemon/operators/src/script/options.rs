@@ -8,10 +8,10 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::compile::{Routine, Shape};
-use super::kinds::{self, Kinds};
+use super::compile::Shape;
+use super::kinds;
 use super::machine::Bound;
-use super::operator;
+use super::operator::{self, STATE, Script};
 use super::sections::Section;
 use super::target::Layout;
 use crate::builtin::keyed::KeyedOptions;
@@ -21,7 +21,6 @@ use headgate_model::node::{Code, Context, FilePath, Invalid, NodeShape, Options,
 use headgate_model::plan::{Diagnostics, check_name};
 use headgate_model::vars::{self, Spot, Tree};
 
-pub(super) const STATE: &str = "state";
 const SECTIONS: [&str; 4] = [STATE, "script_for", "script", "finish"];
 
 /// Runs a VRL program for each event: see [Scripts](scripts.md).
@@ -41,22 +40,6 @@ pub struct ScriptOptions {
     script_file: Option<FilePath>,
     #[serde(flatten)]
     keyed: KeyedOptions,
-}
-
-/// A node's routines, which hold for any values of its variables.
-pub(super) struct Script {
-    pub state: Option<Routine>,
-    pub main: Routine,
-    /// Each input port's name and handler.
-    pub inputs: Vec<(String, Option<Routine>)>,
-    pub finish: Option<Routine>,
-    pub lasting: Kinds,
-    pub variables: Kinds,
-    pub layout: Layout,
-    /// The text of `key`.
-    pub key: String,
-    /// Stands for all that decides the type of `state`.
-    pub digest: u64,
 }
 
 impl Options for ScriptOptions {

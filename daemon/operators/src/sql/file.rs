@@ -2,8 +2,8 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::cursor::{Cursor, Name, Parsed, refuse};
-use super::tables::{Column, Insert, Table, Tables, View};
+use super::cursor::{Cursor, Name, Parsed, Refusal, refuse};
+use super::tables::{Column, Insert, Table, Tables, View, entry};
 use headgate_data::event::Scanner;
 use headgate_data::event::time::Micros;
 use headgate_model::expr::{self, Constant, Term, Value, unknown};
@@ -16,7 +16,7 @@ const STATEMENTS: &str = "CREATE TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TE
 
 /// `spot` turns a byte's offset into its place. A statement with a fault is passed over, and the rest are still read.
 pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<FunctionPlan>), Vec<Problem>> {
-    let problem = |super::Refusal { at, why }| Problem { spot: spot(at), message: why };
+    let problem = |Refusal { at, why }| Problem { spot: spot(at), message: why };
     if text.len() > MAX_BYTES {
         return Err(vec![Problem { spot: spot(0), message: "a `.sql` file is at most 2 MiB long".into() }]);
     }
@@ -55,10 +55,6 @@ struct Reader<'a> {
     top: Vec<Entry>,
     variables: Vec<Entry>,
     tests: Vec<Tree>,
-}
-
-pub(super) fn entry(key: &str, spot: Spot, shape: Shape) -> Entry {
-    Entry { key: key.into(), spot, value: Tree { spot, shape } }
 }
 
 /// Adds an option. With `nests`, `batch.timeout` is the key `timeout` of `batch`.

@@ -4,57 +4,23 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::cursor::Refusal;
 use super::lineage::lineage;
 use super::lowering::Functions;
+use super::options::SqlOptions;
 use super::planner::{self, Feeder, Planned, Task};
 use super::step::{Aggregate, Aggregation, Step};
 use super::{parse, run};
-use crate::builtin::keyed::WhenFull;
 use headgate_data::event::time::{self, Micros};
 use headgate_model::expr::Term;
 use headgate_model::node::{
-    Changelog, Code, Context, Inflow, Invalid, NodeShape, NodeType, Options, Outflow, QueryText, Runnable, Setting,
-    Span, schema_of,
+    Changelog, Code, Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Runnable, Setting, schema_of,
 };
 use headgate_model::plan::{Diagnostics, FunctionPlan, Link, NodePlan, Plan};
 use headgate_model::vars::{Problem, Spot, parse_duration};
-
-/// Runs a query over the nodes that its FROM names: see [SQL](sql.md).
-#[derive(Deserialize, JsonSchema)]
-pub struct SqlOptions {
-    /// The query.
-    #[expect(dead_code, reason = "`plan_node` reads it with its place")]
-    query: QueryText,
-    /// How far a window's events may be out of order. Default: 0s, and no limit on finite input.
-    pub(super) lateness: Option<Span>,
-    /// After this long without an event, an input holds no window open. Default: 1m.
-    pub(super) idle_timeout: Option<Span>,
-    /// An event whose time is further ahead of the clock goes to `err`. Default: 1h.
-    pub(super) max_future: Option<Span>,
-    /// On endless input, a group or a deduplicated key that no event has had for this long is forgotten.
-    pub(super) ttl: Option<Span>,
-    /// The most groups of one operator, and the most distinct values of one group. Default: 1,000,000.
-    #[schemars(range(min = 1))]
-    pub(super) max_keys: Option<usize>,
-    /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.
-    pub(super) when_full: Option<WhenFull>,
-}
-
-/// Only a node whose query has errors is built from this, so that its other options and its links are checked too.
-impl Options for SqlOptions {
-    fn compile(_: &Setting, _: &mut Diagnostics) -> Option<Code> {
-        Some(Code { shape: NodeShape::with_output("late"), uses: BTreeMap::new(), digest: 0, compiled: None })
-    }
-
-    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
-        Err(Invalid::new("query", "it does not compile"))
-    }
-}
 
 /// One operator of a query.
 pub struct Piece {

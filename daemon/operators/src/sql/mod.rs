@@ -6,6 +6,7 @@ mod grouping;
 mod kind;
 mod lineage;
 mod lowering;
+mod options;
 mod parse;
 mod planner;
 mod run;
@@ -16,6 +17,7 @@ pub mod text;
 
 pub use cursor::Refusal;
 pub use file::read_file;
-pub use kind::{Piece, Query, SqlOptions, Work, plan_node};
+pub use kind::{Piece, Query, Work, plan_node};
 pub use lowering::Functions;
+pub use options::SqlOptions;
 pub use parse::{tables_of, trimmed_query};

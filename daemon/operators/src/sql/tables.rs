@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cursor::{Name, Parsed, refuse};
-use super::file::entry;
 use super::syntax::Query;
 use super::text::quoted;
 use headgate_data::event::time::Micros;
@@ -58,6 +57,10 @@ struct Builder<'a> {
     /// The columns of the views that list theirs.
     columns: BTreeMap<String, Vec<String>>,
     operators: Vec<Entry>,
+}
+
+pub(super) fn entry(key: &str, spot: Spot, shape: Shape) -> Entry {
+    Entry { key: key.into(), spot, value: Tree { spot, shape } }
 }
 
 fn text(key: &str, spot: Spot, text: &str) -> Entry {

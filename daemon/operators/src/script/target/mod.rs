@@ -6,12 +6,12 @@ mod sending;
 
 use std::cell::OnceCell;
 use std::fmt;
+use std::ops::Range;
 
 use vrl::compiler::{Program, SecretTarget, Target};
 use vrl::path::{OwnedSegment, OwnedTargetPath, OwnedValuePath, PathPrefix};
 use vrl::value::{ObjectMap, Value};
 
-use self::sending::Sending;
 use super::values::Reader;
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Change, Event, Form, Path, Step, json};
@@ -86,6 +86,20 @@ impl Layout {
         };
         self.fields.iter().position(|field| &*field.name == name.as_str())
     }
+}
+
+/// What a run will send if it does not fail.
+struct Sending {
+    port: usize,
+    content: Content,
+    /// The metadata that it leaves with, if the script has written any.
+    metadata: Option<Range<usize>>,
+}
+
+enum Content {
+    /// The event, with this range of the changes.
+    Edited(Range<usize>),
+    Text(Range<usize>),
 }
 
 /// It serves the events of one batch in turn.

@@ -1,28 +1,12 @@
 //! What a run sends. It is noted first, since a run that fails sends nothing.
 
-use std::ops::Range;
-
 use vrl::value::Value;
 
-use super::View;
+use super::{Content, Sending, View};
 use crate::script::values;
 use headgate_data::event::{Change, Event, Form, Output};
 
 const MAX_EMITTED: usize = 256 << 20;
-
-/// What a run will send if it does not fail.
-pub(super) struct Sending {
-    port: usize,
-    content: Content,
-    /// The metadata that it leaves with, if the script has written any.
-    metadata: Option<Range<usize>>,
-}
-
-enum Content {
-    /// The event, with this range of the changes.
-    Edited(Range<usize>),
-    Text(Range<usize>),
-}
 
 impl View<'_> {
     fn send(&mut self, port: usize, content: Content) -> Result<(), String> {

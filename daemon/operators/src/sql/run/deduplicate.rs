@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::AT_ONCE;
 use super::datum::{Datum, compare, storable, write_key};
+use super::rows::AT_ONCE;
 use super::signature::Signature;
 use crate::builtin::keyed::{Keyed, Keying, StateValue};
 use crate::sql::step::{Ranking, Sort};

@@ -3,10 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::AT_ONCE;
 use super::groups::{self, Group, has_room_for};
 use super::local::Summary;
-use super::rows::{Rows, Scratch};
+use super::rows::{AT_ONCE, Rows, Scratch};
 use super::signature::Signature;
 use crate::builtin::keyed::{Keyed, Keying};
 use headgate_data::event::time::Micros;

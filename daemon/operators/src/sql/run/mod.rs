@@ -15,7 +15,7 @@ mod window;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::SqlOptions;
+use super::options::SqlOptions;
 use super::step::Step;
 use crate::builtin::keyed::Keying;
 use headgate_data::event::time;
@@ -82,8 +82,5 @@ pub(super) fn body(
         }
     }
 }
-
-/// How many rows one call gives when a lot is due at once.
-const AT_ONCE: usize = 4_096;
 
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);

@@ -11,6 +11,9 @@ use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Batch, Builder, Event, Form, Provenance, json};
 use headgate_model::expr::{Row, Scope, Value};
 
+/// How many rows one call gives when a lot is due at once.
+pub(super) const AT_ONCE: usize = 4_096;
+
 /// A windowed key begins with its window's start, in bytes that sort as the time does.
 pub(super) const START: usize = 8;
 

@@ -4,10 +4,9 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::AT_ONCE;
 use super::groups::{self, Group, has_room_for};
 use super::local::Summary;
-use super::rows::{Reading, Rows, START, Scratch, set_start, start_of};
+use super::rows::{AT_ONCE, Reading, Rows, START, Scratch, set_start, start_of};
 use super::signature::Signature;
 use super::watermark::{Inputs, Pace, Watermark};
 use crate::builtin::keyed::{Keyed, Keying};

@@ -1,0 +1,42 @@
+//! The options of the `sql` node type.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::builtin::keyed::WhenFull;
+use headgate_model::node::{Code, Context, Invalid, NodeShape, Options, QueryText, Runnable, Setting, Span};
+use headgate_model::plan::Diagnostics;
+
+/// Runs a query over the nodes that its FROM names: see [SQL](sql.md).
+#[derive(Deserialize, JsonSchema)]
+pub struct SqlOptions {
+    /// The query.
+    #[expect(dead_code, reason = "`plan_node` reads it with its place")]
+    query: QueryText,
+    /// How far a window's events may be out of order. Default: 0s, and no limit on finite input.
+    pub(super) lateness: Option<Span>,
+    /// After this long without an event, an input holds no window open. Default: 1m.
+    pub(super) idle_timeout: Option<Span>,
+    /// An event whose time is further ahead of the clock goes to `err`. Default: 1h.
+    pub(super) max_future: Option<Span>,
+    /// On endless input, a group or a deduplicated key that no event has had for this long is forgotten.
+    pub(super) ttl: Option<Span>,
+    /// The most groups of one operator, and the most distinct values of one group. Default: 1,000,000.
+    #[schemars(range(min = 1))]
+    pub(super) max_keys: Option<usize>,
+    /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.
+    pub(super) when_full: Option<WhenFull>,
+}
+
+/// Only a node whose query has errors is built from this, so that its other options and its links are checked too.
+impl Options for SqlOptions {
+    fn compile(_: &Setting, _: &mut Diagnostics) -> Option<Code> {
+        Some(Code { shape: NodeShape::with_output("late"), uses: BTreeMap::new(), digest: 0, compiled: None })
+    }
+
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Err(Invalid::new("query", "it does not compile"))
+    }
+}
