@@ -119,26 +119,38 @@ impl<V: StateValue> Keyed<V> {
         let mut stored = stored.into_iter().map(read).collect::<Option<Vec<_>>>()?;
         stored.sort_by_key(|&(_, used, _)| used);
         let mut keyed = Keyed { entries: IndexMap::default(), oldest: NONE, newest: NONE, changed: None };
-        stored.into_iter().for_each(|(key, used, value)| _ = keyed.insert(key, used, value));
+        for (key, used, value) in stored {
+            keyed.insert(key, used, value);
+        }
         Some(keyed)
     }
 
     pub fn save(&mut self, whole: bool, version: u32) -> State {
         let changed = self.changed.replace(Vec::new()).filter(|_| !whole);
-        let (mut state, mut bytes) = (State { version, whole: changed.is_none(), log: Vec::new() }, Vec::new());
+        let mut state = State { version, whole: changed.is_none(), log: Vec::new() };
+        let mut bytes = Vec::new();
         let mut put = |key: &[u8], entry: Option<&mut Entry<V>>| {
-            let value = entry.map(|entry| {
-                entry.is_saved = true;
-                bytes.clear();
-                bytes.extend(entry.used.to_le_bytes());
-                entry.value.write(&mut bytes);
-                &bytes[..]
-            });
-            state.put(key, value);
+            let Some(entry) = entry else {
+                state.put(key, None);
+                return;
+            };
+            entry.is_saved = true;
+            bytes.clear();
+            bytes.extend(entry.used.to_le_bytes());
+            entry.value.write(&mut bytes);
+            state.put(key, Some(&bytes[..]));
         };
         match changed {
-            Some(keys) => keys.iter().for_each(|key| put(key, self.entries.get_mut(key))),
-            None => self.entries.iter_mut().for_each(|(key, entry)| put(key, Some(entry))),
+            Some(keys) => {
+                for key in &keys {
+                    put(key, self.entries.get_mut(key));
+                }
+            }
+            None => {
+                for (key, entry) in &mut self.entries {
+                    put(key, Some(entry));
+                }
+            }
         }
         state
     }
@@ -258,8 +270,11 @@ impl<V: StateValue> Keyed<V> {
 
     fn note_change(&mut self, key: &[u8]) {
         // Saves may stop coming, so the list must not outgrow what a whole one would write.
-        self.changed.take_if(|changed| changed.len() > 2 * self.entries.len() + 1_024);
-        self.changed.iter_mut().for_each(|changed| changed.push(key.into()));
+        match &mut self.changed {
+            Some(changed) if changed.len() > 2 * self.entries.len() + 1_024 => self.changed = None,
+            Some(changed) => changed.push(key.into()),
+            None => {}
+        }
     }
 
     fn unlink(&mut self, index: usize) {
@@ -294,10 +309,12 @@ mod tests {
     #[test]
     fn it_agrees_with_a_plain_list_through_eviction_expiry_and_restores() {
         for seed in 0..200 {
-            let (mut rng, mut now, mut stored) = (fastrand::Rng::with_seed(seed), 0, State::default());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut now = 0;
+            let mut stored = State::default();
             let keying = Keying { key: None, may_evict: true, ttl: 40, max_keys: 5, evicts: rng.bool() };
-            let (mut keyed, mut list) =
-                (Keyed::<u8>::restore(IndexMap::new()).unwrap(), Vec::<(u8, Micros, u8)>::new());
+            let mut keyed = Keyed::<u8>::restore(IndexMap::new()).unwrap();
+            let mut list = Vec::<(u8, Micros, u8)>::new();
             for _ in 0..200 {
                 let key = rng.u8(..8);
                 now += rng.i64(1..10);
@@ -306,7 +323,11 @@ mod tests {
                 let count = match list.iter().position(|entry| entry.0 == key) {
                     Some(place) => Some(list.remove(place).2),
                     None if list.len() < 5 => Some(0),
-                    None => keying.evicts.then(|| list.remove(0)).map(|_| 0),
+                    None if keying.evicts => {
+                        list.remove(0);
+                        Some(0)
+                    }
+                    None => None,
                 };
                 list.extend(count.map(|count| (key, now, count + 1)));
                 assert_eq!(

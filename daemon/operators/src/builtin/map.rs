@@ -40,7 +40,8 @@ struct Map {
 
 impl Transform for Map {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let (mut scope, mut values) = (Scope::new(now), Vec::new());
+        let mut scope = Scope::new(now);
+        let mut values = Vec::new();
         let paths = self.set.iter().map(|(path, _)| path).chain(&self.remove);
         let mut changes: Vec<_> = paths.map(|path| Change { path, value: None }).collect();
         for event in batch.iter() {

@@ -60,13 +60,18 @@ impl Route {
 
 impl Transform for Route {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let (mut scope, mut ports) = (Scope::new(now), Vec::new());
+        let mut scope = Scope::new(now);
+        let mut ports = Vec::new();
         for event in batch.iter() {
             scope.reset();
             ports.clear();
             match self.choose(event, &scope, &mut ports) {
                 Ok(()) if ports.is_empty() => output.forward(OUT, event),
-                Ok(()) => ports.iter().for_each(|&port| output.forward(port, event)),
+                Ok(()) => {
+                    for &port in &ports {
+                        output.forward(port, event);
+                    }
+                }
                 Err(why) => output.reject(event, &why),
             }
         }

@@ -42,7 +42,9 @@ impl Options for ThrottleOptions {
         }
         let keying = self.keyed.build(context, (per * 10).max(Duration::from_secs(3_600)))?;
         let limit = Limit { rate: context.expression("rate", &self.rate)?, per: time::span(per) as f64, keying };
-        limit.rate.constant().map(as_rate).transpose().map_err(|fault| Invalid::new("rate", fault))?;
+        if let Some(rate) = limit.rate.constant() {
+            as_rate(rate).map_err(|fault| Invalid::new("rate", fault))?;
+        }
         Ok(Runnable::Stateful(Arc::new(Shared(Arc::new(limit)))))
     }
 }
@@ -76,7 +78,8 @@ impl Allowance {
     fn take(&mut self, rate: f64, per: f64, now: Micros) -> bool {
         let size = if rate > 0.0 { rate.max(1.0) } else { 0.0 };
         let regained = now.saturating_sub(self.at).max(0) as f64 / per * rate;
-        (self.spent, self.at) = ((self.spent.min(size) - regained).max(0.0), now);
+        self.spent = (self.spent.min(size) - regained).max(0.0);
+        self.at = now;
         let has_room = self.spent + 1.0 <= size + SLACK;
         self.spent += f64::from(has_room);
         has_room
@@ -119,7 +122,8 @@ impl Throttle {
 impl Operator for Throttle {
     fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
         self.allowances.expire(now, &self.limit.keying);
-        let (mut scope, mut key) = (Scope::new(now), Vec::new());
+        let mut scope = Scope::new(now);
+        let mut key = Vec::new();
         for event in batch.iter() {
             scope.reset();
             match self.passes(event, &scope, &mut key, now) {
@@ -139,7 +143,9 @@ impl Operator for Throttle {
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        (factory as &dyn Any).downcast_ref::<Shared>().inspect(|new| self.limit = new.0.clone());
+        if let Some(Shared(limit)) = (factory as &dyn Any).downcast_ref() {
+            self.limit = limit.clone();
+        }
     }
 
     fn save(&mut self, whole: bool) -> Result<State, String> {

@@ -66,12 +66,13 @@ fn start_of(end: &NodePlan) -> Option<&str> {
 
 impl Options for LoopStartOptions {
     fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
-        let (Setting { plan, node, .. }, name) = (setting, &setting.node.name);
+        let Setting { plan, node, .. } = setting;
+        let name = &setting.node.name;
         let mut ends = plan.nodes.iter().filter(|end| start_of(end) == Some(name));
         let end = ends.next();
-        ends.for_each(|other| {
-            diagnostics.error(&plan.text, other.spot, format!("the loop `{name}` already has a `loop_end`"))
-        });
+        for other in ends {
+            diagnostics.error(&plan.text, other.spot, format!("the loop `{name}` already has a `loop_end`"));
+        }
         let is_misspelt =
             |end: &NodePlan| start_of(end).is_some_and(|start| !plan.nodes.iter().any(|node| node.name == start));
         if end.is_none() && !plan.nodes.iter().any(is_misspelt) {
@@ -83,8 +84,8 @@ impl Options for LoopStartOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let cells = context.compiled::<Cells>()?;
-        let (bound, max_iterations) =
-            (Bound::new(&cells.variables, context)?, self.max_iterations.unwrap_or(1_000_000));
+        let bound = Bound::new(&cells.variables, context)?;
+        let max_iterations = self.max_iterations.unwrap_or(1_000_000);
         Ok(Runnable::Stateful(Arc::new(StartOptions {
             cells,
             bound: Arc::new(bound),
@@ -124,19 +125,27 @@ fn compile(
     diagnostics: &mut Diagnostics,
     edge: impl FnOnce(BTreeSet<String>) -> LoopEdge,
 ) -> Code {
-    let (mut is_whole, mut hasher) = (ends.iter().all(Option::is_some), xxhash_rust::xxh3::Xxh3::new());
+    let mut is_whole = ends.iter().all(Option::is_some);
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     let sections: [Option<Section>; 4] = std::array::from_fn(|place| {
-        let (name, node) = (CELLS[place], ends[place / 2]?);
+        let name = CELLS[place];
+        let node = ends[place / 2]?;
         let tree = node.options.get(name).filter(|tree| tree.shape != vars::Shape::Null)?;
         let section = Section::read(name, tree, &setting.plan.text, node, setting, diagnostics);
         is_whole &= section.is_some();
-        section.inspect(|section| (name, &section.text, format!("{:?}", section.variables)).hash(&mut hasher))
+        if let Some(section) = &section {
+            (name, &section.text, format!("{:?}", section.variables)).hash(&mut hasher);
+        }
+        section
     });
     let assigned = sections[..3].iter().flatten().flat_map(|section| &section.syntax.assigned);
     let names: BTreeSet<_> =
         assigned.filter(|name| is_variable_name(name) && ![ROWS, LAST].contains(&name.as_str())).cloned().collect();
-    let (own, mut uses) = (&sections[2 * side..][..2], BTreeMap::new());
-    own.iter().flatten().for_each(|section| section.note_uses(setting, setting.node.spot, &mut uses));
+    let own = &sections[2 * side..][..2];
+    let mut uses = BTreeMap::new();
+    for section in own.iter().flatten() {
+        section.note_uses(setting, setting.node.spot, &mut uses);
+    }
     let errors = diagnostics.errors();
     let cells = is_whole.then(|| {
         let routines = routines(&sections, &names, side, diagnostics);
@@ -171,7 +180,9 @@ fn routines(
             shape.lasting.insert(LAST.into(), Kind::any_object().or_null());
         }
         shapes.push(shape.clone());
-        section.iter().for_each(|section| _ = shape.widen_once(section));
+        if let Some(section) = section {
+            shape.widen_once(section);
+        }
     }
     shape.widen(&sections[1..].iter().flatten().collect::<Vec<_>>());
     for earlier in &mut shapes[1..] {
@@ -184,7 +195,8 @@ fn routines(
         }
     }
     [2 * side, 2 * side + 1].map(|place| {
-        let (section, name) = (sections[place].as_ref()?, CELLS[place]);
+        let section = sections[place].as_ref()?;
+        let name = CELLS[place];
         let routine = shapes[place].compile(section, diagnostics)?;
         let kind = routine.result();
         let wanted = match name {

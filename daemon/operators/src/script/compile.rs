@@ -75,11 +75,17 @@ impl Shape {
         let assigns = |section: &&&Section| section.syntax.assigned.iter().any(|name| self.lasting.contains_key(name));
         let sections: Vec<_> = sections.iter().filter(assigns).collect();
         for _ in 0..MAX_ROUNDS {
-            if sections.iter().filter(|section| self.widen_once(section)).count() == 0 {
+            let mut has_grown = false;
+            for section in &sections {
+                has_grown |= self.widen_once(section);
+            }
+            if !has_grown {
                 return;
             }
         }
-        self.lasting.values_mut().for_each(|kind| *kind = Kind::any());
+        for kind in self.lasting.values_mut() {
+            *kind = Kind::any();
+        }
     }
 
     pub fn compile(&self, section: &Section, diagnostics: &mut Diagnostics) -> Option<Routine> {
@@ -90,8 +96,15 @@ impl Shape {
         let checked = with_checked_products(&tree).map(|tree| self.attempt(section, tree));
         let checked = checked.filter(|(compiled, _)| compiled.is_ok());
         let (compiled, Findings { emitted, .. }) = checked.unwrap_or_else(|| self.attempt(section, tree));
-        let program =
-            compiled.map_err(|flaws| flaws.into_iter().for_each(|flaw| section.report(flaw, diagnostics))).ok()?;
+        let program = match compiled {
+            Ok(program) => program,
+            Err(flaws) => {
+                for flaw in flaws {
+                    section.report(flaw, diagnostics);
+                }
+                return None;
+            }
+        };
         let scratch =
             section.syntax.assigned.iter().filter(|name| !self.lasting.contains_key(*name)).map(Ident::new).collect();
         Some(Routine { name: section.name.clone(), text: section.text.clone(), program, shortcut, scratch, emitted })

@@ -157,7 +157,8 @@ impl Recogniser {
             },
             Expr::IfStatement(choice) => {
                 let Predicate::One(condition) = &*choice.predicate else { return None };
-                let (condition, then) = (self.operand(condition)?, self.block(&choice.if_node, is_used)?);
+                let condition = self.operand(condition)?;
+                let then = self.block(&choice.if_node, is_used)?;
                 let otherwise = choice.else_node.as_ref().map_or(Some(Vec::new()), |block| self.block(block, is_used));
                 Form::If(condition, [then, otherwise?])
             }

@@ -43,7 +43,8 @@ pub fn compile_function(
     let names = plan.parameters.iter().flatten();
     let shape = Shape { lasting: names.clone().map(|name| (name.clone(), Kind::any())).collect(), ..Shape::default() };
     let routine = shape.compile(&section, diagnostics)?;
-    let (parameters, layout) = (names.map(Ident::new).collect(), Layout::new([&routine.program].into_iter()));
+    let parameters = names.map(Ident::new).collect();
+    let layout = Layout::new([&routine.program].into_iter());
     Some(Arc::new(Function { parameters, routine, layout, spare: Mutex::default() }))
 }
 
@@ -53,7 +54,8 @@ impl Custom for Function {
     }
 
     fn call(&self, arguments: &[Value], now: Micros, out: &mut Vec<u8>) -> Result<(), String> {
-        let (spare, reader) = (self.spare.lock().pop(), Reader::default());
+        let spare = self.spare.lock().pop();
+        let reader = Reader::default();
         let mut machine = spare.unwrap_or_else(|| Machine::new(&Bound::default()));
         for (parameter, argument) in self.parameters.iter().zip(arguments) {
             argument.write_json(out).map_err(|fault| fault.to_string())?;

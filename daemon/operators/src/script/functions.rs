@@ -122,7 +122,8 @@ fn refuse(context: &FunctionCompileContext, message: String) -> Compiled {
 }
 
 fn emit(state: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
-    let (value, shared) = (arguments.required_expr("value"), findings(context));
+    let value = arguments.required_expr("value");
+    let shared = findings(context);
     let mut findings = shared.lock();
     let name = match arguments.optional("port").map(|_| arguments.required_expr("port")) {
         None => "out".into(),
@@ -218,8 +219,10 @@ impl FunctionExpression for Ask {
 }
 
 fn probe(state: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
-    let (name, value) = (arguments.required_literal("name", state)?, arguments.required("value"));
-    let (shared, kind) = (findings(context), value.type_def(state).kind().clone());
+    let name = arguments.required_literal("name", state)?;
+    let value = arguments.required("value");
+    let shared = findings(context);
+    let kind = value.type_def(state).kind().clone();
     let mut findings = shared.lock();
     let known = findings.assigned.entry(name.to_str_lossy().unwrap_or_default().into()).or_insert_with(Kind::never);
     *known = known.union(kind);
@@ -238,7 +241,8 @@ fn borrowing(
     context: &mut FunctionCompileContext,
     arguments: ArgumentList,
 ) -> Compiled {
-    let (first, second) = (arguments.required_expr("value"), second.map(|name| arguments.required(name)));
+    let first = arguments.required_expr("value");
+    let second = second.map(|name| arguments.required(name));
     let plain = own.compile(state, context, arguments)?;
     let (local, path) = match &first {
         Expr::Variable(variable) => (variable.ident().clone(), OwnedValuePath::root()),

@@ -38,7 +38,9 @@ pub(super) fn loosen(kind: Kind) -> Kind {
                 if item.is_never() { Collection::empty() } else { Collection::from_unknown(within(item, depth + 1)) };
         }
         if let Some(object) = kind.as_object_mut() {
-            object.known_mut().values_mut().for_each(|member| *member = within(member.clone(), depth + 1));
+            for member in object.known_mut().values_mut() {
+                *member = within(member.clone(), depth + 1);
+            }
             if object.is_unknown_exact() {
                 object.set_unknown(within(object.unknown_kind(), depth + 1));
             }
@@ -66,19 +68,21 @@ pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), Str
     const EXACT: f64 = (1_u64 << 53) as f64;
     match value {
         Value::Object(members) if let Some(object) = kind.as_object() => {
-            return members.iter_mut().try_for_each(|(key, member)| {
-                match object.known().get(&Field::from(key.as_str())) {
-                    Some(kind) => fit(member, kind, &format!("{place}.{key}")),
-                    None => Ok(()),
+            for (key, member) in members.iter_mut() {
+                if let Some(kind) = object.known().get(&Field::from(key.as_str())) {
+                    fit(member, kind, &format!("{place}.{key}"))?;
                 }
-            });
+            }
+            return Ok(());
         }
         Value::Array(items) if let Some(list) = kind.as_array() => {
             let kind = list.reduced_kind().without_undefined();
-            return items
-                .iter_mut()
-                .filter(|_| !kind.is_never())
-                .try_for_each(|item| fit(item, &kind, &format!("{place}[]")));
+            if !kind.is_never() {
+                for item in items.iter_mut() {
+                    fit(item, &kind, &format!("{place}[]"))?;
+                }
+            }
+            return Ok(());
         }
         Value::Integer(number) if !kind.contains_integer() && kind.contains_float() => {
             *value = NotNan::new(*number as f64).map_or(Value::Null, Value::Float);
@@ -90,9 +94,10 @@ pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), Str
         }
         _ => {}
     }
-    match !value.is_object() && !value.is_array() && kind.is_superset(&value.kind()).is_ok() {
-        true => Ok(()),
-        false => Err(format!("`{place}` must be {kind}, found {}", value.kind())),
+    if !value.is_object() && !value.is_array() && kind.is_superset(&value.kind()).is_ok() {
+        Ok(())
+    } else {
+        Err(format!("`{place}` must be {kind}, found {}", value.kind()))
     }
 }
 

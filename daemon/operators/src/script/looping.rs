@@ -164,7 +164,8 @@ impl LoopDriver for Start {
     }
 
     fn open(&mut self, cause: Option<Event>, now: Micros, output: &mut Output) -> Result<(), String> {
-        let (StartOptions { cells, bound, max_iterations, .. }, reader) = (self.options.clone(), Reader::default());
+        let StartOptions { cells, bound, max_iterations, .. } = self.options.clone();
+        let reader = Reader::default();
         if self.iterations >= max_iterations {
             return Err(format!(
                 "the loop has not ended after {} iterations, which is its `max_iterations`",
@@ -208,8 +209,13 @@ impl LoopDriver for Start {
 
     fn forget(&mut self) {
         let cells = self.options.cells.clone();
-        cells.names.iter().map(String::as_str).chain([ROWS]).for_each(|name| self.set(name, Value::Null));
-        (self.iterations, self.has_rows, self.originals) = (0, false, Originals::default());
+        for name in &cells.names {
+            self.set(name, Value::Null);
+        }
+        self.set(ROWS, Value::Null);
+        self.iterations = 0;
+        self.has_rows = false;
+        self.originals = Originals::default();
     }
 }
 
@@ -219,7 +225,9 @@ impl Operator for Start {
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        (factory as &dyn Any).downcast_ref().inspect(|new| self.options.clone_from(new));
+        if let Some(new) = (factory as &dyn Any).downcast_ref() {
+            self.options.clone_from(new);
+        }
     }
 
     fn save(&mut self, _: bool) -> Result<State, String> {
@@ -242,12 +250,16 @@ impl Operator for Start {
 
 impl Operator for End {
     fn process(&mut self, _: usize, batch: &Batch, _: Micros, output: &mut Output) {
-        batch.iter().for_each(|event| output.forward(OUT, event));
+        for event in batch.iter() {
+            output.forward(OUT, event);
+        }
         self.last = Some(batch.clone());
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        (factory as &dyn Any).downcast_ref().inspect(|new| self.options.clone_from(new));
+        if let Some(new) = (factory as &dyn Any).downcast_ref() {
+            self.options.clone_from(new);
+        }
     }
 
     fn save(&mut self, _: bool) -> Result<State, String> {

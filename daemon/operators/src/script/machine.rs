@@ -56,7 +56,9 @@ impl Machine {
     }
 
     pub fn bind(&mut self, bound: &Bound) {
-        bound.0.iter().for_each(|(local, value)| self.swap(local, &mut value.clone()));
+        for (local, value) in &bound.0 {
+            self.swap(local, &mut value.clone());
+        }
     }
 
     pub fn get(&self, local: &Ident) -> &Value {
@@ -75,14 +77,17 @@ impl Machine {
     #[cold]
     fn create(&mut self, local: &Ident, value: &mut Value) {
         if let Ok(compiled) = vrl::compiler::compile(&format!("{local} = null"), &[]) {
-            let (layout, reader) = (Layout::default(), Reader::default());
+            let layout = Layout::default();
+            let reader = Reader::default();
             let _ = compiled.program.resolve(&mut Context::new(
                 &mut View::new(&layout, &reader, "", 0),
                 &mut self.locals,
                 &self.zone,
             ));
         }
-        self.locals.variable_mut(local).into_iter().for_each(|present| std::mem::swap(present, value));
+        if let Some(present) = self.locals.variable_mut(local) {
+            std::mem::swap(present, value);
+        }
     }
 
     /// The routine's value, or `None` if it ended in `abort`.
@@ -90,7 +95,9 @@ impl Machine {
     pub fn run(&mut self, routine: &Routine, view: &mut View) -> Result<Option<Value>, String> {
         let outcome = guarded(|| routine.program.resolve(&mut Context::new(view, &mut self.locals, &self.zone)));
         for local in &routine.scratch {
-            self.locals.variable_mut(local).into_iter().for_each(|value| *value = Value::Null);
+            if let Some(value) = self.locals.variable_mut(local) {
+                *value = Value::Null;
+            }
         }
         match outcome {
             Ok(Ok(value) | Err(ExpressionError::Return { value, .. })) => Ok(Some(value)),
@@ -106,7 +113,8 @@ impl Machine {
 fn describe(routine: &Routine, error: &ExpressionError) -> String {
     static CALL: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#"^function call error for "(\w+)" at \((\d+):\d+\): "#).ok());
-    let (message, mut place) = (error.to_string(), routine.name.clone());
+    let message = error.to_string();
+    let mut place = routine.name.clone();
     let mut cause = &message[..];
     while let Some(call) = CALL.as_ref().and_then(|call| call.captures(cause)) {
         let before = routine.text.bytes().take(call[2].parse().unwrap_or(0));

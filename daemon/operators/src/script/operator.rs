@@ -68,7 +68,8 @@ impl Prepared {
         mut run: impl FnMut(&Routine, Event<'a>, &mut View<'a>) -> Result<Option<Value>, String>,
     ) {
         let (name, handler) = &self.script.inputs[port];
-        let (routine, mut aborted) = (handler.as_ref().unwrap_or(&self.script.main), 0);
+        let routine = handler.as_ref().unwrap_or(&self.script.main);
+        let mut aborted = 0;
         let mut view = View::new(&self.script.layout, reader, name, now);
         let shortcut = routine.shortcut.as_ref().filter(|_| handler.is_none());
         let mut shortcut = shortcut.and_then(|shortcut| shortcut::Runner::new(shortcut, &self.bound, now));
@@ -86,7 +87,9 @@ impl Prepared {
                 }
                 view.deliver(Some(event), output)
             });
-            sent.unwrap_or_else(|why| output.reject(event, &why));
+            if let Err(why) = sent {
+                output.reject(event, &why);
+            }
         }
         if aborted > 0 {
             self.stats.cell(stats::DROPPED, &[("reason", "abort")]).add(aborted);
@@ -119,7 +122,9 @@ struct KeyState(Option<Value>);
 
 impl StateValue for KeyState {
     fn write(&self, out: &mut Vec<u8>) {
-        self.0.iter().for_each(|value| stored::write(value, out));
+        if let Some(value) = &self.0 {
+            stored::write(value, out);
+        }
     }
 
     fn read(mut bytes: &[u8]) -> Option<KeyState> {
@@ -178,7 +183,8 @@ impl Runner {
 
 impl OperatorFactory for Shared {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let (Prepared { script, bound, .. }, damaged) = (&self.0.0, "its stored state is damaged");
+        let Prepared { script, bound, .. } = &self.0.0;
+        let damaged = "its stored state is damaged";
         let mut entries = State::open(state, STATE_VERSION)?;
         let header = entries.swap_remove(HEADER).map(|header| header.split_first_chunk().ok_or(damaged)).transpose()?;
         let mut states = Keyed::<KeyState>::restore(entries).ok_or(damaged)?;
@@ -201,7 +207,8 @@ fn refit(script: &Script, states: &mut Keyed<KeyState>, runner: &mut Runner) -> 
     let reader = Reader::default();
     let mut view = View::new(&script.layout, &reader, "", states.last_use());
     for (key, state) in states.values_mut() {
-        let (Some(value), kind) = (&mut state.0, script.lasting.get(STATE)) else { continue };
+        let Some(value) = &mut state.0 else { continue };
+        let kind = script.lasting.get(STATE);
         view.show(None);
         view.key = key.into();
         kinds::top_up(value, &runner.first_state(script, &mut view)?);
@@ -213,7 +220,8 @@ fn refit(script: &Script, states: &mut Keyed<KeyState>, runner: &mut Runner) -> 
 
 impl Operator for Stateful {
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let ((prepared, keying), mut scope) = (&*self.options, Scope::new(now));
+        let (prepared, keying) = &*self.options;
+        let mut scope = Scope::new(now);
         self.states.expire(now, keying);
         prepared.process((port, batch), (&Reader::default(), now), output, |routine, event, view| {
             scope.reset();
@@ -243,7 +251,9 @@ impl Operator for Stateful {
             view.show(None);
             view.key = key.into();
             let sent = self.runner.run(script, finish, state, &mut view).and_then(|_| view.deliver(None, output));
-            sent.unwrap_or_else(|why| output.report(None, &why));
+            if let Err(why) = sent {
+                output.report(None, &why);
+            }
         }
         Progress::More
     }
@@ -260,7 +270,8 @@ impl Operator for Stateful {
     }
 
     fn save(&mut self, whole: bool) -> Result<State, String> {
-        let (mut state, script) = (self.states.save(whole, STATE_VERSION), &self.options.0.script);
+        let mut state = self.states.save(whole, STATE_VERSION);
+        let script = &self.options.0.script;
         // An empty state must stay empty, since that is what lets a node become something else.
         if !state.log.is_empty() && script.state.is_some() {
             state.put(HEADER, Some(&[&script.digest.to_le_bytes(), script.key.as_bytes()].concat()));

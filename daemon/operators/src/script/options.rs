@@ -44,16 +44,20 @@ pub struct ScriptOptions {
 
 impl Options for ScriptOptions {
     fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
-        let (mut shape, errors) = (ports(setting, diagnostics), diagnostics.errors());
+        let mut shape = ports(setting, diagnostics);
+        let errors = diagnostics.errors();
         let sections = read_sections(setting, &shape.inputs, diagnostics);
-        let (mut uses, mut hasher) = (BTreeMap::new(), xxhash_rust::xxh3::Xxh3::new());
+        let mut uses = BTreeMap::new();
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
         for section in &sections {
             section.note_uses(setting, setting.node.spot, &mut uses);
             (&section.name, &section.text, format!("{:?}", section.variables)).hash(&mut hasher);
         }
-        let script = (diagnostics.errors() == errors)
-            .then(|| compile(setting, &sections, &shape, hasher.finish(), diagnostics))
-            .flatten();
+        let script = if diagnostics.errors() == errors {
+            compile(setting, &sections, &shape, hasher.finish(), diagnostics)
+        } else {
+            None
+        };
         shape.stateful = sections.iter().any(|section| [STATE, "finish"].contains(&&*section.name));
         if let Some(script) = &script {
             for (input, (_, handler)) in script.inputs.iter().enumerate() {
@@ -65,14 +69,16 @@ impl Options for ScriptOptions {
             }
         }
         shape.inputs.hash(&mut hasher);
-        shape.outputs.iter().for_each(|port| port.name.hash(&mut hasher));
+        for port in &shape.outputs {
+            port.name.hash(&mut hasher);
+        }
         Some(Code { shape, uses, digest: hasher.finish(), compiled: script.map(|script| Arc::new(script) as _) })
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let script = context.compiled::<Script>()?;
-        let (bound, keying) =
-            (Bound::new(&script.variables, context)?, self.keyed.build(context, std::time::Duration::MAX)?);
+        let bound = Bound::new(&script.variables, context)?;
+        let keying = self.keyed.build(context, std::time::Duration::MAX)?;
         Ok(operator::body(script, bound, context.shape.stateful.then_some(keying), context.stats))
     }
 }
@@ -81,7 +87,9 @@ impl Options for ScriptOptions {
 fn ports(Setting { plan, node, .. }: &Setting, diagnostics: &mut Diagnostics) -> NodeShape {
     let mut shape = NodeShape::default();
     for (port, link) in &node.inputs {
-        check_name("port", port).unwrap_or_else(|why| diagnostics.error(&plan.text, link.spot, why));
+        if let Err(why) = check_name("port", port) {
+            diagnostics.error(&plan.text, link.spot, why);
+        }
     }
     if !node.inputs.is_empty() {
         shape.inputs = node.inputs.iter().map(|(port, _)| port.clone()).collect::<IndexSet<_>>().into_iter().collect();
@@ -89,7 +97,9 @@ fn ports(Setting { plan, node, .. }: &Setting, diagnostics: &mut Diagnostics) ->
     for entry in
         node.outputs.iter().flat_map(Tree::entries).filter(|entry| !["out", "err", "metrics"].contains(&&*entry.key))
     {
-        shape.add_output(&entry.key).map(drop).unwrap_or_else(|why| diagnostics.error(&plan.text, entry.spot, why));
+        if let Err(why) = shape.add_output(&entry.key) {
+            diagnostics.error(&plan.text, entry.spot, why);
+        }
     }
     shape
 }
@@ -150,8 +160,8 @@ fn compile(
     diagnostics: &mut Diagnostics,
 ) -> Option<Script> {
     let named = |name: &str| sections.iter().find(|section| section.name == name);
-    let (key, errors) =
-        (setting.node.options.get("key").filter(|key| key.shape != vars::Shape::Null), diagnostics.errors());
+    let key = setting.node.options.get("key").filter(|key| key.shape != vars::Shape::Null);
+    let errors = diagnostics.errors();
     if let (Some(key), None, Some(_)) = (key, named(STATE), named("script")) {
         diagnostics.error(
             &setting.plan.text,
@@ -165,7 +175,9 @@ fn compile(
         None => None,
     };
     // Without that section, `state` is a local like any other, as it is in Vector.
-    shape.lasting.extend(state.as_ref().map(|state| (STATE.into(), kinds::loosen(state.result()))));
+    if let Some(state) = &state {
+        shape.lasting.insert(STATE.into(), kinds::loosen(state.result()));
+    }
     shape.ports = node_shape.outputs.iter().map(|port| port.name.clone()).collect();
     let handlers: Vec<_> = sections.iter().filter(|section| section.name != STATE).collect();
     shape.widen(&handlers);

@@ -53,7 +53,9 @@ impl<'a> Runner<'a> {
         self.changes.clear();
         self.text.clear();
         let locals = if self.locals.is_empty() { &mut [] } else { self.scope.values(self.locals.len()) };
-        locals.iter_mut().zip(&self.locals).for_each(|(local, value)| *local = *value);
+        for (local, value) in locals.iter_mut().zip(&self.locals) {
+            *local = *value;
+        }
         let mut run = Run { event, scope: &self.scope, locals, changes: &mut self.changes, text: &mut self.text };
         match run.block(&self.shortcut.body) {
             Ok(_) if self.changes.is_empty() => output.forward(OUT, event),
@@ -133,7 +135,8 @@ impl<'a: 'e, 'e> Run<'_, 'a, 'e> {
                 self.locals[*place]
             }
             Form::Set(path, form) => {
-                let (value, start) = (self.value(form)?, self.text.len());
+                let value = self.value(form)?;
+                let start = self.text.len();
                 value.write_json(self.text).map_err(|_| Stop::GiveUp)?;
                 self.change(Change { path, value: Some(start..self.text.len()) });
                 value

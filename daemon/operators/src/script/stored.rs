@@ -31,7 +31,9 @@ pub(super) fn write(value: &Value, out: &mut Vec<u8>) {
         }
         Value::Array(items) => {
             counted(b'[', items.len(), out);
-            items.iter().for_each(|item| write(item, out));
+            for item in items {
+                write(item, out);
+            }
         }
         Value::Object(members) => {
             counted(b'{', members.len(), out);
@@ -58,7 +60,8 @@ pub(super) fn read(rest: &mut &[u8]) -> Option<Value> {
         b'i' => Value::Integer(i64::from_le_bytes(fixed(rest)?)),
         b'd' => Value::Float(NotNan::new(f64::from_le_bytes(fixed(rest)?)).ok()?),
         b'T' => {
-            let (seconds, nanoseconds) = (i64::from_le_bytes(fixed(rest)?), u32::from_le_bytes(fixed(rest)?));
+            let seconds = i64::from_le_bytes(fixed(rest)?);
+            let nanoseconds = u32::from_le_bytes(fixed(rest)?);
             Value::Timestamp(chrono::DateTime::from_timestamp(seconds, nanoseconds)?)
         }
         b's' => str::from_utf8(sized(rest)?).ok()?.into(),

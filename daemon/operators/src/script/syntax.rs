@@ -63,7 +63,8 @@ impl Syntax {
         let tree = guarded(|| vrl::parser::parse(&text))
             .map_err(|why| Flaw::new(0, why))?
             .map_err(|error| Diagnostic::from(Box::new(error) as Box<dyn DiagnosticMessage>))?;
-        let (mut assigned, mut flaw) = (BTreeSet::new(), None);
+        let mut assigned = BTreeSet::new();
+        let mut flaw = None;
         let tree = Walk::program(tree, &mut |expr, depth| {
             let is_variable = |name: &str| name.strip_prefix(VARIABLE).is_some_and(|name| variables.contains_key(name));
             if depth >= MAX_DEPTH {
@@ -115,7 +116,8 @@ impl Syntax {
     /// run can stop anywhere and the compiler does not see into closures.
     pub fn probed(&self, is_watched: impl Fn(&str) -> bool) -> Program {
         Walk::program(self.tree.clone(), &mut |expr, _| {
-            let (names, span) = (changed_locals(&expr), expr.span());
+            let names = changed_locals(&expr);
+            let span = expr.span();
             if !matches!(&*expr, Expr::Assignment(_)) || !names.iter().any(|name| is_watched(name)) {
                 return expr;
             }
@@ -137,7 +139,8 @@ pub(super) fn with_checked_products(tree: &Program) -> Option<Program> {
     let mut products = 0;
     let checked = Walk::program(tree.clone(), &mut |expr, _| {
         let Expr::Op(op) = &*expr else { return expr };
-        let (Op(left, code, right), span) = (&**op, expr.span());
+        let Op(left, code, right) = &**op;
+        let span = expr.span();
         let is_float =
             |factor: &Expr| matches!(factor, Expr::Literal(literal) if matches!(**literal, Literal::Float(_)));
         let is_literal = |factor: &Expr| matches!(factor, Expr::Literal(_));
@@ -201,8 +204,11 @@ fn changed_locals(expr: &Expr) -> Vec<String> {
 /// Replaces the `$` of each `$name` that is code, or stands in the `{{ }}` of a string.
 fn mark_variables(text: &str) -> Result<(String, BTreeMap<String, usize>), Flaw> {
     let is_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
-    let (mut marked, mut variables) = (text.as_bytes().to_vec(), BTreeMap::new());
-    let (mut closer, mut brackets, mut at) = (None, 0_usize, 0);
+    let mut marked = text.as_bytes().to_vec();
+    let mut variables = BTreeMap::new();
+    let mut closer = None;
+    let mut brackets = 0_usize;
+    let mut at = 0;
     while let Some(&byte) = marked.get(at) {
         match (closer, byte) {
             (None, b'"' | b'\'') => closer = Some(byte),
@@ -215,7 +221,8 @@ fn mark_variables(text: &str) -> Result<(String, BTreeMap<String, usize>), Flaw>
             (Some(b'"' | b'\''), b'\\') => at += 1,
             (Some(wanted), _) if wanted == byte => closer = None,
             (None | Some(b'"'), b'$') => {
-                let (before, after) = (&marked[..at], &marked[at + 1..]);
+                let before = &marked[..at];
+                let after = &marked[at + 1..];
                 let name = &text[at + 1..][..after.iter().take_while(|&&byte| is_word(byte)).count()];
                 let is_code = match closer {
                     None => !before.last().is_some_and(|&last| is_word(last) || b".%".contains(&last)),

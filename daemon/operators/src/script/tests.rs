@@ -55,7 +55,8 @@ fn path(rng: &mut Rng) -> String {
 }
 
 fn expression(rng: &mut Rng, depth: u32) -> String {
-    let (place, mut inner) = (path(rng), rng.fork());
+    let place = path(rng);
+    let mut inner = rng.fork();
     let mut inner = || expression(&mut inner, depth + 1);
     match rng.u8(..if depth < 2 { 22 } else { 7 }) {
         ..4 => place,
@@ -81,7 +82,8 @@ fn expression(rng: &mut Rng, depth: u32) -> String {
 }
 
 fn statement(rng: &mut Rng, depth: u32) -> String {
-    let (place, value) = (path(rng), expression(rng, 0));
+    let place = path(rng);
+    let value = expression(rng, 0);
     match rng.u8(..if depth < 2 { 18 } else { 15 }) {
         ..6 => format!("{place} = {value}"),
         6 => format!("local = {value}"),
@@ -109,7 +111,8 @@ type Outcome = Option<Vec<(String, Json)>>;
 
 fn routine(script: &str) -> Option<Routine> {
     let file = Arc::new(SourceText { path: "script".into(), text: script.into() });
-    let (mut diagnostics, defaults) = (Diagnostics::default(), BTreeMap::new());
+    let mut diagnostics = Diagnostics::default();
+    let defaults = BTreeMap::new();
     let section = Section::parse("script", script, (&file, Default::default()), &defaults, &mut diagnostics)?;
     Shape { ports: vec!["out".into()], ..Shape::default() }.compile(&section, &mut diagnostics)
 }
@@ -117,8 +120,10 @@ fn routine(script: &str) -> Option<Routine> {
 /// Without the shortcut.
 fn ours(script: &str, events: &Batch) -> Option<Vec<Outcome>> {
     let routine = routine(script)?;
-    let (layout, reader) = (Layout::new([&routine.program].into_iter()), Reader::for_one_run());
-    let (mut view, mut machine) = (View::new(&layout, &reader, "in", 0), Machine::new(&Bound::default()));
+    let layout = Layout::new([&routine.program].into_iter());
+    let reader = Reader::for_one_run();
+    let mut view = View::new(&layout, &reader, "in", 0);
+    let mut machine = Machine::new(&Bound::default());
     let run = |event| {
         view.show(Some(event));
         machine.run(&routine, &mut view).ok()?.map_or(Ok(()), |_| view.send_event(OUT)).ok()?;
@@ -154,13 +159,15 @@ fn plain(program: &vrl::compiler::Program, event: &str) -> Option<Vec<(Json, Jso
 
 #[test]
 fn random_scripts_give_what_plain_vrl_gives_on_the_whole_event() {
-    let (functions, mut compared) = (vrl::stdlib::all(), 0);
+    let functions = vrl::stdlib::all();
+    let mut compared = 0;
     for seed in 0..600 {
         let mut rng = Rng::with_seed(seed);
         let body: Vec<_> = (0..rng.u8(1..5)).map(|_| statement(&mut rng, 0)).collect();
         let script = format!("local = {}\n{}", path(&mut rng), body.join("\n"));
         let lines: Vec<_> = (0..25).map(|_| object_text(&mut rng, 0)).collect();
-        let (found, reference) = (ours(&script, &batch(&lines)), vrl::compiler::compile(&script, &functions).ok());
+        let found = ours(&script, &batch(&lines));
+        let reference = vrl::compiler::compile(&script, &functions).ok();
         assert_eq!(found.is_some(), reference.is_some(), "only one compiles:\n{script}");
         for (line, found) in lines.iter().zip(found.into_iter().flatten()) {
             let parse = |(text, metadata): (String, Json)| (serde_json::from_str(&text).unwrap(), metadata);
@@ -174,7 +181,8 @@ fn random_scripts_give_what_plain_vrl_gives_on_the_whole_event() {
 
 /// An expression of the forms that the shortcut runs.
 fn simple_expression(rng: &mut Rng, depth: u32) -> String {
-    let (place, mut inner) = (pick(rng, &[".a", ".b", ".c", ".d", ".new", ".a.b", ".b[0]"]), rng.fork());
+    let place = pick(rng, &[".a", ".b", ".c", ".d", ".new", ".a.b", ".b[0]"]);
+    let mut inner = rng.fork();
     let mut inner = || simple_expression(&mut inner, depth + 1);
     let casts = ["string", "int", "float", "bool", "to_string", "to_int", "to_float", "downcase", "upcase", "strlen"];
     match rng.u8(..if depth < 2 { 17 } else { 5 }) {
@@ -217,7 +225,8 @@ fn the_shortcut_writes_the_bytes_that_vrl_writes_or_gives_up() {
         r#""İ\n\u00e9""#,
         "{\"b\":[1]}",
     ];
-    let (mut taken, bound) = (0, Bound::default());
+    let mut taken = 0;
+    let bound = Bound::default();
     for seed in 0..1_500 {
         let mut rng = Rng::with_seed(seed);
         let statement = |_| match rng.u8(..8) {
@@ -286,8 +295,8 @@ fn values_come_back_from_the_store_and_damage_is_noticed() {
         let text = object_text(&mut Rng::with_seed(seed), 0);
         let time = Value::Timestamp(chrono::DateTime::from_timestamp(seed as i64, 123_456_789).unwrap());
         let odd = [time, Value::Bytes(vec![0xff, 0].into()), pattern.clone().into()];
-        let (value, mut bytes) =
-            (Value::Array([Reader::default().read(text.as_bytes())].into_iter().chain(odd).collect()), Vec::new());
+        let value = Value::Array([Reader::default().read(text.as_bytes())].into_iter().chain(odd).collect());
+        let mut bytes = Vec::new();
         stored::write(&value, &mut bytes);
         assert_eq!(stored::read(&mut &bytes[..]), Some(value.clone()));
         assert_eq!(stored::read(&mut &bytes[..bytes.len() - 1]), None);

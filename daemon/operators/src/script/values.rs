@@ -31,8 +31,9 @@ impl Reader {
             [b'"', body @ .., _] => self.copy(body).try_into().map_or(Value::Null, Value::String),
             [b'{', ..] => {
                 let mut members = ObjectMap::new();
-                json::members(text)
-                    .for_each(|(key, value)| _ = members.insert(json::unescape(key).into(), self.read(value)));
+                for (key, value) in json::members(text) {
+                    members.insert(json::unescape(key).into(), self.read(value));
+                }
                 Value::Object(members)
             }
             [b'[', ..] => Value::Array(json::items(text).map(|item| self.read(item)).collect()),
@@ -116,7 +117,9 @@ pub(super) fn write(value: &Value, before: Option<&[u8]>, depth: usize, out: &mu
             let mut earlier = json::items(before.filter(|before| before.starts_with(b"[")).unwrap_or_default());
             out.push(b'[');
             for (place, item) in items.iter().enumerate() {
-                out.extend((place > 0).then_some(b','));
+                if place > 0 {
+                    out.push(b',');
+                }
                 write(item, earlier.next(), depth + 1, out)?;
             }
             out.push(b']');
@@ -134,7 +137,9 @@ fn write_object(members: &ObjectMap, before: Option<&[u8]>, depth: usize, out: &
     out.push(b'{');
     for (place, (key, member, text)) in kept.chain(added.map(|(key, member)| (key.as_str(), member, None))).enumerate()
     {
-        out.extend((place > 0).then_some(b','));
+        if place > 0 {
+            out.push(b',');
+        }
         json::write_string(out, key);
         out.push(b':');
         write(member, text, depth + 1, out)?;

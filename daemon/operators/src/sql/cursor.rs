@@ -47,7 +47,8 @@ pub(super) struct Cursor<'a> {
 
 /// The offsets of locations that are in order.
 fn offsets(text: &str, locations: impl Iterator<Item = Location>) -> Vec<usize> {
-    let (mut letters, mut here) = (text.chars(), (1, 1));
+    let mut letters = text.chars();
+    let mut here = (1, 1);
     let offset = |wanted: Location| {
         while here < (wanted.line, wanted.column)
             && let Some(letter) = letters.next()
@@ -111,7 +112,11 @@ impl<'a> Cursor<'a> {
 
     pub fn takes(&mut self, words: &str) -> bool {
         let sees = self.sees(words);
-        words.split(' ').filter(|_| sees).for_each(|_| self.advance());
+        if sees {
+            for _ in words.split(' ') {
+                self.advance();
+            }
+        }
         sees
     }
 
@@ -192,7 +197,8 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn phrase(&mut self) -> Parsed<Phrase> {
-        let (at, first) = (self.at(), self.parser.index());
+        let at = self.at();
+        let first = self.parser.index();
         // Any other word can name a field.
         if self.sees("FROM") || self.sees("WHERE") || self.sees("GROUP BY") {
             return self.expected("an expression");
@@ -200,9 +206,10 @@ impl<'a> Cursor<'a> {
         let expr = self.parser.parse_expr().map_err(|error| self.placed(error, at))?;
         let mut text = String::new();
         for index in first..self.parser.index() {
-            match self.is_space(index) {
-                true => text.extend((!text.ends_with(' ')).then_some(' ')),
-                false => text.push_str(&self.text[self.offset(index)..self.offset(index + 1)]),
+            if !self.is_space(index) {
+                text.push_str(&self.text[self.offset(index)..self.offset(index + 1)]);
+            } else if !text.ends_with(' ') {
+                text.push(' ');
             }
         }
         Ok(Phrase { expr, at, text: text.trim().into() })

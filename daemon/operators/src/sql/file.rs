@@ -21,8 +21,16 @@ pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<
         return Err(vec![Problem { spot: spot(0), message: "a `.sql` file is at most 2 MiB long".into() }]);
     }
     let cursor = Cursor::new(text).map_err(|refusal| vec![problem(refusal)])?;
-    let (tables, functions, top, variables, tests) = Default::default();
-    let (mut reader, mut problems) = (Reader { cursor, spot, tables, functions, top, variables, tests }, Vec::new());
+    let mut reader = Reader {
+        cursor,
+        spot,
+        tables: Tables::default(),
+        functions: Vec::new(),
+        top: Vec::new(),
+        variables: Vec::new(),
+        tests: Vec::new(),
+    };
+    let mut problems = Vec::new();
     while *reader.cursor.peek(0) != Token::EOF {
         if let Err(refusal) = reader.statement() {
             problems.push(problem(refusal));
@@ -32,7 +40,9 @@ pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<
     let Reader { tables, functions, mut top, variables, tests, .. } = reader;
     let start = Spot { line: 1, column: 1 };
     let section = |key: &str, shape| Entry { key: key.into(), spot: start, value: Tree { spot: start, shape } };
-    top.extend((!variables.is_empty()).then(|| section("variables", Shape::Map(variables))));
+    if !variables.is_empty() {
+        top.push(section("variables", Shape::Map(variables)));
+    }
     match tables.into_sections(&mut top, spot) {
         Ok(sections) => top.extend(
             sections
@@ -40,9 +50,12 @@ pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<
                 .filter(|(_, nodes)| !nodes.is_empty())
                 .map(|(key, nodes)| section(key, Shape::Map(nodes))),
         ),
-        Err(refusal) => problems.extend(problems.is_empty().then(|| problem(refusal))),
+        Err(refusal) if problems.is_empty() => problems.push(problem(refusal)),
+        Err(_) => {}
     }
-    top.extend((!tests.is_empty()).then(|| section("tests", Shape::List(tests))));
+    if !tests.is_empty() {
+        top.push(section("tests", Shape::List(tests)));
+    }
     if problems.is_empty() { Ok((Tree { spot: start, shape: Shape::Map(top) }, functions)) } else { Err(problems) }
 }
 
@@ -93,7 +106,10 @@ fn options(cursor: &mut Cursor, spot: &dyn Fn(usize) -> Spot, nests: bool) -> Pa
         if *cursor.peek(0) == Token::RParen { Ok(Vec::new()) } else { cursor.list(|cursor| option(cursor, spot)) }
     })?;
     let mut entries = Vec::new();
-    listed.into_iter().try_for_each(|(at, entry)| insert(&mut entries, at, entry, nests)).map(|()| entries)
+    for (at, entry) in listed {
+        insert(&mut entries, at, entry, nests)?;
+    }
+    Ok(entries)
 }
 
 fn value(cursor: &mut Cursor, spot: &dyn Fn(usize) -> Spot) -> Parsed<Tree> {
@@ -249,7 +265,8 @@ impl Reader<'_> {
     }
 
     fn view(&mut self, name: Name, options: Vec<Entry>) -> Parsed<View> {
-        let (at, query) = (self.cursor.at(), self.cursor.query()?);
+        let at = self.cursor.at();
+        let query = self.cursor.query()?;
         Ok(View { name, options, text: Name { text: self.cursor.since(at).into(), at }, query })
     }
 
@@ -293,7 +310,9 @@ impl Reader<'_> {
             }
             "TEST" => {
                 let mut entries = vec![entry("name", spot, Shape::Text(name.text))];
-                self.with()?.into_iter().try_for_each(|option| insert(&mut entries, name.at, option, false))?;
+                for option in self.with()? {
+                    insert(&mut entries, name.at, option, false)?;
+                }
                 self.tests.push(Tree { spot, shape: Shape::Map(entries) });
             }
             _ => self.function(&name)?,
@@ -317,7 +336,8 @@ impl Reader<'_> {
         let Some((_, language)) = Language::ALL.into_iter().find(|(word, _)| self.cursor.takes(word)) else {
             return self.cursor.expected("VRL or PLUGIN");
         };
-        let (options, own) = (self.with()?, name.text.to_lowercase());
+        let options = self.with()?;
+        let own = name.text.to_lowercase();
         let fault = match (language, &parameters) {
             _ if !expr::is_variable_name(&own) => "a function's name has letters, digits and `_`",
             _ if self.functions.iter().any(|known| known.name == own) => "this function is defined twice",

@@ -117,7 +117,8 @@ impl Grouped {
     pub fn plan(self, lowering: Lowering) -> Parsed<Aggregation> {
         let Grouped { at, window, condition, keys, mut columns, having } = self;
         let keys = keys.into_iter().map(|(_, key)| key).filter(|key| window.is_none() || !is_window_column(key));
-        let (keys, calls): (Vec<_>, Vec<_>) = (keys.collect(), lowering.calls.into_values().collect());
+        let keys: Vec<_> = keys.collect();
+        let calls: Vec<_> = lowering.calls.into_values().collect();
         let own = keys.iter().map(|key| key.term.clone()).zip(WINDOW_COLUMNS.len() + calls.len()..);
         let windows =
             WINDOW_COLUMNS.iter().map(|name| Term::Field(Path::field(name))).zip(0..).filter(|_| window.is_some());
@@ -151,7 +152,8 @@ impl Grouped {
             }
         }
         let columns = columns.into_iter().map(|(name, formula)| (Path::field(&name.text), formula)).collect();
-        let (window, select) = (window.map(|(window, _)| window), Projection { except: None, columns });
+        let window = window.map(|(window, _)| window);
+        let select = Projection { except: None, columns };
         Ok(Aggregation { window, condition, keys, calls, having, select })
     }
 }

@@ -94,9 +94,9 @@ pub fn plan_node(
     let planned = parse::parse(text).and_then(|query| planner::plan(&query, functions));
     let report = |Refusal { at, why }| diagnostics.error(&plan.text, spot(at), format!("`query`: {why}"));
     let (planned, variables, warnings) = planned.map_err(report).ok()?;
-    warnings
-        .into_iter()
-        .for_each(|Refusal { at, why }| diagnostics.warn(&plan.text, spot(at), format!("`query`: {why}")));
+    for Refusal { at, why } in warnings {
+        diagnostics.warn(&plan.text, spot(at), format!("`query`: {why}"));
+    }
     let lineages: Vec<_> = (0..planned.len()).map(|index| lineage(&planned, index)).collect();
     let step = |planned: &Planned| if let Task::Step(step) = &planned.task { Some(Step::clone(step)) } else { None };
     let steps: Arc<Vec<_>> = Arc::new(planned.iter().filter_map(step).collect());
@@ -104,10 +104,12 @@ pub fn plan_node(
 
     let uses: BTreeMap<_, _> = variables.into_iter().map(|(name, at)| (name, spot(at))).collect();
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-    plan.functions
-        .iter()
-        .for_each(|function| (&function.name, &function.parameters, function.body.scalar()).hash(&mut hasher));
-    let (mut pieces, mut counts, mut own) = (Vec::<Piece>::new(), BTreeMap::new(), 0);
+    for function in &plan.functions {
+        (&function.name, &function.parameters, function.body.scalar()).hash(&mut hasher);
+    }
+    let mut pieces = Vec::<Piece>::new();
+    let mut counts = BTreeMap::new();
+    let mut own = 0;
     for (Planned { task, feeders, at }, lineage) in planned.into_iter().zip(lineages) {
         let link = |feeder: &Feeder| match feeder {
             Feeder::Table(name) => Link::parse(&name.text, spot(name.at)),
@@ -121,7 +123,8 @@ pub fn plan_node(
                 (function.name.clone(), has_dollar, false, Work::Call(function))
             }
             Task::Step(step) => {
-                let (query, has_variables) = (Arc::new(Query { steps: steps.clone(), own }), has_variables(&step));
+                let query = Arc::new(Query { steps: steps.clone(), own });
+                let has_variables = has_variables(&step);
                 let uses = if has_variables { uses.clone() } else { BTreeMap::new() };
                 own += 1;
                 let kind = StepKind {
@@ -179,10 +182,8 @@ impl NodeType for StepKind {
     }
 
     fn outflow(&self, inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
-        let (retracts, updates) = (
-            inflow.changelog != Changelog::Inserts,
-            if inflow.finite { Changelog::Inserts } else { Changelog::Updates },
-        );
+        let retracts = inflow.changelog != Changelog::Inserts;
+        let updates = if inflow.finite { Changelog::Inserts } else { Changelog::Updates };
         let refuse = |what: &str| {
             let message = format!(
                 "`query`: {what} cannot take a changelog, which an unwindowed aggregate or ROW_NUMBER() gives on endless input"
@@ -228,14 +229,19 @@ impl NodeType for StepKind {
 
     fn prepare(&self, options: Value, context: &Context) -> Result<Runnable, Invalid> {
         let options = SqlOptions::deserialize(options).map_err(|error| Invalid::new("", error))?;
-        let bound = |step: &Step| {
+        let bound = |step: &Step| -> Result<Step, Invalid> {
             let mut step = step.clone();
-            let bind =
-                |term: &mut Term| term.bind(&|name| context.variable(name)).map_err(|why| Invalid::new("query", why));
-            step.terms().into_iter().try_for_each(bind).map(|()| step)
+            for term in step.terms() {
+                term.bind(&|name| context.variable(name)).map_err(|why| Invalid::new("query", why))?;
+            }
+            Ok(step)
         };
         // A value that any step refuses is refused by all, or they would go on with different ones.
-        self.query.steps.iter().filter(|_| !self.uses.is_empty()).try_for_each(|step| bound(step).map(drop))?;
+        if !self.uses.is_empty() {
+            for step in self.query.steps.iter() {
+                bound(step)?;
+            }
+        }
         Ok(run::body(self.query.step(), &self.lineage, bound(self.query.step())?, &options, context))
     }
 }

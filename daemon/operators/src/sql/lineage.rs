@@ -25,11 +25,14 @@ pub(super) fn lineage(steps: &[Planned], own: usize) -> Vec<String> {
     }
     for index in (0..=own).rev() {
         let feeds = is_related[index];
-        feeders(index).for_each(|feeder| is_related[feeder] |= feeds);
+        for feeder in feeders(index) {
+            is_related[feeder] |= feeds;
+        }
     }
     let is_twin =
         |index: usize| !is_related[index] && stateful(&steps[index]).is_some_and(|step| step.title() == title);
-    let (has_twin, mut marks) = ((0..steps.len()).any(is_twin), Vec::new());
+    let has_twin = (0..steps.len()).any(is_twin);
+    let mut marks = Vec::new();
     for (index, planned) in steps.iter().enumerate().filter(|&(index, _)| is_related[index]) {
         let side = if index < own { "after" } else { "before" };
         marks.extend(stateful(planned).filter(|_| index != own).map(|step| format!("{side} {}", step.title())));

@@ -23,7 +23,8 @@ pub struct Functions(BTreeMap<String, (FunctionPlan, Option<Arc<dyn Custom>>)>);
 impl Functions {
     pub fn new(plan: &Plan, diagnostics: &mut Diagnostics) -> Functions {
         let compile = |function: &FunctionPlan| {
-            let (name, spot) = (&function.name, function.body.spot);
+            let name = &function.name;
+            let spot = function.body.spot;
             if expr::function_names().any(|known| known == name) || aggregate(name).is_some() {
                 diagnostics.error(&plan.text, spot, format!("`{name}` is the name of a built-in function"));
             }
@@ -68,7 +69,9 @@ impl Custom for Closure {
             argument.write_json(&mut text).map_err(|fault| fault.to_string())?;
             headgate_model::vars::parse_value(&text).map_err(|error| error.to_string())
         };
-        self.1(&arguments.iter().map(tree).collect::<Result<Vec<_>, _>>()?).map(|value| json::write_value(out, &value))
+        let value = self.1(&arguments.iter().map(tree).collect::<Result<Vec<_>, _>>()?)?;
+        json::write_value(out, &value);
+        Ok(())
     }
 }
 
@@ -128,7 +131,9 @@ impl<'a> Lowering<'a> {
         self.at = phrase.at;
         let term =
             self.term(&phrase.expr, &mut used, aliases).and_then(|term| term.clone().bind(&|_| None).map(|()| term));
-        used.into_iter().for_each(|name| _ = self.variables.entry(name).or_insert(phrase.at));
+        for name in used {
+            self.variables.entry(name).or_insert(phrase.at);
+        }
         Ok(Formula { term: term.map_err(|why| Refusal { at: phrase.at, why })?, text: phrase.text.clone() })
     }
 
@@ -141,9 +146,10 @@ impl<'a> Lowering<'a> {
                 path.steps.remove(0);
             }
             let known = || self.columns.iter().flatten().map(String::as_str).chain(aliases.iter().copied());
-            match self.columns.is_none() || known().any(|name| name == &*path.name) {
-                true => Ok(()),
-                false => Err(unknown("column", &path.name, known())),
+            if self.columns.is_none() || known().any(|name| name == &*path.name) {
+                Ok(())
+            } else {
+                Err(unknown("column", &path.name, known()))
             }
         })?;
         Ok(term)
@@ -210,14 +216,16 @@ impl<'a> Lowering<'a> {
         };
         let keys =
             partition_by.iter().map(|key| self.inner(key, used, "PARTITION BY")).collect::<Result<Vec<_>, _>>()?;
-        keys.iter().try_for_each(|key| check_fixed(key, "a partitioning key"))?;
+        for key in &keys {
+            check_fixed(key, "a partitioning key")?;
+        }
         let mut order = Vec::new();
         for ast::OrderByExpr { expr, options, with_fill } in order_by {
             if with_fill.is_some() || matches!(options.sort, Some(OrderBySort::Using(_))) {
                 return Err("ORDER BY takes only ASC, DESC, NULLS FIRST and NULLS LAST".into());
             }
-            let (descending, nulls_first) =
-                (options.sort == Some(OrderBySort::Desc), options.nulls_first == Some(true));
+            let descending = options.sort == Some(OrderBySort::Desc);
+            let nulls_first = options.nulls_first == Some(true);
             order.push(Sort { by: self.inner(expr, used, "ORDER BY")?, descending, nulls_first });
         }
         let keeps_last = order.first().is_some_and(|first| first.descending);

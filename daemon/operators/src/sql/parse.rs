@@ -46,7 +46,8 @@ fn parse_with_text(text: &str) -> Parsed<(Query, &str)> {
         return refuse(0, "the query is longer than 1 MiB");
     }
     let mut cursor = Cursor::new(text)?;
-    let (at, query) = (cursor.at(), cursor.query()?);
+    let at = cursor.at();
+    let query = cursor.query()?;
     let trimmed = cursor.since(at);
     cursor.takes_token(&Token::SemiColon);
     if *cursor.peek(0) == Token::EOF { Ok((query, trimmed)) } else { cursor.expected("the end of the query") }
@@ -106,7 +107,8 @@ impl Cursor<'_> {
         let items = self.list(Self::item)?;
         self.refuse_unsupported()?;
         self.expect("FROM")?;
-        let (from, alias) = (self.table()?, self.alias("a table's name")?);
+        let from = self.table()?;
+        let alias = self.alias("a table's name")?;
         self.refuse_column_list()?;
         if *self.peek(0) == Token::Comma {
             return refuse(self.at(), NO_JOIN);
@@ -130,17 +132,26 @@ impl Cursor<'_> {
         let at = self.at();
         let is_qualified =
             matches!((self.peek(0), self.peek(1), self.peek(2)), (Token::Word(_), Token::Period, Token::Mul));
-        let of = is_qualified.then(|| self.name("a table's name").inspect(|_| self.advance())).transpose()?;
+        let of = if is_qualified {
+            let table = self.name("a table's name")?;
+            self.advance();
+            Some(table)
+        } else {
+            None
+        };
         if !self.takes_token(&Token::Mul) {
             let phrase = self.phrase()?;
             let name = self.alias("a column's name")?.unwrap_or_else(|| default_name(&phrase));
             return Ok(Item::Column(Box::new(phrase), name));
         }
         let column = |cursor: &mut Self| cursor.name("a column's name");
-        let except = match self.takes("EXCEPT") || self.takes("EXCLUDE") {
-            true if *self.peek(0) == Token::LParen => self.in_parentheses(|cursor| cursor.list(column))?,
-            true => vec![column(self)?],
-            false => Vec::new(),
+        let has_except = self.takes("EXCEPT") || self.takes("EXCLUDE");
+        let except = if !has_except {
+            Vec::new()
+        } else if *self.peek(0) == Token::LParen {
+            self.in_parentheses(|cursor| cursor.list(column))?
+        } else {
+            vec![column(self)?]
         };
         if let Some(word) = self.word(0).filter(|word| word == "REPLACE" || word == "RENAME") {
             return refuse(self.at(), format!("* {word} is not supported; write `*, expression AS name`"));

@@ -53,8 +53,8 @@ struct Planner<'a> {
 
 /// The variables come with the first place of each. Last comes what may run, but is likely a mistake.
 pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<Refusal>)> {
-    let (mut planner, mut variables) =
-        (Planner { functions, steps: Vec::new(), ctes: Vec::new(), warnings: Vec::new() }, BTreeMap::new());
+    let mut planner = Planner { functions, steps: Vec::new(), ctes: Vec::new(), warnings: Vec::new() };
+    let mut variables = BTreeMap::new();
     let result = planner.query(query, &mut variables)?.unranked()?;
     let last = planner.own_step(result.feeder, 0)?;
     Ok((without_unused(planner.steps, last), variables, planner.warnings))
@@ -156,7 +156,8 @@ impl Planner<'_> {
 
     /// Columns are matched by position where both sides list theirs.
     fn union(&mut self, branches: Vec<(usize, Relation)>) -> Parsed<Relation> {
-        let (at, names) = (branches[0].0, branches[0].1.columns.clone());
+        let at = branches[0].0;
+        let names = branches[0].1.columns.clone();
         let columns = names.clone().filter(|_| branches.iter().all(|(_, branch)| branch.columns.is_some()));
         let mut feeders = Vec::new();
         for (at, branch) in branches {
@@ -207,10 +208,12 @@ impl Planner<'_> {
     }
 
     fn select(&mut self, select: &Select, variables: &mut Variables) -> Parsed<Relation> {
-        let (at, Relation { mut feeder, columns: known, rank }) = (select.at, self.table(&select.from, variables)?);
+        let at = select.at;
+        let Relation { mut feeder, columns: known, rank } = self.table(&select.from, variables)?;
         let mut lowering = Lowering::new(self.functions, variables);
         let named = if let Table::Named(name) = &select.from { Some(name) } else { None };
-        (lowering.table, lowering.columns) = (select.alias.as_ref().or(named).map(|name| name.text.clone()), known);
+        lowering.table = select.alias.as_ref().or(named).map(|name| name.text.clone());
+        lowering.columns = known;
         let mut window =
             if let Table::Windowed(windowed) = &select.from { Some(window(windowed, &mut lowering)?) } else { None };
 
@@ -226,7 +229,8 @@ impl Planner<'_> {
         let mut late = |clause: &Option<Phrase>| {
             clause.as_ref().map(|phrase| Ok((phrase.at, lowering.any(phrase, &aliases)?))).transpose()
         };
-        let (having, mut qualify) = (late(&select.having)?, late(&select.qualify)?);
+        let having = late(&select.having)?;
+        let mut qualify = late(&select.qualify)?;
         self.warnings.extend(grouping::unseen_aliases(
             &columns,
             condition.as_ref(),
@@ -302,7 +306,9 @@ fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usi
             Ok::<_, ()>(())
         });
     };
-    qualify.iter_mut().for_each(|qualify| settle(qualify, &is_it));
+    if let Some(qualify) = &mut qualify {
+        settle(qualify, &is_it);
+    }
     for (_, formula) in columns.iter_mut().filter(|(_, formula)| is_rank(&formula.term)) {
         settle(formula, &is_rank);
         formula.text = "1".into();
@@ -312,7 +318,9 @@ fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usi
 
 /// The SELECT list. A `*` becomes columns where those are known, and otherwise gives what it leaves out.
 fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, Columns)> {
-    let (mut left_out, mut columns, mut has_star) = (None, Columns::new(), false);
+    let mut left_out = None;
+    let mut columns = Columns::new();
+    let mut has_star = false;
     let mut replaceable = BTreeMap::new();
     for item in items {
         let (at, of, except) = match item {
@@ -355,7 +363,8 @@ fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, 
 
 /// The window and what it partitions by. From here on, the table has the window's columns too.
 fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<Formula>)> {
-    let (kind, time) = (written.kind, lowering.plain(&written.time, "DESCRIPTOR")?);
+    let kind = written.kind;
+    let time = lowering.plain(&written.time, "DESCRIPTOR")?;
     check_fixed(&time, "a window's time").or_else(|why| refuse(written.time.at, why))?;
     let partition = written.partition.iter().map(|key| lowering.plain(key, "PARTITION BY")).collect::<Parsed<_>>()?;
     let length = |phrase: &Phrase| {

@@ -135,9 +135,8 @@ impl Projection {
             [] => "*".into(),
             _ => format!("* EXCEPT ({})", joined(except.iter().map(|path| path.name.to_string()))),
         });
-        let column = |(name, Formula { text, .. }): &(Path, Formula)| match **text == *name.name {
-            true => text.clone(),
-            false => format!("{text} AS {name}"),
+        let column = |(name, Formula { text, .. }): &(Path, Formula)| {
+            if **text == *name.name { text.clone() } else { format!("{text} AS {name}") }
         };
         format!("select=[{}]", joined(star.into_iter().chain(self.columns.iter().map(column))))
     }
@@ -205,10 +204,8 @@ impl Step {
             }
             Step::Deduplicate(Ranking { keys, order, keeps_last }) => {
                 let sort = |sort: &Sort| {
-                    let (way, nulls) = (
-                        if sort.descending { "DESC" } else { "ASC" },
-                        if sort.nulls_first { " NULLS FIRST" } else { "" },
-                    );
+                    let way = if sort.descending { "DESC" } else { "ASC" };
+                    let nulls = if sort.nulls_first { " NULLS FIRST" } else { "" };
                     format!("{} {way}{nulls}", sort.by.text)
                 };
                 let arrival = if *keeps_last { "last to arrive" } else { "first to arrive" };

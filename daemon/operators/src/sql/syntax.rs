@@ -148,7 +148,8 @@ impl Query {
 impl Table {
     fn look<'a>(&'a self, ctes: &mut Vec<&'a str>, survey: &mut Survey) {
         match self {
-            Table::Named(name) => survey.tables.extend((!ctes.contains(&&*name.text)).then(|| name.clone())),
+            Table::Named(name) if ctes.contains(&&*name.text) => {}
+            Table::Named(name) => survey.tables.push(name.clone()),
             Table::Nested(query) => query.look(ctes, survey),
             Table::Windowed(windowed) => windowed.table.look(ctes, survey),
             Table::Call(_, table) => table.look(ctes, survey),

@@ -70,10 +70,9 @@ fn text(key: &str, spot: Spot, text: &str) -> Entry {
 /// What a node reads.
 fn links(options: &[Entry], tables: Vec<Name>) -> Vec<String> {
     let mut links: Vec<_> = tables.into_iter().map(|table| table.text).collect();
-    options
-        .iter()
-        .filter(|option| option.key == "from")
-        .for_each(|from| from.value.each_text(&mut |link| links.push(link.to_owned())));
+    for from in options.iter().filter(|option| option.key == "from") {
+        from.value.each_text(&mut |link| links.push(link.to_owned()));
+    }
     links
 }
 
@@ -81,15 +80,22 @@ fn links(options: &[Entry], tables: Vec<Name>) -> Vec<String> {
 fn set_schema(options: &mut Vec<Entry>, columns: &[&Column], spot: Spot) {
     fn inside<'a>(entries: &'a mut Vec<Entry>, key: &str, spot: Spot) -> Option<&'a mut Vec<Entry>> {
         let place = entries.iter().position(|known| known.key == key).unwrap_or(entries.len());
-        entries.extend((place == entries.len()).then(|| entry(key, spot, Shape::Map(Vec::new()))));
+        if place == entries.len() {
+            entries.push(entry(key, spot, Shape::Map(Vec::new())));
+        }
         if let Shape::Map(entries) = &mut entries[place].value.shape { Some(entries) } else { None }
     }
     let column = |column: &&Column| {
         text(&column.name.text, spot, &format!("{}{}", column.kind, if column.is_optional { "?" } else { "" }))
     };
-    let schema = (!columns.is_empty())
-        .then(|| ["outputs", "out", "schema"].iter().try_fold(options, |entries, key| inside(entries, key, spot)));
-    schema.flatten().into_iter().for_each(|schema| schema.extend(columns.iter().map(column)));
+    if columns.is_empty() {
+        return;
+    }
+    if let Some(schema) =
+        ["outputs", "out", "schema"].iter().try_fold(options, |entries, key| inside(entries, key, spot))
+    {
+        schema.extend(columns.iter().map(column));
+    }
 }
 
 impl Tables {
@@ -117,10 +123,9 @@ impl Tables {
         let mut builder =
             Builder { spot, computed, lateness: BTreeMap::new(), columns: BTreeMap::new(), operators: Vec::new() };
         let sources = sources.into_iter().map(|table| builder.source(table)).collect::<Parsed<_>>()?;
-        settings
-            .iter_mut()
-            .filter(|setting| setting.key == "control")
-            .for_each(|control| builder.relink(&mut control.value));
+        for control in settings.iter_mut().filter(|setting| setting.key == "control") {
+            builder.relink(&mut control.value);
+        }
         builder.spread_lateness(&operators);
         for operator in operators {
             match operator {
@@ -129,7 +134,9 @@ impl Tables {
             }
         }
         let mut by_sink = BTreeMap::<_, Vec<_>>::new();
-        inserts.into_iter().for_each(|insert| by_sink.entry(insert.view.name.text.clone()).or_default().push(insert));
+        for insert in inserts {
+            by_sink.entry(insert.view.name.text.clone()).or_default().push(insert);
+        }
         let sink = |table: Table| {
             let inserts = by_sink.remove(&table.name.text).unwrap_or_default();
             builder.sink(table, inserts)
@@ -149,17 +156,24 @@ impl Builder<'_> {
     fn relink(&self, tree: &mut Tree) {
         match &mut tree.shape {
             Shape::Text(link) => *link = self.link(link),
-            Shape::List(items) => items.iter_mut().for_each(|item| self.relink(item)),
-            Shape::Map(entries) => entries.iter_mut().for_each(|entry| self.relink(&mut entry.value)),
+            Shape::List(items) => {
+                for item in items {
+                    self.relink(item);
+                }
+            }
+            Shape::Map(entries) => {
+                for entry in entries {
+                    self.relink(&mut entry.value);
+                }
+            }
             _ => {}
         }
     }
 
     fn node(&self, name: &Name, mut options: Vec<Entry>) -> Entry {
-        options
-            .iter_mut()
-            .filter(|option| ["from", "control"].contains(&&*option.key))
-            .for_each(|option| self.relink(&mut option.value));
+        for option in options.iter_mut().filter(|option| ["from", "control"].contains(&&*option.key)) {
+            self.relink(&mut option.value);
+        }
         entry(&name.text, (self.spot)(name.at), Shape::Map(options))
     }
 
@@ -167,7 +181,9 @@ impl Builder<'_> {
         if options.iter().filter(|option| ["connector", "type"].contains(&&*option.key)).count() != 1 {
             return refuse(name.at, format!("the table `{}` needs WITH ('connector' = '…'), once", name.text));
         }
-        options.iter_mut().filter(|option| option.key == "connector").for_each(|option| option.key = "type".into());
+        for option in options.iter_mut().filter(|option| option.key == "connector") {
+            option.key = "type".into();
+        }
         Ok(self.node(name, options))
     }
 
@@ -178,7 +194,9 @@ impl Builder<'_> {
 
     fn source(&mut self, Table { name, columns, computed, lateness, mut options }: Table) -> Parsed<Entry> {
         set_schema(&mut options, &columns.iter().collect::<Vec<_>>(), (self.spot)(name.at));
-        self.lateness.extend(lateness.map(|lateness| (name.text.clone(), lateness)));
+        if let Some(lateness) = lateness {
+            self.lateness.insert(name.text.clone(), lateness);
+        }
         if let Some((first, _)) = computed.first() {
             let columns: String =
                 computed.iter().map(|(name, expression)| format!(", {expression} AS {}", quoted(&name.text))).collect();
@@ -201,15 +219,19 @@ impl Builder<'_> {
             Ok(view) => (view.name.text.clone(), links(&view.options, view.query.survey().tables)),
             Err((name, options)) => (name.text.clone(), links(options, Vec::new())),
         };
-        let (nodes, mut before): (Vec<_>, _) = (operators.iter().map(links).collect(), BTreeMap::new());
+        let nodes: Vec<_> = operators.iter().map(links).collect();
+        let mut before = BTreeMap::new();
         while before != self.lateness {
             before = self.lateness.clone();
-            nodes.iter().for_each(|(name, links)| _ = self.inherit(name, links));
+            for (name, links) in &nodes {
+                self.inherit(name, links);
+            }
         }
     }
 
     fn view(&mut self, name: String, View { name: Name { at, .. }, mut options, text: query, query: parsed }: View) {
-        let (survey, spot) = (parsed.survey(), (self.spot)(at));
+        let survey = parsed.survey();
+        let spot = (self.spot)(at);
         let tables: BTreeSet<_> = survey.tables.into_iter().map(|table| table.text).collect();
         let has = |options: &[Entry], key: &str| options.iter().any(|option| option.key == key);
         let lateness = self.inherit(&name, &Vec::from_iter(tables.iter().cloned()));
@@ -229,7 +251,9 @@ impl Builder<'_> {
             Some(other) => *other = Shape::Map(aliases),
             None => options.push(entry("from", spot, Shape::Map(aliases))),
         }
-        self.columns.extend(parsed.columns().map(|own| (name.clone(), own.into_iter().map(String::from).collect())));
+        if let Some(own) = parsed.columns() {
+            self.columns.insert(name.clone(), own.into_iter().map(String::from).collect());
+        }
         options.splice(..0, [text("type", spot, "sql"), text("query", (self.spot)(query.at), &query.text)]);
         self.operators.push(self.node(&Name { text: name, at }, options));
     }
@@ -269,7 +293,8 @@ impl Builder<'_> {
         declared: &[Column],
         suffix: String,
     ) -> Parsed<Vec<Tree>> {
-        let (sink, spot) = (view.name.clone(), self.spot);
+        let sink = view.name.clone();
+        let spot = self.spot;
         let link = |name: &str, at| Tree { spot: spot(at), shape: Shape::Text(name.into()) };
         let find = |name: &Name| match declared.iter().find(|column| column.name.text == name.text) {
             None if !declared.is_empty() => {

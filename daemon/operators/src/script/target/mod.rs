@@ -163,7 +163,9 @@ impl<'a> View<'a> {
         self.sendings.clear();
         self.changes.clear();
         self.text.clear();
-        (self.event, self.has_new_metadata, self.copied) = (event, false, 0);
+        self.event = event;
+        self.has_new_metadata = false;
+        self.copied = 0;
     }
 
     pub fn event(&self) -> Option<Event<'a>> {
@@ -192,7 +194,9 @@ impl<'a> View<'a> {
     fn metadata(&self) -> &Value {
         self.metadata.get_or_init(|| {
             let mut text = Vec::new();
-            self.event.inspect(|event| event.write_own_metadata(&mut text));
+            if let Some(event) = self.event {
+                event.write_own_metadata(&mut text);
+            }
             if text.is_empty() { Value::Object(ObjectMap::new()) } else { self.reader.read(&text) }
         })
     }
@@ -212,7 +216,9 @@ impl<'a> View<'a> {
             }
             [] => {
                 let mut all = self.metadata().as_object()?.clone();
-                all.extend(kafka(Vec::new()).map(|kafka| ("kafka".into(), kafka)));
+                if let Some(kafka) = kafka(Vec::new()) {
+                    all.insert("kafka".into(), kafka);
+                }
                 Some(Value::Object(all))
             }
             _ => self.metadata().get(path).cloned(),
@@ -236,7 +242,9 @@ impl<'a> View<'a> {
         if path.prefix == PathPrefix::Metadata {
             self.metadata();
             self.has_new_metadata = true;
-            self.found.iter_mut().for_each(|cell| _ = cell.take());
+            for cell in &mut self.found {
+                cell.take();
+            }
             return self.metadata.get_mut().map(change);
         }
         let Some(field) = self.layout.field(path).filter(|_| self.whole.get().is_none()) else {

@@ -53,11 +53,13 @@ impl View<'_> {
     /// Notes the event, as it is now, for sending.
     #[inline]
     pub fn send_event(&mut self, port: usize) -> Result<(), String> {
-        let (first, Some(event), None) = (self.changes.len(), self.event, self.whole.get()) else {
+        let (Some(event), None) = (self.event, self.whole.get()) else {
             return self.send_whole(port);
         };
+        let first = self.changes.len();
         for (field, value) in &self.written {
-            let (path, start) = (&self.layout.fields[*field], self.text.len());
+            let path = &self.layout.fields[*field];
+            let start = self.text.len();
             if let Some(value) = value {
                 let before = if value.is_object() || value.is_array() { event.get(path) } else { None };
                 values::write(value, before, 1, &mut self.text).map_err(|why| format!("`.{path}`: {why}"))?;
@@ -99,7 +101,9 @@ impl View<'_> {
                 }
                 (Content::Edited(_), None) => unreachable!("without an event, `.` is sent as text"),
             }
-            metadata.iter().for_each(|metadata| output.annotate_last(port, &self.text[metadata.clone()]));
+            if let Some(metadata) = metadata {
+                output.annotate_last(port, &self.text[metadata.clone()]);
+            }
         }
         Ok(())
     }

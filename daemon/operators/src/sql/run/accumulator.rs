@@ -180,16 +180,23 @@ impl Accumulator {
         match (self, other) {
             (Accumulator::Count(count), Accumulator::Count(more)) => *count += more,
             (Accumulator::Sum(sum), Accumulator::Sum(more)) => {
-                (sum.count, sum.float_count) = (sum.count + more.count, sum.float_count + more.float_count);
+                sum.count += more.count;
+                sum.float_count += more.float_count;
                 sum.integers = sum.integers.saturating_add(more.integers);
-                more.floats.into_iter().for_each(|bits| sum.add_float(f64::from_bits(bits)));
+                for bits in more.floats {
+                    sum.add_float(f64::from_bits(bits));
+                }
             }
             (own, Accumulator::One(datum)) => own.add(function, datum.value(), 1),
             (own, Accumulator::Distinct(counts)) => {
-                counts.iter().for_each(|(text, &times)| own.add(function, Value::Text(text), times))
+                for (text, &times) in counts.iter() {
+                    own.add(function, Value::Text(text), times);
+                }
             }
             (own, Accumulator::Sorted(counts)) => {
-                counts.iter().for_each(|(datum, &times)| own.add(function, datum.value(), times))
+                for (datum, &times) in counts {
+                    own.add(function, datum.value(), times);
+                }
             }
             _ => {}
         }

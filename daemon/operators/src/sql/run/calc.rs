@@ -25,7 +25,9 @@ impl Projection {
         out.clear();
         out.push(b'{');
         for (name, formula) in &self.columns {
-            out.extend((out.len() > 1).then_some(b','));
+            if out.len() > 1 {
+                out.push(b',');
+            }
             out.extend_from_slice(name.name.with_colon());
             formula.term.write_json(row, out).map_err(|fault| in_column(name, fault))?;
         }
@@ -65,11 +67,13 @@ impl Transform for Calc {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
         let paths = self.select.except.iter().flatten().chain(self.select.columns.iter().map(|(name, _)| name));
         let mut changes: Vec<_> = paths.map(|path| Change { path, value: None }).collect();
-        let (mut scope, mut text) = (Scope::new(now), Vec::new());
+        let mut scope = Scope::new(now);
+        let mut text = Vec::new();
         for event in batch.iter() {
             scope.reset();
-            self.one(&Row::new(event, &scope), &mut changes, &mut text, output)
-                .unwrap_or_else(|why| output.reject(event, &why));
+            if let Err(why) = self.one(&Row::new(event, &scope), &mut changes, &mut text, output) {
+                output.reject(event, &why);
+            }
         }
     }
 }
@@ -124,8 +128,11 @@ pub(super) fn window_columns(start: Micros, end: Micros) -> [Value<'static>; 3] 
 
 impl Transform for Window {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let (paths, mut scope, mut text) = (WINDOW_COLUMNS.map(Path::field), Scope::new(now), Vec::new());
-        let (mut changes, mut written_for) = (paths.each_ref().map(|path| Change { path, value: None }), None);
+        let paths = WINDOW_COLUMNS.map(Path::field);
+        let mut scope = Scope::new(now);
+        let mut text = Vec::new();
+        let mut changes = paths.each_ref().map(|path| Change { path, value: None });
+        let mut written_for = None;
         let mut minute = LastMinute::default();
         for event in batch.iter() {
             scope.reset();
@@ -143,7 +150,9 @@ impl Transform for Window {
             let sent = self
                 .time_of(&Row::new(event, &scope), &mut minute)
                 .and_then(|time| self.starts(self.last_start(time)).try_for_each(send));
-            sent.unwrap_or_else(|why| output.reject(event, &why));
+            if let Err(why) = sent {
+                output.reject(event, &why);
+            }
         }
     }
 }

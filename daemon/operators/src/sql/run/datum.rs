@@ -105,7 +105,8 @@ fn compare_any(left: Value, right: Value) -> Ordering {
             Value::Json(_) | Value::Tree(_) => (6, value),
         }
     }
-    let ((left_class, left), (right_class, right)) = (classed(left), classed(right));
+    let (left_class, left) = classed(left);
+    let (right_class, right) = classed(right);
     left_class.cmp(&right_class).then_with(|| match (left, right) {
         (Value::Json(left), Value::Json(right)) => left.cmp(right),
         _ => expr::order(left, right).unwrap_or(Ordering::Equal),
@@ -159,7 +160,9 @@ fn write_any_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> 
 pub(super) fn write_key<'a>(keys: &'a [Formula], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
     out.push(b'[');
     for (place, key) in keys.iter().enumerate() {
-        out.extend((place > 0).then_some(b','));
+        if place > 0 {
+            out.push(b',');
+        }
         write_canonical(&key.term, row, out).map_err(|fault| format!("the key `{}`: {fault}", key.text))?;
     }
     out.push(b']');

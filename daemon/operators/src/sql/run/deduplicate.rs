@@ -78,7 +78,8 @@ impl Deduplicate {
         now: Micros,
         output: &mut Output,
     ) -> Result<(), String> {
-        let (Setup { ranking, keying, finite, .. }, row) = (&*self.setup, Row::new(event, scope));
+        let Setup { ranking, keying, finite, .. } = &*self.setup;
+        let row = Row::new(event, scope);
         let order = scope.values(ranking.order.len());
         for (value, sort) in order.iter_mut().zip(&ranking.order) {
             *value = sort
@@ -109,11 +110,15 @@ impl Deduplicate {
         text.clear();
         event.write_json(text);
         if !finite {
-            best.is_sent.then(|| output.emit_as(OUT, RowKind::Before, Some(event), best.row.as_bytes())).transpose()?;
+            if best.is_sent {
+                output.emit_as(OUT, RowKind::Before, Some(event), best.row.as_bytes())?;
+            }
             output.emit_as(OUT, if best.is_sent { RowKind::After } else { RowKind::Insert }, Some(event), text)?;
         }
         best.order.resize(order.len(), Datum::Null);
-        best.order.iter_mut().zip(&*order).for_each(|(kept, new)| kept.set(*new));
+        for (kept, new) in best.order.iter_mut().zip(&*order) {
+            kept.set(*new);
+        }
         str::from_utf8(text).unwrap_or("{}").clone_into(&mut best.row);
         best.is_sent = !finite;
         Ok(())
@@ -123,10 +128,13 @@ impl Deduplicate {
 impl Operator for Deduplicate {
     fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
         self.rows.expire(now, &self.setup.keying);
-        let (mut scope, mut text) = (Scope::new(now), Vec::new());
+        let mut scope = Scope::new(now);
+        let mut text = Vec::new();
         for event in batch.iter() {
             scope.reset();
-            self.take(event, &scope, &mut text, now, output).unwrap_or_else(|why| output.reject(event, &why));
+            if let Err(why) = self.take(event, &scope, &mut text, now, output) {
+                output.reject(event, &why);
+            }
         }
     }
 
@@ -139,9 +147,13 @@ impl Operator for Deduplicate {
         for place in first..first + AT_ONCE {
             let Some((key, best)) = self.rows.peek(place) else { return Progress::Done };
             if !best.is_sent {
-                output.emit(OUT, None, best.row.as_bytes()).unwrap_or_else(|why| output.report(None, &why));
+                if let Err(why) = output.emit(OUT, None, best.row.as_bytes()) {
+                    output.report(None, &why);
+                }
                 let key = key.to_vec();
-                self.rows.amend(&key).into_iter().for_each(|best| best.is_sent = true);
+                if let Some(best) = self.rows.amend(&key) {
+                    best.is_sent = true;
+                }
             }
         }
         self.flushed = first + AT_ONCE;

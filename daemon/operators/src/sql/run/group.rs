@@ -101,10 +101,8 @@ impl GroupAggregate {
                 output.report(None, &why);
                 false
             });
-        let (old, new) = (
-            group.shown.as_deref().filter(|&shown| shown != SPENT).map(str::as_bytes),
-            exists.then_some(&self.text[..]),
-        );
+        let old = group.shown.as_deref().filter(|&shown| shown != SPENT).map(str::as_bytes);
+        let new = exists.then_some(&self.text[..]);
         if old == new {
             return;
         }
@@ -114,29 +112,29 @@ impl GroupAggregate {
             _ => [(RowKind::Delete, old), (RowKind::Insert, new)],
         };
         for (kind, text) in changes.into_iter().filter_map(|(kind, text)| Some((kind, text?))) {
-            output.emit_as(OUT, kind, None, text).unwrap_or_else(|why| output.report(None, &why));
+            if let Err(why) = output.emit_as(OUT, kind, None, text) {
+                output.report(None, &why);
+            }
         }
-        self.groups
-            .amend(key)
-            .into_iter()
-            .for_each(|group| group.shown = new.map(|text| String::from_utf8_lossy(text).into()));
+        if let Some(group) = self.groups.amend(key) {
+            group.shown = new.map(|text| String::from_utf8_lossy(text).into());
+        }
     }
 
     /// Final rows cannot be taken back, so a later run must not count their events again.
     fn forget(&mut self, now: Micros) {
         self.groups.clear();
-        if self.setup.rows.aggregation.keys.is_empty() {
-            self.groups
-                .touch(NO_KEYS, now, &self.setup.keying)
-                .into_iter()
-                .for_each(|group| group.shown = Some(SPENT.into()));
+        if self.setup.rows.aggregation.keys.is_empty()
+            && let Ok(group) = self.groups.touch(NO_KEYS, now, &self.setup.keying)
+        {
+            group.shown = Some(SPENT.into());
         }
     }
 
     fn go_on_sweeping(&mut self, now: Micros, output: &mut Output) -> Progress {
-        let (Some(first), mut scope, mut key) = (self.sweep.take(), Scope::new(now), Vec::new()) else {
-            return Progress::Done;
-        };
+        let Some(first) = self.sweep.take() else { return Progress::Done };
+        let mut scope = Scope::new(now);
+        let mut key = Vec::new();
         for place in first..first + AT_ONCE {
             let Some((found, _)) = self.groups.peek(place) else { return Progress::Done };
             found.clone_into(&mut key);
@@ -150,7 +148,9 @@ impl GroupAggregate {
 
 impl Operator for GroupAggregate {
     fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let (setup, mut scope, mut scratch) = (self.setup.clone(), Scope::new(now), Scratch::default());
+        let setup = self.setup.clone();
+        let mut scope = Scope::new(now);
+        let mut scratch = Scratch::default();
         let most = setup.keying.max_keys;
         self.groups.expire(now, &setup.keying);
         let fits = |summary: &&Summary| {
@@ -160,14 +160,17 @@ impl Operator for GroupAggregate {
         match batch.summary::<Summary>().filter(fits) {
             Some(summary) => {
                 for (key, partial) in &summary.partials {
-                    self.touch(key, now).into_iter().for_each(|group| setup.rows.merge(group, partial));
+                    if let Ok(group) = self.touch(key, now) {
+                        setup.rows.merge(group, partial);
+                    }
                 }
             }
             None => {
                 for event in batch.iter() {
                     scope.reset();
-                    self.add(&setup, event, &scope, &mut scratch, now, output)
-                        .unwrap_or_else(|why| output.reject(event, &why));
+                    if let Err(why) = self.add(&setup, event, &scope, &mut scratch, now, output) {
+                        output.reject(event, &why);
+                    }
                 }
             }
         }
@@ -181,7 +184,9 @@ impl Operator for GroupAggregate {
         }
         // Without keys there is a row although no event came.
         if signal != Signal::Timer && self.groups.len() == 0 && setup.rows.aggregation.keys.is_empty() {
-            self.groups.touch(NO_KEYS, now, &setup.keying).into_iter().for_each(|group| _ = setup.rows.ready(group));
+            if let Ok(group) = self.groups.touch(NO_KEYS, now, &setup.keying) {
+                setup.rows.ready(group);
+            }
             self.sweep = Some(0);
         }
         if signal != Signal::Timer && setup.finite {

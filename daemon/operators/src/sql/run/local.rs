@@ -24,10 +24,14 @@ pub(super) struct Summary {
 
 impl Transform for Local {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let (rows, mut scope, mut scratch) = (&self.0, Scope::new(now), Scratch::default());
+        let rows = &self.0;
+        let mut scope = Scope::new(now);
+        let mut scratch = Scratch::default();
         let mut summary =
             Summary { partials: Partials::default(), latest: Vec::new(), first_end: Micros::MAX, lag: Micros::MIN };
-        let (mut inputs, mut newest, mut slice) = (Inputs::default(), Micros::MIN, 0..0);
+        let mut inputs = Inputs::default();
+        let mut newest = Micros::MIN;
+        let mut slice = 0..0;
         for event in batch.iter() {
             scope.reset();
             let reading = match rows.read(event, &scope, now, &mut scratch) {

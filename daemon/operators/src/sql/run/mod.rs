@@ -29,14 +29,18 @@ pub(super) fn body(
     options: &SqlOptions,
     context: &Context,
 ) -> Runnable {
-    let (inflow, span) = (context.inflow, |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds))));
+    let inflow = context.inflow;
+    let span = |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds)));
     // A finite run gives final rows, and could not if it forgot any.
-    let keying = match inflow.finite {
-        true => Keying::at_most(options.max_keys),
-        false => Keying::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full),
+    let keying = if inflow.finite {
+        Keying::at_most(options.max_keys)
+    } else {
+        Keying::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full)
     };
-    let (retracts, max_future) = (inflow.changelog != Changelog::Inserts, span(options.max_future, 3_600));
-    let (signature, finite) = (signature::Signature::of(written, lineage, retracts), inflow.finite);
+    let retracts = inflow.changelog != Changelog::Inserts;
+    let max_future = span(options.max_future, 3_600);
+    let signature = signature::Signature::of(written, lineage, retracts);
+    let finite = inflow.finite;
     match bound {
         Step::Calc(calc) => Runnable::Stateless(Arc::new(calc)),
         Step::Union => {

@@ -58,7 +58,8 @@ impl Rows {
         now: Micros,
         scratch: &mut Scratch,
     ) -> Result<Reading<'a>, String> {
-        let (Aggregation { window, condition, keys, calls, .. }, row) = (&self.aggregation, Row::new(event, scope));
+        let Aggregation { window, condition, keys, calls, .. } = &self.aggregation;
+        let row = Row::new(event, scope);
         let sign = if event.kind().retracts() { -1 } else { 1 };
         let time = window.as_ref().map(|window| match window.time_of(&row, &mut scratch.minute)? {
             time if time - now > self.max_future => Err(format!(
@@ -138,11 +139,17 @@ impl Rows {
         let results = group.values.iter().zip(calls).map(|(value, call)| value.result(call.function, scope));
         let values = bounds.into_iter().chain(results).chain(json::items(list).map(|text| Value::of_json(text, scope)));
         let slots = scope.values(WINDOW_COLUMNS.len() + calls.len() + keys.len());
-        slots.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        for (slot, value) in slots.iter_mut().zip(values) {
+            *slot = value;
+        }
         let Some(row) = BLANK.get(0).map(|event| Row { event, scope, slots }) else { return Ok(false) };
-        let written =
-            passes("HAVING", having, &row).and_then(|passes| passes.then(|| select.write(&row, out)).transpose());
-        written.map(|row| row.is_some()).map_err(|why| {
+        let written = passes("HAVING", having, &row).and_then(|passes| {
+            if passes {
+                select.write(&row, out)?;
+            }
+            Ok(passes)
+        });
+        written.map_err(|why| {
             let during = window
                 .as_ref()
                 .map(|_| format!(" of the window from {}", time::format(start_of(key))))

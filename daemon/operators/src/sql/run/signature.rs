@@ -63,10 +63,12 @@ impl Signature {
     }
 
     pub fn open<V: StateValue>(&self, state: Option<&State>) -> Result<Opened<V>, String> {
-        let (mut entries, damaged) = (State::open(state, STATE_VERSION)?, "its stored state is damaged");
+        let mut entries = State::open(state, STATE_VERSION)?;
+        let damaged = "its stored state is damaged";
         let stored =
             entries.swap_remove(HEADER).map(serde_json::from_slice::<Signature>).transpose().map_err(|_| damaged)?;
-        let (keyed, stored) = (Keyed::restore(entries).ok_or(damaged)?, stored.unwrap_or_default());
+        let keyed = Keyed::restore(entries).ok_or(damaged)?;
+        let stored = stored.unwrap_or_default();
         if keyed.len() == 0 {
             return Ok((keyed, None, stored.watermark.filter(|_| stored.shape == self.shape)));
         } else if stored.shape != self.shape {

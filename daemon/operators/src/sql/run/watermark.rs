@@ -22,7 +22,8 @@ pub(super) struct Inputs {
 impl Inputs {
     #[inline]
     pub fn place(&mut self, batch: &Batch, event: Event, find: impl FnOnce(Input) -> usize) -> usize {
-        let (record, provenance) = (event.kafka(), batch.provenance());
+        let record = event.kafka();
+        let provenance = batch.provenance();
         let mark = record.map_or((u32::MAX, event.was_read().into()), |(_, record)| (record.topic, record.partition));
         if let Some((_, place)) = self.last.filter(|(known, _)| *known == mark) {
             return place;
@@ -78,7 +79,9 @@ impl Watermark {
 
     fn start_clocks(&mut self, now: Micros) {
         self.others = None;
-        self.inputs.values_mut().for_each(|input| _ = input.heard.get_or_insert(now));
+        for input in self.inputs.values_mut() {
+            input.heard.get_or_insert(now);
+        }
     }
 
     /// Inputs that are not idle yet start their wait anew.
@@ -99,7 +102,9 @@ impl Watermark {
         {
             let listed: std::collections::HashSet<_> = partitions.iter().collect();
             self.inputs.retain(|(known, part), _| *known != source || listed.contains(part));
-            partitions.iter().for_each(|part| _ = self.place((source, part.clone())));
+            for part in partitions.iter() {
+                self.place((source, part.clone()));
+            }
             self.partitions.insert(source, partitions.clone());
         }
         self.start_clocks(now);
@@ -131,7 +136,8 @@ impl Watermark {
     pub fn advance(&mut self, place: usize, time: Micros, now: Micros) {
         let Some(lateness) = self.pace.lateness else { return };
         let input = &mut self.inputs[place];
-        (input.latest, input.heard) = (input.latest.max(time), Some(now));
+        input.latest = input.latest.max(time);
+        input.heard = Some(now);
         let others = match self.others {
             Some((known, others)) if known == place => others,
             _ => {

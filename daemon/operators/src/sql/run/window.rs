@@ -46,7 +46,8 @@ impl OperatorFactory for Factory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let setup = &self.0;
         let (groups, time) = groups::restore(&setup.signature, state)?;
-        let (mut closing, mut sessions) = (BTreeSet::new(), HashMap::<_, BTreeMap<_, _>>::new());
+        let mut closing = BTreeSet::new();
+        let mut sessions = HashMap::<_, BTreeMap<_, _>>::new();
         for (key, group) in (0..).map_while(|place| groups.peek(place)) {
             let (end, own) = group.end.zip(key.get(START..)).ok_or("its stored state is damaged")?;
             closing.insert((end, key.into()));
@@ -71,7 +72,8 @@ impl WindowAggregate {
 
     /// Takes in a whole batch by its summary, unless a row of it may be late or may pass a limit.
     fn merge(&mut self, setup: &Setup, window: &Window, summary: &Summary, now: Micros) -> bool {
-        let (most, mut key) = (setup.keying.max_keys, Vec::new());
+        let most = setup.keying.max_keys;
+        let mut key = Vec::new();
         let is_timely = setup
             .pace
             .lateness
@@ -95,9 +97,9 @@ impl WindowAggregate {
             own[..].clone_into(&mut key);
             for start in window.starts(start_of(own)) {
                 set_start(&mut key, start);
-                self.open(&key, start + window.size, now)
-                    .into_iter()
-                    .for_each(|group| setup.rows.merge(group, partial));
+                if let Ok(group) = self.open(&key, start + window.size, now) {
+                    setup.rows.merge(group, partial);
+                }
             }
         }
         for (input, time) in &summary.latest {
@@ -117,7 +119,8 @@ impl WindowAggregate {
         now: Micros,
     ) -> Result<bool, String> {
         let Some(inputs) = reading.inputs else { return Ok(true) };
-        let (closed, mut room) = (self.watermark.time, setup.keying.max_keys.saturating_sub(self.groups.len()));
+        let closed = self.watermark.time;
+        let mut room = setup.keying.max_keys.saturating_sub(self.groups.len());
         let open = || window.starts(window.last_start(time)).filter(|start| start + window.size > closed);
         // A refused row is in none of its windows.
         for start in open() {
@@ -152,21 +155,19 @@ impl WindowAggregate {
         let near = self.sessions.get(&key[START..]).into_iter().flat_map(|own| own.range(..=time + gap).rev());
         let mut near = near.map(|(&start, &end)| (start, end)).take_while(|&(_, end)| end >= time);
         // Sessions are at least a gap long, so a row touches two at most.
-        let (later, earlier) = (near.next(), near.next());
-        let (start, end) = (
-            earlier.or(later).map_or(time, |(start, _)| start.min(time)),
-            later.map_or(time, |(_, end)| end).max(time + gap),
-        );
+        let later = near.next();
+        let earlier = near.next();
+        let start = earlier.or(later).map_or(time, |(start, _)| start.min(time));
+        let end = later.map_or(time, |(_, end)| end).max(time + gap);
         if end <= self.watermark.time {
             return Ok(reading.inputs.is_none());
         }
         let joined = earlier.into_iter().chain(later).map(|(start, _)| start);
         for old in joined.clone() {
             set_start(key, old);
-            self.groups
-                .get(key)
-                .zip(reading.inputs)
-                .map_or(Ok(()), |(group, inputs)| setup.rows.check_room(group, inputs, setup.keying.max_keys))?;
+            if let (Some(group), Some(inputs)) = (self.groups.get(key), reading.inputs) {
+                setup.rows.check_room(group, inputs, setup.keying.max_keys)?;
+            }
         }
         let take = |old: Micros| {
             set_start(key, old);
@@ -176,8 +177,12 @@ impl WindowAggregate {
         let absorbed: Vec<_> = joined.filter(|&old| old != start).filter_map(take).collect();
         set_start(key, start);
         let group = self.open(key, end, now)?;
-        absorbed.iter().for_each(|later| setup.rows.merge(group, later));
-        reading.inputs.into_iter().for_each(|inputs| setup.rows.add(group, inputs, 1));
+        for later in &absorbed {
+            setup.rows.merge(group, later);
+        }
+        if let Some(inputs) = reading.inputs {
+            setup.rows.add(group, inputs, 1);
+        }
         match self.sessions.get_mut(&key[START..]) {
             Some(own) => _ = own.insert(start, end),
             None => _ = self.sessions.insert(key[START..].into(), BTreeMap::from([(start, end)])),
@@ -191,11 +196,13 @@ impl WindowAggregate {
         if !is_due(&self.closing) {
             return Progress::Done;
         }
-        let (mut scope, mut text) = (Scope::new(now), Vec::new());
+        let mut scope = Scope::new(now);
+        let mut text = Vec::new();
         for _ in 0..most {
-            let Some((listed, key)) = is_due(&self.closing).then(|| self.closing.pop_first()).flatten() else {
+            if !is_due(&self.closing) {
                 return Progress::Done;
-            };
+            }
+            let Some((listed, key)) = self.closing.pop_first() else { return Progress::Done };
             if let Some(end) = self.groups.get(&key).and_then(|group| group.end).filter(|&end| end != listed) {
                 self.closing.insert((end, key));
                 continue;
@@ -203,19 +210,25 @@ impl WindowAggregate {
             let Some(group) = self.groups.remove(&key) else { continue };
             if let Some(own) = self.sessions.get_mut(&key[START..]) {
                 own.remove(&start_of(&key));
-                own.is_empty().then(|| self.sessions.remove(&key[START..]));
+                if own.is_empty() {
+                    self.sessions.remove(&key[START..]);
+                }
             }
             scope.reset();
             let has_row =
                 if group.rows > 0 { self.setup.rows.finish(&key, &group, &scope, &mut text) } else { Ok(false) };
             let sent = has_row.and_then(|has_row| if has_row { output.emit(OUT, None, &text) } else { Ok(()) });
-            sent.unwrap_or_else(|why| output.report(None, &why));
+            if let Err(why) = sent {
+                output.report(None, &why);
+            }
         }
         Progress::More
     }
 
     fn take_rows(&mut self, setup: &Setup, window: &Window, batch: &Batch, now: Micros, output: &mut Output) {
-        let (mut scope, mut scratch, mut inputs) = (Scope::new(now), Scratch::default(), Inputs::default());
+        let mut scope = Scope::new(now);
+        let mut scratch = Scratch::default();
+        let mut inputs = Inputs::default();
         for event in batch.iter() {
             scope.reset();
             let taken = setup.rows.read(event, &scope, now, &mut scratch).and_then(|reading| {
