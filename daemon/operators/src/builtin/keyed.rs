@@ -1,4 +1,4 @@
-//! State for each key: bounded, expiring, and saved as its changes. Everything costs the same for any number of keys.
+//! Per-key state that is bounded, expires, and is saved incrementally. Operations on one key take constant time.
 
 use std::time::Duration;
 
@@ -76,7 +76,7 @@ impl Keying {
         Keying { may_evict: false, ..Keying::limits(None, max_keys, None) }
     }
 
-    /// Replaces `out` with the JSON of the event's key, spelt the same for the same value.
+    /// Replaces `out` with the JSON of the event's key. Equal values give the same bytes.
     pub fn key_of(&self, event: Event, scope: &Scope, out: &mut Vec<u8>) -> Result<(), String> {
         out.clear();
         let Some(key) = &self.key else { return Ok(()) };
@@ -85,7 +85,7 @@ impl Keying {
     }
 }
 
-/// A value as the store keeps it.
+/// A per-key value that can be written to the store and read back.
 pub trait StateValue: Default {
     fn write(&self, out: &mut Vec<u8>);
 
@@ -95,7 +95,7 @@ pub trait StateValue: Default {
 struct Entry<V> {
     value: V,
     used: Micros,
-    /// The neighbours in the order of use.
+    /// The indices of the neighbouring entries, in order of last use.
     older: usize,
     newer: usize,
     is_saved: bool,
@@ -105,7 +105,7 @@ pub struct Keyed<V> {
     entries: IndexMap<Box<[u8]>, Entry<V>, foldhash::fast::RandomState>,
     oldest: usize,
     newest: usize,
-    /// The keys that were changed or removed since the last save. `None` when the next has to be whole.
+    /// The keys that were changed or removed since the last save. `None` if the next save must write every key.
     changed: Option<Vec<Box<[u8]>>>,
 }
 
@@ -155,7 +155,7 @@ impl<V: StateValue> Keyed<V> {
         state
     }
 
-    /// The key's value, to change. A new key starts with the default.
+    /// Marks the key as used and returns its value. A new key starts with the default value.
     pub fn touch(&mut self, key: &[u8], now: Micros, keying: &Keying) -> Result<&mut V, String> {
         let index = match self.entries.get_index_of(key) {
             Some(index) => {
@@ -189,7 +189,7 @@ impl<V: StateValue> Keyed<V> {
         self.entries.get(key).map(|entry| &entry.value)
     }
 
-    /// The key's value, to change without counting as a use.
+    /// Returns the key's value for changing, without marking the key as used.
     pub fn amend(&mut self, key: &[u8]) -> Option<&mut V> {
         let index = self.entries.get_index_of(key)?;
         if std::mem::take(&mut self.entries[index].is_saved) {
@@ -208,7 +208,7 @@ impl<V: StateValue> Keyed<V> {
         }
     }
 
-    /// Places hold while no key is added or removed.
+    /// The key and value at an index. Indices stay valid until a key is added or removed.
     pub fn peek(&self, place: usize) -> Option<(&[u8], &V)> {
         self.entries.get_index(place).map(|(key, entry)| (&**key, &entry.value))
     }
@@ -221,7 +221,7 @@ impl<V: StateValue> Keyed<V> {
         self.entries.get_index(self.newest).map_or(0, |(_, newest)| newest.used)
     }
 
-    /// A key with its value, to change. Places hold while no key is added or removed.
+    /// Like [`Self::peek`], but the value may be changed, so the next save writes every key.
     pub fn nth(&mut self, place: usize) -> Option<(&[u8], &mut V)> {
         self.changed = None;
         self.entries.get_index_mut(place).map(|(key, entry)| (&**key, &mut entry.value))
@@ -238,7 +238,7 @@ impl<V: StateValue> Keyed<V> {
         }
     }
 
-    /// When to expire keys although no event comes. It is a little late, so that one wake-up serves many keys.
+    /// When to expire keys if no event arrives. The time is a little late, so that one wake-up expires many keys.
     pub fn timer(&self, keying: &Keying) -> Option<Micros> {
         self.first_expiry(keying)?.checked_add(SECOND)
     }
@@ -256,7 +256,7 @@ impl<V: StateValue> Keyed<V> {
     fn remove_at(&mut self, index: usize) -> Option<V> {
         self.unlink(index);
         let removed = self.entries.swap_remove_index(index);
-        // The last entry has taken its place.
+        // The last entry has moved to `index`, so its neighbours must point there.
         if let Some((_, &Entry { older, newer, .. })) = self.entries.get_index(index) {
             self.join(older, index);
             self.join(index, newer);
@@ -269,7 +269,7 @@ impl<V: StateValue> Keyed<V> {
     }
 
     fn note_change(&mut self, key: &[u8]) {
-        // Saves may stop coming, so the list must not outgrow what a whole one would write.
+        // Saves may stop for a long time, so the list of changes must not grow far beyond what a full save would write.
         match &mut self.changed {
             Some(changed) if changed.len() > 2 * self.entries.len() + 1_024 => self.changed = None,
             Some(changed) => changed.push(key.into()),

@@ -25,7 +25,7 @@ impl Options for MapOptions {
             self.set.iter().flatten().map(|(text, sql)| Ok((path("set", text)?, context.expression("set", sql)?)));
         let mut remove =
             self.remove.iter().flatten().map(|text| path("remove", text)).collect::<Result<Vec<_>, _>>()?;
-        // Later list items go first, so that each number means the item that it meant in the incoming event.
+        // Later list items are removed first, so that each index still refers to its item in the incoming event.
         let position = |step: &Step| if let Step::Index(index) = step { *index } else { 0 };
         remove.sort_by_cached_key(|path| std::cmp::Reverse(path.steps.iter().map(position).collect::<Vec<_>>()));
         remove.dedup();

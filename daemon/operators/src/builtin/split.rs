@@ -30,7 +30,7 @@ impl Options for SplitOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let key = self.key.map(|key| context.expression("key", &key)).transpose()?;
-        // Keyed splits agree with each other, while two samples in a row must be independent.
+        // Keyed splits must agree with each other, but two unkeyed splits in a row must sample independently.
         let default_seed = if key.is_some() { 0 } else { xxh3_64(context.node.as_bytes()) };
         let seed = self.seed.map_or(default_seed, i64::cast_unsigned);
         Ok(Runnable::Stateless(Arc::new(Split { share: self.percent / 100.0, key, seed })))

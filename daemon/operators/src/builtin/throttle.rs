@@ -15,7 +15,7 @@ use headgate_model::node::{
 
 const OVERFLOW: usize = super::FIRST_OWN_PORT;
 const STATE_VERSION: u32 = 1;
-/// Keeps rounding from costing an event that is due exactly now.
+/// Keeps a rounding error from rejecting an event that is due exactly now.
 const SLACK: f64 = 1e-9;
 
 /// Passes up to `rate` events in each `per`, and the others leave by `overflow`. The allowance starts full and refills
@@ -49,7 +49,7 @@ impl Options for ThrottleOptions {
     }
 }
 
-/// `None` is no limit.
+/// Checks a value of `rate`. `None` means no limit.
 fn as_rate(value: Value) -> Result<Option<f64>, Fault> {
     match (!value.is_null()).then(|| value.float()).transpose()? {
         Some(rate) if !(0.0..f64::INFINITY).contains(&rate) => {
@@ -67,7 +67,7 @@ struct Limit {
 
 struct Shared(Arc<Limit>);
 
-/// It counts what is spent and not what is left, so that a higher rate gives its room at once.
+/// A token bucket. It counts the tokens spent and not those left, so that a raised rate takes effect at once.
 #[derive(Default)]
 struct Allowance {
     spent: f64,

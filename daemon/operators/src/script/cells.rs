@@ -117,7 +117,8 @@ impl Options for LoopEndOptions {
     }
 }
 
-/// Both ends see all four cells, since a name's type comes from all that assign it. `side` is 0 for the start.
+/// Compiles one end of a loop: `side` is 0 for the start and 1 for the end. Both ends read all four cells, since a
+/// name's type depends on every cell that assigns it.
 fn compile(
     setting: &Setting,
     ends: [Option<&NodePlan>; 2],
@@ -173,7 +174,7 @@ fn routines(
     let mut shape =
         Shape { lasting: names.iter().map(|name| (name.clone(), Kind::never())).collect(), ..Shape::default() };
     shape.lasting.insert(ROWS.into(), Kind::array(Collection::from_unknown(Kind::any_object())));
-    // A name exists from the first cell that assigns it, so each cell is first seen as the first iteration sees it.
+    // A name exists only from the first cell that assigns it, so each cell is first typed as in the first iteration.
     let mut shapes = Vec::new();
     for (place, section) in sections.iter().enumerate() {
         if place == 2 {

@@ -29,10 +29,10 @@ pub(super) struct Routine {
     pub emitted: BTreeSet<usize>,
 }
 
-/// What the sections of one node have in common.
+/// The compile-time environment that the sections of one node share.
 #[derive(Clone, Default)]
 pub(super) struct Shape {
-    /// The locals that outlast a run.
+    /// The locals that keep their values from one run to the next.
     pub lasting: Kinds,
     pub ports: Vec<String>,
     pub has_key: bool,
@@ -56,9 +56,9 @@ impl Shape {
         (compiled, std::mem::take(&mut *shared.lock()))
     }
 
-    /// Widens the lasting locals by what one run of the section may assign. Tells whether any grew.
+    /// Widens the types of the persistent locals by what one run of the section may assign. Returns whether any grew.
     pub fn widen_once(&mut self, section: &Section) -> bool {
-        // A section that does not compile yet may well do so with wider types, and what it has shown still counts.
+        // A section that does not compile yet may compile with wider types, so the types found so far still count.
         let (_, findings) = self.attempt(section, section.syntax.probed(|name| self.lasting.contains_key(name)));
         let before = self.lasting.clone();
         for (name, assigned) in findings.assigned {
@@ -70,7 +70,7 @@ impl Shape {
             .any(|(before, after)| before.is_superset(after).is_err() || (before.is_never() && !after.is_never()))
     }
 
-    /// Widens the lasting locals until the sections, in any order, keep within them.
+    /// Widens the types of the persistent locals until they cover what the sections can assign in any order.
     pub fn widen(&mut self, sections: &[&Section]) {
         let assigns = |section: &&&Section| section.syntax.assigned.iter().any(|name| self.lasting.contains_key(name));
         let sections: Vec<_> = sections.iter().filter(assigns).collect();
@@ -92,7 +92,8 @@ impl Shape {
         let tree =
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
         let shortcut = Shortcut::of(&tree).filter(|_| self.lasting.is_empty());
-        // The checks do not compile around a factor that can fail, and any faults are best shown without them.
+        // The size checks do not compile around a fallible factor, and errors are clearer without them. So a failure
+        // falls back to the unchecked tree.
         let checked = with_checked_products(&tree).map(|tree| self.attempt(section, tree));
         let checked = checked.filter(|(compiled, _)| compiled.is_ok());
         let (compiled, Findings { emitted, .. }) = checked.unwrap_or_else(|| self.attempt(section, tree));
@@ -112,7 +113,7 @@ impl Shape {
 }
 
 impl Routine {
-    /// The type of its value, with that of any `return`.
+    /// The type of the routine's result, including that of any `return`.
     pub fn result(&self) -> Kind {
         let result = self.program.final_type_info().result;
         result.kind().union(result.returns().clone())

@@ -16,7 +16,7 @@ pub(super) struct Shortcut {
 
 pub(super) enum Form {
     Constant(Constant),
-    /// Whether the script changes the top-level field anywhere before this place.
+    /// `is_assigned` is true if the script changes the top-level field anywhere before this read.
     Field {
         path: Path,
         is_assigned: bool,
@@ -25,7 +25,7 @@ pub(super) enum Form {
     Local(usize),
     Assign(usize, Box<Form>),
     Set(Path, Box<Form>),
-    /// With the reading of the old value, if that is used.
+    /// The second field reads the old value, if the script uses that value.
     Remove(Path, Option<Box<Form>>),
     Block(Vec<Form>),
     If(Box<Form>, [Vec<Form>; 2]),
@@ -58,7 +58,7 @@ pub(super) enum Function {
     ToFloat,
 }
 
-/// Each with its number of arguments.
+/// The supported functions, each with its number of arguments.
 const FUNCTIONS: [(&str, Function, usize); 15] = [
     ("downcase", Function::Downcase, 1),
     ("upcase", Function::Upcase, 1),
@@ -78,7 +78,7 @@ const FUNCTIONS: [(&str, Function, usize); 15] = [
 ];
 
 impl Shortcut {
-    /// It may be run only if the program has passed VRL's compiler.
+    /// `None` if the program has an unsupported form. Run the result only if the program has passed VRL's compiler.
     pub fn of(program: &Program) -> Option<Shortcut> {
         let mut recogniser = Recogniser::default();
         let statement = |root: &Node<RootExpr>| match &**root {
@@ -89,7 +89,7 @@ impl Shortcut {
     }
 }
 
-/// It goes through the script in the order of running, which has no way back.
+/// Walks the script in execution order. The supported forms never jump backwards, so one pass is enough.
 #[derive(Default)]
 struct Recogniser {
     locals: Vec<Ident>,
@@ -209,7 +209,7 @@ impl Recogniser {
                 let function = FUNCTIONS.iter().find(|known| (known.0, known.2) == (name, arguments.len()))?.1;
                 let arguments: Vec<_> =
                     arguments.iter().map(|argument| self.form(argument, true)).collect::<Option<_>>()?;
-                // Each function of VRL has its own order for its arguments, which shows if one has an effect.
+                // Each VRL function evaluates its arguments in its own order, which matters if one has a side effect.
                 let is_plain = |form: &Form| matches!(form, Form::Constant(_) | Form::Field { .. } | Form::Local(_));
                 let is_order_free =
                     matches!(&arguments[..], [_] | [_, Form::Constant(_)]) || arguments.iter().all(is_plain);

@@ -1,4 +1,4 @@
-//! A function of SQL whose body is VRL.
+//! A user-defined SQL function whose body is VRL.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,11 +21,11 @@ struct Function {
     parameters: Vec<Ident>,
     routine: Routine,
     layout: Layout,
-    /// At most one for each worker.
+    /// Idle machines, at most one for each worker.
     spare: Mutex<Vec<Machine>>,
 }
 
-/// `None` if it has errors, which have been reported.
+/// Returns `None` if the function has errors, which have been reported.
 pub fn compile_function(
     plan: &FunctionPlan,
     file: &Arc<SourceText>,
@@ -64,7 +64,7 @@ impl Custom for Function {
         }
         let outcome = machine.run(&self.routine, &mut View::new(&self.layout, &reader, "", now));
         self.spare.lock().push(machine);
-        // The caller puts the function's name first too.
+        // The caller prefixes the error with the function's name, so the name is removed here.
         let outcome = outcome.map_err(|why| why[self.name().len()..].trim_start_matches([':', ',', ' ']).to_owned())?;
         outcome.map_or(Ok(()), |value| values::write(&value, None, 1, out))
     }

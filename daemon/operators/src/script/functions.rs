@@ -1,4 +1,4 @@
-//! The function library: VRL's, with ours added.
+//! The function library: VRL's standard functions and Headgate's own.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
@@ -16,7 +16,7 @@ use super::target::Channel;
 use headgate_data::event::ERR;
 use headgate_model::expr::unknown;
 
-/// What the compiler is told about a section, and what it finds out.
+/// What Headgate's functions need to know while a section compiles, and what they record about the section.
 #[derive(Default)]
 pub(super) struct Findings {
     /// The node's output ports. A section that cannot emit has none.
@@ -149,7 +149,7 @@ fn emit(state: &TypeState, context: &mut FunctionCompileContext, arguments: Argu
         }
     };
     findings.emitted.insert(port);
-    // Emitting the event itself needs none of its fields.
+    // `emit(.)` does not need to decode any field of the event.
     Ok(match &value {
         Expr::Query(query) if query.external_path() == Some(&OwnedTargetPath::event_root()) => {
             Emit { value: None, channel: Channel::EmitEvent(port).path() }.as_expr()
@@ -204,7 +204,7 @@ fn key(_: &TypeState, context: &mut FunctionCompileContext, _: ArgumentList) -> 
     }
 }
 
-/// Reads something that the host knows.
+/// Reads a value that the host supplies: the time, the port or the key.
 #[derive(Clone, Debug)]
 struct Ask(OwnedTargetPath, Kind);
 
@@ -229,10 +229,11 @@ fn probe(state: &TypeState, context: &mut FunctionCompileContext, arguments: Arg
     Ok(value)
 }
 
-/// `None` leaves the case to VRL's own function.
+/// Computes a function's result from borrowed arguments. `None` falls back to VRL's own implementation.
 type Look = fn(&Value, &Value) -> Option<Resolved>;
 
-/// VRL copies a local to pass it to a function. These look at it where it is, so that their cost does not grow with it.
+/// Compiles a call that borrows its first argument if that is a local. VRL would copy the local, so the cost of a call
+/// would grow with the local's size.
 fn borrowing(
     own: &dyn Function,
     second: Option<&'static str>,
@@ -249,7 +250,7 @@ fn borrowing(
         Expr::Query(query) if let Some(local) = query.variable_ident() => (local.clone(), query.path().clone()),
         _ => return Ok(plain),
     };
-    // One that changes something could not be evaluated twice, or out of order.
+    // An argument with a side effect must not be evaluated twice or out of order.
     if second.as_ref().is_some_and(|second| second.type_def(state).is_impure()) {
         return Ok(plain);
     }

@@ -1,4 +1,4 @@
-//! A panic in VRL's compiler or library costs only the script or the event that caused it.
+//! Catches panics in VRL's compiler and library, so that only the script or event that caused one fails.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};

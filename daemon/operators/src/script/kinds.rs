@@ -1,4 +1,4 @@
-//! The types of the locals that outlast a run: `state`, a loop's names, and `$name`s.
+//! The types of the locals that persist between runs: `state`, a loop's names, and `$name`s.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,10 @@ use vrl::compiler::state::ExternalEnv;
 use vrl::prelude::{Collection, Field, Kind, NotNan};
 use vrl::value::Value;
 
-/// By the local's name.
+/// Types by the local's name.
 pub(super) type Kinds = BTreeMap<String, Kind>;
 
-/// Deeper parts may be anything, so a type cannot grow without end.
+/// Values nested deeper than this have the type `any`, so a type cannot grow without end.
 const MAX_DEPTH: usize = 6;
 
 /// A compiler's state in which these locals exist. VRL declares a local only by an assignment.
@@ -24,7 +24,7 @@ pub(super) fn declare(kinds: &Kinds) -> TypeState {
     TypeState { local, external: ExternalEnv::default() }
 }
 
-/// Forgets the places of list items, which differ from run to run.
+/// Gives all items of a list one type, since their positions differ from run to run.
 pub(super) fn loosen(kind: Kind) -> Kind {
     fn within(mut kind: Kind, depth: usize) -> Kind {
         if kind.is_any() || kind.is_json() || kind.is_never() {
@@ -50,7 +50,7 @@ pub(super) fn loosen(kind: Kind) -> Kind {
     within(kind, 0)
 }
 
-/// What a variable with this default can be.
+/// The type of a variable that has this default.
 pub(super) fn of_default(default: Option<&serde_json::Value>) -> Kind {
     match default {
         Some(serde_json::Value::Bool(_)) => Kind::boolean(),
@@ -63,7 +63,8 @@ pub(super) fn of_default(default: Option<&serde_json::Value>) -> Kind {
     }
 }
 
-/// Converts numbers where that loses nothing, or says what does not fit. Fields that `kind` does not know are let be.
+/// Coerces `value` to `kind`: converts numbers where that loses nothing, or says what does not fit. Fields that `kind`
+/// does not list are left unchanged.
 pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), String> {
     const EXACT: f64 = (1_u64 << 53) as f64;
     match value {

@@ -1,4 +1,4 @@
-//! Runs a loop's cells. The engine decides when.
+//! Runs a loop's cells when the engine calls for them.
 
 use std::any::Any;
 use std::collections::{BTreeSet, HashMap};
@@ -21,16 +21,16 @@ use headgate_model::node::{LoopDriver, Operator, OperatorFactory, State};
 pub(super) const ROWS: &str = "rows";
 pub(super) const LAST: &str = "last";
 const STATE_VERSION: u32 = 1;
-/// The entry that holds the count of iterations (u64, little-endian), and 1 if the loop runs for each event. The others
-/// are the loop's names.
+/// The key of the state entry that holds the iteration count (u64, little-endian), followed by 1 if the loop runs for
+/// each event. The other entries hold the loop's names.
 const PROGRESS: &[u8] = b"";
 
 /// The two cells of one of a loop's ends.
 pub(super) struct Cells {
     pub routines: [Option<Routine>; 2],
-    /// The second gives a value.
+    /// Whether the second cell ends in a value.
     pub has_value: bool,
-    /// What any of the loop's cells assigns.
+    /// The names that any of the loop's cells assigns.
     pub names: BTreeSet<String>,
     pub layout: Layout,
     pub variables: Kinds,
@@ -61,11 +61,11 @@ struct Start {
     bound: Option<Arc<Bound>>,
 }
 
-/// The rows as they came, so that one which `output` passes on keeps its bytes.
+/// The loop's input rows, kept so that a row which `output` passes on keeps its bytes.
 #[derive(Default)]
 struct Originals {
     batches: Vec<Batch>,
-    /// By the hash of a row's value: its batch, and its place there.
+    /// Maps the hash of a row's value to its batch and its index in that batch.
     places: HashMap<u64, (usize, usize), foldhash::fast::RandomState>,
     has_opaque: bool,
 }

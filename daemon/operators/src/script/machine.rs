@@ -16,7 +16,7 @@ use super::target::{Layout, View};
 use super::values::{self, Reader};
 use headgate_model::node::{self, Invalid};
 
-/// The present values of a node's `$name`s, by their locals.
+/// The current values of a node's `$name`s, each with the local that stands for it.
 #[derive(Default)]
 pub(super) struct Bound(Vec<(Ident, Value)>);
 
@@ -73,7 +73,7 @@ impl Machine {
         }
     }
 
-    /// VRL lets only a program create a local.
+    /// Runs a tiny program, since VRL has no other way to create a local.
     #[cold]
     fn create(&mut self, local: &Ident, value: &mut Value) {
         if let Ok(compiled) = vrl::compiler::compile(&format!("{local} = null"), &[]) {
@@ -90,7 +90,7 @@ impl Machine {
         }
     }
 
-    /// The routine's value, or `None` if it ended in `abort`.
+    /// Returns the routine's value, or `None` if the routine ended in `abort`.
     #[inline]
     pub fn run(&mut self, routine: &Routine, view: &mut View) -> Result<Option<Value>, String> {
         let outcome = guarded(|| routine.program.resolve(&mut Context::new(view, &mut self.locals, &self.zone)));
@@ -108,7 +108,7 @@ impl Machine {
     }
 }
 
-/// Names the line, where VRL gives byte offsets.
+/// Formats a runtime error, with a line number in place of VRL's byte offsets.
 #[cold]
 fn describe(routine: &Routine, error: &ExpressionError) -> String {
     static CALL: LazyLock<Option<Regex>> =

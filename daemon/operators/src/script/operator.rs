@@ -1,4 +1,4 @@
-//! Runs a script over batches: on every worker if it has no state, and otherwise in the serial stage.
+//! Runs a script over batches: in parallel on the workers if it has no state, and otherwise serially.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -22,12 +22,12 @@ use headgate_model::node::{Operator, OperatorFactory, Progress, Runnable, Signal
 /// The name of the `state` section, and of the local that holds its value.
 pub(super) const STATE: &str = "state";
 const STATE_VERSION: u32 = 1;
-/// The entry that says which script wrote the others: its digest (u64, little-endian), and the text of its `key`.
-/// No key's JSON is spelt like this.
+/// The key of the state entry that identifies the script which wrote the state. The entry holds the script's digest
+/// (u64, little-endian) and the text of its `key`. This is not valid JSON, so no event's key can collide with it.
 const HEADER: &[u8] = b"script";
 const FINISHED_AT_ONCE: usize = 1_024;
 
-/// A node's routines, which hold for any values of its variables.
+/// A node's compiled routines, which are valid for any values of its variables.
 pub(super) struct Script {
     pub state: Option<Routine>,
     pub main: Routine,
@@ -39,7 +39,7 @@ pub(super) struct Script {
     pub layout: Layout,
     /// The text of `key`.
     pub key: String,
-    /// Stands for all that decides the type of `state`.
+    /// A hash of everything that decides the type of `state`.
     pub digest: u64,
 }
 
@@ -58,7 +58,7 @@ pub(super) fn body(script: Arc<Script>, bound: Bound, keying: Option<Keying>, st
 }
 
 impl Prepared {
-    /// Lets `run` have each event with its port's routine, and sends the results on.
+    /// Calls `run` for each event with the routine of its port, and sends the results on.
     #[inline]
     fn process<'a>(
         &'a self,
@@ -99,7 +99,7 @@ impl Prepared {
 
 struct Stateless {
     prepared: Prepared,
-    /// At most one for each worker. They are kept, since each has its own copy of the variables.
+    /// Idle machines, at most one for each worker. They are reused, since each has its own copy of the variables.
     spare: Mutex<Vec<Machine>>,
 }
 
@@ -202,7 +202,7 @@ impl OperatorFactory for Shared {
     }
 }
 
-/// Takes over the state of another version of the script. Fields that its `state` section has gained are added.
+/// Migrates state that another version of the script wrote. Fields that the `state` section has gained are added.
 fn refit(script: &Script, states: &mut Keyed<KeyState>, runner: &mut Runner) -> Result<(), String> {
     let reader = Reader::default();
     let mut view = View::new(&script.layout, &reader, "", states.last_use());
@@ -237,7 +237,7 @@ impl Operator for Stateful {
         }
         let (Signal::End { last: true, .. }, Some(finish)) = (signal, &script.finish) else { return Progress::Done };
         if script.key.is_empty() {
-            // With no key, it runs although no event came.
+            // Without `key`, `finish` runs even if no event arrived.
             let _ = self.states.touch(b"", now, keying);
         }
         let reader = Reader::default();
@@ -272,7 +272,7 @@ impl Operator for Stateful {
     fn save(&mut self, whole: bool) -> Result<State, String> {
         let mut state = self.states.save(whole, STATE_VERSION);
         let script = &self.options.0.script;
-        // An empty state must stay empty, since that is what lets a node become something else.
+        // An empty state gets no header, since a node can change its type only while its state is empty.
         if !state.log.is_empty() && script.state.is_some() {
             state.put(HEADER, Some(&[&script.digest.to_le_bytes(), script.key.as_bytes()].concat()));
         } else if script.state.is_none() {

@@ -174,7 +174,7 @@ fn compile(
         Some(section) => Some(shape.compile(section, diagnostics)?),
         None => None,
     };
-    // Without that section, `state` is a local like any other, as it is in Vector.
+    // Without a `state` section, `state` is an ordinary local, as it is in Vector.
     if let Some(state) = &state {
         shape.lasting.insert(STATE.into(), kinds::loosen(state.result()));
     }

@@ -1,4 +1,4 @@
-//! A piece of VRL in the user's files, and its errors as diagnostics that point there.
+//! A section of VRL in the user's files. Its errors become diagnostics that point into those files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use headgate_model::plan::{Diagnostics, NodePlan, SourceText};
 use headgate_model::vars::{Spot, Tree};
 
 pub(super) struct Section {
-    /// The option that holds it.
+    /// The name of the option that holds the section.
     pub name: String,
     pub text: String,
     pub syntax: Syntax,
-    /// The types of the `$name`s that it uses, by their locals.
+    /// The types of the `$name`s that the section uses, by the names of their locals.
     pub variables: Kinds,
     file: Arc<SourceText>,
     spot: Spot,
 }
 
 impl Section {
-    /// `None` if it cannot be parsed, or is no text, which has been reported.
+    /// Returns `None` if the option is not text or cannot be parsed. The error has then been reported.
     pub fn read(
         name: &str,
         tree: &Tree,
@@ -62,7 +62,8 @@ impl Section {
         );
     }
 
-    /// Adds its variables with their places in the pipeline's file, where a section from another file has `elsewhere`.
+    /// Adds the section's variables to `uses`, with their locations in the pipeline's file. If the section is in
+    /// another file, the location is `elsewhere`.
     pub fn note_uses(&self, setting: &Setting, elsewhere: Spot, uses: &mut BTreeMap<String, Spot>) {
         for (name, &offset) in &self.syntax.variables {
             let is_own = Arc::ptr_eq(&self.file, &setting.plan.text);

@@ -1,7 +1,7 @@
 //! Runs the common forms of VRL on the event's bytes, with no value tree and no allocation.
 //!
-//! A run has no effect until it is over. So it may give up at any point, as it does on every error and on whatever is
-//! not plain, and VRL then runs the script for that event.
+//! A run has no effect until it has finished, so it may give up at any point. It gives up on every error and on every
+//! unsupported value, and VRL then runs the script for that event.
 
 use std::cmp::Ordering;
 
@@ -26,10 +26,10 @@ pub(super) enum Outcome {
     Aborted,
 }
 
-/// It serves the events of one batch in turn.
+/// Runs a shortcut for each event of one batch in turn.
 pub(super) struct Runner<'a> {
     shortcut: &'a Shortcut,
-    /// Those of `$name`s have their values.
+    /// The initial values of the locals: null, except for those that stand for `$name`s.
     locals: Vec<Value<'a>>,
     scope: Scope,
     changes: Vec<Change<'a>>,
@@ -78,7 +78,7 @@ fn scalar(value: &vrl::value::Value) -> Option<Value<'_>> {
     })
 }
 
-/// Values are null, booleans, integers, finite floats or strings.
+/// The run for one event. Its values are null, booleans, integers, finite floats or strings.
 struct Run<'r, 'a, 'e> {
     event: Event<'e>,
     scope: &'e Scope,
@@ -111,7 +111,7 @@ impl<'a: 'e, 'e> Run<'_, 'a, 'e> {
         }
     }
 
-    /// What is at the path, if this run has changed its top-level field.
+    /// The JSON at `path`, if this run has changed the path's top-level field.
     fn written(&self, path: &Path) -> Option<Option<&'e [u8]>> {
         let value = self.changes.iter().find(|change| change.path.name == path.name)?.value.clone();
         Some(value.filter(|_| path.steps.is_empty()).map(|range| self.scope.keep(&self.text[range])))

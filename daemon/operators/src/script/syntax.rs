@@ -10,11 +10,11 @@ use vrl::parser::ast::{
 
 use super::guard::guarded;
 
-/// `$name` becomes the local `_name`, which VRL can parse and which moves no offset.
+/// `$name` becomes the local `_name`. VRL can parse that, and the equal length keeps all offsets valid.
 pub(super) const VARIABLE: char = '_';
-/// The function that notes a local's type. No script can spell its name.
+/// The internal function that records a local's type. The space in its name keeps scripts from calling it.
 pub(super) const PROBE: &str = "type probe";
-/// The function that looks at two factors. No script can spell its name either.
+/// The internal function that checks the factors of a product. Scripts cannot call it either.
 pub(super) const FACTORS: &str = "factor check";
 const MAX_BYTES: usize = 256 << 10;
 const MAX_BRACKETS: usize = 64;
@@ -49,7 +49,7 @@ impl From<Diagnostic> for Flaw {
 
 pub(super) struct Syntax {
     pub tree: Program,
-    /// Each with the offset of its first use.
+    /// The `$name`s that the script uses, each with the offset of its first use.
     pub variables: BTreeMap<String, usize>,
     pub assigned: BTreeSet<String>,
 }
@@ -82,7 +82,8 @@ impl Syntax {
         flaw.map_or(Ok(Syntax { tree, variables, assigned }), Err)
     }
 
-    /// Many programs end in `.` to show their result. That would decode the whole event, for nothing.
+    /// The tree without a final `.`. Many programs end in one to show their result, and evaluating it would decode the
+    /// whole event for nothing.
     pub fn without_closing_dot(&self) -> Program {
         let is_dot = |query: &Query| query.path.is_root() && matches!(*query.target, QueryTarget::External(_));
         match &self.tree.0[..] {
@@ -96,7 +97,7 @@ impl Syntax {
         }
     }
 
-    /// Whether its last statement gives a value, as opposed to assigning one.
+    /// Whether the last statement gives a value, as opposed to assigning one.
     pub fn ends_in_value(&self) -> bool {
         fn is_value(expr: &Expr) -> bool {
             let ends_so = |block: &Block| block.0.last().is_some_and(|last| is_value(last));
@@ -112,8 +113,8 @@ impl Syntax {
         matches!(self.tree.0.last().map(Node::inner), Some(RootExpr::Expr(last)) if is_value(last))
     }
 
-    /// The tree with a probe after each assignment to one of these locals. The type at the end would not do, since a
-    /// run can stop anywhere and the compiler does not see into closures.
+    /// The tree with a type probe after each assignment to a watched local. The local's final type is not enough, since
+    /// a run can stop anywhere and the compiler does not see into closures.
     pub fn probed(&self, is_watched: impl Fn(&str) -> bool) -> Program {
         Walk::program(self.tree.clone(), &mut |expr, _| {
             let names = changed_locals(&expr);
@@ -133,8 +134,8 @@ impl Syntax {
     }
 }
 
-/// The tree with a check before each product, or `None` if it has none. To VRL a string times a number is that many
-/// copies, so one event could ask for more memory than there is.
+/// The tree with a size check before each product, or `None` if there are no products. In VRL a string times a number
+/// repeats the string, so one event could exhaust memory.
 pub(super) fn with_checked_products(tree: &Program) -> Option<Program> {
     let mut products = 0;
     let checked = Walk::program(tree.clone(), &mut |expr, _| {

@@ -1,4 +1,4 @@
-//! Scripts against plain VRL on a value tree of the whole event.
+//! Compares scripts with plain VRL that runs on a value tree of the whole event.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -117,7 +117,7 @@ fn routine(script: &str) -> Option<Routine> {
     Shape { ports: vec!["out".into()], ..Shape::default() }.compile(&section, &mut diagnostics)
 }
 
-/// Without the shortcut.
+/// Runs the script through `Machine`, without the shortcut.
 fn ours(script: &str, events: &Batch) -> Option<Vec<Outcome>> {
     let routine = routine(script)?;
     let layout = Layout::new([&routine.program].into_iter());

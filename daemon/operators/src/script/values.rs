@@ -1,4 +1,4 @@
-//! Between JSON text and VRL's values.
+//! Converts between JSON text and VRL's values.
 //!
 //! Text becomes `Value::String`, and a number that VRL cannot hold becomes `Value::Bytes`. Scripts cannot tell the two
 //! apart, but the writer can, and so puts such a number back as it was.
@@ -16,7 +16,7 @@ const SLAB: usize = 16 << 10;
 /// Makes values from JSON text that the scanner has accepted.
 #[derive(Default)]
 pub(super) struct Reader {
-    /// Short strings are cut from one allocation. One that was kept in state would pin all of it.
+    /// Short strings share one allocation. A string kept in state would pin all of it, so this is optional.
     slab: Option<RefCell<BytesMut>>,
 }
 
@@ -95,7 +95,7 @@ fn distinct_keys(object: &[u8]) -> usize {
     json::members(object).map(|(key, _)| json::unescape(key)).collect::<std::collections::HashSet<_>>().len()
 }
 
-/// Appends `value` as JSON. What it has in common with `before` keeps its order and spelling.
+/// Appends `value` as JSON. Members that are unchanged from `before` keep their order and spelling.
 pub(super) fn write(value: &Value, before: Option<&[u8]>, depth: usize, out: &mut Vec<u8>) -> Result<(), String> {
     if let Some(before) = before.filter(|before| is_read_from(value, before)) {
         out.extend_from_slice(before);

@@ -1,5 +1,5 @@
-//! Steps through SQL's tokens, and knows where each is. The library parses expressions; the clauses around them are
-//! parsed here, so that none can be read and then ignored.
+//! A cursor over SQL tokens that tracks their offsets. `sqlparser` parses expressions, but the clauses around them are
+//! parsed here, so that no clause can be accepted and then ignored.
 
 use sqlparser::ast::Expr;
 use sqlparser::parser::Parser;
@@ -11,7 +11,7 @@ use headgate_model::expr::dialect;
 
 const MAX_DEPTH: usize = 64;
 
-/// Why SQL cannot run, and at which byte.
+/// An error or warning about SQL text, and its byte offset.
 #[derive(Clone)]
 pub struct Refusal {
     pub at: usize,
@@ -30,7 +30,7 @@ pub(super) struct Name {
     pub at: usize,
 }
 
-/// An expression with its place, and its text on one line.
+/// An expression with its offset, and its text on one line.
 pub(super) struct Phrase {
     pub expr: Expr,
     pub at: usize,
@@ -45,7 +45,7 @@ pub(super) struct Cursor<'a> {
     depth: usize,
 }
 
-/// The offsets of locations that are in order.
+/// Converts lines and columns, which must be in ascending order, to byte offsets.
 fn offsets(text: &str, locations: impl Iterator<Item = Location>) -> Vec<usize> {
     let mut letters = text.chars();
     let mut here = (1, 1);
@@ -97,7 +97,7 @@ impl<'a> Cursor<'a> {
         self.parser.advance_token();
     }
 
-    /// The token there in upper case, if it is a word without quotes.
+    /// The token `ahead` tokens on, in upper case, if it is an unquoted word.
     pub fn word(&self, ahead: usize) -> Option<String> {
         match self.peek(ahead) {
             Token::Word(word) if word.quote_style.is_none() => Some(word.value.to_uppercase()),
@@ -144,7 +144,7 @@ impl<'a> Cursor<'a> {
         matches!(self.peek(0), Token::Word(_)) && !self.word(0).is_some_and(|word| RESERVED.contains(&&*word))
     }
 
-    /// Any word will do, since nothing else can stand here.
+    /// Reads a name. Reserved words are accepted, since only a name can stand here.
     pub fn name(&mut self, what: &str) -> Parsed<Name> {
         let (at, text) = match self.peek(0) {
             Token::Word(word) => (self.at(), word.value.clone()),
@@ -190,7 +190,7 @@ impl<'a> Cursor<'a> {
         self.expect_token(&close).map(|()| found)
     }
 
-    /// After a fault: moves past the end of the statement.
+    /// Skips past the end of the statement, after an error.
     pub fn recover(&mut self) {
         self.depth = 0;
         while !matches!(self.parser.next_token().token, Token::SemiColon | Token::EOF) {}
@@ -215,7 +215,7 @@ impl<'a> Cursor<'a> {
         Ok(Phrase { expr, at, text: text.trim().into() })
     }
 
-    /// The library gives the place only in its message.
+    /// Converts a `sqlparser` error, which gives its location only in its message.
     fn placed(&self, error: sqlparser::parser::ParserError, fallback: usize) -> Refusal {
         let message = error.to_string();
         let place = message.rsplit_once(" at Line: ").and_then(|(_, place)| {

@@ -10,11 +10,11 @@ use headgate_model::expr::{self, Constant, Term, Value, unknown};
 use headgate_model::plan::{FunctionPlan, Language};
 use headgate_model::vars::{Entry, Problem, Shape, Spot, Tree};
 
-/// Tokens and trees take up to three hundred times their text.
+/// Bounds memory, since tokens and trees take up to 300 times the size of their text.
 const MAX_BYTES: usize = 2 << 20;
 const STATEMENTS: &str = "CREATE TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TEST, INSERT INTO, or SET";
 
-/// `spot` turns a byte's offset into its place. A statement with a fault is passed over, and the rest are still read.
+/// `spot` turns a byte offset into a location. A statement with an error is skipped, and the rest are still read.
 pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<FunctionPlan>), Vec<Problem>> {
     let problem = |Refusal { at, why }| Problem { spot: spot(at), message: why };
     if text.len() > MAX_BYTES {
@@ -64,7 +64,7 @@ struct Reader<'a> {
     spot: &'a dyn Fn(usize) -> Spot,
     tables: Tables,
     functions: Vec<FunctionPlan>,
-    /// What SET has set.
+    /// The top-level settings from SET statements.
     top: Vec<Entry>,
     variables: Vec<Entry>,
     tests: Vec<Tree>,
@@ -235,7 +235,7 @@ impl Reader<'_> {
 
     fn statement(&mut self) -> Parsed<()> {
         let cursor = &mut self.cursor;
-        // Every INSERT of a file runs at once anyway.
+        // Statement sets are accepted and ignored, since all INSERTs of a file run together anyway.
         if cursor.takes_token(&Token::SemiColon) || cursor.takes("EXECUTE STATEMENT SET BEGIN") {
             return Ok(());
         } else if cursor.takes("BEGIN STATEMENT SET") || cursor.takes("END") {

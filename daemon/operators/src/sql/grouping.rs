@@ -24,7 +24,7 @@ fn field_among(term: &Term, names: &[&str]) -> Option<String> {
     })
 }
 
-/// The keys, each with its place. One may be a column of the SELECT list, by its number or its name.
+/// The grouping keys, each with its offset. A key may refer to a column of the SELECT list by number or by name.
 pub(super) fn keys(group_by: &GroupBy, columns: &Columns, lowering: &mut Lowering) -> Parsed<Vec<(usize, Formula)>> {
     let keys = match group_by {
         GroupBy::Keys(keys) => {
@@ -56,7 +56,8 @@ fn one_key(phrase: &Phrase, columns: &Columns, lowering: &mut Lowering) -> Parse
             |(_, formula)| Ok(formula.clone()),
         );
     }
-    // A field goes before an alias, but without a schema only its use elsewhere shows that there is one.
+    // An input field takes precedence over an alias. Without a schema, only a use elsewhere shows that the field
+    // exists.
     let is_input = |name: &str| match &lowering.columns {
         Some(known) => known.iter().any(|known| known == name),
         None => {
@@ -69,7 +70,8 @@ fn one_key(phrase: &Phrase, columns: &Columns, lowering: &mut Lowering) -> Parse
     Ok(aliased.map_or(key, |(_, formula)| formula.clone()))
 }
 
-/// Columns whose names are read where only the table's fields can be. With no schema, such a field may yet exist.
+/// Warns of column aliases that are used where only the table's fields are in scope. This is not an error, since a
+/// table without a schema may have such a field.
 pub(super) fn unseen_aliases(
     columns: &Columns,
     condition: Option<&Formula>,
@@ -105,7 +107,7 @@ pub(super) fn is_window_column(key: &Formula) -> bool {
 /// A SELECT with GROUP BY or aggregates, as it was written.
 pub(super) struct Grouped {
     pub at: usize,
-    /// With what it partitions by.
+    /// The window and its PARTITION BY keys.
     pub window: Option<(Window, Vec<Formula>)>,
     pub condition: Option<Formula>,
     pub keys: Vec<(usize, Formula)>,
@@ -184,7 +186,7 @@ impl Slots {
         Ok(())
     }
 
-    /// `user.country`, where `user` is a key.
+    /// Resolves a path below a key, such as `user.country` where `user` is a key.
     fn inside_key(&self, path: &Path) -> Option<Term> {
         let (slot, rest) = self.0.iter().find_map(|(_, key, slot)| match key {
             Term::Field(key) if key.name == path.name => Some((*slot, path.steps.strip_prefix(&key.steps[..])?)),

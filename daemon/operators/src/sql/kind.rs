@@ -1,4 +1,4 @@
-//! The `sql` type. Each step of a node's query becomes a node of the graph, with a kind of its own.
+//! Expands a `sql` node. Each step of its query becomes a node of the graph, with a node type of its own.
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
@@ -37,7 +37,7 @@ pub enum Work {
     Call(Box<FunctionPlan>),
 }
 
-/// What a piece's template keeps as its code.
+/// The compiled code of a piece's node: the query's steps, and which of them the piece runs.
 pub struct Query {
     /// All steps, without values for their variables.
     steps: Arc<Vec<Step>>,
@@ -64,7 +64,7 @@ fn is_windowed(step: &Step) -> bool {
     matches!(step, Step::Global(aggregation) if aggregation.window.is_some())
 }
 
-/// The longest that a step holds a row back. An option that is a variable counts as its default.
+/// The longest time for which a step delays a row. An option that is a variable counts as its default.
 fn delay(step: &Step, node: &NodePlan) -> Micros {
     let Step::Global(Aggregation { window: Some(window), .. }) = step else { return 0 };
     let option = |name, default| {
@@ -81,7 +81,8 @@ fn has_variables(step: &Step) -> bool {
     step.clone().terms().into_iter().any(|term| term.walk(&mut { is_variable }).is_err())
 }
 
-/// A `sql` node's operators, the last of which gives its result. `None` if it has errors, which have been reported.
+/// Plans a `sql` node's operators, the last of which gives its result. Returns `None` if the query has errors, which
+/// have been reported.
 pub fn plan_node(
     plan: &Plan,
     node: &NodePlan,
@@ -138,7 +139,7 @@ pub fn plan_node(
                 (step.title().into(), has_variables, is_windowed(&step), Work::Step(Arc::new(kind)))
             }
         };
-        // Numbered by kind, so that an edit elsewhere in the query leaves a stateful operator its name and its state.
+        // Operators are numbered per title, so that a stateful one keeps its name and state after an edit elsewhere.
         let count: &mut usize = counts.entry(title.clone()).or_default();
         *count += 1;
         pieces.push(Piece { name: format!("{}#{title}{count}", node.name), work, inputs, has_variables, has_late });
@@ -146,7 +147,7 @@ pub fn plan_node(
     Some(pieces)
 }
 
-/// Refuses the options that this query would not heed.
+/// Reports the options that would have no effect on this query.
 fn check_options(plan: &Plan, node: &NodePlan, steps: &[Step], diagnostics: &mut Diagnostics) {
     let has_windows = steps.iter().any(is_windowed);
     let has_keys =
@@ -236,7 +237,8 @@ impl NodeType for StepKind {
             }
             Ok(step)
         };
-        // A value that any step refuses is refused by all, or they would go on with different ones.
+        // Every step rejects a variable's value that any step rejects. Otherwise the steps would run with different
+        // values.
         if !self.uses.is_empty() {
             for step in self.query.steps.iter() {
                 bound(step)?;

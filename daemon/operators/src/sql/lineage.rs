@@ -1,4 +1,4 @@
-//! A stateful step's place in its query. State that was kept in another place does not fit, even with the same keys.
+//! A stateful step's position in its query. State from another position is not reused, even if the keys are the same.
 
 use super::planner::{Feeder, Planned, Task};
 use super::step::Step;
@@ -8,8 +8,9 @@ fn stateful(planned: &Planned) -> Option<&Step> {
     matches!(**step, Step::Global(_) | Step::Deduplicate(_)).then_some(step)
 }
 
-/// Names the stateful steps before and after it. Steps are known by their number among those of their kind, so where
-/// there are several, what each reads must tell them apart.
+/// Lists the stateful steps upstream and downstream of the step `own`. A step is named by its number among the steps
+/// with its title. So if an unrelated step has the same title, the tables and conditions are listed too, to tell the
+/// two apart.
 pub(super) fn lineage(steps: &[Planned], own: usize) -> Vec<String> {
     let Some(title) = stateful(&steps[own]).map(Step::title) else { return Vec::new() };
     let feeders = |index: usize| {

@@ -13,10 +13,10 @@ use headgate_data::event::{Step, json};
 use headgate_model::expr::{self, Calls, Constant, Custom, Term, Value, unknown};
 use headgate_model::plan::{Diagnostics, FunctionPlan, Language, Native, Plan};
 
-/// Stands for ROW_NUMBER() until a Deduplicate has made it 1.
+/// The slot that stands for ROW_NUMBER() until the planner has added a Deduplicate step and replaced the slot by 1.
 pub(super) const RANK: usize = usize::MAX;
 
-/// A pipeline's own functions, by name. A scalar one that does not compile has no body.
+/// A pipeline's user-defined functions, by name. A scalar function that does not compile has no body.
 #[derive(Default)]
 pub struct Functions(BTreeMap<String, (FunctionPlan, Option<Arc<dyn Custom>>)>);
 
@@ -90,15 +90,15 @@ fn aggregate(name: &str) -> Option<Aggregate> {
 
 pub(super) struct Lowering<'a> {
     functions: &'a Functions,
-    /// The query's variables, each with the first place where it is used.
+    /// The query's variables, each with the offset of its first use.
     variables: &'a mut BTreeMap<String, usize>,
     /// The name by which the table's fields may be qualified.
     pub table: Option<String>,
     pub columns: Option<Vec<String>>,
-    /// By signature.
+    /// The aggregate calls, by signature.
     pub calls: IndexMap<String, Call>,
     pub ranking: Option<(Ranking, usize)>,
-    /// The clause at hand, if it takes no aggregate and no ROW_NUMBER.
+    /// The clause being lowered, if it allows no aggregate and no ROW_NUMBER.
     plain_clause: Option<&'static str>,
     at: usize,
 }
@@ -117,7 +117,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// An expression over one row of the table.
+    /// Lowers an expression over one row of the table, in a clause that allows no aggregate.
     pub fn plain(&mut self, phrase: &Phrase, clause: &'static str) -> Parsed<Formula> {
         self.plain_clause = Some(clause);
         let formula = self.any(phrase, &[]);
@@ -125,7 +125,7 @@ impl<'a> Lowering<'a> {
         formula
     }
 
-    /// `aliases` may stand beside the table's columns.
+    /// Lowers an expression that may refer to `aliases` as well as to the table's columns.
     pub fn any(&mut self, phrase: &Phrase, aliases: &[&str]) -> Parsed<Formula> {
         let mut used = BTreeSet::new();
         self.at = phrase.at;
@@ -247,12 +247,12 @@ fn is_bare(call: &ast::Function) -> bool {
     !call.uses_odbc_syntax && !has_parameters && call.within_group.is_empty() && call.null_treatment.is_none()
 }
 
-/// The first thing that `find` makes of the term or of any inside it.
+/// The first `Some` that `find` returns for the term or a term inside it.
 pub(super) fn search<T>(term: &Term, mut find: impl FnMut(&Term) -> Option<T>) -> Option<T> {
     term.clone().walk(&mut |term| find(term).map_or(Ok(()), Err)).err()
 }
 
-/// State is kept by such a formula, so a new value would silently split it.
+/// Rejects a variable in a formula that state is keyed by, since a new value would silently split that state.
 pub(super) fn check_fixed(formula: &Formula, what: &str) -> Result<(), String> {
     let variable =
         search(&formula.term, |term| if let Term::Variable(name) = term { Some(name.clone()) } else { None });

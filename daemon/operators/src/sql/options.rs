@@ -30,7 +30,7 @@ pub struct SqlOptions {
     pub(super) when_full: Option<WhenFull>,
 }
 
-/// Only a node whose query has errors is built from this, so that its other options and its links are checked too.
+/// This is used only for a node whose query has errors, so that its other options and its links are checked too.
 impl Options for SqlOptions {
     fn compile(_: &Setting, _: &mut Diagnostics) -> Option<Code> {
         Some(Code { shape: NodeShape::with_output("late"), uses: BTreeMap::new(), digest: 0, compiled: None })

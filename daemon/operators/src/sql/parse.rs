@@ -9,7 +9,7 @@ use super::syntax::{Branch, GroupBy, Item, Query, Select, Table, Windowed, defau
 const MAX_BYTES: usize = 1 << 20;
 const NO_JOIN: &str = "JOIN is not supported; look values up in a variable, or export the job to Flink and join there";
 
-/// Clauses that other engines have, each with what to say.
+/// Clauses that other engines have, each with its error message.
 const UNSUPPORTED: [(&[&str], &str); 9] = [
     (&["JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL"], NO_JOIN),
     (&["ORDER"], "ORDER BY is not supported, since a stream has no end to sort at"),
@@ -25,7 +25,7 @@ const UNSUPPORTED: [(&[&str], &str); 9] = [
     ),
 ];
 
-/// The query that is the whole text.
+/// Parses text that must be exactly one query.
 pub(super) fn parse(text: &str) -> Parsed<Query> {
     parse_with_text(text).map(|(query, _)| query)
 }

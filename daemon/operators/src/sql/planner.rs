@@ -1,4 +1,4 @@
-//! Plans a query as a list of steps, each after those that feed it.
+//! Plans a query as a list of steps, in which each step comes after its inputs.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -13,7 +13,7 @@ use headgate_model::expr::{Comparison, Constant, Term, Value, unknown};
 use headgate_model::plan::FunctionPlan;
 
 const MAX_STEPS: usize = 1_000;
-/// A hop's windows each take every row.
+/// The most HOP windows that may overlap. Each row is added to all of them.
 const MAX_OVERLAP: Micros = 10_000;
 const ONLY_THE_FIRST: &str = "ROW_NUMBER() is supported only to keep one row for each key: filter on it with `= 1`, in QUALIFY or in the WHERE around this query";
 
@@ -40,7 +40,7 @@ struct Relation {
     feeder: Feeder,
     /// `None` if rows may have any fields.
     columns: Option<Vec<String>>,
-    /// A column of row numbers, of which only the 1s are there.
+    /// A ROW_NUMBER() column. Only the rows numbered 1 are produced, so the reader must filter on it.
     rank: Option<Name>,
 }
 
@@ -51,7 +51,7 @@ struct Planner<'a> {
     warnings: Vec<Refusal>,
 }
 
-/// The variables come with the first place of each. Last comes what may run, but is likely a mistake.
+/// Returns the steps, the variables with the offset of each one's first use, and warnings about likely mistakes.
 pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<Refusal>)> {
     let mut planner = Planner { functions, steps: Vec::new(), ctes: Vec::new(), warnings: Vec::new() };
     let mut variables = BTreeMap::new();
@@ -60,7 +60,7 @@ pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>
     Ok((without_unused(planner.steps, last), variables, planner.warnings))
 }
 
-/// A CTE that nothing reads has been checked, and need not run.
+/// Drops the steps that `last` does not depend on. An unused CTE has been checked, and need not run.
 fn without_unused(mut steps: Vec<Planned>, last: usize) -> Vec<Planned> {
     let mut is_used = vec![false; steps.len()];
     is_used[last] = true;
@@ -89,7 +89,7 @@ fn field(name: &str) -> Formula {
     Formula { term: Term::Field(Path::field(name)), text: name.into() }
 }
 
-/// Whether the condition can hold only where what `is_rank` accepts is 1.
+/// Whether the condition can be true only if the term that `is_rank` accepts is 1.
 fn keeps_only_first(condition: &Term, is_rank: &dyn Fn(&Term) -> bool) -> bool {
     let is =
         |term: &Term, wanted| matches!(term, Term::Constant(Constant::Plain(Value::Int(number))) if *number == wanted);
@@ -128,7 +128,7 @@ impl Planner<'_> {
         )
     }
 
-    /// The step whose output this is. A bare table gets one.
+    /// The index of the step that gives this input. A bare table gets a pass-through step.
     fn own_step(&mut self, feeder: Feeder, at: usize) -> Parsed<usize> {
         match feeder {
             Feeder::Step(index) => Ok(index),
@@ -177,7 +177,7 @@ impl Planner<'_> {
                         at,
                     )?
                 }
-                // Two links between the same ports would count as one mistake.
+                // A repeated input gets a pass-through step, since two links between the same ports are an error.
                 (.., Feeder::Step(step))
                     if !feeders.iter().any(|known| matches!(known, Feeder::Step(known) if *known == step)) =>
                 {
@@ -189,7 +189,7 @@ impl Planner<'_> {
         Ok(Relation { feeder: self.add(Task::Step(Box::new(Step::Union)), feeders, at)?, columns, rank: None })
     }
 
-    /// A window's own step comes later, once it is known whether its rows are grouped.
+    /// Plans a FROM table. The caller adds a window's step, once it knows whether the rows are grouped.
     fn table(&mut self, table: &Table, variables: &mut Variables) -> Parsed<Relation> {
         let open = |feeder| Relation { feeder, columns: None, rank: None };
         match table {
@@ -264,7 +264,7 @@ impl Planner<'_> {
             (Some((ranking, at)), _) => {
                 feeder = self.then(feeder, Step::Deduplicate(ranking), at)?;
                 let rank = settle_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
-                // Alone, the comparison with 1 has nothing left to do.
+                // A QUALIFY that only compares with 1 is now always true, so it is dropped.
                 condition =
                     qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
                 rank
@@ -290,7 +290,7 @@ impl Planner<'_> {
     }
 }
 
-/// Puts 1 in the place of ROW_NUMBER(). Gives its column, unless QUALIFY has already kept only the first rows.
+/// Replaces ROW_NUMBER() by 1. Returns its column, unless QUALIFY has already kept only the first rows.
 fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usize) -> Parsed<Option<Name>> {
     let is_rank = |term: &Term| matches!(term, Term::Slot(RANK));
     let column = columns.iter().find(|(_, formula)| is_rank(&formula.term)).map(|(name, _)| name.clone());
@@ -316,7 +316,8 @@ fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usi
     Ok(column.filter(|_| qualify.is_none()))
 }
 
-/// The SELECT list. A `*` becomes columns where those are known, and otherwise gives what it leaves out.
+/// Lowers the SELECT list. A `*` is expanded if the table's columns are known. Otherwise the fields that it excludes
+/// are returned beside the columns.
 fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, Columns)> {
     let mut left_out = None;
     let mut columns = Columns::new();
@@ -361,7 +362,7 @@ fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, 
     }
 }
 
-/// The window and what it partitions by. From here on, the table has the window's columns too.
+/// Plans a window and its PARTITION BY keys, and adds the window's columns to the table's.
 fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<Formula>)> {
     let kind = written.kind;
     let time = lowering.plain(&written.time, "DESCRIPTOR")?;

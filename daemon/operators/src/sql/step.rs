@@ -1,4 +1,4 @@
-//! What each operator of a query does, and how its description says so.
+//! What each operator of a query does, and the text that describes it.
 
 use headgate_data::event::Path;
 use headgate_data::event::time::Micros;
@@ -13,7 +13,7 @@ pub enum Step {
     Union,
     /// Gives each row its windows' columns.
     Windows(Window),
-    /// Sums a batch up for the `Global` that follows.
+    /// Pre-aggregates a batch for the `Global` step that follows.
     Local(Aggregation),
     Global(Aggregation),
     Deduplicate(Ranking),
@@ -60,7 +60,7 @@ pub struct Window {
 #[derive(Clone)]
 pub struct Aggregation {
     pub window: Option<Window>,
-    /// A window applies WHERE itself, since the rows that fail it still move time on.
+    /// A window applies WHERE itself, since the rows that fail the condition still advance the watermark.
     pub condition: Option<Formula>,
     pub keys: Vec<Formula>,
     pub calls: Vec<Call>,
@@ -71,7 +71,7 @@ pub struct Aggregation {
 #[derive(Clone)]
 pub struct Call {
     pub function: Aggregate,
-    /// Rows for which it is NULL do not count.
+    /// Rows for which the argument is NULL do not count.
     pub argument: Formula,
 }
 
@@ -92,7 +92,7 @@ pub struct Ranking {
     pub keys: Vec<Formula>,
     /// Empty for the order of arrival.
     pub order: Vec<Sort>,
-    /// Of rows that are level, the later wins.
+    /// Whether the later row wins a tie.
     pub keeps_last: bool,
 }
 
@@ -216,7 +216,7 @@ impl Step {
         details.into_iter().flatten().collect()
     }
 
-    /// Every term that it evaluates.
+    /// Every term that the step evaluates.
     pub fn terms(&mut self) -> Vec<&mut Term> {
         fn columns(select: &mut Projection) -> impl Iterator<Item = &mut Formula> {
             select.columns.iter_mut().map(|(_, formula)| formula)

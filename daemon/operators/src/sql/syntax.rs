@@ -1,4 +1,4 @@
-//! A query as it was written. It has a field only for what can run.
+//! The syntax tree of a query. It represents only the clauses that Headgate can run.
 
 use sqlparser::ast::{AccessExpr, Expr};
 
@@ -68,10 +68,10 @@ pub(super) fn default_name(phrase: &Phrase) -> Name {
     Name { text: last.map_or(&phrase.text, |name| &name.value).clone(), at: phrase.at }
 }
 
-/// What can be told of a query without knowing its functions.
+/// Facts about a query that do not depend on its functions.
 #[derive(Default)]
 pub(super) struct Survey {
-    /// The nodes and ports that it reads.
+    /// The nodes and ports that the query reads.
     pub tables: Vec<Name>,
     pub has_windowed_aggregate: bool,
 }
@@ -102,7 +102,7 @@ impl Query {
         ctes.truncate(outer);
     }
 
-    /// The names of its columns, unless it has a `*`.
+    /// The names of the query's columns, unless it has a `*`.
     pub fn columns(&self) -> Option<Vec<&str>> {
         match self.branches.first()? {
             Branch::Nested(_, query) => query.columns(),
@@ -114,7 +114,7 @@ impl Query {
         }
     }
 
-    /// The table whose columns are its own.
+    /// The table `t` if the query starts with `SELECT * FROM t`, and so has that table's columns.
     pub fn starred(&self) -> Option<&Name> {
         let Branch::Select(select) = self.branches.first().filter(|_| self.with.is_empty())? else { return None };
         match (&select.items[..], &select.from) {

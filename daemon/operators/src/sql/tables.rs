@@ -18,7 +18,7 @@ pub(super) struct Column {
 pub(super) struct Table {
     pub name: Name,
     pub columns: Vec<Column>,
-    /// Each with the text of its expression.
+    /// The computed columns, each with the text of its expression.
     pub computed: Vec<(Name, String)>,
     pub lateness: Option<Micros>,
     pub options: Vec<Entry>,
@@ -31,7 +31,7 @@ pub(super) struct View {
     pub query: Query,
 }
 
-/// Its view has the sink's name.
+/// An INSERT statement. Its view is named after the sink.
 pub(super) struct Insert {
     pub view: View,
     pub columns: Option<Vec<Name>>,
@@ -67,7 +67,7 @@ fn text(key: &str, spot: Spot, text: &str) -> Entry {
     entry(key, spot, Shape::Text(text.into()))
 }
 
-/// What a node reads.
+/// The links that a node reads: the tables of its query, and its `from` option.
 fn links(options: &[Entry], tables: Vec<Name>) -> Vec<String> {
     let mut links: Vec<_> = tables.into_iter().map(|table| table.text).collect();
     for from in options.iter().filter(|option| option.key == "from") {
@@ -147,7 +147,7 @@ impl Tables {
 }
 
 impl Builder<'_> {
-    /// Whoever reads a table gets its computed columns too.
+    /// Redirects a link to the node that adds the table's computed columns, if the table has any.
     fn link(&self, link: &str) -> String {
         let node = link.strip_suffix(".out").unwrap_or(link);
         if self.computed.contains(node) { format!("{node}-computed") } else { link.into() }
@@ -205,7 +205,7 @@ impl Builder<'_> {
         self.connector(&name, options)
     }
 
-    /// Notes the greatest lateness of what a node reads, and gives it.
+    /// Records and returns the greatest lateness among a node's inputs.
     fn inherit(&mut self, node: &str, links: &[String]) -> Option<Micros> {
         let reached = links.iter().filter_map(|link| self.lateness.get(link.split('.').next()?));
         let lateness = reached.chain(self.lateness.get(node)).copied().max()?;
@@ -213,7 +213,7 @@ impl Builder<'_> {
         Some(lateness)
     }
 
-    /// A statement may read one that comes later in the file.
+    /// Propagates lateness until nothing changes, since a statement may read one that comes later in the file.
     fn spread_lateness(&mut self, operators: &[Declared]) {
         let links = |operator: &Declared| match operator {
             Ok(view) => (view.name.text.clone(), links(&view.options, view.query.survey().tables)),
@@ -286,7 +286,7 @@ impl Builder<'_> {
         self.connector(&name, options)
     }
 
-    /// Gives the links that feed the sink. `suffix` tells the nodes of this insert from those of earlier ones.
+    /// Returns the sink's input links. `suffix` distinguishes the nodes of this insert from those of earlier ones.
     fn insert(
         &mut self,
         Insert { view, columns: listed }: Insert,
@@ -316,7 +316,8 @@ impl Builder<'_> {
         if let Some(tables) = view.query.as_links().filter(|_| names.is_empty()) {
             return Ok(tables.iter().map(|table| link(&table.text, table.at)).collect());
         }
-        // As in any SQL, listed columns go by position. Those of a `*` go by name, unless a view shows that they cannot.
+        // As in standard SQL, listed columns are matched by position. Those of a `*` are matched by name, unless they
+        // come from a view that lacks one of the names.
         let wanted: Vec<_> = names.iter().map(|name| name.text.clone()).collect();
         let of_view = view.query.starred().and_then(|table| self.columns.get(&table.text));
         let of_view = of_view.filter(|own| !wanted.iter().all(|name| own.contains(name))).cloned();

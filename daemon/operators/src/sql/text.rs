@@ -58,7 +58,7 @@ pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-/// In quotes only where it needs them.
+/// A name, in quotes only if it needs them.
 pub fn name(name: &str) -> String {
     let is_plain =
         headgate_model::expr::is_variable_name(name) && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name));

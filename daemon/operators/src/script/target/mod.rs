@@ -16,7 +16,8 @@ use super::values::Reader;
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Change, Event, Form, Path, Step, json};
 
-/// Our functions reach the host through paths that metadata, which is an object, cannot have.
+/// How Headgate's functions reach the host: each is encoded as an index into the metadata. Metadata is an object, so no
+/// real path looks like that.
 #[derive(Clone, Copy)]
 pub(super) enum Channel {
     Now,
@@ -56,7 +57,7 @@ impl Channel {
 pub(super) struct Layout {
     /// Top-level fields, the assigned ones first and in the order of the text.
     fields: Vec<Path>,
-    /// Each with its place in `fields`, if it is below one of those.
+    /// The paths that are read, each with the index of its top-level field in `fields`, if it has one.
     reads: Vec<(OwnedTargetPath, Option<usize>)>,
 }
 
@@ -88,11 +89,11 @@ impl Layout {
     }
 }
 
-/// What a run will send if it does not fail.
+/// An event that a run will send unless the run fails.
 struct Sending {
     port: usize,
     content: Content,
-    /// The metadata that it leaves with, if the script has written any.
+    /// The range of `text` that holds the event's metadata, if the script has written any.
     metadata: Option<Range<usize>>,
 }
 
@@ -102,7 +103,7 @@ enum Content {
     Text(Range<usize>),
 }
 
-/// It serves the events of one batch in turn.
+/// The VRL target, reused for each event of one batch in turn.
 pub(super) struct View<'a> {
     layout: &'a Layout,
     reader: &'a Reader,
@@ -113,9 +114,9 @@ pub(super) struct View<'a> {
     key_value: OnceCell<Value>,
     /// What each of the layout's reads found in the event as it arrived.
     found: Vec<OnceCell<Option<Value>>>,
-    /// The fields that were assigned or removed, by their place in the layout.
+    /// The fields that were assigned or removed, by their index in the layout.
     written: Vec<(usize, Option<Value>)>,
-    /// Once it exists, it is the event.
+    /// The value tree of the whole event. Once it is built, all reads and writes use it.
     whole: OnceCell<Value>,
     metadata: OnceCell<Value>,
     has_new_metadata: bool,
@@ -190,7 +191,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// All but `%kafka`, which is large and cannot be written.
+    /// The metadata without `%kafka`, which is large and read-only.
     fn metadata(&self) -> &Value {
         self.metadata.get_or_init(|| {
             let mut text = Vec::new();
@@ -237,7 +238,7 @@ impl<'a> View<'a> {
         deeper.iter().try_fold(self.event?.get(&self.layout.fields[field])?, step).map(|text| self.reader.read(text))
     }
 
-    /// Changes the event or its metadata at `path`, by way of an object that holds at least that part.
+    /// Changes the event or its metadata at `path`. `change` is given an object that holds at least that path's field.
     fn change<T>(&mut self, path: &OwnedTargetPath, change: impl FnOnce(&mut Value) -> T) -> Option<T> {
         if path.prefix == PathPrefix::Metadata {
             self.metadata();
@@ -259,7 +260,7 @@ impl<'a> View<'a> {
         Some(outcome)
     }
 
-    /// Returns what was written there before, if anything.
+    /// Sets or removes a field, and returns this run's earlier write to it, if any.
     #[inline]
     fn replace(&mut self, field: usize, value: Option<Value>) -> Option<Option<Value>> {
         match self.written.iter_mut().find(|(known, _)| *known == field) {

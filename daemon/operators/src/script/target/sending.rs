@@ -1,4 +1,4 @@
-//! What a run sends. It is noted first, since a run that fails sends nothing.
+//! The events that a run sends. They are queued until the run ends, since a run that fails sends nothing.
 
 use vrl::value::Value;
 
@@ -26,13 +26,13 @@ impl View<'_> {
         }
     }
 
-    /// Notes an object, or each object of a list, for sending.
+    /// Queues an object, or each object of a list.
     pub fn send_value(&mut self, port: usize, value: &Value) -> Result<(), String> {
         let original = self.original();
         self.send_like(port, value, |_| Some(original))
     }
 
-    /// The same, where each object keeps the order and spelling of the text that `model` gives for it.
+    /// Like [`Self::send_value`], but each object keeps the order and spelling of the text that `model` gives for it.
     pub fn send_like<'m>(
         &mut self,
         port: usize,
@@ -50,7 +50,7 @@ impl View<'_> {
         Ok(())
     }
 
-    /// Notes the event, as it is now, for sending.
+    /// Queues the event as it is now.
     #[inline]
     pub fn send_event(&mut self, port: usize) -> Result<(), String> {
         let (Some(event), None) = (self.event, self.whole.get()) else {
@@ -89,7 +89,7 @@ impl View<'_> {
         sent
     }
 
-    /// Sends what the run has noted, with the metadata of `cause`.
+    /// Sends the queued events, with the metadata of `cause`.
     #[inline]
     pub fn deliver(&self, cause: Option<Event>, output: &mut Output) -> Result<(), String> {
         for &Sending { port, ref content, ref metadata } in &self.sendings {

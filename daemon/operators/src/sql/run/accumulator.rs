@@ -1,4 +1,4 @@
-//! The running value of one aggregate. A row is taken back by adding it with a negative sign.
+//! The running value of one aggregate. A row is retracted by adding it with a negative sign.
 
 use std::cmp::Ordering;
 use std::collections::btree_map::{BTreeMap, Entry};
@@ -12,20 +12,20 @@ use crate::sql::step::{Aggregate, Call};
 use headgate_data::event::json;
 use headgate_model::expr::{Fault, Row, Scope, Value};
 
-/// Its serde form is part of the store's format.
+/// The serde form of this type is part of the store's format.
 #[derive(Clone, Deserialize, Serialize)]
 pub(super) enum Accumulator {
     Count(i64),
     Sum(Sum),
     /// The least, greatest, first or last value.
     One(Datum),
-    /// How often each value is there, by its JSON text.
+    /// The count of each value, by its JSON text.
     Distinct(Box<IndexMap<Box<str>, i64, foldhash::fast::RandomState>>),
-    /// The same in order, for a least or greatest value that may be taken back.
+    /// The count of each value in sorted order, for a minimum or maximum whose rows may be retracted.
     Sorted(#[serde(with = "pairs")] BTreeMap<Datum, i64>),
 }
 
-/// Integers are summed exactly. Floats carry what rounding has lost, so the order of adding hardly matters.
+/// Integers are summed exactly. Floats use compensated summation, so the order of adding hardly matters.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Sum {
     count: i64,
@@ -59,20 +59,20 @@ impl Sum {
     }
 
     fn total(&self) -> f64 {
-        // What rounding has left of floats that were all taken back is no part of the sum.
+        // Once all floats have been retracted, their leftover rounding error is ignored.
         let mut whole = if self.float_count == 0 { Sum::default() } else { self.clone() };
         whole.add_float(self.integers as f64);
         whole.floats.map(f64::from_bits).iter().sum()
     }
 }
 
-/// 30 digits, so that no number of rows can overflow their sum.
+/// Accepts at most 30 digits, so that no realistic number of rows can overflow the sum.
 fn summable(digits: &str) -> Option<i128> {
     digits.parse().ok().filter(|_| digits.trim_start_matches('-').len() <= 30)
 }
 
 impl Call {
-    /// What a row gives this aggregate, checked so that adding it cannot fail. `text` is scratch space.
+    /// The row's input to this aggregate, checked so that adding it cannot fail. `text` is scratch space.
     #[inline(always)]
     pub(super) fn input<'a>(&'a self, row: &Row<'a>, text: &mut Vec<u8>) -> Result<Value<'a>, Fault> {
         if self.function == Aggregate::CountDistinct {
@@ -116,7 +116,7 @@ impl Accumulator {
         }
     }
 
-    /// How many values it keeps apart.
+    /// The number of distinct values that the accumulator stores.
     #[inline]
     pub fn size(&self) -> usize {
         match self {
@@ -126,7 +126,7 @@ impl Accumulator {
         }
     }
 
-    /// Whether adding this would make it larger.
+    /// Whether adding `value` would increase [`Self::size`].
     pub fn lacks(&self, value: Value) -> bool {
         match (self, value) {
             (_, Value::Null) => false,
@@ -175,7 +175,7 @@ impl Accumulator {
         }
     }
 
-    /// Adds the rows of another, which came later.
+    /// Adds the rows of `other`, which arrived later.
     pub fn merge(&mut self, function: Aggregate, other: &Accumulator) {
         match (self, other) {
             (Accumulator::Count(count), Accumulator::Count(more)) => *count += more,

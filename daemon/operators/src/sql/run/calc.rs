@@ -97,7 +97,7 @@ impl Window {
                 format!("{fault}; it must be RFC 3339 or epoch milliseconds, and `strptime` reads other spellings")
             }),
         };
-        // Any window around such a time can be printed.
+        // The limit ensures that the bounds of any window around the time can be printed.
         let time = time.and_then(|time| {
             if time.abs() < 1 << 58 {
                 Ok(time)
@@ -114,7 +114,7 @@ impl Window {
         time - (time - self.offset).rem_euclid(self.slide)
     }
 
-    /// The starts of the windows that overlap the one at `last_start` from before, and then its own.
+    /// The starts of the earlier windows that overlap the one at `last_start`, and then `last_start` itself.
     #[inline]
     pub(super) fn starts(&self, last_start: Micros) -> impl DoubleEndedIterator<Item = Micros> + use<> {
         let slide = self.slide;

@@ -1,4 +1,4 @@
-//! Values that outlast their event, the order of all values, and keys.
+//! Owned values that outlive their event, a total order over values, and the encoding of keys.
 
 use std::cmp::Ordering;
 
@@ -9,7 +9,7 @@ use crate::sql::step::Formula;
 use headgate_data::event::{json, time};
 use headgate_model::expr::{self, Fault, Row, Term, Value};
 
-/// Its serde form is part of the store's format.
+/// The serde form of this type is part of the store's format.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) enum Datum {
     #[default]
@@ -34,7 +34,7 @@ pub(super) fn storable(value: Value) -> Result<Value, Fault> {
 }
 
 impl Datum {
-    /// Reuses the memory of a text.
+    /// Replaces the value. A string reuses the previous string's allocation.
     pub fn set(&mut self, value: Value) {
         *self = match (value, std::mem::take(self)) {
             (Value::Null, _) => Datum::Null,
@@ -76,8 +76,8 @@ impl Datum {
     }
 }
 
-/// Orders any two values, so that a result does not depend on which came first: booleans, numbers, intervals, times
-/// (RFC 3339 text is one), other text, and last lists and objects.
+/// Orders any two values, so that a result does not depend on the order of arrival: booleans, numbers, intervals, times
+/// (including RFC 3339 text), other text, and last lists and objects.
 #[inline(always)]
 pub(super) fn compare(left: Value, right: Value) -> Ordering {
     match (left, right) {
@@ -133,7 +133,7 @@ impl PartialEq for Datum {
 
 impl Eq for Datum {}
 
-/// Appends the term's value as JSON that is spelt the same for the same value.
+/// Appends the term's value as canonical JSON, in which equal values have the same bytes.
 #[inline(always)]
 pub(super) fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
     if let Term::Field(path) = term

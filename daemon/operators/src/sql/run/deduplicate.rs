@@ -1,4 +1,4 @@
-//! Keeps the first row of each key, in some order.
+//! Keeps the first row of each key, by the ORDER BY of ROW_NUMBER().
 
 use std::any::Any;
 use std::cmp::Ordering;
@@ -23,11 +23,11 @@ pub(super) struct Setup {
     pub finite: bool,
 }
 
-/// Its serde form is part of the store's format.
+/// The row that ranks first for a key so far. Its serde form is part of the store's format.
 #[derive(Default, Deserialize, Serialize)]
 struct Best {
     order: Vec<Datum>,
-    /// Empty where it can never be replaced.
+    /// The row's JSON. Empty if no later row can replace the row.
     row: String,
     is_sent: bool,
 }
@@ -45,7 +45,7 @@ impl StateValue for Best {
 struct Deduplicate {
     setup: Arc<Setup>,
     rows: Keyed<Best>,
-    /// How many keys the end of input has dealt with.
+    /// How many keys have been flushed since the end of input.
     flushed: usize,
 }
 

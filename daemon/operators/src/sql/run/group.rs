@@ -14,7 +14,8 @@ use headgate_model::expr::Scope;
 use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State, Stats, stats};
 
 const NO_KEYS: &[u8] = b"[]";
-/// Stands for the last row of an aggregate with no keys, so that a later run with no input does not send one.
+/// Replaces the last sent row of an aggregate without keys once that row is final, so that a later run with no input
+/// sends nothing.
 const SPENT: &str = "";
 
 pub(super) struct Setup {
@@ -28,9 +29,10 @@ pub(super) struct Setup {
 struct GroupAggregate {
     setup: Arc<Setup>,
     groups: Keyed<Group>,
-    /// The keys of the groups that the batch at hand has changed.
+    /// The keys of the groups that the current batch has changed.
     touched: Vec<Box<[u8]>>,
-    /// How far it has got with looking at every group, as it must when their rows may have changed without an event.
+    /// The index of the next group in a sweep over all groups. A sweep is needed when their rows may have changed
+    /// without an event.
     sweep: Option<usize>,
     text: Vec<u8>,
 }
@@ -68,7 +70,7 @@ impl GroupAggregate {
         let inputs = reading.inputs.unwrap_or_default();
         match self.groups.get(&scratch.key) {
             Some(group) => setup.rows.check_room(group, inputs, setup.keying.max_keys)?,
-            // What the group that has to go has gained must not go with it.
+            // A group is about to be evicted, so its unsent changes must be sent first.
             None if setup.keying.evicts && self.groups.len() >= setup.keying.max_keys => self.send_touched(now, output),
             None => {}
         }
@@ -92,7 +94,7 @@ impl GroupAggregate {
         }
     }
 
-    /// Sends what it takes to turn the group's last row into its present one.
+    /// Sends the changelog rows that turn the group's last sent row into its current one.
     fn send(&mut self, key: &[u8], scope: &Scope, output: &mut Output) {
         let is_spent = |group: &&Group| group.rows == 0 && group.shown.as_deref() == Some(SPENT);
         let Some(group) = self.groups.get(key).filter(|group| !is_spent(group)) else { return };
@@ -121,7 +123,7 @@ impl GroupAggregate {
         }
     }
 
-    /// Final rows cannot be taken back, so a later run must not count their events again.
+    /// Clears the groups. Final rows cannot be retracted, so a later run must not count their events again.
     fn forget(&mut self, now: Micros) {
         self.groups.clear();
         if self.setup.rows.aggregation.keys.is_empty()
@@ -182,7 +184,7 @@ impl Operator for GroupAggregate {
         if self.sweep.is_none_or(|place| place == 0) {
             self.groups.expire(now, &setup.keying);
         }
-        // Without keys there is a row although no event came.
+        // An aggregate without keys has a row even if no event arrived.
         if signal != Signal::Timer && self.groups.len() == 0 && setup.rows.aggregation.keys.is_empty() {
             if let Ok(group) = self.groups.touch(NO_KEYS, now, &setup.keying) {
                 setup.rows.ready(group);

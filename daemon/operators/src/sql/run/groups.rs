@@ -1,4 +1,4 @@
-//! The state of one group, and of all.
+//! The state of a group, and restoring all groups from the store.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -10,19 +10,19 @@ use headgate_data::event::json;
 use headgate_data::event::time::Micros;
 use headgate_model::node::State;
 
-/// Its serde form is part of the store's format.
+/// The serde form of this type is part of the store's format.
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Group {
     pub rows: i64,
-    /// One for each call.
+    /// One accumulator for each aggregate call.
     pub values: Vec<Accumulator>,
-    /// The row that was last sent for it.
+    /// The row that was last sent for the group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<String>,
-    /// Of its window.
+    /// The end of the group's window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<Micros>,
-    /// It has changed in the batch at hand.
+    /// Whether the current batch has changed the group.
     #[serde(skip)]
     pub is_touched: bool,
 }
@@ -37,10 +37,10 @@ impl StateValue for Group {
     }
 }
 
-/// What some rows add to each group, by key.
+/// The partial aggregates of one batch, by key.
 pub(super) type Partials = IndexMap<Box<[u8]>, Group, foldhash::fast::RandomState>;
 
-/// Whether a group can take a partial one without passing `most` distinct values.
+/// Whether `group` can merge `partial` without exceeding `limit` distinct values.
 pub(super) fn has_room_for(group: Option<&Group>, partial: &Group, most: usize) -> bool {
     let size = |place: usize| group.and_then(|group| group.values.get(place)).map_or(0, Accumulator::size);
     partial.values.iter().enumerate().all(|(place, more)| size(place) + more.size() <= most)

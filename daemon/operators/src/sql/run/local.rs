@@ -1,5 +1,5 @@
-//! The parallel half of an aggregation. It passes its rows on with a summary, so that the serial half need not read
-//! them unless one may be late or may pass a limit.
+//! The parallel half of an aggregation. It passes its rows on with a summary, so that the serial half reads the rows
+//! only if one may be late or may exceed a limit.
 
 use super::groups::Partials;
 use super::rows::{Rows, Scratch, set_start};
@@ -12,13 +12,13 @@ use headgate_model::node::Transform;
 pub(super) struct Local(pub Rows);
 
 pub(super) struct Summary {
-    /// With a window, each key starts with that of the last window that its rows are in.
+    /// With a window, each key is prefixed by the start of the last window that contains its rows.
     pub partials: Partials,
     /// The latest time of each input.
     pub latest: Vec<(Input, Micros)>,
-    /// The first end of any window that a row is in.
+    /// The earliest end of any window that contains a row.
     pub first_end: Micros,
-    /// The most by which a row came after a time past such an end.
+    /// The furthest that the batch's event time had passed the end of a row's earliest window when that row came.
     pub lag: Micros,
 }
 
@@ -44,7 +44,7 @@ impl Transform for Local {
             output.forward(OUT, event);
             if let (Some(window), Some(time)) = (&rows.aggregation.window, reading.time) {
                 if reading.inputs.is_some() {
-                    // Neighbours mostly share a window, and a division costs as much as the rest.
+                    // Consecutive rows mostly share a window, and the division costs as much as the rest of the work.
                     if !slice.contains(&time) {
                         slice.start = window.last_start(time);
                         slice.end = slice.start + window.slide;

@@ -21,7 +21,8 @@ use crate::builtin::keyed::Keying;
 use headgate_data::event::time;
 use headgate_model::node::{Changelog, Context, Runnable, Span};
 
-/// `written` is the step before its variables had values.
+/// Builds the operator for a step. `written` is the step before its variables were bound, and `bound` is the step
+/// after.
 pub(super) fn body(
     written: &Step,
     lineage: &[String],
@@ -31,7 +32,7 @@ pub(super) fn body(
 ) -> Runnable {
     let inflow = context.inflow;
     let span = |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds)));
-    // A finite run gives final rows, and could not if it forgot any.
+    // A finite run must give complete final rows, so its keys never expire and are never evicted.
     let keying = if inflow.finite {
         Keying::at_most(options.max_keys)
     } else {

@@ -11,7 +11,7 @@ use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Batch, Builder, Event, Form, Provenance, json};
 use headgate_model::expr::{Row, Scope, Value};
 
-/// How many rows one call gives when a lot is due at once.
+/// The most rows that one call emits when many are due at once.
 pub(super) const AT_ONCE: usize = 4_096;
 
 /// A windowed key begins with its window's start, in bytes that sort as the time does.
@@ -40,16 +40,16 @@ pub(super) struct Scratch {
 }
 
 pub(super) struct Reading<'a> {
-    /// For a window, unless a row that fails WHERE has no usable time.
+    /// The row's event time. `None` without a window, or if the row fails WHERE and has no usable time.
     pub time: Option<Micros>,
-    /// One for each call, unless the row fails WHERE.
+    /// One value for each aggregate call. `None` if the row fails WHERE.
     pub inputs: Option<&'a [Value<'a>]>,
-    /// -1 takes a row back.
+    /// 1 adds the row, and -1 retracts it.
     pub sign: i64,
 }
 
 impl Rows {
-    /// Leaves the row's key in `scratch`.
+    /// Evaluates a row's time, key and aggregate inputs. The key is left in `scratch`.
     #[inline(always)]
     pub fn read<'a>(
         &'a self,
@@ -73,7 +73,7 @@ impl Rows {
             scratch.key.extend([0; START]);
         }
         if !passes("WHERE", condition, &row)? {
-            // It still joins sessions.
+            // A row that fails WHERE still extends and merges sessions, so its key is needed.
             let is_session = window.as_ref().is_some_and(|window| window.kind == WindowKind::Session);
             let time =
                 time.and_then(Result::ok).filter(|_| !is_session || write_key(keys, &row, &mut scratch.key).is_ok());
@@ -88,7 +88,7 @@ impl Rows {
         Ok(Reading { time, inputs: Some(inputs), sign })
     }
 
-    /// Gives a new group its accumulators.
+    /// Returns the group's accumulators, and creates them if the group is new.
     #[inline]
     pub fn ready<'g>(&self, group: &'g mut Group) -> &'g mut [Accumulator] {
         if group.values.is_empty() {
@@ -114,7 +114,7 @@ impl Rows {
         }
     }
 
-    /// Refuses a row that would give the group more than `most` distinct values.
+    /// Rejects a row that would give the group more than `limit` distinct values.
     #[inline]
     pub fn check_room(&self, group: &Group, inputs: &[Value], most: usize) -> Result<(), String> {
         match group.values.iter().zip(inputs).position(|(value, input)| value.size() >= most && value.lacks(*input)) {
@@ -126,7 +126,7 @@ impl Rows {
         }
     }
 
-    /// Replaces `out` with the group's row, and tells whether that passes HAVING.
+    /// Returns whether the group passes HAVING, and if so replaces `out` with its row.
     pub fn finish(&self, key: &[u8], group: &Group, scope: &Scope, out: &mut Vec<u8>) -> Result<bool, String> {
         static BLANK: LazyLock<Batch> = LazyLock::new(|| {
             let mut builder = Builder::default();

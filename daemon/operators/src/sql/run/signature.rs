@@ -1,4 +1,4 @@
-//! Says in stored state which query wrote it, so that an edited query keeps the state only where it still fits.
+//! Records in stored state which query wrote it, so that an edited query keeps the state only if it still fits.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,13 +8,13 @@ use headgate_data::event::time::Micros;
 use headgate_model::node::State;
 
 const STATE_VERSION: u32 = 1;
-/// No group's key is spelt like this.
+/// The key of the state entry that holds the signature. No group's key can collide with it.
 const HEADER: &[u8] = b"query";
 
-/// Its serde form is part of the store's format.
+/// The serde form of this type is part of the store's format.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Signature {
-    /// What the state is kept by: keys, windows, order.
+    /// What the state is organised by: keys, window and sort order.
     shape: Vec<String>,
     #[serde(default)]
     lineage: Vec<String>,
@@ -22,7 +22,7 @@ pub(super) struct Signature {
     watermark: Option<Micros>,
 }
 
-/// The entries; where each call's accumulator was, if they have moved; and the watermark.
+/// The entries, the stored index of each call's accumulator if the calls have changed, and the watermark.
 type Opened<V> = (Keyed<V>, Option<Vec<usize>>, Option<Micros>);
 
 impl Signature {
@@ -89,7 +89,7 @@ impl Signature {
         watermark: Option<Micros>,
     ) -> Result<State, String> {
         let mut state = keyed.save(whole, STATE_VERSION);
-        // An empty state must stay empty, since that is what lets a node become something else.
+        // An empty state gets no header, since a node can change its type only while its state is empty.
         if keyed.len() > 0 || watermark.is_some() {
             let header =
                 serde_json::to_vec(&Signature { watermark, ..self.clone() }).map_err(|error| error.to_string())?;

@@ -1,4 +1,4 @@
-//! How far event time has got: as far as the slowest input, less the lateness.
+//! The watermark: the event time of the slowest input, minus the lateness.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, Partition};
 use headgate_model::node::NodeId;
 
-/// A source, and one of its files or partitions. The default part stands for all of it.
+/// A source, and one of its files or partitions. The default partition stands for the whole source.
 pub(super) type Input = (NodeId, Partition);
 
-/// Finds the input of each row of one batch, and asks about each input once.
+/// Maps the rows of one batch to the indices of their inputs. Each input is looked up only once.
 #[derive(Default)]
 pub(super) struct Inputs {
     last: Option<((u32, i32), usize)>,
@@ -43,28 +43,28 @@ impl Inputs {
 
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
-    /// Without it, windows stay open to the end.
+    /// If `None`, windows stay open until the end of input.
     pub lateness: Option<Micros>,
-    /// Without it, no input is ever idle.
+    /// If `None`, no input is ever idle.
     pub idle_timeout: Option<Micros>,
-    /// How far an idle input stays behind the clock, since earlier windows may still hold its rows.
+    /// How far an idle input stays behind the clock, since upstream windows may still buffer its rows.
     pub delay: Micros,
 }
 
 struct Progress {
     latest: Micros,
-    /// By the clock. `None` until the operator first sees the time.
+    /// When the input last sent a row, by the clock. `None` until the operator is first given the time.
     heard: Option<Micros>,
 }
 
 pub(super) struct Watermark {
-    /// Windows that end at or before it are closed.
+    /// Windows that end at or before this time are closed.
     pub time: Micros,
     pub pace: Pace,
     inputs: IndexMap<Input, Progress>,
-    /// What each source last said that it reads.
+    /// The partitions that each source last reported.
     partitions: BTreeMap<NodeId, Arc<[Partition]>>,
-    /// An input, and the position of the slowest of the others.
+    /// A cache: the index of one input, and the position of the slowest of the others.
     others: Option<(usize, Micros)>,
 }
 
@@ -84,7 +84,7 @@ impl Watermark {
         }
     }
 
-    /// Inputs that are not idle yet start their wait anew.
+    /// Restarts the idle timeout of every input that was not yet idle at `since`.
     pub fn excuse(&mut self, since: Micros, now: Micros) {
         let timeout = self.pace.idle_timeout.unwrap_or(Micros::MAX);
         for input in self.inputs.values_mut().filter(|input| input.heard.is_none_or(|heard| since - heard < timeout)) {
@@ -92,7 +92,8 @@ impl Watermark {
         }
     }
 
-    /// Call it before a batch's rows. It waits from now on for just the parts that the batch's source has.
+    /// Call this before adding a batch's rows. From then on, the watermark waits only for the partitions that the
+    /// batch's source currently has.
     pub fn begin(&mut self, batch: &Batch, now: Micros) {
         let source = batch.provenance().source;
         if let Some(partitions) = &batch.provenance().partitions
@@ -122,7 +123,7 @@ impl Watermark {
         input.heard?.checked_add(self.pace.idle_timeout?)
     }
 
-    /// An idle input is as far as the clock.
+    /// An input's event time. An idle input follows the clock.
     fn position(&self, input: &Progress, now: Micros) -> Micros {
         if self.idle_at(input).is_some_and(|idle| idle <= now) {
             input.latest.max(now.saturating_sub(self.pace.delay))
@@ -149,7 +150,7 @@ impl Watermark {
         self.time = self.time.max(self.inputs[place].latest.min(others).saturating_sub(lateness));
     }
 
-    /// When the clock alone will close a window that ends then.
+    /// When the clock alone will close a window that ends at `end`.
     pub fn due(&self, end: Micros) -> Option<Micros> {
         if end <= self.time || self.inputs.values().any(|input| input.heard.is_none()) {
             return Some(0);
@@ -161,8 +162,8 @@ impl Watermark {
         })
     }
 
-    /// Lets the clock move idle inputs on, but only as far as `last_end` finds an open window to close. So old events
-    /// that come after a pause are not all late.
+    /// Lets the clock advance idle inputs, but only as far as the end of an open window that `last_end` finds.
+    /// Otherwise all old events that arrive after a pause would be late.
     pub fn follow_clock(&mut self, now: Micros, last_end: impl FnOnce(Micros) -> Option<Micros>) {
         self.start_clocks(now);
         let slowest = self.inputs.values().map(|input| self.position(input, now)).min().unwrap_or(now);

@@ -29,14 +29,14 @@ pub(super) struct Setup {
 
 struct WindowAggregate {
     setup: Arc<Setup>,
-    /// By the window's start and the group's key.
+    /// The open groups, by the window's start and the group's key.
     groups: Keyed<Group>,
-    /// Each of those by its end. A session that has grown is listed under an earlier one.
+    /// The keys of `groups`, ordered by window end. A session that has grown is still listed under an earlier end.
     closing: BTreeSet<(Micros, Box<[u8]>)>,
     /// For each key, the starts and ends of its open sessions.
     sessions: HashMap<Box<[u8]>, BTreeMap<Micros, Micros>>,
     watermark: Watermark,
-    /// When it was last called, by the clock.
+    /// When the operator was last called, by the clock.
     awake_at: Micros,
 }
 
@@ -70,7 +70,8 @@ impl WindowAggregate {
         Ok(group)
     }
 
-    /// Takes in a whole batch by its summary, unless a row of it may be late or may pass a limit.
+    /// Merges a whole batch from its summary. Returns false, and merges nothing, if a row may be late or exceed a
+    /// limit.
     fn merge(&mut self, setup: &Setup, window: &Window, summary: &Summary, now: Micros) -> bool {
         let most = setup.keying.max_keys;
         let mut key = Vec::new();
@@ -109,7 +110,7 @@ impl WindowAggregate {
         true
     }
 
-    /// Adds a row to those of its windows that are open, and tells whether there was one.
+    /// Adds a row to those of its windows that are open. Returns false if the row is late for all of them.
     fn add(
         &mut self,
         setup: &Setup,
@@ -122,7 +123,7 @@ impl WindowAggregate {
         let closed = self.watermark.time;
         let mut room = setup.keying.max_keys.saturating_sub(self.groups.len());
         let open = || window.starts(window.last_start(time)).filter(|start| start + window.size > closed);
-        // A refused row is in none of its windows.
+        // Limits are checked first, so that a rejected row is added to none of its windows.
         for start in open() {
             set_start(key, start);
             match self.groups.get(key) {
@@ -143,7 +144,7 @@ impl WindowAggregate {
         Ok(open().next().is_some())
     }
 
-    /// Adds a row to the session that it joins, and merges those that it bridges. False if it is late.
+    /// Adds a row to its session, and merges the sessions that the row bridges. Returns false if the row is late.
     fn add_to_session(
         &mut self,
         setup: &Setup,
@@ -190,7 +191,7 @@ impl WindowAggregate {
         Ok(true)
     }
 
-    /// Sends the rows of up to `most` groups whose windows end by `until`.
+    /// Sends the rows of up to `limit` groups whose windows end by `until`.
     fn close(&mut self, until: Micros, most: usize, now: Micros, output: &mut Output) -> Progress {
         let is_due = |closing: &BTreeSet<(Micros, _)>| closing.first().is_some_and(|(end, _)| *end <= until);
         if !is_due(&self.closing) {
@@ -239,7 +240,7 @@ impl WindowAggregate {
                     }
                     _ => self.add(setup, window, (&reading, time), &mut scratch.key, now),
                 };
-                // A row that is refused for lack of room still moves time on, since only that makes room.
+                // A row rejected for lack of room still advances the watermark, since only closing windows makes room.
                 let place = inputs.place(batch, event, |input| self.watermark.place(input));
                 self.watermark.advance(place, time, now);
                 added
