@@ -12,7 +12,7 @@ use headgate_model::expr::{Expression, Scope};
 use headgate_model::node::{Context, Invalid, Span, Sql, State};
 
 /// A key is at most this long, so that `max_keys` bounds memory.
-pub const LONGEST_KEY: usize = 4 << 10;
+pub const MAX_KEY_BYTES: usize = 4 << 10;
 const NONE: usize = usize::MAX;
 
 #[derive(Deserialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub enum WhenFull {
     Evict,
 }
 
-pub struct Keying {
+pub struct KeyPolicy {
     key: Option<Expression>,
     ttl: Micros,
     pub max_keys: usize,
@@ -44,7 +44,7 @@ pub struct Keying {
 }
 
 impl KeyedOptions {
-    pub fn build(self, context: &Context, default_ttl: Duration) -> Result<Keying, Invalid> {
+    pub fn build(self, context: &Context, default_ttl: Duration) -> Result<KeyPolicy, Invalid> {
         let given = [
             ("ttl", self.ttl.is_some()),
             ("max_keys", self.max_keys.is_some()),
@@ -55,14 +55,14 @@ impl KeyedOptions {
         }
         let ttl = self.key.is_some().then(|| Span::or(self.ttl, default_ttl));
         let key = self.key.map(|key| context.expression("key", &key)).transpose()?;
-        Ok(Keying { key, ..Keying::limits(ttl, self.max_keys, self.when_full) })
+        Ok(KeyPolicy { key, ..KeyPolicy::limits(ttl, self.max_keys, self.when_full) })
     }
 }
 
-impl Keying {
+impl KeyPolicy {
     /// For an operator that makes its own keys.
-    pub fn limits(ttl: Option<Duration>, max_keys: Option<usize>, when_full: Option<WhenFull>) -> Keying {
-        Keying {
+    pub fn limits(ttl: Option<Duration>, max_keys: Option<usize>, when_full: Option<WhenFull>) -> KeyPolicy {
+        KeyPolicy {
             key: None,
             ttl: ttl.map_or(Micros::MAX, time::span),
             max_keys: max_keys.unwrap_or(1_000_000),
@@ -72,8 +72,8 @@ impl Keying {
     }
 
     /// For state that must never be forgotten.
-    pub fn at_most(max_keys: Option<usize>) -> Keying {
-        Keying { may_evict: false, ..Keying::limits(None, max_keys, None) }
+    pub fn at_most(max_keys: Option<usize>) -> KeyPolicy {
+        KeyPolicy { may_evict: false, ..KeyPolicy::limits(None, max_keys, None) }
     }
 
     /// Replaces `out` with the JSON of the event's key. Equal values give the same bytes.
@@ -81,7 +81,7 @@ impl Keying {
         out.clear();
         let Some(key) = &self.key else { return Ok(()) };
         key.value(event, scope).and_then(|value| value.write_json(out)).map_err(|fault| format!("key: {fault}"))?;
-        if out.len() > LONGEST_KEY { Err("key: it is longer than 4 KiB".into()) } else { Ok(()) }
+        if out.len() > MAX_KEY_BYTES { Err("key: it is longer than 4 KiB".into()) } else { Ok(()) }
     }
 }
 
@@ -156,22 +156,22 @@ impl<V: StateValue> Keyed<V> {
     }
 
     /// Marks the key as used and returns its value. A new key starts with the default value.
-    pub fn touch(&mut self, key: &[u8], now: Micros, keying: &Keying) -> Result<&mut V, String> {
+    pub fn touch(&mut self, key: &[u8], now: Micros, key_policy: &KeyPolicy) -> Result<&mut V, String> {
         let index = match self.entries.get_index_of(key) {
             Some(index) => {
                 self.unlink(index);
                 self.link_as_newest(index);
                 index
             }
-            None if self.entries.len() >= keying.max_keys && !keying.evicts => {
+            None if self.entries.len() >= key_policy.max_keys && !key_policy.evicts => {
                 return Err(format!(
                     "there are already {} keys; raise `max_keys`{}",
                     self.entries.len(),
-                    if keying.may_evict { ", or set `when_full: evict`" } else { "" }
+                    if key_policy.may_evict { ", or set `when_full: evict`" } else { "" }
                 ));
             }
             None => {
-                while self.entries.len() >= keying.max_keys {
+                while self.entries.len() >= key_policy.max_keys {
                     self.remove_at(self.oldest);
                 }
                 self.insert(key.into(), now, V::default())
@@ -190,7 +190,7 @@ impl<V: StateValue> Keyed<V> {
     }
 
     /// Returns the key's value for changing, without marking the key as used.
-    pub fn amend(&mut self, key: &[u8]) -> Option<&mut V> {
+    pub fn get_mut(&mut self, key: &[u8]) -> Option<&mut V> {
         let index = self.entries.get_index_of(key)?;
         if std::mem::take(&mut self.entries[index].is_saved) {
             self.note_change(key);
@@ -209,22 +209,26 @@ impl<V: StateValue> Keyed<V> {
     }
 
     /// The key and value at an index. Indices stay valid until a key is added or removed.
-    pub fn peek(&self, place: usize) -> Option<(&[u8], &V)> {
-        self.entries.get_index(place).map(|(key, entry)| (&**key, &entry.value))
+    pub fn get_index(&self, index: usize) -> Option<(&[u8], &V)> {
+        self.entries.get_index(index).map(|(key, entry)| (&**key, &entry.value))
     }
 
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn last_use(&self) -> Micros {
         self.entries.get_index(self.newest).map_or(0, |(_, newest)| newest.used)
     }
 
-    /// Like [`Self::peek`], but the value may be changed, so the next save writes every key.
-    pub fn nth(&mut self, place: usize) -> Option<(&[u8], &mut V)> {
+    /// Like [`Self::get_index`], but the value may be changed, so the next save writes every key.
+    pub fn get_index_mut(&mut self, index: usize) -> Option<(&[u8], &mut V)> {
         self.changed = None;
-        self.entries.get_index_mut(place).map(|(key, entry)| (&**key, &mut entry.value))
+        self.entries.get_index_mut(index).map(|(key, entry)| (&**key, &mut entry.value))
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = (&[u8], &mut V)> {
@@ -232,19 +236,19 @@ impl<V: StateValue> Keyed<V> {
         self.entries.iter_mut().map(|(key, entry)| (&**key, &mut entry.value))
     }
 
-    pub fn expire(&mut self, now: Micros, keying: &Keying) {
-        while self.first_expiry(keying).is_some_and(|due| due <= now) {
+    pub fn expire(&mut self, now: Micros, key_policy: &KeyPolicy) {
+        while self.first_expiry(key_policy).is_some_and(|due| due <= now) {
             self.remove_at(self.oldest);
         }
     }
 
     /// When to expire keys if no event arrives. The time is a little late, so that one wake-up expires many keys.
-    pub fn timer(&self, keying: &Keying) -> Option<Micros> {
-        self.first_expiry(keying)?.checked_add(SECOND)
+    pub fn timer(&self, key_policy: &KeyPolicy) -> Option<Micros> {
+        self.first_expiry(key_policy)?.checked_add(SECOND)
     }
 
-    fn first_expiry(&self, keying: &Keying) -> Option<Micros> {
-        self.entries.get_index(self.oldest).map(|(_, oldest)| oldest.used.saturating_add(keying.ttl))
+    fn first_expiry(&self, key_policy: &KeyPolicy) -> Option<Micros> {
+        self.entries.get_index(self.oldest).map(|(_, oldest)| oldest.used.saturating_add(key_policy.ttl))
     }
 
     fn insert(&mut self, key: Box<[u8]>, used: Micros, value: V) -> usize {
@@ -312,18 +316,18 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut now = 0;
             let mut stored = State::default();
-            let keying = Keying { key: None, may_evict: true, ttl: 40, max_keys: 5, evicts: rng.bool() };
+            let key_policy = KeyPolicy { key: None, may_evict: true, ttl: 40, max_keys: 5, evicts: rng.bool() };
             let mut keyed = Keyed::<u8>::restore(IndexMap::new()).unwrap();
             let mut list = Vec::<(u8, Micros, u8)>::new();
             for _ in 0..200 {
                 let key = rng.u8(..8);
                 now += rng.i64(1..10);
-                keyed.expire(now, &keying);
-                list.retain(|&(_, used, _)| used + keying.ttl > now);
+                keyed.expire(now, &key_policy);
+                list.retain(|&(_, used, _)| used + key_policy.ttl > now);
                 let count = match list.iter().position(|entry| entry.0 == key) {
-                    Some(place) => Some(list.remove(place).2),
+                    Some(index) => Some(list.remove(index).2),
                     None if list.len() < 5 => Some(0),
-                    None if keying.evicts => {
+                    None if key_policy.evicts => {
                         list.remove(0);
                         Some(0)
                     }
@@ -331,7 +335,7 @@ mod tests {
                 };
                 list.extend(count.map(|count| (key, now, count + 1)));
                 assert_eq!(
-                    keyed.touch(&[key], now, &keying).ok().map(|value| std::mem::replace(value, *value + 1)),
+                    keyed.touch(&[key], now, &key_policy).ok().map(|value| std::mem::replace(value, *value + 1)),
                     count
                 );
                 if rng.u8(..6) == 0 {

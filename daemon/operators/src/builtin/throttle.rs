@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::keyed::{Keyed, KeyedOptions, Keying, StateValue};
+use super::keyed::{KeyPolicy, Keyed, KeyedOptions, StateValue};
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Batch, Event, OUT, Output};
 use headgate_model::expr::{Expression, Fault, Scope, Value};
@@ -40,12 +40,12 @@ impl Options for ThrottleOptions {
         if per < Duration::from_millis(1) {
             return Err(Invalid::new("per", "must be at least 1ms"));
         }
-        let keying = self.keyed.build(context, (per * 10).max(Duration::from_secs(3_600)))?;
-        let limit = Limit { rate: context.expression("rate", &self.rate)?, per: time::span(per) as f64, keying };
+        let key_policy = self.keyed.build(context, (per * 10).max(Duration::from_secs(3_600)))?;
+        let limit = Limit { rate: context.expression("rate", &self.rate)?, per: time::span(per) as f64, key_policy };
         if let Some(rate) = limit.rate.constant() {
             as_rate(rate).map_err(|fault| Invalid::new("rate", fault))?;
         }
-        Ok(Runnable::Stateful(Arc::new(Shared(Arc::new(limit)))))
+        Ok(Runnable::Stateful(Arc::new(Factory(Arc::new(limit)))))
     }
 }
 
@@ -62,10 +62,10 @@ fn as_rate(value: Value) -> Result<Option<f64>, Fault> {
 struct Limit {
     rate: Expression,
     per: f64,
-    keying: Keying,
+    key_policy: KeyPolicy,
 }
 
-struct Shared(Arc<Limit>);
+struct Factory(Arc<Limit>);
 
 /// A token bucket. It counts the tokens spent and not those left, so that a raised rate takes effect at once.
 #[derive(Default)]
@@ -102,7 +102,7 @@ struct Throttle {
     allowances: Keyed<Allowance>,
 }
 
-impl OperatorFactory for Shared {
+impl OperatorFactory for Factory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let allowances = Keyed::restore(State::open(state, STATE_VERSION)?).ok_or("its stored state is damaged")?;
         Ok(Box::new(Throttle { limit: self.0.clone(), allowances }))
@@ -111,17 +111,17 @@ impl OperatorFactory for Shared {
 
 impl Throttle {
     fn passes(&mut self, event: Event, scope: &Scope, key: &mut Vec<u8>, now: Micros) -> Result<bool, String> {
-        let Limit { rate, per, keying } = &*self.limit;
+        let Limit { rate, per, key_policy } = &*self.limit;
         let rate = rate.value(event, scope).and_then(as_rate).map_err(|fault| format!("rate: {fault}"))?;
         let Some(rate) = rate else { return Ok(true) };
-        keying.key_of(event, scope, key)?;
-        Ok(self.allowances.touch(key, now, keying)?.take(rate, *per, now))
+        key_policy.key_of(event, scope, key)?;
+        Ok(self.allowances.touch(key, now, key_policy)?.take(rate, *per, now))
     }
 }
 
 impl Operator for Throttle {
     fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        self.allowances.expire(now, &self.limit.keying);
+        self.allowances.expire(now, &self.limit.key_policy);
         let mut scope = Scope::new(now);
         let mut key = Vec::new();
         for event in batch.iter() {
@@ -134,16 +134,16 @@ impl Operator for Throttle {
     }
 
     fn signal(&mut self, _: Signal, now: Micros, _: &mut Output) -> Progress {
-        self.allowances.expire(now, &self.limit.keying);
+        self.allowances.expire(now, &self.limit.key_policy);
         Progress::Done
     }
 
     fn timer(&self) -> Option<Micros> {
-        self.allowances.timer(&self.limit.keying)
+        self.allowances.timer(&self.limit.key_policy)
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        if let Some(Shared(limit)) = (factory as &dyn Any).downcast_ref() {
+        if let Some(Factory(limit)) = (factory as &dyn Any).downcast_ref() {
             self.limit = limit.clone();
         }
     }

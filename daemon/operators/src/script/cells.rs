@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use vrl::prelude::{Collection, Kind};
 
-use super::compile::{Routine, Shape};
-use super::looping::{Cells, EndOptions, LAST, ROWS, StartOptions};
-use super::machine::Bound;
+use super::compile::{Environment, Routine};
+use super::looping::{Cells, EndFactory, LAST, ROWS, StartFactory};
+use super::machine::Bindings;
 use super::sections::Section;
 use super::target::Layout;
 use headgate_model::expr::{is_variable_name, unknown};
@@ -84,11 +84,11 @@ impl Options for LoopStartOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let cells = context.compiled::<Cells>()?;
-        let bound = Bound::new(&cells.variables, context)?;
+        let bindings = Bindings::new(&cells.variables, context)?;
         let max_iterations = self.max_iterations.unwrap_or(1_000_000);
-        Ok(Runnable::Stateful(Arc::new(StartOptions {
+        Ok(Runnable::Stateful(Arc::new(StartFactory {
             cells,
-            bound: Arc::new(bound),
+            bindings: Arc::new(bindings),
             max_iterations,
             per_event: self.per == Some(Per::Event),
         })))
@@ -113,7 +113,10 @@ impl Options for LoopEndOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let cells = context.compiled::<Cells>()?;
-        Ok(Runnable::Stateful(Arc::new(EndOptions { bound: Arc::new(Bound::new(&cells.variables, context)?), cells })))
+        Ok(Runnable::Stateful(Arc::new(EndFactory {
+            bindings: Arc::new(Bindings::new(&cells.variables, context)?),
+            cells,
+        })))
     }
 }
 
@@ -159,8 +162,8 @@ fn compile(
         }
     });
     let compiled = cells.filter(|_| diagnostics.errors() == errors).map(|cells| Arc::new(cells) as _);
-    let is_mute = side == 0 && !own[1].as_ref().is_some_and(|output| output.syntax.ends_in_value());
-    let silent = if is_mute { vec![(0, headgate_data::event::OUT)] } else { Vec::new() };
+    let has_no_output = side == 0 && !own[1].as_ref().is_some_and(|output| output.syntax.ends_in_value());
+    let silent = if has_no_output { vec![(0, headgate_data::event::OUT)] } else { Vec::new() };
     let shape = NodeShape { stateful: true, silent, loop_edge: Some(edge(names)), ..NodeShape::default() };
     Code { shape, uses, digest: hasher.finish(), compiled }
 }
@@ -171,25 +174,27 @@ fn routines(
     side: usize,
     diagnostics: &mut Diagnostics,
 ) -> [Option<Routine>; 2] {
-    let mut shape =
-        Shape { lasting: names.iter().map(|name| (name.clone(), Kind::never())).collect(), ..Shape::default() };
-    shape.lasting.insert(ROWS.into(), Kind::array(Collection::from_unknown(Kind::any_object())));
+    let mut environment = Environment {
+        persistent: names.iter().map(|name| (name.clone(), Kind::never())).collect(),
+        ..Environment::default()
+    };
+    environment.persistent.insert(ROWS.into(), Kind::array(Collection::from_unknown(Kind::any_object())));
     // A name exists only from the first cell that assigns it, so each cell is first typed as in the first iteration.
-    let mut shapes = Vec::new();
+    let mut environments = Vec::new();
     for (place, section) in sections.iter().enumerate() {
         if place == 2 {
-            shape.lasting.insert(LAST.into(), Kind::any_object().or_null());
+            environment.persistent.insert(LAST.into(), Kind::any_object().or_null());
         }
-        shapes.push(shape.clone());
+        environments.push(environment.clone());
         if let Some(section) = section {
-            shape.widen_once(section);
+            environment.widen_once(section);
         }
     }
-    shape.widen(&sections[1..].iter().flatten().collect::<Vec<_>>());
-    for earlier in &mut shapes[1..] {
-        for (name, kind) in &mut earlier.lasting {
+    environment.widen(&sections[1..].iter().flatten().collect::<Vec<_>>());
+    for earlier in &mut environments[1..] {
+        for (name, kind) in &mut earlier.persistent {
             let is_new = kind.is_never();
-            *kind = shape.lasting[name].clone();
+            *kind = environment.persistent[name].clone();
             if is_new {
                 kind.add_null();
             }
@@ -198,7 +203,7 @@ fn routines(
     [2 * side, 2 * side + 1].map(|place| {
         let section = sections[place].as_ref()?;
         let name = CELLS[place];
-        let routine = shapes[place].compile(section, diagnostics)?;
+        let routine = environments[place].compile(section, diagnostics)?;
         let kind = routine.result();
         let wanted = match name {
             "while" if !kind.contains_boolean() => "true or false",
@@ -210,7 +215,7 @@ fn routines(
             }
             _ => return Some(routine),
         };
-        section.report(super::syntax::Flaw::new(0, format!("it must give {wanted}, not {kind}")), diagnostics);
+        section.report(super::syntax::ScriptError::new(0, format!("it must give {wanted}, not {kind}")), diagnostics);
         None
     })
 }

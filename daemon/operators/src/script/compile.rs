@@ -8,11 +8,11 @@ use vrl::path::OwnedTargetPath;
 use vrl::prelude::Kind;
 
 use super::forms::Shortcut;
-use super::functions::{Findings, LIBRARY, Shared};
+use super::functions::{Findings, LIBRARY, SharedFindings};
 use super::guard::guarded;
 use super::kinds::{self, Kinds};
 use super::sections::Section;
-use super::syntax::{Flaw, with_checked_products};
+use super::syntax::{ScriptError, with_checked_products};
 use headgate_model::plan::Diagnostics;
 
 /// Types that still change after this many rounds become `any`.
@@ -31,27 +31,28 @@ pub(super) struct Routine {
 
 /// The compile-time environment that the sections of one node share.
 #[derive(Clone, Default)]
-pub(super) struct Shape {
+pub(super) struct Environment {
     /// The locals that keep their values from one run to the next.
-    pub lasting: Kinds,
+    pub persistent: Kinds,
     pub ports: Vec<String>,
     pub has_key: bool,
 }
 
-impl Shape {
-    fn attempt(&self, section: &Section, tree: ast::Program) -> (Result<Program, Vec<Flaw>>, Findings) {
-        let shared =
-            Shared::new(Findings { ports: self.ports.clone(), has_key: self.has_key, ..Findings::default() }.into());
+impl Environment {
+    fn attempt(&self, section: &Section, tree: ast::Program) -> (Result<Program, Vec<ScriptError>>, Findings) {
+        let shared = SharedFindings::new(
+            Findings { ports: self.ports.clone(), has_key: self.has_key, ..Findings::default() }.into(),
+        );
         let mut config = CompileConfig::default();
         config.set_custom(shared.clone());
         // The Kafka sink passes on the record as it was read, so a write there would silently do nothing.
         config.set_read_only_path(OwnedTargetPath::metadata(vrl::owned_value_path!("kafka")), true);
-        let locals = self.lasting.iter().chain(&section.variables).filter(|(_, kind)| !kind.is_never());
+        let locals = self.persistent.iter().chain(&section.variables).filter(|(_, kind)| !kind.is_never());
         let state = kinds::declare(&locals.map(|(name, kind)| (name.clone(), kind.clone())).collect());
         let compiled =
-            guarded(|| Compiler::compile(&LIBRARY, tree, &state, config)).map_err(|why| vec![Flaw::new(0, why)]);
+            guarded(|| Compiler::compile(&LIBRARY, tree, &state, config)).map_err(|why| vec![ScriptError::new(0, why)]);
         let compiled = compiled.and_then(|compiled| {
-            compiled.map(|done| done.program).map_err(|errors| errors.into_iter().map(Flaw::from).collect())
+            compiled.map(|done| done.program).map_err(|errors| errors.into_iter().map(ScriptError::from).collect())
         });
         (compiled, std::mem::take(&mut *shared.lock()))
     }
@@ -59,20 +60,21 @@ impl Shape {
     /// Widens the types of the persistent locals by what one run of the section may assign. Returns whether any grew.
     pub fn widen_once(&mut self, section: &Section) -> bool {
         // A section that does not compile yet may compile with wider types, so the types found so far still count.
-        let (_, findings) = self.attempt(section, section.syntax.probed(|name| self.lasting.contains_key(name)));
-        let before = self.lasting.clone();
+        let (_, findings) = self.attempt(section, section.syntax.probed(|name| self.persistent.contains_key(name)));
+        let before = self.persistent.clone();
         for (name, assigned) in findings.assigned {
-            self.lasting.entry(name).and_modify(|kind| *kind = kinds::loosen(kind.union(assigned)));
+            self.persistent.entry(name).and_modify(|kind| *kind = kinds::generalise(kind.union(assigned)));
         }
         before
             .values()
-            .zip(self.lasting.values())
+            .zip(self.persistent.values())
             .any(|(before, after)| before.is_superset(after).is_err() || (before.is_never() && !after.is_never()))
     }
 
     /// Widens the types of the persistent locals until they cover what the sections can assign in any order.
     pub fn widen(&mut self, sections: &[&Section]) {
-        let assigns = |section: &&&Section| section.syntax.assigned.iter().any(|name| self.lasting.contains_key(name));
+        let assigns =
+            |section: &&&Section| section.syntax.assigned.iter().any(|name| self.persistent.contains_key(name));
         let sections: Vec<_> = sections.iter().filter(assigns).collect();
         for _ in 0..MAX_ROUNDS {
             let mut has_grown = false;
@@ -83,7 +85,7 @@ impl Shape {
                 return;
             }
         }
-        for kind in self.lasting.values_mut() {
+        for kind in self.persistent.values_mut() {
             *kind = Kind::any();
         }
     }
@@ -91,7 +93,7 @@ impl Shape {
     pub fn compile(&self, section: &Section, diagnostics: &mut Diagnostics) -> Option<Routine> {
         let tree =
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
-        let shortcut = Shortcut::of(&tree).filter(|_| self.lasting.is_empty());
+        let shortcut = Shortcut::of(&tree).filter(|_| self.persistent.is_empty());
         // The size checks do not compile around a fallible factor, and errors are clearer without them. So a failure
         // falls back to the unchecked tree.
         let checked = with_checked_products(&tree).map(|tree| self.attempt(section, tree));
@@ -99,15 +101,20 @@ impl Shape {
         let (compiled, Findings { emitted, .. }) = checked.unwrap_or_else(|| self.attempt(section, tree));
         let program = match compiled {
             Ok(program) => program,
-            Err(flaws) => {
-                for flaw in flaws {
-                    section.report(flaw, diagnostics);
+            Err(errors) => {
+                for error in errors {
+                    section.report(error, diagnostics);
                 }
                 return None;
             }
         };
-        let scratch =
-            section.syntax.assigned.iter().filter(|name| !self.lasting.contains_key(*name)).map(Ident::new).collect();
+        let scratch = section
+            .syntax
+            .assigned
+            .iter()
+            .filter(|name| !self.persistent.contains_key(*name))
+            .map(Ident::new)
+            .collect();
         Some(Routine { name: section.name.clone(), text: section.text.clone(), program, shortcut, scratch, emitted })
     }
 }

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use vrl::parser::ast::Ident;
 use vrl::prelude::Kind;
 
-use super::compile::{Routine, Shape};
-use super::machine::{Bound, Machine};
+use super::compile::{Environment, Routine};
+use super::machine::{Bindings, Machine};
 use super::sections::Section;
-use super::syntax::Flaw;
+use super::syntax::ScriptError;
 use super::target::{Layout, View};
 use super::values::{self, Reader};
 use headgate_data::event::time::Micros;
@@ -35,14 +35,17 @@ pub fn compile_function(
         Section::parse(&plan.name, plan.body.scalar()?, (file, plan.body.spot), &BTreeMap::new(), diagnostics)?;
     if let Some((name, &offset)) = section.syntax.variables.first_key_value() {
         section.report(
-            Flaw::new(offset, format!("a function reads no variables; pass ${name} as an argument")),
+            ScriptError::new(offset, format!("a function reads no variables; pass ${name} as an argument")),
             diagnostics,
         );
         return None;
     }
     let names = plan.parameters.iter().flatten();
-    let shape = Shape { lasting: names.clone().map(|name| (name.clone(), Kind::any())).collect(), ..Shape::default() };
-    let routine = shape.compile(&section, diagnostics)?;
+    let environment = Environment {
+        persistent: names.clone().map(|name| (name.clone(), Kind::any())).collect(),
+        ..Environment::default()
+    };
+    let routine = environment.compile(&section, diagnostics)?;
     let parameters = names.map(Ident::new).collect();
     let layout = Layout::new([&routine.program].into_iter());
     Some(Arc::new(Function { parameters, routine, layout, spare: Mutex::default() }))
@@ -56,7 +59,7 @@ impl Custom for Function {
     fn call(&self, arguments: &[Value], now: Micros, out: &mut Vec<u8>) -> Result<(), String> {
         let spare = self.spare.lock().pop();
         let reader = Reader::default();
-        let mut machine = spare.unwrap_or_else(|| Machine::new(&Bound::default()));
+        let mut machine = spare.unwrap_or_else(|| Machine::new(&Bindings::default()));
         for (parameter, argument) in self.parameters.iter().zip(arguments) {
             argument.write_json(out).map_err(|fault| fault.to_string())?;
             machine.swap(parameter, &mut reader.read(out));

@@ -26,60 +26,61 @@ pub(super) struct Findings {
     pub assigned: Kinds,
 }
 
-pub(super) type Shared = Arc<Mutex<Findings>>;
+pub(super) type SharedFindings = Arc<Mutex<Findings>>;
 
 type Compile = fn(&TypeState, &mut FunctionCompileContext, ArgumentList) -> Compiled;
 
-pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> = LazyLock::new(|| {
-    const EMIT: &[Parameter] = &[
-        Parameter::required("value", kind::ANY, "An object or a list of objects."),
-        Parameter::optional("port", kind::BYTES, "The output port."),
-    ];
-    const PROBED: &[Parameter] =
-        &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
-    const SIDES: &[Parameter] =
-        &[Parameter::required("left", kind::ANY, ""), Parameter::required("right", kind::ANY, "")];
-    let ours: [(_, _, Compile); 10] = [
-        ("emit", EMIT, emit),
-        ("port", &[], |_, _, _| Ok(Ask(Channel::Port.path(), Kind::bytes()).as_expr())),
-        ("now", &[], |_, _, _| Ok(Ask(Channel::Now.path(), Kind::timestamp()).as_expr())),
-        ("key", &[], key),
-        (PROBE, PROBED, probe),
-        (FACTORS, SIDES, |_, _, arguments| {
-            Ok(Factors(["left", "right"].map(|side| arguments.required(side))).as_expr())
-        }),
-        ("get", vrl::stdlib::Get.parameters(), |state, context, arguments| {
-            borrowing(&vrl::stdlib::Get, Some("path"), get, state, context, arguments)
-        }),
-        ("length", vrl::stdlib::Length.parameters(), |state, context, arguments| {
-            borrowing(&vrl::stdlib::Length, None, length, state, context, arguments)
-        }),
-        ("includes", vrl::stdlib::Includes.parameters(), |state, context, arguments| {
-            borrowing(&vrl::stdlib::Includes, Some("item"), includes, state, context, arguments)
-        }),
-        ("parse_groks", vrl::stdlib::ParseGroks.parameters(), |state, context, arguments| {
-            match arguments.optional("alias_sources") {
-                Some(_) => refuse(context, "a script cannot read files; write the aliases in `aliases`".into()),
-                None => vrl::stdlib::ParseGroks.compile(state, context, arguments),
-            }
-        }),
-    ];
-    let mut library = vrl::stdlib::all();
-    library.retain(|function| !ours.iter().any(|(name, ..)| *name == function.identifier()));
-    library.extend(
-        ours.map(|(name, parameters, compile)| Box::new(Ours { name, parameters, compile }) as Box<dyn Function>),
-    );
-    library
-});
+pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
+    LazyLock::new(|| {
+        const EMIT: &[Parameter] = &[
+            Parameter::required("value", kind::ANY, "An object or a list of objects."),
+            Parameter::optional("port", kind::BYTES, "The output port."),
+        ];
+        const PROBED: &[Parameter] =
+            &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
+        const SIDES: &[Parameter] =
+            &[Parameter::required("left", kind::ANY, ""), Parameter::required("right", kind::ANY, "")];
+        let host_functions: [(_, _, Compile); 10] = [
+            ("emit", EMIT, emit),
+            ("port", &[], |_, _, _| Ok(HostValue(Channel::Port.path(), Kind::bytes()).as_expr())),
+            ("now", &[], |_, _, _| Ok(HostValue(Channel::Now.path(), Kind::timestamp()).as_expr())),
+            ("key", &[], key),
+            (PROBE, PROBED, probe),
+            (FACTORS, SIDES, |_, _, arguments| {
+                Ok(Factors(["left", "right"].map(|side| arguments.required(side))).as_expr())
+            }),
+            ("get", vrl::stdlib::Get.parameters(), |state, context, arguments| {
+                borrowing(&vrl::stdlib::Get, Some("path"), get, state, context, arguments)
+            }),
+            ("length", vrl::stdlib::Length.parameters(), |state, context, arguments| {
+                borrowing(&vrl::stdlib::Length, None, length, state, context, arguments)
+            }),
+            ("includes", vrl::stdlib::Includes.parameters(), |state, context, arguments| {
+                borrowing(&vrl::stdlib::Includes, Some("item"), includes, state, context, arguments)
+            }),
+            ("parse_groks", vrl::stdlib::ParseGroks.parameters(), |state, context, arguments| {
+                match arguments.optional("alias_sources") {
+                    Some(_) => refuse(context, "a script cannot read files; write the aliases in `aliases`".into()),
+                    None => vrl::stdlib::ParseGroks.compile(state, context, arguments),
+                }
+            }),
+        ];
+        let mut library = vrl::stdlib::all();
+        library.retain(|function| !host_functions.iter().any(|(name, ..)| *name == function.identifier()));
+        library.extend(host_functions.map(|(name, parameters, compile)| {
+            Box::new(HostFunction { name, parameters, compile }) as Box<dyn Function>
+        }));
+        library
+    });
 
 #[derive(Debug)]
-struct Ours {
+struct HostFunction {
     name: &'static str,
     parameters: &'static [Parameter],
     compile: Compile,
 }
 
-impl Function for Ours {
+impl Function for HostFunction {
     fn identifier(&self) -> &'static str {
         self.name
     }
@@ -109,8 +110,8 @@ impl Function for Ours {
     }
 }
 
-fn findings(context: &FunctionCompileContext) -> Shared {
-    context.get_external_context::<Shared>().cloned().unwrap_or_default()
+fn findings(context: &FunctionCompileContext) -> SharedFindings {
+    context.get_external_context::<SharedFindings>().cloned().unwrap_or_default()
 }
 
 fn refuse(context: &FunctionCompileContext, message: String) -> Compiled {
@@ -198,7 +199,7 @@ impl FunctionExpression for Factors {
 fn key(_: &TypeState, context: &mut FunctionCompileContext, _: ArgumentList) -> Compiled {
     let has_key = findings(context).lock().has_key;
     if has_key {
-        Ok(Ask(Channel::Key.path(), Kind::any()).as_expr())
+        Ok(HostValue(Channel::Key.path(), Kind::any()).as_expr())
     } else {
         refuse(context, "the node has no `key`".into())
     }
@@ -206,9 +207,9 @@ fn key(_: &TypeState, context: &mut FunctionCompileContext, _: ArgumentList) -> 
 
 /// Reads a value that the host supplies: the time, the port or the key.
 #[derive(Clone, Debug)]
-struct Ask(OwnedTargetPath, Kind);
+struct HostValue(OwnedTargetPath, Kind);
 
-impl FunctionExpression for Ask {
+impl FunctionExpression for HostValue {
     fn resolve(&self, context: &mut Context) -> Resolved {
         Ok(context.target().target_get(&self.0)?.cloned().unwrap_or(Value::Null))
     }
@@ -230,14 +231,14 @@ fn probe(state: &TypeState, context: &mut FunctionCompileContext, arguments: Arg
 }
 
 /// Computes a function's result from borrowed arguments. `None` falls back to VRL's own implementation.
-type Look = fn(&Value, &Value) -> Option<Resolved>;
+type BorrowingFn = fn(&Value, &Value) -> Option<Resolved>;
 
 /// Compiles a call that borrows its first argument if that is a local. VRL would copy the local, so the cost of a call
 /// would grow with the local's size.
 fn borrowing(
     own: &dyn Function,
     second: Option<&'static str>,
-    look: Look,
+    compute: BorrowingFn,
     state: &TypeState,
     context: &mut FunctionCompileContext,
     arguments: ArgumentList,
@@ -254,7 +255,7 @@ fn borrowing(
     if second.as_ref().is_some_and(|second| second.type_def(state).is_impure()) {
         return Ok(plain);
     }
-    Ok(Borrowing { local, path, second, look, plain }.as_expr())
+    Ok(Borrowing { local, path, second, compute, plain }.as_expr())
 }
 
 #[derive(Clone, Debug)]
@@ -262,7 +263,7 @@ struct Borrowing {
     local: Ident,
     path: OwnedValuePath,
     second: Option<Box<dyn Expression>>,
-    look: Look,
+    compute: BorrowingFn,
     plain: Box<dyn Expression>,
 }
 
@@ -270,7 +271,7 @@ impl FunctionExpression for Borrowing {
     fn resolve(&self, context: &mut Context) -> Resolved {
         let second = self.second.as_ref().map_or(Ok(Value::Null), |second| second.resolve(context))?;
         let first = context.state().variable(&self.local).and_then(|local| local.get(&self.path));
-        first.and_then(|first| (self.look)(first, &second)).unwrap_or_else(|| self.plain.resolve(context))
+        first.and_then(|first| (self.compute)(first, &second)).unwrap_or_else(|| self.plain.resolve(context))
     }
 
     fn type_def(&self, state: &TypeState) -> TypeDef {

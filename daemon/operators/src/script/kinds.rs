@@ -25,7 +25,7 @@ pub(super) fn declare(kinds: &Kinds) -> TypeState {
 }
 
 /// Gives all items of a list one type, since their positions differ from run to run.
-pub(super) fn loosen(kind: Kind) -> Kind {
+pub(super) fn generalise(kind: Kind) -> Kind {
     fn within(mut kind: Kind, depth: usize) -> Kind {
         if kind.is_any() || kind.is_json() || kind.is_never() {
             return kind;
@@ -65,13 +65,13 @@ pub(super) fn of_default(default: Option<&serde_json::Value>) -> Kind {
 
 /// Coerces `value` to `kind`: converts numbers where that loses nothing, or says what does not fit. Fields that `kind`
 /// does not list are left unchanged.
-pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), String> {
+pub(super) fn coerce(value: &mut Value, kind: &Kind, place: &str) -> Result<(), String> {
     const EXACT: f64 = (1_u64 << 53) as f64;
     match value {
         Value::Object(members) if let Some(object) = kind.as_object() => {
             for (key, member) in members.iter_mut() {
                 if let Some(kind) = object.known().get(&Field::from(key.as_str())) {
-                    fit(member, kind, &format!("{place}.{key}"))?;
+                    coerce(member, kind, &format!("{place}.{key}"))?;
                 }
             }
             return Ok(());
@@ -80,7 +80,7 @@ pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), Str
             let kind = list.reduced_kind().without_undefined();
             if !kind.is_never() {
                 for item in items.iter_mut() {
-                    fit(item, &kind, &format!("{place}[]"))?;
+                    coerce(item, &kind, &format!("{place}[]"))?;
                 }
             }
             return Ok(());
@@ -103,10 +103,10 @@ pub(super) fn fit(value: &mut Value, kind: &Kind, place: &str) -> Result<(), Str
 }
 
 /// Gives `value` the fields of `fresh` that it lacks.
-pub(super) fn top_up(value: &mut Value, fresh: &Value) {
+pub(super) fn add_missing_fields(value: &mut Value, fresh: &Value) {
     if let (Value::Object(members), Value::Object(fresh)) = (value, fresh) {
         for (key, new) in fresh {
-            top_up(members.entry(key.clone()).or_insert_with(|| new.clone()), new);
+            add_missing_fields(members.entry(key.clone()).or_insert_with(|| new.clone()), new);
         }
     }
 }

@@ -10,7 +10,7 @@ use vrl::value::Value;
 
 use super::compile::Routine;
 use super::kinds::Kinds;
-use super::machine::{Bound, Machine};
+use super::machine::{Bindings, Machine};
 use super::stored;
 use super::target::{Layout, View};
 use super::values::{self, Reader};
@@ -37,28 +37,28 @@ pub(super) struct Cells {
 }
 
 #[derive(Clone)]
-pub(super) struct StartOptions {
+pub(super) struct StartFactory {
     pub cells: Arc<Cells>,
-    pub bound: Arc<Bound>,
+    pub bindings: Arc<Bindings>,
     pub max_iterations: u64,
     pub per_event: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct EndOptions {
+pub(super) struct EndFactory {
     pub cells: Arc<Cells>,
-    pub bound: Arc<Bound>,
+    pub bindings: Arc<Bindings>,
 }
 
 struct Start {
-    options: StartOptions,
+    options: StartFactory,
     machine: Machine,
     /// How many iterations have ended for the present rows.
     iterations: u64,
     has_rows: bool,
     originals: Originals,
     /// The variables that the machine holds, which may be those of either end.
-    bound: Option<Arc<Bound>>,
+    bindings: Option<Arc<Bindings>>,
 }
 
 /// The loop's input rows, kept so that a row which `output` passes on keeps its bytes.
@@ -89,20 +89,20 @@ impl Originals {
 }
 
 struct End {
-    options: EndOptions,
+    options: EndFactory,
     last: Option<Batch>,
 }
 
-impl OperatorFactory for StartOptions {
+impl OperatorFactory for StartFactory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let machine = Machine::new(&Bound::default());
+        let machine = Machine::new(&Bindings::default());
         let mut start = Start {
             options: self.clone(),
             machine,
             iterations: 0,
             has_rows: false,
             originals: Originals::default(),
-            bound: None,
+            bindings: None,
         };
         for (name, mut bytes) in State::open(state, STATE_VERSION)? {
             match (name, bytes.split_first_chunk()) {
@@ -120,7 +120,7 @@ impl OperatorFactory for StartOptions {
     }
 }
 
-impl OperatorFactory for EndOptions {
+impl OperatorFactory for EndFactory {
     fn build(&self, _: Option<&State>) -> Result<Box<dyn Operator>, String> {
         Ok(Box::new(End { options: self.clone(), last: None }))
     }
@@ -135,10 +135,10 @@ impl Start {
         self.machine.swap(&Ident::new(name), &mut value);
     }
 
-    fn bind(&mut self, bound: &Arc<Bound>) {
-        if !bound.is_empty() && !self.bound.as_ref().is_some_and(|known| Arc::ptr_eq(known, bound)) {
-            self.machine.bind(bound);
-            self.bound = Some(bound.clone());
+    fn bind(&mut self, bindings: &Arc<Bindings>) {
+        if !bindings.is_empty() && !self.bindings.as_ref().is_some_and(|known| Arc::ptr_eq(known, bindings)) {
+            self.machine.bind(bindings);
+            self.bindings = Some(bindings.clone());
         }
     }
 
@@ -164,7 +164,7 @@ impl LoopDriver for Start {
     }
 
     fn open(&mut self, cause: Option<Event>, now: Micros, output: &mut Output) -> Result<(), String> {
-        let StartOptions { cells, bound, max_iterations, .. } = self.options.clone();
+        let StartFactory { cells, bindings, max_iterations, .. } = self.options.clone();
         let reader = Reader::default();
         if self.iterations >= max_iterations {
             return Err(format!(
@@ -173,7 +173,7 @@ impl LoopDriver for Start {
             ));
         }
         let mut view = View::new(&cells.layout, &reader, "", now);
-        self.bind(&bound);
+        self.bind(&bindings);
         if self.iterations == 0 {
             self.run(&cells, 0, &mut view)?;
         }
@@ -192,12 +192,12 @@ impl LoopDriver for Start {
     }
 
     fn close(&mut self, end: &dyn Operator, now: Micros) -> Result<bool, String> {
-        let End { options: EndOptions { cells, bound }, last } =
+        let End { options: EndFactory { cells, bindings }, last } =
             (end as &dyn Any).downcast_ref().ok_or("the loop has no end")?;
         let reader = Reader::default();
         let mut view = View::new(&cells.layout, &reader, "", now);
         self.iterations += 1;
-        self.bind(bound);
+        self.bind(bindings);
         self.set(LAST, last.as_ref().and_then(|batch| batch.get(batch.len() - 1)).map_or(Value::Null, read));
         self.run(cells, 0, &mut view)?;
         match self.run(cells, 1, &mut view)? {

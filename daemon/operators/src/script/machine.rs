@@ -18,9 +18,9 @@ use headgate_model::node::{self, Invalid};
 
 /// The current values of a node's `$name`s, each with the local that stands for it.
 #[derive(Default)]
-pub(super) struct Bound(Vec<(Ident, Value)>);
+pub(super) struct Bindings(Vec<(Ident, Value)>);
 
-impl Bound {
+impl Bindings {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -29,15 +29,15 @@ impl Bound {
         self.0.iter().find(|(known, _)| known == local).map(|(_, value)| value)
     }
 
-    pub fn new(kinds: &Kinds, context: &node::Context) -> Result<Bound, Invalid> {
+    pub fn new(kinds: &Kinds, context: &node::Context) -> Result<Bindings, Invalid> {
         let bind = |(local, kind): (&String, _)| {
             let name = local.strip_prefix(VARIABLE).unwrap_or(local);
             let mut value = context.variable(name).map_or(Value::Null, |value| values::of_variable(&value));
-            kinds::fit(&mut value, kind, &format!("${name}"))
+            kinds::coerce(&mut value, kind, &format!("${name}"))
                 .map_err(|why| Invalid::new("", format!("{why}; in a script it has its default's type")))?;
             Ok((Ident::new(local), value))
         };
-        kinds.iter().map(bind).collect::<Result<_, _>>().map(Bound)
+        kinds.iter().map(bind).collect::<Result<_, _>>().map(Bindings)
     }
 }
 
@@ -48,15 +48,15 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn new(bound: &Bound) -> Machine {
+    pub fn new(bindings: &Bindings) -> Machine {
         let zone = TimeZone::parse("UTC").unwrap_or_default();
         let mut machine = Machine { locals: RuntimeState::default(), zone };
-        machine.bind(bound);
+        machine.bind(bindings);
         machine
     }
 
-    pub fn bind(&mut self, bound: &Bound) {
-        for (local, value) in &bound.0 {
+    pub fn bind(&mut self, bindings: &Bindings) {
+        for (local, value) in &bindings.0 {
             self.swap(local, &mut value.clone());
         }
     }

@@ -9,11 +9,11 @@ use vrl::value::Value;
 
 use super::compile::Routine;
 use super::kinds::{self, Kinds};
-use super::machine::{Bound, Machine};
+use super::machine::{Bindings, Machine};
 use super::target::{Layout, View};
 use super::values::Reader;
 use super::{shortcut, stored};
-use crate::builtin::keyed::{Keyed, Keying, StateValue};
+use crate::builtin::keyed::{KeyPolicy, Keyed, StateValue};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, OUT, Output};
 use headgate_model::expr::Scope;
@@ -25,7 +25,7 @@ const STATE_VERSION: u32 = 1;
 /// The key of the state entry that identifies the script which wrote the state. The entry holds the script's digest
 /// (u64, little-endian) and the text of its `key`. This is not valid JSON, so no event's key can collide with it.
 const HEADER: &[u8] = b"script";
-const FINISHED_AT_ONCE: usize = 1_024;
+const MAX_FINISHED_PER_CALL: usize = 1_024;
 
 /// A node's compiled routines, which are valid for any values of its variables.
 pub(super) struct Script {
@@ -34,7 +34,7 @@ pub(super) struct Script {
     /// Each input port's name and handler.
     pub inputs: Vec<(String, Option<Routine>)>,
     pub finish: Option<Routine>,
-    pub lasting: Kinds,
+    pub persistent: Kinds,
     pub variables: Kinds,
     pub layout: Layout,
     /// The text of `key`.
@@ -45,14 +45,19 @@ pub(super) struct Script {
 
 struct Prepared {
     script: Arc<Script>,
-    bound: Bound,
+    bindings: Bindings,
     stats: Arc<Stats>,
 }
 
-pub(super) fn body(script: Arc<Script>, bound: Bound, keying: Option<Keying>, stats: &Arc<Stats>) -> Runnable {
-    let prepared = Prepared { script, bound, stats: stats.clone() };
-    match keying {
-        Some(keying) => Runnable::Stateful(Arc::new(Shared(Arc::new((prepared, keying))))),
+pub(super) fn runnable(
+    script: Arc<Script>,
+    bindings: Bindings,
+    key_policy: Option<KeyPolicy>,
+    stats: &Arc<Stats>,
+) -> Runnable {
+    let prepared = Prepared { script, bindings, stats: stats.clone() };
+    match key_policy {
+        Some(key_policy) => Runnable::Stateful(Arc::new(Factory(Arc::new((prepared, key_policy))))),
         None => Runnable::Stateless(Arc::new(Stateless { prepared, spare: Mutex::default() })),
     }
 }
@@ -72,13 +77,13 @@ impl Prepared {
         let mut aborted = 0;
         let mut view = View::new(&self.script.layout, reader, name, now);
         let shortcut = routine.shortcut.as_ref().filter(|_| handler.is_none());
-        let mut shortcut = shortcut.and_then(|shortcut| shortcut::Runner::new(shortcut, &self.bound, now));
+        let mut shortcut = shortcut.and_then(|shortcut| shortcut::Runner::new(shortcut, &self.bindings, now));
         for event in batch.iter() {
             if let Some(outcome) = shortcut.as_mut().and_then(|shortcut| shortcut.run(event, output)) {
                 aborted += u64::from(matches!(outcome, shortcut::Outcome::Aborted));
                 continue;
             }
-            view.show(Some(event));
+            view.start_run(Some(event));
             let sent = run(routine, event, &mut view).and_then(|value| {
                 match (value, handler) {
                     (Some(_), None) => view.send_event(OUT).map_err(|why| format!("script: {why}"))?,
@@ -106,7 +111,7 @@ struct Stateless {
 impl Transform for Stateless {
     fn apply(&self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
         let spare = self.spare.lock().pop();
-        let mut machine = spare.unwrap_or_else(|| Machine::new(&self.prepared.bound));
+        let mut machine = spare.unwrap_or_else(|| Machine::new(&self.prepared.bindings));
         self.prepared.process((port, batch), (&Reader::for_one_run(), now), output, |routine, _, view| {
             machine.run(routine, view)
         });
@@ -114,7 +119,7 @@ impl Transform for Stateless {
     }
 }
 
-struct Shared(Arc<(Prepared, Keying)>);
+struct Factory(Arc<(Prepared, KeyPolicy)>);
 
 /// `None` until the `state` section has run for the key.
 #[derive(Default)]
@@ -137,7 +142,7 @@ impl StateValue for KeyState {
 }
 
 struct Stateful {
-    options: Arc<(Prepared, Keying)>,
+    options: Arc<(Prepared, KeyPolicy)>,
     runner: Runner,
     states: Keyed<KeyState>,
     /// How many keys `finish` has run for.
@@ -168,9 +173,9 @@ impl Runner {
             Some(state) => state,
             unset => {
                 let event = view.event();
-                view.show(None);
+                view.start_run(None);
                 let first = self.first_state(script, view);
-                view.show(event);
+                view.start_run(event);
                 unset.insert(first?)
             }
         };
@@ -181,20 +186,20 @@ impl Runner {
     }
 }
 
-impl OperatorFactory for Shared {
+impl OperatorFactory for Factory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let Prepared { script, bound, .. } = &self.0.0;
+        let Prepared { script, bindings, .. } = &self.0.0;
         let damaged = "its stored state is damaged";
         let mut entries = State::open(state, STATE_VERSION)?;
         let header = entries.swap_remove(HEADER).map(|header| header.split_first_chunk().ok_or(damaged)).transpose()?;
         let mut states = Keyed::<KeyState>::restore(entries).ok_or(damaged)?;
-        let mut runner = Runner { machine: Machine::new(bound), local: Ident::new(STATE) };
+        let mut runner = Runner { machine: Machine::new(bindings), local: Ident::new(STATE) };
         match header {
-            Some((_, key)) if key != script.key.as_bytes() && states.len() > 0 => {
+            Some((_, key)) if key != script.key.as_bytes() && !states.is_empty() => {
                 return Err("its state was kept by another `key`".into());
             }
             Some((digest, _)) if u64::from_le_bytes(*digest) != script.digest => {
-                refit(script, &mut states, &mut runner)?
+                migrate_state(script, &mut states, &mut runner)?
             }
             _ => {}
         }
@@ -203,52 +208,52 @@ impl OperatorFactory for Shared {
 }
 
 /// Migrates state that another version of the script wrote. Fields that the `state` section has gained are added.
-fn refit(script: &Script, states: &mut Keyed<KeyState>, runner: &mut Runner) -> Result<(), String> {
+fn migrate_state(script: &Script, states: &mut Keyed<KeyState>, runner: &mut Runner) -> Result<(), String> {
     let reader = Reader::default();
     let mut view = View::new(&script.layout, &reader, "", states.last_use());
     for (key, state) in states.values_mut() {
         let Some(value) = &mut state.0 else { continue };
-        let kind = script.lasting.get(STATE);
-        view.show(None);
+        let kind = script.persistent.get(STATE);
+        view.start_run(None);
         view.key = key.into();
-        kinds::top_up(value, &runner.first_state(script, &mut view)?);
+        kinds::add_missing_fields(value, &runner.first_state(script, &mut view)?);
         let kind = kind.ok_or("it has state, but the script has no `state` section any more")?;
-        kinds::fit(value, kind, STATE).map_err(|why| format!("its state does not fit the script, where {why}"))?;
+        kinds::coerce(value, kind, STATE).map_err(|why| format!("its state does not fit the script, where {why}"))?;
     }
     Ok(())
 }
 
 impl Operator for Stateful {
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let (prepared, keying) = &*self.options;
+        let (prepared, key_policy) = &*self.options;
         let mut scope = Scope::new(now);
-        self.states.expire(now, keying);
+        self.states.expire(now, key_policy);
         prepared.process((port, batch), (&Reader::default(), now), output, |routine, event, view| {
             scope.reset();
-            keying.key_of(event, &scope, &mut view.key)?;
-            self.runner.run(&prepared.script, routine, self.states.touch(&view.key, now, keying)?, view)
+            key_policy.key_of(event, &scope, &mut view.key)?;
+            self.runner.run(&prepared.script, routine, self.states.touch(&view.key, now, key_policy)?, view)
         });
     }
 
     fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
-        let (Prepared { script, .. }, keying) = &*self.options;
+        let (Prepared { script, .. }, key_policy) = &*self.options;
         if self.finished == 0 {
-            self.states.expire(now, keying);
+            self.states.expire(now, key_policy);
         }
         let (Signal::End { last: true, .. }, Some(finish)) = (signal, &script.finish) else { return Progress::Done };
         if script.key.is_empty() {
             // Without `key`, `finish` runs even if no event arrived.
-            let _ = self.states.touch(b"", now, keying);
+            let _ = self.states.touch(b"", now, key_policy);
         }
         let reader = Reader::default();
         let mut view = View::new(&script.layout, &reader, "", now);
-        for _ in 0..FINISHED_AT_ONCE {
-            let Some((key, state)) = self.states.nth(self.finished) else {
+        for _ in 0..MAX_FINISHED_PER_CALL {
+            let Some((key, state)) = self.states.get_index_mut(self.finished) else {
                 self.finished = 0;
                 return Progress::Done;
             };
             self.finished += 1;
-            view.show(None);
+            view.start_run(None);
             view.key = key.into();
             let sent = self.runner.run(script, finish, state, &mut view).and_then(|_| view.deliver(None, output));
             if let Err(why) = sent {
@@ -263,8 +268,8 @@ impl Operator for Stateful {
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        if let Some(Shared(new)) = (factory as &dyn Any).downcast_ref() {
-            self.runner.machine.bind(&new.0.bound);
+        if let Some(Factory(new)) = (factory as &dyn Any).downcast_ref() {
+            self.runner.machine.bind(&new.0.bindings);
             self.options = new.clone();
         }
     }

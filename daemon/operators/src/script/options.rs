@@ -8,9 +8,9 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::compile::Shape;
+use super::compile::Environment;
 use super::kinds;
-use super::machine::Bound;
+use super::machine::Bindings;
 use super::operator::{self, STATE, Script};
 use super::sections::Section;
 use super::target::Layout;
@@ -77,9 +77,9 @@ impl Options for ScriptOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let script = context.compiled::<Script>()?;
-        let bound = Bound::new(&script.variables, context)?;
-        let keying = self.keyed.build(context, std::time::Duration::MAX)?;
-        Ok(operator::body(script, bound, context.shape.stateful.then_some(keying), context.stats))
+        let bindings = Bindings::new(&script.variables, context)?;
+        let key_policy = self.keyed.build(context, std::time::Duration::MAX)?;
+        Ok(operator::runnable(script, bindings, context.shape.stateful.then_some(key_policy), context.stats))
     }
 }
 
@@ -169,20 +169,22 @@ fn compile(
             "`key` gives each key its own `state`, but there is no `state` section",
         );
     }
-    let mut shape = Shape { has_key: key.is_some(), ..Shape::default() };
+    let mut environment = Environment { has_key: key.is_some(), ..Environment::default() };
     let state = match named(STATE) {
-        Some(section) => Some(shape.compile(section, diagnostics)?),
+        Some(section) => Some(environment.compile(section, diagnostics)?),
         None => None,
     };
     // Without a `state` section, `state` is an ordinary local, as it is in Vector.
     if let Some(state) = &state {
-        shape.lasting.insert(STATE.into(), kinds::loosen(state.result()));
+        environment.persistent.insert(STATE.into(), kinds::generalise(state.result()));
     }
-    shape.ports = node_shape.outputs.iter().map(|port| port.name.clone()).collect();
+    environment.ports = node_shape.outputs.iter().map(|port| port.name.clone()).collect();
     let handlers: Vec<_> = sections.iter().filter(|section| section.name != STATE).collect();
-    shape.widen(&handlers);
-    let mut routines: BTreeMap<_, _> =
-        handlers.iter().filter_map(|section| Some((&*section.name, shape.compile(section, diagnostics)?))).collect();
+    environment.widen(&handlers);
+    let mut routines: BTreeMap<_, _> = handlers
+        .iter()
+        .filter_map(|section| Some((&*section.name, environment.compile(section, diagnostics)?)))
+        .collect();
     let layout = Layout::new(routines.values().chain(&state).map(|routine| &routine.program));
     let inputs =
         node_shape.inputs.iter().map(|port| (port.clone(), routines.remove(&*format!("script_for.{port}")))).collect();
@@ -191,7 +193,7 @@ fn compile(
         finish: routines.remove("finish"),
         variables: sections.iter().flat_map(|section| section.variables.clone()).collect(),
         key: key.map(Tree::to_string).unwrap_or_default(),
-        lasting: shape.lasting,
+        persistent: environment.persistent,
         state,
         inputs,
         layout,

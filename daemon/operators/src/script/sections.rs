@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::kinds::{self, Kinds};
-use super::syntax::{Flaw, Syntax, VARIABLE};
+use super::syntax::{ScriptError, Syntax, VARIABLE};
 use headgate_model::node::{Setting, VariableDefault};
 use headgate_model::plan::{Diagnostics, NodePlan, SourceText};
 use headgate_model::vars::{Spot, Tree};
@@ -40,8 +40,8 @@ impl Section {
         defaults: &BTreeMap<String, VariableDefault>,
         diagnostics: &mut Diagnostics,
     ) -> Option<Section> {
-        let report = |flaw: Flaw| {
-            diagnostics.error(file, file.locate(spot, text, flaw.offset), format!("`{name}`: {}", flaw.message))
+        let report = |error: ScriptError| {
+            diagnostics.error(file, file.locate(spot, text, error.offset), format!("`{name}`: {}", error.message))
         };
         let syntax = Syntax::read(text).map_err(report).ok()?;
         let kind = |name: &String| {
@@ -51,7 +51,7 @@ impl Section {
         Some(Section { name: name.into(), text: text.into(), syntax, variables, file: file.clone(), spot })
     }
 
-    pub fn report(&self, Flaw { offset, mut message }: Flaw, diagnostics: &mut Diagnostics) {
+    pub fn report(&self, ScriptError { offset, mut message }: ScriptError, diagnostics: &mut Diagnostics) {
         for name in self.syntax.variables.keys() {
             message = message.replace(&format!("\"{VARIABLE}{name}\""), &format!("\"${name}\""));
         }

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use vrl::parser::ast::Opcode;
 
 use super::forms::{Form, Function, Shortcut};
-use super::machine::Bound;
+use super::machine::Bindings;
 use headgate_data::event::time::Micros;
 use headgate_data::event::{self, Change, Event, OUT, Output, Path};
 use headgate_model::expr::{Scope, Value};
@@ -38,8 +38,8 @@ pub(super) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     /// `None` if a variable is a list or an object.
-    pub fn new(shortcut: &'a Shortcut, bound: &'a Bound, now: Micros) -> Option<Runner<'a>> {
-        let locals = shortcut.locals.iter().map(|local| bound.get(local).map_or(Some(Value::Null), scalar));
+    pub fn new(shortcut: &'a Shortcut, bindings: &'a Bindings, now: Micros) -> Option<Runner<'a>> {
+        let locals = shortcut.locals.iter().map(|local| bindings.get(local).map_or(Some(Value::Null), scalar));
         let locals = locals.collect::<Option<_>>()?;
         Some(Runner { shortcut, locals, scope: Scope::new(now), changes: Vec::new(), text: Vec::new() })
     }

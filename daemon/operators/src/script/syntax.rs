@@ -21,19 +21,19 @@ const MAX_BRACKETS: usize = 64;
 const MAX_DEPTH: usize = 500;
 
 /// What is wrong with a script, and at which byte of it.
-pub(super) struct Flaw {
+pub(super) struct ScriptError {
     pub offset: usize,
     pub message: String,
 }
 
-impl Flaw {
-    pub fn new(offset: usize, message: impl Into<String>) -> Flaw {
-        Flaw { offset, message: message.into() }
+impl ScriptError {
+    pub fn new(offset: usize, message: impl Into<String>) -> ScriptError {
+        ScriptError { offset, message: message.into() }
     }
 }
 
-impl From<Diagnostic> for Flaw {
-    fn from(Diagnostic { mut message, mut labels, .. }: Diagnostic) -> Flaw {
+impl From<Diagnostic> for ScriptError {
+    fn from(Diagnostic { mut message, mut labels, .. }: Diagnostic) -> ScriptError {
         labels.sort_by_key(|label| !label.primary);
         for label in &labels {
             let text = label.message.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -43,7 +43,7 @@ impl From<Diagnostic> for Flaw {
             }
         }
         let message = message.replace("function compilation error: error[E0] ", "").replace(":; ", ": ");
-        Flaw::new(labels.first().map_or(0, |label| label.span.start()), message)
+        ScriptError::new(labels.first().map_or(0, |label| label.span.start()), message)
     }
 }
 
@@ -55,22 +55,22 @@ pub(super) struct Syntax {
 }
 
 impl Syntax {
-    pub fn read(text: &str) -> Result<Syntax, Flaw> {
+    pub fn read(text: &str) -> Result<Syntax, ScriptError> {
         if text.len() > MAX_BYTES {
-            return Err(Flaw::new(0, "a script is at most 256 KiB long"));
+            return Err(ScriptError::new(0, "a script is at most 256 KiB long"));
         }
         let (text, variables) = mark_variables(text)?;
         let tree = guarded(|| vrl::parser::parse(&text))
-            .map_err(|why| Flaw::new(0, why))?
+            .map_err(|why| ScriptError::new(0, why))?
             .map_err(|error| Diagnostic::from(Box::new(error) as Box<dyn DiagnosticMessage>))?;
         let mut assigned = BTreeSet::new();
-        let mut flaw = None;
+        let mut error = None;
         let tree = Walk::program(tree, &mut |expr, depth| {
             let is_variable = |name: &str| name.strip_prefix(VARIABLE).is_some_and(|name| variables.contains_key(name));
             if depth >= MAX_DEPTH {
-                flaw.get_or_insert(Flaw::new(expr.start(), "the script is nested deeper than 500 levels"));
+                error.get_or_insert(ScriptError::new(expr.start(), "the script is nested deeper than 500 levels"));
             } else if changed_locals(&expr).iter().any(|name| is_variable(name)) {
-                flaw.get_or_insert(Flaw::new(
+                error.get_or_insert(ScriptError::new(
                     expr.start(),
                     "a script cannot change a `$name` that it uses, nor have a local `_name` beside it",
                 ));
@@ -79,7 +79,7 @@ impl Syntax {
             }
             expr
         });
-        flaw.map_or(Ok(Syntax { tree, variables, assigned }), Err)
+        error.map_or(Ok(Syntax { tree, variables, assigned }), Err)
     }
 
     /// The tree without a final `.`. Many programs end in one to show their result, and evaluating it would decode the
@@ -203,7 +203,7 @@ fn changed_locals(expr: &Expr) -> Vec<String> {
 }
 
 /// Replaces the `$` of each `$name` that is code, or stands in the `{{ }}` of a string.
-fn mark_variables(text: &str) -> Result<(String, BTreeMap<String, usize>), Flaw> {
+fn mark_variables(text: &str) -> Result<(String, BTreeMap<String, usize>), ScriptError> {
     let is_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
     let mut marked = text.as_bytes().to_vec();
     let mut variables = BTreeMap::new();
@@ -215,7 +215,7 @@ fn mark_variables(text: &str) -> Result<(String, BTreeMap<String, usize>), Flaw>
             (None, b'"' | b'\'') => closer = Some(byte),
             (None, b'#') => closer = Some(b'\n'),
             (None, b'(' | b'[' | b'{') if brackets == MAX_BRACKETS => {
-                return Err(Flaw::new(at, "brackets are nested deeper than 64 levels"));
+                return Err(ScriptError::new(at, "brackets are nested deeper than 64 levels"));
             }
             (None, b'(' | b'[' | b'{') => brackets += 1,
             (None, b')' | b']' | b'}') => brackets = brackets.saturating_sub(1),

@@ -9,8 +9,8 @@ use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::{TargetValue, TimeZone};
 use vrl::value::Value;
 
-use super::compile::{Routine, Shape};
-use super::machine::{Bound, Machine};
+use super::compile::{Environment, Routine};
+use super::machine::{Bindings, Machine};
 use super::sections::Section;
 use super::shortcut::Runner;
 use super::target::{Layout, View};
@@ -103,7 +103,7 @@ fn statement(rng: &mut Rng, depth: u32) -> String {
 }
 
 fn batch(lines: &[String]) -> Batch {
-    Builder::from_lines(lines.join("\n").into(), |_, _, flaw| panic!("{flaw}")).finish(Arc::default())
+    Builder::from_lines(lines.join("\n").into(), |_, _, error| panic!("{error}")).finish(Arc::default())
 }
 
 /// For each event, the events and metadata that leave, or `None` if it fails.
@@ -114,7 +114,7 @@ fn routine(script: &str) -> Option<Routine> {
     let mut diagnostics = Diagnostics::default();
     let defaults = BTreeMap::new();
     let section = Section::parse("script", script, (&file, Default::default()), &defaults, &mut diagnostics)?;
-    Shape { ports: vec!["out".into()], ..Shape::default() }.compile(&section, &mut diagnostics)
+    Environment { ports: vec!["out".into()], ..Environment::default() }.compile(&section, &mut diagnostics)
 }
 
 /// Runs the script through `Machine`, without the shortcut.
@@ -123,9 +123,9 @@ fn ours(script: &str, events: &Batch) -> Option<Vec<Outcome>> {
     let layout = Layout::new([&routine.program].into_iter());
     let reader = Reader::for_one_run();
     let mut view = View::new(&layout, &reader, "in", 0);
-    let mut machine = Machine::new(&Bound::default());
+    let mut machine = Machine::new(&Bindings::default());
     let run = |event| {
-        view.show(Some(event));
+        view.start_run(Some(event));
         machine.run(&routine, &mut view).ok()?.map_or(Ok(()), |_| view.send_event(OUT)).ok()?;
         let mut output = Output::new("script", events, &[true]);
         view.deliver(Some(event), &mut output).unwrap();
@@ -226,7 +226,7 @@ fn the_shortcut_writes_the_bytes_that_vrl_writes_or_gives_up() {
         "{\"b\":[1]}",
     ];
     let mut taken = 0;
-    let bound = Bound::default();
+    let bindings = Bindings::default();
     for seed in 0..1_500 {
         let mut rng = Rng::with_seed(seed);
         let statement = |_| match rng.u8(..8) {
@@ -240,7 +240,7 @@ fn the_shortcut_writes_the_bytes_that_vrl_writes_or_gives_up() {
         let members: Vec<_> = ["a", "b", "c", "d"].repeat(20).into_iter().map(member).collect();
         let events = batch(&members.chunks(4).map(|four| format!("{{{}}}", four.join(","))).collect::<Vec<_>>());
         let Some((routine, expected)) = routine(&script).zip(ours(&script, &events)) else { continue };
-        let mut runner = Runner::new(routine.shortcut.as_ref().expect(&script), &bound, 0).unwrap();
+        let mut runner = Runner::new(routine.shortcut.as_ref().expect(&script), &bindings, 0).unwrap();
         for (event, expected) in events.iter().zip(expected) {
             let mut output = Output::new("script", &events, &[true]);
             if runner.run(event, &mut output).is_some() {

@@ -13,15 +13,15 @@ const MAX_DEPTH: usize = 64;
 
 /// An error or warning about SQL text, and its byte offset.
 #[derive(Clone)]
-pub struct Refusal {
+pub struct SqlError {
     pub at: usize,
     pub why: String,
 }
 
-pub(super) type Parsed<T> = Result<T, Refusal>;
+pub(super) type Parsed<T> = Result<T, SqlError>;
 
 pub(super) fn refuse<T>(at: usize, why: impl Into<String>) -> Parsed<T> {
-    Err(Refusal { at, why: why.into() })
+    Err(SqlError { at, why: why.into() })
 }
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub(super) struct Name {
 }
 
 /// An expression with its offset, and its text on one line.
-pub(super) struct Phrase {
+pub(super) struct SourceExpr {
     pub expr: Expr,
     pub at: usize,
     pub text: String,
@@ -196,14 +196,14 @@ impl<'a> Cursor<'a> {
         while !matches!(self.parser.next_token().token, Token::SemiColon | Token::EOF) {}
     }
 
-    pub fn phrase(&mut self) -> Parsed<Phrase> {
+    pub fn expression(&mut self) -> Parsed<SourceExpr> {
         let at = self.at();
         let first = self.parser.index();
         // Any other word can name a field.
         if self.sees("FROM") || self.sees("WHERE") || self.sees("GROUP BY") {
             return self.expected("an expression");
         }
-        let expr = self.parser.parse_expr().map_err(|error| self.placed(error, at))?;
+        let expr = self.parser.parse_expr().map_err(|error| self.locate_error(error, at))?;
         let mut text = String::new();
         for index in first..self.parser.index() {
             if !self.is_space(index) {
@@ -212,11 +212,11 @@ impl<'a> Cursor<'a> {
                 text.push(' ');
             }
         }
-        Ok(Phrase { expr, at, text: text.trim().into() })
+        Ok(SourceExpr { expr, at, text: text.trim().into() })
     }
 
     /// Converts a `sqlparser` error, which gives its location only in its message.
-    fn placed(&self, error: sqlparser::parser::ParserError, fallback: usize) -> Refusal {
+    fn locate_error(&self, error: sqlparser::parser::ParserError, fallback: usize) -> SqlError {
         let message = error.to_string();
         let place = message.rsplit_once(" at Line: ").and_then(|(_, place)| {
             let (line, column) = place.split_once(", Column: ")?;
@@ -226,6 +226,6 @@ impl<'a> Cursor<'a> {
         if place.is_some() {
             why.truncate(why.rfind(" at character ").max(why.rfind(" at line ")).unwrap_or(why.len()));
         }
-        Refusal { at: place.unwrap_or(fallback), why }
+        SqlError { at: place.unwrap_or(fallback), why }
     }
 }

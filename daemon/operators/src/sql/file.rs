@@ -2,7 +2,7 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::cursor::{Cursor, Name, Parsed, Refusal, refuse};
+use super::cursor::{Cursor, Name, Parsed, SqlError, refuse};
 use super::tables::{Column, Insert, Table, Tables, View, entry};
 use headgate_data::event::Scanner;
 use headgate_data::event::time::Micros;
@@ -16,11 +16,11 @@ const STATEMENTS: &str = "CREATE TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TE
 
 /// `spot` turns a byte offset into a location. A statement with an error is skipped, and the rest are still read.
 pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<FunctionPlan>), Vec<Problem>> {
-    let problem = |Refusal { at, why }| Problem { spot: spot(at), message: why };
+    let problem = |SqlError { at, why }| Problem { spot: spot(at), message: why };
     if text.len() > MAX_BYTES {
         return Err(vec![Problem { spot: spot(0), message: "a `.sql` file is at most 2 MiB long".into() }]);
     }
-    let cursor = Cursor::new(text).map_err(|refusal| vec![problem(refusal)])?;
+    let cursor = Cursor::new(text).map_err(|error| vec![problem(error)])?;
     let mut reader = Reader {
         cursor,
         spot,
@@ -32,8 +32,8 @@ pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<
     };
     let mut problems = Vec::new();
     while *reader.cursor.peek(0) != Token::EOF {
-        if let Err(refusal) = reader.statement() {
-            problems.push(problem(refusal));
+        if let Err(error) = reader.statement() {
+            problems.push(problem(error));
             reader.cursor.recover();
         }
     }
@@ -50,7 +50,7 @@ pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<
                 .filter(|(_, nodes)| !nodes.is_empty())
                 .map(|(key, nodes)| section(key, Shape::Map(nodes))),
         ),
-        Err(refusal) if problems.is_empty() => problems.push(problem(refusal)),
+        Err(error) if problems.is_empty() => problems.push(problem(error)),
         Err(_) => {}
     }
     if !tests.is_empty() {
@@ -161,7 +161,7 @@ fn column_type(cursor: &mut Cursor) -> Parsed<&'static str> {
     if *cursor.peek(0) == Token::Lt {
         return refuse(cursor.at(), format!("the types inside a column are not supported; write `{text}` alone"));
     } else if *cursor.peek(0) == Token::LParen && *kind == "timestamp" {
-        cursor.in_parentheses(Cursor::phrase)?;
+        cursor.in_parentheses(Cursor::expression)?;
     } else if *cursor.peek(0) == Token::LParen {
         return refuse(cursor.at(), format!("a length or precision is not supported; write `{text}` alone"));
     }
@@ -183,9 +183,9 @@ fn watermark(cursor: &mut Cursor, table: &Table) -> Parsed<Micros> {
         return refuse(column.at, unknown("column", &column.text, declared()));
     }
     cursor.expect("AS")?;
-    let phrase = cursor.phrase()?;
+    let expression = cursor.expression()?;
     let is_column = |term: &Term| super::grouping::is_field(term, &column.text);
-    match expr::lower(&phrase.expr, &mut Default::default(), &mut ()).or_else(|why| refuse(phrase.at, why))? {
+    match expr::lower(&expression.expr, &mut Default::default(), &mut ()).or_else(|why| refuse(expression.at, why))? {
         ref term if is_column(term) => Ok(0),
         Term::Arithmetic(expr::Arithmetic::Subtract, ref pair)
             if let (true, Term::Constant(Constant::Plain(Value::Interval(lateness @ 0..)))) =
@@ -193,7 +193,7 @@ fn watermark(cursor: &mut Cursor, table: &Table) -> Parsed<Micros> {
         {
             Ok(*lateness)
         }
-        _ => refuse(phrase.at, format!("a WATERMARK is `{0}` or `{0} - INTERVAL '5' SECOND`", column.text)),
+        _ => refuse(expression.at, format!("a WATERMARK is `{0}` or `{0} - INTERVAL '5' SECOND`", column.text)),
     }
 }
 
@@ -214,7 +214,7 @@ fn table_element(cursor: &mut Cursor, table: &mut Table) -> Parsed<()> {
     {
         return refuse(name.at, format!("two columns are called `{}`", name.text));
     } else if cursor.takes("AS") {
-        let at = cursor.phrase()?.at;
+        let at = cursor.expression()?.at;
         table.computed.push((name, cursor.since(at).into()));
         return Ok(());
     }

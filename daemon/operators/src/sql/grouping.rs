@@ -1,6 +1,6 @@
 //! Plans GROUP BY: finds the keys, and makes the SELECT list and HAVING read only those and the aggregates.
 
-use super::cursor::{Name, Parsed, Phrase, Refusal, refuse};
+use super::cursor::{Name, Parsed, SourceExpr, SqlError, refuse};
 use super::lowering::{Lowering, RANK, check_fixed, search};
 use super::step::{Aggregation, Formula, Projection, WINDOW_COLUMNS, Window, WindowKind};
 use super::syntax::GroupBy;
@@ -47,12 +47,12 @@ pub(super) fn keys(group_by: &GroupBy, columns: &Columns, lowering: &mut Lowerin
     Ok(keys)
 }
 
-fn one_key(phrase: &Phrase, columns: &Columns, lowering: &mut Lowering) -> Parsed<Formula> {
-    let key = lowering.any(phrase, &columns.iter().map(|(name, _)| &*name.text).collect::<Vec<_>>())?;
+fn one_key(expression: &SourceExpr, columns: &Columns, lowering: &mut Lowering) -> Parsed<Formula> {
+    let key = lowering.any(expression, &columns.iter().map(|(name, _)| &*name.text).collect::<Vec<_>>())?;
     if let Term::Constant(Constant::Plain(Value::Int(number))) = key.term {
         let column = usize::try_from(number).ok().and_then(|number| columns.get(number.checked_sub(1)?));
         return column.map_or_else(
-            || refuse(phrase.at, format!("the SELECT list has no column {number}")),
+            || refuse(expression.at, format!("the SELECT list has no column {number}")),
             |(_, formula)| Ok(formula.clone()),
         );
     }
@@ -77,7 +77,7 @@ pub(super) fn unseen_aliases(
     condition: Option<&Formula>,
     qualify: Option<&Formula>,
     lowering: &Lowering,
-) -> Vec<Refusal> {
+) -> Vec<SqlError> {
     let ranking = lowering
         .ranking
         .iter()
@@ -95,7 +95,7 @@ pub(super) fn unseen_aliases(
             "in `{}`, `{name}` is the event's field and not this column; repeat the expression, or qualify the field with its table's name",
             reader.text
         );
-        Some(Refusal { at: *at, why })
+        Some(SqlError { at: *at, why })
     };
     columns.iter().filter(|_| lowering.columns.is_none()).filter_map(warning).collect()
 }
@@ -130,7 +130,7 @@ impl Grouped {
         }
         let having = having.map(|(at, mut having)| match slots.rewrite(&mut having.term, &columns) {
             Ok(()) => Ok(having),
-            Err(why) => Err(Refusal { at, why }),
+            Err(why) => Err(SqlError { at, why }),
         });
         let having = having.transpose()?;
         if let Some((window, partition)) = &window {

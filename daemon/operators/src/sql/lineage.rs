@@ -1,6 +1,6 @@
 //! A stateful step's position in its query. State from another position is not reused, even if the keys are the same.
 
-use super::planner::{Feeder, Planned, Task};
+use super::planner::{Planned, Task, Upstream};
 use super::step::Step;
 
 fn stateful(planned: &Planned) -> Option<&Step> {
@@ -13,36 +13,36 @@ fn stateful(planned: &Planned) -> Option<&Step> {
 /// two apart.
 pub(super) fn lineage(steps: &[Planned], own: usize) -> Vec<String> {
     let Some(title) = stateful(&steps[own]).map(Step::title) else { return Vec::new() };
-    let feeders = |index: usize| {
+    let upstreams = |index: usize| {
         steps[index]
-            .feeders
+            .upstreams
             .iter()
-            .filter_map(|feeder| if let Feeder::Step(feeder) = feeder { Some(*feeder) } else { None })
+            .filter_map(|upstream| if let Upstream::Step(upstream) = upstream { Some(*upstream) } else { None })
     };
     let mut is_related = vec![false; steps.len()];
     is_related[own] = true;
     for index in own + 1..steps.len() {
-        is_related[index] = feeders(index).any(|feeder| is_related[feeder]);
+        is_related[index] = upstreams(index).any(|upstream| is_related[upstream]);
     }
     for index in (0..=own).rev() {
         let feeds = is_related[index];
-        for feeder in feeders(index) {
-            is_related[feeder] |= feeds;
+        for upstream in upstreams(index) {
+            is_related[upstream] |= feeds;
         }
     }
     let is_twin =
         |index: usize| !is_related[index] && stateful(&steps[index]).is_some_and(|step| step.title() == title);
     let has_twin = (0..steps.len()).any(is_twin);
-    let mut marks = Vec::new();
+    let mut lineage = Vec::new();
     for (index, planned) in steps.iter().enumerate().filter(|&(index, _)| is_related[index]) {
         let side = if index < own { "after" } else { "before" };
-        marks.extend(stateful(planned).filter(|_| index != own).map(|step| format!("{side} {}", step.title())));
+        lineage.extend(stateful(planned).filter(|_| index != own).map(|step| format!("{side} {}", step.title())));
         if !has_twin || index > own {
             continue;
         }
-        for feeder in &planned.feeders {
-            if let Feeder::Table(name) = feeder {
-                marks.push(format!("from {}", name.text));
+        for upstream in &planned.upstreams {
+            if let Upstream::Table(name) = upstream {
+                lineage.push(format!("from {}", name.text));
             }
         }
         let condition = match &planned.task {
@@ -50,7 +50,7 @@ pub(super) fn lineage(steps: &[Planned], own: usize) -> Vec<String> {
             Task::Step(step) if let Step::Global(aggregation) = &**step => &aggregation.condition,
             _ => &None,
         };
-        marks.extend(condition.iter().map(|condition| format!("where {}", condition.term.signature())));
+        lineage.extend(condition.iter().map(|condition| format!("where {}", condition.term.signature())));
     }
-    marks
+    lineage
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use sqlparser::ast::{self, DuplicateTreatment, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, OrderBySort};
 
-use super::cursor::{Parsed, Phrase, Refusal};
+use super::cursor::{Parsed, SourceExpr, SqlError};
 use super::step::{Aggregate, Call, Formula, Ranking, Sort, WINDOW_COLUMNS};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Step, json};
@@ -118,23 +118,24 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers an expression over one row of the table, in a clause that allows no aggregate.
-    pub fn plain(&mut self, phrase: &Phrase, clause: &'static str) -> Parsed<Formula> {
+    pub fn plain(&mut self, expression: &SourceExpr, clause: &'static str) -> Parsed<Formula> {
         self.plain_clause = Some(clause);
-        let formula = self.any(phrase, &[]);
+        let formula = self.any(expression, &[]);
         self.plain_clause = None;
         formula
     }
 
     /// Lowers an expression that may refer to `aliases` as well as to the table's columns.
-    pub fn any(&mut self, phrase: &Phrase, aliases: &[&str]) -> Parsed<Formula> {
+    pub fn any(&mut self, expression: &SourceExpr, aliases: &[&str]) -> Parsed<Formula> {
         let mut used = BTreeSet::new();
-        self.at = phrase.at;
-        let term =
-            self.term(&phrase.expr, &mut used, aliases).and_then(|term| term.clone().bind(&|_| None).map(|()| term));
+        self.at = expression.at;
+        let term = self
+            .term(&expression.expr, &mut used, aliases)
+            .and_then(|term| term.clone().bind(&|_| None).map(|()| term));
         for name in used {
-            self.variables.entry(name).or_insert(phrase.at);
+            self.variables.entry(name).or_insert(expression.at);
         }
-        Ok(Formula { term: term.map_err(|why| Refusal { at: phrase.at, why })?, text: phrase.text.clone() })
+        Ok(Formula { term: term.map_err(|why| SqlError { at: expression.at, why })?, text: expression.text.clone() })
     }
 
     fn term(&mut self, expr: &Expr, used: &mut BTreeSet<String>, aliases: &[&str]) -> Result<Term, String> {

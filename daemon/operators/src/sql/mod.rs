@@ -3,9 +3,9 @@
 mod cursor;
 mod file;
 mod grouping;
-mod kind;
 mod lineage;
 mod lowering;
+mod node_type;
 mod options;
 mod parse;
 mod planner;
@@ -15,9 +15,9 @@ mod syntax;
 mod tables;
 pub mod text;
 
-pub use cursor::Refusal;
+pub use cursor::SqlError;
 pub use file::read_file;
-pub use kind::{Piece, Query, Work, plan_node};
 pub use lowering::Functions;
+pub use node_type::{Piece, Query, Work, plan_node};
 pub use options::SqlOptions;
 pub use parse::{tables_of, trimmed_query};

@@ -37,7 +37,7 @@ pub fn trimmed_query(text: &str) -> &str {
 
 /// The nodes and ports that a query reads, each once.
 pub fn tables_of(text: &str) -> Vec<String> {
-    let tables = parse(text).into_iter().flat_map(|query| query.survey().tables).map(|table| table.text);
+    let tables = parse(text).into_iter().flat_map(|query| query.summary().tables).map(|table| table.text);
     tables.collect::<indexmap::IndexSet<_>>().into_iter().collect()
 }
 
@@ -113,10 +113,10 @@ impl Cursor<'_> {
         if *self.peek(0) == Token::Comma {
             return refuse(self.at(), NO_JOIN);
         }
-        let condition = self.takes("WHERE").then(|| self.phrase()).transpose()?;
+        let condition = self.takes("WHERE").then(|| self.expression()).transpose()?;
         let group_by = self.takes("GROUP BY").then(|| self.group_by()).transpose()?;
-        let having = self.takes("HAVING").then(|| self.phrase()).transpose()?;
-        let qualify = self.takes("QUALIFY").then(|| self.phrase()).transpose()?;
+        let having = self.takes("HAVING").then(|| self.expression()).transpose()?;
+        let qualify = self.takes("QUALIFY").then(|| self.expression()).transpose()?;
         Ok(Branch::Select(Box::new(Select { at, items, from, alias, condition, group_by, having, qualify })))
     }
 
@@ -140,9 +140,9 @@ impl Cursor<'_> {
             None
         };
         if !self.takes_token(&Token::Mul) {
-            let phrase = self.phrase()?;
-            let name = self.alias("a column's name")?.unwrap_or_else(|| default_name(&phrase));
-            return Ok(Item::Column(Box::new(phrase), name));
+            let expression = self.expression()?;
+            let name = self.alias("a column's name")?.unwrap_or_else(|| default_name(&expression));
+            return Ok(Item::Column(Box::new(expression), name));
         }
         let column = |cursor: &mut Self| cursor.name("a column's name");
         let has_except = self.takes("EXCEPT") || self.takes("EXCLUDE");
@@ -170,7 +170,7 @@ impl Cursor<'_> {
                 cursor.at(),
                 format!("{word} in GROUP BY is not supported; write FROM TABLE({word}(TABLE t, DESCRIPTOR(time), …))"),
             ),
-            _ => cursor.phrase(),
+            _ => cursor.expression(),
         };
         self.list(key).map(GroupBy::Keys)
     }
@@ -226,17 +226,27 @@ impl Cursor<'_> {
             return refuse(self.at(), "only SESSION takes PARTITION BY");
         } else if self.takes("PARTITION BY") {
             let is_listed = *self.peek(0) == Token::LParen;
-            partition =
-                if is_listed { self.in_parentheses(|cursor| cursor.list(Self::phrase))? } else { vec![self.phrase()?] };
+            partition = if is_listed {
+                self.in_parentheses(|cursor| cursor.list(Self::expression))?
+            } else {
+                vec![self.expression()?]
+            };
         }
         self.expect_token(&Token::Comma)?;
         while !partition.is_empty() && !self.sees("DESCRIPTOR") {
-            partition.push(self.phrase()?);
+            partition.push(self.expression()?);
             self.expect_token(&Token::Comma)?;
         }
         self.expect("DESCRIPTOR")?;
-        let time = self.in_parentheses(Self::phrase)?;
+        let time = self.in_parentheses(Self::expression)?;
         self.expect_token(&Token::Comma)?;
-        Ok(Table::Windowed(Box::new(Windowed { at, kind, table, partition, time, lengths: self.list(Self::phrase)? })))
+        Ok(Table::Windowed(Box::new(Windowed {
+            at,
+            kind,
+            table,
+            partition,
+            time,
+            lengths: self.list(Self::expression)?,
+        })))
     }
 }

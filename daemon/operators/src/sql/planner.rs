@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::cursor::{Name, Parsed, Phrase, Refusal, refuse};
+use super::cursor::{Name, Parsed, SourceExpr, SqlError, refuse};
 use super::grouping::{self, Columns, Grouped, is_field, is_window_column};
 use super::lowering::{Functions, Lowering, RANK, check_fixed};
 use super::step::{Calc, Formula, Projection, Step, WINDOW_COLUMNS, Window, WindowKind};
@@ -18,7 +18,7 @@ const MAX_OVERLAP: Micros = 10_000;
 const ONLY_THE_FIRST: &str = "ROW_NUMBER() is supported only to keep one row for each key: filter on it with `= 1`, in QUALIFY or in the WHERE around this query";
 
 #[derive(Clone)]
-pub(super) enum Feeder {
+pub(super) enum Upstream {
     Table(Name),
     Step(usize),
 }
@@ -31,13 +31,13 @@ pub(super) enum Task {
 
 pub(super) struct Planned {
     pub task: Task,
-    pub feeders: Vec<Feeder>,
+    pub upstreams: Vec<Upstream>,
     pub at: usize,
 }
 
 #[derive(Clone)]
 struct Relation {
-    feeder: Feeder,
+    upstream: Upstream,
     /// `None` if rows may have any fields.
     columns: Option<Vec<String>>,
     /// A ROW_NUMBER() column. Only the rows numbered 1 are produced, so the reader must filter on it.
@@ -48,15 +48,15 @@ struct Planner<'a> {
     functions: &'a Functions,
     steps: Vec<Planned>,
     ctes: Vec<(String, Relation)>,
-    warnings: Vec<Refusal>,
+    warnings: Vec<SqlError>,
 }
 
 /// Returns the steps, the variables with the offset of each one's first use, and warnings about likely mistakes.
-pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<Refusal>)> {
+pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<SqlError>)> {
     let mut planner = Planner { functions, steps: Vec::new(), ctes: Vec::new(), warnings: Vec::new() };
     let mut variables = BTreeMap::new();
     let result = planner.query(query, &mut variables)?.unranked()?;
-    let last = planner.own_step(result.feeder, 0)?;
+    let last = planner.own_step(result.upstream, 0)?;
     Ok((without_unused(planner.steps, last), variables, planner.warnings))
 }
 
@@ -65,14 +65,14 @@ fn without_unused(mut steps: Vec<Planned>, last: usize) -> Vec<Planned> {
     let mut is_used = vec![false; steps.len()];
     is_used[last] = true;
     for index in (0..=last).rev() {
-        for feeder in &steps[index].feeders {
-            if let (Feeder::Step(feeder), true) = (feeder, is_used[index]) {
-                is_used[*feeder] = true;
+        for upstream in &steps[index].upstreams {
+            if let (Upstream::Step(upstream), true) = (upstream, is_used[index]) {
+                is_used[*upstream] = true;
             }
         }
     }
-    for feeder in steps.iter_mut().flat_map(|step| &mut step.feeders) {
-        if let Feeder::Step(index) = feeder {
+    for upstream in steps.iter_mut().flat_map(|step| &mut step.upstreams) {
+        if let Upstream::Step(index) = upstream {
             *index = is_used[..*index].iter().filter(|used| **used).count();
         }
     }
@@ -105,33 +105,33 @@ fn keeps_only_first(condition: &Term, is_rank: &dyn Fn(&Term) -> bool) -> bool {
 type Variables = BTreeMap<String, usize>;
 
 impl Planner<'_> {
-    fn add(&mut self, task: Task, feeders: Vec<Feeder>, at: usize) -> Parsed<Feeder> {
+    fn add(&mut self, task: Task, upstreams: Vec<Upstream>, at: usize) -> Parsed<Upstream> {
         if self.steps.len() == MAX_STEPS {
             return refuse(at, "a query has at most 1,000 operators");
         }
-        self.steps.push(Planned { task, feeders, at });
-        Ok(Feeder::Step(self.steps.len() - 1))
+        self.steps.push(Planned { task, upstreams, at });
+        Ok(Upstream::Step(self.steps.len() - 1))
     }
 
-    fn then(&mut self, feeder: Feeder, step: Step, at: usize) -> Parsed<Feeder> {
+    fn then(&mut self, upstream: Upstream, step: Step, at: usize) -> Parsed<Upstream> {
         match &step {
-            Step::Calc(Calc { condition: None, select }) if select.is_all() => Ok(feeder),
-            _ => self.add(Task::Step(Box::new(step)), vec![feeder], at),
+            Step::Calc(Calc { condition: None, select }) if select.is_all() => Ok(upstream),
+            _ => self.add(Task::Step(Box::new(step)), vec![upstream], at),
         }
     }
 
-    fn pass(&mut self, feeder: Feeder, at: usize) -> Parsed<Feeder> {
+    fn pass(&mut self, upstream: Upstream, at: usize) -> Parsed<Upstream> {
         self.add(
             Task::Step(Box::new(Step::Calc(Calc { condition: None, select: Projection::all() }))),
-            vec![feeder],
+            vec![upstream],
             at,
         )
     }
 
     /// The index of the step that gives this input. A bare table gets a pass-through step.
-    fn own_step(&mut self, feeder: Feeder, at: usize) -> Parsed<usize> {
-        match feeder {
-            Feeder::Step(index) => Ok(index),
+    fn own_step(&mut self, upstream: Upstream, at: usize) -> Parsed<usize> {
+        match upstream {
+            Upstream::Step(index) => Ok(index),
             table => self.pass(table, at).map(|_| self.steps.len() - 1),
         }
     }
@@ -159,57 +159,57 @@ impl Planner<'_> {
         let at = branches[0].0;
         let names = branches[0].1.columns.clone();
         let columns = names.clone().filter(|_| branches.iter().all(|(_, branch)| branch.columns.is_some()));
-        let mut feeders = Vec::new();
+        let mut upstreams = Vec::new();
         for (at, branch) in branches {
             let branch = branch.unranked()?;
-            feeders.push(match (&names, branch.columns, branch.feeder) {
+            upstreams.push(match (&names, branch.columns, branch.upstream) {
                 (Some(names), Some(own), _) if names.len() != own.len() => {
                     return refuse(
                         at,
                         format!("this side of UNION ALL has {} columns, and the first has {}", own.len(), names.len()),
                     );
                 }
-                (Some(names), Some(own), feeder) if *names != own => {
+                (Some(names), Some(own), upstream) if *names != own => {
                     let columns = names.iter().zip(own).map(|(name, own)| (Path::field(name), field(&own))).collect();
                     self.then(
-                        feeder,
+                        upstream,
                         Step::Calc(Calc { condition: None, select: Projection { except: None, columns } }),
                         at,
                     )?
                 }
                 // A repeated input gets a pass-through step, since two links between the same ports are an error.
-                (.., Feeder::Step(step))
-                    if !feeders.iter().any(|known| matches!(known, Feeder::Step(known) if *known == step)) =>
+                (.., Upstream::Step(step))
+                    if !upstreams.iter().any(|known| matches!(known, Upstream::Step(known) if *known == step)) =>
                 {
-                    Feeder::Step(step)
+                    Upstream::Step(step)
                 }
-                (.., feeder) => self.pass(feeder, at)?,
+                (.., upstream) => self.pass(upstream, at)?,
             });
         }
-        Ok(Relation { feeder: self.add(Task::Step(Box::new(Step::Union)), feeders, at)?, columns, rank: None })
+        Ok(Relation { upstream: self.add(Task::Step(Box::new(Step::Union)), upstreams, at)?, columns, rank: None })
     }
 
     /// Plans a FROM table. The caller adds a window's step, once it knows whether the rows are grouped.
     fn table(&mut self, table: &Table, variables: &mut Variables) -> Parsed<Relation> {
-        let open = |feeder| Relation { feeder, columns: None, rank: None };
+        let open = |upstream| Relation { upstream, columns: None, rank: None };
         match table {
             Table::Named(name) => {
                 let cte = self.ctes.iter().rfind(|(known, _)| *known == name.text);
-                Ok(cte.map_or_else(|| open(Feeder::Table(name.clone())), |(_, relation)| relation.clone()))
+                Ok(cte.map_or_else(|| open(Upstream::Table(name.clone())), |(_, relation)| relation.clone()))
             }
             Table::Nested(query) => self.query(query, variables),
             Table::Windowed(windowed) => self.table(&windowed.table, variables)?.unranked(),
             Table::Call(name, table) => {
                 let function = self.functions.of_tables(&name.text).or_else(|why| refuse(name.at, why))?.clone();
-                let feeder = self.table(table, variables)?.unranked()?.feeder;
-                self.add(Task::Call(Box::new(function)), vec![feeder], name.at).map(open)
+                let upstream = self.table(table, variables)?.unranked()?.upstream;
+                self.add(Task::Call(Box::new(function)), vec![upstream], name.at).map(open)
             }
         }
     }
 
     fn select(&mut self, select: &Select, variables: &mut Variables) -> Parsed<Relation> {
         let at = select.at;
-        let Relation { mut feeder, columns: known, rank } = self.table(&select.from, variables)?;
+        let Relation { mut upstream, columns: known, rank } = self.table(&select.from, variables)?;
         let mut lowering = Lowering::new(self.functions, variables);
         let named = if let Table::Named(name) = &select.from { Some(name) } else { None };
         lowering.table = select.alias.as_ref().or(named).map(|name| name.text.clone());
@@ -226,8 +226,8 @@ impl Planner<'_> {
         }
         let (except, mut columns) = items(&select.items, &mut lowering)?;
         let aliases: Vec<_> = columns.iter().map(|(name, _)| &*name.text).collect();
-        let mut late = |clause: &Option<Phrase>| {
-            clause.as_ref().map(|phrase| Ok((phrase.at, lowering.any(phrase, &aliases)?))).transpose()
+        let mut late = |clause: &Option<SourceExpr>| {
+            clause.as_ref().map(|expression| Ok((expression.at, lowering.any(expression, &aliases)?))).transpose()
         };
         let having = late(&select.having)?;
         let mut qualify = late(&select.qualify)?;
@@ -245,12 +245,12 @@ impl Planner<'_> {
             if window.kind == WindowKind::Session {
                 return refuse(at, "SESSION needs GROUP BY window_start, window_end");
             }
-            feeder = self.then(feeder, Step::Windows(window), at)?;
+            upstream = self.then(upstream, Step::Windows(window), at)?;
         }
         let is_grouped = keys.is_some() || having.is_some() || !lowering.calls.is_empty();
         if window.is_none() && (is_grouped || lowering.ranking.is_some()) {
-            feeder =
-                self.then(feeder, Step::Calc(Calc { condition: condition.take(), select: Projection::all() }), at)?;
+            upstream =
+                self.then(upstream, Step::Calc(Calc { condition: condition.take(), select: Projection::all() }), at)?;
         }
         let rank = match (lowering.ranking.take(), &qualify) {
             (Some((_, at)), _) if is_grouped => {
@@ -262,8 +262,8 @@ impl Planner<'_> {
             (None, Some((at, _))) => return refuse(*at, "QUALIFY needs ROW_NUMBER()"),
             (None, None) => None,
             (Some((ranking, at)), _) => {
-                feeder = self.then(feeder, Step::Deduplicate(ranking), at)?;
-                let rank = settle_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
+                upstream = self.then(upstream, Step::Deduplicate(ranking), at)?;
+                let rank = replace_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
                 // A QUALIFY that only compares with 1 is now always true, so it is dropped.
                 condition =
                     qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
@@ -272,7 +272,8 @@ impl Planner<'_> {
         };
         if !is_grouped {
             let columns = columns.into_iter().map(|(name, formula)| (Path::field(&name.text), formula)).collect();
-            feeder = self.then(feeder, Step::Calc(Calc { condition, select: Projection { except, columns } }), at)?;
+            upstream =
+                self.then(upstream, Step::Calc(Calc { condition, select: Projection { except, columns } }), at)?;
         } else if except.is_some() {
             return refuse(at, "* cannot stand beside GROUP BY or an aggregate; list the columns");
         } else {
@@ -282,23 +283,23 @@ impl Planner<'_> {
             if !is_session {
                 let local =
                     super::step::Aggregation { having: None, select: Projection::default(), ..aggregation.clone() };
-                feeder = self.then(feeder, Step::Local(local), at)?;
+                upstream = self.then(upstream, Step::Local(local), at)?;
             }
-            feeder = self.then(feeder, Step::Global(aggregation), at)?;
+            upstream = self.then(upstream, Step::Global(aggregation), at)?;
         }
-        Ok(Relation { feeder, columns: names, rank })
+        Ok(Relation { upstream, columns: names, rank })
     }
 }
 
 /// Replaces ROW_NUMBER() by 1. Returns its column, unless QUALIFY has already kept only the first rows.
-fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usize) -> Parsed<Option<Name>> {
+fn replace_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usize) -> Parsed<Option<Name>> {
     let is_rank = |term: &Term| matches!(term, Term::Slot(RANK));
     let column = columns.iter().find(|(_, formula)| is_rank(&formula.term)).map(|(name, _)| name.clone());
     let is_it = |term: &Term| is_rank(term) || column.as_ref().is_some_and(|name| is_field(term, &name.text));
     if !qualify.as_ref().map_or(column.is_some(), |qualify| keeps_only_first(&qualify.term, &is_it)) {
         return refuse(at, ONLY_THE_FIRST);
     }
-    let settle = |formula: &mut Formula, is_meant: &dyn Fn(&Term) -> bool| {
+    let replace = |formula: &mut Formula, is_meant: &dyn Fn(&Term) -> bool| {
         let _ = formula.term.walk(&mut |term| {
             if is_meant(term) {
                 *term = Term::Constant(Constant::Plain(Value::Int(1)));
@@ -307,10 +308,10 @@ fn settle_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usi
         });
     };
     if let Some(qualify) = &mut qualify {
-        settle(qualify, &is_it);
+        replace(qualify, &is_it);
     }
     for (_, formula) in columns.iter_mut().filter(|(_, formula)| is_rank(&formula.term)) {
-        settle(formula, &is_rank);
+        replace(formula, &is_rank);
         formula.text = "1".into();
     }
     Ok(column.filter(|_| qualify.is_none()))
@@ -325,8 +326,8 @@ fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, 
     let mut replaceable = BTreeMap::new();
     for item in items {
         let (at, of, except) = match item {
-            Item::Column(phrase, name) => {
-                let column = (name.clone(), lowering.any(phrase, &[])?);
+            Item::Column(expression, name) => {
+                let column = (name.clone(), lowering.any(expression, &[])?);
                 match replaceable.remove(&name.text) {
                     Some(place) => columns[place] = column,
                     None => columns.push(column),
@@ -368,12 +369,12 @@ fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<Fo
     let time = lowering.plain(&written.time, "DESCRIPTOR")?;
     check_fixed(&time, "a window's time").or_else(|why| refuse(written.time.at, why))?;
     let partition = written.partition.iter().map(|key| lowering.plain(key, "PARTITION BY")).collect::<Parsed<_>>()?;
-    let length = |phrase: &Phrase| {
-        let formula = lowering.plain(phrase, "a window's length")?;
-        check_fixed(&formula, "a window's length").or_else(|why| refuse(phrase.at, why))?;
+    let length = |expression: &SourceExpr| {
+        let formula = lowering.plain(expression, "a window's length")?;
+        check_fixed(&formula, "a window's length").or_else(|why| refuse(expression.at, why))?;
         match formula.term {
             Term::Constant(Constant::Plain(Value::Interval(length))) if length.abs() < 1 << 55 => Ok(length),
-            _ => refuse(phrase.at, "expected a length such as INTERVAL '1' MINUTE"),
+            _ => refuse(expression.at, "expected a length such as INTERVAL '1' MINUTE"),
         }
     };
     let (slide, size, offset) = match (kind, &written.lengths.iter().map(length).collect::<Parsed<Vec<_>>>()?[..]) {

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{AccessExpr, Expr};
 
-use super::cursor::{Name, Phrase};
+use super::cursor::{Name, SourceExpr};
 use super::step::WindowKind;
 
 pub(super) struct Query {
@@ -21,20 +21,20 @@ pub(super) struct Select {
     pub items: Vec<Item>,
     pub from: Table,
     pub alias: Option<Name>,
-    pub condition: Option<Phrase>,
+    pub condition: Option<SourceExpr>,
     pub group_by: Option<GroupBy>,
-    pub having: Option<Phrase>,
-    pub qualify: Option<Phrase>,
+    pub having: Option<SourceExpr>,
+    pub qualify: Option<SourceExpr>,
 }
 
 pub(super) enum Item {
     Star { at: usize, of: Option<Name>, except: Vec<Name> },
-    Column(Box<Phrase>, Name),
+    Column(Box<SourceExpr>, Name),
 }
 
 pub(super) enum GroupBy {
     All,
-    Keys(Vec<Phrase>),
+    Keys(Vec<SourceExpr>),
 }
 
 pub(super) enum Table {
@@ -49,14 +49,14 @@ pub(super) struct Windowed {
     pub at: usize,
     pub kind: WindowKind,
     pub table: Table,
-    pub partition: Vec<Phrase>,
-    pub time: Phrase,
-    pub lengths: Vec<Phrase>,
+    pub partition: Vec<SourceExpr>,
+    pub time: SourceExpr,
+    pub lengths: Vec<SourceExpr>,
 }
 
 /// What a column is called when it has no AS: a field's own name, or else its text.
-pub(super) fn default_name(phrase: &Phrase) -> Name {
-    let last = match &phrase.expr {
+pub(super) fn default_name(expression: &SourceExpr) -> Name {
+    let last = match &expression.expr {
         Expr::Identifier(name) => Some(name),
         Expr::CompoundIdentifier(names) => names.last(),
         Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last() {
@@ -65,37 +65,37 @@ pub(super) fn default_name(phrase: &Phrase) -> Name {
         },
         _ => None,
     };
-    Name { text: last.map_or(&phrase.text, |name| &name.value).clone(), at: phrase.at }
+    Name { text: last.map_or(&expression.text, |name| &name.value).clone(), at: expression.at }
 }
 
 /// Facts about a query that do not depend on its functions.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct QuerySummary {
     /// The nodes and ports that the query reads.
     pub tables: Vec<Name>,
     pub has_windowed_aggregate: bool,
 }
 
 impl Query {
-    pub fn survey(&self) -> Survey {
-        let mut survey = Survey::default();
-        self.look(&mut Vec::new(), &mut survey);
-        survey
+    pub fn summary(&self) -> QuerySummary {
+        let mut summary = QuerySummary::default();
+        self.summarise_into(&mut Vec::new(), &mut summary);
+        summary
     }
 
-    fn look<'a>(&'a self, ctes: &mut Vec<&'a str>, survey: &mut Survey) {
+    fn summarise_into<'a>(&'a self, ctes: &mut Vec<&'a str>, summary: &mut QuerySummary) {
         let outer = ctes.len();
         for (name, query) in &self.with {
-            query.look(ctes, survey);
+            query.summarise_into(ctes, summary);
             ctes.push(&name.text);
         }
         for branch in &self.branches {
             match branch {
-                Branch::Nested(_, query) => query.look(ctes, survey),
+                Branch::Nested(_, query) => query.summarise_into(ctes, summary),
                 Branch::Select(select) => {
-                    survey.has_windowed_aggregate |=
+                    summary.has_windowed_aggregate |=
                         matches!(select.from, Table::Windowed(_)) && select.group_by.is_some();
-                    select.from.look(ctes, survey);
+                    select.from.summarise_into(ctes, summary);
                 }
             }
         }
@@ -146,13 +146,13 @@ impl Query {
 }
 
 impl Table {
-    fn look<'a>(&'a self, ctes: &mut Vec<&'a str>, survey: &mut Survey) {
+    fn summarise_into<'a>(&'a self, ctes: &mut Vec<&'a str>, summary: &mut QuerySummary) {
         match self {
             Table::Named(name) if ctes.contains(&&*name.text) => {}
-            Table::Named(name) => survey.tables.push(name.clone()),
-            Table::Nested(query) => query.look(ctes, survey),
-            Table::Windowed(windowed) => windowed.table.look(ctes, survey),
-            Table::Call(_, table) => table.look(ctes, survey),
+            Table::Named(name) => summary.tables.push(name.clone()),
+            Table::Nested(query) => query.summarise_into(ctes, summary),
+            Table::Windowed(windowed) => windowed.table.summarise_into(ctes, summary),
+            Table::Call(_, table) => table.summarise_into(ctes, summary),
         }
     }
 }

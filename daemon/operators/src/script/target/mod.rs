@@ -90,7 +90,7 @@ impl Layout {
 }
 
 /// An event that a run will send unless the run fails.
-struct Sending {
+struct PendingEvent {
     port: usize,
     content: Content,
     /// The range of `text` that holds the event's metadata, if the script has written any.
@@ -120,7 +120,7 @@ pub(super) struct View<'a> {
     whole: OnceCell<Value>,
     metadata: OnceCell<Value>,
     has_new_metadata: bool,
-    sendings: Vec<Sending>,
+    pending: Vec<PendingEvent>,
     changes: Vec<Change<'a>>,
     text: Vec<u8>,
     /// The size of the copies of the event that are to be sent.
@@ -142,7 +142,7 @@ impl<'a> View<'a> {
             whole: OnceCell::new(),
             metadata: OnceCell::new(),
             has_new_metadata: false,
-            sendings: Vec::new(),
+            pending: Vec::new(),
             changes: Vec::new(),
             text: Vec::new(),
             copied: 0,
@@ -151,7 +151,7 @@ impl<'a> View<'a> {
 
     /// Starts a run. Without an event, `.` is `{}`.
     #[inline]
-    pub fn show(&mut self, event: Option<Event<'a>>) {
+    pub fn start_run(&mut self, event: Option<Event<'a>>) {
         for cell in self.found.iter_mut().filter(|cell| cell.get().is_some()) {
             cell.take();
         }
@@ -161,7 +161,7 @@ impl<'a> View<'a> {
             cell.take();
         }
         self.written.clear();
-        self.sendings.clear();
+        self.pending.clear();
         self.changes.clear();
         self.text.clear();
         self.event = event;

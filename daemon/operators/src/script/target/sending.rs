@@ -2,7 +2,7 @@
 
 use vrl::value::Value;
 
-use super::{Content, Sending, View};
+use super::{Content, PendingEvent, View};
 use crate::script::values;
 use headgate_data::event::{Change, Event, Form, Output};
 
@@ -14,7 +14,7 @@ impl View<'_> {
         if let Some(metadata) = self.metadata.get().filter(|_| self.has_new_metadata) {
             values::write(metadata, None, 0, &mut self.text)?;
         }
-        self.sendings.push(Sending {
+        self.pending.push(PendingEvent {
             port,
             content,
             metadata: self.has_new_metadata.then_some(start..self.text.len()),
@@ -92,7 +92,7 @@ impl View<'_> {
     /// Sends the queued events, with the metadata of `cause`.
     #[inline]
     pub fn deliver(&self, cause: Option<Event>, output: &mut Output) -> Result<(), String> {
-        for &Sending { port, ref content, ref metadata } in &self.sendings {
+        for &PendingEvent { port, ref content, ref metadata } in &self.pending {
             match (content, self.event) {
                 (Content::Text(text), _) => output.emit(port, cause, &self.text[text.clone()])?,
                 (Content::Edited(changes), Some(event)) if changes.is_empty() => output.forward(port, event),

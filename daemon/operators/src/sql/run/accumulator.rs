@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::datum::{Datum, compare, storable, write_canonical};
-use crate::builtin::keyed::LONGEST_KEY;
+use crate::builtin::keyed::MAX_KEY_BYTES;
 use crate::sql::step::{Aggregate, Call};
 use headgate_data::event::json;
 use headgate_model::expr::{Fault, Row, Scope, Value};
@@ -80,7 +80,7 @@ impl Call {
             write_canonical(&self.argument.term, row, text)?;
             return match &text[..] {
                 b"null" => Ok(Value::Null),
-                text if text.len() > LONGEST_KEY => Err("the value is longer than 4 KiB; count its hash".into()),
+                text if text.len() > MAX_KEY_BYTES => Err("the value is longer than 4 KiB; count its hash".into()),
                 text => Ok(Value::Text(str::from_utf8(row.scope.keep(text)).unwrap_or_default())),
             };
         }

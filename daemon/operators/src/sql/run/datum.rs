@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::builtin::keyed::LONGEST_KEY;
+use crate::builtin::keyed::MAX_KEY_BYTES;
 use crate::sql::step::Formula;
 use headgate_data::event::{json, time};
 use headgate_model::expr::{self, Fault, Row, Term, Value};
@@ -159,12 +159,12 @@ fn write_any_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> 
 #[inline(always)]
 pub(super) fn write_key<'a>(keys: &'a [Formula], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
     out.push(b'[');
-    for (place, key) in keys.iter().enumerate() {
-        if place > 0 {
+    for (index, key) in keys.iter().enumerate() {
+        if index > 0 {
             out.push(b',');
         }
         write_canonical(&key.term, row, out).map_err(|fault| format!("the key `{}`: {fault}", key.text))?;
     }
     out.push(b']');
-    if out.len() > LONGEST_KEY { Err("the key is longer than 4 KiB".into()) } else { Ok(()) }
+    if out.len() > MAX_KEY_BYTES { Err("the key is longer than 4 KiB".into()) } else { Ok(()) }
 }

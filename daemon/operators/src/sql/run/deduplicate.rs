@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::datum::{Datum, compare, storable, write_key};
-use super::rows::AT_ONCE;
+use super::rows::MAX_ROWS_PER_CALL;
 use super::signature::Signature;
-use crate::builtin::keyed::{Keyed, Keying, StateValue};
+use crate::builtin::keyed::{KeyPolicy, Keyed, StateValue};
 use crate::sql::step::{Ranking, Sort};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, OUT, Output, RowKind, json};
@@ -18,33 +18,33 @@ use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State};
 
 pub(super) struct Setup {
     pub ranking: Ranking,
-    pub keying: Keying,
+    pub key_policy: KeyPolicy,
     pub signature: Signature,
     pub finite: bool,
 }
 
 /// The row that ranks first for a key so far. Its serde form is part of the store's format.
 #[derive(Default, Deserialize, Serialize)]
-struct Best {
+struct BestRow {
     order: Vec<Datum>,
     /// The row's JSON. Empty if no later row can replace the row.
     row: String,
     is_sent: bool,
 }
 
-impl StateValue for Best {
+impl StateValue for BestRow {
     fn write(&self, out: &mut Vec<u8>) {
         json::write_value(out, self);
     }
 
-    fn read(bytes: &[u8]) -> Option<Best> {
+    fn read(bytes: &[u8]) -> Option<BestRow> {
         serde_json::from_slice(bytes).ok()
     }
 }
 
 struct Deduplicate {
     setup: Arc<Setup>,
-    rows: Keyed<Best>,
+    rows: Keyed<BestRow>,
     /// How many keys have been flushed since the end of input.
     flushed: usize,
 }
@@ -78,7 +78,7 @@ impl Deduplicate {
         now: Micros,
         output: &mut Output,
     ) -> Result<(), String> {
-        let Setup { ranking, keying, finite, .. } = &*self.setup;
+        let Setup { ranking, key_policy, finite, .. } = &*self.setup;
         let row = Row::new(event, scope);
         let order = scope.values(ranking.order.len());
         for (value, sort) in order.iter_mut().zip(&ranking.order) {
@@ -91,20 +91,22 @@ impl Deduplicate {
         }
         text.clear();
         write_key(&ranking.keys, &row, text)?;
-        let best = self.rows.touch(text, now, keying)?;
+        let best = self.rows.touch(text, now, key_policy)?;
         if order.is_empty() && !ranking.keeps_last {
             if !std::mem::replace(&mut best.is_sent, true) {
                 output.forward(OUT, event);
             }
             return Ok(());
         }
-        let mut places = ranking
+        let mut orderings = ranking
             .order
             .iter()
             .zip(&*order)
             .zip(&best.order)
             .map(|((sort, new), kept)| sort.compare(*new, kept.value()));
-        if !best.row.is_empty() && !places.find(|place| place.is_ne()).map_or(ranking.keeps_last, Ordering::is_lt) {
+        if !best.row.is_empty()
+            && !orderings.find(|ordering| ordering.is_ne()).map_or(ranking.keeps_last, Ordering::is_lt)
+        {
             return Ok(());
         }
         text.clear();
@@ -127,7 +129,7 @@ impl Deduplicate {
 
 impl Operator for Deduplicate {
     fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        self.rows.expire(now, &self.setup.keying);
+        self.rows.expire(now, &self.setup.key_policy);
         let mut scope = Scope::new(now);
         let mut text = Vec::new();
         for event in batch.iter() {
@@ -140,28 +142,28 @@ impl Operator for Deduplicate {
 
     fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
         if signal == Signal::Timer {
-            self.rows.expire(now, &self.setup.keying);
+            self.rows.expire(now, &self.setup.key_policy);
             return Progress::Done;
         }
         let first = std::mem::take(&mut self.flushed);
-        for place in first..first + AT_ONCE {
-            let Some((key, best)) = self.rows.peek(place) else { return Progress::Done };
+        for index in first..first + MAX_ROWS_PER_CALL {
+            let Some((key, best)) = self.rows.get_index(index) else { return Progress::Done };
             if !best.is_sent {
                 if let Err(why) = output.emit(OUT, None, best.row.as_bytes()) {
                     output.report(None, &why);
                 }
                 let key = key.to_vec();
-                if let Some(best) = self.rows.amend(&key) {
+                if let Some(best) = self.rows.get_mut(&key) {
                     best.is_sent = true;
                 }
             }
         }
-        self.flushed = first + AT_ONCE;
+        self.flushed = first + MAX_ROWS_PER_CALL;
         Progress::More
     }
 
     fn timer(&self) -> Option<Micros> {
-        self.rows.timer(&self.setup.keying)
+        self.rows.timer(&self.setup.key_policy)
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::groups::{self, Group, has_room_for};
 use super::local::Summary;
-use super::rows::{AT_ONCE, Rows, Scratch};
+use super::rows::{MAX_ROWS_PER_CALL, Rows, Scratch};
 use super::signature::Signature;
-use crate::builtin::keyed::{Keyed, Keying};
+use crate::builtin::keyed::{KeyPolicy, Keyed};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, OUT, Output, RowKind};
 use headgate_model::expr::Scope;
@@ -16,11 +16,11 @@ use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State, S
 const NO_KEYS: &[u8] = b"[]";
 /// Replaces the last sent row of an aggregate without keys once that row is final, so that a later run with no input
 /// sends nothing.
-const SPENT: &str = "";
+const FINAL_ROW_SENT: &str = "";
 
 pub(super) struct Setup {
     pub rows: Rows,
-    pub keying: Keying,
+    pub key_policy: KeyPolicy,
     pub signature: Signature,
     pub finite: bool,
     pub stats: Arc<Stats>,
@@ -43,14 +43,14 @@ impl OperatorFactory for Factory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let setup = &self.0;
         let (groups, _) = groups::restore(&setup.signature, state)?;
-        let sweep = (!setup.finite && groups.len() > 0).then_some(0);
+        let sweep = (!setup.finite && !groups.is_empty()).then_some(0);
         Ok(Box::new(GroupAggregate { setup: setup.clone(), groups, touched: Vec::new(), sweep, text: Vec::new() }))
     }
 }
 
 impl GroupAggregate {
     fn touch(&mut self, key: &[u8], now: Micros) -> Result<&mut Group, String> {
-        let group = self.groups.touch(key, now, &self.setup.keying)?;
+        let group = self.groups.touch(key, now, &self.setup.key_policy)?;
         if !self.setup.finite && !std::mem::replace(&mut group.is_touched, true) {
             self.touched.push(key.into());
         }
@@ -66,15 +66,17 @@ impl GroupAggregate {
         now: Micros,
         output: &mut Output,
     ) -> Result<(), String> {
-        let reading = setup.rows.read(event, scope, now, scratch)?;
-        let inputs = reading.inputs.unwrap_or_default();
+        let row = setup.rows.read(event, scope, now, scratch)?;
+        let inputs = row.inputs.unwrap_or_default();
         match self.groups.get(&scratch.key) {
-            Some(group) => setup.rows.check_room(group, inputs, setup.keying.max_keys)?,
+            Some(group) => setup.rows.check_room(group, inputs, setup.key_policy.max_keys)?,
             // A group is about to be evicted, so its unsent changes must be sent first.
-            None if setup.keying.evicts && self.groups.len() >= setup.keying.max_keys => self.send_touched(now, output),
+            None if setup.key_policy.evicts && self.groups.len() >= setup.key_policy.max_keys => {
+                self.send_touched(now, output)
+            }
             None => {}
         }
-        setup.rows.add(self.touch(&scratch.key, now)?, inputs, reading.sign);
+        setup.rows.add(self.touch(&scratch.key, now)?, inputs, row.sign);
         Ok(())
     }
 
@@ -83,7 +85,7 @@ impl GroupAggregate {
         for key in std::mem::take(&mut self.touched) {
             scope.reset();
             self.send(&key, &scope, output);
-            let Some(group) = self.groups.amend(&key) else { continue };
+            let Some(group) = self.groups.get_mut(&key) else { continue };
             group.is_touched = false;
             if group.rows < 0 {
                 self.setup.stats.cell(stats::DROPPED, &[("reason", "forgotten_key")]).add(group.rows.unsigned_abs());
@@ -96,14 +98,14 @@ impl GroupAggregate {
 
     /// Sends the changelog rows that turn the group's last sent row into its current one.
     fn send(&mut self, key: &[u8], scope: &Scope, output: &mut Output) {
-        let is_spent = |group: &&Group| group.rows == 0 && group.shown.as_deref() == Some(SPENT);
-        let Some(group) = self.groups.get(key).filter(|group| !is_spent(group)) else { return };
+        let is_final = |group: &&Group| group.rows == 0 && group.shown.as_deref() == Some(FINAL_ROW_SENT);
+        let Some(group) = self.groups.get(key).filter(|group| !is_final(group)) else { return };
         let exists = (group.rows > 0 || (group.rows == 0 && key == NO_KEYS))
             && self.setup.rows.finish(key, group, scope, &mut self.text).unwrap_or_else(|why| {
                 output.report(None, &why);
                 false
             });
-        let old = group.shown.as_deref().filter(|&shown| shown != SPENT).map(str::as_bytes);
+        let old = group.shown.as_deref().filter(|&shown| shown != FINAL_ROW_SENT).map(str::as_bytes);
         let new = exists.then_some(&self.text[..]);
         if old == new {
             return;
@@ -118,7 +120,7 @@ impl GroupAggregate {
                 output.report(None, &why);
             }
         }
-        if let Some(group) = self.groups.amend(key) {
+        if let Some(group) = self.groups.get_mut(key) {
             group.shown = new.map(|text| String::from_utf8_lossy(text).into());
         }
     }
@@ -127,23 +129,23 @@ impl GroupAggregate {
     fn forget(&mut self, now: Micros) {
         self.groups.clear();
         if self.setup.rows.aggregation.keys.is_empty()
-            && let Ok(group) = self.groups.touch(NO_KEYS, now, &self.setup.keying)
+            && let Ok(group) = self.groups.touch(NO_KEYS, now, &self.setup.key_policy)
         {
-            group.shown = Some(SPENT.into());
+            group.shown = Some(FINAL_ROW_SENT.into());
         }
     }
 
-    fn go_on_sweeping(&mut self, now: Micros, output: &mut Output) -> Progress {
+    fn continue_sweep(&mut self, now: Micros, output: &mut Output) -> Progress {
         let Some(first) = self.sweep.take() else { return Progress::Done };
         let mut scope = Scope::new(now);
         let mut key = Vec::new();
-        for place in first..first + AT_ONCE {
-            let Some((found, _)) = self.groups.peek(place) else { return Progress::Done };
+        for index in first..first + MAX_ROWS_PER_CALL {
+            let Some((found, _)) = self.groups.get_index(index) else { return Progress::Done };
             found.clone_into(&mut key);
             scope.reset();
             self.send(&key, &scope, output);
         }
-        self.sweep = Some(first + AT_ONCE);
+        self.sweep = Some(first + MAX_ROWS_PER_CALL);
         Progress::More
     }
 }
@@ -153,11 +155,11 @@ impl Operator for GroupAggregate {
         let setup = self.setup.clone();
         let mut scope = Scope::new(now);
         let mut scratch = Scratch::default();
-        let most = setup.keying.max_keys;
-        self.groups.expire(now, &setup.keying);
+        let limit = setup.key_policy.max_keys;
+        self.groups.expire(now, &setup.key_policy);
         let fits = |summary: &&Summary| {
-            self.groups.len() + summary.partials.len() <= most
-                && summary.partials.iter().all(|(key, partial)| has_room_for(self.groups.get(key), partial, most))
+            self.groups.len() + summary.partials.len() <= limit
+                && summary.partials.iter().all(|(key, partial)| has_room_for(self.groups.get(key), partial, limit))
         };
         match batch.summary::<Summary>().filter(fits) {
             Some(summary) => {
@@ -181,20 +183,20 @@ impl Operator for GroupAggregate {
 
     fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
         let setup = self.setup.clone();
-        if self.sweep.is_none_or(|place| place == 0) {
-            self.groups.expire(now, &setup.keying);
+        if self.sweep.is_none_or(|index| index == 0) {
+            self.groups.expire(now, &setup.key_policy);
         }
         // An aggregate without keys has a row even if no event arrived.
-        if signal != Signal::Timer && self.groups.len() == 0 && setup.rows.aggregation.keys.is_empty() {
-            if let Ok(group) = self.groups.touch(NO_KEYS, now, &setup.keying) {
-                setup.rows.ready(group);
+        if signal != Signal::Timer && self.groups.is_empty() && setup.rows.aggregation.keys.is_empty() {
+            if let Ok(group) = self.groups.touch(NO_KEYS, now, &setup.key_policy) {
+                setup.rows.accumulators(group);
             }
             self.sweep = Some(0);
         }
         if signal != Signal::Timer && setup.finite {
             self.sweep.get_or_insert(0);
         }
-        let progress = self.go_on_sweeping(now, output);
+        let progress = self.continue_sweep(now, output);
         if signal != Signal::Timer && setup.finite && progress == Progress::Done {
             self.forget(now);
         }
@@ -202,7 +204,7 @@ impl Operator for GroupAggregate {
     }
 
     fn timer(&self) -> Option<Micros> {
-        self.sweep.map(|_| 0).or_else(|| self.groups.timer(&self.setup.keying))
+        self.sweep.map(|_| 0).or_else(|| self.groups.timer(&self.setup.key_policy))
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {

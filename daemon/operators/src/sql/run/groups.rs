@@ -41,17 +41,17 @@ impl StateValue for Group {
 pub(super) type Partials = IndexMap<Box<[u8]>, Group, foldhash::fast::RandomState>;
 
 /// Whether `group` can merge `partial` without exceeding `limit` distinct values.
-pub(super) fn has_room_for(group: Option<&Group>, partial: &Group, most: usize) -> bool {
-    let size = |place: usize| group.and_then(|group| group.values.get(place)).map_or(0, Accumulator::size);
-    partial.values.iter().enumerate().all(|(place, more)| size(place) + more.size() <= most)
+pub(super) fn has_room_for(group: Option<&Group>, partial: &Group, limit: usize) -> bool {
+    let size = |index: usize| group.and_then(|group| group.values.get(index)).map_or(0, Accumulator::size);
+    partial.values.iter().enumerate().all(|(index, more)| size(index) + more.size() <= limit)
 }
 
 /// The stored groups, with their accumulators in the order of this query, and the watermark.
 pub(super) fn restore(signature: &Signature, state: Option<&State>) -> Result<(Keyed<Group>, Option<Micros>), String> {
-    let (mut groups, places, watermark) = signature.open::<Group>(state)?;
-    if let Some(places) = places {
+    let (mut groups, indices, watermark) = signature.open::<Group>(state)?;
+    if let Some(indices) = indices {
         for (_, group) in groups.values_mut().filter(|(_, group)| !group.values.is_empty()) {
-            let values = places.iter().map(|&place| group.values.get(place).cloned()).collect::<Option<_>>();
+            let values = indices.iter().map(|&index| group.values.get(index).cloned()).collect::<Option<_>>();
             group.values = values.ok_or("its stored state is damaged")?;
         }
     }

@@ -34,16 +34,16 @@ impl Transform for Local {
         let mut slice = 0..0;
         for event in batch.iter() {
             scope.reset();
-            let reading = match rows.read(event, &scope, now, &mut scratch) {
-                Ok(reading) => reading,
+            let row = match rows.read(event, &scope, now, &mut scratch) {
+                Ok(row) => row,
                 Err(why) => {
                     output.reject(event, &why);
                     continue;
                 }
             };
             output.forward(OUT, event);
-            if let (Some(window), Some(time)) = (&rows.aggregation.window, reading.time) {
-                if reading.inputs.is_some() {
+            if let (Some(window), Some(time)) = (&rows.aggregation.window, row.time) {
+                if row.inputs.is_some() {
                     // Consecutive rows mostly share a window, and the division costs as much as the rest of the work.
                     if !slice.contains(&time) {
                         slice.start = window.last_start(time);
@@ -54,18 +54,18 @@ impl Transform for Local {
                     summary.lag = summary.lag.max(newest.saturating_sub(slice.end));
                 }
                 newest = newest.max(time);
-                let place = inputs.place(batch, event, |input| {
+                let index = inputs.index_of(batch, event, |input| {
                     summary.latest.push((input, time));
                     summary.latest.len() - 1
                 });
-                summary.latest[place].1 = summary.latest[place].1.max(time);
+                summary.latest[index].1 = summary.latest[index].1.max(time);
             }
-            let Some(values) = reading.inputs else { continue };
+            let Some(values) = row.inputs else { continue };
             let group = match summary.partials.get_mut(&scratch.key[..]) {
                 Some(group) => group,
                 None => summary.partials.entry(scratch.key[..].into()).or_default(),
             };
-            rows.add(group, values, reading.sign);
+            rows.add(group, values, row.sign);
         }
         output.summarise(summary);
     }

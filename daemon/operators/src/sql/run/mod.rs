@@ -17,13 +17,13 @@ use std::time::Duration;
 
 use super::options::SqlOptions;
 use super::step::Step;
-use crate::builtin::keyed::Keying;
+use crate::builtin::keyed::KeyPolicy;
 use headgate_data::event::time;
 use headgate_model::node::{Changelog, Context, Runnable, Span};
 
 /// Builds the operator for a step. `written` is the step before its variables were bound, and `bound` is the step
 /// after.
-pub(super) fn body(
+pub(super) fn runnable(
     written: &Step,
     lineage: &[String],
     bound: Step,
@@ -33,10 +33,10 @@ pub(super) fn body(
     let inflow = context.inflow;
     let span = |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds)));
     // A finite run must give complete final rows, so its keys never expire and are never evicted.
-    let keying = if inflow.finite {
-        Keying::at_most(options.max_keys)
+    let key_policy = if inflow.finite {
+        KeyPolicy::at_most(options.max_keys)
     } else {
-        Keying::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full)
+        KeyPolicy::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full)
     };
     let retracts = inflow.changelog != Changelog::Inserts;
     let max_future = span(options.max_future, 3_600);
@@ -54,7 +54,7 @@ pub(super) fn body(
         Step::Deduplicate(ranking) => {
             Runnable::Stateful(Arc::new(deduplicate::Factory(Arc::new(deduplicate::Setup {
                 ranking,
-                keying,
+                key_policy,
                 signature,
                 finite,
             }))))
@@ -63,14 +63,14 @@ pub(super) fn body(
             let rows = rows::Rows { aggregation, retracts, max_future };
             Runnable::Stateful(Arc::new(group::Factory(Arc::new(group::Setup {
                 rows,
-                keying,
+                key_policy,
                 signature,
                 finite,
                 stats: context.stats.clone(),
             }))))
         }
         Step::Global(aggregation) => {
-            let pace = watermark::Pace {
+            let policy = watermark::WatermarkPolicy {
                 lateness: (!finite || options.lateness.is_some()).then(|| span(options.lateness, 0)),
                 idle_timeout: (!finite)
                     .then(|| span(options.idle_timeout, IDLE_TIMEOUT.as_secs()).saturating_add(inflow.delay)),
@@ -78,11 +78,11 @@ pub(super) fn body(
             };
             Runnable::Stateful(Arc::new(window::Factory(Arc::new(window::Setup {
                 rows: rows::Rows { aggregation, retracts, max_future },
-                keying: Keying::at_most(options.max_keys),
+                key_policy: KeyPolicy::at_most(options.max_keys),
                 sources: inflow.sources.clone(),
                 stats: context.stats.clone(),
                 signature,
-                pace,
+                policy,
             }))))
         }
     }

@@ -12,7 +12,7 @@ use headgate_data::event::{Batch, Builder, Event, Form, Provenance, json};
 use headgate_model::expr::{Row, Scope, Value};
 
 /// The most rows that one call emits when many are due at once.
-pub(super) const AT_ONCE: usize = 4_096;
+pub(super) const MAX_ROWS_PER_CALL: usize = 4_096;
 
 /// A windowed key begins with its window's start, in bytes that sort as the time does.
 pub(super) const START: usize = 8;
@@ -39,7 +39,7 @@ pub(super) struct Scratch {
     minute: time::LastMinute,
 }
 
-pub(super) struct Reading<'a> {
+pub(super) struct InputRow<'a> {
     /// The row's event time. `None` without a window, or if the row fails WHERE and has no usable time.
     pub time: Option<Micros>,
     /// One value for each aggregate call. `None` if the row fails WHERE.
@@ -57,7 +57,7 @@ impl Rows {
         scope: &'a Scope,
         now: Micros,
         scratch: &mut Scratch,
-    ) -> Result<Reading<'a>, String> {
+    ) -> Result<InputRow<'a>, String> {
         let Aggregation { window, condition, keys, calls, .. } = &self.aggregation;
         let row = Row::new(event, scope);
         let sign = if event.kind().retracts() { -1 } else { 1 };
@@ -77,7 +77,7 @@ impl Rows {
             let is_session = window.as_ref().is_some_and(|window| window.kind == WindowKind::Session);
             let time =
                 time.and_then(Result::ok).filter(|_| !is_session || write_key(keys, &row, &mut scratch.key).is_ok());
-            return Ok(Reading { time, inputs: None, sign });
+            return Ok(InputRow { time, inputs: None, sign });
         }
         let time = time.transpose()?;
         write_key(keys, &row, &mut scratch.key)?;
@@ -85,12 +85,12 @@ impl Rows {
         for (input, call) in inputs.iter_mut().zip(calls) {
             *input = call.input(&row, &mut scratch.text).map_err(|fault| format!("{}: {fault}", call.argument.text))?;
         }
-        Ok(Reading { time, inputs: Some(inputs), sign })
+        Ok(InputRow { time, inputs: Some(inputs), sign })
     }
 
     /// Returns the group's accumulators, and creates them if the group is new.
     #[inline]
-    pub fn ready<'g>(&self, group: &'g mut Group) -> &'g mut [Accumulator] {
+    pub fn accumulators<'g>(&self, group: &'g mut Group) -> &'g mut [Accumulator] {
         if group.values.is_empty() {
             group
                 .values
@@ -102,24 +102,25 @@ impl Rows {
     #[inline(always)]
     pub fn add(&self, group: &mut Group, inputs: &[Value], sign: i64) {
         group.rows += sign;
-        for ((value, call), input) in self.ready(group).iter_mut().zip(&self.aggregation.calls).zip(inputs) {
+        for ((value, call), input) in self.accumulators(group).iter_mut().zip(&self.aggregation.calls).zip(inputs) {
             value.add(call.function, *input, sign);
         }
     }
 
     pub fn merge(&self, group: &mut Group, later: &Group) {
         group.rows += later.rows;
-        for ((value, call), more) in self.ready(group).iter_mut().zip(&self.aggregation.calls).zip(&later.values) {
+        for ((value, call), more) in self.accumulators(group).iter_mut().zip(&self.aggregation.calls).zip(&later.values)
+        {
             value.merge(call.function, more);
         }
     }
 
     /// Rejects a row that would give the group more than `limit` distinct values.
     #[inline]
-    pub fn check_room(&self, group: &Group, inputs: &[Value], most: usize) -> Result<(), String> {
-        match group.values.iter().zip(inputs).position(|(value, input)| value.size() >= most && value.lacks(*input)) {
+    pub fn check_room(&self, group: &Group, inputs: &[Value], limit: usize) -> Result<(), String> {
+        match group.values.iter().zip(inputs).position(|(value, input)| value.size() >= limit && value.lacks(*input)) {
             Some(full) => Err(format!(
-                "{}: the group already has {most} values; raise `max_keys`",
+                "{}: the group already has {limit} values; raise `max_keys`",
                 self.aggregation.calls[full].argument.text
             )),
             None => Ok(()),

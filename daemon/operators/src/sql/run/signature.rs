@@ -69,17 +69,17 @@ impl Signature {
             entries.swap_remove(HEADER).map(serde_json::from_slice::<Signature>).transpose().map_err(|_| damaged)?;
         let keyed = Keyed::restore(entries).ok_or(damaged)?;
         let stored = stored.unwrap_or_default();
-        if keyed.len() == 0 {
+        if keyed.is_empty() {
             return Ok((keyed, None, stored.watermark.filter(|_| stored.shape == self.shape)));
         } else if stored.shape != self.shape {
             return Err("its state was kept by other keys, windows or order".into());
         } else if stored.lineage != self.lineage {
             return Err("its state was kept for another part of the query".into());
         }
-        let places =
+        let indices =
             self.calls.iter().map(|call| stored.calls.iter().position(|known| known == call)).collect::<Option<_>>();
-        let places = places.ok_or("its state lacks an aggregate that the query now has")?;
-        Ok((keyed, (stored.calls != self.calls).then_some(places), stored.watermark))
+        let indices = indices.ok_or("its state lacks an aggregate that the query now has")?;
+        Ok((keyed, (stored.calls != self.calls).then_some(indices), stored.watermark))
     }
 
     pub fn save<V: StateValue>(
@@ -90,7 +90,7 @@ impl Signature {
     ) -> Result<State, String> {
         let mut state = keyed.save(whole, STATE_VERSION);
         // An empty state gets no header, since a node can change its type only while its state is empty.
-        if keyed.len() > 0 || watermark.is_some() {
+        if !keyed.is_empty() || watermark.is_some() {
             let header =
                 serde_json::to_vec(&Signature { watermark, ..self.clone() }).map_err(|error| error.to_string())?;
             state.put(HEADER, Some(&header));

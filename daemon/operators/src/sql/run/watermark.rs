@@ -21,12 +21,13 @@ pub(super) struct Inputs {
 
 impl Inputs {
     #[inline]
-    pub fn place(&mut self, batch: &Batch, event: Event, find: impl FnOnce(Input) -> usize) -> usize {
+    pub fn index_of(&mut self, batch: &Batch, event: Event, find: impl FnOnce(Input) -> usize) -> usize {
         let record = event.kafka();
         let provenance = batch.provenance();
-        let mark = record.map_or((u32::MAX, event.was_read().into()), |(_, record)| (record.topic, record.partition));
-        if let Some((_, place)) = self.last.filter(|(known, _)| *known == mark) {
-            return place;
+        let input_id =
+            record.map_or((u32::MAX, event.was_read().into()), |(_, record)| (record.topic, record.partition));
+        if let Some((_, index)) = self.last.filter(|(known, _)| *known == input_id) {
+            return index;
         }
         let input = || match record {
             Some((records, record)) => {
@@ -37,12 +38,12 @@ impl Inputs {
             }
             None => Input::default(),
         };
-        self.last.insert((mark, *self.known.entry(mark).or_insert_with(|| find(input())))).1
+        self.last.insert((input_id, *self.known.entry(input_id).or_insert_with(|| find(input())))).1
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct WatermarkPolicy {
     /// If `None`, windows stay open until the end of input.
     pub lateness: Option<Micros>,
     /// If `None`, no input is ever idle.
@@ -54,13 +55,13 @@ pub(super) struct Pace {
 struct Progress {
     latest: Micros,
     /// When the input last sent a row, by the clock. `None` until the operator is first given the time.
-    heard: Option<Micros>,
+    last_seen: Option<Micros>,
 }
 
 pub(super) struct Watermark {
     /// Windows that end at or before this time are closed.
     pub time: Micros,
-    pub pace: Pace,
+    pub policy: WatermarkPolicy,
     inputs: IndexMap<Input, Progress>,
     /// The partitions that each source last reported.
     partitions: BTreeMap<NodeId, Arc<[Partition]>>,
@@ -69,26 +70,28 @@ pub(super) struct Watermark {
 }
 
 impl Watermark {
-    pub fn new(time: Option<Micros>, pace: Pace, sources: &BTreeSet<NodeId>) -> Watermark {
+    pub fn new(time: Option<Micros>, policy: WatermarkPolicy, sources: &BTreeSet<NodeId>) -> Watermark {
         let inputs = sources
             .iter()
-            .map(|&source| ((source, Partition::default()), Progress { latest: Micros::MIN, heard: None }));
-        let time = time.filter(|_| pace.lateness.is_some()).unwrap_or(Micros::MIN);
-        Watermark { time, pace, inputs: inputs.collect(), partitions: BTreeMap::new(), others: None }
+            .map(|&source| ((source, Partition::default()), Progress { latest: Micros::MIN, last_seen: None }));
+        let time = time.filter(|_| policy.lateness.is_some()).unwrap_or(Micros::MIN);
+        Watermark { time, policy, inputs: inputs.collect(), partitions: BTreeMap::new(), others: None }
     }
 
     fn start_clocks(&mut self, now: Micros) {
         self.others = None;
         for input in self.inputs.values_mut() {
-            input.heard.get_or_insert(now);
+            input.last_seen.get_or_insert(now);
         }
     }
 
     /// Restarts the idle timeout of every input that was not yet idle at `since`.
-    pub fn excuse(&mut self, since: Micros, now: Micros) {
-        let timeout = self.pace.idle_timeout.unwrap_or(Micros::MAX);
-        for input in self.inputs.values_mut().filter(|input| input.heard.is_none_or(|heard| since - heard < timeout)) {
-            input.heard = Some(now);
+    pub fn restart_idle_timeouts(&mut self, since: Micros, now: Micros) {
+        let timeout = self.policy.idle_timeout.unwrap_or(Micros::MAX);
+        for input in
+            self.inputs.values_mut().filter(|input| input.last_seen.is_none_or(|last_seen| since - last_seen < timeout))
+        {
+            input.last_seen = Some(now);
         }
     }
 
@@ -102,31 +105,31 @@ impl Watermark {
             && !partitions.is_empty()
         {
             let listed: std::collections::HashSet<_> = partitions.iter().collect();
-            self.inputs.retain(|(known, part), _| *known != source || listed.contains(part));
-            for part in partitions.iter() {
-                self.place((source, part.clone()));
+            self.inputs.retain(|(known, partition), _| *known != source || listed.contains(partition));
+            for partition in partitions.iter() {
+                self.index_of((source, partition.clone()));
             }
             self.partitions.insert(source, partitions.clone());
         }
         self.start_clocks(now);
     }
 
-    pub fn place(&mut self, input: Input) -> usize {
+    pub fn index_of(&mut self, input: Input) -> usize {
         let entry = self.inputs.entry(input);
-        let place = entry.index();
-        entry.or_insert(Progress { latest: Micros::MIN, heard: None });
+        let index = entry.index();
+        entry.or_insert(Progress { latest: Micros::MIN, last_seen: None });
         self.others = None;
-        place
+        index
     }
 
     fn idle_at(&self, input: &Progress) -> Option<Micros> {
-        input.heard?.checked_add(self.pace.idle_timeout?)
+        input.last_seen?.checked_add(self.policy.idle_timeout?)
     }
 
     /// An input's event time. An idle input follows the clock.
     fn position(&self, input: &Progress, now: Micros) -> Micros {
         if self.idle_at(input).is_some_and(|idle| idle <= now) {
-            input.latest.max(now.saturating_sub(self.pace.delay))
+            input.latest.max(now.saturating_sub(self.policy.delay))
         } else {
             input.latest
         }
@@ -134,31 +137,31 @@ impl Watermark {
 
     /// Notes a time that an input has reached.
     #[inline]
-    pub fn advance(&mut self, place: usize, time: Micros, now: Micros) {
-        let Some(lateness) = self.pace.lateness else { return };
-        let input = &mut self.inputs[place];
+    pub fn advance(&mut self, index: usize, time: Micros, now: Micros) {
+        let Some(lateness) = self.policy.lateness else { return };
+        let input = &mut self.inputs[index];
         input.latest = input.latest.max(time);
-        input.heard = Some(now);
+        input.last_seen = Some(now);
         let others = match self.others {
-            Some((known, others)) if known == place => others,
+            Some((known, others)) if known == index => others,
             _ => {
-                let others = self.inputs.values().enumerate().filter(|(other, _)| *other != place);
+                let others = self.inputs.values().enumerate().filter(|(other, _)| *other != index);
                 let slowest = others.map(|(_, input)| self.position(input, now)).min().unwrap_or(Micros::MAX);
-                self.others.insert((place, slowest)).1
+                self.others.insert((index, slowest)).1
             }
         };
-        self.time = self.time.max(self.inputs[place].latest.min(others).saturating_sub(lateness));
+        self.time = self.time.max(self.inputs[index].latest.min(others).saturating_sub(lateness));
     }
 
     /// When the clock alone will close a window that ends at `end`.
     pub fn due(&self, end: Micros) -> Option<Micros> {
-        if end <= self.time || self.inputs.values().any(|input| input.heard.is_none()) {
+        if end <= self.time || self.inputs.values().any(|input| input.last_seen.is_none()) {
             return Some(0);
         }
-        let needed = end.checked_add(self.pace.lateness?)?;
+        let needed = end.checked_add(self.policy.lateness?)?;
         let mut behind = self.inputs.values().filter(|input| input.latest < needed);
         behind.try_fold(0, |due: Micros, input| {
-            Some(due.max(self.idle_at(input)?).max(needed.checked_add(self.pace.delay)?))
+            Some(due.max(self.idle_at(input)?).max(needed.checked_add(self.policy.delay)?))
         })
     }
 
@@ -167,7 +170,7 @@ impl Watermark {
     pub fn follow_clock(&mut self, now: Micros, last_end: impl FnOnce(Micros) -> Option<Micros>) {
         self.start_clocks(now);
         let slowest = self.inputs.values().map(|input| self.position(input, now)).min().unwrap_or(now);
-        let reached = self.pace.lateness.and_then(|lateness| last_end(slowest.saturating_sub(lateness)));
+        let reached = self.policy.lateness.and_then(|lateness| last_end(slowest.saturating_sub(lateness)));
         self.time = self.time.max(reached.unwrap_or(Micros::MIN));
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::groups::{self, Group, has_room_for};
 use super::local::Summary;
-use super::rows::{AT_ONCE, Reading, Rows, START, Scratch, set_start, start_of};
+use super::rows::{InputRow, MAX_ROWS_PER_CALL, Rows, START, Scratch, set_start, start_of};
 use super::signature::Signature;
-use super::watermark::{Inputs, Pace, Watermark};
-use crate::builtin::keyed::{Keyed, Keying};
+use super::watermark::{Inputs, Watermark, WatermarkPolicy};
+use crate::builtin::keyed::{KeyPolicy, Keyed};
 use crate::sql::step::{Window, WindowKind};
 use headgate_data::event::time::{MILLISECOND, Micros};
 use headgate_data::event::{Batch, OUT, Output};
@@ -20,9 +20,9 @@ const LATE: usize = 2;
 
 pub(super) struct Setup {
     pub rows: Rows,
-    pub keying: Keying,
+    pub key_policy: KeyPolicy,
     pub signature: Signature,
-    pub pace: Pace,
+    pub policy: WatermarkPolicy,
     pub sources: BTreeSet<NodeId>,
     pub stats: Arc<Stats>,
 }
@@ -37,7 +37,7 @@ struct WindowAggregate {
     sessions: HashMap<Box<[u8]>, BTreeMap<Micros, Micros>>,
     watermark: Watermark,
     /// When the operator was last called, by the clock.
-    awake_at: Micros,
+    last_called: Micros,
 }
 
 pub(super) struct Factory(pub Arc<Setup>);
@@ -48,21 +48,21 @@ impl OperatorFactory for Factory {
         let (groups, time) = groups::restore(&setup.signature, state)?;
         let mut closing = BTreeSet::new();
         let mut sessions = HashMap::<_, BTreeMap<_, _>>::new();
-        for (key, group) in (0..).map_while(|place| groups.peek(place)) {
+        for (key, group) in (0..).map_while(|index| groups.get_index(index)) {
             let (end, own) = group.end.zip(key.get(START..)).ok_or("its stored state is damaged")?;
             closing.insert((end, key.into()));
             if setup.rows.aggregation.window.as_ref().is_some_and(|window| window.kind == WindowKind::Session) {
                 sessions.entry(own.into()).or_default().insert(start_of(key), end);
             }
         }
-        let watermark = Watermark::new(time, setup.pace, &setup.sources);
-        Ok(Box::new(WindowAggregate { setup: setup.clone(), groups, closing, sessions, watermark, awake_at: 0 }))
+        let watermark = Watermark::new(time, setup.policy, &setup.sources);
+        Ok(Box::new(WindowAggregate { setup: setup.clone(), groups, closing, sessions, watermark, last_called: 0 }))
     }
 }
 
 impl WindowAggregate {
     fn open(&mut self, key: &[u8], end: Micros, now: Micros) -> Result<&mut Group, String> {
-        let group = self.groups.touch(key, now, &self.setup.keying)?;
+        let group = self.groups.touch(key, now, &self.setup.key_policy)?;
         if group.end.is_none() {
             self.closing.insert((end, key.into()));
         }
@@ -73,13 +73,13 @@ impl WindowAggregate {
     /// Merges a whole batch from its summary. Returns false, and merges nothing, if a row may be late or exceed a
     /// limit.
     fn merge(&mut self, setup: &Setup, window: &Window, summary: &Summary, now: Micros) -> bool {
-        let most = setup.keying.max_keys;
+        let limit = setup.key_policy.max_keys;
         let mut key = Vec::new();
         let is_timely = setup
-            .pace
+            .policy
             .lateness
             .is_none_or(|lateness| summary.first_end > self.watermark.time && summary.lag < lateness);
-        if !is_timely || self.groups.len() + summary.partials.len() * (window.size / window.slide) as usize > most {
+        if !is_timely || self.groups.len() + summary.partials.len() * (window.size / window.slide) as usize > limit {
             return false;
         }
         // Several partial groups may add to one window.
@@ -89,7 +89,7 @@ impl WindowAggregate {
             own[..].clone_into(&mut key);
             for start in window.starts(start_of(own)) {
                 set_start(&mut key, start);
-                if !has_room_for(self.groups.get(&key), partial, most.saturating_sub(values)) {
+                if !has_room_for(self.groups.get(&key), partial, limit.saturating_sub(values)) {
                     return false;
                 }
             }
@@ -104,8 +104,8 @@ impl WindowAggregate {
             }
         }
         for (input, time) in &summary.latest {
-            let place = self.watermark.place(input.clone());
-            self.watermark.advance(place, *time, now);
+            let index = self.watermark.index_of(input.clone());
+            self.watermark.advance(index, *time, now);
         }
         true
     }
@@ -115,19 +115,19 @@ impl WindowAggregate {
         &mut self,
         setup: &Setup,
         window: &Window,
-        (reading, time): (&Reading, Micros),
+        (row, time): (&InputRow, Micros),
         key: &mut [u8],
         now: Micros,
     ) -> Result<bool, String> {
-        let Some(inputs) = reading.inputs else { return Ok(true) };
+        let Some(inputs) = row.inputs else { return Ok(true) };
         let closed = self.watermark.time;
-        let mut room = setup.keying.max_keys.saturating_sub(self.groups.len());
+        let mut room = setup.key_policy.max_keys.saturating_sub(self.groups.len());
         let open = || window.starts(window.last_start(time)).filter(|start| start + window.size > closed);
         // Limits are checked first, so that a rejected row is added to none of its windows.
         for start in open() {
             set_start(key, start);
             match self.groups.get(key) {
-                Some(group) => setup.rows.check_room(group, inputs, setup.keying.max_keys)?,
+                Some(group) => setup.rows.check_room(group, inputs, setup.key_policy.max_keys)?,
                 None if room == 0 => {
                     return Err(format!(
                         "there are already {} groups in open windows; raise `max_keys`",
@@ -149,7 +149,7 @@ impl WindowAggregate {
         &mut self,
         setup: &Setup,
         gap: Micros,
-        (reading, time): (&Reading, Micros),
+        (row, time): (&InputRow, Micros),
         key: &mut [u8],
         now: Micros,
     ) -> Result<bool, String> {
@@ -161,13 +161,13 @@ impl WindowAggregate {
         let start = earlier.or(later).map_or(time, |(start, _)| start.min(time));
         let end = later.map_or(time, |(_, end)| end).max(time + gap);
         if end <= self.watermark.time {
-            return Ok(reading.inputs.is_none());
+            return Ok(row.inputs.is_none());
         }
         let joined = earlier.into_iter().chain(later).map(|(start, _)| start);
         for old in joined.clone() {
             set_start(key, old);
-            if let (Some(group), Some(inputs)) = (self.groups.get(key), reading.inputs) {
-                setup.rows.check_room(group, inputs, setup.keying.max_keys)?;
+            if let (Some(group), Some(inputs)) = (self.groups.get(key), row.inputs) {
+                setup.rows.check_room(group, inputs, setup.key_policy.max_keys)?;
             }
         }
         let take = |old: Micros| {
@@ -181,7 +181,7 @@ impl WindowAggregate {
         for later in &absorbed {
             setup.rows.merge(group, later);
         }
-        if let Some(inputs) = reading.inputs {
+        if let Some(inputs) = row.inputs {
             setup.rows.add(group, inputs, 1);
         }
         match self.sessions.get_mut(&key[START..]) {
@@ -192,14 +192,14 @@ impl WindowAggregate {
     }
 
     /// Sends the rows of up to `limit` groups whose windows end by `until`.
-    fn close(&mut self, until: Micros, most: usize, now: Micros, output: &mut Output) -> Progress {
+    fn close(&mut self, until: Micros, limit: usize, now: Micros, output: &mut Output) -> Progress {
         let is_due = |closing: &BTreeSet<(Micros, _)>| closing.first().is_some_and(|(end, _)| *end <= until);
         if !is_due(&self.closing) {
             return Progress::Done;
         }
         let mut scope = Scope::new(now);
         let mut text = Vec::new();
-        for _ in 0..most {
+        for _ in 0..limit {
             if !is_due(&self.closing) {
                 return Progress::Done;
             }
@@ -232,17 +232,15 @@ impl WindowAggregate {
         let mut inputs = Inputs::default();
         for event in batch.iter() {
             scope.reset();
-            let taken = setup.rows.read(event, &scope, now, &mut scratch).and_then(|reading| {
-                let Some(time) = reading.time else { return Ok(true) };
+            let taken = setup.rows.read(event, &scope, now, &mut scratch).and_then(|row| {
+                let Some(time) = row.time else { return Ok(true) };
                 let added = match window.kind {
-                    WindowKind::Session => {
-                        self.add_to_session(setup, window.size, (&reading, time), &mut scratch.key, now)
-                    }
-                    _ => self.add(setup, window, (&reading, time), &mut scratch.key, now),
+                    WindowKind::Session => self.add_to_session(setup, window.size, (&row, time), &mut scratch.key, now),
+                    _ => self.add(setup, window, (&row, time), &mut scratch.key, now),
                 };
                 // A row rejected for lack of room still advances the watermark, since only closing windows makes room.
-                let place = inputs.place(batch, event, |input| self.watermark.place(input));
-                self.watermark.advance(place, time, now);
+                let index = inputs.index_of(batch, event, |input| self.watermark.index_of(input));
+                self.watermark.advance(index, time, now);
                 added
             });
             match taken {
@@ -251,14 +249,14 @@ impl WindowAggregate {
                 Err(why) => output.reject(event, &why),
             }
             // A closed session must not be joined, and a closed window must not take up room.
-            if window.kind == WindowKind::Session || self.groups.len() * 2 > setup.keying.max_keys {
+            if window.kind == WindowKind::Session || self.groups.len() * 2 > setup.key_policy.max_keys {
                 self.close(self.watermark.time, usize::MAX, now, output);
             }
         }
     }
 
     fn publish(&mut self, now: Micros) {
-        self.awake_at = now;
+        self.last_called = now;
         if self.watermark.time > 0 {
             self.setup.stats.cell(stats::WATERMARK, &[]).set((self.watermark.time / MILLISECOND) as u64);
         }
@@ -276,20 +274,20 @@ impl Operator for WindowAggregate {
         if !batch.summary().is_some_and(|summary| self.merge(&setup, window, summary, now)) {
             self.take_rows(&setup, window, batch, now, output);
         }
-        self.close(self.watermark.time, AT_ONCE, now, output);
+        self.close(self.watermark.time, MAX_ROWS_PER_CALL, now, output);
         self.publish(now);
     }
 
     fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
         if signal != Signal::Timer {
-            return self.close(Micros::MAX, AT_ONCE, now, output);
+            return self.close(Micros::MAX, MAX_ROWS_PER_CALL, now, output);
         }
         let last_end = |until: Micros| {
             self.closing.range(..(until.saturating_add(1), Box::default())).next_back().map(|(end, _)| *end)
         };
         self.watermark.follow_clock(now, last_end);
         self.publish(now);
-        self.close(self.watermark.time, AT_ONCE, now, output)
+        self.close(self.watermark.time, MAX_ROWS_PER_CALL, now, output)
     }
 
     fn timer(&self) -> Option<Micros> {
@@ -297,14 +295,14 @@ impl Operator for WindowAggregate {
     }
 
     fn suspend_idle_timeouts(&mut self, now: Micros) {
-        self.watermark.excuse(std::mem::replace(&mut self.awake_at, now), now);
+        self.watermark.restart_idle_timeouts(std::mem::replace(&mut self.last_called, now), now);
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
         if let Some(Factory(setup)) = (factory as &dyn Any).downcast_ref() {
             self.setup = setup.clone();
         }
-        self.watermark.pace = self.setup.pace;
+        self.watermark.policy = self.setup.policy;
     }
 
     fn save(&mut self, whole: bool) -> Result<State, String> {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cursor::Refusal;
+use super::cursor::SqlError;
 use super::lineage::lineage;
 use super::lowering::Functions;
 use super::options::SqlOptions;
-use super::planner::{self, Feeder, Planned, Task};
+use super::planner::{self, Planned, Task, Upstream};
 use super::step::{Aggregate, Aggregation, Step};
 use super::{parse, run};
 use headgate_data::event::time::{self, Micros};
@@ -50,7 +50,7 @@ impl Query {
     }
 }
 
-struct StepKind {
+struct StepType {
     query: Arc<Query>,
     uses: BTreeMap<String, Spot>,
     digest: u64,
@@ -93,9 +93,9 @@ pub fn plan_node(
     let text = written.scalar()?;
     let spot = |at: usize| plan.text.locate(written.spot, text, at);
     let planned = parse::parse(text).and_then(|query| planner::plan(&query, functions));
-    let report = |Refusal { at, why }| diagnostics.error(&plan.text, spot(at), format!("`query`: {why}"));
+    let report = |SqlError { at, why }| diagnostics.error(&plan.text, spot(at), format!("`query`: {why}"));
     let (planned, variables, warnings) = planned.map_err(report).ok()?;
-    for Refusal { at, why } in warnings {
+    for SqlError { at, why } in warnings {
         diagnostics.warn(&plan.text, spot(at), format!("`query`: {why}"));
     }
     let lineages: Vec<_> = (0..planned.len()).map(|index| lineage(&planned, index)).collect();
@@ -111,12 +111,12 @@ pub fn plan_node(
     let mut pieces = Vec::<Piece>::new();
     let mut counts = BTreeMap::new();
     let mut own = 0;
-    for (Planned { task, feeders, at }, lineage) in planned.into_iter().zip(lineages) {
-        let link = |feeder: &Feeder| match feeder {
-            Feeder::Table(name) => Link::parse(&name.text, spot(name.at)),
-            Feeder::Step(index) => Link::parse(&pieces[*index].name, node.spot),
+    for (Planned { task, upstreams, at }, lineage) in planned.into_iter().zip(lineages) {
+        let link = |upstream: &Upstream| match upstream {
+            Upstream::Table(name) => Link::parse(&name.text, spot(name.at)),
+            Upstream::Step(index) => Link::parse(&pieces[*index].name, node.spot),
         };
-        let inputs = feeders.iter().map(link).collect();
+        let inputs = upstreams.iter().map(link).collect();
         let (title, has_variables, has_late, work) = match task {
             Task::Call(function) => {
                 let mut has_dollar = function.body.to_json().contains('$');
@@ -128,7 +128,7 @@ pub fn plan_node(
                 let has_variables = has_variables(&step);
                 let uses = if has_variables { uses.clone() } else { BTreeMap::new() };
                 own += 1;
-                let kind = StepKind {
+                let kind = StepType {
                     query,
                     uses,
                     digest: hasher.finish(),
@@ -163,7 +163,7 @@ fn check_options(plan: &Plan, node: &NodePlan, steps: &[Step], diagnostics: &mut
     }
 }
 
-impl NodeType for StepKind {
+impl NodeType for StepType {
     fn title(&self) -> String {
         self.query.step().title().into()
     }
@@ -244,6 +244,6 @@ impl NodeType for StepKind {
                 bound(step)?;
             }
         }
-        Ok(run::body(self.query.step(), &self.lineage, bound(self.query.step())?, &options, context))
+        Ok(run::runnable(self.query.step(), &self.lineage, bound(self.query.step())?, &options, context))
     }
 }
