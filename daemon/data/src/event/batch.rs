@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::index::{Field, GROUP, Index};
 use super::key::{self, Key};
 use super::pool::BYTES;
-use super::{Builder, KafkaRecord, Path, Provenance, Raw, RowKind, json, simd};
+use super::{KafkaRecord, Path, Provenance, Raw, RowKind, json, simd};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
@@ -81,12 +81,6 @@ pub struct Batch {
     pub(super) summary: Option<Arc<dyn Any + Send + Sync>>,
 }
 
-impl Default for Batch {
-    fn default() -> Self {
-        Builder::default().finish(Arc::default())
-    }
-}
-
 impl Batch {
     pub fn len(&self) -> usize {
         self.rows.len()
@@ -121,21 +115,6 @@ impl Batch {
         self.summary.as_ref()?.downcast_ref()
     }
 
-    /// The same events with their row kinds as the field `@op`, for whatever takes them out of the pipeline.
-    pub fn with_kinds_written(self) -> Batch {
-        if self.rows.iter().all(|row| row.kind == RowKind::Plain) {
-            return self;
-        }
-        let mut builder = Builder::with_room(self.size() + self.len() * 12);
-        for event in self.iter() {
-            match event.kind() {
-                RowKind::Plain => builder.copy(event),
-                _ => builder.push_written(event.row.origin, |out| event.write_json(out)),
-            }
-        }
-        builder.finish(self.block.provenance.clone())
-    }
-
     /// The bytes of its events.
     pub fn size(&self) -> usize {
         self.rows.iter().map(|row| row.len as usize).sum()
@@ -145,26 +124,6 @@ impl Batch {
     pub fn weight(&self) -> usize {
         let Block { bytes, index, provenance } = &*self.block;
         bytes.len() + index.weight() + size_of_val(&self.rows[..]) + provenance.weight() + 256
-    }
-
-    /// The same events, copied if they are a small part of the memory that they keep alive.
-    pub fn compact(self) -> Batch {
-        let size = self.size() + self.len();
-        let sheds_metadata = self.block.provenance.is_mostly_unused(self.len());
-        if size * 4 >= self.block.bytes.capacity() && !sheds_metadata {
-            // A summary has no weight, and may be out of date once the batch has waited.
-            return Batch { summary: None, ..self };
-        }
-        let fields = self.rows.iter().map(|row| row.field_count as usize).sum();
-        let mut builder = Builder::exact(size, fields, self.len());
-        for event in self.iter() {
-            builder.copy(event);
-        }
-        if !sheds_metadata {
-            return builder.finish(self.block.provenance.clone());
-        }
-        let provenance = self.block.provenance.only_for(builder.rows.iter_mut().map(|row| &mut row.origin));
-        builder.finish(Arc::new(provenance))
     }
 
     /// All events as JSON lines, if that is how they already lie in memory.
@@ -261,7 +220,7 @@ impl<'a> Event<'a> {
     pub fn raw(self, path: &Path) -> Option<Raw<'a>> {
         let field = self.top_level(&path.name)?;
         let raw = Raw::new(&self.block.bytes[field.value as usize..], (field.end - field.value) as usize);
-        if path.steps.is_empty() { Some(raw) } else { path.descend_from(raw) }
+        if path.steps.is_empty() { Some(raw) } else { raw.descend(path) }
     }
 
     /// Every top-level member in order, duplicates included.

@@ -1,11 +1,11 @@
-//! Makes batches.
+//! Builds batches, from JSON text or by copying the events of another batch.
 
 use std::sync::Arc;
 
 use super::batch::{Block, Row};
+use super::grammar::Flaw;
 use super::index::Index;
 use super::pool::BYTES;
-use super::scan::Flaw;
 use super::{Batch, Event, Form, Provenance, RowKind, Scanner, json};
 
 /// Rows are stored with a newline after each, so a batch can be written out as it lies.
@@ -66,7 +66,7 @@ impl Builder {
         let start = self.bytes.len();
         write(&mut self.bytes);
         // Wrapping an event, as `err` does, may pass the depth that input is held to.
-        let limit = std::mem::replace(&mut self.scanner.max_depth, super::MAX_DEPTH * 8);
+        let limit = std::mem::replace(&mut self.scanner.max_depth, json::MAX_DEPTH * 8);
         let scanned = self.scanner.object(&self.bytes[start..], start, &mut self.index);
         self.scanner.max_depth = limit;
         let row = scanned
@@ -106,5 +106,48 @@ impl Builder {
         self.index.seal();
         let block = Block { bytes: self.bytes, index: self.index, provenance };
         Batch { block: Arc::new(block), rows: Arc::new(self.rows), summary: None }
+    }
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Builder::default().finish(Arc::default())
+    }
+}
+
+impl Batch {
+    /// The same events with their row kinds as the field `@op`, for whatever takes them out of the pipeline.
+    pub fn with_kinds_written(self) -> Batch {
+        if self.rows.iter().all(|row| row.kind == RowKind::Plain) {
+            return self;
+        }
+        let mut builder = Builder::with_room(self.size() + self.len() * 12);
+        for event in self.iter() {
+            match event.kind() {
+                RowKind::Plain => builder.copy(event),
+                _ => builder.push_written(event.row.origin, |out| event.write_json(out)),
+            }
+        }
+        builder.finish(self.block.provenance.clone())
+    }
+
+    /// The same events, copied if they are a small part of the memory that they keep alive.
+    pub fn compact(self) -> Batch {
+        let size = self.size() + self.len();
+        let sheds_metadata = self.block.provenance.is_mostly_unused(self.len());
+        if size * 4 >= self.block.bytes.capacity() && !sheds_metadata {
+            // A summary has no weight, and may be out of date once the batch has waited.
+            return Batch { summary: None, ..self };
+        }
+        let fields = self.rows.iter().map(|row| row.field_count as usize).sum();
+        let mut builder = Builder::exact(size, fields, self.len());
+        for event in self.iter() {
+            builder.copy(event);
+        }
+        if !sheds_metadata {
+            return builder.finish(self.block.provenance.clone());
+        }
+        let provenance = self.block.provenance.only_for(builder.rows.iter_mut().map(|row| &mut row.origin));
+        builder.finish(Arc::new(provenance))
     }
 }

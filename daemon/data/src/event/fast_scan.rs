@@ -4,9 +4,9 @@
 #![allow(unsafe_code)]
 
 use super::batch::Row;
+use super::grammar::{At, Text, leading_digits};
 use super::index::{Field, Index};
 use super::key::tag_of_word;
-use super::scan::{At, Text, leading_digits};
 
 const WORD: usize = 8;
 const TRUE: u64 = u32::from_le_bytes(*b"true") as u64;

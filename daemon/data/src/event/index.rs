@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use super::pool::{FIELDS, TAGS};
+use super::pool::Pool;
 use super::simd::equal_tags;
 
 /// Tags are compared this many at a time, since the order of keys can differ from event to event.
 pub(super) const GROUP: usize = 16;
+
+static FIELDS: Pool<Field> = Pool::new();
+static TAGS: Pool<u16> = Pool::new();
 
 /// One top-level member, as offsets in its block.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +44,7 @@ impl Field {
 #[derive(Default)]
 pub(super) struct Index {
     pub fields: Vec<Field>,
-    /// For each field, the [`tag`](super::key::tag) of its key without escapes.
+    /// For each field, the tag of its unescaped key. A tag is a short hash, defined in `key.rs`.
     pub tags: Vec<u16>,
 }
 

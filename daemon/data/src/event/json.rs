@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use base64::Engine as _;
 
+/// How deeply the objects and lists of an input event may nest.
+pub const MAX_DEPTH: usize = 128;
+
 /// The character of a `\uXXXX` escape or surrogate pair at the start of `bytes`, and the escape's length.
 pub(super) fn unicode_escape(bytes: &[u8]) -> Option<(char, usize)> {
     let unit = |at: usize| {

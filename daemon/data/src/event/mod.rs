@@ -2,9 +2,11 @@
 
 mod batch;
 mod builder;
+mod change;
 mod fast_scan;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod grammar;
 mod index;
 pub mod json;
 mod key;
@@ -29,12 +31,13 @@ pub mod words;
 
 pub use batch::{Batch, Event, Form};
 pub use builder::Builder;
+pub use change::Change;
+pub use json::MAX_DEPTH;
 pub use kind::RowKind;
 pub use output::{ERR, OUT, Output, Produced, write_undecoded};
 pub use path::{Path, Step};
 pub use pool::BYTES;
 pub use provenance::{KafkaRecord, KafkaRecords, Partition, Provenance};
 pub use raw::Raw;
-pub use scan::{MAX_DEPTH, Scanner};
-pub use splice::Change;
+pub use scan::Scanner;
 pub use warning::{InputWarning, WarningKind};

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use super::json::{self, MAX_DEPTH};
 use super::key::Key;
-use super::{Raw, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Path {
@@ -59,7 +59,7 @@ impl Path {
                 steps.push(Step::Index(index.ok_or_else(|| invalid("list items are numbered from 1"))?));
                 rest = after;
             }
-            if steps.len() >= super::MAX_DEPTH {
+            if steps.len() >= MAX_DEPTH {
                 return Err(invalid("it is nested deeper than 128 levels"));
             }
         }
@@ -70,11 +70,6 @@ impl Path {
     #[inline]
     pub fn descend<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
         self.steps.iter().try_fold(value, |value, step| step.follow(value))
-    }
-
-    #[inline(never)]
-    pub(super) fn descend_from<'a>(&self, value: Raw<'a>) -> Option<Raw<'a>> {
-        self.steps.iter().try_fold(value, Raw::follow)
     }
 }
 

@@ -4,14 +4,10 @@ use std::ops::RangeInclusive;
 
 use parking_lot::Mutex;
 
-use super::index::Field;
-
 const POOLED_SIZES: RangeInclusive<usize> = (32 << 10)..=(2 << 20);
 const MAX_SPARE: usize = 24;
 
-pub static BYTES: Pool<u8> = Pool(Mutex::new(Vec::new()));
-pub(super) static FIELDS: Pool<Field> = Pool(Mutex::new(Vec::new()));
-pub(super) static TAGS: Pool<u16> = Pool(Mutex::new(Vec::new()));
+pub static BYTES: Pool<u8> = Pool::new();
 
 pub struct Pool<T>(Mutex<Vec<Vec<T>>>);
 
@@ -21,6 +17,10 @@ fn rounded(capacity: usize) -> usize {
 }
 
 impl<T> Pool<T> {
+    pub(super) const fn new() -> Pool<T> {
+        Pool(Mutex::new(Vec::new()))
+    }
+
     /// An empty buffer with room for `capacity` items.
     pub fn take(&self, capacity: usize) -> Vec<T> {
         self.take_up_to(capacity, usize::MAX)

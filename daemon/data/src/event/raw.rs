@@ -3,7 +3,7 @@
 
 use super::simd::bits_where;
 use super::words::{decimal_of_word, short_decimal};
-use super::{Step, json};
+use super::{Path, Step, json};
 
 #[derive(Clone, Copy)]
 pub struct Raw<'a> {
@@ -55,8 +55,14 @@ impl<'a> Raw<'a> {
         (!has_escape).then(|| unsafe { str::from_utf8_unchecked(body) })
     }
 
+    /// Follows the steps of `path`, starting from this value of its top-level field.
+    #[inline(never)]
+    pub(super) fn descend(self, path: &Path) -> Option<Raw<'a>> {
+        path.steps.iter().try_fold(self, Raw::follow)
+    }
+
     #[inline]
-    pub(super) fn follow(self, step: &Step) -> Option<Raw<'a>> {
+    fn follow(self, step: &Step) -> Option<Raw<'a>> {
         if let (Step::Key(name), Some(start @ [b'{', ..]), ..=64) = (step, self.rest.first_chunk::<64>(), self.length)
             && name.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric)
             // Setting this bit turns `[` into `{`.

@@ -6,14 +6,7 @@ use super::batch::{Block, Row};
 use super::index::{Field, GROUP};
 use super::key::Key;
 use super::splice_fast::splice_fast;
-use super::{Builder, Event, Form, Path, Step, json};
-
-/// Sets a path to a range of the edit's value text, or removes it.
-#[derive(Clone)]
-pub struct Change<'a> {
-    pub path: &'a Path,
-    pub value: Option<Range<usize>>,
-}
+use super::{Builder, Change, Event, Form, Step, json};
 
 /// Buffers that are kept between events.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::fuzz::{NAMES, check_splice, checked_scan, is_comparable};
+use super::grammar::Cause;
 use super::marks::SimdLevel;
-use super::scan::Cause;
 use super::*;
 
 const NUMBERS: [&str; 9] =

@@ -133,3 +133,8 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<(), String> {
     }
     Ok(())
 }
+
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+}

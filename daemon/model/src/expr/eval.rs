@@ -1,88 +1,9 @@
 //! Evaluates terms for one event.
 
-use std::cell::RefCell;
-use std::fmt::{Display, Write};
-
-use bumpalo::Bump;
-use bumpalo::collections::String as Text;
-
-use super::functions::pattern::Patterns;
 use super::operators::{Comparison, equal};
 use super::term::Term;
-use super::{Fault, Value, cast};
+use super::{Fault, Scope, Value, cast};
 use headgate_data::event::Event;
-use headgate_data::event::time::Micros;
-
-/// What the evaluations of one batch share: the time, and memory for the text that they make.
-pub struct Scope {
-    pub(super) now: Micros,
-    pub(super) arena: Bump,
-    pub(super) patterns: RefCell<Patterns>,
-    scratch: RefCell<Vec<u8>>,
-    /// How many events it has served.
-    events: usize,
-}
-
-impl Scope {
-    pub fn new(now: Micros) -> Scope {
-        Scope { now, arena: Bump::new(), patterns: RefCell::default(), scratch: RefCell::default(), events: 0 }
-    }
-
-    /// Frees the values of the last event.
-    #[inline]
-    pub fn reset(&mut self) {
-        self.arena.reset();
-        self.events += 1;
-    }
-
-    /// Room for values until the next reset.
-    #[inline]
-    pub fn values<'a>(&'a self, count: usize) -> &'a mut [Value<'a>] {
-        self.arena.alloc_slice_fill_copy(count, Value::Null)
-    }
-
-    pub fn keep(&self, text: &[u8]) -> &[u8] {
-        self.arena.alloc_slice_copy(text)
-    }
-
-    pub fn text(&self, write: impl FnOnce(&mut Text)) -> &str {
-        let mut text = Text::new_in(&self.arena);
-        write(&mut text);
-        text.into_bump_str()
-    }
-
-    pub fn show(&self, value: impl Display) -> &str {
-        self.text(|out| write!(out, "{value}").unwrap_or_default())
-    }
-
-    #[inline]
-    pub fn lowercase(&self, text: &str) -> &str {
-        self.recased(text, str::make_ascii_lowercase, str::to_lowercase)
-    }
-
-    #[inline]
-    pub fn uppercase(&self, text: &str) -> &str {
-        self.recased(text, str::make_ascii_uppercase, str::to_uppercase)
-    }
-
-    #[inline(always)]
-    fn recased(&self, text: &str, ascii: fn(&mut str), any: fn(&str) -> String) -> &str {
-        if !text.is_ascii() {
-            return self.show(any(text));
-        }
-        let copy = self.arena.alloc_str(text);
-        ascii(copy);
-        copy
-    }
-
-    /// The value whose JSON text `write` appends, or NULL if it appends nothing.
-    pub(super) fn json(&self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), Fault>) -> Result<Value<'_>, Fault> {
-        let mut text = self.scratch.borrow_mut();
-        text.clear();
-        write(&mut text)?;
-        Ok(Value::of_json(self.arena.alloc_slice_copy(&text), self))
-    }
-}
 
 pub struct Row<'a> {
     pub event: Event<'a>,

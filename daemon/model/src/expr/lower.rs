@@ -6,10 +6,13 @@ use std::sync::Arc;
 use sqlparser::ast::{self, AccessExpr, BinaryOperator as Op, CastKind, DataType, Expr, UnaryOperator};
 
 use super::cast::Type;
-use super::dialect::{MAX_DEPTH, TOO_DEEP};
-use super::functions::{self, Custom, pattern::Syntax};
+use super::constant::Constant;
+use super::dialect::{MAX_DEPTH, TOO_DEEP, is_variable_name};
+use super::functions::{self, definition::Custom};
+use super::hints::unknown;
 use super::operators::{Arithmetic, Comparison};
-use super::term::{Constant, Term};
+use super::pattern::Syntax;
+use super::term::Term;
 use super::value::{self, Value};
 use headgate_data::event::{Path, Step, json, time};
 
@@ -261,7 +264,7 @@ impl Lowering<'_> {
             ast::Value::SingleQuotedString(text) => Term::text(text),
             ast::Value::Number(digits, false) => number(digits)?,
             ast::Value::Placeholder(text) => {
-                let name = text.strip_prefix('$').filter(|name| super::is_variable_name(name));
+                let name = text.strip_prefix('$').filter(|name| is_variable_name(name));
                 let name = name.ok_or_else(|| {
                     format!("`{text}` is not a variable such as `$name`; for a field of that name, write `\"{text}\"`")
                 })?;
@@ -305,7 +308,7 @@ fn cast_type(data_type: &DataType) -> Result<Type, String> {
         "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => Type::Float,
         "VARCHAR" | "STRING" | "TEXT" => Type::Text,
         "TIMESTAMP" | "TIMESTAMP(3)" | "TIMESTAMP(6)" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" => Type::Timestamp,
-        _ => return Err(super::unknown("type", &name, ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMP"])),
+        _ => return Err(unknown("type", &name, ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMP"])),
     })
 }
 

@@ -1,11 +1,15 @@
 //! SQL expressions over events: parsed once, then bound to the variables' values each time that those change.
 
 mod cast;
+mod constant;
 pub mod dialect;
 mod eval;
 mod functions;
+mod hints;
 mod lower;
 mod operators;
+mod pattern;
+mod scope;
 mod signature;
 mod term;
 #[cfg(test)]
@@ -17,16 +21,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use cast::Type;
-pub use eval::{Row, Scope};
+pub use constant::Constant;
+pub use dialect::is_variable_name;
+pub use eval::Row;
 pub use functions::clock::unit_length;
-pub use functions::pattern::Syntax;
-pub use functions::{Custom, names as function_names};
+pub use functions::definition::Custom;
+pub use functions::names as function_names;
+pub use hints::{bad_pattern, unknown};
 pub use lower::{Calls, lower};
 pub use operators::{Arithmetic, Comparison, order};
-pub use term::{Constant, Term};
+pub use pattern::Syntax;
+pub use scope::Scope;
+pub use term::Term;
 pub use value::{Fault, Value};
 
-use headgate_data::event::{Event, json};
+use headgate_data::event::Event;
 
 /// An expression whose `$name`s have no values yet.
 pub struct Parsed {
@@ -79,51 +88,4 @@ impl Expression {
     pub fn write_json(&self, event: Event, scope: &Scope, out: &mut Vec<u8>) -> Result<(), Fault> {
         self.0.write_json(&Row::new(event, scope), out)
     }
-}
-
-/// What other pipeline daemons call our options.
-const FROM_ELSEWHERE: [(&str, &str); 11] = [
-    ("format", "codec"),
-    ("topic", "topics"),
-    ("include", "path"),
-    ("inputs", "from"),
-    ("condition", "where"),
-    ("bootstrap_servers", "brokers"),
-    ("group_id", "group"),
-    ("address", "listen"),
-    ("uri", "url"),
-    ("encoding", "codec"),
-    ("decoding", "codec"),
-];
-
-pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known = Vec::from_iter(known.into_iter().collect::<indexmap::IndexSet<_>>());
-    let shown = json::excerpt(name);
-    let likeness = |other: &str| strsim::jaro_winkler(&shown.to_lowercase(), &other.to_lowercase());
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let translation = FROM_ELSEWHERE.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
-    let hint = match nearest {
-        _ if let Some((_, ours)) = translation => format!("; did you mean `{ours}`?"),
-        Some(nearest) if likeness(nearest) >= 0.8 || strsim::levenshtein(&shown, nearest) == 1 => {
-            format!("; did you mean `{nearest}`?")
-        }
-        Some(only) if known.len() == 1 => format!("; there is only `{only}`"),
-        Some(nearest) if known.len() > 16 => format!("; the nearest is `{nearest}`"),
-        Some(_) => format!("; expected one of `{}`", known.join("`, `")),
-        None => String::new(),
-    };
-    format!("unknown {what} `{shown}`{hint}")
-}
-
-/// The library's own text draws the pattern over several lines, and ends with the reason.
-pub fn bad_pattern(error: &regex::Error) -> String {
-    format!(
-        "not a valid pattern: {}",
-        error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ")
-    )
-}
-
-pub fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-        && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
 }

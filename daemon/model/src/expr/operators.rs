@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
+use super::value::read_number;
 use super::{Constant, Fault, Value};
-use headgate_data::event::{Raw, time, words};
+use headgate_data::event::json::excerpt;
+use headgate_data::event::{Raw, WarningKind, time, words};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Comparison {
@@ -90,7 +92,7 @@ pub fn order(left: Value, right: Value) -> Result<Ordering, Fault> {
 fn order_mixed(left: Value, right: Value) -> Option<Ordering> {
     match (left, right) {
         (Value::Text(left), Value::Text(right)) => {
-            super::warnings::check_text_order(left, right, left.cmp(right));
+            check_text_order(left, right, left.cmp(right));
             return Some(left.cmp(right));
         }
         (Value::Bool(left), Value::Bool(right)) => return Some(left.cmp(&right)),
@@ -110,6 +112,35 @@ fn order_mixed(left: Value, right: Value) -> Option<Ordering> {
             Some(sign(left).cmp(&sign(right)).then(if sign(left).is_lt() { size.reverse() } else { size }))
         }
         (left, right) => left.float().ok()?.partial_cmp(&right.float().ok()?),
+    }
+}
+
+/// Warns if two strings look like numbers or times, and their order as text is the reverse of their order by value.
+#[inline]
+fn check_text_order(left: &str, right: &str, found: Ordering) {
+    let is_numeric = |text: &str| text.starts_with(|first: char| first.is_ascii_digit() || first == '-');
+    if is_numeric(left) && is_numeric(right) {
+        compare_otherwise(left, right, found);
+    }
+}
+
+fn compare_otherwise(left: &str, right: &str, found: Ordering) {
+    let spelling = |text: &str| (text.len(), text.as_bytes().get(10).copied(), text.ends_with('Z'));
+    let (meant, kind) = if left.as_bytes().get(4) != Some(&b'-') {
+        (read_number(left).and_then(|left| order(left, read_number(right)?).ok()), "DOUBLE")
+    } else if spelling(left) != spelling(right) && left.len() > 10 && right.len() > 10 {
+        (time::parse(left).and_then(|left| Some(left.cmp(&time::parse(right)?))), "TIMESTAMP")
+    } else {
+        return;
+    };
+    if meant == Some(found.reverse()) && found.is_ne() {
+        let (first, second) = if found.is_lt() { (left, right) } else { (right, left) };
+        WarningKind::TextOrder.raise(|| {
+            let (first, second) = (excerpt(first), excerpt(second));
+            format!(
+                "{first:?} comes before {second:?}, since both are text; to go by their values, cast with `::{kind}`"
+            )
+        });
     }
 }
 

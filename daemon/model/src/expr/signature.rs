@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use super::Value;
-use super::functions::pattern::Syntax;
+use super::pattern::Syntax;
 use super::term::Term;
 
 impl Term {

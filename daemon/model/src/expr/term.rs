@@ -6,11 +6,12 @@ use std::sync::Arc;
 use regex::Regex;
 
 use super::cast::Type;
-use super::functions::{Custom, Function, pattern::Syntax};
+use super::constant::Constant;
+use super::functions::definition::{Custom, Function};
 use super::operators::{Arithmetic, Comparison};
-use super::{Scope, Value};
+use super::pattern::Syntax;
+use super::value::Value;
 use headgate_data::event::Path;
-use headgate_data::event::time::Micros;
 
 #[derive(Clone)]
 pub enum Term {
@@ -49,42 +50,6 @@ pub enum Term {
     Custom(Arc<dyn Custom>, Vec<Term>),
     /// A function whose second argument is a pattern, compiled here if it is constant.
     Match(Syntax, Vec<Term>, Option<Regex>),
-}
-
-#[derive(Clone)]
-pub enum Constant {
-    Plain(Value<'static>),
-    Text(Box<str>),
-    Wide(Box<str>),
-    Bound(Arc<serde_json::Value>),
-}
-
-impl Constant {
-    pub fn interval(length: Micros) -> Constant {
-        Constant::Plain(Value::Interval(length))
-    }
-
-    #[inline]
-    pub fn value(&self) -> Value<'_> {
-        match self {
-            Constant::Plain(value) => *value,
-            Constant::Text(text) => Value::Text(text),
-            Constant::Wide(digits) => Value::Wide(digits),
-            Constant::Bound(tree) => Value::Tree(tree),
-        }
-    }
-
-    fn bound(tree: Arc<serde_json::Value>) -> Constant {
-        match Value::of_tree(&tree, &Scope::new(0)) {
-            Value::Null => Constant::Plain(Value::Null),
-            Value::Bool(flag) => Constant::Plain(Value::Bool(flag)),
-            Value::Int(number) => Constant::Plain(Value::Int(number)),
-            Value::Float(number) => Constant::Plain(Value::Float(number)),
-            Value::Text(text) => Constant::Text(text.into()),
-            Value::Wide(digits) => Constant::Wide(digits.into()),
-            _ => Constant::Bound(tree.clone()),
-        }
-    }
 }
 
 impl Term {

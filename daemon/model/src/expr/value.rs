@@ -224,6 +224,22 @@ impl<'a> Value<'a> {
     }
 }
 
+impl Scope {
+    /// Room for values until the next reset.
+    #[inline]
+    pub fn values<'a>(&'a self, count: usize) -> &'a mut [Value<'a>] {
+        self.arena.alloc_slice_fill_copy(count, Value::Null)
+    }
+
+    /// The value whose JSON text `write` appends, or NULL if it appends nothing.
+    pub(super) fn json(&self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), Fault>) -> Result<Value<'_>, Fault> {
+        let mut text = self.scratch.borrow_mut();
+        text.clear();
+        write(&mut text)?;
+        Ok(Value::of_json(self.arena.alloc_slice_copy(&text), self))
+    }
+}
+
 impl fmt::Display for Value<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {

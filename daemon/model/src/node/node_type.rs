@@ -1,7 +1,7 @@
 //! A kind of node: what `type` names. A built-in kind is one struct of options that implements [`Options`].
 
 use std::any::Any;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Code, FilePath, Inflow, OperatorFactory, Outflow, Port, Setting, Sink, Source, Sql, Stats, Transform};
+use super::{
+    Code, FilePath, Inflow, NodeShape, OperatorFactory, Outflow, Setting, Sink, Source, Sql, Stats, Transform,
+};
 use crate::expr::{Expression, Parsed};
 use crate::plan::Diagnostics;
 use crate::vars::{Lookup, Problem};
@@ -78,78 +80,6 @@ pub enum Runnable {
     Stateless(Arc<dyn Transform>),
     Stateful(Arc<dyn OperatorFactory>),
     Sink(Arc<dyn Sink>),
-}
-
-#[derive(Clone, PartialEq)]
-pub struct NodeShape {
-    pub inputs: Vec<String>,
-    /// `out` and `err` come first.
-    pub outputs: Vec<Port>,
-    pub stateful: bool,
-    /// Pairs of an input and an output port that no event can pass between.
-    pub silent: Vec<(usize, usize)>,
-    pub loop_edge: Option<LoopEdge>,
-    /// For a source: it ends by itself.
-    pub finite: bool,
-    /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
-    pub acknowledges: bool,
-    /// For a source: its origin keeps its place, and may share its input among daemons.
-    pub shares_progress: bool,
-    /// For a source: a second run could not go on where the first stopped.
-    pub runs_once: bool,
-    /// For a source: something that only one node in a daemon can have.
-    pub claim: Option<String>,
-}
-
-#[derive(Clone, PartialEq)]
-pub enum LoopEdge {
-    /// With the names that its loop gives to the block.
-    Start {
-        names: BTreeSet<String>,
-        per_event: bool,
-    },
-    End {
-        start: String,
-    },
-}
-
-impl Default for NodeShape {
-    fn default() -> Self {
-        let outputs = vec![Port::named("out"), Port::named("err")];
-        NodeShape {
-            inputs: vec!["in".into()],
-            outputs,
-            stateful: false,
-            silent: Vec::new(),
-            loop_edge: None,
-            finite: false,
-            acknowledges: false,
-            shares_progress: false,
-            runs_once: false,
-            claim: None,
-        }
-    }
-}
-
-impl NodeShape {
-    /// Adds a port after `out`, `err` and those added before.
-    pub fn add_output(&mut self, name: &str) -> Result<&mut Port, String> {
-        crate::plan::check_name("port", name)?;
-        if name == "metrics" || self.outputs.iter().any(|port| port.name == name) {
-            return Err(format!("the port name `{name}` is taken"));
-        }
-        Ok(self.outputs.push_mut(Port::named(name)))
-    }
-
-    pub fn with_output(name: &str) -> NodeShape {
-        let mut shape = NodeShape::default();
-        shape.outputs.push(Port::named(name));
-        shape
-    }
-
-    pub fn source(finite: bool) -> NodeShape {
-        NodeShape { finite, ..NodeShape::default() }
-    }
 }
 
 /// Why options were refused.

@@ -8,25 +8,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, schema_of};
+use super::{
+    Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, VariableDefault, schema_of,
+};
 use crate::expr::Parsed;
 use crate::plan::{NodePlan, Role};
 use crate::vars::{Binder, Lookup, Problem, Secrets, Spot, Tree};
 use headgate_data::event::time::{self, MILLISECOND, Micros, SECOND};
-
-/// A variable's default.
-#[derive(Clone, PartialEq)]
-pub struct VariableDefault {
-    pub value: Arc<Value>,
-    /// As written, so with references in place of secrets.
-    pub shown: Arc<Value>,
-}
-
-impl VariableDefault {
-    pub fn digest(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(self.value.to_string().as_bytes())
-    }
-}
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct CommonOptions {

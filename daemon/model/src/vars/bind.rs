@@ -6,14 +6,12 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
 use super::schema::Schema;
+use super::url::for_url;
 use super::{Lookup, Piece, Secrets, Shape, Spot, Tree, convert, pieces};
 use crate::expr::unknown;
-
-const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -245,10 +243,6 @@ impl<'a> Binder<'a> {
             _ => tree.scalar().unwrap_or("null").into(),
         })
     }
-}
-
-pub(super) fn for_url(text: &str) -> String {
-    utf8_percent_encode(text, URL_RESERVED).to_string()
 }
 
 /// The text for `${name}` after `before`, made harmless for what the option is.

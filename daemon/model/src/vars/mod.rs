@@ -11,6 +11,7 @@ mod secrets;
 mod tests;
 mod text;
 mod tree;
+mod url;
 mod values;
 
 use std::sync::Arc;

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use parking_lot::RwLock;
 
+use super::url::for_url;
+
 /// Shorter values are as likely to be any number or word of a message, and hiding them would garble it.
 const SHORTEST_HIDDEN: usize = 4;
 const MAX_HIDDEN: usize = 4_096;
@@ -35,7 +37,7 @@ impl Secrets {
             quoted[1..quoted.len() - 1].to_owned()
         };
         // An `err` event holds, as JSON, a message that quotes the value.
-        let (once, twice, in_url) = (escaped(value), escaped(&escaped(value)), super::bind::for_url(value));
+        let (once, twice, in_url) = (escaped(value), escaped(&escaped(value)), for_url(value));
         let mut hidden = HIDDEN.write();
         for spelling in [value, &once, &twice, &in_url] {
             hidden.retain(|(known, _)| known != spelling);

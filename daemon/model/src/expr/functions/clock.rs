@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike, Utc};
 
-use super::{Fault, Function, Value, function};
+use super::definition::{Function, function};
+use crate::expr::{Fault, Value};
 use headgate_data::event::time::{self, MILLISECOND, Micros, SECOND};
 
 const DAY: Micros = 86_400 * SECOND;

@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{Fault, Function, MANY, Scope, Value, check_length, function};
+use super::definition::{Function, MANY, check_length, function};
 use crate::expr::operators::{Comparison, order};
+use crate::expr::{Fault, Scope, Value};
 use headgate_data::event::{Scanner, json};
 
 pub(super) const ALL: &[Function] = &[

@@ -4,7 +4,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use sha2::Digest;
 
-use super::{Fault, Function, Scope, Value, function};
+use super::definition::{Function, function};
+use crate::expr::{Fault, Scope, Value};
 
 pub(super) const ALL: &[Function] = &[
     function(&["md5"], 1..=1, |args, scope| digest::<md5::Md5>(args[0], scope)),

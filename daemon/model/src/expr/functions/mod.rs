@@ -1,65 +1,24 @@
 //! The function library: one table for each family.
 
 pub(super) mod clock;
+pub(super) mod definition;
 mod general;
 mod hash;
 mod number;
-pub(super) mod pattern;
+mod pattern;
 mod text;
 
 use std::ops::RangeInclusive;
 
 pub(super) use text::JOIN;
 
+use super::constant::Constant;
+use super::hints::unknown;
 use super::operators::Arithmetic;
-use super::term::{Constant, Term};
-use super::{Fault, Scope, Value};
+use super::pattern::Syntax;
+use super::term::Term;
+use definition::{Function, MANY};
 use headgate_data::event::Path;
-use headgate_data::event::time::Micros;
-use pattern::Syntax;
-
-type Body = for<'a> fn(&[Value<'a>], &'a Scope) -> Result<Value<'a>, Fault>;
-
-const MANY: usize = usize::MAX;
-
-pub struct Function {
-    names: &'static [&'static str],
-    arguments: RangeInclusive<usize>,
-    /// Most functions give NULL, without running, when an argument is NULL.
-    takes_null: bool,
-    body: Body,
-}
-
-const fn function(names: &'static [&'static str], arguments: RangeInclusive<usize>, body: Body) -> Function {
-    Function { names, arguments, takes_null: false, body }
-}
-
-/// A function that the user has defined.
-pub trait Custom: Send + Sync {
-    fn name(&self) -> &str;
-
-    /// Appends the JSON text of its value, on one line.
-    fn call(&self, arguments: &[Value], now: Micros, out: &mut Vec<u8>) -> Result<(), String>;
-}
-
-impl Function {
-    pub fn name(&self) -> &'static str {
-        self.names[0]
-    }
-
-    const fn taking_null(mut self) -> Function {
-        self.takes_null = true;
-        self
-    }
-
-    #[inline]
-    pub fn run<'a>(&self, arguments: &[Value<'a>], scope: &'a Scope) -> Result<Value<'a>, Fault> {
-        if !self.takes_null && arguments.iter().any(|argument| argument.is_null()) {
-            return Ok(Value::Null);
-        }
-        (self.body)(arguments, scope).map_err(|fault| format!("{}: {fault}", self.names[0]).into())
-    }
-}
 
 /// Functions that become terms of their own, because they skip arguments or compile one.
 const SPECIAL: [(&str, RangeInclusive<usize>); 9] = [
@@ -86,7 +45,7 @@ pub(super) fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String>
     let plain = library().find(|function| function.names.contains(&name));
     let special = || SPECIAL.into_iter().find(|(special, _)| *special == name).map(|(_, count)| count);
     let count = plain.map(|function| function.arguments.clone()).or_else(special);
-    let count = count.ok_or_else(|| super::unknown("function", name, names()))?;
+    let count = count.ok_or_else(|| unknown("function", name, names()))?;
     if !count.contains(&arguments.len()) {
         let wanted = match count.into_inner() {
             (1, 1) => "1 argument".to_owned(),
@@ -111,13 +70,4 @@ pub(super) fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String>
         (_, "regexp_replace") => Term::Match(Syntax::Replace, arguments, None),
         _ => Term::Match(Syntax::Search, arguments, None),
     })
-}
-
-/// Refuses to build a text that no event could hold.
-fn check_length(length: usize) -> Result<(), Fault> {
-    if length > headgate_data::codec::MAX_EVENT_SIZE {
-        Err("the result would be larger than 16 MiB".into())
-    } else {
-        Ok(())
-    }
 }

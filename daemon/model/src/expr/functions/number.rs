@@ -1,7 +1,8 @@
 //! Number functions.
 
-use super::{Fault, Function, Value, function};
+use super::definition::{Function, function};
 use crate::expr::operators::{finite, overflow};
+use crate::expr::{Fault, Value};
 
 pub(super) const ALL: &[Function] = &[
     function(&["abs"], 1..=1, |args, _| match args[0].number()? {

@@ -1,6 +1,7 @@
 //! String functions. Positions and lengths count characters, from 1.
 
-use super::{Fault, Function, MANY, Scope, Value, check_length, function};
+use super::definition::{Function, MANY, check_length, function};
+use crate::expr::{Fault, Scope, Value};
 
 /// The `||` operator.
 pub(in crate::expr) const JOIN: Function =

@@ -1,0 +1,77 @@
+//! What the graph needs to know about a node: its ports, whether it has state, and how a source behaves.
+
+use std::collections::BTreeSet;
+
+use super::ports::Port;
+
+#[derive(Clone, PartialEq)]
+pub struct NodeShape {
+    pub inputs: Vec<String>,
+    /// `out` and `err` come first.
+    pub outputs: Vec<Port>,
+    pub stateful: bool,
+    /// Pairs of an input and an output port that no event can pass between.
+    pub silent: Vec<(usize, usize)>,
+    pub loop_edge: Option<LoopEdge>,
+    /// For a source: it ends by itself.
+    pub finite: bool,
+    /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
+    pub acknowledges: bool,
+    /// For a source: its origin keeps its place, and may share its input among daemons.
+    pub shares_progress: bool,
+    /// For a source: a second run could not go on where the first stopped.
+    pub runs_once: bool,
+    /// For a source: something that only one node in a daemon can have.
+    pub claim: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum LoopEdge {
+    /// With the names that its loop gives to the block.
+    Start {
+        names: BTreeSet<String>,
+        per_event: bool,
+    },
+    End {
+        start: String,
+    },
+}
+
+impl Default for NodeShape {
+    fn default() -> Self {
+        let outputs = vec![Port::named("out"), Port::named("err")];
+        NodeShape {
+            inputs: vec!["in".into()],
+            outputs,
+            stateful: false,
+            silent: Vec::new(),
+            loop_edge: None,
+            finite: false,
+            acknowledges: false,
+            shares_progress: false,
+            runs_once: false,
+            claim: None,
+        }
+    }
+}
+
+impl NodeShape {
+    /// Adds a port after `out`, `err` and those added before.
+    pub fn add_output(&mut self, name: &str) -> Result<&mut Port, String> {
+        crate::plan::check_name("port", name)?;
+        if name == "metrics" || self.outputs.iter().any(|port| port.name == name) {
+            return Err(format!("the port name `{name}` is taken"));
+        }
+        Ok(self.outputs.push_mut(Port::named(name)))
+    }
+
+    pub fn with_output(name: &str) -> NodeShape {
+        let mut shape = NodeShape::default();
+        shape.outputs.push(Port::named(name));
+        shape
+    }
+
+    pub fn source(finite: bool) -> NodeShape {
+        NodeShape { finite, ..NodeShape::default() }
+    }
+}
