@@ -56,8 +56,10 @@ impl Chunk {
 
     pub fn decode(self, node: &str) -> Decoded {
         let Chunk { codec, records: Records { bytes, frames, refused }, mut warnings, provenance } = self;
-        let (format, framing) = (codec.format(), codec.framing());
-        let (mut errors, mut replaced) = (Builder::default(), 0);
+        let format = codec.format();
+        let framing = codec.framing();
+        let mut errors = Builder::default();
+        let mut replaced = 0;
         let mut refuse =
             |origin, raw: &[u8], why: &str| write_undecoded(&mut errors, node, &provenance, origin, raw, why);
         for (origin, raw, why) in &refused {

@@ -18,7 +18,8 @@ fn collect(chunk: Chunk, (events, errors): &mut Outcome) {
 
 /// Reads `step` bytes at a time, and resumes from the stored bookmark after every read.
 fn read_in_steps(decoding: &Decoding, input: &[u8], first: usize, step: usize) -> Outcome {
-    let (mut frame_position, mut outcome) = (FramePosition::default(), Outcome::default());
+    let mut frame_position = FramePosition::default();
+    let mut outcome = Outcome::default();
     for end in (first..input.len()).step_by(step).chain([input.len()]) {
         let mut framer = Framer::new(decoding.clone(), frame_position);
         framer.push(&input[framer.frame_position().offset as usize..end]);
@@ -36,7 +37,9 @@ fn check(decoding: &Decoding, input: &[u8], events: &[&str], errors: &[&str]) {
     let whole = read_in_steps(decoding, input, input.len(), 1);
     assert_eq!(whole.0, events);
     assert_eq!(whole.1.len(), errors.len(), "{:?}", whole.1);
-    whole.1.iter().zip(errors).for_each(|(got, wanted)| assert!(got.starts_with(wanted), "{got}"));
+    for (got, wanted) in whole.1.iter().zip(errors) {
+        assert!(got.starts_with(wanted), "{got}");
+    }
     // Detecting a CSV header looks ahead, so it gets the first rows in one piece.
     let first = if decoding.codec == Codec::Csv { input.len().min(24) } else { 0 };
     for step in [1, 3, 7] {
@@ -61,7 +64,9 @@ fn json_is_read_however_it_was_saved() {
         b"{\n \"a\": 1\n}\n{\n \"a\": 2\n}",
         b"[{\"a\":1}]\n[{\"a\":2}]\n[]",
     ];
-    inputs.iter().for_each(|input| check(&with(Codec::Json), input, &[A1, A2], &[]));
+    for input in inputs {
+        check(&with(Codec::Json), input, &[A1, A2], &[]);
+    }
 }
 
 #[test]
@@ -174,8 +179,8 @@ fn compression_and_utf16_are_undone() {
     gzip.write_all(&utf16(u16::to_be_bytes)).unwrap();
     let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
     for packed in [text.clone().into_bytes(), utf16(u16::to_le_bytes), gzip.finish().unwrap(), zstd] {
-        let (mut stream, mut framer) =
-            (unpack(&packed[..], Codec::Text).unwrap(), Framer::new(with(Codec::Text), FramePosition::default()));
+        let mut stream = unpack(&packed[..], Codec::Text).unwrap();
+        let mut framer = Framer::new(with(Codec::Text), FramePosition::default());
         while framer.fill(&mut stream).unwrap() > 0 {}
         assert_eq!(framer.space(), text.as_bytes());
     }
@@ -183,7 +188,9 @@ fn compression_and_utf16_are_undone() {
 
 #[test]
 fn a_read_stays_the_same_size_beside_larger_spare_buffers() {
-    (0..8).for_each(|_| crate::event::BYTES.give(Vec::with_capacity(2 * super::READ_SIZE)));
+    for _ in 0..8 {
+        crate::event::BYTES.give(Vec::with_capacity(2 * super::READ_SIZE));
+    }
     assert_eq!(Framer::new(with(Codec::Json), FramePosition::default()).space().capacity(), super::READ_SIZE);
 }
 

@@ -25,8 +25,10 @@ pub(super) struct Row {
 impl Row {
     #[inline(always)]
     pub fn object(bytes: Range<usize>, fields: Range<usize>) -> Row {
-        let (start, len) = (bytes.start as u32, (bytes.end - bytes.start) as u32);
-        let (first_field, field_count) = (fields.start as u32, (fields.end - fields.start) as u32);
+        let start = bytes.start as u32;
+        let len = (bytes.end - bytes.start) as u32;
+        let first_field = fields.start as u32;
+        let field_count = (fields.end - fields.start) as u32;
         Row { start, len, first_field, field_count, origin: 0, form: Form::Object, kind: RowKind::Plain }
     }
 
@@ -60,9 +62,14 @@ impl Block {
     /// Asks for as much as a typical event has, since a loop over its real length would be mispredicted.
     #[inline(always)]
     fn prefetch(&self, row: &Row) {
-        let (bytes, fields) = (self.bytes.as_ptr(), self.index.fields.as_ptr().wrapping_add(row.first_field as usize));
-        (0..6).for_each(|line| simd::prefetch(bytes.wrapping_add(row.start as usize + line * 64)));
-        (0..3).for_each(|line| simd::prefetch(fields.cast::<u8>().wrapping_add(line * 64)));
+        let bytes = self.bytes.as_ptr();
+        let fields = self.index.fields.as_ptr().wrapping_add(row.first_field as usize);
+        for line in 0..6 {
+            simd::prefetch(bytes.wrapping_add(row.start as usize + line * 64));
+        }
+        for line in 0..3 {
+            simd::prefetch(fields.cast::<u8>().wrapping_add(line * 64));
+        }
     }
 }
 
@@ -98,7 +105,9 @@ impl Batch {
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
         self.rows.iter().enumerate().map(|(index, row)| {
-            self.rows.get(index + AHEAD).into_iter().for_each(|later| self.block.prefetch(later));
+            if let Some(later) = self.rows.get(index + AHEAD) {
+                self.block.prefetch(later);
+            }
             Event { block: &self.block, row }
         })
     }
@@ -172,7 +181,8 @@ impl<'a> Event<'a> {
     /// The last field that has the tag and passes `is_it`, since of duplicate keys the last wins.
     #[inline(always)]
     fn find(self, tag: u16, is_it: impl Fn(&Field) -> bool) -> Option<&'a Field> {
-        let (index, fields) = (&self.block.index, self.row.fields());
+        let index = &self.block.index;
+        let fields = self.row.fields();
         for first in fields.clone().step_by(GROUP).rev() {
             let mut candidates = index.matching(first, fields.end - first, tag);
             while let Some(place) = candidates.checked_ilog2() {
@@ -193,7 +203,8 @@ impl<'a> Event<'a> {
 
     #[inline(always)]
     fn top_level(self, name: &Key) -> Option<&'a Field> {
-        let (Block { bytes, index, .. }, fields) = (self.block, self.row.fields());
+        let Block { bytes, index, .. } = self.block;
+        let fields = self.row.fields();
         if fields.len() <= GROUP {
             let place = index.matching(fields.start, fields.len(), name.tag).checked_ilog2()?;
             let field = index.fields.get(fields.start + place as usize);
@@ -206,7 +217,8 @@ impl<'a> Event<'a> {
 
     /// The JSON text of a top-level field.
     pub fn field(self, name: &str) -> Option<&'a [u8]> {
-        let (tag, bytes) = (key::tag(name.as_bytes(), name.len()), &self.block.bytes);
+        let tag = key::tag(name.as_bytes(), name.len());
+        let bytes = &self.block.bytes;
         self.find(tag, |field| json::key_is(field.raw_key(bytes), name)).map(|field| field.value(bytes))
     }
 
@@ -241,8 +253,12 @@ impl<'a> Event<'a> {
         }
         if let Some(label) = self.kind().label() {
             out.pop();
-            out.extend((self.row.field_count > 0 || self.form() == Form::Opaque).then_some(b','));
-            [b"\"@op\":\"", label.as_bytes(), b"\"}"].iter().for_each(|part| out.extend_from_slice(part));
+            if self.row.field_count > 0 || self.form() == Form::Opaque {
+                out.push(b',');
+            }
+            out.extend_from_slice(b"\"@op\":\"");
+            out.extend_from_slice(label.as_bytes());
+            out.extend_from_slice(b"\"}");
         }
     }
 

@@ -25,31 +25,38 @@ impl Builder {
     /// With room for these events and a few more fields in each, since growing would copy it all.
     pub(super) fn for_edits_of(input: &Batch) -> Builder {
         let fields: usize = input.rows.iter().map(|row| row.field_count as usize + 3).sum();
-        let (bytes, rows) = (BYTES.take(input.size() + input.len() * 48), Vec::with_capacity(input.len()));
+        let bytes = BYTES.take(input.size() + input.len() * 48);
+        let rows = Vec::with_capacity(input.len());
         Builder { bytes, index: Index::with_room(fields), rows, scanner: Scanner::default() }
     }
 
     pub(super) fn exact(bytes: usize, fields: usize, rows: usize) -> Builder {
-        let (bytes, index, rows) = (Vec::with_capacity(bytes), Index::exact(fields), Vec::with_capacity(rows));
+        let bytes = Vec::with_capacity(bytes);
+        let index = Index::exact(fields);
+        let rows = Vec::with_capacity(rows);
         Builder { bytes, index, rows, scanner: Scanner::default() }
     }
 
     /// Indexes JSON lines where they lie. `reject` gets each bad line with its number, from 0.
     pub fn from_lines(bytes: Vec<u8>, reject: impl FnMut(u32, &[u8], Flaw)) -> Builder {
-        let (mut index, mut scanner) = (Index::with_room_for(bytes.len()), Scanner::default());
+        let mut index = Index::with_room_for(bytes.len());
+        let mut scanner = Scanner::default();
         let mut rows = Vec::with_capacity(bytes.len() / 256 + 1);
         scanner.lines(&bytes, &mut index, &mut rows, reject);
         Builder { bytes, index, rows, scanner }
     }
 
     pub fn with_origins(mut self, origin: impl Fn(u32) -> u32) -> Builder {
-        self.rows.iter_mut().for_each(|row| row.origin = origin(row.origin));
+        for row in &mut self.rows {
+            row.origin = origin(row.origin);
+        }
         self
     }
 
     /// Adds the object in `text`, joined into one line if it has several.
     pub fn push_json(&mut self, text: &[u8], origin: u32) -> Result<(), Flaw> {
-        let (spaces, base) = (text.len() - text.trim_ascii_start().len(), self.bytes.len());
+        let spaces = text.len() - text.trim_ascii_start().len();
+        let base = self.bytes.len();
         let row = self.scanner.object(text, base.wrapping_sub(spaces), &mut self.index)?;
         let object = &text[spaces..][..row.len as usize];
         if memchr::memchr2(b'\n', b'\r', object).is_some() {
@@ -85,14 +92,15 @@ impl Builder {
     }
 
     pub(super) fn copy(&mut self, event: Event) {
-        let (first_field, distance) =
-            (self.index.len() as u32, (self.bytes.len() as u32).wrapping_sub(event.row.start));
+        let first_field = self.index.len() as u32;
+        let distance = (self.bytes.len() as u32).wrapping_sub(event.row.start);
         self.index.copy(&event.block.index, event.row.fields(), distance);
         self.push_row(event.bytes(), Row { first_field, ..*event.row });
     }
 
     fn fieldless(&self, len: usize, form: Form) -> Row {
-        let (len, first_field) = (len as u32, self.index.len() as u32);
+        let len = len as u32;
+        let first_field = self.index.len() as u32;
         Row { start: 0, len, first_field, field_count: 0, origin: 0, form, kind: RowKind::Plain }
     }
 

@@ -32,10 +32,13 @@ impl<'a> FastScanner<'a> {
     /// leaves. It always leaves the last.
     #[inline(never)]
     pub fn lines(&self, mut start: At, mut line: u32, index: &mut Index, rows: &mut Vec<Row>) -> (At, u32) {
-        let (most, base, before) = ((self.text.marks.len() - start.mark) / 2, self.text.base, index.len());
+        let most = (self.text.marks.len() - start.mark) / 2;
+        let base = self.text.base;
+        let before = index.len();
         index.fields.reserve(most);
         index.tags.reserve(most);
-        let (fields, tags) = (index.fields.as_mut_ptr(), index.tags.as_mut_ptr());
+        let fields = index.fields.as_mut_ptr();
+        let tags = index.tags.as_mut_ptr();
         let mut indexed = before;
         while start.byte < self.last_newline && self.word(start.byte) as u8 == b'{' {
             let mut next = indexed;
@@ -44,7 +47,10 @@ impl<'a> FastScanner<'a> {
                 let [key, key_end, value, end] = [key, close + 1, value, end].map(|at| (base + at) as u32);
                 debug_assert!(next - before < most);
                 // SAFETY: there is room for a field for every two marks, and each key has two of its own.
-                unsafe { (fields.add(next).write(Field { key, key_end, value, end }), tags.add(next).write(tag)) };
+                unsafe {
+                    fields.add(next).write(Field { key, key_end, value, end });
+                    tags.add(next).write(tag);
+                }
                 next += 1;
             });
             let Some(end) = end else { break };
@@ -54,10 +60,15 @@ impl<'a> FastScanner<'a> {
                 _ => break,
             };
             rows.push(Row { origin: line, ..Row::object(base + start.byte..base + end.byte, indexed..next) });
-            (start, line, indexed) = (newline.past_mark(), line + 1, next);
+            start = newline.past_mark();
+            line += 1;
+            indexed = next;
         }
         // SAFETY: both have been written up to there.
-        unsafe { (index.fields.set_len(indexed), index.tags.set_len(indexed)) };
+        unsafe {
+            index.fields.set_len(indexed);
+            index.tags.set_len(indexed);
+        }
         (start, line)
     }
 

@@ -12,7 +12,8 @@ pub(super) const NAMES: [&str; 7] = ["a", "b", "ab", "é", "q\"", "😀", ""];
 /// JSON lines. The first event is then edited by each member of the second: a path and its value, or null to remove it.
 pub fn json_lines(input: &[u8]) {
     if !input.split(|&byte| byte == b'\n').all(is_comparable) {
-        return drop(Builder::from_lines(input.into(), |_, _, _| {}));
+        Builder::from_lines(input.into(), |_, _, _| {});
+        return;
     }
     let batch = checked_scan(input);
     let edit = |(path, value): (&str, &[u8])| {
@@ -42,7 +43,8 @@ fn parsed(text: &[u8]) -> Value {
 pub(super) fn checked_scan(text: &[u8]) -> Batch {
     let mut rejected = Vec::new();
     let builder = Builder::from_lines(text.into(), |line, raw, _| rejected.push((line as usize, raw.to_vec())));
-    let (batch, mut rejected) = (builder.finish(Arc::default()), rejected.into_iter());
+    let batch = builder.finish(Arc::default());
+    let mut rejected = rejected.into_iter();
     let mut events = batch.iter();
     let is_blank = |line: &[u8]| line.iter().all(|byte| b" \t\r".contains(byte));
     for (number, line) in text.split(|&byte| byte == b'\n').enumerate().filter(|(_, line)| !is_blank(line)) {
@@ -88,25 +90,32 @@ fn edit_tree(tree: &mut Value, steps: &[Step], new: Option<Value>) -> Option<()>
     let child = match (tree, step) {
         (Value::Object(map), Step::Key(key)) if new.is_some() => map.entry(&**key).or_insert(Value::Null),
         (Value::Object(map), Step::Key(key)) if deeper.is_empty() => {
-            return map.shift_remove(&**key).map(drop).or(Some(()));
+            map.shift_remove(&**key);
+            return Some(());
         }
         (Value::Object(map), Step::Key(key)) if map.contains_key(&**key) => &mut map[&**key],
-        (Value::Array(list), Step::Index(at)) if *at < list.len() => match new.is_none() && deeper.is_empty() {
-            true => {
+        (Value::Array(list), Step::Index(at)) if *at < list.len() => {
+            if new.is_none() && deeper.is_empty() {
                 list.remove(*at);
                 return Some(());
             }
-            false => &mut list[*at],
-        },
+            &mut list[*at]
+        }
         _ => return new.is_none().then_some(()),
     };
-    if deeper.is_empty() { new.map(|new| *child = new) } else { edit_tree(child, deeper, new) }
+    if !deeper.is_empty() {
+        return edit_tree(child, deeper, new);
+    }
+    *child = new?;
+    Some(())
 }
 
 /// Editing the batch's first event must give what editing a tree gives. An edit without JSON text is a removal.
 pub(super) fn check_splice(input: &Batch, edits: &[(Path, Option<String>)]) {
     let event = input.get(0).expect("an event");
-    let (mut values, mut changes, mut expected) = (String::new(), Vec::new(), Some(parsed(event.bytes())));
+    let mut values = String::new();
+    let mut changes = Vec::new();
+    let mut expected = Some(parsed(event.bytes()));
     for (path, new) in edits {
         let steps = [&[Step::Key((*path.name).into())], &path.steps[..]].concat();
         let tree = new.as_ref().map(|new| parsed(new.as_bytes()));

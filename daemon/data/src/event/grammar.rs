@@ -173,7 +173,8 @@ impl Text<'_> {
         }
         let first_field = index.len();
         let end = self.members(open, 1, |key, key_end, value, end| {
-            let (name, length) = (&self.bytes[key.byte + 1..], key_end.byte - key.byte - 2);
+            let name = &self.bytes[key.byte + 1..];
+            let length = key_end.byte - key.byte - 2;
             let tag = if key_end.mark == key.mark + 2 { tag(name, length) } else { tag_of_escaped(&name[..length]) };
             let [key, key_end, value, end] =
                 [key, key_end, value, end].map(|at| self.base.wrapping_add(at.byte) as u32);
@@ -218,9 +219,8 @@ impl Text<'_> {
         if first.is_ascii_digit() {
             return self.number(at);
         }
-        let word = |word: &[u8]| match self.bytes[at.byte..].starts_with(word) {
-            true => Ok(at.skip(word.len())),
-            false => at.fail(Cause::Value),
+        let word = |word: &[u8]| {
+            if self.bytes[at.byte..].starts_with(word) { Ok(at.skip(word.len())) } else { at.fail(Cause::Value) }
         };
         match first {
             b'-' => self.number(at.skip(1)),

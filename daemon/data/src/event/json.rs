@@ -99,7 +99,8 @@ pub fn value_length(bytes: &[u8]) -> usize {
     match bytes.first() {
         Some(b'"') => string_length(bytes),
         Some(b'{' | b'[') => {
-            let (mut at, mut depth) = (1, 1);
+            let mut at = 1;
+            let mut depth = 1;
             while depth > 0 && at < bytes.len() {
                 match bytes[at] {
                     b'"' => at += string_length(&bytes[at..]) - 1,

@@ -62,7 +62,8 @@ impl Key {
 
 impl<T: Into<Box<str>>> From<T> for Key {
     fn from(text: T) -> Key {
-        let (text, mut written) = (text.into(), Vec::new());
+        let text = text.into();
+        let mut written = Vec::new();
         json::write_string(&mut written, &text);
         written.push(b':');
         let pack = |(word, mask): (u128, u128), &byte| (word << 8 | u128::from(byte), mask << 8 | 0xff);

@@ -87,7 +87,8 @@ mod x86 {
 
     /// For each byte, the places of its set bits, one in each byte from the lowest on.
     static PLACES: [u64; 256] = {
-        let (mut table, mut bits) = ([0; 256], 1usize);
+        let mut table = [0; 256];
+        let mut bits = 1usize;
         while bits < 256 {
             table[bits] = table[bits & (bits - 1)] << 8 | bits.trailing_zeros() as u64;
             bits += 1;
@@ -106,9 +107,11 @@ mod x86 {
             u64::from(_mm256_movemask_epi8(_mm256_or_si256(_mm256_or_si256(quote, backslash), control)) as u32)
         };
         marks.reserve(blocks.len() * 64);
-        let (start, mut length) = (marks.as_mut_ptr(), marks.len());
+        let start = marks.as_mut_ptr();
+        let mut length = marks.len();
         for (index, block) in blocks.iter().enumerate() {
-            let (halves, base) = (block.as_chunks::<32>().0, _mm256_set1_epi32(index as i32 * 64));
+            let halves = block.as_chunks::<32>().0;
+            let base = _mm256_set1_epi32(index as i32 * 64);
             let mask = half(&halves[0]) | half(&halves[1]) << 32;
             for (eighth, bits) in mask.to_le_bytes().into_iter().enumerate() {
                 let places = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(PLACES[usize::from(bits)] as i64));
@@ -125,7 +128,8 @@ mod x86 {
     #[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,popcnt")]
     pub fn avx512(blocks: &[[u8; 64]], marks: &mut Vec<u32>) {
         marks.reserve(blocks.len() * 64);
-        let (start, mut length) = (marks.as_mut_ptr(), marks.len());
+        let start = marks.as_mut_ptr();
+        let mut length = marks.len();
         let offsets: [u8; 64] = std::array::from_fn(|index| index as u8);
         // SAFETY: the array has the 64 bytes of this unaligned load.
         let offsets = unsafe { _mm512_loadu_si512(offsets.as_ptr().cast()) };
@@ -135,7 +139,8 @@ mod x86 {
             let mask = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8(b'"' as i8))
                 | _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8(b'\\' as i8))
                 | _mm512_cmplt_epu8_mask(bytes, _mm512_set1_epi8(0x20));
-            let (packed, base) = (_mm512_maskz_compress_epi8(mask, offsets), _mm512_set1_epi32(index as i32 * 64));
+            let packed = _mm512_maskz_compress_epi8(mask, offsets);
+            let base = _mm512_set1_epi32(index as i32 * 64);
             let store = |quarter: usize, sixteen: __m128i| {
                 let wide = _mm512_add_epi32(_mm512_cvtepu8_epi32(sixteen), base);
                 // SAFETY: each block writes at most 64 entries past `length`, and 64 were reserved for each.

@@ -70,7 +70,11 @@ impl<'a> Output<'a> {
                 (_, buffer) => {
                     let batch = buffer.finish(self.input, &self.input.block.provenance).batch;
                     let builder = self.buffers[port].builder(self.input);
-                    batch.iter().flat_map(Batch::iter).for_each(|event| builder.copy(event));
+                    if let Some(batch) = batch {
+                        for event in batch.iter() {
+                            builder.copy(event);
+                        }
+                    }
                 }
             }
         }
@@ -105,7 +109,9 @@ impl<'a> Output<'a> {
     pub fn emit_as(&mut self, port: usize, kind: RowKind, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
         self.buffers[port].write(self.input, |builder| {
             builder.push_json(text, origin(cause)).map_err(|flaw| flaw.to_string())?;
-            builder.rows.last_mut().into_iter().for_each(|row| row.kind = kind);
+            if let Some(row) = builder.rows.last_mut() {
+                row.kind = kind;
+            }
             Ok(())
         })
     }
@@ -127,10 +133,8 @@ impl<'a> Output<'a> {
         if matches!(self.buffers[port], PortBuffer::Unlinked(_)) {
             return;
         }
-        let (Some(row), known) = (self.buffers[port].builder(self.input).rows.last_mut(), &self.input.block.provenance)
-        else {
-            return;
-        };
+        let Some(row) = self.buffers[port].builder(self.input).rows.last_mut() else { return };
+        let known = &self.input.block.provenance;
         let same =
             self.notes.last().filter(|last| last.metadata.as_bytes() == metadata).map(|last| last.metadata.clone());
         let metadata = same.unwrap_or_else(|| String::from_utf8_lossy(metadata).into());
@@ -181,7 +185,9 @@ impl PortBuffer {
     fn write(&mut self, input: &Batch, push: impl FnOnce(&mut Builder) -> Result<(), String>) -> Result<(), String> {
         // A row for an unlinked port is still made, so that linking a port never changes what goes to `err`.
         if let PortBuffer::Unlinked(count) = self {
-            return push(&mut Builder::default()).map(|()| *count += 1);
+            push(&mut Builder::default())?;
+            *count += 1;
+            return Ok(());
         }
         let builder = self.builder(input);
         if builder.bytes.len() > MAX_BYTES {
@@ -195,7 +201,9 @@ impl PortBuffer {
         if !matches!(self, PortBuffer::Built(_)) {
             let mut builder = Builder::for_edits_of(input);
             if let PortBuffer::Picked(rows) = self {
-                rows.iter().for_each(|row| builder.copy(Event { block: &input.block, row }));
+                for row in rows.iter() {
+                    builder.copy(Event { block: &input.block, row });
+                }
             }
             *self = PortBuffer::Built(builder);
         }

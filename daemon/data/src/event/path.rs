@@ -90,9 +90,12 @@ fn take_name(text: &str) -> Result<(Box<str>, &str), &'static str> {
 
 impl fmt::Display for Path {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let quoted = |name: &str| match name.is_empty() || name.contains(['.', '[', '"', ' ']) {
-            true => format!("\"{}\"", name.replace('"', "\"\"")),
-            false => name.to_owned(),
+        let quoted = |name: &str| {
+            if name.is_empty() || name.contains(['.', '[', '"', ' ']) {
+                format!("\"{}\"", name.replace('"', "\"\""))
+            } else {
+                name.to_owned()
+            }
         };
         out.write_str(&quoted(&self.name))?;
         self.steps.iter().try_for_each(|step| match step {

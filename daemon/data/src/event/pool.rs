@@ -39,10 +39,15 @@ impl<T> Pool<T> {
             let place = spare.iter().rposition(|buffer| (capacity..=most).contains(&buffer.capacity()));
             place.map(|place| spare.remove(place))
         };
-        let mut buffer =
-            POOLED_SIZES.contains(&(capacity * size_of::<T>())).then(fitting).flatten().unwrap_or_default();
-        // Sizes that differ a little can then stand in for each other.
-        buffer.reserve_exact(if buffer.capacity() == 0 { rounded(capacity) } else { 0 });
+        let mut buffer = if POOLED_SIZES.contains(&(capacity * size_of::<T>())) {
+            fitting().unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        if buffer.capacity() == 0 {
+            // Rounding lets the buffer be reused for a request of a slightly different size.
+            buffer.reserve_exact(rounded(capacity));
+        }
         buffer
     }
 
@@ -50,9 +55,11 @@ impl<T> Pool<T> {
         if POOLED_SIZES.contains(&(buffer.capacity() * size_of::<T>())) {
             buffer.clear();
             let mut spare = self.0.lock();
-            let oldest = (spare.len() == MAX_SPARE).then(|| spare.remove(0));
+            let oldest = if spare.len() == MAX_SPARE { Some(spare.remove(0)) } else { None };
             spare.push(buffer);
-            drop((spare, oldest));
+            // The lock is released first, so that no thread waits while the oldest buffer is freed.
+            drop(spare);
+            drop(oldest);
         }
     }
 }

@@ -175,7 +175,9 @@ impl Provenance {
                 None => as_read,
             };
         }
-        let (file, peer, partitions) = (self.file.clone(), self.peer.clone(), self.partitions.clone());
+        let file = self.file.clone();
+        let peer = self.peer.clone();
+        let partitions = self.partitions.clone();
         Provenance { file, peer, kafka, notes, partitions, ..*self }
     }
 
@@ -237,8 +239,11 @@ impl Provenance {
     pub(super) fn write_metadata(&self, origin: u32, path: &Path, out: &mut Vec<u8>) {
         let start = out.len();
         let mut steps = &path.steps[..];
-        let mut write_text =
-            |text: &Option<Arc<str>>| text.iter().for_each(|text| super::json::write_string(out, text));
+        let mut write_text = |text: &Option<Arc<str>>| {
+            if let Some(text) = text {
+                super::json::write_string(out, text);
+            }
+        };
         match (&*path.name, self.kafka(origin), steps) {
             (name, ..)
                 if name != "kafka"

@@ -81,7 +81,8 @@ impl<'a> Raw<'a> {
     fn member_of_flat(self, quotes: u64, name: &[u8]) -> Option<Raw<'a>> {
         let mut candidates = quotes & quotes.unbounded_shr(name.len().min(64) as u32 + 1);
         while let Some(open) = candidates.checked_ilog2().map(|place| place as usize) {
-            let (close, later_quotes) = (open + 1 + name.len(), quotes >> open >> 1);
+            let close = open + 1 + name.len();
+            let later_quotes = quotes >> open >> 1;
             if later_quotes.trailing_zeros() as usize == name.len()
                 && self.rest[open + 1] == name[0]
                 && self.rest[open + 1..close] == *name

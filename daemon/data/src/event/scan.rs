@@ -34,9 +34,14 @@ impl Scanner {
     /// Indexes the one object in `bytes`, which may span lines, and lies at offset `base` of its block.
     pub(super) fn object(&mut self, bytes: &[u8], base: usize, index: &mut Index) -> Result<Row, Flaw> {
         check_utf8(bytes)?;
-        let (text, indexed) = (self.text(bytes, base, true), index.len());
+        let text = self.text(bytes, base, true);
+        let indexed = index.len();
         let scanned = text.root(text.space(At::default()), index);
-        scanned.and_then(|(row, at)| text.finish(at).map(|()| row)).inspect_err(|_| index.truncate(indexed))
+        let row = scanned.and_then(|(row, at)| text.finish(at).map(|()| row));
+        if row.is_err() {
+            index.truncate(indexed);
+        }
+        row
     }
 
     /// Indexes one object for each line that is not blank. A row's origin is its line, from 0.
@@ -47,7 +52,8 @@ impl Scanner {
         rows: &mut Vec<Row>,
         mut reject: impl FnMut(u32, &[u8], Flaw),
     ) {
-        let (mut base, mut line) = (0, 0);
+        let mut base = 0;
+        let mut line = 0;
         while base < bytes.len() {
             let least = (base + WINDOW).min(bytes.len());
             let end = memchr::memchr(b'\n', &bytes[least..]).map_or(bytes.len(), |found| least + found + 1);
@@ -73,15 +79,19 @@ impl Text<'_> {
         rows: &mut Vec<Row>,
         reject: &mut dyn FnMut(u32, &[u8], Flaw),
     ) -> u32 {
-        let (fast_scan, mut at) = (FastScanner::new(*self), At::default());
+        let fast_scan = FastScanner::new(*self);
+        let mut at = At::default();
         while at.byte < self.bytes.len() {
             if all_utf8 {
                 (at, line) = fast_scan.lines(at, line, index, rows);
             }
-            let (start, indexed) = (at, index.len());
+            let start = at;
+            let indexed = index.len();
             match self.line(start, all_utf8, index) {
                 Ok((row, end)) => {
-                    rows.extend(row.map(|row| Row { origin: line, ..row }));
+                    if let Some(row) = row {
+                        rows.push(Row { origin: line, ..row });
+                    }
                     at = end;
                 }
                 Err(flaw) => {
@@ -92,7 +102,8 @@ impl Text<'_> {
                     reject(line, raw.strip_suffix(b"\r").unwrap_or(raw), flaw);
                 }
             }
-            (at, line) = (at.past_mark(), line + 1);
+            at = at.past_mark();
+            line += 1;
         }
         line
     }

@@ -33,7 +33,8 @@ pub(super) fn equal_tags(tags: &[u16; 16], wanted: u16) -> u32 {
     use std::arch::x86_64::*;
     // SAFETY: every x86-64 has SSE2, and the reference covers the 32 bytes of these two unaligned loads.
     unsafe {
-        let (halves, wanted) = (tags.as_ptr().cast::<__m128i>(), _mm_set1_epi16(wanted.cast_signed()));
+        let halves = tags.as_ptr().cast::<__m128i>();
+        let wanted = _mm_set1_epi16(wanted.cast_signed());
         let equal = |half: usize| _mm_cmpeq_epi16(_mm_loadu_si128(halves.add(half)), wanted);
         _mm_movemask_epi8(_mm_packs_epi16(equal(0), equal(1))).cast_unsigned()
     }

@@ -23,12 +23,15 @@ impl Splicer {
         if event.form() == Form::Opaque {
             return Err("the event is opaque bytes, which have no fields to edit".into());
         }
-        let (start, first_field) = (out.bytes.len(), out.index.len());
+        let start = out.bytes.len();
+        let first_field = out.index.len();
         if splice_fast(event, changes, values, out).is_none() {
-            self.write(event, changes, values, &mut Draft { out, first_field }).inspect_err(|_| {
+            let written = self.write(event, changes, values, &mut Draft { out, first_field });
+            if let Err(why) = written {
                 out.bytes.truncate(start);
                 out.index.truncate(first_field);
-            })?;
+                return Err(why);
+            }
             out.bytes.extend_from_slice(b"}\n");
         }
         out.rows.push(Row {
@@ -48,8 +51,10 @@ impl Splicer {
     fn write(&mut self, event: Event, changes: &[Change], values: &[u8], draft: &mut Draft) -> Result<(), String> {
         self.done.clear();
         self.done.resize(changes.len(), false);
-        let (block, fields) = (event.block, event.row.fields());
-        let (mut group, mut kept_from) = (fields.start, fields.start);
+        let block = event.block;
+        let fields = event.row.fields();
+        let mut group = fields.start;
+        let mut kept_from = fields.start;
         draft.out.bytes.push(b'{');
         while group < fields.end {
             let mut candidates = 0;
@@ -59,7 +64,8 @@ impl Splicer {
             while candidates != 0 {
                 let place = group + candidates.trailing_zeros() as usize;
                 candidates &= candidates - 1;
-                let (field, tag) = (&block.index.fields[place], block.index.tags[place]);
+                let field = &block.index.fields[place];
+                let tag = block.index.tags[place];
                 let is_it = |Change { path, .. }: &Change| path.name.tag == tag && path.name.names(field, &block.bytes);
                 if let Some(first) = changes.iter().position(is_it) {
                     draft.copy(block, kept_from..place);
@@ -91,7 +97,9 @@ impl Splicer {
         if !path.steps.is_empty() || changes[first + 1..].iter().any(|later| later.path.name.tag == path.name.tag) {
             return self.write_merged(event, changes, first, values, draft);
         }
-        value.iter().for_each(|range| draft.add(&path.name, &values[range.clone()]));
+        if let Some(range) = value {
+            draft.add(&path.name, &values[range.clone()]);
+        }
         Ok(())
     }
 
@@ -149,7 +157,8 @@ impl Draft<'_> {
     #[inline(always)]
     fn copy(&mut self, from: &Block, run: Range<usize>) {
         if !run.is_empty() {
-            let (start, end) = (from.index.fields[run.start].key, from.index.fields[run.end - 1].end);
+            let start = from.index.fields[run.start].key;
+            let end = from.index.fields[run.end - 1].end;
             let distance = self.separate().wrapping_sub(start);
             self.out.bytes.extend_from_slice(&from.bytes[start as usize..end as usize]);
             self.out.index.copy(&from.index, run, distance);
@@ -158,7 +167,8 @@ impl Draft<'_> {
 
     #[inline(always)]
     fn add(&mut self, name: &Key, value: &[u8]) {
-        let (key, bytes) = (self.separate(), &mut self.out.bytes);
+        let key = self.separate();
+        let bytes = &mut self.out.bytes;
         let start = key + name.written.len() as u32;
         bytes.extend_from_slice(&name.written);
         bytes.extend_from_slice(value);
@@ -168,8 +178,12 @@ impl Draft<'_> {
 
 /// Appends `old` with `new` put in, or taken out, at `steps`. Tells whether there is a value to show for it.
 fn rewrite(old: Option<&[u8]>, steps: &[Step], new: Option<&[u8]>, out: &mut Vec<u8>) -> Result<bool, String> {
-    let keep =
-        |value: Option<&[u8]>, out: &mut Vec<u8>| Ok(value.inspect(|value| out.extend_from_slice(value)).is_some());
+    let keep = |value: Option<&[u8]>, out: &mut Vec<u8>| {
+        if let Some(value) = value {
+            out.extend_from_slice(value);
+        }
+        Ok(value.is_some())
+    };
     let Some((step, deeper)) = steps.split_first() else { return keep(new, out) };
     let target = old.and_then(|old| step.follow(old));
     if new.is_none() && target.is_none() {
@@ -177,22 +191,29 @@ fn rewrite(old: Option<&[u8]>, steps: &[Step], new: Option<&[u8]>, out: &mut Vec
     }
     let start = out.len();
     // Every item is written with a comma before it, and the first comma then becomes the bracket.
-    let write_target = |name: Option<&str>, out: &mut Vec<u8>| {
+    let write_target = |name: Option<&str>, out: &mut Vec<u8>| -> Result<(), String> {
         let before = out.len();
         out.push(b',');
         if let Some(name) = name {
             json::write_string(out, name);
             out.push(b':');
         }
-        rewrite(target, deeper, new, out).map(|exists| out.truncate(if exists { out.len() } else { before }))
+        if !rewrite(target, deeper, new, out)? {
+            out.truncate(before);
+        }
+        Ok(())
     };
     let brackets = match (step, old.filter(|old| *old != b"null")) {
         (Step::Key(name), object @ (None | Some([b'{', ..]))) => {
             let mut written = false;
             for (key, value) in json::members(object.unwrap_or_default()) {
                 if !json::key_is(key, name) {
-                    [b",\"", key, b"\":", value].iter().for_each(|part| out.extend_from_slice(part));
-                } else if !std::mem::replace(&mut written, true) {
+                    out.extend_from_slice(b",\"");
+                    out.extend_from_slice(key);
+                    out.extend_from_slice(b"\":");
+                    out.extend_from_slice(value);
+                } else if !written {
+                    written = true;
                     write_target(Some(name), out)?;
                 }
             }
@@ -203,9 +224,11 @@ fn rewrite(old: Option<&[u8]>, steps: &[Step], new: Option<&[u8]>, out: &mut Vec
         }
         (Step::Index(wanted), Some(list)) if target.is_some() => {
             for (index, item) in json::items(list).enumerate() {
-                match index == *wanted {
-                    true => write_target(None, out)?,
-                    false => [b",", item].iter().for_each(|part| out.extend_from_slice(part)),
+                if index == *wanted {
+                    write_target(None, out)?;
+                } else {
+                    out.push(b',');
+                    out.extend_from_slice(item);
                 }
             }
             b"[]"

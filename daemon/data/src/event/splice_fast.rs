@@ -13,15 +13,20 @@ const MOST: usize = 2 * GROUP;
 /// Appends the edited object, its newline and its fields, or gives up before it has written anything.
 #[inline(always)]
 pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: &mut Builder) -> Option<()> {
-    let (block, fields) = (event.block, event.row.fields());
+    let block = event.block;
+    let fields = event.row.fields();
     if fields.len() > MOST || changes.len() > MOST {
         return None;
     }
     // Bits for the fields that change, for the changes that add one, and for the tags so far.
-    let (mut touched, mut fresh, mut seen) = (0_u32, 0_u32, 0_u64);
-    let (mut change_of, mut room) = ([0_u8; MOST], event.row.len as usize);
+    let mut touched = 0_u32;
+    let mut fresh = 0_u32;
+    let mut seen = 0_u64;
+    let mut change_of = [0_u8; MOST];
+    let mut room = event.row.len as usize;
     for (number, Change { path, value }) in changes.iter().enumerate() {
-        let (name, is_alike) = (&path.name, |earlier: &Change| earlier.path.name.tag == path.name.tag);
+        let name = &path.name;
+        let is_alike = |earlier: &Change| earlier.path.name.tag == path.name.tag;
         if !path.steps.is_empty() || (seen >> (name.tag % 64) & 1 == 1 && changes[..number].iter().any(is_alike)) {
             return None;
         }
@@ -36,17 +41,20 @@ pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: 
             fresh |= 1 << number;
         } else if found.is_power_of_two() && name.is_written_at(&block.index.fields[fields.start + place], &block.bytes)
         {
-            (touched, change_of[place]) = (touched | found, number as u8);
+            touched |= found;
+            change_of[place] = number as u8;
         } else {
             return None;
         }
     }
-    let (mut writer, mut kept_from) = (RowWriter::open(out, room, fields.len() + changes.len()), fields.start);
+    let mut writer = RowWriter::open(out, room, fields.len() + changes.len());
+    let mut kept_from = fields.start;
     while touched != 0 {
         let place = touched.trailing_zeros() as usize;
         writer.copy(block, kept_from..fields.start + place);
         writer.set(&changes[usize::from(change_of[place])], values);
-        (kept_from, touched) = (fields.start + place + 1, touched & (touched - 1));
+        kept_from = fields.start + place + 1;
+        touched &= touched - 1;
     }
     writer.copy(block, kept_from..fields.end);
     while fresh != 0 {
@@ -79,7 +87,8 @@ impl RowWriter {
         out.bytes.reserve(bytes + RowWriter::SLACK);
         out.index.fields.reserve(fields);
         out.index.tags.reserve(fields + RowWriter::SLACK);
-        let (fields, tags) = (out.index.fields.as_mut_ptr(), out.index.tags.as_mut_ptr());
+        let fields = out.index.fields.as_mut_ptr();
+        let tags = out.index.tags.as_mut_ptr();
         RowWriter { bytes: out.bytes.as_mut_ptr(), at: out.bytes.len(), fields, tags, count: out.index.len() }
     }
 

@@ -30,7 +30,10 @@ impl Builder {
 
 impl Row {
     pub(super) fn set_code(&mut self, code: u8) -> Option<()> {
-        (self.form, self.kind) = (*FORMS.get(usize::from(code & 15))?, *RowKind::ALL.get(usize::from(code >> 4))?);
+        let form = *FORMS.get(usize::from(code & 15))?;
+        let kind = *RowKind::ALL.get(usize::from(code >> 4))?;
+        self.form = form;
+        self.kind = kind;
         Some(())
     }
 }
@@ -60,7 +63,8 @@ impl Batch {
         let provenance = serde_json::from_slice(rest.split_off(..length)?).ok()?;
         let mut builder = Builder::with_room(rest.len());
         while let Some(&code) = rest.split_off_first() {
-            let (origin, length) = (number(&mut rest)?, number(&mut rest)?);
+            let origin = number(&mut rest)?;
+            let length = number(&mut rest)?;
             builder.push_coded(code, origin, rest.split_off(..length as usize)?)?;
         }
         Some(builder.finish(Arc::new(provenance)))

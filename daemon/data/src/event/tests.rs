@@ -63,7 +63,8 @@ fn object(rng: &mut Rng, depth: u8) -> String {
 fn damaged(rng: &mut Rng) -> Vec<u8> {
     let mut line = object(rng, 0).into_bytes();
     for _ in 0..rng.u8(..3) {
-        let (at, byte) = (rng.usize(..line.len()), pick(rng, b"\"\\{}[],:0-.eu d\t\x01\xff\xc3"));
+        let at = rng.usize(..line.len());
+        let byte = pick(rng, b"\"\\{}[],:0-.eu d\t\x01\xff\xc3");
         match rng.u8(..4) {
             0 => line[at] = byte,
             1 => line.insert(at, byte),
@@ -102,7 +103,8 @@ fn the_scanner_accepts_exactly_the_lines_that_serde_json_does() {
 fn splicing_gives_what_editing_a_tree_gives() {
     let mut rng = Rng::with_seed(3);
     for _ in 0..10_000 {
-        let (input, mut edits) = (checked_scan(object(&mut rng, 0).as_bytes()), Vec::new());
+        let input = checked_scan(object(&mut rng, 0).as_bytes());
+        let mut edits = Vec::new();
         for _ in 0..rng.u8(..5) {
             let mut path = Path::field(pick(&mut rng, &NAMES));
             for _ in 0..pick(&mut rng, &[0, 0, 1, 2]) {
@@ -151,7 +153,9 @@ fn paths_print_as_they_parse() {
 
 #[test]
 fn the_short_way_to_read_a_time_agrees_with_the_library() {
-    let (mut rng, mut read, mut minute) = (Rng::with_seed(5), 0, time::LastMinute::default());
+    let mut rng = Rng::with_seed(5);
+    let mut read = 0;
+    let mut minute = time::LastMinute::default();
     for _ in 0..20_000 {
         let unit = pick(&mut rng, &[1, 1_000, 1_000_000]);
         let micros = rng.i64(-1 << 55..1 << 57) / unit * unit;

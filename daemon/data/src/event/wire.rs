@@ -19,7 +19,10 @@ impl Batch {
         }
         let copied = || {
             let mut lines = BYTES.take(self.size() + self.len());
-            self.iter().for_each(|event| [event.bytes(), b"\n"].iter().for_each(|part| lines.extend_from_slice(part)));
+            for event in self.iter() {
+                lines.extend_from_slice(event.bytes());
+                lines.push(b'\n');
+            }
             Cow::Owned(lines)
         };
         (table, self.as_lines().map_or_else(copied, Cow::Borrowed))

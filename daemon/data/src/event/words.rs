@@ -68,7 +68,8 @@ pub fn short_decimal(text: &[u8]) -> Option<(i64, f64)> {
 pub(super) fn decimal_of_word(word: u64, length: usize) -> Option<(i64, f64)> {
     let values = (word ^ (ONES * 0x30)) & low(length);
     let others = (values.wrapping_add(ONES * 0x76) | values) & HIGH_BITS;
-    let (point, has_point) = (others.trailing_zeros() as usize / 8, others != 0);
+    let point = others.trailing_zeros() as usize / 8;
+    let has_point = others != 0;
     if has_point & (!others.is_power_of_two() | (values.unbounded_shr(8 * point as u32) as u8 != b'.' ^ 0x30)) {
         return None;
     }

@@ -55,7 +55,7 @@ impl Dialect for Headgate {
             (Keyword::ARRAY, Token::LBracket) | (Keyword::INTERVAL, Token::Number(..)) => true,
             (_, next) => matches!(next, Token::LParen | Token::SingleQuotedString(_)),
         };
-        (!is_syntax).then(|| parser.parse_identifier().map(Expr::Identifier))
+        if is_syntax { None } else { Some(parser.parse_identifier().map(Expr::Identifier)) }
     }
 }
 
@@ -114,16 +114,21 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<(), String> {
         inner: usize,
         deepest: usize,
     }
-    let (mut outer, mut level) = (Vec::new(), Level::default());
+    let mut outer = Vec::new();
+    let mut level = Level::default();
     for token in tokens {
         match &token.token {
             Token::Whitespace(_) => {}
             Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut level)),
             Token::RParen | Token::RBracket => {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default()).deepest;
-                (level.chain, level.inner) = (level.chain + 1, level.inner.max(inner));
+                level.chain += 1;
+                level.inner = level.inner.max(inner);
             }
-            Token::Comma | Token::SemiColon => (level.chain, level.inner) = (0, 0),
+            Token::Comma | Token::SemiColon => {
+                level.chain = 0;
+                level.inner = 0;
+            }
             _ => level.chain += 1,
         }
         level.deepest = level.deepest.max(level.chain + level.inner);

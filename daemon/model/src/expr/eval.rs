@@ -94,7 +94,8 @@ impl Term {
             Term::Variable(name) => return Err(format!("${name} has no value").into()),
             Term::Slot(place) => row.slots.get(*place).copied().unwrap_or(Value::Null),
             Term::Custom(function, terms) => {
-                let (values, name) = (arguments(terms, row)?, function.name());
+                let values = arguments(terms, row)?;
+                let name = function.name();
                 let call = |out: &mut _| function.call(values, row.scope.now, out);
                 row.scope.json(|out| call(out).map_err(|why| format!("{name}: {why}").into()))?
             }

@@ -46,7 +46,8 @@ impl Syntax {
 }
 
 fn like_as_regex(pattern: &str, any_case: bool, escape: Option<char>) -> Result<String, String> {
-    let (mut source, mut letters) = (String::from("^"), pattern.chars());
+    let mut source = String::from("^");
+    let mut letters = pattern.chars();
     let literal = |letter: char| regex::escape(letter.encode_utf8(&mut [0; 4]));
     while let Some(letter) = letters.next() {
         match letter {

@@ -17,7 +17,8 @@ impl Term {
     fn write_signature(&mut self, out: &mut String) {
         let _ = match &*self {
             Term::Constant(constant) => {
-                let (value, mut json) = (constant.value(), Vec::new());
+                let value = constant.value();
+                let mut json = Vec::new();
                 let _ = value.write_json(&mut json);
                 let mark = if matches!(value, Value::Time(_) | Value::Interval(_)) { "@" } else { "" };
                 write!(out, "{mark}{}", String::from_utf8_lossy(&json))

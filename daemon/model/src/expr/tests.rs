@@ -11,7 +11,8 @@ fn run(text: &str) -> Result<String, String> {
     let expression = Parsed::new(text)?.bind(&|name| variables.get(name).cloned().map(Arc::new))?;
     let mut chunk = Chunk::lines(Codec::Json, EVENT.into());
     chunk.provenance.file = Some("in.log".into());
-    let (batch, mut out) = (chunk.decode("n").events, Vec::new());
+    let batch = chunk.decode("n").events;
+    let mut out = Vec::new();
     expression
         .write_json(batch.get(0).unwrap(), &Scope::new(86_400_000_000), &mut out)
         .map_err(|fault| fault.to_string())?;

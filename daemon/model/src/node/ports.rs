@@ -84,7 +84,9 @@ impl Port {
     /// Passes each event to `port` with its fields converted, or to `err` if it does not fit.
     pub fn conform(&self, batch: &Batch, port: usize, output: &mut Output) {
         debug_assert_ne!(port, ERR);
-        let (mut scope, mut changes, mut values) = (Scope::new(0), Vec::new(), Vec::new());
+        let mut scope = Scope::new(0);
+        let mut changes = Vec::new();
+        let mut values = Vec::new();
         for event in batch.iter() {
             scope.reset();
             changes.clear();
@@ -92,21 +94,22 @@ impl Port {
             let fitted = self.columns.iter().try_for_each(|column| {
                 let start = values.len();
                 column.convert(event, &scope, &mut values)?;
-                changes.extend(
-                    (values.len() > start).then_some(Change { path: &column.path, value: Some(start..values.len()) }),
-                );
+                if values.len() > start {
+                    changes.push(Change { path: &column.path, value: Some(start..values.len()) });
+                }
                 Ok(())
             });
-            let passed = fitted.and_then(|()| match changes.is_empty() {
-                true => {
+            let passed = fitted.and_then(|()| {
+                if changes.is_empty() {
                     output.forward(port, event);
                     Ok(())
+                } else {
+                    output.edit(port, event, &changes, &values)
                 }
-                false => output.edit(port, event, &changes, &values),
             });
-            passed.unwrap_or_else(|why| {
-                output.reject(event, &format!("does not fit the schema of `{}`: {why}", self.name))
-            });
+            if let Err(why) = passed {
+                output.reject(event, &format!("does not fit the schema of `{}`: {why}", self.name));
+            }
         }
     }
 }

@@ -41,7 +41,8 @@ impl State {
                 length => rest.split_off(..length as usize).map(Some),
             }
         }
-        let (mut entries, mut rest) = (IndexMap::new(), &self.log[..]);
+        let mut entries = IndexMap::new();
+        let mut rest = &self.log[..];
         while !rest.is_empty() {
             match (part(&mut rest)??, part(&mut rest)?) {
                 (key, Some(value)) => entries.insert(key, value),

@@ -171,7 +171,8 @@ impl Stats {
 
     pub fn set_status(&self, status: Status, reason: Option<String>) {
         let mut condition = self.condition.lock();
-        (condition.status, condition.reason) = (status, reason);
+        condition.status = status;
+        condition.reason = reason;
     }
 
     pub fn is_tapped(&self) -> bool {
@@ -219,8 +220,11 @@ impl Stats {
     /// True once in ten seconds.
     pub fn may_log_error(&self) -> bool {
         let logged = &mut self.condition.lock().error_logged;
-        logged.take_if(|logged| logged.elapsed() > Duration::from_secs(10));
-        logged.is_none() && logged.replace(Instant::now()).is_none()
+        let is_due = logged.is_none_or(|logged| logged.elapsed() > Duration::from_secs(10));
+        if is_due {
+            *logged = Some(Instant::now());
+        }
+        is_due
     }
 
     pub fn clear_error(&self) {

@@ -55,7 +55,8 @@ pub struct Limits {
 impl From<CommonOptions> for Limits {
     fn from(options: CommonOptions) -> Limits {
         let buffer = options.buffer.unwrap_or_default();
-        let (memory, disk) = (Size::or(buffer.max_size, 8 << 20), Size::or(options.max_spill, 1 << 30));
+        let memory = Size::or(buffer.max_size, 8 << 20);
+        let disk = Size::or(options.max_spill, 1 << 30);
         let report_every = options.metrics_every.map_or(SECOND, |every| time::span(every.0)).max(MILLISECOND);
         Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk, report_every }
     }
@@ -75,7 +76,9 @@ pub fn with_limits(mut schema: Value, role: Role) -> Value {
         Role::Operator => &["metrics_every", "max_spill"],
         Role::Sink => &["metrics_every", "buffer", "max_spill"],
     };
-    shared.iter().for_each(|&name| schema["properties"][name] = COMMON["properties"][name].clone());
+    for &name in shared {
+        schema["properties"][name] = COMMON["properties"][name].clone();
+    }
     schema
 }
 
@@ -129,7 +132,9 @@ impl UnboundNode {
     pub fn new(spec: NodeSpec) -> (UnboundNode, Vec<Problem>) {
         let mut schema = with_limits(spec.kind.schema(), spec.role);
         // Never present here, but a misspelling of one should be recognised as such.
-        NodePlan::OPTIONS.iter().for_each(|&name| schema["properties"][name] = true.into());
+        for name in NodePlan::OPTIONS {
+            schema["properties"][name] = true.into();
+        }
 
         let lookup = |name: &str| spec.defaults.get(name).map(|default| default.value.clone());
         let mut binder = Binder::new(&lookup, &spec.secrets);
@@ -139,17 +144,27 @@ impl UnboundNode {
         for (spot, option, text) in sql {
             match Parsed::new(&text) {
                 Ok(expression) => {
-                    expression.variables.iter().for_each(|name| _ = uses.entry(name.clone()).or_insert(spot));
+                    for name in &expression.variables {
+                        uses.entry(name.clone()).or_insert(spot);
+                    }
                     parsed.insert(text, expression);
                 }
                 Err(why) => problems.push(Problem { spot, message: format!("`{option}`: {why}") }),
             }
         }
-        let shape = spec.shape(&options).map_err(|invalid| problems.push(locate(&spec.options, invalid)));
-        uses.extend(spec.code.iter().flat_map(|code| code.uses.clone()));
+        let shape = match spec.shape(&options) {
+            Ok(shape) => shape,
+            Err(invalid) => {
+                problems.push(locate(&spec.options, invalid));
+                NodeShape::default()
+            }
+        };
+        if let Some(code) = &spec.code {
+            uses.extend(code.uses.clone());
+        }
         let unbound = UnboundNode {
             is_isolated: spec.kind.revision().is_some_and(|revision| revision.is_isolated),
-            shape: shape.unwrap_or_default(),
+            shape,
             spec,
             uses,
             schema,
@@ -157,8 +172,11 @@ impl UnboundNode {
             parsed,
             secrets_used,
         };
-        if problems.is_empty() && unbound.is_compiled() {
-            problems.extend(unbound.prepare(&|_| None).err().into_iter().flatten());
+        if problems.is_empty()
+            && unbound.is_compiled()
+            && let Err(found) = unbound.prepare(&|_| None)
+        {
+            problems.extend(found);
         }
         (unbound, problems)
     }

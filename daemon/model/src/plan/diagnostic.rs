@@ -24,12 +24,15 @@ impl SourceText {
         let letters = lines.flat_map(|(text, line)| {
             text.chars().zip(1..).map(move |(letter, column)| (letter, Spot { line, column }))
         });
-        let (mut letters, mut found) = (letters.skip_while(|&(_, spot)| spot < start).peekable(), start);
+        let mut letters = letters.skip_while(|&(_, spot)| spot < start).peekable();
+        let mut found = start;
         for (at, wanted) in value.char_indices().filter(|(_, letter)| !letter.is_whitespace()) {
             found = loop {
                 match letters.next() {
                     Some((letter, spot)) if letter == wanted => break spot,
-                    Some(('\\', _)) => _ = letters.next_if(|(letter, _)| "ntr".contains(*letter)),
+                    Some(('\\', _)) => {
+                        letters.next_if(|(letter, _)| "ntr".contains(*letter));
+                    }
                     Some(_) => {}
                     None => return start,
                 }
@@ -63,7 +66,9 @@ impl Diagnostics {
     }
 
     pub fn problems(&mut self, file: &Arc<SourceText>, problems: impl IntoIterator<Item = Problem>) {
-        problems.into_iter().for_each(|problem| self.error(file, problem.spot, problem.message));
+        for problem in problems {
+            self.error(file, problem.spot, problem.message);
+        }
     }
 
     pub fn take_errors(&mut self, other: Diagnostics) {

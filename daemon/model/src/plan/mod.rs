@@ -107,20 +107,19 @@ impl NodePlan {
 
     /// A node with no options and no links.
     pub fn plain(name: &str, role: Role, kind: &str, spot: Spot) -> NodePlan {
-        let (inputs, control, variables, description, outputs, keep, options, script_file) = Default::default();
         NodePlan {
             name: name.into(),
             spot,
             role,
             kind: Some((kind.into(), spot)),
-            inputs,
-            control,
-            variables,
-            description,
-            outputs,
-            keep,
-            options,
-            script_file,
+            inputs: Vec::new(),
+            control: Vec::new(),
+            variables: Vec::new(),
+            description: None,
+            outputs: None,
+            keep: None,
+            options: Tree::default(),
+            script_file: None,
         }
     }
 }
@@ -162,8 +161,9 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
         return Err(format!("a {what} name is fixed when the pipeline is built, so it cannot be the variable {shown}"));
     }
     let plain = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_' || letter == '-');
-    match plain && (1..=128).contains(&name.len()) {
-        true => Ok(()),
-        false => Err(format!("`{shown}` cannot name a {what}: use up to 128 letters, digits, `_` and `-`")),
+    if plain && (1..=128).contains(&name.len()) {
+        Ok(())
+    } else {
+        Err(format!("`{shown}` cannot name a {what}: use up to 128 letters, digits, `_` and `-`"))
     }
 }

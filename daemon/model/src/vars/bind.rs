@@ -71,7 +71,8 @@ impl<'a> Binder<'a> {
 
     fn value(&mut self, tree: &Tree, mut place: Place) -> Option<Value> {
         place.fixed |= place.schema.get("x-fixed").is_some();
-        let (kind, format) = (place.schema.kind(), place.schema.format());
+        let kind = place.schema.kind();
+        let format = place.schema.format();
         let is_code = matches!(format, "sql" | "query" | "vrl");
         if let (Shape::Text(text), None, false) = (&tree.shape, place.variable, is_code)
             && let [Piece::Whole(name)] = pieces(text)[..]
@@ -108,7 +109,8 @@ impl<'a> Binder<'a> {
     }
 
     fn object(&mut self, tree: &Tree, place: Place) -> Value {
-        let (mut members, schema) = (Map::new(), place.schema);
+        let mut members = Map::new();
+        let schema = place.schema;
         let nested =
             |key: &str| if place.option.is_empty() { key.to_owned() } else { format!("{}.{key}", place.option) };
         let mut misspelt = false;
@@ -201,7 +203,8 @@ impl<'a> Binder<'a> {
         if place.variable.is_some() {
             return Some(if format == "glob" { glob::Pattern::escape(text) } else { text.into() });
         }
-        let (mut expanded, mut whole) = (String::new(), true);
+        let mut expanded = String::new();
+        let mut whole = true;
         for piece in pieces(text) {
             let part = match piece {
                 Piece::Literal(part) => Some(Ok(part.to_owned())),
@@ -213,9 +216,13 @@ impl<'a> Binder<'a> {
                     self.variable(name, spot, place).map(|value| inline(name, &value, format, &expanded))
                 }
             };
-            match part.map(|part| part.map_err(|why| self.refuse::<()>(spot, place, why))) {
+            match part {
                 Some(Ok(part)) => expanded.push_str(&part),
-                _ => whole = false,
+                Some(Err(why)) => {
+                    self.refuse::<()>(spot, place, why);
+                    whole = false;
+                }
+                None => whole = false,
             }
         }
         whole.then_some(expanded)
@@ -258,10 +265,13 @@ fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<Strin
             Err(format!("${{{name}}} is part of a file path, so it may not be empty or hold `/` or `..`"))
         }
         ("glob", _) => Ok(glob::Pattern::escape(&text)),
-        (_, Some(rest)) if !rest.contains(['/', '?']) => match text.contains(['/', '\\', '?', '#', '@']) {
-            true => Err(format!("${{{name}}} is part of a host name, so it may not hold `/`, `?`, `#` or `@`")),
-            false => Ok(text),
-        },
+        (_, Some(rest)) if !rest.contains(['/', '?']) => {
+            if text.contains(['/', '\\', '?', '#', '@']) {
+                Err(format!("${{{name}}} is part of a host name, so it may not hold `/`, `?`, `#` or `@`"))
+            } else {
+                Ok(text)
+            }
+        }
         (_, Some(rest)) if !rest.contains('?') && matches!(&*text, "." | "..") => {
             Err(format!("${{{name}}} is part of a URL's path, so it may not be `.` or `..`"))
         }

@@ -15,10 +15,12 @@ pub(super) fn is_too_wide(text: &[u8]) -> bool {
 /// Reads JSON for variables. An integer beyond 64 bits becomes a string of its digits, where a float would round it.
 pub fn parse_value(json: &[u8]) -> serde_json::Result<Value> {
     let rounded = serde_json::from_slice(json)?;
-    let (mut exact, mut rest) = (Vec::new(), json);
+    let mut exact = Vec::new();
+    let mut rest = json;
     while let Some(&first) = rest.first() {
         let length = if b"\"-0123456789".contains(&first) { headgate_data::event::json::value_length(rest) } else { 1 };
-        let (token, quote) = (&rest[..length], is_too_wide(&rest[..length]).then_some(b'"'));
+        let token = &rest[..length];
+        let quote = is_too_wide(&rest[..length]).then_some(b'"');
         exact.extend(quote.iter().chain(token).chain(&quote));
         rest = &rest[length..];
     }

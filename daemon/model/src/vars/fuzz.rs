@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::{Binder, Secrets, Spot, Tree, parse_typed, scrub};
 
 fn bind(written: &str, schema: Value, value: &Value) -> Option<Value> {
-    let (lookup, secrets) = (|_: &str| Some(Arc::new(value.clone())), Secrets::default());
+    let lookup = |_: &str| Some(Arc::new(value.clone()));
+    let secrets = Secrets::default();
     let mut binder = Binder::new(&lookup, &secrets);
     let bound = binder.bind(&Tree::of(&written.into(), Spot::default()), "x", &schema);
     binder.problems.is_empty().then_some(bound)
@@ -17,7 +18,8 @@ fn bind(written: &str, schema: Value, value: &Value) -> Option<Value> {
 pub fn substitution(input: &[u8]) {
     let input = String::from_utf8_lossy(input);
     let (written, value) = input.split_once('\n').unwrap_or((&input, "v"));
-    let (text, typed) = (|format: &str| json!({"type": "string", "format": format}), parse_typed(value, None));
+    let text = |format: &str| json!({"type": "string", "format": format});
+    let typed = parse_typed(value, None);
     for kind in ["integer", "number", "boolean", "array", "object"] {
         bind(written, json!({"type": kind}), &typed);
     }

@@ -52,10 +52,10 @@ impl Message {
     }
 
     pub fn check_time(time: Micros, now: Micros) -> Result<Micros, String> {
-        match time > now + MAX_AHEAD {
-            true => Err(format!("its time, {}, is more than 5 minutes ahead of the clock", time::format(time))),
-            false => Ok(time),
+        if time > now + MAX_AHEAD {
+            return Err(format!("its time, {}, is more than 5 minutes ahead of the clock", time::format(time)));
         }
+        Ok(time)
     }
 
     /// `origin` names the port that the event came from, and `arrival` is the clock's reading for it.
@@ -79,9 +79,10 @@ impl Message {
         } else {
             for (name, text) in event.members().take(2_000) {
                 let value = super::parse_value(text).map_err(|error| format!("`{}`: {error}", json::excerpt(&name)))?;
-                match &*name {
-                    "@time" => stamp.time = read_time(&value)?,
-                    _ => drop(values.insert(name.into_owned(), (Some(value), text.len()))),
+                if name == "@time" {
+                    stamp.time = read_time(&value)?;
+                } else {
+                    values.insert(name.into_owned(), (Some(value), text.len()));
                 }
             }
             if event.members().nth(2_000).is_some() {

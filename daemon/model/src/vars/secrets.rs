@@ -37,7 +37,9 @@ impl Secrets {
             quoted[1..quoted.len() - 1].to_owned()
         };
         // An `err` event holds, as JSON, a message that quotes the value.
-        let (once, twice, in_url) = (escaped(value), escaped(&escaped(value)), for_url(value));
+        let once = escaped(value);
+        let twice = escaped(&escaped(value));
+        let in_url = for_url(value);
         let mut hidden = HIDDEN.write();
         for spelling in [value, &once, &twice, &in_url] {
             hidden.retain(|(known, _)| known != spelling);
@@ -63,7 +65,8 @@ pub fn scrub(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     found.sort_by_key(|&(start, end, _)| (start, std::cmp::Reverse(end)));
-    let (mut clean, mut done) = (String::new(), 0);
+    let mut clean = String::new();
+    let mut done = 0;
     for (start, end, reference) in found {
         if start >= done {
             clean.extend([&text[done..start], reference]);

@@ -90,11 +90,15 @@ fn stamped_writes_converge_under_any_interleaving() {
             writes.iter().filter(|write| write.0 == name).map(|write| &write.1).max_by_key(|written| &written.stamp)
         };
         for _ in 0..5 {
-            let (mut order, mut values) =
-                ([&writes[..], &writes[..writes.len() / 2]].concat(), VariableValues::default());
+            let mut order = [&writes[..], &writes[..writes.len() / 2]].concat();
+            let mut values = VariableValues::default();
             rng.shuffle(&mut order);
-            order.iter().for_each(|(name, written)| _ = values.merge(name, written));
-            ["x", "y", "z"].iter().for_each(|name| assert_eq!(values.get(name), latest(name)));
+            for (name, written) in &order {
+                values.merge(name, written);
+            }
+            for name in ["x", "y", "z"] {
+                assert_eq!(values.get(name), latest(name));
+            }
         }
     }
 }

@@ -17,7 +17,8 @@ pub fn pieces(text: &str) -> Vec<Piece<'_>> {
     if let Some(name) = text.strip_prefix('$').filter(|name| is_variable_name(name)) {
         return vec![Piece::Whole(name)];
     }
-    let (mut pieces, mut rest) = (Vec::new(), text);
+    let mut pieces = Vec::new();
+    let mut rest = text;
     while !rest.is_empty() {
         // The search for the brace is bounded, or a text full of `${` would take quadratic time.
         let braced = rest

@@ -95,8 +95,16 @@ impl Tree {
     pub fn each_text(&self, visit: &mut impl FnMut(&str)) {
         match &self.shape {
             Shape::Text(text) => visit(text),
-            Shape::List(items) => items.iter().for_each(|item| item.each_text(visit)),
-            Shape::Map(entries) => entries.iter().for_each(|entry| entry.value.each_text(visit)),
+            Shape::List(items) => {
+                for item in items {
+                    item.each_text(visit);
+                }
+            }
+            Shape::Map(entries) => {
+                for entry in entries {
+                    entry.value.each_text(visit);
+                }
+            }
             _ => {}
         }
     }

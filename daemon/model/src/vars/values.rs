@@ -56,10 +56,11 @@ impl VariableValues {
             return Err("a node holds at most 1,000 variables".into());
         }
         let added: usize = writes.iter().map(|(_, written)| written.size).sum();
-        match self.size + added > MAX_BYTES + replaced().map(|written| written.size).sum::<usize>() {
-            true => Err("a node holds at most 16 MiB of variables".into()),
-            false => Ok(()),
+        let freed: usize = replaced().map(|written| written.size).sum();
+        if self.size + added > MAX_BYTES + freed {
+            return Err("a node holds at most 16 MiB of variables".into());
         }
+        Ok(())
     }
 
     /// Tells whether the write took effect.

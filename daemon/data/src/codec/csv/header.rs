@@ -38,7 +38,8 @@ impl Header {
         }
         let Some(mut at) = self.read(bytes, ended || bytes.len() > limit, records) else { return 0 };
         let (Some(delimiter), Some(columns)) = (self.delimiter, &self.columns) else { return 0 };
-        let (mut row, mut line) = (Row::new(self.dialect(delimiter)), newlines(&bytes[..at]));
+        let mut row = Row::new(self.dialect(delimiter));
+        let mut line = newlines(&bytes[..at]);
         while at < bytes.len() {
             let rest = &bytes[at..];
             let first_line = memchr::memchr(b'\n', rest).map_or(rest.len(), |newline| newline + 1);
@@ -54,9 +55,13 @@ impl Header {
                 Some(length) if row.is_blank() && !rest[..length].contains(&b'"') => None,
                 // Files that were joined have a header each.
                 Some(_) if columns.len() > 1 && row.cells().eq(columns.iter().map(String::as_bytes)) => None,
-                Some(_) => check(&row, columns, delimiter)
-                    .map(|()| records.push_written(line, |out| row.write_json(columns, out)))
-                    .err(),
+                Some(_) => match check(&row, columns, delimiter) {
+                    Ok(()) => {
+                        records.push_written(line, |out| row.write_json(columns, out));
+                        None
+                    }
+                    Err(why) => Some(why),
+                },
             };
             // After a fault only the first line is given up: a stray quote may have swallowed good rows.
             let length = read.filter(|_| fault.is_none()).unwrap_or(first_line);
@@ -81,7 +86,8 @@ impl Header {
         };
         let delimiter = self.delimiter.or(announced).unwrap_or_else(|| self.detect(&bytes[at..], ended));
         let (_, width) = usual_width(&bytes[at..], self.dialect(delimiter), ended);
-        let (mut row, mut title) = (Row::new(self.dialect(delimiter)), None);
+        let mut row = Row::new(self.dialect(delimiter));
+        let mut title = None;
         while self.columns.is_none() {
             let start = at;
             at += row.read(&bytes[at..], ended, MAX_COLUMNS).filter(|&length| length > 0)?;
@@ -183,11 +189,14 @@ fn newlines(bytes: &[u8]) -> u32 {
 
 /// How many of the first rows have the commonest number of cells, and that number.
 fn usual_width(mut bytes: &[u8], dialect: Dialect, ended: bool) -> (usize, usize) {
-    let (mut row, mut widths) = (Row::new(dialect), Vec::new());
+    let mut row = Row::new(dialect);
+    let mut widths = Vec::new();
     while widths.len() < SAMPLE_ROWS
         && let Some(length @ 1..) = row.read(bytes, ended, MAX_COLUMNS)
     {
-        widths.extend((!row.is_blank()).then_some(row.width()));
+        if !row.is_blank() {
+            widths.push(row.width());
+        }
         bytes = &bytes[length..];
     }
     let count = |width: usize| (widths.iter().filter(|&&other| other == width).count(), width);

@@ -38,29 +38,37 @@ impl Row {
         self.has_stray_quote = false;
         // Files that were joined have a mark each.
         let mut input = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-        let (mut read, mut written) = (bytes.len() - input.len(), 0);
+        let mut read = bytes.len() - input.len();
+        let mut written = 0;
         if let [b'\n' | b'\r', ..] = input {
             return Some(read + 1);
         }
         // A line end stands in for the end of input, so that an open quote is not taken as closed.
-        let (mut line_end, mut cell_start) = (ended.then_some(&b"\n"[..]), read);
+        let mut line_end = ended.then_some(&b"\n"[..]);
+        let mut cell_start = read;
         loop {
             if input.is_empty() {
                 input = line_end.take()?;
             }
             let (result, taken, given) = self.reader.read_field(input, &mut self.text[written..]);
-            (input, read, written) = (&input[taken..], read + taken, written + given);
+            input = &input[taken..];
+            read += taken;
+            written += given;
             match result {
                 ReadFieldResult::OutputFull => self.text.resize(self.text.len() * 2, 0),
                 ReadFieldResult::Field { record_end } => {
                     let cell = &self.text[self.ends.last().copied().unwrap_or(0)..written];
                     self.has_stray_quote |= self.dialect.has_quotes && is_misquoted(&bytes[cell_start..read - 1], cell);
-                    let (surplus, has_content) = (self.ends.len() >= most, !cell.is_empty());
-                    self.ends.extend((!surplus || has_content).then_some(written));
+                    let surplus = self.ends.len() >= most;
+                    let has_content = !cell.is_empty();
+                    if !surplus || has_content {
+                        self.ends.push(written);
+                    }
                     if record_end || (surplus && has_content) {
                         return Some(read.min(bytes.len()));
                     } else if self.dialect.is_spaced && input.starts_with(b" ") {
-                        (input, read) = (&input[1..], read + 1);
+                        input = &input[1..];
+                        read += 1;
                     }
                     cell_start = read;
                 }

@@ -93,7 +93,9 @@ impl RecordWriter for CsvWriter {
     /// A record that stands alone has a header of its own, unless `columns` tells its reader what the cells are.
     fn write_alone(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
         match &self.options.columns {
-            Some(columns) => _ = self.header.get_or_insert_with(|| columns.iter().cloned().collect()),
+            Some(columns) => {
+                self.header.get_or_insert_with(|| columns.iter().cloned().collect());
+            }
             None => self.header = None,
         }
         self.write(event, out)
@@ -107,18 +109,29 @@ fn is_formula(text: &str) -> bool {
 
 /// Each cell comes with whether it is text, as opposed to a number or other JSON.
 fn write_row<'a>(options: &WriteOptions, cells: impl Iterator<Item = (Cow<'a, str>, bool)>, out: &mut Vec<u8>) {
-    let (delimiter, start) = (options.delimiter.unwrap_or(b','), out.len());
+    let delimiter = options.delimiter.unwrap_or(b',');
+    let start = out.len();
     for (index, (text, is_text)) in cells.enumerate() {
-        out.extend((index > 0).then_some(delimiter));
+        if index > 0 {
+            out.push(delimiter);
+        }
         // Other delimiters are quoted too: a spreadsheet that splits on one would find a formula behind it.
-        let quote = text.bytes().any(|byte| byte == delimiter || b"\",;\t\r\n".contains(&byte)).then_some(b'"');
-        out.extend(quote);
-        out.extend((is_text && options.escape_formulas && is_formula(&text)).then_some(b'\''));
+        let needs_quotes = text.bytes().any(|byte| byte == delimiter || b"\",;\t\r\n".contains(&byte));
+        if needs_quotes {
+            out.push(b'"');
+        }
+        if is_text && options.escape_formulas && is_formula(&text) {
+            out.push(b'\'');
+        }
         for byte in text.bytes() {
-            out.extend((byte == b'"').then_some(byte));
+            if byte == b'"' {
+                out.push(b'"');
+            }
             out.push(byte);
         }
-        out.extend(quote);
+        if needs_quotes {
+            out.push(b'"');
+        }
     }
     if out[start..].iter().all(|&byte| byte == delimiter) {
         out.splice(start..start, *b"\"\"");

@@ -31,7 +31,8 @@ impl Value {
                 self.escaped = !self.escaped && byte == b'\\';
                 continue;
             }
-            (self.in_string, self.escaped) = (byte == b'"', false);
+            self.in_string = byte == b'"';
+            self.escaped = false;
             let container = matches!(self.first, b'{' | b'[');
             // Where no object can open, one that does is the next event: a broken one costs only itself.
             let next_begins = || match self.depth {
@@ -59,7 +60,8 @@ impl Value {
 impl Documents {
     /// Adds each whole value to `records`, and returns the bytes used.
     pub fn cut(&mut self, bytes: &[u8], ended: bool, limit: usize, records: &mut Records) -> usize {
-        let (mut at, mut line) = (0, 0);
+        let mut at = 0;
+        let mut line = 0;
         while let Some(&first) = bytes.get(at) {
             let rest = &bytes[at..];
             let length = if let Some(mut value) = self.skipping.take() {

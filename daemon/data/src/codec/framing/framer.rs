@@ -121,10 +121,9 @@ impl Framer {
         let (chunk, warnings) = InputWarning::during(|| self.cut_records(input));
         self.warnings.extend(warnings);
         self.warnings.truncate(MAX_WARNINGS);
-        chunk.map(|mut chunk| {
-            chunk.warnings = std::mem::take(&mut self.warnings);
-            chunk
-        })
+        let mut chunk = chunk?;
+        chunk.warnings = std::mem::take(&mut self.warnings);
+        Some(chunk)
     }
 
     fn cut_records(&mut self, input: Input) -> Option<Chunk> {
@@ -139,7 +138,8 @@ impl Framer {
             self.consume(newline.map_or(self.buffer.len(), |newline| newline + 1));
         }
         let lines_before = self.position.lines;
-        let (limit, ended) = (self.decoding.max_event_size, input == Input::Ended);
+        let limit = self.decoding.max_event_size;
+        let ended = input == Input::Ended;
         let whole = if ended { self.buffer.len() } else { memchr::memrchr(b'\n', &self.buffer).map_or(0, |at| at + 1) };
         let mut records = Records::framed();
         let used = match &mut self.position.layout {
@@ -177,7 +177,8 @@ impl Framer {
     pub fn refusal(&self, why: String) -> Chunk {
         let mut chunk = Chunk::default();
         chunk.refuse(0, &self.buffer, why);
-        (chunk.provenance.lines_before, chunk.provenance.from_byte) = (self.position.lines, self.position.from_byte);
+        chunk.provenance.lines_before = self.position.lines;
+        chunk.provenance.from_byte = self.position.from_byte;
         chunk
     }
 
@@ -258,7 +259,9 @@ impl Framer {
             Some(record) => records.push(origin, record),
             None => {}
         };
-        let (mut start, mut end, mut origin) = (0, 0, 0);
+        let mut start = 0;
+        let mut end = 0;
+        let mut origin = 0;
         for (line, number) in line_ranges(&self.buffer[..whole]).zip(0..) {
             let content = line_content(&self.buffer[line.clone()], framing);
             let opens = multiline.as_ref().is_none_or(|first| content.is_some_and(|content| first.is_match(content)));
@@ -267,7 +270,9 @@ impl Framer {
                 if end > start {
                     push(origin, &self.buffer[start..end]);
                 }
-                (start, end, origin) = (line.start, line.start, number);
+                start = line.start;
+                end = line.start;
+                origin = number;
             }
             if content.is_some() {
                 end = line.end;

@@ -11,7 +11,8 @@ impl Chunk {
     /// Adds the records of a message. `None` is a message with no value at all.
     pub fn push_message(&mut self, decoding: &Decoding, origin: u32, message: Option<&[u8]>) {
         let Some(message) = message else { return self.records.push_blank(origin, Form::Tombstone) };
-        let (framing, limit) = (decoding.codec.framing(), decoding.max_event_size);
+        let framing = decoding.codec.framing();
+        let limit = decoding.max_event_size;
         let is_json = framing == Framing::JsonValues;
         let message = message.strip_prefix(BYTE_ORDER_MARK).filter(|_| is_json).unwrap_or(message);
         if framing.yields_json() && message.is_empty() {

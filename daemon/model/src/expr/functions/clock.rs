@@ -26,12 +26,15 @@ pub(super) const ALL: &[Function] = &[
         Ok(Value::Int((args[2].time()? - args[1].time()?) / unit_length(unit).ok_or_else(|| unknown_unit(unit))?))
     }),
     function(&["strftime"], 2..=2, |args, scope| {
-        let (time, format, mut written) = (calendar(args[0])?, args[1].string()?, Ok(()));
+        let time = calendar(args[0])?;
+        let format = args[1].string()?;
+        let mut written = Ok(());
         let text = scope.text(|out| written = write!(out, "{}", time.format(format)));
         written.map(|()| Value::Text(text)).map_err(|_| args[1].is_not("a time format"))
     }),
     function(&["strptime"], 2..=2, |args, _| {
-        let (text, format) = (args[0].string()?, args[1].string()?);
+        let text = args[0].string()?;
+        let format = args[1].string()?;
         let time = (DateTime::parse_from_str(text, format).map(|time| time.naive_utc()))
             .or_else(|_| NaiveDateTime::parse_from_str(text, format))
             .or_else(|_| NaiveDate::parse_from_str(text, format).map(|date| date.and_time(NaiveTime::MIN)));
@@ -71,7 +74,8 @@ fn truncate(unit: &str, value: Value) -> Result<Value<'static>, Fault> {
         return Ok(Value::Time(time - (time + 3 * DAY).rem_euclid(length)));
     }
     let months = [("month", 1), ("quarter", 3), ("year", 12)].into_iter().find(|(name, _)| is_unit(unit, name));
-    let ((_, months), time) = (months.ok_or_else(|| unknown_unit(unit))?, calendar(value)?);
+    let (_, months) = months.ok_or_else(|| unknown_unit(unit))?;
+    let time = calendar(value)?;
     let first = NaiveDate::from_ymd_opt(time.year(), time.month0() / months * months + 1, 1)
         .ok_or_else(|| value.is_not("a time"))?;
     Ok(Value::Time(first.and_time(NaiveTime::MIN).and_utc().timestamp_micros()))

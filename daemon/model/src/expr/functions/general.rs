@@ -76,7 +76,9 @@ pub(super) fn list<'a>(items: impl Iterator<Item = Value<'a>>, scope: &'a Scope)
     scope.json(|out| {
         out.push(b'[');
         for (index, item) in items.enumerate() {
-            out.extend((index > 0).then_some(b','));
+            if index > 0 {
+                out.push(b',');
+            }
             item.write_json(out)?;
             check_length(out.len())?;
         }

@@ -37,7 +37,8 @@ fn to_places<'a>(args: &[Value<'a>], round: fn(f64) -> f64) -> Result<Value<'a>,
         }
         integer if places >= 0 => Ok(integer),
         integer => {
-            let (number, unit) = (i128::from(integer.integer()?), 10i128.pow(places.unsigned_abs().min(20)));
+            let number = i128::from(integer.integer()?);
+            let unit = 10i128.pow(places.unsigned_abs().min(20));
             let carry = round((number % unit) as f64 / unit as f64) as i128;
             ((number / unit + carry) * unit).try_into().map(Value::Int).map_err(|_| overflow())
         }

@@ -11,7 +11,8 @@ impl Syntax {
         if args.iter().any(|argument| argument.is_null()) {
             return Ok(Value::Null);
         }
-        let (text, mut patterns) = (args[0].string()?, scope.patterns.borrow_mut());
+        let text = args[0].string()?;
+        let mut patterns = scope.patterns.borrow_mut();
         let regex = match compiled {
             Some(regex) => regex,
             None => patterns.get(self, args[1].string()?)?,
@@ -32,7 +33,8 @@ impl Syntax {
 }
 
 fn replace<'a>(regex: &Regex, text: &str, replacement: &str, scope: &'a Scope) -> Result<Value<'a>, Fault> {
-    let (mut result, mut kept_from) = (String::new(), 0);
+    let mut result = String::new();
+    let mut kept_from = 0;
     for groups in regex.captures_iter(text) {
         let found = groups.get_match();
         result.push_str(&text[kept_from..found.start()]);

@@ -29,17 +29,20 @@ pub(super) const ALL: &[Function] = &[
         Ok(Value::Int(text.find(args[1].string()?).map_or(0, |at| text[..at].chars().count() as i64 + 1)))
     }),
     function(&["substring", "substr"], 2..=3, |args, _| {
-        let (text, start) = (args[0].string()?, args[1].integer()?);
+        let text = args[0].string()?;
+        let start = args[1].integer()?;
         let from = if start < 0 { text.chars().count() as i64 + start } else { start - 1 };
         let length = args.get(2).map_or(Ok(i64::MAX), |length| length.integer())?;
         Ok(slice(text, from, from.saturating_add(length)))
     }),
     function(&["left"], 2..=2, |args, _| {
-        let (text, count) = (args[0].string()?, args[1].integer()?);
+        let text = args[0].string()?;
+        let count = args[1].integer()?;
         Ok(slice(text, 0, if count < 0 { text.chars().count() as i64 + count } else { count }))
     }),
     function(&["right"], 2..=2, |args, _| {
-        let (text, count) = (args[0].string()?, args[1].integer()?);
+        let text = args[0].string()?;
+        let count = args[1].integer()?;
         Ok(slice(text, if count < 0 { count.saturating_neg() } else { text.chars().count() as i64 - count }, i64::MAX))
     }),
     function(&["replace"], 3..=3, |args, scope| match (args[0].string()?, args[1].string()?) {
@@ -51,14 +54,17 @@ pub(super) const ALL: &[Function] = &[
         Ok(Value::Text(scope.text(|out| out.extend(text.chars().rev()))))
     }),
     function(&["repeat"], 2..=2, |args, scope| {
-        let (text, count) = (args[0].string()?, args[1].integer()?.max(0) as usize);
+        let text = args[0].string()?;
+        let count = args[1].integer()?.max(0) as usize;
         check_length(text.len().saturating_mul(count))?;
         Ok(Value::Text(scope.show(text.repeat(count))))
     }),
     function(&["lpad"], 2..=3, |args, scope| pad(args, true, scope)),
     function(&["rpad"], 2..=3, |args, scope| pad(args, false, scope)),
     function(&["split_part"], 3..=3, |args, _| {
-        let (text, separator, number) = (args[0].string()?, separator(args[1])?, args[2].integer()?);
+        let text = args[0].string()?;
+        let separator = separator(args[1])?;
+        let number = args[2].integer()?;
         let part = match number {
             0 => return Err("parts are numbered from 1, or from -1 at the end".into()),
             1.. => text.split(separator).nth(number as usize - 1),
@@ -80,7 +86,8 @@ fn separator(value: Value<'_>) -> Result<&str, Fault> {
 fn join<'a>(separator: &str, parts: impl Iterator<Item = Value<'a>>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
     let mut joined = bumpalo::collections::String::new_in(&scope.arena);
     for (index, part) in parts.filter(|part| !part.is_null()).enumerate() {
-        let (separator, part) = (if index > 0 { separator } else { "" }, part.text(scope)?);
+        let separator = if index > 0 { separator } else { "" };
+        let part = part.text(scope)?;
         check_length(joined.len() + separator.len() + part.len())?;
         joined.push_str(separator);
         joined.push_str(part);
@@ -100,11 +107,12 @@ fn slice(text: &str, from: i64, to: i64) -> Value<'_> {
 }
 
 fn pad<'a>(args: &[Value<'a>], before: bool, scope: &'a Scope) -> Result<Value<'a>, Fault> {
-    let (text, width) = (args[0].string()?, args[1].integer()?.max(0) as usize);
+    let text = args[0].string()?;
+    let width = args[1].integer()?.max(0) as usize;
     let filler = args.get(2).map_or(Ok(" "), |filler| filler.string())?;
     check_length(width)?;
-    let (padding, text) =
-        (filler.chars().cycle().take(width.saturating_sub(text.chars().count())), text.chars().take(width));
+    let padding = filler.chars().cycle().take(width.saturating_sub(text.chars().count()));
+    let text = text.chars().take(width);
     Ok(Value::Text(
         scope.text(|out| if before { out.extend(padding.chain(text)) } else { out.extend(text.chain(padding)) }),
     ))
