@@ -67,11 +67,12 @@ impl Chunk {
         }
         let events = match frames {
             None if framing.yields_json() => {
-                Builder::from_lines(bytes, |line, raw, flaw| refuse(line, raw, &flaw.to_string()))
+                Builder::from_lines(bytes, |line, raw, error| refuse(line, raw, &error.to_string()))
             }
             Some(frames) if framing.yields_json() && are_lines(&frames, &bytes) => {
                 let origin = |line: u32| frames[line as usize].origin;
-                let events = Builder::from_lines(bytes, |line, raw, flaw| refuse(origin(line), raw, &flaw.to_string()));
+                let events =
+                    Builder::from_lines(bytes, |line, raw, error| refuse(origin(line), raw, &error.to_string()));
                 events.with_origins(origin)
             }
             frames => {
@@ -92,17 +93,17 @@ impl Chunk {
         if replaced > 0 {
             let message =
                 "the input is not all UTF-8, and what is not becomes `\u{fffd}`; `codec: bytes` keeps it".into();
-            warnings.push(InputWarning { topic: WarningKind::Encoding, message });
+            warnings.push(InputWarning { kind: WarningKind::Encoding, message });
         }
-        for InputWarning { topic, message } in warnings {
-            topic.raise(|| provenance.file.iter().map(|file| format!("{file}: ")).chain([message]).collect());
+        for InputWarning { kind, message } in warnings {
+            kind.raise(|| provenance.file.iter().map(|file| format!("{file}: ")).chain([message]).collect());
         }
         let provenance = Arc::new(provenance);
         Decoded { events: events.finish(provenance.clone()), errors: errors.finish(provenance), replaced }
     }
 }
 
-/// Whether each record is one line, so that all can be indexed where they lie.
+/// Whether each record is one line, so that all of them can be indexed in place.
 fn are_lines(frames: &[Frame], bytes: &[u8]) -> bool {
     let is_object = |frame: &Frame| frame.content.as_ref().is_ok_and(|range| bytes[range.start] == b'{');
     frames.iter().all(is_object)

@@ -24,7 +24,8 @@ impl Encoder {
         Encoder(encoding.codec.format().writer(&encoding.options, head))
     }
 
-    /// The batch as lines, in `buffer` unless it already lies that way. `refuse` gets the rows that have no encoding.
+    /// The batch as lines. They are written to `buffer` unless the batch already holds them in that form. `refuse` gets
+    /// the rows that cannot be encoded.
     pub fn lines<'a>(
         &mut self,
         batch: &'a Batch,

@@ -21,7 +21,7 @@ impl Framing {
         self != Framing::RawLines
     }
 
-    /// Whether the records are JSON, which can be indexed where it lies without [`Format::decode`].
+    /// Whether the records are JSON, which can be indexed in place without [`Format::decode`].
     pub fn yields_json(self) -> bool {
         matches!(self, Framing::JsonValues | Framing::CsvRows)
     }

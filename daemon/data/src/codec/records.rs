@@ -9,7 +9,7 @@ pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// How much of an oversized record its `err` event shows.
 const SHOWN_BYTES: usize = 1024;
 
-/// What the reader knows about the bytes that have not come yet.
+/// Whether more bytes may come, as far as the reader knows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Input {
     Open,

@@ -16,7 +16,7 @@ fn collect(chunk: Chunk, (events, errors): &mut Outcome) {
     }
 }
 
-/// Reads `step` bytes at a time, and resumes from the stored bookmark after every read.
+/// Reads `step` bytes at a time, and resumes from the stored frame position after every read.
 fn read_in_steps(decoding: &Decoding, input: &[u8], first: usize, step: usize) -> Outcome {
     let mut frame_position = FramePosition::default();
     let mut outcome = Outcome::default();

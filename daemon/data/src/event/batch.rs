@@ -16,7 +16,7 @@ pub(super) struct Row {
     pub len: u32,
     pub first_field: u32,
     pub field_count: u32,
-    /// Which line or record of the batch's provenance this row stems from.
+    /// The line or record that this row came from, as an index into the batch's provenance.
     pub origin: u32,
     pub form: Form,
     pub kind: RowKind,
@@ -55,11 +55,12 @@ pub(super) struct Block {
     pub provenance: Arc<Provenance>,
 }
 
-/// A batch is larger than a core's own cache, and may have been written by another core.
-const AHEAD: usize = 4;
+/// How many rows ahead iteration prefetches. A batch is larger than a core's own cache, and may have been written by
+/// another core.
+const PREFETCH_DISTANCE: usize = 4;
 
 impl Block {
-    /// Asks for as much as a typical event has, since a loop over its real length would be mispredicted.
+    /// Prefetches as much as a typical event has, since a loop over the row's real length would be mispredicted.
     #[inline(always)]
     fn prefetch(&self, row: &Row) {
         let bytes = self.bytes.as_ptr();
@@ -76,7 +77,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         BYTES.give(std::mem::take(&mut self.bytes));
-        self.index.give_back();
+        self.index.recycle();
     }
 }
 
@@ -84,7 +85,7 @@ impl Drop for Block {
 pub struct Batch {
     pub(super) block: Arc<Block>,
     pub(super) rows: Arc<Vec<Row>>,
-    /// What one operator has worked out about these rows for the next, which can do without it.
+    /// What one operator has computed about these rows for the next operator, which must also work without a summary.
     pub(super) summary: Option<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -105,7 +106,7 @@ impl Batch {
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
         self.rows.iter().enumerate().map(|(index, row)| {
-            if let Some(later) = self.rows.get(index + AHEAD) {
+            if let Some(later) = self.rows.get(index + PREFETCH_DISTANCE) {
                 self.block.prefetch(later);
             }
             Event { block: &self.block, row }
@@ -124,12 +125,12 @@ impl Batch {
         self.summary.as_ref()?.downcast_ref()
     }
 
-    /// The bytes of its events.
+    /// The total length of the events, in bytes.
     pub fn size(&self) -> usize {
         self.rows.iter().map(|row| row.len as usize).sum()
     }
 
-    /// The memory that it keeps alive, by which queues are bounded.
+    /// The memory that the batch keeps alive. Queues are bounded by this figure.
     pub fn weight(&self) -> usize {
         let Block { bytes, index, provenance } = &*self.block;
         bytes.len() + index.weight() + size_of_val(&self.rows[..]) + provenance.weight() + 256
@@ -173,21 +174,21 @@ impl<'a> Event<'a> {
         self.row.kind
     }
 
-    /// Whether some input caused it, as opposed to a timer or the end.
+    /// Whether an input record caused this event, as opposed to a timer or the end of input.
     pub fn was_read(self) -> bool {
-        self.block.provenance.as_read(self.row.origin) != Provenance::NOWHERE
+        self.block.provenance.input_origin(self.row.origin) != Provenance::NOWHERE
     }
 
-    /// The last field that has the tag and passes `is_it`, since of duplicate keys the last wins.
+    /// The last field that has the tag and passes `is_match`. If a key occurs twice, the last one wins.
     #[inline(always)]
-    fn find(self, tag: u16, is_it: impl Fn(&Field) -> bool) -> Option<&'a Field> {
+    fn find(self, tag: u16, is_match: impl Fn(&Field) -> bool) -> Option<&'a Field> {
         let index = &self.block.index;
         let fields = self.row.fields();
         for first in fields.clone().step_by(GROUP).rev() {
             let mut candidates = index.matching(first, fields.end - first, tag);
             while let Some(place) = candidates.checked_ilog2() {
                 let field = &index.fields[first + place as usize];
-                if is_it(field) {
+                if is_match(field) {
                     return Some(field);
                 }
                 candidates ^= 1 << place;
@@ -270,7 +271,7 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// Appends all its metadata but `kafka`, as an object.
+    /// Appends all of the event's metadata except `kafka`, as an object.
     pub fn write_own_metadata(self, out: &mut Vec<u8>) {
         self.block.provenance.write_own_metadata(self.row.origin, out);
     }
@@ -283,7 +284,7 @@ impl<'a> Event<'a> {
         self.block.provenance.kafka(self.row.origin)
     }
 
-    /// Where the event was read, in words.
+    /// Where the event was read, as text for a message.
     pub fn place(self) -> Option<String> {
         self.block.provenance.place(self.row.origin)
     }

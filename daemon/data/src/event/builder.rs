@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::batch::{Block, Row};
-use super::grammar::Flaw;
+use super::grammar::JsonError;
 use super::index::Index;
 use super::pool::BYTES;
 use super::{Batch, Event, Form, Provenance, RowKind, Scanner, json};
 
-/// Rows are stored with a newline after each, so a batch can be written out as it lies.
+/// Rows are stored with a newline after each, so a batch can be written out as JSON lines without a copy.
 #[derive(Default)]
 pub struct Builder {
     pub(super) bytes: Vec<u8>,
@@ -22,7 +22,8 @@ impl Builder {
         Builder { bytes: BYTES.take(bytes), index: Index::with_room_for(bytes), ..Builder::default() }
     }
 
-    /// With room for these events and a few more fields in each, since growing would copy it all.
+    /// A builder with room for the events of `input` and a few more fields in each, since growing would copy the
+    /// buffers.
     pub(super) fn for_edits_of(input: &Batch) -> Builder {
         let fields: usize = input.rows.iter().map(|row| row.field_count as usize + 3).sum();
         let bytes = BYTES.take(input.size() + input.len() * 48);
@@ -37,8 +38,8 @@ impl Builder {
         Builder { bytes, index, rows, scanner: Scanner::default() }
     }
 
-    /// Indexes JSON lines where they lie. `reject` gets each bad line with its number, from 0.
-    pub fn from_lines(bytes: Vec<u8>, reject: impl FnMut(u32, &[u8], Flaw)) -> Builder {
+    /// Indexes JSON lines in place. `reject` gets each bad line with its number, from 0.
+    pub fn from_lines(bytes: Vec<u8>, reject: impl FnMut(u32, &[u8], JsonError)) -> Builder {
         let mut index = Index::with_room_for(bytes.len());
         let mut scanner = Scanner::default();
         let mut rows = Vec::with_capacity(bytes.len() / 256 + 1);
@@ -54,7 +55,7 @@ impl Builder {
     }
 
     /// Adds the object in `text`, joined into one line if it has several.
-    pub fn push_json(&mut self, text: &[u8], origin: u32) -> Result<(), Flaw> {
+    pub fn push_json(&mut self, text: &[u8], origin: u32) -> Result<(), JsonError> {
         let spaces = text.len() - text.trim_ascii_start().len();
         let base = self.bytes.len();
         let row = self.scanner.object(text, base.wrapping_sub(spaces), &mut self.index)?;
@@ -72,7 +73,7 @@ impl Builder {
     pub fn push_written(&mut self, origin: u32, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         write(&mut self.bytes);
-        // Wrapping an event, as `err` does, may pass the depth that input is held to.
+        // Wrapping an event, as `err` does, may exceed the depth limit for input.
         let limit = std::mem::replace(&mut self.scanner.max_depth, json::MAX_DEPTH * 8);
         let scanned = self.scanner.object(&self.bytes[start..], start, &mut self.index);
         self.scanner.max_depth = limit;
@@ -124,7 +125,7 @@ impl Default for Batch {
 }
 
 impl Batch {
-    /// The same events with their row kinds as the field `@op`, for whatever takes them out of the pipeline.
+    /// The same events with each row kind written as the field `@op`, for events that leave the pipeline.
     pub fn with_kinds_written(self) -> Batch {
         if self.rows.iter().all(|row| row.kind == RowKind::Plain) {
             return self;
@@ -144,7 +145,7 @@ impl Batch {
         let size = self.size() + self.len();
         let sheds_metadata = self.block.provenance.is_mostly_unused(self.len());
         if size * 4 >= self.block.bytes.capacity() && !sheds_metadata {
-            // A summary has no weight, and may be out of date once the batch has waited.
+            // The summary is dropped: `weight` does not count it, and it may be out of date once the batch has waited.
             return Batch { summary: None, ..self };
         }
         let fields = self.rows.iter().map(|row| row.field_count as usize).sum();

@@ -1,6 +1,6 @@
-//! The scanner's short way, for lines as programs write them: no white space but one space after `:` or `,`.
+//! The scanner's fast path, for lines as programs write them: no white space but one space after `:` or `,`.
 //!
-//! It accepts a line or gives up, and never says why. The full grammar then takes that line from its start.
+//! The fast path accepts a line or gives up without an error. The full grammar then scans that line from its start.
 #![allow(unsafe_code)]
 
 use super::batch::Row;
@@ -28,15 +28,15 @@ impl<'a> FastScanner<'a> {
         FastScanner { text, last_newline: memchr::memrchr(b'\n', with_room).unwrap_or(0) }
     }
 
-    /// Indexes the lines from `start`, which has the number `line`, and gives the place and number of the first that it
-    /// leaves. It always leaves the last.
+    /// Indexes the lines from `start`, which is line number `line`. Returns the position and number of the first line
+    /// that is left to the full grammar. The last line always is.
     #[inline(never)]
     pub fn lines(&self, mut start: At, mut line: u32, index: &mut Index, rows: &mut Vec<Row>) -> (At, u32) {
-        let most = (self.text.marks.len() - start.mark) / 2;
+        let max_fields = (self.text.marks.len() - start.mark) / 2;
         let base = self.text.base;
         let before = index.len();
-        index.fields.reserve(most);
-        index.tags.reserve(most);
+        index.fields.reserve(max_fields);
+        index.tags.reserve(max_fields);
         let fields = index.fields.as_mut_ptr();
         let tags = index.tags.as_mut_ptr();
         let mut indexed = before;
@@ -45,7 +45,7 @@ impl<'a> FastScanner<'a> {
             let end = self.members::<1>(start, |key, close, value, end| {
                 let tag = tag_of_word(self.word(key + 1), close - key - 1);
                 let [key, key_end, value, end] = [key, close + 1, value, end].map(|at| (base + at) as u32);
-                debug_assert!(next - before < most);
+                debug_assert!(next - before < max_fields);
                 // SAFETY: there is room for a field for every two marks, and each key has two of its own.
                 unsafe {
                     fields.add(next).write(Field { key, key_end, value, end });
@@ -64,7 +64,7 @@ impl<'a> FastScanner<'a> {
             line += 1;
             indexed = next;
         }
-        // SAFETY: both have been written up to there.
+        // SAFETY: the loop has written both vectors up to `indexed`.
         unsafe {
             index.fields.set_len(indexed);
             index.tags.set_len(indexed);
@@ -75,7 +75,7 @@ impl<'a> FastScanner<'a> {
     #[inline(always)]
     fn word(&self, byte: usize) -> u64 {
         debug_assert!(byte <= self.last_newline);
-        // SAFETY: see the type.
+        // SAFETY: the read is in bounds, as the comment on `FastScanner` shows.
         u64::from_le(unsafe { self.text.bytes.as_ptr().add(byte).cast::<u64>().read_unaligned() })
     }
 
@@ -83,7 +83,7 @@ impl<'a> FastScanner<'a> {
     #[inline(always)]
     fn next_mark(&self, at: At) -> At {
         debug_assert_eq!(self.text.marks[at.mark] as usize, at.byte);
-        // SAFETY: see the type.
+        // SAFETY: the read is in bounds, as the comment on `FastScanner` shows.
         At { byte: unsafe { *self.text.marks.get_unchecked(at.mark + 1) } as usize, mark: at.mark + 1 }
     }
 
@@ -127,13 +127,12 @@ impl<'a> FastScanner<'a> {
         let word = self.word(at.byte);
         let digits = leading_digits(word);
         if digits > 0 {
-            // Whole numbers and decimals take the same steps, since a branch between them would be a coin toss.
+            // Whole numbers and decimals take the same steps, since a branch between them would often be mispredicted.
             let has_point = self.word(at.byte + digits) as u8 == b'.';
             let fraction = at.byte + digits + usize::from(has_point);
             let decimals = leading_digits(self.word(fraction));
-            let is_whole_story =
-                digits < WORD && decimals < WORD && self.word(fraction + decimals) as u8 | 0x20 != b'e';
-            if is_whole_story & (has_point == (decimals > 0)) & ((word as u8 != b'0') | (digits == 1)) {
+            let is_complete = digits < WORD && decimals < WORD && self.word(fraction + decimals) as u8 | 0x20 != b'e';
+            if is_complete & (has_point == (decimals > 0)) & ((word as u8 != b'0') | (digits == 1)) {
                 return Some(At { byte: fraction + decimals, ..at });
             }
         } else if word as u8 == b'"' {

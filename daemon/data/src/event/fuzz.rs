@@ -1,4 +1,4 @@
-//! Holds the scanner and the splicer to `serde_json`, on any input.
+//! Checks the scanner and the splicer against `serde_json`, on any input.
 
 use std::sync::Arc;
 

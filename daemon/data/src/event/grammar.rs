@@ -8,13 +8,13 @@ use super::key::tag;
 
 /// Why and where a text is not valid.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Flaw {
+pub struct JsonError {
     pub offset: u32,
-    pub cause: Cause,
+    pub cause: JsonErrorKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum JsonErrorKind {
     NotAnObject,
     Value,
     Key,
@@ -30,27 +30,27 @@ pub enum Cause {
     Utf8,
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for JsonErrorKind {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
-            Cause::NotAnObject => "expected an object, which starts with `{`",
-            Cause::Value => "expected a value",
-            Cause::Key => "expected a key in double quotes",
-            Cause::Colon => "expected `:`",
-            Cause::ObjectEnd => "expected `,` or `}`",
-            Cause::ArrayEnd => "expected `,` or `]`",
-            Cause::Number => "malformed number",
-            Cause::Escape => "malformed escape in a string",
-            Cause::Control => "unescaped control character in a string",
-            Cause::Unfinished => "the string is not closed",
-            Cause::Trailing => "text follows the value",
-            Cause::TooDeep => "nested deeper than 128 levels",
-            Cause::Utf8 => "not valid UTF-8",
+            JsonErrorKind::NotAnObject => "expected an object, which starts with `{`",
+            JsonErrorKind::Value => "expected a value",
+            JsonErrorKind::Key => "expected a key in double quotes",
+            JsonErrorKind::Colon => "expected `:`",
+            JsonErrorKind::ObjectEnd => "expected `,` or `}`",
+            JsonErrorKind::ArrayEnd => "expected `,` or `]`",
+            JsonErrorKind::Number => "malformed number",
+            JsonErrorKind::Escape => "malformed escape in a string",
+            JsonErrorKind::Control => "unescaped control character in a string",
+            JsonErrorKind::Unfinished => "the string is not closed",
+            JsonErrorKind::Trailing => "text follows the value",
+            JsonErrorKind::TooDeep => "nested deeper than 128 levels",
+            JsonErrorKind::Utf8 => "not valid UTF-8",
         })
     }
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for JsonError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "invalid JSON at byte {}: {}", self.offset + 1, self.cause)
     }
@@ -70,9 +70,9 @@ fn tag_of_escaped(key: &[u8]) -> u16 {
     tag(name.as_bytes(), name.len())
 }
 
-pub(super) fn check_utf8(bytes: &[u8]) -> Result<(), Flaw> {
-    let flaw = |offset: usize| Flaw { offset: offset as u32, cause: Cause::Utf8 };
-    simdutf8::compat::from_utf8(bytes).map(drop).map_err(|error| flaw(error.valid_up_to()))
+pub(super) fn check_utf8(bytes: &[u8]) -> Result<(), JsonError> {
+    let invalid_at = |offset: usize| JsonError { offset: offset as u32, cause: JsonErrorKind::Utf8 };
+    simdutf8::compat::from_utf8(bytes).map(drop).map_err(|error| invalid_at(error.valid_up_to()))
 }
 
 /// A byte offset, and the index of the first mark at or after it.
@@ -94,15 +94,15 @@ impl At {
     }
 
     #[cold]
-    fn fail<T>(self, cause: Cause) -> Result<T, Flaw> {
-        Err(Flaw { offset: self.byte as u32, cause })
+    fn fail<T>(self, cause: JsonErrorKind) -> Result<T, JsonError> {
+        Err(JsonError { offset: self.byte as u32, cause })
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Text<'a> {
     pub bytes: &'a [u8],
-    /// Where those lie in their block.
+    /// The offset of `bytes` in their block.
     pub base: usize,
     pub marks: &'a [u32],
     pub spans_lines: bool,
@@ -131,7 +131,7 @@ impl Text<'_> {
 
     /// The place of `wanted`, if only white space comes before it.
     #[inline(always)]
-    fn expect(&self, at: At, wanted: u8, cause: Cause) -> Result<At, Flaw> {
+    fn expect(&self, at: At, wanted: u8, cause: JsonErrorKind) -> Result<At, JsonError> {
         if self.byte(at.byte) == wanted {
             return Ok(at);
         }
@@ -139,16 +139,16 @@ impl Text<'_> {
         if self.byte(at.byte) == wanted { Ok(at) } else { at.fail(cause) }
     }
 
-    pub fn finish(&self, at: At) -> Result<(), Flaw> {
+    pub fn finish(&self, at: At) -> Result<(), JsonError> {
         let at = self.space(at);
-        if at.byte == self.bytes.len() { Ok(()) } else { at.fail(Cause::Trailing) }
+        if at.byte == self.bytes.len() { Ok(()) } else { at.fail(JsonErrorKind::Trailing) }
     }
 
     #[inline(always)]
-    pub fn line(&self, start: At, all_utf8: bool, index: &mut Index) -> Result<(Option<Row>, At), Flaw> {
+    pub fn line(&self, start: At, all_utf8: bool, index: &mut Index) -> Result<(Option<Row>, At), JsonError> {
         if !all_utf8 {
             check_utf8(&self.bytes[start.byte..self.line_end(start).byte])
-                .or_else(|flaw| start.skip(flaw.offset as usize).fail(flaw.cause))?;
+                .or_else(|error| start.skip(error.offset as usize).fail(error.cause))?;
         }
         let ends = |at: At| self.byte(at.byte) == b'\n' || at.byte == self.bytes.len();
         let at = self.space(start);
@@ -157,7 +157,7 @@ impl Text<'_> {
         }
         let (row, at) = self.root(at, index)?;
         let at = self.space(at);
-        if ends(at) { Ok((Some(row), at)) } else { at.fail(Cause::Trailing) }
+        if ends(at) { Ok((Some(row), at)) } else { at.fail(JsonErrorKind::Trailing) }
     }
 
     pub fn line_end(&self, from: At) -> At {
@@ -167,9 +167,9 @@ impl Text<'_> {
     }
 
     #[inline(always)]
-    pub fn root(&self, open: At, index: &mut Index) -> Result<(Row, At), Flaw> {
+    pub fn root(&self, open: At, index: &mut Index) -> Result<(Row, At), JsonError> {
         if self.byte(open.byte) != b'{' {
-            return open.fail(Cause::NotAnObject);
+            return open.fail(JsonErrorKind::NotAnObject);
         }
         let first_field = index.len();
         let end = self.members(open, 1, |key, key_end, value, end| {
@@ -187,15 +187,15 @@ impl Text<'_> {
     }
 
     #[inline(always)]
-    fn members(&self, open: At, depth: usize, mut member: impl FnMut(At, At, At, At)) -> Result<At, Flaw> {
+    fn members(&self, open: At, depth: usize, mut member: impl FnMut(At, At, At, At)) -> Result<At, JsonError> {
         let mut at = self.space(open.skip(1));
         if self.byte(at.byte) == b'}' {
             return Ok(at.skip(1));
         }
         loop {
-            let key = self.expect(at, b'"', Cause::Key)?;
+            let key = self.expect(at, b'"', JsonErrorKind::Key)?;
             let key_end = self.string(key)?;
-            let value = self.space(self.expect(key_end, b':', Cause::Colon)?.skip(1));
+            let value = self.space(self.expect(key_end, b':', JsonErrorKind::Colon)?.skip(1));
             at = self.value(value, depth)?;
             member(key, key_end, value, at);
             if self.byte(at.byte) != b',' {
@@ -203,7 +203,7 @@ impl Text<'_> {
                 match self.byte(at.byte) {
                     b'}' => return Ok(at.skip(1)),
                     b',' => {}
-                    _ => return at.fail(Cause::ObjectEnd),
+                    _ => return at.fail(JsonErrorKind::ObjectEnd),
                 }
             }
             at = at.skip(1);
@@ -211,7 +211,7 @@ impl Text<'_> {
     }
 
     #[inline(always)]
-    pub fn value(&self, at: At, depth: usize) -> Result<At, Flaw> {
+    pub fn value(&self, at: At, depth: usize) -> Result<At, JsonError> {
         let first = self.byte(at.byte);
         if first == b'"' {
             return self.string(at);
@@ -220,7 +220,11 @@ impl Text<'_> {
             return self.number(at);
         }
         let word = |word: &[u8]| {
-            if self.bytes[at.byte..].starts_with(word) { Ok(at.skip(word.len())) } else { at.fail(Cause::Value) }
+            if self.bytes[at.byte..].starts_with(word) {
+                Ok(at.skip(word.len()))
+            } else {
+                at.fail(JsonErrorKind::Value)
+            }
         };
         match first {
             b'-' => self.number(at.skip(1)),
@@ -228,14 +232,14 @@ impl Text<'_> {
             b't' => word(b"true"),
             b'f' => word(b"false"),
             b'n' => word(b"null"),
-            _ => at.fail(Cause::Value),
+            _ => at.fail(JsonErrorKind::Value),
         }
     }
 
     #[inline(never)]
-    fn nested(&self, open: At, depth: usize) -> Result<At, Flaw> {
+    fn nested(&self, open: At, depth: usize) -> Result<At, JsonError> {
         if depth > self.max_depth {
-            return open.fail(Cause::TooDeep);
+            return open.fail(JsonErrorKind::TooDeep);
         }
         if self.byte(open.byte) == b'{' {
             return self.members(open, depth, |_, _, _, _| {});
@@ -249,19 +253,19 @@ impl Text<'_> {
             match self.byte(at.byte) {
                 b',' => at = self.space(at.skip(1)),
                 b']' => return Ok(at.skip(1)),
-                _ => return at.fail(Cause::ArrayEnd),
+                _ => return at.fail(JsonErrorKind::ArrayEnd),
             }
         }
     }
 
     #[inline(always)]
-    fn string(&self, open: At) -> Result<At, Flaw> {
+    fn string(&self, open: At) -> Result<At, JsonError> {
         let next = At { byte: self.marks[open.mark + 1] as usize, mark: open.mark + 1 };
         if self.byte(next.byte) == b'"' { Ok(next.past_mark()) } else { self.escaped_string(next) }
     }
 
     #[inline(never)]
-    pub fn escaped_string(&self, mut at: At) -> Result<At, Flaw> {
+    pub fn escaped_string(&self, mut at: At) -> Result<At, JsonError> {
         loop {
             let marks_used = match (self.byte(at.byte), self.byte(at.byte + 1)) {
                 (b'"', _) => return Ok(at.past_mark()),
@@ -269,22 +273,22 @@ impl Text<'_> {
                 (b'\\', b'/' | b'b' | b'f' | b'n' | b'r' | b't') => 1,
                 (b'\\', b'u') => match super::json::unicode_escape(&self.bytes[at.byte..]) {
                     Some((_, length)) => length / 6,
-                    None => return at.fail(Cause::Escape),
+                    None => return at.fail(JsonErrorKind::Escape),
                 },
-                (b'\\', _) => return at.fail(Cause::Escape),
-                (b'\n', _) | (b'\r', b'\n') => return at.fail(Cause::Unfinished),
-                _ if at.byte == self.bytes.len() => return at.fail(Cause::Unfinished),
-                _ => return at.fail(Cause::Control),
+                (b'\\', _) => return at.fail(JsonErrorKind::Escape),
+                (b'\n', _) | (b'\r', b'\n') => return at.fail(JsonErrorKind::Unfinished),
+                _ if at.byte == self.bytes.len() => return at.fail(JsonErrorKind::Unfinished),
+                _ => return at.fail(JsonErrorKind::Control),
             };
             at = At { byte: self.marks[at.mark + marks_used] as usize, mark: at.mark + marks_used };
         }
     }
 
     #[inline(always)]
-    fn number(&self, start: At) -> Result<At, Flaw> {
+    fn number(&self, start: At) -> Result<At, JsonError> {
         let mut at = self.digits(start)?;
         if self.byte(start.byte) == b'0' && at.byte > start.byte + 1 {
-            return start.fail(Cause::Number);
+            return start.fail(JsonErrorKind::Number);
         }
         if self.byte(at.byte) == b'.' {
             at = self.digits(at.skip(1))?;
@@ -297,7 +301,7 @@ impl Text<'_> {
 
     /// Skips one or more digits, eight at a time: a branch for each would be mispredicted on every number.
     #[inline(always)]
-    fn digits(&self, start: At) -> Result<At, Flaw> {
+    fn digits(&self, start: At) -> Result<At, JsonError> {
         let mut at = start;
         loop {
             let Some(eight) = self.bytes.get(at.byte..at.byte + 8).and_then(|bytes| bytes.first_chunk()) else {
@@ -312,6 +316,6 @@ impl Text<'_> {
                 break;
             }
         }
-        if at.byte == start.byte { start.fail(Cause::Number) } else { Ok(at) }
+        if at.byte == start.byte { start.fail(JsonErrorKind::Number) } else { Ok(at) }
     }
 }

@@ -16,7 +16,7 @@ static TAGS: Pool<u16> = Pool::new();
 pub(super) struct Field {
     /// The key's opening quote.
     pub key: u32,
-    /// Just past its closing one.
+    /// Just past the key's closing quote.
     pub key_end: u32,
     pub value: u32,
     pub end: u32,
@@ -61,7 +61,7 @@ impl Index {
         Index { fields: Vec::with_capacity(fields), tags: Vec::with_capacity(fields + GROUP) }
     }
 
-    pub fn give_back(&mut self) {
+    pub fn recycle(&mut self) {
         FIELDS.give(std::mem::take(&mut self.fields));
         TAGS.give(std::mem::take(&mut self.tags));
     }
@@ -93,7 +93,7 @@ impl Index {
         self.tags.extend_from_slice(&from.tags[run]);
     }
 
-    /// Lets a whole group be loaded at any field.
+    /// Pads the tags, so that a whole group can be loaded starting at any field.
     pub fn seal(&mut self) {
         self.tags.extend([0; GROUP]);
     }

@@ -165,7 +165,7 @@ pub fn write_value(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) 
     let _ = serde_json::to_writer(out, value);
 }
 
-/// Without a branch, which would follow the data.
+/// Appends `true` or `false` without a branch, which would depend on the data and be mispredicted.
 #[inline(always)]
 pub fn write_bool(out: &mut Vec<u8>, flag: bool) {
     let length = out.len() + 5 - usize::from(flag);

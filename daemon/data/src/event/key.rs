@@ -31,14 +31,14 @@ pub(super) fn tag_of_word(first: u64, length: usize) -> u16 {
 pub struct Key {
     pub(super) tag: u16,
     text: Box<str>,
-    /// As JSON, with its colon.
+    /// The name as a JSON string, followed by a colon.
     pub(super) written: Box<[u8]>,
-    /// The first sixteen bytes of that as one number, with the mask of those that it has.
+    /// The first sixteen bytes of `written` as one number, and a mask of the bytes that exist.
     pub(super) start: (u128, u128),
 }
 
 impl Key {
-    /// As JSON, ready for its value.
+    /// The name as a JSON string and a colon, ready for a value to be appended.
     #[inline]
     pub fn with_colon(&self) -> &[u8] {
         &self.written

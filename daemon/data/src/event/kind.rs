@@ -6,7 +6,7 @@ pub enum RowKind {
     #[default]
     Plain,
     Insert,
-    /// Takes back a row that the next one replaces.
+    /// Retracts a row that the next row replaces.
     Before,
     After,
     Delete,

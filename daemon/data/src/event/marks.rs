@@ -1,16 +1,17 @@
 //! The vectorised half of the scanner: finds every quote, backslash and control byte.
 //!
-//! Those are the only bytes that end or interrupt a string, so the grammar can jump from mark to mark.
+//! The offset of such a byte is a *mark*. No other byte ends or interrupts a string, so the grammar can jump from mark
+//! to mark.
 #![allow(unsafe_code)]
 
 use super::simd::bits_where;
 
 /// An instruction set that this CPU is known to have. Only [`SimdLevel::available`] makes one.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct SimdLevel(Set);
+pub(super) struct SimdLevel(InstructionSet);
 
 #[derive(Clone, Copy, Debug)]
-enum Set {
+enum InstructionSet {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
@@ -19,41 +20,41 @@ enum Set {
 }
 
 impl SimdLevel {
-    /// Slowest first.
+    /// The instruction sets of this CPU, slowest first.
     pub fn available() -> impl Iterator<Item = SimdLevel> {
         #[cfg(target_arch = "x86_64")]
         let vector = {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("bmi1") && has!("popcnt");
             let avx512 = avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512vbmi2");
-            [avx2.then_some(Set::Avx2), avx512.then_some(Set::Avx512)]
+            [avx2.then_some(InstructionSet::Avx2), avx512.then_some(InstructionSet::Avx512)]
         };
         #[cfg(not(target_arch = "x86_64"))]
         let vector = [None];
-        std::iter::once(Set::Portable).chain(vector.into_iter().flatten()).map(SimdLevel)
+        std::iter::once(InstructionSet::Portable).chain(vector.into_iter().flatten()).map(SimdLevel)
     }
 
     pub fn best() -> SimdLevel {
         static BEST: std::sync::OnceLock<SimdLevel> = std::sync::OnceLock::new();
-        *BEST.get_or_init(|| SimdLevel::available().last().unwrap_or(SimdLevel(Set::Portable)))
+        *BEST.get_or_init(|| SimdLevel::available().last().unwrap_or(SimdLevel(InstructionSet::Portable)))
     }
 
-    /// Replaces `marks` with the offsets of the marked bytes, then `bytes.len()` as a stop.
+    /// Replaces `marks` with the offsets of the marked bytes, then `bytes.len()` as a sentinel.
     pub fn mark(self, bytes: &[u8], marks: &mut Vec<u32>) {
         marks.clear();
         let (blocks, tail) = bytes.as_chunks::<64>();
         match self.0 {
-            Set::Portable => {
+            InstructionSet::Portable => {
                 for (index, block) in blocks.iter().enumerate() {
                     push_bits(portable_mask(block), index as u32 * 64, marks);
                 }
             }
             // SAFETY: `available` found AVX2, BMI1 and POPCNT.
             #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => unsafe { x86::avx2(blocks, marks) },
+            InstructionSet::Avx2 => unsafe { x86::avx2(blocks, marks) },
             // SAFETY: `available` found AVX-512 F, BW and VBMI2, and POPCNT.
             #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => unsafe { x86::avx512(blocks, marks) },
+            InstructionSet::Avx512 => unsafe { x86::avx512(blocks, marks) },
         }
         let mut padded = [b' '; 64];
         padded[..tail.len()].copy_from_slice(tail);
@@ -86,7 +87,7 @@ mod x86 {
     use std::arch::x86_64::*;
 
     /// For each byte, the places of its set bits, one in each byte from the lowest on.
-    static PLACES: [u64; 256] = {
+    static BIT_POSITIONS: [u64; 256] = {
         let mut table = [0; 256];
         let mut bits = 1usize;
         while bits < 256 {
@@ -114,7 +115,7 @@ mod x86 {
             let base = _mm256_set1_epi32(index as i32 * 64);
             let mask = half(&halves[0]) | half(&halves[1]) << 32;
             for (eighth, bits) in mask.to_le_bytes().into_iter().enumerate() {
-                let places = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(PLACES[usize::from(bits)] as i64));
+                let places = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(BIT_POSITIONS[usize::from(bits)] as i64));
                 let offsets = _mm256_add_epi32(places, _mm256_add_epi32(base, _mm256_set1_epi32(eighth as i32 * 8)));
                 // SAFETY: this writes 8 entries past `length`, which is within the 64 reserved for each block.
                 unsafe { _mm256_storeu_si256(start.add(length).cast(), offsets) };

@@ -12,10 +12,11 @@ use super::{Batch, Builder, Change, Event, Provenance, RowKind, json};
 pub const OUT: usize = 0;
 pub const ERR: usize = 1;
 
-/// Rows are addressed with 32 bits, and an operator that has more to say answers "more".
+/// The most that one call may write to one port, since rows are addressed with 32 bits. An operator that has more
+/// output returns `Progress::More`.
 const MAX_BYTES: usize = 1 << 30;
 
-/// What left by one port. There is no batch if the port is unlinked or nothing left.
+/// The output of one port. There is no batch if the port is unlinked or got no events.
 #[derive(Default)]
 pub struct Produced {
     pub count: usize,
@@ -34,7 +35,7 @@ pub struct Output<'a> {
     input: &'a Batch,
     buffers: Vec<PortBuffer>,
     splicer: Splicer,
-    /// Metadata that was written, to follow the notes that the input has.
+    /// Metadata that the operator wrote. `finish` appends it to the notes of the input's provenance.
     notes: Vec<Note>,
     summary: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -108,7 +109,7 @@ impl<'a> Output<'a> {
 
     pub fn emit_as(&mut self, port: usize, kind: RowKind, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
         self.buffers[port].write(self.input, |builder| {
-            builder.push_json(text, origin(cause)).map_err(|flaw| flaw.to_string())?;
+            builder.push_json(text, origin(cause)).map_err(|error| error.to_string())?;
             if let Some(row) = builder.rows.last_mut() {
                 row.kind = kind;
             }
@@ -138,7 +139,7 @@ impl<'a> Output<'a> {
         let same =
             self.notes.last().filter(|last| last.metadata.as_bytes() == metadata).map(|last| last.metadata.clone());
         let metadata = same.unwrap_or_else(|| String::from_utf8_lossy(metadata).into());
-        self.notes.push(Note { origin: known.as_read(row.origin), metadata });
+        self.notes.push(Note { origin: known.input_origin(row.origin), metadata });
         row.origin = NOTED + (known.notes.len() + self.notes.len() - 1) as u32;
     }
 

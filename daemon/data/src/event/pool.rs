@@ -11,7 +11,7 @@ pub static BYTES: Pool<u8> = Pool::new();
 
 pub struct Pool<T>(Mutex<Vec<Vec<T>>>);
 
-/// Up to the next eighth of a power of two.
+/// Rounds up to a multiple of an eighth of the next power of two.
 fn rounded(capacity: usize) -> usize {
     capacity.next_multiple_of((capacity.next_power_of_two() / 8).max(1))
 }
@@ -26,14 +26,16 @@ impl<T> Pool<T> {
         self.take_up_to(capacity, usize::MAX)
     }
 
-    /// For a caller that fills whatever room it gets. With [`Pool::take`], it would get the buffers of those who enlarge
-    /// its output, and the sizes of both would grow round after round.
-    pub fn take_snug(&self, capacity: usize) -> Vec<T> {
+    /// Like [`Pool::take`], but never returns a much larger buffer. This is for a reader that fills whatever room it
+    /// gets. Otherwise it would get the buffers of operators that enlarge its events, and both sizes would keep
+    /// growing.
+    pub fn take_bounded(&self, capacity: usize) -> Vec<T> {
         self.take_up_to(capacity, rounded(capacity))
     }
 
     fn take_up_to(&self, capacity: usize, most: usize) -> Vec<T> {
-        // Of those that fit, the last to come back is the likeliest to be in a cache. Growing one would copy it.
+        // Of the buffers that fit, the one returned last is the likeliest to be in a cache. A smaller buffer is never
+        // taken, since growing would copy it.
         let fitting = || {
             let mut spare = self.0.lock();
             let place = spare.iter().rposition(|buffer| (capacity..=most).contains(&buffer.capacity()));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Path, Step};
 
-/// Held batches store this, so its serde form is part of the store's format.
+/// A buffered batch is stored with its provenance, so the serde form is part of the store's format.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Provenance {
     pub file: Option<Arc<str>>,
@@ -18,13 +18,13 @@ pub struct Provenance {
     /// Where counting lines began, for a file that was not read from its start.
     pub from_byte: u64,
     pub kafka: Option<KafkaRecords>,
-    /// What scripts wrote. A row whose origin has the bit [`NOTED`] set is found here.
+    /// Metadata that scripts wrote. If a row's origin has the bit [`NOTED`] set, its other bits index this list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
     /// The id of the source node, or 0.
     #[serde(default)]
     pub source: u32,
-    /// All that the source was reading, or had yet to read, when it read this.
+    /// Every partition that the source was reading, or had yet to read, when it read these events.
     #[serde(skip)]
     pub partitions: Option<Arc<[Partition]>>,
 }
@@ -48,7 +48,7 @@ pub(super) const NOTED: u32 = 1 << 31;
 pub struct Note {
     /// The line or record that the row stems from.
     pub origin: u32,
-    /// All its metadata but `kafka`, as a JSON object.
+    /// All of the row's metadata except `kafka`, as a JSON object.
     pub metadata: Arc<str>,
 }
 
@@ -68,7 +68,7 @@ pub struct KafkaRecord {
     pub partition: i32,
     pub offset: i64,
     pub timestamp: Option<i64>,
-    /// The partition's latest timestamp up to this record, which stamps it as a control message.
+    /// The partition's latest timestamp up to this record. If the record is a control message, this is its time.
     pub latest_timestamp: Option<i64>,
     pub key: Option<Range<u32>>,
     /// A range of `headers`.
@@ -83,7 +83,7 @@ impl KafkaRecords {
         start..self.bytes.len() as u32
     }
 
-    /// Adds a record of another table with the same topics, and returns its place.
+    /// Adds a record of another table with the same topics, and returns its new index.
     fn copy_from(&mut self, all: &KafkaRecords, record: &KafkaRecord) -> u32 {
         let first_header = self.headers.len() as u32;
         for (name, value) in all.headers(record) {
@@ -95,7 +95,7 @@ impl KafkaRecords {
         self.records.len() as u32 - 1
     }
 
-    fn kept(&self, range: &Range<u32>) -> &[u8] {
+    fn bytes_at(&self, range: &Range<u32>) -> &[u8] {
         self.bytes.get(range.start as usize..range.end as usize).unwrap_or_default()
     }
 
@@ -104,12 +104,12 @@ impl KafkaRecords {
     }
 
     pub fn key(&self, record: &KafkaRecord) -> Option<&[u8]> {
-        record.key.as_ref().map(|key| self.kept(key))
+        record.key.as_ref().map(|key| self.bytes_at(key))
     }
 
     pub fn headers(&self, record: &KafkaRecord) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
         let headers = self.headers.get(record.headers.start as usize..record.headers.end as usize).unwrap_or_default();
-        headers.iter().map(|(name, value)| (self.kept(name), value.as_ref().map(|value| self.kept(value))))
+        headers.iter().map(|(name, value)| (self.bytes_at(name), value.as_ref().map(|value| self.bytes_at(value))))
     }
 
     const FIELDS: [&str; 7] = ["key", "headers", "topic", "partition", "offset", "timestamp", "tombstone"];
@@ -141,38 +141,38 @@ impl Provenance {
         self.notes.get(origin.checked_sub(NOTED)? as usize)
     }
 
-    /// The line or record, whatever has been written since.
-    pub(super) fn as_read(&self, origin: u32) -> u32 {
+    /// The line or record that a row was read from, even if a script has given the row a note since.
+    pub(super) fn input_origin(&self, origin: u32) -> u32 {
         self.note(origin).map_or(origin, |note| note.origin)
     }
 
     pub(super) fn kafka(&self, origin: u32) -> Option<(&KafkaRecords, &KafkaRecord)> {
         let records = self.kafka.as_ref()?;
-        Some((records, records.records.get(self.as_read(origin) as usize)?))
+        Some((records, records.records.get(self.input_origin(origin) as usize)?))
     }
 
-    /// Whether most of the metadata belongs to other events than these, of which there are `events`.
+    /// Whether a batch with this many events uses less than half of the metadata.
     pub(super) fn is_mostly_unused(&self, events: usize) -> bool {
         self.kafka.as_ref().map_or(0, |kafka| kafka.records.len()).max(self.notes.len()) > 2 * events
     }
 
-    /// A copy with only the metadata of these origins, which are changed to their places in it.
+    /// A copy with only the metadata of these origins. The origins are updated to point into the copy.
     pub(super) fn only_for<'a>(&self, origins: impl Iterator<Item = &'a mut u32>) -> Provenance {
         let mut kafka =
             self.kafka.as_ref().map(|all| KafkaRecords { topics: all.topics.clone(), ..KafkaRecords::default() });
         let mut notes = Vec::new();
         for origin in origins {
-            let as_read = match (&mut kafka, self.kafka(*origin)) {
+            let input_origin = match (&mut kafka, self.kafka(*origin)) {
                 (Some(own), Some((all, record))) => own.copy_from(all, record),
                 (Some(_), None) => Provenance::NOWHERE,
-                (None, _) => self.as_read(*origin),
+                (None, _) => self.input_origin(*origin),
             };
             *origin = match self.note(*origin) {
                 Some(note) => {
-                    notes.push(Note { origin: as_read, metadata: note.metadata.clone() });
+                    notes.push(Note { origin: input_origin, metadata: note.metadata.clone() });
                     NOTED | (notes.len() as u32 - 1)
                 }
-                None => as_read,
+                None => input_origin,
             };
         }
         let file = self.file.clone();
@@ -189,7 +189,7 @@ impl Provenance {
     }
 
     pub(super) fn ordinal(&self, origin: u32) -> u64 {
-        let line = self.lines_before + u64::from(self.as_read(origin)) + 1;
+        let line = self.lines_before + u64::from(self.input_origin(origin)) + 1;
         self.kafka(origin).map_or(line, |(_, record)| record.offset as u64 ^ (record.partition as u64) << 48)
     }
 
@@ -210,7 +210,7 @@ impl Provenance {
         if let Some((records, record)) = self.kafka(origin) {
             return Some(format!("{} partition {} offset {}", records.topic(record), record.partition, record.offset));
         }
-        let line = (self.as_read(origin) != Provenance::NOWHERE).then(|| self.ordinal(origin))?;
+        let line = (self.input_origin(origin) != Provenance::NOWHERE).then(|| self.ordinal(origin))?;
         Some(match (self.file.as_ref().or(self.peer.as_ref()), self.from_byte) {
             (Some(name), 0) => format!("{name}:{line}"),
             (Some(name), byte) => format!("{name}, line {line} after byte {byte}"),

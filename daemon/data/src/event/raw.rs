@@ -1,5 +1,5 @@
-//! A value's JSON text where it lies in its event. What follows it is at hand too, so short values are read with loads of
-//! a fixed size. A branch on their length would be mispredicted wherever lengths vary.
+//! A value's JSON text, borrowed from its event. The bytes after the value are readable too, so short values are read
+//! with loads of a fixed size. A branch on their length would be mispredicted wherever lengths vary.
 
 use super::simd::bits_where;
 use super::words::{decimal_of_word, short_decimal};
@@ -75,8 +75,9 @@ impl<'a> Raw<'a> {
         Some(Raw { rest: &self.rest[found.as_ptr().addr() - self.rest.as_ptr().addr()..], length: found.len() })
     }
 
-    /// For an object with no escapes and nothing nested. It looks only at pairs of quotes that are the name's length
-    /// apart: a quote that a letter or digit follows opens a string, and a string that a colon follows is a key.
+    /// Finds a member of an object that has no escapes and nothing nested. Only pairs of quotes that are the name's
+    /// length apart are checked: a quote followed by a letter or digit opens a string, and a string followed by a colon
+    /// is a key.
     #[inline(always)]
     fn member_of_flat(self, quotes: u64, name: &[u8]) -> Option<Raw<'a>> {
         let mut candidates = quotes & quotes.unbounded_shr(name.len().min(64) as u32 + 1);

@@ -3,12 +3,12 @@
 
 use super::batch::Row;
 use super::fast_scan::FastScanner;
-use super::grammar::{At, Flaw, Text, check_utf8};
+use super::grammar::{At, JsonError, Text, check_utf8};
 use super::index::Index;
 use super::json::MAX_DEPTH;
 use super::marks::SimdLevel;
 
-/// Lines are scanned this many bytes at a time, so that what is noted about them stays in the first-level cache.
+/// Lines are scanned this many bytes at a time, so that their marks stay in the first-level cache.
 const WINDOW: usize = 16 << 10;
 
 pub struct Scanner {
@@ -25,14 +25,14 @@ impl Default for Scanner {
 
 impl Scanner {
     /// Checks that `bytes` hold exactly one JSON value of any type.
-    pub fn validate(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
+    pub fn validate(&mut self, bytes: &[u8]) -> Result<(), JsonError> {
         check_utf8(bytes)?;
         let text = self.text(bytes, 0, true);
         text.finish(text.value(text.space(At::default()), 0)?)
     }
 
     /// Indexes the one object in `bytes`, which may span lines, and lies at offset `base` of its block.
-    pub(super) fn object(&mut self, bytes: &[u8], base: usize, index: &mut Index) -> Result<Row, Flaw> {
+    pub(super) fn object(&mut self, bytes: &[u8], base: usize, index: &mut Index) -> Result<Row, JsonError> {
         check_utf8(bytes)?;
         let text = self.text(bytes, base, true);
         let indexed = index.len();
@@ -50,7 +50,7 @@ impl Scanner {
         bytes: &[u8],
         index: &mut Index,
         rows: &mut Vec<Row>,
-        mut reject: impl FnMut(u32, &[u8], Flaw),
+        mut reject: impl FnMut(u32, &[u8], JsonError),
     ) {
         let mut base = 0;
         let mut line = 0;
@@ -70,14 +70,14 @@ impl Scanner {
 }
 
 impl Text<'_> {
-    /// Gives the number of the line after the last.
+    /// Indexes every line, numbering them from `line`. Returns the number of the line after the last.
     fn lines(
         &self,
         mut line: u32,
         all_utf8: bool,
         index: &mut Index,
         rows: &mut Vec<Row>,
-        reject: &mut dyn FnMut(u32, &[u8], Flaw),
+        reject: &mut dyn FnMut(u32, &[u8], JsonError),
     ) -> u32 {
         let fast_scan = FastScanner::new(*self);
         let mut at = At::default();
@@ -94,12 +94,12 @@ impl Text<'_> {
                     }
                     at = end;
                 }
-                Err(flaw) => {
+                Err(error) => {
                     index.truncate(indexed);
                     at = self.line_end(start);
                     let raw = &self.bytes[start.byte..at.byte];
-                    let flaw = Flaw { offset: flaw.offset - start.byte as u32, ..flaw };
-                    reject(line, raw.strip_suffix(b"\r").unwrap_or(raw), flaw);
+                    let error = JsonError { offset: error.offset - start.byte as u32, ..error };
+                    reject(line, raw.strip_suffix(b"\r").unwrap_or(raw), error);
                 }
             }
             at = at.past_mark();

@@ -1,4 +1,4 @@
-//! Small vector steps that need no more than the instructions that every CPU of its kind has.
+//! Small SIMD helpers that use only the baseline instructions of their architecture.
 #![allow(unsafe_code)]
 
 /// Written so that the compiler turns the comparisons into SSE2 or NEON.

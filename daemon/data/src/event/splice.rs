@@ -11,7 +11,7 @@ use super::{Builder, Change, Event, Form, Step, json};
 /// Buffers that are kept between events.
 #[derive(Default)]
 pub(super) struct Splicer {
-    /// Which changes have been dealt with.
+    /// For each change, whether it has been applied.
     done: Vec<bool>,
     current: Vec<u8>,
     next: Vec<u8>,
@@ -66,8 +66,9 @@ impl Splicer {
                 candidates &= candidates - 1;
                 let field = &block.index.fields[place];
                 let tag = block.index.tags[place];
-                let is_it = |Change { path, .. }: &Change| path.name.tag == tag && path.name.names(field, &block.bytes);
-                if let Some(first) = changes.iter().position(is_it) {
+                let is_match =
+                    |Change { path, .. }: &Change| path.name.tag == tag && path.name.names(field, &block.bytes);
+                if let Some(first) = changes.iter().position(is_match) {
                     draft.copy(block, kept_from..place);
                     kept_from = place + 1;
                     self.write_field(event, changes, first, values, draft)?;
@@ -103,7 +104,7 @@ impl Splicer {
         Ok(())
     }
 
-    /// The same, where that may take several changes or the old value.
+    /// The slow path of `write_field`, for a field that may have several changes or needs its old value.
     fn write_merged(
         &mut self,
         event: Event,
@@ -144,7 +145,7 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    /// Gives the offset at which the next field starts.
+    /// Writes a comma unless the row has no field yet, and returns the offset at which the next field starts.
     #[inline(always)]
     fn separate(&mut self) -> u32 {
         if self.out.index.len() > self.first_field {
@@ -176,7 +177,8 @@ impl Draft<'_> {
     }
 }
 
-/// Appends `old` with `new` put in, or taken out, at `steps`. Tells whether there is a value to show for it.
+/// Appends `old` with the value at `steps` set to `new`, or removed if `new` is `None`. Returns whether a value was
+/// appended.
 fn rewrite(old: Option<&[u8]>, steps: &[Step], new: Option<&[u8]>, out: &mut Vec<u8>) -> Result<bool, String> {
     let keep = |value: Option<&[u8]>, out: &mut Vec<u8>| {
         if let Some(value) = value {

@@ -1,4 +1,4 @@
-//! The splicer's short way, for edits that set or remove top-level fields, each once.
+//! The splicer's fast path, for edits that set or remove top-level fields, each once.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -8,21 +8,21 @@ use super::index::{Field, GROUP};
 use super::key::Key;
 use super::{Builder, Change, Event};
 
-const MOST: usize = 2 * GROUP;
+const MAX_FIELDS: usize = 2 * GROUP;
 
 /// Appends the edited object, its newline and its fields, or gives up before it has written anything.
 #[inline(always)]
 pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: &mut Builder) -> Option<()> {
     let block = event.block;
     let fields = event.row.fields();
-    if fields.len() > MOST || changes.len() > MOST {
+    if fields.len() > MAX_FIELDS || changes.len() > MAX_FIELDS {
         return None;
     }
-    // Bits for the fields that change, for the changes that add one, and for the tags so far.
-    let mut touched = 0_u32;
-    let mut fresh = 0_u32;
+    // Bit sets: the fields that change, the changes that add a field, and the tags seen so far.
+    let mut changed = 0_u32;
+    let mut added = 0_u32;
     let mut seen = 0_u64;
-    let mut change_of = [0_u8; MOST];
+    let mut change_of = [0_u8; MAX_FIELDS];
     let mut room = event.row.len as usize;
     for (number, Change { path, value }) in changes.iter().enumerate() {
         let name = &path.name;
@@ -38,10 +38,10 @@ pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: 
         }
         let place = found.trailing_zeros() as usize;
         if found == 0 {
-            fresh |= 1 << number;
+            added |= 1 << number;
         } else if found.is_power_of_two() && name.is_written_at(&block.index.fields[fields.start + place], &block.bytes)
         {
-            touched |= found;
+            changed |= found;
             change_of[place] = number as u8;
         } else {
             return None;
@@ -49,26 +49,26 @@ pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: 
     }
     let mut writer = RowWriter::open(out, room, fields.len() + changes.len());
     let mut kept_from = fields.start;
-    while touched != 0 {
-        let place = touched.trailing_zeros() as usize;
+    while changed != 0 {
+        let place = changed.trailing_zeros() as usize;
         writer.copy(block, kept_from..fields.start + place);
         writer.set(&changes[usize::from(change_of[place])], values);
         kept_from = fields.start + place + 1;
-        touched &= touched - 1;
+        changed &= changed - 1;
     }
     writer.copy(block, kept_from..fields.end);
-    while fresh != 0 {
-        writer.set(&changes[fresh.trailing_zeros() as usize], values);
-        fresh &= fresh - 1;
+    while added != 0 {
+        writer.set(&changes[added.trailing_zeros() as usize], values);
+        added &= added - 1;
     }
     writer.close(out);
     Some(())
 }
 
-/// Writes into a builder's spare room, with its places in registers. Each member gets a comma after it.
+/// Writes into a builder's spare capacity, keeping the write positions in registers. Each member gets a comma after it.
 ///
-/// It is opened with room for the old event and for every change, and each of those is written at most once. A run of
-/// old fields with its comma is no longer than it was with the comma or brace after it.
+/// The writer is opened with room for the old event and for every change, and each of those is written at most once. A
+/// run of old fields plus its comma is no longer than the same run was with the comma or brace that followed it.
 struct RowWriter {
     bytes: *mut u8,
     at: usize,
@@ -78,7 +78,7 @@ struct RowWriter {
 }
 
 impl RowWriter {
-    /// What a copy of fixed size may write past its end.
+    /// How far a copy of fixed size may write past the end of its data.
     const SLACK: usize = 16;
 
     #[inline(always)]
@@ -94,7 +94,7 @@ impl RowWriter {
 
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        // SAFETY: see the type.
+        // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
         unsafe { self.bytes.add(self.at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         self.at += bytes.len();
     }
@@ -108,11 +108,11 @@ impl RowWriter {
         self.write(b",");
         for (offset, start) in (0..).step_by(GROUP).zip(run.step_by(GROUP)) {
             let tags = &from.index.tags[start..start + GROUP];
-            // SAFETY: see the type.
+            // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
             unsafe { self.tags.add(self.count + offset).copy_from_nonoverlapping(tags.as_ptr(), GROUP) };
         }
         for field in fields {
-            // SAFETY: see the type.
+            // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
             unsafe { self.fields.add(self.count).write(field.moved(distance)) };
             self.count += 1;
         }
@@ -129,7 +129,7 @@ impl RowWriter {
         self.at = key + written.len();
         self.write(&values[value.clone()]);
         let [key, value, end] = [key, key + written.len(), self.at].map(|at| at as u32);
-        // SAFETY: see the type.
+        // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
         unsafe {
             self.fields.add(self.count).write(Field { key, key_end: value - 1, value, end });
             self.tags.add(self.count).write(*tag);
@@ -142,7 +142,7 @@ impl RowWriter {
     fn close(mut self, out: &mut Builder) {
         self.at -= usize::from(self.count > out.index.len());
         self.write(b"}\n");
-        // SAFETY: all three have been written up to there.
+        // SAFETY: the bytes have been written up to `at`, and the fields and tags up to `count`.
         unsafe {
             out.bytes.set_len(self.at);
             out.index.fields.set_len(self.count);

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::fuzz::{NAMES, check_splice, checked_scan, is_comparable};
-use super::grammar::Cause;
+use super::grammar::JsonErrorKind;
 use super::marks::SimdLevel;
 use super::*;
 
@@ -49,7 +49,7 @@ fn object(rng: &mut Rng, depth: u8) -> String {
         format!("{}{}:{}", pick(rng, &["", "", " "]), string(rng, name), spaced(rng, depth))
     });
     let text = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
-    // Half of all objects are written as programs write them, which the scanner has a short way for.
+    // Half of all objects are written as programs write them, to exercise the scanner's fast path.
     match rng.u8(..4) {
         0 | 1 => text,
         style => {
@@ -122,7 +122,7 @@ fn nesting_stops_at_the_limit() {
     let nested = |depth: usize| format!("{{\"a\":{}{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1));
     assert_eq!(Scanner::default().validate(nested(128).as_bytes()), Ok(()));
     for depth in [129, 1_000_000] {
-        assert_eq!(Scanner::default().validate(nested(depth).as_bytes()).unwrap_err().cause, Cause::TooDeep);
+        assert_eq!(Scanner::default().validate(nested(depth).as_bytes()).unwrap_err().cause, JsonErrorKind::TooDeep);
     }
 }
 
@@ -152,7 +152,7 @@ fn paths_print_as_they_parse() {
 }
 
 #[test]
-fn the_short_way_to_read_a_time_agrees_with_the_library() {
+fn the_fast_path_to_read_a_time_agrees_with_the_library() {
     let mut rng = Rng::with_seed(5);
     let mut read = 0;
     let mut minute = time::LastMinute::default();

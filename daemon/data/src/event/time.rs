@@ -15,13 +15,13 @@ pub fn parse_strict(text: &str) -> Option<Micros> {
     parse_utc(text.as_bytes()).or_else(|| DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_micros()))
 }
 
-/// Reads the usual spelling, `2026-01-01T00:00:00Z` with or without a fraction, several times as fast.
+/// Reads the usual spelling, `2026-01-01T00:00:00Z` with or without a fraction, several times as fast as `chrono`.
 #[inline]
 pub fn parse_utc(text: &[u8]) -> Option<Micros> {
     LastMinute::default().parse_utc(text)
 }
 
-/// The minute of the time that was read last, which the next mostly shares.
+/// Caches the minute of the last time that was parsed, since the next time is usually in the same minute.
 #[derive(Default)]
 pub struct LastMinute(Option<([u8; 16], Micros)>);
 

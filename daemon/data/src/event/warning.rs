@@ -16,28 +16,28 @@ pub enum WarningKind {
 
 #[derive(Debug)]
 pub struct InputWarning {
-    pub topic: WarningKind,
+    pub kind: WarningKind,
     pub message: String,
 }
 
 thread_local! {
-    /// Doubts come up deep inside evaluation, where a way back to the node would cost every event.
+    /// Warnings are raised deep inside evaluation. Passing a handle to the node down there would slow every event.
     static RAISED: RefCell<Vec<InputWarning>> = const { RefCell::new(Vec::new()) };
 }
 
 impl WarningKind {
-    /// Notes a doubt for whoever called the present work on this thread, unless one of its kind is waiting.
+    /// Records a warning for the enclosing [`InputWarning::during`] on this thread, unless it has one of this kind.
     #[cold]
     pub fn raise(self, message: impl FnOnce() -> String) {
-        if RAISED.with_borrow(|raised| raised.iter().all(|warning| warning.topic != self)) {
-            let warning = InputWarning { topic: self, message: message() };
+        if RAISED.with_borrow(|raised| raised.iter().all(|warning| warning.kind != self)) {
+            let warning = InputWarning { kind: self, message: message() };
             RAISED.with_borrow_mut(|raised| raised.push(warning));
         }
     }
 }
 
 impl InputWarning {
-    /// Does `work`, and gives the doubts that it raised.
+    /// Runs `work`, and returns its result with the warnings that it raised.
     pub fn during<T>(work: impl FnOnce() -> T) -> (T, Vec<InputWarning>) {
         let outer = RAISED.take();
         (work(), RAISED.replace(outer))

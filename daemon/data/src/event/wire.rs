@@ -38,7 +38,7 @@ impl Batch {
             row.origin = origin;
             row.set_code(code).is_some() && row.len == length && row.form != Form::Opaque
         };
-        // Opaque bytes and deep `err` events are no JSON lines to the scanner.
+        // The scanner rejects opaque bytes and deeply nested `err` events, so such a batch is rebuilt row by row.
         if builder.rows.len() != entries.len() || !builder.rows.iter_mut().zip(entries.clone()).all(take_over) {
             let lines = std::mem::take(&mut builder).bytes;
             let mut rest = &lines[..];

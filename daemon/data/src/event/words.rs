@@ -4,7 +4,7 @@ const ONES: u64 = u64::MAX / 0xff;
 const HIGH_BITS: u64 = ONES * 0x80;
 const POWERS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
-/// The lowest `bytes` bytes, or all.
+/// A mask of the lowest `bytes` bytes of a word, or of all eight.
 #[inline(always)]
 pub(super) fn low(bytes: usize) -> u64 {
     const MASKS: [u64; 9] = [0, !0 >> 56, !0 >> 48, !0 >> 40, !0 >> 32, !0 >> 24, !0 >> 16, !0 >> 8, !0];
@@ -23,10 +23,10 @@ fn word(bytes: &[u8]) -> u64 {
     }
 }
 
-/// The text, if it is ASCII that stands in a JSON string as it is.
+/// The bytes as text, if they are ASCII that needs no escaping in a JSON string.
 #[inline(always)]
 pub fn plain_text(bytes: &[u8]) -> Option<&str> {
-    // A borrow between bytes comes only from one that is flagged itself.
+    // A subtraction borrows from the next byte only at a byte that is flagged anyway, so the result is exact.
     let flags = |word: u64| {
         let zeroed = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
         word | word.wrapping_sub(ONES * 0x20) | zeroed(b'"') | zeroed(b'\\')
@@ -44,7 +44,7 @@ pub fn plain_text(bytes: &[u8]) -> Option<&str> {
     (found & HIGH_BITS == 0).then(|| unsafe { str::from_utf8_unchecked(bytes) })
 }
 
-/// With no call for text of the usual lengths, and no branch on whether those are equal.
+/// Compares two strings. Those of up to eight bytes take no function call, and no branch on whether they are equal.
 #[inline(always)]
 pub fn are_equal(left: &str, right: &str) -> bool {
     match (left.len(), right.len()) {
@@ -63,7 +63,7 @@ pub fn short_decimal(text: &[u8]) -> Option<(i64, f64)> {
     decimal_of_word(word(text), text.len())
 }
 
-/// The same for the first `length` bytes of a word.
+/// Like [`short_decimal`], for the first `length` bytes of a word.
 #[inline(always)]
 pub(super) fn decimal_of_word(word: u64, length: usize) -> Option<(i64, f64)> {
     let values = (word ^ (ONES * 0x30)) & low(length);

@@ -29,7 +29,7 @@ impl Term {
         }
     }
 
-    /// Whether it is true, as opposed to false or NULL.
+    /// Whether the term is true, as opposed to false or NULL.
     #[inline]
     pub fn holds<'a>(&'a self, row: &Row<'a>) -> Result<bool, Fault> {
         Ok(self.truth(row)? == Some(true))
@@ -131,7 +131,8 @@ impl Term {
     }
 }
 
-/// Once for each batch is enough, and keeps fields that are often missing cheap.
+/// Checks whether a missing field is misspelt. Only a batch's first event is checked, so that fields that are often
+/// missing stay cheap.
 #[inline(always)]
 fn note_missing(path: &headgate_data::event::Path, row: &Row) {
     if row.scope.events <= 1 {

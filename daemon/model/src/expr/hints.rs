@@ -3,7 +3,7 @@
 use headgate_data::event::json;
 
 /// What other pipeline daemons call our options.
-const FROM_ELSEWHERE: [(&str, &str); 11] = [
+const FOREIGN_OPTION_NAMES: [(&str, &str); 11] = [
     ("format", "codec"),
     ("topic", "topics"),
     ("include", "path"),
@@ -22,7 +22,7 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a s
     let shown = json::excerpt(name);
     let likeness = |other: &str| strsim::jaro_winkler(&shown.to_lowercase(), &other.to_lowercase());
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let translation = FROM_ELSEWHERE.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
+    let translation = FOREIGN_OPTION_NAMES.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
     let hint = match nearest {
         _ if let Some((_, ours)) = translation => format!("; did you mean `{ours}`?"),
         Some(nearest) if likeness(nearest) >= 0.8 || strsim::levenshtein(&shown, nearest) == 1 => {
@@ -36,7 +36,7 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a s
     format!("unknown {what} `{shown}`{hint}")
 }
 
-/// The library's own text draws the pattern over several lines, and ends with the reason.
+/// A regex error on one line. The library's own text draws the pattern over several lines, and ends with the reason.
 pub fn bad_pattern(error: &regex::Error) -> String {
     format!(
         "not a valid pattern: {}",

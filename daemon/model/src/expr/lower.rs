@@ -32,7 +32,7 @@ pub trait Calls {
 
 impl Calls for () {}
 
-/// Adds the names of the variables that it uses.
+/// Turns an expression into a term, and adds the names of the variables that it uses to `variables`.
 pub fn lower(expr: &Expr, variables: &mut BTreeSet<String>, calls: &mut dyn Calls) -> Lowered {
     Lowering { variables, calls, depth: 0 }.term(expr)
 }

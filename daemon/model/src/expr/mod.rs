@@ -72,12 +72,12 @@ impl Expression {
         self.0
     }
 
-    /// Its value, if it is just a literal or a variable.
+    /// The expression's value, if it is just a literal or a variable.
     pub fn constant(&self) -> Option<Value<'_>> {
         if let Term::Constant(constant) = &self.0 { Some(constant.value()) } else { None }
     }
 
-    /// Whether it is true, as opposed to false or NULL.
+    /// Whether the expression is true, as opposed to false or NULL.
     #[inline]
     pub fn holds(&self, event: Event, scope: &Scope) -> Result<bool, Fault> {
         self.0.holds(&Row::new(event, scope))

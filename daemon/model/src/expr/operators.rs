@@ -120,11 +120,11 @@ fn order_mixed(left: Value, right: Value) -> Option<Ordering> {
 fn check_text_order(left: &str, right: &str, found: Ordering) {
     let is_numeric = |text: &str| text.starts_with(|first: char| first.is_ascii_digit() || first == '-');
     if is_numeric(left) && is_numeric(right) {
-        compare_otherwise(left, right, found);
+        check_order_by_value(left, right, found);
     }
 }
 
-fn compare_otherwise(left: &str, right: &str, found: Ordering) {
+fn check_order_by_value(left: &str, right: &str, found: Ordering) {
     let spelling = |text: &str| (text.len(), text.as_bytes().get(10).copied(), text.ends_with('Z'));
     let (meant, kind) = if left.as_bytes().get(4) != Some(&b'-') {
         (read_number(left).and_then(|left| order(left, read_number(right)?).ok()), "DOUBLE")
@@ -144,7 +144,7 @@ fn compare_otherwise(left: &str, right: &str, found: Ordering) {
     }
 }
 
-/// Exact, also where the integer has no float of its own.
+/// Compares exactly, even if no float can represent the integer.
 #[inline]
 fn float_against_int(float: f64, int: i64) -> Ordering {
     match float.partial_cmp(&(int as f64)) {

@@ -15,7 +15,7 @@ pub struct Scope {
     pub(super) arena: Bump,
     pub(super) patterns: RefCell<Patterns>,
     pub(super) scratch: RefCell<Vec<u8>>,
-    /// How many events it has served.
+    /// How many events this scope has been used for.
     pub(super) events: usize,
 }
 

@@ -79,13 +79,13 @@ impl Term {
         one.into_iter().chain(many)
     }
 
-    /// Calls `visit` with this term, and then with those inside what `visit` has left.
+    /// Calls `visit` with this term, and then walks the children that the term has after that call.
     pub fn walk<E>(&mut self, visit: &mut impl FnMut(&mut Term) -> Result<(), E>) -> Result<(), E> {
         visit(self)?;
         self.children().try_for_each(|child| child.walk(visit))
     }
 
-    /// Puts in the values that `lookup` has, and does ahead of time what they make constant.
+    /// Replaces variables by the values that `lookup` has, then compiles constant patterns and `IN` lists.
     pub fn bind(&mut self, lookup: &dyn Fn(&str) -> Option<Arc<serde_json::Value>>) -> Result<(), String> {
         self.children().try_for_each(|child| child.bind(lookup))?;
         match self {

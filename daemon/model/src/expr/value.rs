@@ -127,7 +127,7 @@ impl<'a> Value<'a> {
         Ok(found.map_or(Value::Null, |found| Value::of_json(found, scope)))
     }
 
-    /// The items, if it is a list.
+    /// The items, if the value is a list.
     pub(super) fn items(self, scope: &'a Scope) -> Option<impl Iterator<Item = Value<'a>>> {
         let (text, trees) = match self {
             Value::Json(list @ [b'[', ..]) => (list, &[][..]),

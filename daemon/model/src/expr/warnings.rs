@@ -1,4 +1,4 @@
-//! Notices values that are read as the rules say, and likely not as they were meant.
+//! Warnings about values that are valid, but are likely not read as the user meant.
 
 use std::fmt::Display;
 
@@ -8,7 +8,7 @@ use headgate_data::event::{Event, Path, WarningKind};
 /// As seconds, these are the years from 2001 to 2128. As milliseconds, they are all in early 1970.
 const LIKELY_SECONDS: std::ops::Range<f64> = 1e9..5e9;
 
-/// For a number that has been read as epoch milliseconds.
+/// Warns if a number that has been read as epoch milliseconds looks like epoch seconds.
 #[inline]
 pub(super) fn check_time_unit(value: impl Display, number: f64) {
     if LIKELY_SECONDS.contains(&number) {
@@ -18,7 +18,7 @@ pub(super) fn check_time_unit(value: impl Display, number: f64) {
     }
 }
 
-/// For a field that an event lacks.
+/// Warns if an event lacks a field, but has one whose name differs only in case or punctuation.
 #[cold]
 pub(super) fn check_name(path: &Path, event: Event) {
     fn letters(name: &str) -> impl Iterator<Item = char> {

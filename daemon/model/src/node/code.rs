@@ -18,10 +18,10 @@ pub struct Setting<'a> {
 
 pub struct Code {
     pub shape: NodeShape,
-    /// The variables that it uses, with the first place of each.
+    /// The variables that the programs use, each with the place of its first use.
     pub uses: BTreeMap<String, Spot>,
     /// Changes whenever `compiled` would.
     pub digest: u64,
-    /// `None` if it has errors, which have been reported.
+    /// `None` if the programs have errors, which have been reported.
     pub compiled: Option<Arc<dyn Any + Send + Sync>>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::plan::Role;
 
-/// A node's number in its pipeline. It holds across reloads and is never given out again.
+/// A node's number in its pipeline. The number stays the same across reloads and is never reused.
 pub type NodeId = u32;
 
 /// The ids that a pipeline's nodes have, by role and name.

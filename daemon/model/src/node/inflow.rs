@@ -25,12 +25,12 @@ pub struct Inflow {
     pub delay: Micros,
 }
 
-/// What an operator that heeds its [`Inflow`] makes of it.
+/// What the output is like, for an operator whose output depends on its [`Inflow`].
 pub struct Outflow {
     pub changelog: Changelog,
-    /// Its rows are its own, and stem from no source.
+    /// The operator makes its own rows, so they come from no source.
     pub is_made: bool,
-    /// What it adds to [`Inflow::delay`].
+    /// What the operator adds to [`Inflow::delay`].
     pub delay: Micros,
 }
 

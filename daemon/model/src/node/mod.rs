@@ -1,4 +1,4 @@
-//! What a node is: the traits of operators, sources and sinks, and a kind's ports and options.
+//! What a node is: the traits of operators, sources and sinks, and a node type's ports and options.
 
 mod code;
 mod codecs;

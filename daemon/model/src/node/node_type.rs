@@ -1,4 +1,4 @@
-//! A kind of node: what `type` names. A built-in kind is one struct of options that implements [`Options`].
+//! A node type: what `type` names. A built-in type is one struct of options that implements [`Options`].
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -17,14 +17,14 @@ use crate::expr::{Expression, Parsed};
 use crate::plan::Diagnostics;
 use crate::vars::{Lookup, Problem};
 
-/// The struct gives the kind its schema, its documentation and its `$name` binding.
+/// The options struct gives the node type its schema, its documentation and its `$name` binding.
 pub trait Options: DeserializeOwned + JsonSchema + 'static {
     /// What the graph needs to know. In `options`, a value that is not known yet is null.
     fn shape(_options: &Value) -> Result<NodeShape, Invalid> {
         Ok(NodeShape::default())
     }
 
-    /// For a kind whose options are programs. What it returns takes the place of `outline`.
+    /// Compiles options that are programs. The shape in the result is used in place of [`Options::shape`].
     fn compile(_setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
         None
     }
@@ -34,10 +34,10 @@ pub trait Options: DeserializeOwned + JsonSchema + 'static {
 }
 
 pub trait NodeType: Send + Sync {
-    /// In CamelCase, for compact names and descriptions.
+    /// The type's name in CamelCase, for compact names and descriptions.
     fn title(&self) -> String;
 
-    /// Changes whenever the kind's code does.
+    /// The plugin build behind this type, if any. The revision changes whenever the type's code does.
     fn revision(&self) -> Option<Revision> {
         None
     }
@@ -48,12 +48,12 @@ pub trait NodeType: Send + Sync {
         None
     }
 
-    /// What its description shows in place of its options.
+    /// What a node's description shows in place of its options.
     fn detail(&self) -> Option<Vec<String>> {
         None
     }
 
-    /// `None` for a kind that works the same on any input. The error says why it cannot take this one.
+    /// `None` for a node type that works the same on any input. The error says why the type cannot take this input.
     fn outflow(&self, _inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
         None
     }
@@ -63,14 +63,14 @@ pub trait NodeType: Send + Sync {
     fn prepare(&self, options: Value, context: &Context) -> Result<Runnable, Invalid>;
 }
 
-/// Which build of a plugin a kind is.
+/// The build of a plugin that a node type comes from.
 #[derive(Clone, PartialEq)]
 pub struct Revision {
     pub file: PathBuf,
     pub name: String,
     pub version: String,
     pub digest: String,
-    /// It runs in a worker process.
+    /// The plugin runs in a worker process.
     pub is_isolated: bool,
 }
 
@@ -94,7 +94,7 @@ impl Invalid {
     }
 }
 
-/// What preparing may draw on.
+/// What [`Options::prepare`] may use besides the options.
 pub struct Context<'a> {
     pub node: &'a str,
     pub folder: &'a Path,

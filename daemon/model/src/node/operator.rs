@@ -21,8 +21,8 @@ pub trait Operator: Any + Send {
         Progress::Done
     }
 
-    /// Comes before each `process` and `signal`. After a delay the operator is asked again about the same work, which
-    /// meanwhile counts as not begun. An operator that is busy wakes `waker` when it no longer is.
+    /// Called before each `process` and `signal`. After a delay the operator is asked again about the same work, which
+    /// meanwhile counts as not begun. A busy operator wakes `waker` when it is ready.
     fn poll_ready(&mut self, _work: Work, _now: Micros, _waker: &Waker) -> Option<Delay> {
         None
     }
@@ -30,23 +30,23 @@ pub trait Operator: Any + Send {
     /// The work that [`Operator::poll_ready`] has delayed is not going to be offered again.
     fn cancel_work(&mut self) {}
 
-    /// Comes before each `save`, until it answers [`SaveStatus::Ready`]. `interrupt` gives up work that is under way.
+    /// Called before each `save`, until it returns [`SaveStatus::Ready`]. `interrupt` gives up work that is under way.
     fn poll_save(&mut self, _interrupt: bool, _waker: &Waker) -> SaveStatus {
         SaveStatus::Ready
     }
 
-    /// When it next wants [`Signal::Timer`].
+    /// When the operator next wants [`Signal::Timer`].
     fn timer(&self) -> Option<Micros> {
         None
     }
 
-    /// Its sources have been kept from sending until now, so their silence has meant nothing.
+    /// The operator's sources have been kept from sending until now, so that time must not count as idle.
     fn suspend_idle_timeouts(&mut self, _now: Micros) {}
 
-    /// Takes on new options of its own kind. They were checked when they were prepared, so this cannot fail.
+    /// Applies new options of the same node type. They were checked when they were prepared, so this cannot fail.
     fn reconfigure(&mut self, factory: &dyn OperatorFactory);
 
-    /// Its state: all of it, or only what changed since the last call.
+    /// Returns the operator's whole state, or only what changed since the last call.
     fn save(&mut self, whole: bool) -> Result<State, String>;
 
     fn as_loop_driver(&mut self) -> Option<&mut dyn LoopDriver> {
@@ -54,9 +54,9 @@ pub trait Operator: Any + Send {
     }
 }
 
-/// The start of a loop. The engine holds its input, and tells it when an iteration begins and ends.
+/// The start node of a loop. The engine buffers the node's input, and tells it when an iteration begins and ends.
 pub trait LoopDriver {
-    /// Rows are no part of its state, so one that was restored needs them again.
+    /// Whether the driver has its input rows. They are not saved with its state, so a restored driver needs them again.
     fn has_rows(&self) -> bool;
 
     fn take_rows(&mut self, batches: &[Batch]);
@@ -64,7 +64,7 @@ pub trait LoopDriver {
     /// Begins an iteration, and writes the body's data with the metadata of `cause`.
     fn open(&mut self, cause: Option<Event>, now: Micros, output: &mut Output) -> Result<(), String>;
 
-    /// What one of the loop's names is in this iteration.
+    /// The value of one of the loop's variables in this iteration.
     fn value(&self, name: &str) -> Result<serde_json::Value, String>;
 
     /// Ends an iteration, and tells whether there is another.
@@ -106,7 +106,7 @@ pub enum Work<'a> {
 #[derive(Clone, PartialEq)]
 pub enum Delay {
     Busy,
-    /// It cannot go on for this reason, and tries again now and then.
+    /// The operator cannot go on for this reason, and retries from time to time.
     Paused(String),
 }
 

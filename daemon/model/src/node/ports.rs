@@ -1,4 +1,4 @@
-//! Output ports, and the schemas that hold their events to a shape.
+//! Output ports, and the schemas that their events must fit.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -14,7 +14,7 @@ pub struct Port {
     pub name: String,
     pub label: Option<String>,
     pub kind: PortKind,
-    /// Leaving it unlinked is likely a mistake.
+    /// Leaving the port unlinked is likely a mistake.
     pub needs_link: bool,
     columns: Vec<Column>,
 }
@@ -72,7 +72,7 @@ impl Port {
         Ok(())
     }
 
-    /// Each field of its schema, with its type.
+    /// Each field of the port's schema, with its type.
     pub fn columns(&self) -> impl Iterator<Item = (&str, &'static str)> {
         self.columns.iter().map(|column| (&*column.path.name, column.kind))
     }

@@ -13,21 +13,21 @@ pub struct NodeShape {
     /// Pairs of an input and an output port that no event can pass between.
     pub silent: Vec<(usize, usize)>,
     pub loop_edge: Option<LoopEdge>,
-    /// For a source: it ends by itself.
+    /// The source ends by itself.
     pub finite: bool,
-    /// For a source: it tells its origin what has been dealt with, so nothing is read a second time.
+    /// The source acknowledges processed input to the system that it reads, so nothing is read a second time.
     pub acknowledges: bool,
-    /// For a source: its origin keeps its place, and may share its input among daemons.
+    /// The system that the source reads keeps the position, and may share the input among daemons.
     pub shares_progress: bool,
-    /// For a source: a second run could not go on where the first stopped.
+    /// A second run of the source could not resume where the first stopped.
     pub runs_once: bool,
-    /// For a source: something that only one node in a daemon can have.
+    /// A resource that the source needs, and that only one node in a daemon can have.
     pub claim: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum LoopEdge {
-    /// With the names that its loop gives to the block.
+    /// `names` are the variables that the loop gives to the nodes of its block.
     Start {
         names: BTreeSet<String>,
         per_event: bool,

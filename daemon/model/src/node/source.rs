@@ -15,8 +15,8 @@ pub type PositionUpdates = Vec<(String, Option<String>)>;
 /// Numbers a source's chunks, from 1.
 pub type ChunkNumber = u64;
 
-/// The one position that `--reset-state` leaves to a source whose origin remembers how far it has read. The source must
-/// then ignore what the origin remembers, and remove this key.
+/// The only position key that `--reset-state` leaves to a source whose upstream system remembers how far it has read.
+/// The source must then ignore what that system remembers, and remove this key.
 pub const POSITIONS_WERE_RESET: &str = "reset";
 
 pub trait Source: Send + Sync {
@@ -25,7 +25,7 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
-    /// Whether it would read this file.
+    /// Whether the source would read this file.
     fn reads(&self, _file: &std::path::Path) -> bool {
         false
     }
@@ -51,7 +51,8 @@ pub trait SourceContext: Send + Sync {
     /// Never blocks. A chunk that moves a position can be read again, so a shutdown may leave it unread.
     fn send(&self, chunk: Chunk, position_updates: PositionUpdates) -> ChunkNumber;
 
-    /// Names what it is reading or has yet to read, so that windows wait for each. It goes with all later chunks.
+    /// Names the partitions that the source is reading or has yet to read, so that windows wait for each of them. The
+    /// list is attached to all later chunks.
     fn announce(&self, partitions: Vec<Partition>);
 
     /// Everything that existed when the source started has been sent.
@@ -71,7 +72,7 @@ pub trait SourceContext: Send + Sync {
     /// The last chunk whose events are safe: confirmed by the sinks, or stored.
     fn committed(&self) -> ChunkNumber;
 
-    /// Asks for a checkpoint at once and waits, at most this long, for it to cover the ticket.
+    /// Asks for a checkpoint at once and waits, at most this long, for it to cover the given chunk.
     fn await_commit(&self, chunk_number: ChunkNumber, timeout: Duration) -> bool;
 
     /// Whether waiting for a commit can still succeed. It cannot once the run is over or a successor is waiting.
@@ -80,7 +81,7 @@ pub trait SourceContext: Send + Sync {
     /// Whether a stateful operator gets the source's events, so that skipping any would make its state wrong.
     fn feeds_state(&self) -> bool;
 
-    /// Tells this source in this `data_dir` on this machine from all others. `None` without a `data_dir`.
+    /// An id that is unique to this source, this `data_dir` and this machine. `None` without a `data_dir`.
     fn location(&self) -> Option<&str>;
 
     fn stats(&self) -> &Stats;

@@ -11,13 +11,13 @@ const DELETED: u32 = u32::MAX;
 pub struct State {
     /// The operator's own number for its layout.
     pub version: u32,
-    /// It replaces all earlier state.
+    /// The log replaces all earlier state, and is not a change to it.
     pub whole: bool,
     pub log: Vec<u8>,
 }
 
 impl State {
-    /// The entries of a state whose layout is at most `version`. No state has none.
+    /// The entries of a state whose layout is at most `version`. Without a state there are no entries.
     pub fn open(state: Option<&State>, version: u32) -> Result<IndexMap<&[u8], &[u8]>, String> {
         match state {
             Some(state) if state.version > version => Err("its state is from a newer version of Headgate".into()),

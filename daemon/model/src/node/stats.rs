@@ -1,4 +1,4 @@
-//! A node's counters and status. They are ours, not a global registry's, so they go when the node goes.
+//! A node's counters and status. The node owns them, not a global registry, so they are removed with the node.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl Cell {
         self.0.load(Relaxed)
     }
 
-    /// Adds the nanoseconds that `work` takes. They are reported, and never steer anything.
+    /// Adds the nanoseconds that `work` takes. The time is only reported, and never affects behaviour.
     pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
@@ -89,7 +89,7 @@ pub enum Status {
 
 #[derive(Default)]
 pub struct Stats {
-    /// The node in log lines.
+    /// How log lines name the node.
     pub subject: Mutex<Subject>,
     series: Mutex<BTreeMap<(Metric, Labels), Cell>>,
     condition: Mutex<Condition>,
@@ -107,8 +107,8 @@ struct Condition {
     status: Status,
     /// Why the engine cannot run the node.
     reason: Option<String>,
-    /// What its connector is struggling with, and when that was last logged.
-    report_error: Option<(String, Instant)>,
+    /// The connector's latest error, and when it was reported.
+    last_error: Option<(String, Instant)>,
     error_logged: Option<Instant>,
     backpressured_since: Option<Instant>,
     unsaved_since: Option<Instant>,
@@ -140,7 +140,7 @@ impl Stats {
             .retain(|(known, labels), _| *known != metric || labels.first().is_some_and(|(_, value)| keep(value)));
     }
 
-    /// A cell, unless it would be a new one beyond `most` of its metric.
+    /// Like `cell`, but returns `None` if the metric already has `most` other series.
     pub fn bounded_cell(&self, metric: Metric, labels: &[(&'static str, &str)], most: usize) -> Option<Cell> {
         let is_other =
             |known: &Labels| !known.iter().map(|(name, value)| (*name, value.as_str())).eq(labels.iter().copied());
@@ -166,7 +166,7 @@ impl Stats {
 
     pub fn status(&self) -> (Status, Option<String>) {
         let condition = self.condition.lock();
-        (condition.status, condition.reason.clone().or_else(|| Some(condition.report_error.clone()?.0)))
+        (condition.status, condition.reason.clone().or_else(|| Some(condition.last_error.clone()?.0)))
     }
 
     pub fn set_status(&self, status: Status, reason: Option<String>) {
@@ -183,14 +183,14 @@ impl Stats {
         self.is_tapped.store(is_tapped, Relaxed);
     }
 
-    /// For a source: it waits for room. For a sink: its buffer is full.
+    /// Whether a source is waiting for room, or a sink's buffer is full.
     pub fn is_backpressured(&self) -> bool {
         self.condition.lock().backpressured_since.is_some()
     }
 
-    pub fn set_backpressured(&self, held_back: bool) {
+    pub fn set_backpressured(&self, is_backpressured: bool) {
         let mut condition = self.condition.lock();
-        let since = std::mem::replace(&mut condition.backpressured_since, held_back.then(Instant::now));
+        let since = std::mem::replace(&mut condition.backpressured_since, is_backpressured.then(Instant::now));
         self.cell(BACKPRESSURE, &[]).add(since.map_or(0, |since| since.elapsed().as_nanos() as u64));
     }
 
@@ -202,22 +202,22 @@ impl Stats {
     /// Reports a failed attempt that will be repeated. It shows in the status, and is logged at a limited rate.
     pub fn report_error(&self, what: impl std::fmt::Display) {
         self.cell(CONNECTOR_ERRORS, &[]).add(1);
-        self.condition.lock().report_error = Some((what.to_string(), Instant::now()));
+        self.condition.lock().last_error = Some((what.to_string(), Instant::now()));
         if self.may_log_error() {
             node_log!(warn, self, "{what}");
         }
     }
 
-    pub fn warn_once(&self, InputWarning { topic, message }: InputWarning) {
+    pub fn warn_once(&self, InputWarning { kind, message }: InputWarning) {
         let mut condition = self.condition.lock();
-        if !condition.warned_kinds.contains(&topic) {
-            condition.warned_kinds.push(topic);
+        if !condition.warned_kinds.contains(&kind) {
+            condition.warned_kinds.push(kind);
             drop(condition);
             node_log!(warn, self, "{message}");
         }
     }
 
-    /// True once in ten seconds.
+    /// Limits the rate of error logs: returns true at most once in ten seconds.
     pub fn may_log_error(&self) -> bool {
         let logged = &mut self.condition.lock().error_logged;
         let is_due = logged.is_none_or(|logged| logged.elapsed() > Duration::from_secs(10));
@@ -231,8 +231,8 @@ impl Stats {
         self.clear_error_after(Duration::ZERO);
     }
 
-    /// Clears a trouble that has not come up again for this long.
+    /// Clears the reported error if none has been reported for this long.
     pub fn clear_error_after(&self, quiet: Duration) {
-        self.condition.lock().report_error.take_if(|(_, since)| since.elapsed() >= quiet);
+        self.condition.lock().last_error.take_if(|(_, since)| since.elapsed() >= quiet);
     }
 }

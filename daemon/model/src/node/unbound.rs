@@ -1,4 +1,4 @@
-//! A node's kind and written options, from which it is prepared anew whenever a variable changes.
+//! A node's type and written options, from which the node is prepared anew whenever a variable changes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -43,7 +43,7 @@ pub enum WhenFull {
     Disk,
 }
 
-/// Bounds on what the engine holds for a node, and on how often it reports.
+/// Bounds on what the engine buffers for a node, and on how often the node's metrics are reported.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub memory: usize,
@@ -68,7 +68,7 @@ impl Default for Limits {
     }
 }
 
-/// A kind's schema, with the options that make the [`Limits`] of a node in this role.
+/// A node type's schema, plus the options that set the [`Limits`] of a node in this role.
 pub fn with_limits(mut schema: Value, role: Role) -> Value {
     static COMMON: LazyLock<Value> = LazyLock::new(schema_of::<CommonOptions>);
     let shared: &[&str] = match role {
@@ -94,7 +94,7 @@ pub enum Binding {
     Missing(Vec<String>, Limits),
 }
 
-/// What a template is made from.
+/// What an [`UnboundNode`] is made from.
 pub struct NodeSpec {
     pub node: String,
     pub role: Role,
@@ -116,10 +116,10 @@ impl NodeSpec {
 pub struct UnboundNode {
     pub spec: NodeSpec,
     pub shape: NodeShape,
-    /// The variables that it uses, with the first place of each.
+    /// The variables that the node uses, each with the place of its first use.
     pub uses: BTreeMap<String, Spot>,
     pub schema: Value,
-    /// Left at its default for a kind that does not heed it.
+    /// Left at its default for a node type that works the same on any input.
     pub inflow: Inflow,
     parsed: HashMap<String, Parsed>,
     is_isolated: bool,
@@ -127,11 +127,11 @@ pub struct UnboundNode {
 }
 
 impl UnboundNode {
-    /// Checks the options as far as the defaults allow. There is a template even with problems, so that its ports
-    /// and variables can be checked too.
+    /// Checks the options as far as the defaults allow. A node is returned even if there are problems, so that its
+    /// ports and variables can be checked too.
     pub fn new(spec: NodeSpec) -> (UnboundNode, Vec<Problem>) {
         let mut schema = with_limits(spec.kind.schema(), spec.role);
-        // Never present here, but a misspelling of one should be recognised as such.
+        // The options of every node are never present here. They are listed so that a misspelt one gets a hint.
         for name in NodePlan::OPTIONS {
             schema["properties"][name] = true.into();
         }
@@ -196,7 +196,7 @@ impl UnboundNode {
         self.is_isolated
     }
 
-    /// False if it has programs with errors.
+    /// False if the node has programs with errors.
     pub fn is_compiled(&self) -> bool {
         self.spec.code.as_ref().is_none_or(|code| code.compiled.is_some())
     }

@@ -16,8 +16,8 @@ pub struct SourceText {
 }
 
 impl SourceText {
-    /// The place of a byte of `value`, a string that is written at `start`. Quotes, escapes and indentation stand
-    /// between the two, so they are matched up by their visible characters.
+    /// The place in the file of a byte of `value`, a string that is written at `start`. The file's text differs from
+    /// the value by quotes, escapes and indentation, so the two are matched up by their visible characters.
     pub fn locate(&self, start: Spot, value: &str, offset: usize) -> Spot {
         let offset = value.floor_char_boundary(offset.min(value.trim_end().len().saturating_sub(1)));
         let lines = self.text.lines().zip(1..).skip(start.line.saturating_sub(1) as usize);

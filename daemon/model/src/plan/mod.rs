@@ -32,7 +32,7 @@ pub struct Plan {
 pub struct FunctionPlan {
     /// In lower case.
     pub name: String,
-    /// Without them, it takes a table.
+    /// `None` for a function that takes a table.
     pub parameters: Option<Vec<String>>,
     pub language: Language,
     pub body: Tree,
@@ -87,7 +87,7 @@ pub struct NodePlan {
     pub role: Role,
     /// `None` if `type` was missing or unreadable, which has been reported.
     pub kind: Option<(String, Spot)>,
-    /// Each with the input port that it leads to.
+    /// Each link, with the name of the input port that it leads to.
     pub inputs: Vec<(String, Link)>,
     pub control: Vec<Link>,
     pub variables: Vec<Entry>,
@@ -95,14 +95,14 @@ pub struct NodePlan {
     pub outputs: Option<Tree>,
     /// With `view`: how many rows of each port are kept.
     pub keep: Option<usize>,
-    /// Everything that the node's kind interprets.
+    /// The options that the node's type interprets.
     pub options: Tree,
     /// The file that `script_file` names, with its sections.
     pub script_file: Option<(Arc<SourceText>, Tree)>,
 }
 
 impl NodePlan {
-    /// The options of every node, which its kind never sees.
+    /// The options that every node has, and that its type never sees.
     pub const OPTIONS: [&str; 8] = ["type", "from", "control", "variables", "description", "outputs", "view", "keep"];
 
     /// A node with no options and no links.

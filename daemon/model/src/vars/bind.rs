@@ -27,13 +27,13 @@ pub struct Binder<'a> {
     pub used: BTreeMap<String, Spot>,
     /// The SQL that was met, with its place and its option's name.
     pub sql: Vec<(Spot, String, String)>,
-    /// The references that were met.
+    /// The references to secrets that were met.
     pub secrets_used: Vec<String>,
 }
 
-/// Where the walk is.
+/// The option that is being bound, and the rules that apply to it.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct OptionContext<'a> {
     option: &'a str,
     schema: Schema<'a>,
     fixed: bool,
@@ -55,12 +55,12 @@ impl<'a> Binder<'a> {
 
     /// The options as JSON, with null wherever a variable has no value or there is a problem.
     pub fn bind(&mut self, tree: &Tree, option: &str, schema: &Value) -> Value {
-        self.value(tree, Place { option, schema: Schema::new(schema), fixed: false, variable: None })
+        self.value(tree, OptionContext { option, schema: Schema::new(schema), fixed: false, variable: None })
             .unwrap_or_default()
     }
 
-    fn refuse<T>(&mut self, spot: Spot, place: Place, why: impl std::fmt::Display) -> Option<T> {
-        let message = match (place.option, place.variable) {
+    fn refuse<T>(&mut self, spot: Spot, context: OptionContext, why: impl std::fmt::Display) -> Option<T> {
+        let message = match (context.option, context.variable) {
             ("", _) => why.to_string(),
             (option, None) => format!("`{option}`: {why}"),
             (option, Some(name)) => format!("`{option}` from ${name}: {why}"),
@@ -69,38 +69,38 @@ impl<'a> Binder<'a> {
         None
     }
 
-    fn value(&mut self, tree: &Tree, mut place: Place) -> Option<Value> {
-        place.fixed |= place.schema.get("x-fixed").is_some();
-        let kind = place.schema.kind();
-        let format = place.schema.format();
+    fn value(&mut self, tree: &Tree, mut context: OptionContext) -> Option<Value> {
+        context.fixed |= context.schema.get("x-fixed").is_some();
+        let kind = context.schema.kind();
+        let format = context.schema.format();
         let is_code = matches!(format, "sql" | "query" | "vrl");
-        if let (Shape::Text(text), None, false) = (&tree.shape, place.variable, is_code)
+        if let (Shape::Text(text), None, false) = (&tree.shape, context.variable, is_code)
             && let [Piece::Whole(name)] = pieces(text)[..]
         {
-            let value = self.variable(name, tree.spot, place)?;
-            return self.value(&Tree::of(&value, tree.spot), Place { variable: Some(name), ..place });
+            let value = self.variable(name, tree.spot, context)?;
+            return self.value(&Tree::of(&value, tree.spot), OptionContext { variable: Some(name), ..context });
         }
         match (&tree.shape, kind) {
-            _ if format == "json" => Some(Value::String(self.json_text(tree, place)?)),
-            (Shape::Null, _) if format == "sql" => self.scalar("NULL", tree, place),
+            _ if format == "json" => Some(Value::String(self.json_text(tree, context)?)),
+            (Shape::Null, _) if format == "sql" => self.scalar("NULL", tree, context),
             (Shape::Null, "") => Some(Value::Null),
-            (Shape::Map(_), "object" | "") | (Shape::Null, "object") => Some(self.object(tree, place)),
-            (Shape::List(items), "array" | "") => self.list(items, tree.spot, place),
-            (_, "array") => self.list(std::slice::from_ref(tree), tree.spot, place),
+            (Shape::Map(_), "object" | "") | (Shape::Null, "object") => Some(self.object(tree, context)),
+            (Shape::List(items), "array" | "") => self.list(items, tree.spot, context),
+            (_, "array") => self.list(std::slice::from_ref(tree), tree.spot, context),
             (Shape::Text(text), _) if !is_code => {
-                let text = self.expand(text, tree.spot, place)?;
-                self.scalar(&text, tree, place)
+                let text = self.expand(text, tree.spot, context)?;
+                self.scalar(&text, tree, context)
             }
-            (Shape::Null | Shape::List(_) | Shape::Map(_), _) => self.mismatch(tree, place),
-            _ => self.scalar(tree.scalar()?, tree, place),
+            (Shape::Null | Shape::List(_) | Shape::Map(_), _) => self.mismatch(tree, context),
+            _ => self.scalar(tree.scalar()?, tree, context),
         }
     }
 
-    fn variable(&mut self, name: &str, spot: Spot, place: Place) -> Option<std::sync::Arc<Value>> {
-        if place.fixed {
+    fn variable(&mut self, name: &str, spot: Spot, context: OptionContext) -> Option<std::sync::Arc<Value>> {
+        if context.fixed {
             return self.refuse(
                 spot,
-                place,
+                context,
                 format!("this is fixed when the pipeline is built, so it cannot take ${name}"),
             );
         }
@@ -108,17 +108,17 @@ impl<'a> Binder<'a> {
         (self.lookup)(name)
     }
 
-    fn object(&mut self, tree: &Tree, place: Place) -> Value {
+    fn object(&mut self, tree: &Tree, context: OptionContext) -> Value {
         let mut members = Map::new();
-        let schema = place.schema;
+        let schema = context.schema;
         let nested =
-            |key: &str| if place.option.is_empty() { key.to_owned() } else { format!("{}.{key}", place.option) };
+            |key: &str| if context.option.is_empty() { key.to_owned() } else { format!("{}.{key}", context.option) };
         let mut misspelt = false;
         for entry in tree.entries() {
             let Some(member) = schema.member(&entry.key) else {
                 self.refuse::<()>(
                     entry.spot,
-                    place,
+                    context,
                     unknown("option", &entry.key, schema.properties().map(|(name, _)| name)),
                 );
                 misspelt = true;
@@ -126,7 +126,8 @@ impl<'a> Binder<'a> {
             };
             let is_listed = schema.properties().any(|(name, _)| name == entry.key);
             if entry.value.shape != Shape::Null || !is_listed {
-                let value = self.value(&entry.value, Place { option: &nested(&entry.key), schema: member, ..place });
+                let value =
+                    self.value(&entry.value, OptionContext { option: &nested(&entry.key), schema: member, ..context });
                 members.insert(entry.key.clone(), value.unwrap_or_default());
             }
         }
@@ -135,27 +136,29 @@ impl<'a> Binder<'a> {
                 members.entry(name).or_insert_with(|| default.clone());
             } else if member.get("x-implied").is_some() && !members.contains_key(name) {
                 let empty = Tree { spot: tree.spot, shape: Shape::Null };
-                members
-                    .insert(name.into(), self.object(&empty, Place { option: &nested(name), schema: member, ..place }));
+                members.insert(
+                    name.into(),
+                    self.object(&empty, OptionContext { option: &nested(name), schema: member, ..context }),
+                );
             }
         }
         // A misspelt option is most likely the missing one, and has been reported.
         for name in schema.required().filter(|name| !members.contains_key(*name) && !misspelt) {
-            self.refuse::<()>(tree.spot, place, format!("the option `{name}` is required"));
+            self.refuse::<()>(tree.spot, context, format!("the option `{name}` is required"));
         }
         Value::Object(members)
     }
 
-    fn list(&mut self, items: &[Tree], spot: Spot, place: Place) -> Option<Value> {
-        if items.is_empty() && place.schema.get("minItems").is_some_and(|least| least != 0) {
-            return self.refuse(spot, place, "the list is empty");
+    fn list(&mut self, items: &[Tree], spot: Spot, context: OptionContext) -> Option<Value> {
+        if items.is_empty() && context.schema.get("minItems").is_some_and(|least| least != 0) {
+            return self.refuse(spot, context, "the list is empty");
         }
-        let place = Place { schema: place.schema.items(), ..place };
-        Some(items.iter().map(|item| self.value(item, place).unwrap_or_default()).collect())
+        let context = OptionContext { schema: context.schema.items(), ..context };
+        Some(items.iter().map(|item| self.value(item, context).unwrap_or_default()).collect())
     }
 
-    fn mismatch<T>(&mut self, tree: &Tree, place: Place) -> Option<T> {
-        let wanted = match (place.schema.format(), place.schema.kind()) {
+    fn mismatch<T>(&mut self, tree: &Tree, context: OptionContext) -> Option<T> {
+        let wanted = match (context.schema.format(), context.schema.kind()) {
             ("sql", _) => "an SQL expression",
             ("query", _) => "an SQL query",
             ("vrl", _) => "VRL text, in quotes if it starts with a bracket",
@@ -167,12 +170,12 @@ impl<'a> Binder<'a> {
             (_, "object") => "an object",
             _ => "a string",
         };
-        self.refuse(tree.spot, place, format!("expected {wanted}, found {}", tree.brief()))
+        self.refuse(tree.spot, context, format!("expected {wanted}, found {}", tree.brief()))
     }
 
     /// `text` is the tree's text after expansion. Messages quote the tree, which never holds a secret.
-    fn scalar(&mut self, text: &str, tree: &Tree, place: Place) -> Option<Value> {
-        let converted = match (place.schema.kind(), place.schema.format(), &tree.shape) {
+    fn scalar(&mut self, text: &str, tree: &Tree, context: OptionContext) -> Option<Value> {
+        let converted = match (context.schema.kind(), context.schema.format(), &tree.shape) {
             (_, "duration", _) => convert::parse_duration(text).map(|_| text.into()),
             (_, "size", _) => convert::parse_size(text).map(|_| text.into()),
             ("integer", ..) => convert::integer(text).map(Value::Number),
@@ -182,25 +185,25 @@ impl<'a> Binder<'a> {
             ("string" | "", ..) => Some(text.into()),
             _ => None,
         };
-        let Some(value) = converted else { return self.mismatch(tree, place) };
-        if place.schema.format() == "sql" {
-            self.sql.push((tree.spot, place.option.into(), text.into()));
+        let Some(value) = converted else { return self.mismatch(tree, context) };
+        if context.schema.format() == "sql" {
+            self.sql.push((tree.spot, context.option.into(), text.into()));
         }
-        if let Some(bound) = value.as_f64().and_then(|number| place.schema.bound_broken(number)) {
-            return self.refuse(tree.spot, place, format!("must be {bound}, found {}", tree.brief()));
+        if let Some(bound) = value.as_f64().and_then(|number| context.schema.violated_bound(number)) {
+            return self.refuse(tree.spot, context, format!("must be {bound}, found {}", tree.brief()));
         }
-        let choices = place.schema.choices();
+        let choices = context.schema.choices();
         if !choices.is_empty() && !choices.contains(&&value) {
             let names: Vec<_> =
                 choices.iter().map(|choice| choice.as_str().map_or(choice.to_string(), Into::into)).collect();
-            return self.refuse(tree.spot, place, unknown("value", tree.scalar()?, names.iter().map(String::as_str)));
+            return self.refuse(tree.spot, context, unknown("value", tree.scalar()?, names.iter().map(String::as_str)));
         }
         Some(value)
     }
 
-    fn expand(&mut self, text: &str, spot: Spot, place: Place) -> Option<String> {
-        let format = place.schema.format();
-        if place.variable.is_some() {
+    fn expand(&mut self, text: &str, spot: Spot, context: OptionContext) -> Option<String> {
+        let format = context.schema.format();
+        if context.variable.is_some() {
             return Some(if format == "glob" { glob::Pattern::escape(text) } else { text.into() });
         }
         let mut expanded = String::new();
@@ -213,13 +216,13 @@ impl<'a> Binder<'a> {
                     Some(self.secrets.get(reference).map(Into::into))
                 }
                 Piece::Whole(name) | Piece::Variable(name) => {
-                    self.variable(name, spot, place).map(|value| inline(name, &value, format, &expanded))
+                    self.variable(name, spot, context).map(|value| inline(name, &value, format, &expanded))
                 }
             };
             match part {
                 Some(Ok(part)) => expanded.push_str(&part),
                 Some(Err(why)) => {
-                    self.refuse::<()>(spot, place, why);
+                    self.refuse::<()>(spot, context, why);
                     whole = false;
                 }
                 None => whole = false,
@@ -229,21 +232,23 @@ impl<'a> Binder<'a> {
     }
 
     /// The value as JSON text, with numbers spelt as they were written.
-    fn json_text(&mut self, tree: &Tree, place: Place) -> Option<String> {
+    fn json_text(&mut self, tree: &Tree, context: OptionContext) -> Option<String> {
         let quoted = |text: &str| Value::from(text).to_string();
         let join =
             |parts: Vec<Option<String>>| parts.into_iter().collect::<Option<Vec<_>>>().map(|parts| parts.join(","));
         Some(match &tree.shape {
             Shape::Text(text) => match pieces(text)[..] {
-                [Piece::Whole(name)] if place.variable.is_none() => self.variable(name, tree.spot, place)?.to_string(),
-                _ => quoted(&self.expand(text, tree.spot, place)?),
+                [Piece::Whole(name)] if context.variable.is_none() => {
+                    self.variable(name, tree.spot, context)?.to_string()
+                }
+                _ => quoted(&self.expand(text, tree.spot, context)?),
             },
             Shape::List(items) => {
-                format!("[{}]", join(items.iter().map(|item| self.json_text(item, place)).collect())?)
+                format!("[{}]", join(items.iter().map(|item| self.json_text(item, context)).collect())?)
             }
             Shape::Map(entries) => {
                 let member = |entry: &super::Entry| {
-                    Some(format!("{}:{}", quoted(&entry.key), self.json_text(&entry.value, place)?))
+                    Some(format!("{}:{}", quoted(&entry.key), self.json_text(&entry.value, context)?))
                 };
                 format!("{{{}}}", join(entries.iter().map(member).collect())?)
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Number, Value};
 
-/// Whether it is a whole number that no 64 bits hold.
+/// Whether `text` is a whole number that does not fit in 64 bits.
 pub(super) fn is_too_wide(text: &[u8]) -> bool {
     let fits = |text: &str| text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
     text.len() > 18
@@ -51,7 +51,7 @@ pub(super) fn integer(text: &str) -> Option<Number> {
     }
 }
 
-/// Converts a written value to the kind of the variable's default.
+/// Converts a written value to the type of the variable's default. `None` means that it needs no conversion.
 pub fn keep_kind(value: &Value, default: &Value) -> Result<Option<Value>, String> {
     let converted = match (default, value) {
         (Value::Null, _) => return Ok(None),

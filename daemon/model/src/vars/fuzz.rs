@@ -1,4 +1,4 @@
-//! Holds `$name` substitution to its promises, on any text.
+//! Checks the guarantees of `$name` substitution, on any text.
 
 use std::sync::Arc;
 

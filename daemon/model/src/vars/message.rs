@@ -23,7 +23,7 @@ impl Arrivals {
         self.last
     }
 
-    /// Makes later readings pass one from before a restart.
+    /// Makes all further readings later than `time`, which is a reading from before a restart.
     pub fn pass(&mut self, time: Micros) {
         self.last = self.last.max(time);
     }

@@ -9,7 +9,7 @@ pub(super) struct Schema<'a> {
     root: &'a Value,
     /// As written at this place, where `default` and `x-fixed` stand.
     written: &'a Value,
-    /// What that refers to, or its one alternative besides null.
+    /// The schema that `written` refers to, or its one alternative besides null.
     body: &'a Value,
 }
 
@@ -89,8 +89,8 @@ impl<'a> Schema<'a> {
         self.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// What a number must be, if this one is not.
-    pub fn bound_broken(self, number: f64) -> Option<String> {
+    /// Describes the bound that `number` violates, if any.
+    pub fn violated_bound(self, number: f64) -> Option<String> {
         let limit = |keyword| self.get(keyword).and_then(Value::as_f64);
         (limit("minimum").filter(|&limit| number < limit).map(|limit| format!("at least {limit}")))
             .or(limit("maximum").filter(|&limit| number > limit).map(|limit| format!("at most {limit}")))

@@ -1,4 +1,4 @@
-//! Options as the user wrote them: numbers keep their spelling, and everything knows its place.
+//! Options as the user wrote them: numbers keep their spelling, and every value has its line and column.
 
 use std::fmt;
 

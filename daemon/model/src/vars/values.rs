@@ -45,7 +45,7 @@ impl VariableValues {
         self.values.iter()
     }
 
-    /// An equal stamp passes: it is the same record read again, or a later event that it gave rise to.
+    /// A write with an equal stamp is not stale: it is the same record read again, or a later event from that record.
     pub fn is_stale(&self, name: &str, stamp: &Stamp) -> bool {
         self.get(name).is_some_and(|current| current.stamp > *stamp)
     }

@@ -7,7 +7,7 @@ use crate::codec::records::{Input, Records};
 use crate::event::WarningKind;
 use crate::event::json::excerpt;
 
-/// Of those that split the rows equally well, the last wins: a comma is the likeliest to be part of a cell.
+/// Of the delimiters that split the rows equally well, the last wins: a comma is the likeliest to be part of a cell.
 const DELIMITERS: [u8; 4] = [b'|', b',', b';', b'\t'];
 const SAMPLE_ROWS: usize = 24;
 const MAX_COLUMNS: usize = 16_384;
@@ -51,9 +51,9 @@ impl Header {
                 }
                 None if ended || rest.len() > limit => Some("a quote in this row is never closed".to_owned()),
                 None => break,
-                // A spreadsheet's empty rows have no quotes. A row that was written for an event of nulls has.
+                // A spreadsheet's empty rows have no quotes and are skipped. The row for an event of nulls has quotes.
                 Some(length) if row.is_blank() && !rest[..length].contains(&b'"') => None,
-                // Files that were joined have a header each.
+                // Concatenated files repeat the header.
                 Some(_) if columns.len() > 1 && row.cells().eq(columns.iter().map(String::as_bytes)) => None,
                 Some(_) => match check(&row, columns, delimiter) {
                     Ok(()) => {

@@ -31,12 +31,12 @@ impl Row {
     }
 
     /// Reads the row at the start of `bytes` and returns its length, or `None` if it is not whole.
-    /// It stops early at a cell with content past the `most` that fit.
+    /// Reading stops early at the first cell after `most` cells that is not empty.
     pub fn read(&mut self, bytes: &[u8], ended: bool, most: usize) -> Option<usize> {
         self.reader.reset();
         self.ends.clear();
         self.has_stray_quote = false;
-        // Files that were joined have a mark each.
+        // Concatenated files repeat the byte-order mark.
         let mut input = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
         let mut read = bytes.len() - input.len();
         let mut written = 0;
@@ -117,7 +117,8 @@ impl Row {
     }
 }
 
-/// The library takes text after a closing quote as more of the cell, and drops the quotes.
+/// Whether a cell goes on after its closing quote. `csv_core` takes such text as more of the cell, and drops the
+/// quotes.
 fn is_misquoted(written: &[u8], cell: &[u8]) -> bool {
     let padding = || written.len() - written.trim_ascii_end().len();
     written.starts_with(b"\"")

@@ -23,7 +23,7 @@ impl Format for Csv {
 
     fn decode(&self, record: &[u8], origin: u32, events: &mut Builder) -> Result<u64, String> {
         // The framing has the header, so it has made an object of the row already.
-        events.push_json(record, origin).map(|()| 0).map_err(|flaw| flaw.to_string())
+        events.push_json(record, origin).map(|()| 0).map_err(|error| error.to_string())
     }
 
     /// A stream that has a header already keeps to it.
@@ -43,7 +43,7 @@ impl Format for Csv {
 
 struct CsvWriter {
     options: WriteOptions,
-    /// The header, once it stands in the stream.
+    /// The header, once the stream has one.
     header: Option<IndexSet<String>>,
     /// For each column, where its value lies in the event.
     cells: Vec<Range<usize>>,

@@ -15,7 +15,7 @@ impl Format for Json {
     }
 
     fn decode(&self, record: &[u8], origin: u32, events: &mut Builder) -> Result<u64, String> {
-        events.push_json(record, origin).map(|()| 0).map_err(|flaw| flaw.to_string())
+        events.push_json(record, origin).map(|()| 0).map_err(|error| error.to_string())
     }
 
     fn writer(&self, _: &WriteOptions, _: &[u8]) -> Box<dyn RecordWriter> {

@@ -34,7 +34,7 @@ impl Value {
             self.in_string = byte == b'"';
             self.escaped = false;
             let container = matches!(self.first, b'{' | b'[');
-            // Where no object can open, one that does is the next event: a broken one costs only itself.
+            // A `{` where no object may open starts the next event, so a broken event does not swallow later ones.
             let next_begins = || match self.depth {
                 0 => false,
                 1 if self.first == b'{' => self.last != b':',
@@ -82,7 +82,7 @@ impl Documents {
                     self.skipping = found.is_none().then_some(value);
                 } else if found.is_some() || ended {
                     records.push(line, rest[..length].trim_ascii_end());
-                    // The broken last value already tells of the cut.
+                    // A truncated last value gets an error of its own, so the unclosed array is not reported too.
                     self.in_array &= found.is_some();
                 } else {
                     break;

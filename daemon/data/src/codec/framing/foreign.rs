@@ -3,7 +3,7 @@
 use crate::codec::format::Framing;
 use crate::event::WarningKind;
 
-/// Each with the place and the bytes of its signature.
+/// Each format's name, and the offset and bytes of its signature.
 const ARCHIVES: [(&str, usize, &[u8]); 6] = [
     ("xz", 0, b"\xfd7zXZ\0"),
     ("bzip2", 4, b"1AY&SY"),

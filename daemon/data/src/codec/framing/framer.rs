@@ -1,4 +1,4 @@
-//! Cuts a byte stream into chunks of whole records, and keeps the place from which reading can resume.
+//! Cuts a byte stream into chunks of whole records, and keeps the position from which reading can resume.
 
 use std::io::{self, Read};
 
@@ -16,10 +16,10 @@ pub const READ_SIZE: usize = 512 << 10;
 const MAX_WARNINGS: usize = 8;
 const SNIFF_LIMIT: usize = 64 << 10;
 
-/// A place between two records. Source positions store it, so its serde form is part of the store's format.
+/// A position between two records. Sources store it, so its serde form is part of the store's format.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct FramePosition {
-    /// Bytes before it, after unpacking.
+    /// The number of bytes before this position, after unpacking.
     pub offset: u64,
     lines: u64,
     from_byte: u64,
@@ -56,7 +56,7 @@ pub struct Framer {
     position: FramePosition,
     /// The bytes that follow the position.
     buffer: Vec<u8>,
-    /// They leave with the next chunk.
+    /// Warnings to attach to the next chunk.
     warnings: Vec<InputWarning>,
 }
 
@@ -87,7 +87,7 @@ impl Framer {
         if self.buffer.len() >= READ_SIZE / 2 {
             self.buffer.reserve(READ_SIZE);
         } else if self.buffer.capacity() < READ_SIZE {
-            let partial = std::mem::replace(&mut self.buffer, BYTES.take_snug(READ_SIZE));
+            let partial = std::mem::replace(&mut self.buffer, BYTES.take_bounded(READ_SIZE));
             self.buffer.extend_from_slice(&partial);
         }
         &mut self.buffer
@@ -108,7 +108,7 @@ impl Framer {
         read
     }
 
-    /// Gives the read buffer back, so that a thousand quiet files do not hold a thousand of them.
+    /// Returns the read buffer to the pool, so that a thousand idle files do not keep a thousand buffers.
     pub fn rest(&mut self) {
         if self.buffer.len() < READ_SIZE / 2 {
             let partial = self.buffer.clone();
@@ -116,7 +116,8 @@ impl Framer {
         }
     }
 
-    /// The whole records at hand, if the position can move at all. Call it until it gives `None`.
+    /// Takes the whole records in the buffer, or returns `None` if the position cannot advance. Call this until it
+    /// returns `None`.
     pub fn cut(&mut self, input: Input) -> Option<Chunk> {
         let (chunk, warnings) = InputWarning::during(|| self.cut_records(input));
         self.warnings.extend(warnings);
@@ -195,7 +196,7 @@ impl Framer {
         let text = self.buffer[mark..].trim_ascii_start();
         let must_decide = (input == Input::Ended && !text.is_empty()) || self.buffer.len() > SNIFF_LIMIT;
         let (first_line, rest) = text.split_at(memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len()));
-        // Only the first line's end counts, since how much has come after it is chance.
+        // Only the first line's end counts, since how much has been read after it depends on timing.
         let after_returns = rest.iter().find(|&&byte| byte != b'\r');
         let opens_array = framing == Framing::JsonValues && text.starts_with(b"[");
         if !(after_returns.is_some() || opens_array || must_decide) {

@@ -58,7 +58,7 @@ pub(super) const ALL: &[Function] = &[
     }),
     function(&["parse_json"], 1..=1, |args, scope| {
         let text = args[0].string()?.as_bytes();
-        Scanner::default().validate(text).map_err(|flaw| flaw.to_string())?;
+        Scanner::default().validate(text).map_err(|error| error.to_string())?;
         scope.json(|out| {
             json::write_compact(out, text);
             Ok(())

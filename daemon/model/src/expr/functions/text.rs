@@ -81,8 +81,8 @@ fn separator(value: Value<'_>) -> Result<&str, Fault> {
     Some(value.string()?).filter(|text| !text.is_empty()).ok_or_else(|| "the separator is empty".into())
 }
 
-#[inline]
 /// Joins the values that are not NULL, each as its text.
+#[inline]
 fn join<'a>(separator: &str, parts: impl Iterator<Item = Value<'a>>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
     let mut joined = bumpalo::collections::String::new_in(&scope.arena);
     for (index, part) in parts.filter(|part| !part.is_null()).enumerate() {
