@@ -14,7 +14,7 @@ USE = re.compile(r"^\s*(pub(?:\([^)]*\))? )?use ([^;]+);", re.MULTILINE)
 def code_of(file):
     """A file without its comments, strings and unit tests."""
     text = re.split(r"^#\[cfg\(test\)\]\nmod \w+ \{", file.read_text(), flags=re.MULTILINE)[0]
-    return re.sub(r"""//[^\n]*|'\\?"'|r#".*?"#|"(?:\\.|[^"\\])*\"""", "", text, flags=re.DOTALL)
+    return re.sub(r"""//[^\n]*|\(in [\w:]+\)|'\\?"'|r#".*?"#|"(?:\\.|[^"\\])*\"""", "", text, flags=re.DOTALL)
 
 
 def paths_in(tree):

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 
-use crate::compile::{Compiler, Past, RegistryEntry, builtins};
+use crate::compile::{Compiler, PreviousVersion, RegistryEntry, builtins};
 use crate::config::Configuration;
 use crate::export::to_sql;
 use headgate_host::Resolver;
@@ -54,7 +54,7 @@ fn checked(name: &str, text: String) -> Option<Plan> {
     let compiler =
         Compiler { types: &TYPES, overrides: &BTreeMap::new(), plugins: &plugins, durable: false, endless: true };
     let plan = configuration.plans.pop();
-    compiler.compile(plan.iter().map(|plan| (plan, Past::default())).collect(), &mut diagnostics);
+    compiler.compile(plan.iter().map(|plan| (plan, PreviousVersion::default())).collect(), &mut diagnostics);
     let tests: Vec<_> =
         plan.iter().flat_map(|plan| crate::testbed::prepare(plan, &compiler, &mut diagnostics)).collect();
     drop(diagnostics.to_string());

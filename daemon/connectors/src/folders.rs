@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use notify::{Config, EventHandler, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-pub struct Folders {
+pub struct FolderWatcher {
     /// `None` where the system has run out of watchers.
     watcher: Option<RecommendedWatcher>,
     watched: BTreeSet<PathBuf>,
 }
 
-impl Folders {
+impl FolderWatcher {
     /// Reports names that come, go or change, and the events of `also`.
-    pub fn new(also: EventKindMask, notice: impl EventHandler) -> Folders {
+    pub fn new(also: EventKindMask, notice: impl EventHandler) -> FolderWatcher {
         let kinds = EventKindMask::CREATE | EventKindMask::REMOVE | EventKindMask::MODIFY_NAME | also;
         let watcher = RecommendedWatcher::new(notice, Config::default().with_event_kinds(kinds)).ok();
-        Folders { watcher, watched: BTreeSet::new() }
+        FolderWatcher { watcher, watched: BTreeSet::new() }
     }
 
     pub fn watch_only(&mut self, mut folders: BTreeSet<PathBuf>) {

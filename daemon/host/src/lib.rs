@@ -16,8 +16,8 @@ mod version;
 mod worker;
 
 pub use node_type::{PluginOptions, Resolver};
-pub use trial::{Trial, Verdict};
+pub use trial::{PluginCheck, Verdict};
 pub use version::Version;
 #[cfg(any(test, fuzzing))]
 pub use worker::fuzz::worker_protocol;
-pub use worker::{WORKER_COMMAND, note_own_program, note_stopping, serve, wait_for_workers};
+pub use worker::{WORKER_COMMAND, serve, set_own_program, set_stopping, wait_for_workers};

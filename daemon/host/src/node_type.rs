@@ -221,7 +221,7 @@ impl NodeType for PluginNodeType {
     fn outflow(&self, inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
         let message =
             format!("the plugin `{}` works on its whole input, and this input never ends", self.manifest.name);
-        let outflow = Outflow { changelog: inflow.changelog, is_made: true, delay: 0 };
+        let outflow = Outflow { changelog: inflow.changelog, creates_rows: true, delay: 0 };
         self.manifest.finite_input.then_some(if inflow.finite {
             Ok(outflow)
         } else {

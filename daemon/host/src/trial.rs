@@ -36,7 +36,7 @@ pub struct Finding {
 }
 
 #[derive(serde::Serialize)]
-pub struct Trial {
+pub struct PluginCheck {
     pub manifest: Value,
     pub checks: Vec<Finding>,
 }
@@ -45,9 +45,14 @@ fn joined(problems: Vec<Problem>) -> String {
     problems.into_iter().map(|problem| problem.message).collect::<Vec<_>>().join("; ")
 }
 
-impl Trial {
+impl PluginCheck {
     /// An error means that the plugin does not load. Without `options`, the plugin gets only its defaults.
-    pub fn run(file: &Path, python: Option<&str>, options: Option<Value>, events: &Batch) -> Result<Trial, String> {
+    pub fn run(
+        file: &Path,
+        python: Option<&str>,
+        options: Option<Value>,
+        events: &Batch,
+    ) -> Result<PluginCheck, String> {
         let file = std::path::absolute(file).map_err(|error| error.to_string())?;
         let secrets = Secrets::default();
         let node = json!({"plugin": file.to_string_lossy().replace('$', "$$"), "isolation": "process", "timeout": "10s", "python": python, "options": options});
@@ -60,7 +65,7 @@ impl Trial {
         let bound = binder.bind(&tree, "", &node_type.schema());
         let manifest = serde_json::from_slice(&node_type.placement.describe(&own_options(&bound))?)
             .map_err(|error| error.to_string())?;
-        let mut trial = Trial { manifest, checks: Vec::new() };
+        let mut trial = PluginCheck { manifest, checks: Vec::new() };
         if binder.problems.is_empty() {
             trial.exercise(&node_type, &bound, events);
         } else if options.is_none() {

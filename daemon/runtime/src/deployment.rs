@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headgate_compiler::compile::{Compiled, Past, state_fed_by_group};
+use headgate_compiler::compile::{Compiled, PreviousVersion, state_fed_by_group};
 use headgate_engine::Stored;
 use headgate_host::{Resolver, Version};
 use headgate_model::expr::unknown;
@@ -85,7 +85,7 @@ impl Deployment {
         let running = self.daemon.pipelines.read().clone();
         let plugins = Resolver::new(draft.settings.plugin_dir.clone(), versions);
         let past = |name: &str| {
-            Some(Past {
+            Some(PreviousVersion {
                 graph: Some(running.get(name)?.graph()),
                 node_ids: self.node_ids_by_pipeline.get(name)?.clone(),
             })

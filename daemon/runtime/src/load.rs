@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::outcome::Failure;
 use crate::store::{Store, file_of};
-use headgate_compiler::compile::{Compiled, Compiler, Past, builtins};
+use headgate_compiler::compile::{Compiled, Compiler, PreviousVersion, builtins};
 use headgate_compiler::config::{Configuration, Settings, list_files};
 use headgate_compiler::testbed::{self, Test};
 use headgate_host::Resolver;
@@ -89,12 +89,12 @@ impl Inputs {
         &self,
         draft: &Draft,
         plugins: &Resolver,
-        running: impl Fn(&str) -> Option<Past>,
+        running: impl Fn(&str) -> Option<PreviousVersion>,
     ) -> Result<Checked, Failure> {
         let (Draft { configuration, settings, .. }, mut diagnostics) = (draft, draft.diagnostics.clone());
         let stored = |name: &str| {
             let store = settings.data_dir.as_ref().map(|folder| Store::inspect(&file_of(folder, name))).transpose()?;
-            Ok::<_, String>(Past {
+            Ok::<_, String>(PreviousVersion {
                 node_ids: store.flatten().map(|store| store.node_ids()).transpose()?.unwrap_or_default(),
                 graph: None,
             })

@@ -161,7 +161,7 @@ impl Reloader {
         let draft = self.deployment.inputs().draft(configuration, diagnostics);
         let mut draft =
             draft.map_err(|failure| self.count_failure(None, digest.to_string(), failure.into_text(), tally)).ok()?;
-        let unchanged = self.deployment.daemon().settings.read().keep_fixed(&mut draft.settings);
+        let unchanged = self.deployment.daemon().settings.read().revert_restart_only(&mut draft.settings);
         let warning =
             |option| format!("the daemon option `{option}` has changed, and takes effect at the next restart");
         tally.report.warnings.extend(unchanged.into_iter().map(warning));

@@ -27,7 +27,7 @@ pub(crate) fn listen(daemon: Arc<Daemon>, is_embedded: bool) -> Result<(), Strin
                 let _ = daemon.events.send(Event::Reload { reset: Vec::new(), reply: None });
             }
             tracing::info!("stopping");
-            headgate_host::note_stopping();
+            headgate_host::set_stopping();
             let _ = daemon.events.send(Event::Stop);
             if is_embedded {
                 return Ok(());

@@ -11,7 +11,7 @@ use notify::event::{AccessKind, AccessMode};
 use notify::{EventKind, EventKindMask};
 
 use crate::daemon::Event;
-use headgate_connectors::folders::Folders;
+use headgate_connectors::folders::FolderWatcher;
 use headgate_data::event::time::{self, Micros, SECOND};
 
 /// Longer than a tick of the file system's clock, so that any later write changes the file's times.
@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_secs(1);
 type Survey = BTreeMap<PathBuf, Option<(u64, u64, Micros)>>;
 
 pub(crate) struct Watch {
-    folders: Folders,
+    folders: FolderWatcher,
     /// Set while a notification is on its way, so that a storm of them is one event.
     notified: Arc<AtomicBool>,
     known: Survey,
@@ -42,7 +42,7 @@ impl Watch {
             }
         };
         // Writes are left out, or a sink's file in the same folder would wake this for every batch.
-        let folders = Folders::new(EventKindMask::ACCESS_CLOSE, notice);
+        let folders = FolderWatcher::new(EventKindMask::ACCESS_CLOSE, notice);
         Watch { folders, notified, known: Survey::new(), due: Instant::now() }
     }
 

@@ -31,7 +31,7 @@ const UNHANDLED: u8 = 3;
 
 pub fn main() -> ExitCode {
     headgate_runtime::exit_on_panic();
-    headgate_host::note_own_program();
+    headgate_host::set_own_program();
     let command = Arguments::parse().command;
     let (report, status) = std::sync::mpsc::channel();
     headgate_runtime::spawn("main", move || _ = report.send(execute(command).unwrap_or_else(report_failure)));

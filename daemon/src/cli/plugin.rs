@@ -13,7 +13,7 @@ use super::scaffold;
 use super::table::table;
 use crate::admin::wire;
 use headgate_data::event::{Batch, Builder};
-use headgate_host::{Trial, Verdict};
+use headgate_host::{PluginCheck, Verdict};
 use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;
 
@@ -30,7 +30,7 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
                 options.map_err(|error| Failure::Config(format!("error: --options must be a JSON object: {error}")))?;
             let events =
                 read_events(events.as_deref()).map_err(|why| Failure::Config(format!("error: --events: {why}")))?;
-            report(&file, &Trial::run(&file, python.as_deref(), options, &events).map_err(Failure::Run)?, json)
+            report(&file, &PluginCheck::run(&file, python.as_deref(), options, &events).map_err(Failure::Run)?, json)
         }
         PluginCommand::List { daemon, json } => {
             let plugins: Vec<wire::Plugin> = Client::new(&daemon).get("plugins")?;
@@ -60,7 +60,7 @@ fn read_events(file: Option<&Path>) -> Result<Batch, String> {
     fault.map_or(Ok(builder.finish(Arc::default())), Err)
 }
 
-fn report(file: &Path, trial: &Trial, json: bool) -> Result<(), Failure> {
+fn report(file: &Path, trial: &PluginCheck, json: bool) -> Result<(), Failure> {
     if json {
         print_json(trial)?;
     } else {

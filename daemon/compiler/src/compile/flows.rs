@@ -48,7 +48,7 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
         if let Some(outflow) = node.unbound.spec.kind.outflow(&flow) {
             node.unbound.inflow = flow.clone();
             match outflow {
-                Ok(Outflow { changelog, is_made: true, delay }) => {
+                Ok(Outflow { changelog, creates_rows: true, delay }) => {
                     flow.changelog = changelog;
                     flow.sources = nowhere.clone();
                     flow.delay = flow.delay.saturating_add(delay);

@@ -27,7 +27,7 @@ use headgate_model::plan::{Diagnostics, Plan};
 
 /// What a compilation inherits from the pipeline's previous version.
 #[derive(Default)]
-pub struct Past {
+pub struct PreviousVersion {
     pub node_ids: NodeIds,
     /// The running graph. A node that is also in the new graph keeps its counters.
     pub graph: Option<std::sync::Arc<Graph>>,
@@ -40,9 +40,9 @@ pub struct Compiled {
 
 impl Compiler<'_> {
     /// The graphs are fit to run only if `diagnostics` has no errors afterwards.
-    pub fn compile(&self, plans: Vec<(&Plan, Past)>, diagnostics: &mut Diagnostics) -> Vec<Compiled> {
+    pub fn compile(&self, plans: Vec<(&Plan, PreviousVersion)>, diagnostics: &mut Diagnostics) -> Vec<Compiled> {
         let mut claims = HashMap::new();
-        let mut compile = |(plan, past): (&Plan, Past)| {
+        let mut compile = |(plan, past): (&Plan, PreviousVersion)| {
             let (plan, node_types) = &queries::expand(plan, diagnostics);
             let node_ids = register(plan, &past.node_ids);
             let (nodes, ports_known) =

@@ -14,10 +14,10 @@ use headgate_connectors::discard::DiscardOptions;
 use headgate_engine::{Graph, GraphNode};
 use headgate_model::expr::unknown;
 use headgate_model::node::{
-    Builtin, NodeIds, NodeSpec, NodeType, Port, PortOptions, Setting, UnboundNode, VariableDefault, schema_of,
+    Builtin, CompileContext, NodeIds, NodeSpec, NodeType, Port, PortOptions, UnboundNode, VariableDefault, schema_of,
 };
 use headgate_model::plan::{Diagnostics, NodePlan, Plan, Role, written_name};
-use headgate_model::vars::{Binder, Entry, Piece, Problem, Shape, Tree, keep_kind, parse_typed, pieces};
+use headgate_model::vars::{Binder, Entry, Piece, Problem, Shape, Tree, convert_to_default_type, parse_typed, pieces};
 
 /// A graph node for each node of the plan, and whether its ports are known. A node of an unknown type gets a
 /// placeholder.
@@ -37,7 +37,8 @@ pub(super) fn build(
         let given = |(name, text): (&String, &String)| {
             let default = own.get(name).map(|default| &*default.value);
             let value = parse_typed(text, default);
-            let value = Arc::new(default.and_then(|default| keep_kind(&value, default).ok()?).unwrap_or(value));
+            let value =
+                Arc::new(default.and_then(|default| convert_to_default_type(&value, default).ok()?).unwrap_or(value));
             (name.clone(), VariableDefault { shown: value.clone(), value })
         };
         own.extend(compiler.overrides.iter().map(given).collect::<Vec<_>>());
@@ -54,13 +55,13 @@ pub(super) fn build(
             }
         };
         defaults(&written.variables, plan, &mut problems);
-        let setting = Setting { plan, node: written, defaults: &defaults_of };
+        let setting = CompileContext { plan, node: written, defaults: &defaults_of };
         let code = kind.as_ref().and_then(|kind| kind.compile(&setting, diagnostics));
         let (unbound, option_problems) = UnboundNode::new(NodeSpec {
             node: written_name(&written.name).into(),
             role: written.role,
             options: if kind.is_some() { written.options.clone() } else { Tree::default() },
-            kind: kind.clone().unwrap_or_else(|| Builtin::<DiscardOptions>::kind("Unknown")),
+            kind: kind.clone().unwrap_or_else(|| Builtin::<DiscardOptions>::node_type("Unknown")),
             code,
             defaults: defaults_of(written),
             folder: plan.folder.clone(),

@@ -81,7 +81,7 @@ pub struct Settings {
 
 impl Settings {
     /// Resets in `new` the options that only a restart can change, and returns the names of those that differed.
-    pub fn keep_fixed(&self, new: &mut Settings) -> Vec<&'static str> {
+    pub fn revert_restart_only(&self, new: &mut Settings) -> Vec<&'static str> {
         fn undo<T: Clone + PartialEq>(old: &T, new: &mut T) -> bool {
             std::mem::replace(new, old.clone()) != *old
         }

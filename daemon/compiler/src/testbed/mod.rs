@@ -7,7 +7,7 @@ mod scratch;
 use player::Player;
 pub use scratch::{Scratch, Tried};
 
-use crate::compile::{Compiler, Past};
+use crate::compile::{Compiler, PreviousVersion};
 use headgate_engine::Graph;
 use headgate_model::expr::unknown;
 use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, TestPlan, TestStep};
@@ -35,7 +35,7 @@ pub fn prepare(plan: &Plan, compiler: &Compiler, diagnostics: &mut Diagnostics) 
         let listeners = known.into_iter().map(|port| listen_to(port, &mut wired)).collect();
         // Warnings about the extra sinks would mean nothing to the user.
         let mut own = Diagnostics::default();
-        let graph = compiler.compile(vec![(&wired, Past::default())], &mut own).remove(0).graph;
+        let graph = compiler.compile(vec![(&wired, PreviousVersion::default())], &mut own).remove(0).graph;
         diagnostics.take_errors(own);
         Test { pipeline: plan.name.clone(), plan: test.clone(), graph, listeners }
     };

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::listen_to;
 use super::player::Player;
-use crate::compile::{Compiler, Past};
+use crate::compile::{Compiler, PreviousVersion};
 use headgate_data::event::time::Micros;
 use headgate_engine::Graph;
 use headgate_model::expr::unknown;
@@ -81,7 +81,7 @@ impl Scratch {
         };
         let ports = ports.map(listened).collect();
         let mut diagnostics = Diagnostics::default();
-        let graph = compiler.compile(vec![(&copy, Past::default())], &mut diagnostics).remove(0).graph;
+        let graph = compiler.compile(vec![(&copy, PreviousVersion::default())], &mut diagnostics).remove(0).graph;
         match diagnostics.errors() {
             0 => Ok(Scratch { graph, source: sources[chosen].clone(), ports }),
             _ => Err(diagnostics.to_string()),

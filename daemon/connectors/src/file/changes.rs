@@ -8,7 +8,7 @@ use notify::event::ModifyKind;
 use notify::{EventKind, EventKindMask};
 use parking_lot::Mutex;
 
-use crate::folders::Folders;
+use crate::folders::FolderWatcher;
 use headgate_model::node::SourceContext;
 
 const MAX_PATHS: usize = 4_096;
@@ -22,7 +22,7 @@ pub(super) struct PendingChanges {
 }
 
 pub(super) struct Changes {
-    pub folders: Folders,
+    pub folders: FolderWatcher,
     noticed: Arc<Mutex<PendingChanges>>,
 }
 
@@ -44,7 +44,7 @@ impl Changes {
             }
             context.wake();
         };
-        Changes { folders: Folders::new(EventKindMask::MODIFY_DATA, notice), noticed }
+        Changes { folders: FolderWatcher::new(EventKindMask::MODIFY_DATA, notice), noticed }
     }
 
     pub fn take(&self) -> PendingChanges {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use headgate_data::event::time::Micros;
 use headgate_model::node::NodeId;
-use headgate_model::vars::{Arrivals, VariableValues, Written};
+use headgate_model::vars::{ArrivalClock, VariableValues, Written};
 
 use crate::dataflow::Dataflow;
 use crate::storage::{Scope, Variable};
 
 #[derive(Default)]
 pub(crate) struct VariableHistory {
-    arrivals: Arrivals,
+    arrivals: ArrivalClock,
     /// What each port and the API have written, for nodes that a reload adds. At a start, each node's own values too.
     scopes: BTreeMap<Scope, VariableValues>,
     unsaved: BTreeSet<(Scope, String)>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
 use headgate_model::node::{UnboundNode, stats};
-use headgate_model::vars::{Message, Written, keep_kind};
+use headgate_model::vars::{Message, Written, convert_to_default_type};
 
 use super::history::VariableHistory;
 use crate::binding::{Bound, Instance, Values, values_of};
@@ -19,7 +19,8 @@ pub(crate) fn convert_to_default(unbound: &UnboundNode, name: &str, written: &Wr
     let mut written = written.clone();
     let Some(default) = unbound.spec.defaults.get(name) else { return Ok(written) };
     if let Some(value) = &written.value
-        && let Some(converted) = keep_kind(value, &default.value).map_err(|why| format!("${name}: {why}"))?
+        && let Some(converted) =
+            convert_to_default_type(value, &default.value).map_err(|why| format!("${name}: {why}"))?
     {
         written.value = Some(Arc::new(converted));
     }

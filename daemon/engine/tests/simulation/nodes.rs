@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub static TYPES: LazyLock<Vec<RegistryEntry>> = LazyLock::new(|| {
     let own = [
-        (Role::Source, "played", Builtin::<Played>::kind("Played")),
+        (Role::Source, "played", Builtin::<Played>::node_type("Played")),
         (Role::Operator, "count", Arc::new(Counter { is_isolated: false }) as _),
         (Role::Operator, "isolated_count", Arc::new(Counter { is_isolated: true }) as _),
     ];

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Wake;
 use std::time::Duration;
 
-use headgate_compiler::compile::{Compiler, Past};
+use headgate_compiler::compile::{Compiler, PreviousVersion};
 use headgate_compiler::config::Configuration;
 use headgate_data::event::Path;
 use headgate_data::event::time::{self, SECOND};
@@ -109,7 +109,7 @@ impl World {
         let compiler =
             Compiler { types: &TYPES, overrides: &overrides, plugins: &plugins, durable: true, endless: false };
         let running = self.pipeline.engine().graph().clone();
-        let past = Past { node_ids: self.node_ids.clone(), graph: Some(running.clone()) };
+        let past = PreviousVersion { node_ids: self.node_ids.clone(), graph: Some(running.clone()) };
         let compiled = compiler.compile(vec![(&configuration.plans[0], past)], &mut diagnostics).remove(0);
         assert_eq!(diagnostics.errors(), 0, "{diagnostics}");
         let leaving: Vec<_> =

@@ -21,7 +21,7 @@ const MIN_WAIT: Duration = Duration::from_secs(2);
 
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 
-pub fn note_stopping() {
+pub fn set_stopping() {
     IS_STOPPING.store(true, Relaxed);
 }
 

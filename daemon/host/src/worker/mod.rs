@@ -13,10 +13,10 @@ mod serve;
 mod supervised;
 
 pub(super) use launcher::Launcher;
-pub use launcher::note_stopping;
+pub use launcher::set_stopping;
 pub(super) use output_log::Recording;
 pub(super) use process::{Launch, is_own_program};
-pub use process::{WORKER_COMMAND, note_own_program, wait_for_workers};
+pub use process::{WORKER_COMMAND, set_own_program, wait_for_workers};
 pub(super) use protocol::Reports;
 pub(super) use remote::Remote;
 pub use serve::serve;

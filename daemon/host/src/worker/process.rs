@@ -40,7 +40,7 @@ module.serve(link)";
 static IS_OWN_PROGRAM: AtomicBool = AtomicBool::new(false);
 
 /// Says that this process is the `headgate` binary. Any other program would not know what a worker is to do.
-pub fn note_own_program() {
+pub fn set_own_program() {
     IS_OWN_PROGRAM.store(true, Relaxed);
 }
 

@@ -9,7 +9,7 @@ use crate::plan::{NodePlan, Plan};
 use crate::vars::Spot;
 
 /// A node as it was written, in its pipeline.
-pub struct Setting<'a> {
+pub struct CompileContext<'a> {
     pub plan: &'a Plan,
     pub node: &'a NodePlan,
     /// The defaults of any node's variables.

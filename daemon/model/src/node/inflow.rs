@@ -29,7 +29,7 @@ pub struct Inflow {
 pub struct Outflow {
     pub changelog: Changelog,
     /// The operator makes its own rows, so they come from no source.
-    pub is_made: bool,
+    pub creates_rows: bool,
     /// What the operator adds to [`Inflow::delay`].
     pub delay: Micros,
 }

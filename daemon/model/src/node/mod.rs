@@ -17,7 +17,7 @@ pub mod stats;
 mod unbound;
 mod variable_default;
 
-pub use code::{Code, Setting};
+pub use code::{Code, CompileContext};
 pub use codecs::{DecodingOptions, EncodingOptions};
 pub use connector::{Backoff, ConnectorError};
 pub use ids::{NodeId, NodeIds};

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Code, FilePath, Inflow, NodeShape, OperatorFactory, Outflow, Setting, Sink, Source, Sql, Stats, Transform,
+    Code, CompileContext, FilePath, Inflow, NodeShape, OperatorFactory, Outflow, Sink, Source, Sql, Stats, Transform,
 };
 use crate::expr::{Expression, Parsed};
 use crate::plan::Diagnostics;
@@ -25,7 +25,7 @@ pub trait Options: DeserializeOwned + JsonSchema + 'static {
     }
 
     /// Compiles options that are programs. The shape in the result is used in place of [`Options::shape`].
-    fn compile(_setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+    fn compile(_setting: &CompileContext, _diagnostics: &mut Diagnostics) -> Option<Code> {
         None
     }
 
@@ -44,7 +44,7 @@ pub trait NodeType: Send + Sync {
 
     fn schema(&self) -> Value;
 
-    fn compile(&self, _setting: &Setting, _diagnostics: &mut Diagnostics) -> Option<Code> {
+    fn compile(&self, _setting: &CompileContext, _diagnostics: &mut Diagnostics) -> Option<Code> {
         None
     }
 
@@ -141,7 +141,7 @@ pub struct Builtin<T> {
 }
 
 impl<T: Options> Builtin<T> {
-    pub fn kind(title: &'static str) -> Arc<dyn NodeType> {
+    pub fn node_type(title: &'static str) -> Arc<dyn NodeType> {
         Arc::new(Builtin::<T> { title, schema: OnceLock::new(), options: PhantomData })
     }
 }
@@ -155,7 +155,7 @@ impl<T: Options> NodeType for Builtin<T> {
         self.schema.get_or_init(schema_of::<T>).clone()
     }
 
-    fn compile(&self, setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+    fn compile(&self, setting: &CompileContext, diagnostics: &mut Diagnostics) -> Option<Code> {
         T::compile(setting, diagnostics)
     }
 

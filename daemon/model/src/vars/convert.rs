@@ -52,7 +52,7 @@ pub(super) fn integer(text: &str) -> Option<Number> {
 }
 
 /// Converts a written value to the type of the variable's default. `None` means that it needs no conversion.
-pub fn keep_kind(value: &Value, default: &Value) -> Result<Option<Value>, String> {
+pub fn convert_to_default_type(value: &Value, default: &Value) -> Result<Option<Value>, String> {
     let converted = match (default, value) {
         (Value::Null, _) => return Ok(None),
         _ if std::mem::discriminant(default) == std::mem::discriminant(value) => return Ok(None),

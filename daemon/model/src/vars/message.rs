@@ -13,11 +13,11 @@ const MAX_AHEAD: Micros = 300 * SECOND;
 
 /// The clock that stamps arrivals. Each reading is later than the last, even if the system clock is set back.
 #[derive(Default)]
-pub struct Arrivals {
+pub struct ArrivalClock {
     last: Micros,
 }
 
-impl Arrivals {
+impl ArrivalClock {
     pub fn next(&mut self, now: Micros) -> Micros {
         self.last = now.max(self.last + 1);
         self.last

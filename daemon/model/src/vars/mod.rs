@@ -17,8 +17,8 @@ mod values;
 use std::sync::Arc;
 
 pub use bind::{Binder, Problem};
-pub use convert::{keep_kind, parse_duration, parse_size, parse_typed, parse_value};
-pub use message::{Arrivals, Message, read_time};
+pub use convert::{convert_to_default_type, parse_duration, parse_size, parse_typed, parse_value};
+pub use message::{ArrivalClock, Message, read_time};
 pub use secrets::{Secrets, scrub};
 pub use text::{Piece, pieces};
 pub use tree::{Entry, Shape, Spot, Tree};

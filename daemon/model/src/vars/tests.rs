@@ -46,8 +46,11 @@ fn values_convert_only_without_loss() {
     assert!(!bind(integer(), json!("${env:KEY}")).unwrap_err().contains("hunter2"));
     assert!(bind(json!({"type": "boolean"}), json!("yes")).is_err());
     assert!(bind(json!({"type": "string", "format": "duration"}), json!(5)).is_err());
-    assert_eq!(keep_kind(&json!("7"), &json!(1)), Ok(Some(json!(7))));
-    assert!(keep_kind(&json!("many"), &json!(1)).is_err() && keep_kind(&json!(null), &json!([])).is_err());
+    assert_eq!(convert_to_default_type(&json!("7"), &json!(1)), Ok(Some(json!(7))));
+    assert!(
+        convert_to_default_type(&json!("many"), &json!(1)).is_err()
+            && convert_to_default_type(&json!(null), &json!([])).is_err()
+    );
     assert_eq!(
         [parse_size("64KiB"), parse_size("1.5 MB"), parse_size("-1"), parse_size("3 parsecs")],
         [Some(65_536), Some(1_500_000), None, None]

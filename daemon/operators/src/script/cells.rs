@@ -14,7 +14,7 @@ use super::machine::Bindings;
 use super::sections::Section;
 use super::target::Layout;
 use headgate_model::expr::{is_variable_name, unknown};
-use headgate_model::node::{Code, Context, Invalid, LoopEdge, NodeShape, Options, Runnable, Setting, Vrl};
+use headgate_model::node::{Code, CompileContext, Context, Invalid, LoopEdge, NodeShape, Options, Runnable, Vrl};
 use headgate_model::plan::{Diagnostics, NodePlan};
 use headgate_model::vars::{self, Tree};
 
@@ -65,8 +65,8 @@ fn start_of(end: &NodePlan) -> Option<&str> {
 }
 
 impl Options for LoopStartOptions {
-    fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
-        let Setting { plan, node, .. } = setting;
+    fn compile(setting: &CompileContext, diagnostics: &mut Diagnostics) -> Option<Code> {
+        let CompileContext { plan, node, .. } = setting;
         let name = &setting.node.name;
         let mut ends = plan.nodes.iter().filter(|end| start_of(end) == Some(name));
         let end = ends.next();
@@ -96,8 +96,8 @@ impl Options for LoopStartOptions {
 }
 
 impl Options for LoopEndOptions {
-    fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
-        let Setting { plan, node, .. } = setting;
+    fn compile(setting: &CompileContext, diagnostics: &mut Diagnostics) -> Option<Code> {
+        let CompileContext { plan, node, .. } = setting;
         let starts = || plan.nodes.iter().filter(|node| is(node, "loop_start"));
         let start = starts().find(|start| start_of(node) == Some(&start.name));
         if let (None, Some(name), Some(written)) = (start, start_of(node), node.options.get("loop")) {
@@ -123,7 +123,7 @@ impl Options for LoopEndOptions {
 /// Compiles one end of a loop: `side` is 0 for the start and 1 for the end. Both ends read all four cells, since a
 /// name's type depends on every cell that assigns it.
 fn compile(
-    setting: &Setting,
+    setting: &CompileContext,
     ends: [Option<&NodePlan>; 2],
     side: usize,
     diagnostics: &mut Diagnostics,

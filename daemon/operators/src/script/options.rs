@@ -17,7 +17,7 @@ use super::target::Layout;
 use crate::builtin::keyed::KeyedOptions;
 use headgate_data::event::{ERR, OUT};
 use headgate_model::expr::unknown;
-use headgate_model::node::{Code, Context, FilePath, Invalid, NodeShape, Options, Runnable, Setting, Vrl};
+use headgate_model::node::{Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Vrl};
 use headgate_model::plan::{Diagnostics, check_name};
 use headgate_model::vars::{self, Spot, Tree};
 
@@ -43,7 +43,7 @@ pub struct ScriptOptions {
 }
 
 impl Options for ScriptOptions {
-    fn compile(setting: &Setting, diagnostics: &mut Diagnostics) -> Option<Code> {
+    fn compile(setting: &CompileContext, diagnostics: &mut Diagnostics) -> Option<Code> {
         let mut shape = ports(setting, diagnostics);
         let errors = diagnostics.errors();
         let sections = read_sections(setting, &shape.inputs, diagnostics);
@@ -84,7 +84,7 @@ impl Options for ScriptOptions {
 }
 
 /// A script has the input ports that `from` names, and the output ports that `outputs` does.
-fn ports(Setting { plan, node, .. }: &Setting, diagnostics: &mut Diagnostics) -> NodeShape {
+fn ports(CompileContext { plan, node, .. }: &CompileContext, diagnostics: &mut Diagnostics) -> NodeShape {
     let mut shape = NodeShape::default();
     for (port, link) in &node.inputs {
         if let Err(why) = check_name("port", port) {
@@ -104,8 +104,8 @@ fn ports(Setting { plan, node, .. }: &Setting, diagnostics: &mut Diagnostics) ->
     shape
 }
 
-fn read_sections(setting: &Setting, inputs: &[String], diagnostics: &mut Diagnostics) -> Vec<Section> {
-    let Setting { plan, node, .. } = setting;
+fn read_sections(setting: &CompileContext, inputs: &[String], diagnostics: &mut Diagnostics) -> Vec<Section> {
+    let CompileContext { plan, node, .. } = setting;
     let (file, tree) = node.script_file.as_ref().map_or((&plan.text, &node.options), |(file, tree)| (file, tree));
     let is_shared = node.options.get("script_file").is_some();
     for entry in node.options.entries().iter().filter(|entry| is_shared && SECTIONS.contains(&&*entry.key)) {
@@ -153,7 +153,7 @@ fn read_sections(setting: &Setting, inputs: &[String], diagnostics: &mut Diagnos
 }
 
 fn compile(
-    setting: &Setting,
+    setting: &CompileContext,
     sections: &[Section],
     node_shape: &NodeShape,
     digest: u64,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::kinds::{self, Kinds};
 use super::syntax::{ScriptError, Syntax, VARIABLE};
-use headgate_model::node::{Setting, VariableDefault};
+use headgate_model::node::{CompileContext, VariableDefault};
 use headgate_model::plan::{Diagnostics, NodePlan, SourceText};
 use headgate_model::vars::{Spot, Tree};
 
@@ -27,7 +27,7 @@ impl Section {
         tree: &Tree,
         file: &Arc<SourceText>,
         node: &NodePlan,
-        setting: &Setting,
+        setting: &CompileContext,
         diagnostics: &mut Diagnostics,
     ) -> Option<Section> {
         Section::parse(name, tree.scalar()?, (file, tree.spot), &(setting.defaults)(node), diagnostics)
@@ -64,7 +64,7 @@ impl Section {
 
     /// Adds the section's variables to `uses`, with their locations in the pipeline's file. If the section is in
     /// another file, the location is `elsewhere`.
-    pub fn note_uses(&self, setting: &Setting, elsewhere: Spot, uses: &mut BTreeMap<String, Spot>) {
+    pub fn note_uses(&self, setting: &CompileContext, elsewhere: Spot, uses: &mut BTreeMap<String, Spot>) {
         for (name, &offset) in &self.syntax.variables {
             let is_own = Arc::ptr_eq(&self.file, &setting.plan.text);
             uses.entry(name.clone())

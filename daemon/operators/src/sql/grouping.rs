@@ -2,18 +2,18 @@
 
 use super::cursor::{Name, Parsed, SourceExpr, SqlError, refuse};
 use super::lowering::{Lowering, RANK, check_fixed, search};
-use super::step::{Aggregation, Formula, Projection, WINDOW_COLUMNS, Window, WindowKind};
+use super::step::{Aggregation, Projection, SqlExpr, WINDOW_COLUMNS, Window, WindowKind};
 use super::syntax::GroupBy;
 use headgate_data::event::{Path, Step};
 use headgate_model::expr::{Constant, Term, Value};
 
-pub(super) type Columns = Vec<(Name, Formula)>;
+pub(super) type Columns = Vec<(Name, SqlExpr)>;
 
 pub(super) fn is_field(term: &Term, name: &str) -> bool {
     matches!(term, Term::Field(path) if *path.name == *name && path.steps.is_empty())
 }
 
-fn has_aggregate(formula: &Formula) -> bool {
+fn has_aggregate(formula: &SqlExpr) -> bool {
     search(&formula.term, |term| matches!(term, Term::Slot(_)).then_some(())).is_some()
 }
 
@@ -25,13 +25,13 @@ fn field_among(term: &Term, names: &[&str]) -> Option<String> {
 }
 
 /// The grouping keys, each with its offset. A key may refer to a column of the SELECT list by number or by name.
-pub(super) fn keys(group_by: &GroupBy, columns: &Columns, lowering: &mut Lowering) -> Parsed<Vec<(usize, Formula)>> {
+pub(super) fn keys(group_by: &GroupBy, columns: &Columns, lowering: &mut Lowering) -> Parsed<Vec<(usize, SqlExpr)>> {
     let keys = match group_by {
         GroupBy::Keys(keys) => {
             keys.iter().map(|key| Ok((key.at, one_key(key, columns, lowering)?))).collect::<Parsed<Vec<_>>>()?
         }
         GroupBy::All => {
-            let reads_row = |formula: &Formula| {
+            let reads_row = |formula: &SqlExpr| {
                 search(&formula.term, |term| matches!(term, Term::Field(_) | Term::Metadata(_)).then_some(()))
             };
             let keys = columns.iter().filter(|(_, formula)| !has_aggregate(formula) && reads_row(formula).is_some());
@@ -47,7 +47,7 @@ pub(super) fn keys(group_by: &GroupBy, columns: &Columns, lowering: &mut Lowerin
     Ok(keys)
 }
 
-fn one_key(expression: &SourceExpr, columns: &Columns, lowering: &mut Lowering) -> Parsed<Formula> {
+fn one_key(expression: &SourceExpr, columns: &Columns, lowering: &mut Lowering) -> Parsed<SqlExpr> {
     let key = lowering.any(expression, &columns.iter().map(|(name, _)| &*name.text).collect::<Vec<_>>())?;
     if let Term::Constant(Constant::Plain(Value::Int(number))) = key.term {
         let column = usize::try_from(number).ok().and_then(|number| columns.get(number.checked_sub(1)?));
@@ -74,8 +74,8 @@ fn one_key(expression: &SourceExpr, columns: &Columns, lowering: &mut Lowering) 
 /// table without a schema may have such a field.
 pub(super) fn unseen_aliases(
     columns: &Columns,
-    condition: Option<&Formula>,
-    qualify: Option<&Formula>,
+    condition: Option<&SqlExpr>,
+    qualify: Option<&SqlExpr>,
     lowering: &Lowering,
 ) -> Vec<SqlError> {
     let ranking = lowering
@@ -85,11 +85,11 @@ pub(super) fn unseen_aliases(
     let computed = columns.iter().map(|(_, formula)| formula).filter(|formula| !matches!(formula.term, Term::Field(_)));
     let readers: Vec<_> = condition.into_iter().chain(qualify).chain(ranking).chain(computed).collect();
     let reads =
-        |formula: &Formula, name: &str| formula.text.contains(name) && field_among(&formula.term, &[name]).is_some();
-    let warning = |(Name { text: name, at }, own): &(Name, Formula)| {
+        |formula: &SqlExpr, name: &str| formula.text.contains(name) && field_among(&formula.term, &[name]).is_some();
+    let warning = |(Name { text: name, at }, own): &(Name, SqlExpr)| {
         let mut arguments = lowering.calls.values().map(|call| &call.argument);
         let is_field = reads(own, name) || arguments.any(|argument| reads(argument, name));
-        let is_meant = |reader: &&&Formula| reads(reader, name) && !reader.text.contains(&format!(".{name}"));
+        let is_meant = |reader: &&&SqlExpr| reads(reader, name) && !reader.text.contains(&format!(".{name}"));
         let reader = readers.iter().find(is_meant).filter(|_| !is_field && !matches!(own.term, Term::Slot(RANK)))?;
         let why = format!(
             "in `{}`, `{name}` is the event's field and not this column; repeat the expression, or qualify the field with its table's name",
@@ -100,7 +100,7 @@ pub(super) fn unseen_aliases(
     columns.iter().filter(|_| lowering.columns.is_none()).filter_map(warning).collect()
 }
 
-pub(super) fn is_window_column(key: &Formula) -> bool {
+pub(super) fn is_window_column(key: &SqlExpr) -> bool {
     WINDOW_COLUMNS.iter().any(|name| is_field(&key.term, name))
 }
 
@@ -108,11 +108,11 @@ pub(super) fn is_window_column(key: &Formula) -> bool {
 pub(super) struct Grouped {
     pub at: usize,
     /// The window and its PARTITION BY keys.
-    pub window: Option<(Window, Vec<Formula>)>,
-    pub condition: Option<Formula>,
-    pub keys: Vec<(usize, Formula)>,
+    pub window: Option<(Window, Vec<SqlExpr>)>,
+    pub condition: Option<SqlExpr>,
+    pub keys: Vec<(usize, SqlExpr)>,
     pub columns: Columns,
-    pub having: Option<(usize, Formula)>,
+    pub having: Option<(usize, SqlExpr)>,
 }
 
 impl Grouped {
@@ -143,7 +143,7 @@ impl Grouped {
                     ),
                 );
             }
-            let signatures = |formulas: &[Formula]| {
+            let signatures = |formulas: &[SqlExpr]| {
                 formulas.iter().map(|key| key.term.signature()).collect::<std::collections::BTreeSet<_>>()
             };
             if window.kind == WindowKind::Session && signatures(partition) != signatures(&keys) {
@@ -164,7 +164,7 @@ impl Grouped {
 struct Slots(Vec<(String, Term, usize)>);
 
 impl Slots {
-    fn rewrite(&self, term: &mut Term, aliases: &[(Name, Formula)]) -> Result<(), String> {
+    fn rewrite(&self, term: &mut Term, aliases: &[(Name, SqlExpr)]) -> Result<(), String> {
         let mut alike =
             self.0.iter().filter(|(_, key, _)| std::mem::discriminant(key) == std::mem::discriminant(term)).peekable();
         let signature = alike.peek().map(|_| term.signature());

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use sqlparser::ast::{self, DuplicateTreatment, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, OrderBySort};
 
 use super::cursor::{Parsed, SourceExpr, SqlError};
-use super::step::{Aggregate, Call, Formula, Ranking, Sort, WINDOW_COLUMNS};
+use super::step::{Aggregate, Call, Ranking, Sort, SqlExpr, WINDOW_COLUMNS};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Step, json};
 use headgate_model::expr::{self, Calls, Constant, Custom, Term, Value, unknown};
@@ -118,7 +118,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers an expression over one row of the table, in a clause that allows no aggregate.
-    pub fn plain(&mut self, expression: &SourceExpr, clause: &'static str) -> Parsed<Formula> {
+    pub fn plain(&mut self, expression: &SourceExpr, clause: &'static str) -> Parsed<SqlExpr> {
         self.plain_clause = Some(clause);
         let formula = self.any(expression, &[]);
         self.plain_clause = None;
@@ -126,7 +126,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers an expression that may refer to `aliases` as well as to the table's columns.
-    pub fn any(&mut self, expression: &SourceExpr, aliases: &[&str]) -> Parsed<Formula> {
+    pub fn any(&mut self, expression: &SourceExpr, aliases: &[&str]) -> Parsed<SqlExpr> {
         let mut used = BTreeSet::new();
         self.at = expression.at;
         let term = self
@@ -135,7 +135,7 @@ impl<'a> Lowering<'a> {
         for name in used {
             self.variables.entry(name).or_insert(expression.at);
         }
-        Ok(Formula { term: term.map_err(|why| SqlError { at: expression.at, why })?, text: expression.text.clone() })
+        Ok(SqlExpr { term: term.map_err(|why| SqlError { at: expression.at, why })?, text: expression.text.clone() })
     }
 
     fn term(&mut self, expr: &Expr, used: &mut BTreeSet<String>, aliases: &[&str]) -> Result<Term, String> {
@@ -156,11 +156,11 @@ impl<'a> Lowering<'a> {
         Ok(term)
     }
 
-    fn inner(&mut self, expr: &Expr, used: &mut BTreeSet<String>, clause: &'static str) -> Result<Formula, String> {
+    fn inner(&mut self, expr: &Expr, used: &mut BTreeSet<String>, clause: &'static str) -> Result<SqlExpr, String> {
         self.plain_clause = Some(clause);
         let term = self.term(expr, used, &[]);
         self.plain_clause = None;
-        Ok(Formula { term: term?, text: expr.to_string() })
+        Ok(SqlExpr { term: term?, text: expr.to_string() })
     }
 
     fn aggregate(
@@ -197,7 +197,7 @@ impl<'a> Lowering<'a> {
         if let Some(filter) = &call.filter {
             term = Term::Case { subject: None, arms: vec![self.inner(filter, used, "FILTER")?.term, term, Term::NULL] };
         }
-        let call = Call { function, argument: Formula { term, text: call.to_string() } };
+        let call = Call { function, argument: SqlExpr { term, text: call.to_string() } };
         Ok(Term::Slot(WINDOW_COLUMNS.len() + self.calls.insert_full(call.signature(), call).0))
     }
 
@@ -230,7 +230,7 @@ impl<'a> Lowering<'a> {
             order.push(Sort { by: self.inner(expr, used, "ORDER BY")?, descending, nulls_first });
         }
         let keeps_last = order.first().is_some_and(|first| first.descending);
-        if matches!(&order[..], [Sort { by: Formula { term: Term::Call(function, _), .. }, .. }] if function.name() == "now")
+        if matches!(&order[..], [Sort { by: SqlExpr { term: Term::Call(function, _), .. }, .. }] if function.name() == "now")
         {
             order.clear();
         }
@@ -254,7 +254,7 @@ pub(super) fn search<T>(term: &Term, mut find: impl FnMut(&Term) -> Option<T>) -
 }
 
 /// Rejects a variable in a formula that state is keyed by, since a new value would silently split that state.
-pub(super) fn check_fixed(formula: &Formula, what: &str) -> Result<(), String> {
+pub(super) fn check_fixed(formula: &SqlExpr, what: &str) -> Result<(), String> {
     let variable =
         search(&formula.term, |term| if let Term::Variable(name) = term { Some(name.clone()) } else { None });
     variable

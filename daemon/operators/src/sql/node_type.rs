@@ -17,7 +17,7 @@ use super::{parse, run};
 use headgate_data::event::time::{self, Micros};
 use headgate_model::expr::Term;
 use headgate_model::node::{
-    Changelog, Code, Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Runnable, Setting, schema_of,
+    Changelog, Code, CompileContext, Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Runnable, schema_of,
 };
 use headgate_model::plan::{Diagnostics, FunctionPlan, Link, NodePlan, Plan};
 use headgate_model::vars::{Problem, Spot, parse_duration};
@@ -173,7 +173,7 @@ impl NodeType for StepType {
         SCHEMA.clone()
     }
 
-    fn compile(&self, _: &Setting, _: &mut Diagnostics) -> Option<Code> {
+    fn compile(&self, _: &CompileContext, _: &mut Diagnostics) -> Option<Code> {
         let shape = self.shape(&Value::Null).ok()?;
         Some(Code { shape, uses: self.uses.clone(), digest: self.digest, compiled: Some(self.query.clone()) })
     }
@@ -191,13 +191,13 @@ impl NodeType for StepType {
             );
             Err(Problem { spot: self.spot, message })
         };
-        let made = |changelog| Ok(Outflow { changelog, is_made: true, delay: self.delay });
+        let made = |changelog| Ok(Outflow { changelog, creates_rows: true, delay: self.delay });
         Some(match self.query.step() {
             Step::Calc(_) | Step::Union | Step::Windows(_) => return None,
-            Step::Local(_) => Ok(Outflow { changelog: inflow.changelog, is_made: false, delay: 0 }),
+            Step::Local(_) => Ok(Outflow { changelog: inflow.changelog, creates_rows: false, delay: 0 }),
             Step::Deduplicate(_) if retracts => refuse("ROW_NUMBER()"),
             Step::Deduplicate(ranking) if ranking.order.is_empty() && !ranking.keeps_last => {
-                Ok(Outflow { changelog: Changelog::Inserts, is_made: false, delay: 0 })
+                Ok(Outflow { changelog: Changelog::Inserts, creates_rows: false, delay: 0 })
             }
             Step::Deduplicate(_) => made(updates),
             Step::Global(aggregation) => {

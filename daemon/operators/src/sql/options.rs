@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::builtin::keyed::WhenFull;
-use headgate_model::node::{Code, Context, Invalid, NodeShape, Options, QueryText, Runnable, Setting, Span};
+use headgate_model::node::{Code, CompileContext, Context, Invalid, NodeShape, Options, QueryText, Runnable, Span};
 use headgate_model::plan::Diagnostics;
 
 /// Runs a query over the nodes that its FROM names: see [SQL](sql.md).
@@ -32,7 +32,7 @@ pub struct SqlOptions {
 
 /// This is used only for a node whose query has errors, so that its other options and its links are checked too.
 impl Options for SqlOptions {
-    fn compile(_: &Setting, _: &mut Diagnostics) -> Option<Code> {
+    fn compile(_: &CompileContext, _: &mut Diagnostics) -> Option<Code> {
         Some(Code { shape: NodeShape::with_output("late"), uses: BTreeMap::new(), digest: 0, compiled: None })
     }
 

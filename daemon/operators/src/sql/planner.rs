@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::cursor::{Name, Parsed, SourceExpr, SqlError, refuse};
 use super::grouping::{self, Columns, Grouped, is_field, is_window_column};
 use super::lowering::{Functions, Lowering, RANK, check_fixed};
-use super::step::{Calc, Formula, Projection, Step, WINDOW_COLUMNS, Window, WindowKind};
+use super::step::{Calc, Projection, SqlExpr, Step, WINDOW_COLUMNS, Window, WindowKind};
 use super::syntax::{Branch, Item, Query, Select, Table, Windowed};
 use headgate_data::event::Path;
 use headgate_data::event::time::Micros;
@@ -85,8 +85,8 @@ impl Relation {
     }
 }
 
-fn field(name: &str) -> Formula {
-    Formula { term: Term::Field(Path::field(name)), text: name.into() }
+fn field(name: &str) -> SqlExpr {
+    SqlExpr { term: Term::Field(Path::field(name)), text: name.into() }
 }
 
 /// Whether the condition can be true only if the term that `is_rank` accepts is 1.
@@ -292,14 +292,14 @@ impl Planner<'_> {
 }
 
 /// Replaces ROW_NUMBER() by 1. Returns its column, unless QUALIFY has already kept only the first rows.
-fn replace_rank(columns: &mut Columns, mut qualify: Option<&mut Formula>, at: usize) -> Parsed<Option<Name>> {
+fn replace_rank(columns: &mut Columns, mut qualify: Option<&mut SqlExpr>, at: usize) -> Parsed<Option<Name>> {
     let is_rank = |term: &Term| matches!(term, Term::Slot(RANK));
     let column = columns.iter().find(|(_, formula)| is_rank(&formula.term)).map(|(name, _)| name.clone());
     let is_it = |term: &Term| is_rank(term) || column.as_ref().is_some_and(|name| is_field(term, &name.text));
     if !qualify.as_ref().map_or(column.is_some(), |qualify| keeps_only_first(&qualify.term, &is_it)) {
         return refuse(at, ONLY_THE_FIRST);
     }
-    let replace = |formula: &mut Formula, is_meant: &dyn Fn(&Term) -> bool| {
+    let replace = |formula: &mut SqlExpr, is_meant: &dyn Fn(&Term) -> bool| {
         let _ = formula.term.walk(&mut |term| {
             if is_meant(term) {
                 *term = Term::Constant(Constant::Plain(Value::Int(1)));
@@ -364,7 +364,7 @@ fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, 
 }
 
 /// Plans a window and its PARTITION BY keys, and adds the window's columns to the table's.
-fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<Formula>)> {
+fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<SqlExpr>)> {
     let kind = written.kind;
     let time = lowering.plain(&written.time, "DESCRIPTOR")?;
     check_fixed(&time, "a window's time").or_else(|why| refuse(written.time.at, why))?;

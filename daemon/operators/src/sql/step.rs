@@ -21,14 +21,14 @@ pub enum Step {
 
 /// A term, with its text as it was typed.
 #[derive(Clone)]
-pub struct Formula {
+pub struct SqlExpr {
     pub term: Term,
     pub text: String,
 }
 
 #[derive(Clone)]
 pub struct Calc {
-    pub condition: Option<Formula>,
+    pub condition: Option<SqlExpr>,
     pub select: Projection,
 }
 
@@ -36,7 +36,7 @@ pub struct Calc {
 pub struct Projection {
     /// `Some` keeps all fields but these.
     pub except: Option<Vec<Path>>,
-    pub columns: Vec<(Path, Formula)>,
+    pub columns: Vec<(Path, SqlExpr)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +49,7 @@ pub enum WindowKind {
 #[derive(Clone)]
 pub struct Window {
     pub kind: WindowKind,
-    pub time: Formula,
+    pub time: SqlExpr,
     /// A session's gap is both its size and its slide.
     pub size: Micros,
     pub slide: Micros,
@@ -61,10 +61,10 @@ pub struct Window {
 pub struct Aggregation {
     pub window: Option<Window>,
     /// A window applies WHERE itself, since the rows that fail the condition still advance the watermark.
-    pub condition: Option<Formula>,
-    pub keys: Vec<Formula>,
+    pub condition: Option<SqlExpr>,
+    pub keys: Vec<SqlExpr>,
     pub calls: Vec<Call>,
-    pub having: Option<Formula>,
+    pub having: Option<SqlExpr>,
     pub select: Projection,
 }
 
@@ -72,7 +72,7 @@ pub struct Aggregation {
 pub struct Call {
     pub function: Aggregate,
     /// Rows for which the argument is NULL do not count.
-    pub argument: Formula,
+    pub argument: SqlExpr,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +89,7 @@ pub enum Aggregate {
 
 #[derive(Clone)]
 pub struct Ranking {
-    pub keys: Vec<Formula>,
+    pub keys: Vec<SqlExpr>,
     /// Empty for the order of arrival.
     pub order: Vec<Sort>,
     /// Whether the later row wins a tie.
@@ -98,7 +98,7 @@ pub struct Ranking {
 
 #[derive(Clone)]
 pub struct Sort {
-    pub by: Formula,
+    pub by: SqlExpr,
     pub descending: bool,
     pub nulls_first: bool,
 }
@@ -135,7 +135,7 @@ impl Projection {
             [] => "*".into(),
             _ => format!("* EXCEPT ({})", joined(except.iter().map(|path| path.name.to_string()))),
         });
-        let column = |(name, Formula { text, .. }): &(Path, Formula)| {
+        let column = |(name, SqlExpr { text, .. }): &(Path, SqlExpr)| {
             if **text == *name.name { text.clone() } else { format!("{text} AS {name}") }
         };
         format!("select=[{}]", joined(star.into_iter().chain(self.columns.iter().map(column))))
@@ -146,7 +146,7 @@ fn joined(texts: impl Iterator<Item = String>) -> String {
     texts.collect::<Vec<_>>().join(", ")
 }
 
-fn listed<'a>(label: &str, formulas: impl IntoIterator<Item = &'a Formula>) -> Option<String> {
+fn listed<'a>(label: &str, formulas: impl IntoIterator<Item = &'a SqlExpr>) -> Option<String> {
     let text = joined(formulas.into_iter().map(|formula| formula.text.clone()));
     (!text.is_empty()).then(|| format!("{label}=[{text}]"))
 }
@@ -218,10 +218,10 @@ impl Step {
 
     /// Every term that the step evaluates.
     pub fn terms(&mut self) -> Vec<&mut Term> {
-        fn columns(select: &mut Projection) -> impl Iterator<Item = &mut Formula> {
+        fn columns(select: &mut Projection) -> impl Iterator<Item = &mut SqlExpr> {
             select.columns.iter_mut().map(|(_, formula)| formula)
         }
-        let formulas: Vec<&mut Formula> = match self {
+        let formulas: Vec<&mut SqlExpr> = match self {
             Step::Calc(Calc { condition, select }) => condition.iter_mut().chain(columns(select)).collect(),
             Step::Union => Vec::new(),
             Step::Windows(window) => vec![&mut window.time],

@@ -20,7 +20,7 @@ use headgate_model::expr::{Parsed, Term, unknown};
 use headgate_model::plan::{Plan, Role};
 use headgate_model::vars::parse_duration;
 use headgate_operators::sql::Query;
-use headgate_operators::sql::step::{Aggregation, Calc, Formula, Projection, Step, WindowKind};
+use headgate_operators::sql::step::{Aggregation, Calc, Projection, SqlExpr, Step, WindowKind};
 use headgate_operators::sql::text::{string, with};
 
 /// The SQL for a source's event time, and its lateness. There is no lateness if windows stay open until the input ends.
@@ -103,10 +103,10 @@ fn bind(node: &GraphNode, term: &mut Term) -> Result<(), String> {
     term.bind(&|name| defaults.get(name).map(|default| default.value.clone()))
 }
 
-fn formula(node: &GraphNode, text: &Value) -> Result<Formula, String> {
+fn formula(node: &GraphNode, text: &Value) -> Result<SqlExpr, String> {
     let text = text.as_str().unwrap_or_default();
     let mut term = Parsed::new(text)?.bind(&|_| None)?.into_term();
-    bind(node, &mut term).map(|()| Formula { term, text: text.into() })
+    bind(node, &mut term).map(|()| SqlExpr { term, text: text.into() })
 }
 
 impl Script<'_> {

@@ -139,7 +139,7 @@ impl Relation {
         let column = |(column, slot)| {
             (
                 headgate_data::event::Path::field(column),
-                headgate_operators::sql::step::Formula { term: Term::Slot(slot), text: String::new() },
+                headgate_operators::sql::step::SqlExpr { term: Term::Slot(slot), text: String::new() },
             )
         };
         let projection =

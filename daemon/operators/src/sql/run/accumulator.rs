@@ -38,7 +38,9 @@ pub(super) struct Sum {
 mod pairs {
     use serde::{Deserialize, Deserializer, Serializer};
 
-    use super::{BTreeMap, Datum};
+    use std::collections::BTreeMap;
+
+    use crate::sql::run::datum::Datum;
 
     pub fn serialize<S: Serializer>(map: &BTreeMap<Datum, i64>, out: S) -> Result<S::Ok, S::Error> {
         out.collect_seq(map)

@@ -1,6 +1,6 @@
 //! The steps that keep no state: WHERE with the SELECT list, and a window's columns.
 
-use crate::sql::step::{Calc, Formula, Projection, WINDOW_COLUMNS, Window};
+use crate::sql::step::{Calc, Projection, SqlExpr, WINDOW_COLUMNS, Window};
 use headgate_data::event::time::{LastMinute, MILLISECOND, Micros};
 use headgate_data::event::{Batch, Change, OUT, Output, Path};
 use headgate_model::expr::{Fault, Row, Scope, Term, Value};
@@ -8,7 +8,7 @@ use headgate_model::node::Transform;
 
 /// Whether a row passes a clause that may be absent.
 #[inline]
-pub(super) fn passes<'a>(clause: &str, condition: &'a Option<Formula>, row: &Row<'a>) -> Result<bool, String> {
+pub(super) fn passes<'a>(clause: &str, condition: &'a Option<SqlExpr>, row: &Row<'a>) -> Result<bool, String> {
     condition
         .as_ref()
         .map_or(Ok(true), |condition| condition.term.holds(row).map_err(|fault| format!("{clause}: {fault}")))

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::keyed::MAX_KEY_BYTES;
-use crate::sql::step::Formula;
+use crate::sql::step::SqlExpr;
 use headgate_data::event::{json, time};
 use headgate_model::expr::{self, Fault, Row, Term, Value};
 
@@ -157,7 +157,7 @@ fn write_any_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> 
 
 /// Appends the keys' values as a JSON list.
 #[inline(always)]
-pub(super) fn write_key<'a>(keys: &'a [Formula], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
+pub(super) fn write_key<'a>(keys: &'a [SqlExpr], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
     out.push(b'[');
     for (index, key) in keys.iter().enumerate() {
         if index > 0 {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::keyed::{Keyed, StateValue};
-use crate::sql::step::{Aggregate, Call, Formula, Step};
+use crate::sql::step::{Aggregate, Call, SqlExpr, Step};
 use headgate_data::event::time::Micros;
 use headgate_model::node::State;
 
@@ -27,7 +27,7 @@ type Opened<V> = (Keyed<V>, Option<Vec<usize>>, Option<Micros>);
 
 impl Signature {
     pub fn of(step: &Step, lineage: &[String], retracts: bool) -> Signature {
-        let of = |formula: &Formula| formula.term.signature();
+        let of = |formula: &SqlExpr| formula.term.signature();
         let call = |call: &Call| match call.function {
             Aggregate::Min | Aggregate::Max if retracts => format!("retracting {}", call.signature()),
             _ => call.signature(),
