@@ -8,6 +8,7 @@ pub mod folders;
 pub mod http;
 pub mod inline;
 pub mod kafka;
+mod multiline;
 pub mod net;
 pub mod socket;
 pub mod stdio;

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,13 +13,13 @@ use super::follow::Follower;
 use super::positions::FilePositions;
 use super::reader::{Reader, Step};
 use super::selection::Selection;
+use crate::multiline::MultilineOptions;
 use crate::stream;
-use headgate_data::codec::{Framing, Input};
+use headgate_data::codec::Input;
 use headgate_data::event::Partition;
-use headgate_model::expr::bad_pattern;
 use headgate_model::node::{
     ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source,
-    SourceContext, Span, Start,
+    SourceContext, Start,
 };
 
 /// Reads files, once or as they grow.
@@ -43,15 +42,6 @@ pub struct SourceOptions {
     decoding: DecodingOptions,
 }
 
-/// Joins lines into one event.
-#[derive(Deserialize, JsonSchema)]
-struct MultilineOptions {
-    /// A regular expression that matches the first line of each event.
-    start: String,
-    /// How long a followed file must be quiet for its last event to be whole. Default: 1s.
-    timeout: Option<Span>,
-}
-
 impl Options for SourceOptions {
     fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
         Ok(NodeShape::source(options.get("follow").is_none_or(|follow| follow == false)))
@@ -60,17 +50,7 @@ impl Options for SourceOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let mut decoding = self.decoding.build()?;
         let follow = self.follow.unwrap_or(false);
-        if let Some(multiline) = &self.multiline {
-            if decoding.codec.framing() == Framing::CsvRows {
-                return Err(Invalid::new(
-                    "multiline",
-                    "does not apply to CSV, whose quoted cells may span lines as it is",
-                ));
-            }
-            let first_line = regex::bytes::Regex::new(&multiline.start);
-            decoding.multiline =
-                Some(first_line.map_err(|error| Invalid::new("multiline.start", bad_pattern(&error)))?);
-        }
+        let quiet_after = self.multiline.map(|multiline| multiline.apply(&mut decoding)).transpose()?;
         if self.start == Some(Start::End) && !follow {
             return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));
         }
@@ -79,7 +59,7 @@ impl Options for SourceOptions {
             selection: Selection::new(context.folder, &self.path, &self.exclude.unwrap_or_default(), root)?,
             decoding,
             start: self.start.unwrap_or_default(),
-            quiet_after: Span::or(self.multiline.and_then(|multiline| multiline.timeout), Duration::from_secs(1)),
+            quiet_after: quiet_after.unwrap_or_default(),
         };
         Ok(Runnable::Source(Arc::new(FileSource { config, follow })))
     }

@@ -1,0 +1,31 @@
+//! The `multiline` option of the sources that read lines.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use headgate_data::codec::{Decoding, Framing};
+use headgate_model::expr::bad_pattern;
+use headgate_model::node::{Invalid, Span};
+
+/// Joins lines into one event.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct MultilineOptions {
+    /// A regular expression that matches the first line of each event.
+    start: String,
+    /// How long the input must be quiet for its last event to be whole. Default: 1s.
+    timeout: Option<Span>,
+}
+
+impl MultilineOptions {
+    /// Makes `decoding` join lines, and returns the quiet time after which the last event is whole.
+    pub fn apply(&self, decoding: &mut Decoding) -> Result<Duration, Invalid> {
+        if decoding.codec.framing() == Framing::CsvRows {
+            return Err(Invalid::new("multiline", "does not apply to CSV, whose quoted cells may span lines as it is"));
+        }
+        let first_line = regex::bytes::Regex::new(&self.start);
+        decoding.multiline = Some(first_line.map_err(|error| Invalid::new("multiline.start", bad_pattern(&error)))?);
+        Ok(Span::or(self.timeout, Duration::from_secs(1)))
+    }
+}
