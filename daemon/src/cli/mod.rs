@@ -23,6 +23,7 @@ use clap::Parser;
 use output::{print, print_json, print_stderr};
 
 use crate::admin::Admin;
+use headgate_compiler::compile::check_files;
 use headgate_runtime::{Ending, Failure, Supervisor};
 
 const FAILED: u8 = 1;
@@ -101,7 +102,13 @@ fn run(mut supervisor: Supervisor, reset: &[String], hold: bool) -> Result<ExitC
 }
 
 fn check(files: Files) -> Result<(), Failure> {
-    let checked = files.into_inputs()?.check()?;
+    let mut checked = files.into_inputs()?.check()?;
+    for (plan, pipeline) in checked.plans.iter().zip(&checked.pipelines) {
+        check_files(plan, &pipeline.graph, &mut checked.diagnostics);
+    }
+    if checked.diagnostics.errors() > 0 {
+        return Err(Failure::Config(checked.diagnostics.to_string()));
+    }
     let warnings = checked.diagnostics.to_string();
     if !warnings.is_empty() {
         print_stderr(&warnings);

@@ -5,6 +5,7 @@ mod blocks;
 mod compiler;
 mod cycles;
 mod describe;
+mod files;
 mod flows;
 mod links;
 mod nodes;
@@ -18,6 +19,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use advice::state_fed_by_group;
 pub use compiler::Compiler;
 pub use describe::{Stage, stages};
+pub use files::check_files;
 pub use registry::{RegistryEntry, builtins, option_schemas};
 pub use schema::file_schema;
 

@@ -15,6 +15,11 @@ pub trait Sink: Send + Sync {
         Ok(())
     }
 
+    /// Loads the files that the options name, such as certificates, for `headgate check`. It uses no network.
+    fn check_files(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// The file that the sink writes, if it writes one.
     fn file(&self) -> Option<&std::path::Path> {
         None

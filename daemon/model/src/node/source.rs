@@ -25,6 +25,11 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Loads the files that the options name, such as certificates, for `headgate check`. It uses no network.
+    fn check_files(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Whether the source would read this file.
     fn reads(&self, _file: &std::path::Path) -> bool {
         false
