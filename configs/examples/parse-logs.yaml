@@ -1,6 +1,7 @@
 # Parses syslog messages and nginx access logs. What is neither leaves by the port `rejects`, with the reason.
 sources:
-  syslog: { type: socket, listen: "udp://127.0.0.1:5514", codec: text }
+  # Each datagram is one message, even if it has several lines.
+  syslog: { type: socket, listen: "udp://127.0.0.1:5514", framing: message, codec: text }
   nginx: { type: file, path: /var/log/nginx/access.log, follow: true, codec: text }
 
 operators:

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use indexmap::IndexMap;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -49,6 +49,8 @@ pub(super) struct Destination {
 pub(super) enum Failure {
     /// Worth retrying, after at least this long.
     Temporary(String, Duration),
+    /// The server answered 413.
+    TooLarge(String),
     Permanent(String),
 }
 
@@ -80,6 +82,8 @@ impl Destination {
     pub fn client(&self, redirects: Policy) -> Result<Client, String> {
         let builder = Client::builder().user_agent(concat!("headgate/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
         let builder = builder
+            // After a redirect, `Referer` would pass on the first URL, whose path or query may hold a credential.
+            .referer(false)
             .default_headers(self.headers.clone())
             .timeout(self.timeout)
             .connect_timeout(Duration::from_secs(10));
@@ -115,6 +119,8 @@ impl Destination {
         };
         Err(if is_retryable {
             Failure::Temporary(why, wait.unwrap_or_default().min(MAX_RETRY_AFTER))
+        } else if status == StatusCode::PAYLOAD_TOO_LARGE {
+            Failure::TooLarge(why)
         } else {
             Failure::Permanent(why)
         })

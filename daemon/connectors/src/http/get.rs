@@ -8,8 +8,8 @@ use reqwest::redirect::Policy;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::body::{BadBody, BodyFormat, Compression, MAX_BODY_SIZE};
 use super::client::{ClientOptions, Destination, Failure};
-use super::{BadBody, MAX_BODY_SIZE, cut_body};
 use crate::net::{AsyncSourceContext, block_on};
 use headgate_data::codec::{Chunk, Decoding};
 use headgate_model::node::{
@@ -67,13 +67,21 @@ impl HttpGet {
         let destination = &self.destination;
         let mut body = Vec::new();
         let mut response = destination.attempt(client.get(destination.url.clone())).await?;
+        // A server cannot be told that its `Content-Encoding` is wrong, so only deflate, which has no signature to be
+        // detected by, is taken from there.
+        let layers = Compression::declared(response.headers()).ok();
+        let layers = layers.filter(|layers| layers.contains(&Compression::Deflate)).unwrap_or_default();
+        let format = BodyFormat::new(layers, response.headers(), &self.decoding).map_err(Failure::Permanent)?;
         while body.len() <= self.limit
             && let Some(part) = response.chunk().await.map_err(|error| destination.unreachable(error))?
         {
             body.extend_from_slice(&part);
         }
-        let cut =
-            if body.len() > self.limit { Err(BadBody::TooLarge) } else { cut_body(&body, &self.decoding, self.limit) };
+        let cut = if body.len() > self.limit {
+            Err(BadBody::TooLarge)
+        } else {
+            format.cut(&body, &self.decoding, self.limit)
+        };
         cut.map_err(|bad| {
             Failure::Permanent(match bad {
                 BadBody::TooLarge => format!("the body is larger than max_body_size ({} bytes)", self.limit),
@@ -87,7 +95,7 @@ impl HttpGet {
         loop {
             match self.fetch(client).await {
                 Ok(chunks) => return chunks,
-                Err(Failure::Permanent(why)) => {
+                Err(Failure::Permanent(why) | Failure::TooLarge(why)) => {
                     let mut chunk = Chunk::default();
                     chunk.refuse(0, b"", why);
                     return vec![chunk];
@@ -119,6 +127,10 @@ impl HttpGet {
 impl Source for HttpGet {
     fn reserve(&self) -> Result<(), String> {
         self.client().map(drop)
+    }
+
+    fn check_files(&self) -> Result<(), String> {
+        self.reserve()
     }
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {

@@ -1,5 +1,6 @@
 //! Posts events in batches, one request at a time, so that they arrive in order.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::client::{ClientOptions, Destination, Failure};
-use crate::net::{abort_requested, block_on};
+use crate::net::{abort_requested, block_on, note_error};
 use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::Batch;
 use headgate_model::node::{
@@ -35,7 +36,8 @@ struct BatchOptions {
     /// The most events in one request. Default: 10,000.
     #[schemars(range(min = 1))]
     max_events: Option<usize>,
-    /// The largest body. A single larger event goes in a request of its own. Default: 1MiB.
+    /// The largest body. A single larger event goes in a request of its own, and a request that is answered 413 is
+    /// sent again in halves. Default: 1MiB.
     max_size: Option<Size>,
     /// How long a request's first event waits for others. Default: 100ms.
     timeout: Option<Span>,
@@ -68,29 +70,58 @@ struct HttpSink {
     linger: Duration,
 }
 
+/// The events that the sink has taken and not yet confirmed.
+#[derive(Default)]
+struct Backlog {
+    batches: VecDeque<Batch>,
+    /// The number of confirmed events at the start of the first batch.
+    confirmed: usize,
+    /// The number of events that have been in a request already, and so do not wait for others again.
+    overdue: usize,
+}
+
+impl Backlog {
+    fn confirm(&mut self, events: usize) {
+        self.overdue = self.overdue.saturating_sub(events);
+        self.confirmed += events;
+        while let Some(batch) = self.batches.pop_front_if(|batch| batch.len() <= self.confirmed) {
+            self.confirmed -= batch.len();
+        }
+    }
+}
+
+enum Outcome {
+    Accepted,
+    TooLarge(String),
+    Refused(String),
+    Stopped,
+}
+
 impl HttpSink {
     /// Following a redirect would turn the POST into a GET, whose 200 confirms nothing.
     fn client(&self) -> Result<Client, String> {
         self.destination.client(Policy::none())
     }
 
-    /// The next request's body and its acknowledgement, or `None` for stop. `rest` is a batch that is partly used.
-    fn fill(&self, context: &dyn SinkContext, rest: &mut Option<(Batch, usize)>) -> Option<(Vec<u8>, Ack)> {
+    /// The next request's body and its acknowledgement, or `None` for stop. It starts with the backlog's first event.
+    fn fill(&self, context: &dyn SinkContext, backlog: &mut Backlog, max_size: usize) -> Option<(Vec<u8>, Ack)> {
         let mut encoder = Encoder::new(&self.encoding);
         let mut body = Vec::new();
         let mut ack = Ack::default();
-        let mut next = Some(rest.take().or_else(|| Some((context.wait()?, 0)))?);
-        let due = Instant::now() + self.linger;
-        while let Some((batch, first)) = next {
-            for (row, event) in batch.iter().enumerate().skip(first) {
+        if backlog.batches.is_empty() {
+            backlog.batches.push_back(context.wait()?);
+        }
+        let due = Instant::now() + if backlog.overdue > 0 { Duration::ZERO } else { self.linger };
+        let mut index = 0;
+        while let Some(batch) = backlog.batches.get(index) {
+            for event in batch.iter().skip(if index == 0 { backlog.confirmed } else { 0 }) {
                 let before = body.len();
                 let encoded = encoder.record(event, &mut body);
                 if encoded.is_ok() {
                     body.push(b'\n');
                 }
-                if ack.events == self.max_events || (body.len() > self.max_size && before > 0) {
+                if ack.events == self.max_events || (body.len() > max_size && ack.refused.len() < ack.events) {
                     body.truncate(before);
-                    *rest = Some((batch.clone(), row));
                     return Some((body, ack));
                 }
                 if let Err(why) = encoded {
@@ -98,14 +129,16 @@ impl HttpSink {
                 }
                 ack.events += 1;
             }
-            let is_full = ack.events == self.max_events;
-            next = next_batch(context, if is_full { Instant::now() } else { due })?.map(|batch| (batch, 0));
+            index += 1;
+            if index == backlog.batches.len() {
+                let is_full = ack.events == self.max_events;
+                backlog.batches.extend(next_batch(context, if is_full { Instant::now() } else { due })?);
+            }
         }
         Some((body, ack))
     }
 
-    /// The reason if the body was refused for good, or `None` for stop.
-    async fn deliver(&self, client: &mut Client, body: Bytes, context: &dyn SinkContext) -> Option<Result<(), String>> {
+    async fn deliver(&self, client: &mut Client, body: Bytes, context: &dyn SinkContext) -> Outcome {
         let mut backoff = self.destination.backoff();
         loop {
             let post = async {
@@ -117,13 +150,15 @@ impl HttpSink {
                 }
                 Ok(())
             };
-            match tokio::select! { outcome = post => outcome, () = abort_requested(context) => return None } {
-                Ok(()) => return Some(Ok(())),
-                Err(Failure::Permanent(why)) => return Some(Err(why)),
+            match tokio::select! { outcome = post => outcome, () = abort_requested(context) => return Outcome::Stopped }
+            {
+                Ok(()) => return Outcome::Accepted,
+                Err(Failure::TooLarge(why)) => return Outcome::TooLarge(why),
+                Err(Failure::Permanent(why)) => return Outcome::Refused(why),
                 Err(Failure::Temporary(why, least)) => {
                     context.stats().report_error(why);
                     if !context.sleep(backoff.step().max(least)) {
-                        return None;
+                        return Outcome::Stopped;
                     }
                     // A new client reads certificates that were renewed, and drops connections that went stale.
                     if let Ok(new) = self.client() {
@@ -152,26 +187,42 @@ impl Sink for HttpSink {
         self.client().map(drop)
     }
 
+    fn check_files(&self) -> Result<(), String> {
+        self.reserve()
+    }
+
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         block_on(async {
             let mut client = self.client()?;
-            let mut rest = None;
+            let mut backlog = Backlog::default();
+            let mut max_size = self.max_size;
             while context.sleep(Duration::ZERO)
-                && let Some((body, mut ack)) = self.fill(context, &mut rest)
+                && let Some((body, mut ack)) = self.fill(context, &mut backlog, max_size)
             {
                 // Lets the client notice a connection that the server closed while this thread was waiting.
                 tokio::task::yield_now().await;
-                let has_events = ack.refused.len() < ack.events;
-                match if has_events { self.deliver(&mut client, body.into(), context).await } else { Some(Ok(())) } {
-                    None => break,
-                    Some(Ok(())) => {}
-                    Some(Err(why)) => {
-                        let mut own: std::collections::HashMap<_, _> = ack.refused.into_iter().collect();
+                let size = body.len();
+                let sent = ack.events - ack.refused.len();
+                let outcome =
+                    if sent > 0 { self.deliver(&mut client, body.into(), context).await } else { Outcome::Accepted };
+                match outcome {
+                    Outcome::Stopped => break,
+                    // The size grows back slowly, since one event may have been the cause, or the limit may be raised.
+                    Outcome::Accepted => max_size = max_size.saturating_add(max_size / 16 + 1).min(self.max_size),
+                    Outcome::TooLarge(why) if sent > 1 => {
+                        note_error(context.stats(), &format!("{why}; these {size} bytes are sent again in halves"));
+                        max_size = size / 2;
+                        backlog.overdue = backlog.overdue.max(ack.events);
+                        continue;
+                    }
+                    Outcome::TooLarge(why) | Outcome::Refused(why) => {
+                        let mut own: HashMap<_, _> = ack.refused.into_iter().collect();
                         ack.refused = (0..ack.events)
                             .map(|index| (index, own.remove(&index).unwrap_or_else(|| why.clone())))
                             .collect();
                     }
                 }
+                backlog.confirm(ack.events);
                 context.confirm(ack);
             }
             Ok(())

@@ -6,15 +6,16 @@ use std::time::Duration;
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{ALLOW, CONTENT_ENCODING, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::header::{ALLOW, CONNECTION, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::{BadBody, MAX_BODY_SIZE, cut_body};
+use super::body::{BadBody, BodyFormat, Compression, MAX_BODY_SIZE};
 use crate::net::{
-    Address, AsyncSourceContext, ListenSocket, TlsOptions, accept_each, block_on, has_token, serve_http, until_stop,
+    AsyncSourceContext, ListenSocket, Resumption, TlsOptions, accept_each, block_on, has_token, serve_http, until_stop,
 };
 use headgate_data::codec::Decoding;
 use headgate_model::node::{
@@ -23,8 +24,10 @@ use headgate_model::node::{
 };
 
 const KIB: usize = 1_024;
+/// How long the rest of a refused body is read and discarded.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Takes events in the bodies of POST and PUT requests, at any path.
+/// Takes events in the bodies of POST and PUT requests, at any path. A GET is answered 200, for health checks.
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceOptions {
     /// `HOST:PORT`.
@@ -49,8 +52,8 @@ impl Options for SourceOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let listen_socket = ListenSocket::new(&self.listen, self.tls, context)?;
         let limit = Size::or(self.max_body_size, MAX_BODY_SIZE);
-        if matches!(listen_socket.address, Address::Udp(_)) {
-            return Err(Invalid::new("listen", "HTTP does not run over UDP"));
+        if listen_socket.address.has_datagrams() {
+            return Err(Invalid::new("listen", "HTTP does not run over datagrams"));
         }
         if self.token.as_deref() == Some("") {
             return Err(Invalid::new("token", "is empty"));
@@ -88,46 +91,61 @@ fn unavailable(why: &str) -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, "unavailable", format!("{why}; send it again"))
 }
 
-impl Endpoint {
-    async fn answer(&self, request: Request<Incoming>, peer: &Arc<str>, tasks: &AsyncSourceContext) -> Response {
-        let taken = tokio::time::timeout(self.ack_timeout, self.take(request, peer, tasks)).await;
-        let outcome = taken.unwrap_or_else(|_| Err(unavailable("the events were not safe within ack_timeout")));
-        let result = outcome.as_ref().map_or_else(|refusal| refusal.1, |()| "ok");
-        tasks.context.stats().cell(stats::HTTP_REQUESTS, &[("result", result)]).add(1);
-        let Err(Refusal(status, _, why)) = outcome else { return StatusCode::OK.into_response() };
+impl Refusal {
+    fn into_response(self) -> Response {
+        let Refusal(status, _, why) = self;
         let header = match status {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::METHOD_NOT_ALLOWED => Some([(ALLOW, "POST, PUT")]),
+            StatusCode::METHOD_NOT_ALLOWED => Some([(ALLOW, "GET, HEAD, POST, PUT")]),
             StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
         (status, header, axum::Json(serde_json::json!({"error": why}))).into_response()
     }
+}
 
-    fn check(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
-        let is_known = |encoding: &hyper::header::HeaderValue| {
-            ["identity", "gzip", "x-gzip", "zstd"]
-                .iter()
-                .any(|known| encoding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
-        };
-        if self.token.as_ref().is_some_and(|token| !has_token(request.headers(), token)) {
+/// Many clients read the answer only once they have sent the whole body. Closing the connection before then would
+/// show them a broken pipe in place of the answer.
+async fn discard(mut body: Incoming) {
+    let read_all = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(DISCARD_TIMEOUT, read_all).await;
+}
+
+impl Endpoint {
+    async fn answer(&self, request: Request<Incoming>, peer: &Arc<str>, tasks: &AsyncSourceContext) -> Response {
+        let (head, body) = request.into_parts();
+        // A GET that has a body is no health check, and a 200 would tell its sender that the events were taken.
+        if [Method::GET, Method::HEAD].contains(&head.method) && body.is_end_stream() {
+            return StatusCode::OK.into_response();
+        }
+        let mut unread = Some(body);
+        let taken = tokio::time::timeout(self.ack_timeout, self.take(&head, &mut unread, peer, tasks)).await;
+        let outcome = taken.unwrap_or_else(|_| Err(unavailable("the events were not safe within ack_timeout")));
+        let result = outcome.as_ref().map_or_else(|refusal| refusal.1, |()| "ok");
+        tasks.context.stats().cell(stats::HTTP_REQUESTS, &[("result", result)]).add(1);
+        let mut response = outcome.map_or_else(Refusal::into_response, |()| StatusCode::OK.into_response());
+        if let Some(body) = unread.filter(|body| !body.is_end_stream()) {
+            // The client may now leave out the rest of the body, so the start of another request could not be found.
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            tokio::spawn(discard(body));
+        }
+        response
+    }
+
+    fn check(&self, head: &Parts) -> Result<BodyFormat, Refusal> {
+        if self.token.as_ref().is_some_and(|token| !has_token(&head.headers, token)) {
             return Err(Refusal(
                 StatusCode::UNAUTHORIZED,
                 "unauthorized",
                 "the bearer token is missing or wrong".into(),
             ));
         }
-        if ![Method::POST, Method::PUT].contains(request.method()) {
+        if ![Method::POST, Method::PUT].contains(&head.method) {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "invalid", "send events with POST".into()));
         }
-        if !request.headers().get_all(CONTENT_ENCODING).iter().all(is_known) {
-            return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid", "compress with gzip or zstd".into()));
-        }
-        if request.body().size_hint().lower() > self.limit as u64 {
-            Err(self.refuse(BadBody::TooLarge))
-        } else {
-            Ok(())
-        }
+        Compression::declared(&head.headers)
+            .and_then(|layers| BodyFormat::new(layers, &head.headers, &self.decoding))
+            .map_err(|why| Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid", why))
     }
 
     fn refuse(&self, bad: BadBody) -> Refusal {
@@ -142,19 +160,25 @@ impl Endpoint {
         }
     }
 
+    /// `unread` becomes `None` once the body has been read to its end.
     async fn take(
         &self,
-        request: Request<Incoming>,
+        head: &Parts,
+        unread: &mut Option<Incoming>,
         peer: &Arc<str>,
         tasks: &AsyncSourceContext,
     ) -> Result<(), Refusal> {
-        self.check(&request)?;
-        let mut incoming = request.into_body();
+        let format = self.check(head)?;
+        if unread.as_ref().is_some_and(|incoming| incoming.size_hint().lower() > self.limit as u64) {
+            return Err(self.refuse(BadBody::TooLarge));
+        }
         let mut body = Vec::new();
         let mut permits = Vec::new();
         // Memory is claimed as bytes arrive, so a client that only announces a large body holds none. Waiting for
         // memory could deadlock with other half-received bodies.
-        while let Some(frame) = incoming.frame().await {
+        while let Some(incoming) = unread
+            && let Some(frame) = incoming.frame().await
+        {
             let frame = frame.map_err(|error| self.refuse(BadBody::Damaged(std::io::Error::other(error))))?;
             let part = frame.into_data().unwrap_or_default();
             if body.len() + part.len() > self.limit {
@@ -170,6 +194,7 @@ impl Endpoint {
             }
             body.extend_from_slice(&part);
         }
+        *unread = None;
         if !tasks.room().await {
             return Err(unavailable("the source is stopping"));
         }
@@ -178,7 +203,7 @@ impl Endpoint {
             tasks.context.send(chunk, Vec::new())
         };
         let chunk_number =
-            cut_body(&body, &self.decoding, self.limit).map_err(|bad| self.refuse(bad))?.into_iter().map(send).max();
+            format.cut(&body, &self.decoding, self.limit).map_err(|bad| self.refuse(bad))?.into_iter().map(send).max();
         drop((body, permits));
         if tasks.committed(chunk_number.unwrap_or(0)).await {
             Ok(())
@@ -193,6 +218,10 @@ impl Source for HttpSource {
         self.0.listen_socket.open().map(drop)
     }
 
+    fn check_files(&self) -> Result<(), String> {
+        self.0.listen_socket.load_tls()
+    }
+
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         block_on(async {
             let listener = self.0.listen_socket.open()?.listener()?;
@@ -202,14 +231,13 @@ impl Source for HttpSource {
                 let endpoint = self.0.clone();
                 let tasks = tasks.clone();
                 async move {
-                    let Some(stream) = endpoint.listen_socket.handshake(stream, &peer, tasks.context.stats()).await
-                    else {
-                        return;
-                    };
+                    let handshake =
+                        endpoint.listen_socket.handshake(stream, Resumption::Offered, &peer, tasks.context.stats());
+                    let Some(stream) = handshake.await else { return };
                     serve_http(stream, tasks.stopped(), |request| endpoint.answer(request, &peer, &tasks)).await
                 }
             };
-            let open = accept_each(&listener, tasks.stopped(), serve).await;
+            let open = accept_each(&listener, context.stats(), tasks.stopped(), serve).await;
             context.end();
             let grace_period = async {
                 until_stop(|| context.may_commit()).await;

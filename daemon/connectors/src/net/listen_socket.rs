@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Address, Bound, ServerTls, Stream, TlsOptions};
+use super::tls::{HandshakeError, Resumption};
+use super::{Address, Bound, ServerTls, Stream, TlsOptions, note_error};
 use headgate_model::node::{Context, Invalid, NodeShape, Stats};
 
 pub struct ListenSocket {
@@ -20,8 +21,8 @@ impl ListenSocket {
 
     pub fn new(listen: &str, tls: Option<TlsOptions>, context: &Context) -> Result<ListenSocket, Invalid> {
         let address = Address::parse(listen, context.folder).map_err(|why| Invalid::new("listen", why))?;
-        if tls.is_some() && matches!(address, Address::Udp(_)) {
-            return Err(Invalid::new("tls", "does not apply to UDP"));
+        if tls.is_some() && address.has_datagrams() {
+            return Err(Invalid::new("tls", "does not apply to datagrams"));
         }
         Ok(ListenSocket { address, tls: tls.map(|tls| tls.server(context)).transpose()?, bound: OnceLock::new() })
     }
@@ -30,27 +31,29 @@ impl ListenSocket {
         self.tls.is_some()
     }
 
+    pub fn load_tls(&self) -> Result<(), String> {
+        self.tls.as_ref().map_or(Ok(()), |tls| tls.acceptor().map(drop))
+    }
+
     /// Binds the address, and keeps it for as long as this `ListenSocket` exists.
     pub fn open(&self) -> Result<&Bound, String> {
-        if let Some(tls) = &self.tls {
-            tls.acceptor()?;
-        }
+        self.load_tls()?;
         let bound = self.address.bind()?;
         Ok(self.bound.get_or_init(|| bound))
     }
 
     /// The connection after its handshake, if there is one to make.
-    pub async fn handshake(&self, stream: Stream, peer: &str, stats: &Stats) -> Option<Stream> {
+    pub async fn handshake(&self, stream: Stream, resumption: Resumption, peer: &str, stats: &Stats) -> Option<Stream> {
         let Some(tls) = &self.tls else { return Some(stream) };
-        match tls.accept(stream).await {
+        match tls.accept(stream, resumption).await {
             Ok(stream) => {
                 stats.clear_error();
-                Some(stream)
+                return Some(stream);
             }
-            Err(why) => {
-                stats.report_error(format!("turned away {peer}: {why}"));
-                None
-            }
+            Err(HandshakeError::Probe) => {}
+            Err(HandshakeError::Protocol(why)) => note_error(stats, &format!("turned away {peer}: {why}")),
+            Err(HandshakeError::Certificate(why)) => stats.report_error(format!("turned away {peer}: {why}")),
         }
+        None
     }
 }

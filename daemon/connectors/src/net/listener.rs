@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -19,6 +19,7 @@ pub enum Address {
     Tcp(String),
     Udp(String),
     Unix(PathBuf),
+    UnixDatagram(PathBuf),
 }
 
 impl Address {
@@ -29,11 +30,16 @@ impl Address {
             rest.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
         match scheme {
             "unix" if !rest.is_empty() => Ok(Address::Unix(folder.join(rest))),
+            "unixgram" if !rest.is_empty() => Ok(Address::UnixDatagram(folder.join(rest))),
             "tcp" if has_port => Ok(Address::Tcp(rest.into())),
             "udp" if has_port => Ok(Address::Udp(rest.into())),
             "tcp" | "udp" => Err("expected a host and a port, such as 127.0.0.1:9000".into()),
-            _ => Err("expected tcp://HOST:PORT, udp://HOST:PORT or unix://PATH".into()),
+            _ => Err("expected tcp://HOST:PORT, udp://HOST:PORT, unix://PATH or unixgram://PATH".into()),
         }
+    }
+
+    pub(crate) fn has_datagrams(&self) -> bool {
+        matches!(self, Address::Udp(_) | Address::UnixDatagram(_))
     }
 
     /// Whether some address that the name resolves to is `alike` the socket's.
@@ -73,6 +79,7 @@ impl fmt::Display for Address {
             Address::Tcp(address) => write!(out, "tcp://{address}"),
             Address::Udp(address) => write!(out, "udp://{address}"),
             Address::Unix(path) => write!(out, "unix://{}", path.display()),
+            Address::UnixDatagram(path) => write!(out, "unixgram://{}", path.display()),
         }
     }
 }
@@ -80,8 +87,34 @@ impl fmt::Display for Address {
 pub enum Bound {
     Tcp(net::TcpListener),
     Udp(Arc<net::UdpSocket>),
-    /// With the path and inode of its file, which is removed when the socket is dropped.
-    Unix(UnixListener, PathBuf, u64),
+    Unix(UnixListener, SocketFile),
+    UnixDatagram(UnixDatagram, SocketFile),
+}
+
+/// The file of a Unix socket. Dropping this removes the file, unless another has taken its name.
+pub struct SocketFile {
+    path: PathBuf,
+    inode: u64,
+}
+
+impl SocketFile {
+    fn bind<'a, S>(path: &'a Path, bind: impl FnOnce(&'a Path) -> io::Result<S>) -> io::Result<(S, SocketFile)> {
+        let is_socket = path.symlink_metadata().is_ok_and(|about| about.file_type().is_socket());
+        // A process that was killed leaves its file behind. A live datagram socket gives another error.
+        if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            std::fs::remove_file(path)?;
+        }
+        let socket = bind(path)?;
+        Ok((socket, SocketFile { path: path.into(), inode: path.metadata()?.ino() }))
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if self.path.metadata().is_ok_and(|about| about.ino() == self.inode) {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
 }
 
 impl Bound {
@@ -96,14 +129,13 @@ impl Bound {
                 Bound::Udp(Arc::new(socket))
             }
             Address::Unix(path) => {
-                let is_socket = path.symlink_metadata().is_ok_and(|about| about.file_type().is_socket());
-                // A process that was killed leaves its file behind.
-                if is_socket
-                    && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-                {
-                    std::fs::remove_file(path)?;
-                }
-                Bound::Unix(UnixListener::bind(path)?, path.clone(), path.metadata()?.ino())
+                let (socket, file) = SocketFile::bind(path, UnixListener::bind)?;
+                Bound::Unix(socket, file)
+            }
+            Address::UnixDatagram(path) => {
+                let (socket, file) = SocketFile::bind(path, UnixDatagram::bind)?;
+                socket.set_nonblocking(true)?;
+                Bound::UnixDatagram(socket, file)
             }
         })
     }
@@ -119,19 +151,9 @@ impl Bound {
                 socket.set_nonblocking(true)?;
                 tokio::net::UnixListener::from_std(socket.try_clone()?).map(Listener::Unix)
             }
-            Bound::Udp(_) => Err(io::Error::other("UDP has no connections")),
+            Bound::Udp(_) | Bound::UnixDatagram(..) => Err(io::Error::other("datagrams have no connections")),
         };
         listener().map_err(|error| format!("cannot accept connections: {error}"))
-    }
-}
-
-impl Drop for Bound {
-    fn drop(&mut self) {
-        if let Bound::Unix(_, path, inode) = self
-            && path.metadata().is_ok_and(|about| about.ino() == *inode)
-        {
-            let _ = std::fs::remove_file(path);
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What network connectors and the admin API share: listeners, TLS, and serving HTTP.
 
+mod anchors;
 mod listen_socket;
 mod listener;
 mod serve;
@@ -11,11 +12,11 @@ use std::sync::Arc;
 pub(super) use listen_socket::ListenSocket;
 pub use listener::{Address, Bound, Listener, Stream};
 pub use serve::{accept_each, has_token, serve_http};
-pub(super) use tls::{ClientTls, ServerTls, TlsOptions};
+pub(super) use tls::{ClientTls, Resumption, ServerTls, TlsOptions};
 use tokio::sync::Notify;
 
 use super::POLL_INTERVAL;
-use headgate_model::node::{ChunkNumber, Room, SinkContext, SourceContext};
+use headgate_model::node::{ChunkNumber, Room, SinkContext, SourceContext, Stats, stats};
 
 /// Runs a connector's tasks on its own thread.
 pub fn block_on<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
@@ -25,6 +26,14 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, S
     // A name lookup that hangs would otherwise hold up the stop.
     runtime.shutdown_background();
     outcome
+}
+
+/// Counts and logs a failure that leaves the node healthy, and so does not belong in its status.
+pub(super) fn note_error(stats: &Stats, what: &str) {
+    stats.cell(stats::CONNECTOR_ERRORS, &[]).add(1);
+    if stats.may_log_error() {
+        headgate_model::node_log!(warn, stats, "{what}");
+    }
 }
 
 /// Ends once `goes_on` returns false.

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::Future;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,29 +15,56 @@ use tokio::task::JoinSet;
 
 use super::{Listener, Stream};
 use crate::POLL_INTERVAL;
+use headgate_model::node::Stats;
 
 const MAX_CONNECTIONS: usize = 4_096;
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+/// How long the status shows an error that concerned one connection. It outlasts a sender's usual backoff.
+const ERROR_LIFETIME: Duration = Duration::from_secs(60);
 
-/// Gives each connection a task until `stop`, and returns the tasks that are still running.
+/// Gives each connection a task until `stop`, and returns the tasks that are still running. While new connections have
+/// to wait, `stats` says why.
 pub async fn accept_each<F: Future<Output = ()> + Send + 'static>(
     listener: &Listener,
+    stats: &Stats,
     stop: impl Future<Output = ()>,
     handle: impl Fn(Stream, Arc<str>) -> F,
 ) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     let mut stop = std::pin::pin!(stop);
+    let has_error = || stats.status().1.is_some();
+    let mut accept_error = None;
+    let mut was_blocked = false;
     loop {
+        let is_full = tasks.len() >= MAX_CONNECTIONS;
+        let obstacle = if is_full {
+            Some(format!("{MAX_CONNECTIONS} connections are open, which is the limit"))
+        } else {
+            accept_error.take()
+        };
+        match &obstacle {
+            // A handshake that succeeds clears the status, so the obstacle may need to be reported again.
+            Some(_) if was_blocked && has_error() => {}
+            Some(why) => stats.report_error(format!("new connections wait: {why}")),
+            None if was_blocked => stats.clear_error(),
+            None => stats.clear_error_after(ERROR_LIFETIME),
+        }
+        was_blocked = obstacle.is_some();
         tokio::select! {
             biased;
             () = &mut stop => return tasks,
             Some(_) = tasks.join_next() => {}
-            accepted = listener.accept(), if tasks.len() < MAX_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if !is_full => match accepted {
                 Ok((stream, peer)) => _ = tasks.spawn(handle(stream, peer)),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 // Most likely there is no descriptor to spare. The connection waits in the backlog.
-                Err(_) => tokio::time::sleep(POLL_INTERVAL).await,
+                Err(error) => {
+                    accept_error = Some(error.to_string());
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
             },
+            () = tokio::time::sleep(Duration::from_secs(1)), if has_error() => {}
         }
     }
 }

@@ -6,23 +6,28 @@ use std::time::{Duration, SystemTime};
 
 use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
-use openssl::ssl::{Ssl, SslAcceptor, SslConnector, SslContextBuilder, SslMethod, SslVerifyMode};
+use openssl::ssl::{Ssl, SslAcceptor, SslConnector, SslContextBuilder, SslMethod, SslOptions, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::{X509Store, X509StoreBuilder};
+use openssl::x509::verify::X509VerifyFlags;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_openssl::SslStream;
 
 use super::Stream;
+use super::anchors::with_roots;
 use headgate_model::node::{Context, FilePath, Invalid};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first byte that a TLS client sends.
+const HANDSHAKE_RECORD: u8 = 0x16;
 
 /// PEM files.
 #[derive(Deserialize, JsonSchema)]
 pub struct TlsOptions {
-    /// For a client, the only authorities to trust. For a server, those to send along with `cert`.
+    /// For a client, the only authorities to trust, which may be intermediate ones. For a server, those to send along with `cert`.
     ca: Option<FilePath>,
     /// This end's certificate, followed by any intermediate ones.
     cert: Option<FilePath>,
@@ -49,6 +54,25 @@ pub struct ServerTls {
     client_ca: Option<PathBuf>,
     /// The cached acceptor, with the times at which its files were last changed.
     loaded: Mutex<Option<(Vec<Option<SystemTime>>, SslAcceptor)>>,
+}
+
+/// Whether a server sends TLS 1.3 session tickets, which follow the handshake.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resumption {
+    Offered,
+    /// For clients that may never read. Closing a socket with unread input resets the connection, which discards what
+    /// the client has written but not yet delivered.
+    Withheld,
+}
+
+/// Why a server got no connection out of a handshake.
+pub enum HandshakeError {
+    /// The peer sent nothing, as a health check does.
+    Probe,
+    /// The peer does not speak TLS as the server does, or gave up.
+    Protocol(String),
+    /// One end does not accept the other's certificate.
+    Certificate(String),
 }
 
 impl TlsOptions {
@@ -86,6 +110,8 @@ fn certificates(path: &Path) -> Result<Vec<X509>, String> {
 
 fn authorities(path: &Path) -> Result<X509Store, String> {
     let mut store = X509StoreBuilder::new().map_err(explain)?;
+    // Without this flag, only a self-signed certificate can end a chain.
+    store.set_flags(X509VerifyFlags::PARTIAL_CHAIN).map_err(explain)?;
     for authority in certificates(path)? {
         store.add_cert(authority).map_err(explain)?;
     }
@@ -149,6 +175,8 @@ impl ServerTls {
 
     fn load(&self) -> Result<SslAcceptor, String> {
         let mut builder = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).map_err(explain)?;
+        // Many senders close without a `close_notify`. That ends their input, as it would without TLS.
+        builder.set_options(SslOptions::IGNORE_UNEXPECTED_EOF);
         self.identity.install(&mut builder)?;
         for link in self.ca.as_deref().map(certificates).transpose()?.unwrap_or_default() {
             builder.add_extra_chain_cert(link).map_err(explain)?;
@@ -162,8 +190,29 @@ impl ServerTls {
         Ok(builder.build())
     }
 
-    pub async fn accept(&self, stream: Stream) -> Result<Stream, String> {
-        run_handshake(Ssl::new(self.acceptor()?.context()).map_err(explain)?, stream, true).await
+    pub async fn accept(&self, stream: Stream, resumption: Resumption) -> Result<Stream, HandshakeError> {
+        // A buffer of one byte allows a look at the first byte, and later reads bypass it.
+        let mut stream = BufReader::with_capacity(1, stream);
+        match tokio::time::timeout(HANDSHAKE_TIMEOUT, stream.fill_buf()).await {
+            Ok(Ok([HANDSHAKE_RECORD])) => {}
+            Ok(Ok([_])) => return Err(HandshakeError::Protocol("it does not use TLS".into())),
+            _ => return Err(HandshakeError::Probe),
+        }
+        let handshake = async {
+            let mut ssl = Ssl::new(self.acceptor()?.context()).map_err(explain)?;
+            if resumption == Resumption::Withheld {
+                ssl.set_num_tickets(0).map_err(explain)?;
+            }
+            run_handshake(ssl, Box::new(stream), true).await
+        };
+        handshake.await.map_err(|why| {
+            // Of OpenSSL's reasons and alerts about certificates, only `unknown ca` lacks the word.
+            if why.contains("certificate") || why.contains("unknown ca") {
+                HandshakeError::Certificate(why)
+            } else {
+                HandshakeError::Protocol(why)
+            }
+        })
     }
 }
 
@@ -195,7 +244,8 @@ impl ClientTls {
         if let Some(ca) = &self.ca {
             let convert =
                 |authority| reqwest::Certificate::from_pem(&pem(authority)?).map_err(|error| error.to_string());
-            builder = builder.tls_certs_only(certificates(ca)?.iter().map(convert).collect::<Result<Vec<_>, _>>()?);
+            let trusted = with_roots(certificates(ca)?).map_err(explain)?;
+            builder = builder.tls_certs_only(trusted.iter().map(convert).collect::<Result<Vec<_>, _>>()?);
         }
         if let Some((chain, key)) = self.identity.as_ref().map(Identity::load).transpose()? {
             let chain = chain.iter().map(pem).collect::<Result<Vec<_>, _>>()?.concat();

@@ -1,7 +1,8 @@
 //! Holds every framing and codec to one rule: how the bytes were cut up on their way makes no difference.
 
-use super::framing::{Deframer, Framing};
-use headgate_data::codec::{Chunk, Codec, Decoding};
+use super::deframer::Deframer;
+use super::framing::Framing;
+use headgate_data::codec::{Chunk, Codec, Decoding, Input};
 use headgate_data::event::Form;
 
 const FRAMINGS: [Framing; 4] = [Framing::Newline, Framing::Message, Framing::Length, Framing::OctetCount];
@@ -18,9 +19,10 @@ fn events(framing: Framing, decoding: &Decoding, stream: &[u8], step: usize) -> 
         }
         events.extend(decoded.events.iter().map(|event| event.bytes().escape_ascii().to_string()));
     };
-    for (piece, has_ended) in stream.chunks(step).map(|piece| (piece, false)).chain([(&[][..], true)]) {
+    for (piece, input) in stream.chunks(step).map(|piece| (piece, Input::Open)).chain([(&[][..], Input::Ended)]) {
         if !deframer.is_lost() {
-            deframer.push(piece, has_ended, &mut keep);
+            deframer.push(piece);
+            deframer.cut(input, &mut keep);
         }
     }
     events
@@ -60,5 +62,16 @@ fn arrays_with_any_line_ends_are_framed_alike_in_any_pieces() {
     for _ in 0..5_000 {
         let stream: String = (0..rng.usize(..14)).filter_map(|_| rng.choice(pieces)).collect();
         framing(format!("000{}{stream}", rng.u8(..4)).as_bytes());
+    }
+}
+
+#[test]
+fn syslog_with_any_mix_of_framings_is_framed_alike_in_any_pieces() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let pieces = ["<14>a", "5 <14>b", "6 <14>c\0", "7", " ", "\n", "\r\n", "\0", "a line of twenty-five bytes"];
+    for _ in 0..5_000 {
+        let stream: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(pieces)).collect();
+        let choice = if rng.bool() { "01" } else { "31" };
+        framing(format!("{choice}{}{}<1{stream}", rng.u8(..2), rng.u8(..4)).as_bytes());
     }
 }

@@ -10,6 +10,9 @@ use tokio::sync::{mpsc, oneshot};
 /// Datagram peers never disconnect, so those that have been silent longest are forgotten.
 const MAX_DATAGRAM_PEERS: usize = 65_536;
 
+/// How the `%peer` of a Unix datagram starts.
+pub(super) const UNIX_DATAGRAM_PEER: &str = "unixgram:";
+
 /// Bytes for a connection, and where to say that they were written.
 pub(super) type Reply = (Vec<u8>, oneshot::Sender<()>);
 

@@ -4,13 +4,14 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket, UnixStream};
+use tokio::net::{TcpStream, UdpSocket, UnixDatagram, UnixStream};
 
 use super::framing::Framing;
-use super::peers::{Route, only_listener, route_to, start_replying};
+use super::peers::{Route, UNIX_DATAGRAM_PEER, only_listener, route_to, start_replying};
 use crate::FLUSH_TIMEOUT;
 use crate::net::{Address, ClientTls, Stream, TlsOptions, abort_requested, block_on};
 use headgate_data::codec::{Encoder, Encoding};
@@ -21,12 +22,14 @@ use headgate_model::node::{
 
 const PEER: &str = "%peer";
 const MAX_DATAGRAM_SIZE: usize = 65_507;
+const TOO_LARGE: &str = "the event does not fit in a datagram";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Sends events over a TCP or Unix connection, or as UDP datagrams.
+/// Sends events over a TCP or Unix connection, or as UDP or Unix datagrams.
 #[derive(Deserialize, JsonSchema)]
 pub struct SinkOptions {
-    /// `tcp://HOST:PORT`, `udp://HOST:PORT`, `unix://PATH`, or `%peer` to reply to each event's sender.
+    /// `tcp://HOST:PORT`, `udp://HOST:PORT`, `unix://PATH`, `unixgram://PATH`, or `%peer` to reply to each event's
+    /// sender.
     to: String,
     /// Where a message ends: at a line end, with its datagram or connection, or as told by a length before it.
     framing: Option<Framing>,
@@ -65,13 +68,14 @@ struct SocketSink {
 struct Link {
     connection: Option<(Stream, Encoder)>,
     datagrams: Option<(UdpSocket, std::net::SocketAddr)>,
+    unix_datagrams: Option<UnixDatagram>,
     buffer: Vec<u8>,
 }
 
 impl SocketSink {
     async fn connect(&self, address: &Address) -> io::Result<Stream> {
         let name = match address {
-            Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Address::Unix(path) | Address::UnixDatagram(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
             Address::Tcp(name) | Address::Udp(name) => name,
         };
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(name)).await??;
@@ -131,7 +135,7 @@ impl SocketSink {
     ) -> io::Result<Result<(), String>> {
         let bytes = match self.encode_single(event, &mut link.buffer) {
             Ok(bytes) if bytes.len() > MAX_DATAGRAM_SIZE && matches!(address, Some(Address::Udp(_))) => {
-                return Ok(Err("the event does not fit in a datagram".into()));
+                return Ok(Err(TOO_LARGE.into()));
             }
             Ok(bytes) => bytes,
             Err(why) => return Ok(Err(why)),
@@ -147,6 +151,23 @@ impl SocketSink {
                     }
                 };
                 socket.send_to(bytes, *to).await?;
+            }
+            Some(Address::UnixDatagram(path)) => {
+                let socket = match &mut link.unix_datagrams {
+                    Some(open) => open,
+                    closed => {
+                        // Only a connected socket is woken when the receiver's queue has room again.
+                        let socket = UnixDatagram::unbound()?;
+                        socket.connect(path)?;
+                        closed.insert(socket)
+                    }
+                };
+                match socket.send(bytes).await {
+                    Err(error) if Errno::from_io_error(&error) == Some(Errno::MSGSIZE) => {
+                        return Ok(Err(TOO_LARGE.into()));
+                    }
+                    sent => sent?,
+                };
             }
             Some(address) => {
                 let mut stream = self.connect(address).await?;
@@ -203,6 +224,9 @@ async fn is_open(stream: &mut Stream) -> bool {
 
 async fn reply(event: Event<'_>, bytes: &[u8]) -> Result<(), String> {
     let peer = &*event.peer().ok_or("the event has no `%peer` to reply to")?;
+    if peer.starts_with(UNIX_DATAGRAM_PEER) {
+        return Err("a `unixgram://` source cannot carry replies".into());
+    }
     let gone = || format!("the peer {peer} has gone");
     let (route, peer) = match peer.strip_prefix("udp://") {
         Some(address) if address.parse::<std::net::SocketAddr>().is_err() => {
@@ -234,6 +258,10 @@ impl Sink for SocketSink {
             tls.connector()?;
         }
         Ok(())
+    }
+
+    fn check_files(&self) -> Result<(), String> {
+        self.reserve()
     }
 
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
