@@ -20,6 +20,7 @@ use hyper_util::service::TowerToHyperService;
 pub(crate) use socket::socket_to_call;
 
 use headgate_connectors::net::{Address, Bound, accept_each, block_on, serve_http};
+use headgate_model::node::Stats;
 use headgate_runtime::Daemon;
 
 /// The running API. Dropping it removes the Unix socket's file.
@@ -83,6 +84,9 @@ async fn serve(bound: &Bound, router: Router) -> Result<(), String> {
             async { response.await.unwrap_or_else(|never| match never {}) }
         })
     };
-    accept_each(&bound.listener()?, std::future::pending(), connection).await;
+    // The API is no node, so its `Stats` serve only to log at a limited rate why connections wait.
+    let stats = Stats::default();
+    stats.subject.lock().operator = "API".into();
+    accept_each(&bound.listener()?, &stats, std::future::pending(), connection).await;
     Ok(())
 }
