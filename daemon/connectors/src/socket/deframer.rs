@@ -123,11 +123,13 @@ impl<'a> Deframer<'a> {
     }
 
     /// Refuses an unfinished message when the connection has broken or the source is stopping.
-    pub fn break_off(mut self, mut send: impl FnMut(Chunk)) {
-        // The lines that `multiline` holds back are whole.
-        self.cut(Input::Quiet, &mut send);
+    pub fn break_off(self, mut send: impl FnMut(Chunk)) {
         match self {
-            Deframer::Lines(lines) => {
+            Deframer::Lines(mut lines) => {
+                // The lines that `multiline` holds back are whole.
+                if lines.decoding.multiline.is_some() {
+                    lines.cut(Input::Quiet, &mut send);
+                }
                 if let Some(chunk) = lines.framer.break_off() {
                     send(chunk);
                 }
