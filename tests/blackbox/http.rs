@@ -76,7 +76,8 @@ sinks: {{out: {{type: file, from: m, path: out.jsonl}}, dead: {{type: file, from
     assert_eq!(send("PUT /", "Content-Encoding: gzip", &gzip("[{\"id\":2},\n {\"id\":3}]")), 200);
     assert_eq!(send("POST /", "A: b", b""), 200);
     assert_eq!(request(port, "POST /", &[], numbered(9..10)).0, 401);
-    assert_eq!(send("GET /", "A: b", b""), 405);
+    assert_eq!(["GET /health", "HEAD /"].map(|line| request(port, line, &[], "").0), [200, 200]);
+    assert_eq!([send("GET /", "A: b", b"{}"), send("DELETE /", "A: b", b"")], [405, 405]);
     assert_eq!(send("POST /", "Content-Encoding: br", b"{}"), 415);
     assert_eq!(send("POST /", "A: b", numbered(0..200).as_bytes()), 413);
     assert_eq!(send("POST /", "A: b", &gzip(&"{}\n".repeat(10_000))), 413);
@@ -157,4 +158,39 @@ fn a_request_that_takes_too_long_is_sent_again() {
     });
     assert_has(&Sandbox::new().run(&posting(&server, "timeout: 500ms"), numbered(0..1), 0).stderr, "timed out");
     assert!(server.requests().len() >= 2);
+}
+
+#[test]
+fn a_request_that_is_too_large_is_sent_again_in_halves_and_only_an_event_that_never_fits_goes_to_err() {
+    let server =
+        Server::new(|request| (if request.body.len() > 1_000 { "413 Large" } else { "200 OK" }, String::new()));
+    let input = [numbered(0..700), format!("{{\"id\":700,\"pad\":\"{}\"}}\n", "x".repeat(1_000)), numbered(701..2_000)];
+    let errors = Sandbox::new().run(&posting(&server, "batch: {timeout: 1h}"), input.concat(), 0).events();
+    assert!(ids(&server.taken()) == (0..700).chain(701..2_000).collect::<Vec<_>>());
+    assert_eq!((errors.len(), &errors[0]["event"]["id"]), (1, &json!(700)));
+    assert_has(errors[0]["error"].as_str().unwrap(), "answered 413");
+    let refused = server.requests().iter().filter(|request| request.status == 413).count();
+    assert!(refused < 16, "the sink keeps to a size that fits, but {refused} requests were refused");
+}
+
+#[test]
+fn each_half_of_a_csv_request_has_its_header() {
+    let server = Server::new(|request| (if request.body.len() > 9 { "413 Large" } else { "200 OK" }, String::new()));
+    assert_eq!(Sandbox::new().run(&posting(&server, "codec: csv"), numbered(0..8), 0).stdout, "");
+    let taken = server.requests().into_iter().filter(|request| request.status == 200);
+    let rows: String = taken.map(|request| request.body.strip_prefix("id\n").unwrap().to_owned()).collect();
+    assert_eq!(rows, "0\n1\n2\n3\n4\n5\n6\n7\n");
+}
+
+#[test]
+fn http_get_tells_another_site_nothing_of_the_url_that_led_there() {
+    let other = Server::new(|_| ("200 OK", numbered(0..1)));
+    let redirect: &str = format!("302 Found\r\nLocation: {}/data", other.url).leak();
+    let first = Server::new(move |_| (redirect, String::new()));
+    let url = first.url.replace("://", "://user:secret@") + "/secret?key=secret";
+    let config =
+        format!("{{sources: {{get: {{type: http_get, url: '{url}'}}}}, sinks: {{out: {{type: stdout, from: get}}}}}}");
+    assert_eq!(ids(&Sandbox::new().run(&config, "", 0).events()), [0]);
+    let head = &other.requests()[0].head;
+    assert!(!["secret", "referer", "authorization"].iter().any(|part| head.contains(part)), "{head}");
 }

@@ -2,24 +2,25 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::UnixDatagram;
 
 use crate::support::*;
 
-fn listening(options: &str, sink: &str) -> Sandbox {
+pub fn listening(options: &str, sink: &str) -> Sandbox {
     let mut sandbox = Sandbox::new();
     let sinks = format!("out: {{from: in, {sink}}}, dead: {{type: file, from: [in.err, out.err], path: dead.jsonl}}");
     sandbox.start(&format!("{{sources: {{in: {{type: socket, {options}}}}}, sinks: {{{sinks}}}}}"));
     sandbox
 }
 
-const TO_FILE: &str = "type: file, path: out.jsonl";
+pub const TO_FILE: &str = "type: file, path: out.jsonl";
 
 #[test]
 fn what_the_sink_frames_the_source_reads() {
     for framing in ["newline", "message", "length", "octet_count"] {
-        for transport in ["tcp", "udp", "unix"] {
+        for transport in ["tcp", "udp", "unix", "unixgram"] {
             let sender = Sandbox::new();
-            let place = if transport == "unix" {
+            let place = if transport.starts_with("unix") {
                 sender.path("data.sock").display().to_string()
             } else {
                 format!("127.0.0.1:{}", free_port())
@@ -64,9 +65,9 @@ fn a_connection_that_loses_its_framing_is_closed() {
     let port = free_port();
     let sandbox = listening(&format!("listen: '127.0.0.1:{port}', framing: octet_count"), TO_FILE);
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.write_all(b"2 {}<13>no count").unwrap();
+    stream.write_all(b"2 {}no count").unwrap();
     assert_eq!(stream.read(&mut [0]).unwrap(), 0);
-    assert_eq!(sandbox.wait_for("dead.jsonl", 1)[0]["raw"], "<13>no count");
+    assert_eq!(sandbox.wait_for("dead.jsonl", 1)[0]["raw"], "no count");
 }
 
 #[test]
@@ -118,4 +119,72 @@ fn sigterm_takes_in_what_has_arrived() {
     sandbox.stop();
     assert_eq!(sandbox.events("dead.jsonl")[0]["raw"], "{}", "a line that the stop cut short is no event");
     assert!(ids(&sandbox.output(0)) == range(50_000));
+}
+
+pub fn messages(events: &[Value]) -> Vec<&str> {
+    events.iter().map(|event| event["message"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_unix_datagram_may_be_larger_than_a_udp_one_and_the_socket_comes_back_after_a_crash() {
+    let mut sandbox = listening("listen: 'unixgram://log.sock', framing: message, codec: text", TO_FILE);
+    let (path, large) = (sandbox.path("log.sock"), "x".repeat(150_000));
+    let send = |text: &str| UnixDatagram::unbound().unwrap().send_to(text.as_bytes(), &path).unwrap();
+    send(&large);
+    sandbox.output(1);
+    let rival = format!("{{sources: {{in: {{type: socket, listen: 'unixgram://{}'}}}}}}", path.display());
+    assert_has(&Sandbox::new().run(&rival, "", 1).stderr, "Address already in use");
+    sandbox.kill();
+    sandbox.resume();
+    send("a\nb");
+    assert!(messages(&sandbox.output(2)) == [&large, "a\nb"]);
+}
+
+#[test]
+fn multiline_joins_the_lines_of_each_connection_apart() {
+    let port = free_port();
+    let options = format!("listen: '127.0.0.1:{port}', codec: text, multiline: {{start: '^[^ ]', timeout: 1h}}");
+    let mut sandbox = listening(&options, TO_FILE);
+    let [mut one, mut two] = [(); 2].map(|()| TcpStream::connect(("127.0.0.1", port)).unwrap());
+    one.write_all(b"a\nb\n").unwrap();
+    sandbox.output(1);
+    two.write_all(b"c\n  c1\nd\n").unwrap();
+    sandbox.output(2);
+    one.write_all(b"  b1").unwrap();
+    drop(one);
+    sandbox.output(3);
+    two.write_all(b"  d1\ncut sh").unwrap();
+    sandbox.stop();
+    assert_eq!(messages(&sandbox.output(0)), ["a", "c\n  c1", "b\n  b1", "d\n  d1"]);
+    assert_eq!(sandbox.events("dead.jsonl")[0]["raw"], "cut sh");
+}
+
+#[test]
+fn multiline_joins_the_datagrams_of_each_peer_apart() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let options = format!("listen: 'udp://{address}', codec: text, multiline: {{start: '^[^ ]', timeout: 1h}}");
+    let mut sandbox = listening(&options, TO_FILE);
+    let peers = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    for (peer, text) in [(0, "a"), (1, "b\n"), (0, "  a1\n  a2"), (1, "  b1\n"), (1, "c")] {
+        peers[peer].send_to(text.as_bytes(), &address).unwrap();
+    }
+    sandbox.output(1);
+    sandbox.stop();
+    assert_eq!(messages(&sandbox.output(0)), ["b\n  b1", "a\n  a1\n  a2", "c"]);
+}
+
+#[test]
+fn multiline_sends_the_last_event_of_a_peer_that_has_gone_quiet() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let options = "codec: text, multiline: {start: '^[^ ]', timeout: 50ms}";
+    let tcp = listening(&format!("listen: 'tcp://{address}', {options}"), TO_FILE);
+    let udp = listening(&format!("listen: 'udp://{address}', {options}"), TO_FILE);
+    let mut stream = TcpStream::connect(&address).unwrap();
+    stream.write_all(b"a\n  a1\n").unwrap();
+    UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"a\n  a1", &address).unwrap();
+    for sandbox in [tcp, udp] {
+        assert_eq!(messages(&sandbox.output(1)), ["a\n  a1"]);
+    }
+    let counted = format!("{{sources: {{in: {{type: socket, listen: '{address}', framing: length, {options}}}}}}}");
+    assert_has(&Sandbox::new().run(&counted, "", 2).stderr, "applies only with `framing: newline`");
 }
