@@ -148,3 +148,50 @@ fn the_text_codec_counts_each_byte_that_it_replaces() {
     assert_eq!(sandbox.output(2)[0], json!({"message": "caf\u{fffd} \u{fffd}"}));
     assert_eq!(sandbox.metric("invalid_utf8_total", &[]), 2.0);
 }
+
+#[test]
+fn the_sink_cuts_off_a_csv_row_that_was_torn_inside_a_quoted_cell() {
+    for kept in ["\"one\n", "\"one\ntw"] {
+        let mut sandbox = Sandbox::new();
+        sandbox.write("out.csv", "id,text\n0,5\" disk\n");
+        sandbox.write("logs/app.log", "{\"id\":1,\"text\":\"one\\ntwo\"}\n");
+        sandbox.start(&TAIL.replace("path: out.jsonl", "path: out.csv, codec: csv").replace("data_dir: data, ", ""));
+        let whole = "id,text\n0,5\" disk\n1,\"one\ntwo\"\n";
+        until(|| sandbox.text("out.csv") == whole);
+        sandbox.kill();
+        sandbox.append("out.csv", format!("2,{kept}"));
+        sandbox.resume();
+        until(|| sandbox.text("out.csv") == format!("{whole}1,\"one\ntwo\"\n"));
+    }
+}
+
+#[test]
+fn standard_input_sends_a_multiline_event_after_a_quiet_time() {
+    let mut sandbox = Sandbox::new();
+    let source = "type: stdin, codec: text, encoding: latin1, multiline: {start: '^\\S', timeout: 50ms}";
+    sandbox.write(
+        "p.yaml",
+        format!("sources: {{in: {{{source}}}}}\nsinks: {{out: {{type: file, from: in, path: out.jsonl}}}}"),
+    );
+    let mut command = sandbox.command(BINARY);
+    sandbox.launch(command.args(["run", "p.yaml"]).stdin(std::process::Stdio::piped()));
+    let mut input = sandbox.daemon.as_mut().unwrap().stdin.take().unwrap();
+    input.write_all(b"caf\xe9\n  at a\n").unwrap();
+    assert_eq!(sandbox.output(1), [json!({"message": "café\n  at a"})]);
+    input.write_all(b"next\n").unwrap();
+    drop(input);
+    sandbox.exits(0);
+    assert_eq!(sandbox.output(2)[1], json!({"message": "next"}));
+}
+
+#[test]
+fn options_that_mislead_are_warned_of() {
+    let sandbox = Sandbox::new();
+    let config = "sources: {in: {type: stdin, multiline: {start: '^[{]'}}}
+sinks: {out: {type: file, from: in, path: 'out-%Y.log.gz', codec: text}}";
+    let warnings = sandbox.run(config, "{\"message\":\n\"a\\nb\"}", 0).stderr;
+    for part in ["add `codec: text`", "no templates", "whatever its name ends in", "set `escape_newlines`"] {
+        assert_has(&warnings, part);
+    }
+    assert_eq!(sandbox.text("out-%Y.log.gz"), "a\nb\n");
+}

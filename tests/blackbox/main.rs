@@ -16,6 +16,7 @@ mod export;
 mod faults;
 mod files;
 mod finite_runs;
+mod following;
 mod http;
 mod http_bodies;
 mod input_warnings;

@@ -1,5 +1,7 @@
 //! Followed files that are renamed, copied, truncated, compressed and deleted.
 
+use rustix::process::Signal;
+
 use crate::files::{TAIL, gzip};
 use crate::support::*;
 
@@ -220,4 +222,56 @@ fn logrotate_with_compression() {
 #[ignore = "needs logrotate"]
 fn logrotate_by_copytruncate_with_delayed_compression() {
     under_logrotate("copytruncate\ncompress\ndelaycompress");
+}
+
+/// Runs `change` while the daemon gets no time at all.
+fn while_frozen(sandbox: &Sandbox, change: impl FnOnce()) {
+    sandbox.signal(Signal::STOP);
+    until(|| std::fs::read_to_string(format!("/proc/{}/stat", sandbox.pid())).unwrap().contains(") T "));
+    change();
+    sandbox.signal(Signal::CONT);
+}
+
+#[test]
+fn generations_that_come_and_go_between_two_looks_are_read_in_order() {
+    for folder in ["logs", "logs/old"] {
+        let mut sandbox = started(&TAIL.replace("app.log*", "app.log"), 5);
+        sandbox.write("logs/old/other", "");
+        while_frozen(&sandbox, || {
+            for round in 1..12 {
+                for age in (1..round).rev() {
+                    sandbox.rename(&format!("{folder}/app.log.{age}"), &format!("{folder}/app.log.{}", age + 1));
+                }
+                sandbox.rename("logs/app.log", &format!("{folder}/app.log.1"));
+                sandbox.write("logs/app.log", numbered(round * 5..round * 5 + 5));
+            }
+        });
+        assert_eq!(ids(&sandbox.output(60)), range(60));
+        sandbox.stop();
+        assert_eq!(sandbox.output(0).len(), 60);
+    }
+}
+
+#[test]
+fn a_rotation_that_cannot_be_followed_is_logged_and_counted() {
+    let mut sandbox = started(&TAIL.replace("app.log*", "app.log"), 5);
+    assert_eq!(sandbox.metric("file_gaps_total", &[]), 0.0);
+    sandbox.stop();
+    sandbox.write("logs/app.log.1.xz", b"\xfd7zXZ\0");
+    sandbox.save("logs/app.log", numbered(8..10));
+    sandbox.resume();
+    assert_eq!(ids(&sandbox.output(7))[5..], [8, 9]);
+    assert_eq!(sandbox.metric("file_gaps_total", &["possible"]), 1.0);
+    sandbox.logs("app.log was removed or truncated");
+}
+
+#[test]
+fn a_multiline_event_at_the_end_of_a_generation_goes_before_the_next_generation() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("logs/app.log", "one\ntwo\n  at a\n");
+    sandbox.start(&TAIL.replace("follow: true", "follow: true, codec: text, multiline: {start: '^\\S', timeout: 1h}"));
+    sandbox.output(1);
+    sandbox.rename("logs/app.log", "logs/app.log.1");
+    sandbox.write("logs/app.log", "three\nfour\n");
+    assert_eq!(sandbox.output(3)[1..], [json!({"message": "two\n  at a"}), json!({"message": "three"})]);
 }

@@ -188,3 +188,19 @@ fn multiline_sends_the_last_event_of_a_peer_that_has_gone_quiet() {
     let counted = format!("{{sources: {{in: {{type: socket, listen: '{address}', framing: length, {options}}}}}}}");
     assert_has(&Sandbox::new().run(&counted, "", 2).stderr, "applies only with `framing: newline`");
 }
+
+#[test]
+fn sockets_and_requests_are_read_in_their_encoding() {
+    let mut sandbox = Sandbox::new();
+    let (stream, web) = (free_port(), free_port());
+    sandbox.start(&format!(
+        "sources:
+  stream: {{type: socket, listen: 'tcp://127.0.0.1:{stream}', encoding: utf-16le}}
+  web: {{type: http, listen: '127.0.0.1:{web}', encoding: gbk}}
+sinks: {{out: {{type: file, from: [stream, web], path: out.jsonl}}}}"
+    ));
+    let wide: Vec<_> = "{\"a\":\"满\"}\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    std::net::TcpStream::connect(("127.0.0.1", stream)).unwrap().write_all(&wide).unwrap();
+    assert_eq!(web::request(web, "POST /", &[], b"{\"a\":\"\xc2\xfa\"}").0, 200);
+    assert_eq!(sandbox.output(2), [json!({"a": "满"}), json!({"a": "满"})]);
+}

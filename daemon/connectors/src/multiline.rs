@@ -9,6 +9,9 @@ use headgate_data::codec::{Decoding, Framing};
 use headgate_model::expr::bad_pattern;
 use headgate_model::node::{Invalid, Span};
 
+/// How long input must pause before a record that could be whole is taken to be.
+pub(crate) const QUIET_AFTER: Duration = Duration::from_secs(1);
+
 /// Joins lines into one event.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct MultilineOptions {
@@ -26,6 +29,6 @@ impl MultilineOptions {
         }
         let first_line = regex::bytes::Regex::new(&self.start);
         decoding.multiline = Some(first_line.map_err(|error| Invalid::new("multiline.start", bad_pattern(&error)))?);
-        Ok(Span::or(self.timeout, Duration::from_secs(1)))
+        Ok(Span::or(self.timeout, QUIET_AFTER))
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
@@ -10,6 +11,7 @@ use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::multiline::{MultilineOptions, QUIET_AFTER};
 use headgate_data::codec::{Decoding, Encoder, Encoding};
 use headgate_model::node::{
     Ack, ConnectorError, Context, DecodingOptions, EncodingOptions, Invalid, NodeShape, Options, Runnable, Sink,
@@ -19,6 +21,7 @@ use headgate_model::node::{
 /// Reads standard input to its end.
 #[derive(Deserialize, JsonSchema)]
 pub struct StdinOptions {
+    multiline: Option<MultilineOptions>,
     #[serde(flatten)]
     decoding: DecodingOptions,
 }
@@ -29,11 +32,16 @@ impl Options for StdinOptions {
     }
 
     fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
-        Ok(Runnable::Source(Arc::new(Stdin(self.decoding.build()?))))
+        let mut decoding = self.decoding.build()?;
+        let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;
+        Ok(Runnable::Source(Arc::new(Stdin { decoding, quiet_after })))
     }
 }
 
-struct Stdin(Decoding);
+struct Stdin {
+    decoding: Decoding,
+    quiet_after: Duration,
+}
 
 impl Source for Stdin {
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
@@ -41,7 +49,7 @@ impl Source for Stdin {
         if !rustix::fs::fstat(&stdin).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file()) {
             context.caught_up();
         }
-        super::stream::pump(stdin.as_fd(), None, &self.0, &**context)
+        super::stream::pump(stdin.as_fd(), None, &self.decoding, self.quiet_after, &**context)
             .map_err(|error| ConnectorError::Local(format!("cannot read standard input: {error}")))
     }
 }

@@ -80,7 +80,12 @@ impl ExportFile {
         };
         let csv = Encoder::new(&Encoding {
             codec: Codec::Csv,
-            options: WriteOptions { delimiter: None, columns: Some(columns.clone()), escape_formulas: true },
+            options: WriteOptions {
+                delimiter: None,
+                columns: Some(columns.clone()),
+                escape_formulas: true,
+                escape_newlines: None,
+            },
         });
         Ok(ExportFile { rows: rows.into_iter(), kind, format, columns, csv, head, tail })
     }

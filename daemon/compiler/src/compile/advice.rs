@@ -3,8 +3,8 @@
 use headgate_engine::{ControlLink, Graph, GraphNode};
 use headgate_model::expr::unknown;
 use headgate_model::node::{Binding, LoopEdge, Runnable};
-use headgate_model::plan::{Diagnostics, Plan, Role};
-use headgate_model::vars::Spot;
+use headgate_model::plan::{Diagnostics, NodePlan, Plan, Role};
+use headgate_model::vars::{Spot, Tree};
 
 pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut Diagnostics) {
     let file = &plan.text;
@@ -74,6 +74,9 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
                 ),
             );
         }
+        for (spot, why) in misleading_options(written) {
+            diagnostics.warn(file, spot, format!("node `{name}`: {why}"));
+        }
         written.options.each_text(&mut |text| {
             if node.unbound.is_expression(text) && (text.contains("${env:") || text.contains("${file:")) {
                 let message =
@@ -90,6 +93,32 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             diagnostics.warn(file, written.spot, message);
         }
     }
+}
+
+/// Options that are valid, but do not do what they do in other tools.
+fn misleading_options(node: &NodePlan) -> Vec<(Spot, &'static str)> {
+    let text = |option| node.options.get(option).and_then(Tree::scalar);
+    let mut found = Vec::new();
+    if let Some(multiline) = node.options.get("multiline")
+        && node.role == Role::Source
+        && text("codec").is_none_or(|codec| codec == "json")
+    {
+        found.push((
+            multiline.spot,
+            "`multiline` joins lines that must then be JSON; for a text log, add `codec: text`",
+        ));
+    }
+    let is_file_sink = node.role == Role::Sink && node.kind.as_ref().is_some_and(|(kind, _)| kind == "file");
+    if let Some(path) = node.options.get("path").filter(|_| is_file_sink) {
+        let name = path.scalar().unwrap_or_default();
+        if ["{{", "%{", "%Y", "%y", "%m", "%d", "%H", "%F"].iter().any(|template| name.contains(template)) {
+            found.push((path.spot, "`path` is taken as it is written; it has no templates for fields or dates"));
+        }
+        if [".gz", ".zst", ".xz", ".bz2", ".zip", ".parquet"].iter().any(|extension| name.ends_with(extension)) {
+            found.push((path.spot, "the file is plain text in the sink's `codec`, whatever its name ends in"));
+        }
+    }
+    found
 }
 
 /// The name of a downstream sink that writes to a file which `source` reads. Options are bound to their defaults.

@@ -1,13 +1,18 @@
 //! Files: read once, followed through rotation, and appended to.
 
-mod changes;
 mod config;
 mod content;
+mod descriptors;
+mod file_system;
 mod follow;
+mod glob;
+mod local;
 mod names;
+mod once;
+mod position;
 mod positions;
 mod reader;
-mod rotation;
+mod repair;
 mod selection;
 mod sink;
 mod source;

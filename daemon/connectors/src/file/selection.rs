@@ -1,107 +1,116 @@
 //! Which files a source may read.
 
+use std::collections::{BTreeSet, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 
+use super::file_system::{FileStat, FileSystem};
+use super::glob::{AS_A_SHELL, Walk, alternatives};
 use super::names::tidy;
 use headgate_model::node::{Glob, Invalid};
-
-const MAX_FILES: usize = 1_000_000;
-/// As in a shell, `*` passes over hidden files, which is where editors and `rsync` keep unfinished ones.
-const AS_A_SHELL: MatchOptions =
-    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+use headgate_model::vars::escape_glob;
 
 pub(super) struct Selection {
-    patterns: Vec<Pattern>,
+    included: Vec<Included>,
     excluded: Vec<Pattern>,
     root: Option<PathBuf>,
 }
 
-fn escaped(path: &Path) -> PathBuf {
-    Pattern::escape(&path.to_string_lossy()).into()
+/// One item of `path`, with a walk and a pattern for each alternative that its braces give.
+struct Included {
+    text: PathBuf,
+    walks: Vec<Walk>,
+    patterns: Vec<Pattern>,
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    /// Each glob's files in the order of their names. A file with several names is listed once.
+    pub files: Vec<(PathBuf, FileStat)>,
+    /// The folders in which a matching file could appear.
+    pub folders: BTreeSet<PathBuf>,
+    /// Why there may be more files than these.
+    pub fault: Option<String>,
+    /// Says which glob matches no file, if one does not.
+    pub mismatch: Option<String>,
 }
 
 impl Selection {
     pub fn new(folder: &Path, paths: &[Glob], exclude: &[Glob], root: Option<PathBuf>) -> Result<Selection, Invalid> {
-        let compile = |option, path: &Path| {
-            Pattern::new(&path.to_string_lossy())
-                .map_err(|error| Invalid::new(option, format!("not a glob: {}", error.msg)))
-        };
-        let anchored = |glob: &Glob| escaped(folder).join(&glob.0).components().collect::<PathBuf>();
-        if let Some(root) = &root
-            && let Some(stray) = paths.iter().find(|glob| !tidy(&anchored(glob)).starts_with(tidy(&escaped(root))))
-        {
-            return Err(Invalid::new("path", format!("`{}` is outside `root`", stray.0)));
-        }
-        let exclusion = |glob: &Glob| {
-            if glob.0.contains('/') {
-                compile("exclude", &anchored(glob))
-            } else {
-                compile("exclude", Path::new(&glob.0))
+        let escaped = |path: &Path| PathBuf::from(escape_glob(&path.to_string_lossy()));
+        let anchored = |glob: &str| escaped(folder).join(glob).components().collect::<PathBuf>();
+        let invalid =
+            |option| move |error: glob::PatternError| Invalid::new(option, format!("not a glob: {}", error.msg));
+        let mut included = Vec::new();
+        for glob in paths {
+            let text = folder.join(&glob.0).components().collect();
+            let item = included.push_mut(Included { text, walks: Vec::new(), patterns: Vec::new() });
+            for alternative in alternatives(&glob.0).map_err(|why| Invalid::new("path", why))? {
+                let path = anchored(&alternative);
+                if root.as_ref().is_some_and(|root| !tidy(&path).starts_with(tidy(&escaped(root)))) {
+                    return Err(Invalid::new("path", format!("`{}` is outside `root`", glob.0)));
+                }
+                item.patterns.push(Pattern::new(&tidy(&path).to_string_lossy()).map_err(invalid("path"))?);
+                item.walks.push(Walk::new(&path).map_err(invalid("path"))?);
             }
-        };
-        Ok(Selection {
-            patterns: paths.iter().map(|glob| compile("path", &anchored(glob))).collect::<Result<_, _>>()?,
-            excluded: exclude.iter().map(exclusion).collect::<Result<_, _>>()?,
-            root,
-        })
+        }
+        let mut excluded = Vec::new();
+        for glob in exclude {
+            for alternative in alternatives(&glob.0).map_err(|why| Invalid::new("exclude", why))? {
+                let path = if alternative.contains('/') { anchored(&alternative) } else { alternative.into() };
+                excluded.push(Pattern::new(&path.to_string_lossy()).map_err(invalid("exclude"))?);
+            }
+        }
+        Ok(Selection { included, excluded, root })
     }
 
     /// A pattern without `/` excludes by file name alone.
     pub fn is_excluded(&self, path: &Path) -> bool {
-        let name = Path::new(path.file_name().unwrap_or_default());
-        self.excluded.iter().any(|pattern| pattern.matches_path(path) || pattern.matches_path(name))
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        self.excluded.iter().any(|pattern| pattern.matches(&path.to_string_lossy()) || pattern.matches(&name))
     }
 
     pub fn matches(&self, path: &Path) -> bool {
-        let is_match = |pattern: &Pattern| {
-            Pattern::new(&tidy(pattern.as_str().as_ref()).to_string_lossy())
-                .is_ok_and(|pattern| pattern.matches_path_with(&tidy(path), AS_A_SHELL))
-        };
-        self.patterns.iter().any(is_match) && !self.is_excluded(path)
+        let tidied = tidy(path);
+        let mut patterns = self.included.iter().flat_map(|included| &included.patterns);
+        patterns.any(|pattern| pattern.matches_with(&tidied.to_string_lossy(), AS_A_SHELL)) && !self.is_excluded(path)
     }
 
-    /// Checks that `path` stays inside `root` once links are followed, which the check of the option's text cannot do.
-    pub fn confine(&self, path: &Path) -> std::io::Result<PathBuf> {
-        let Some(root) = &self.root else { return Ok(path.into()) };
-        let real = path.canonicalize()?;
-        real.starts_with(root.canonicalize()?)
-            .then_some(real)
-            .ok_or_else(|| std::io::Error::other("it leads outside `root`"))
+    /// Where `path` leads. That must be inside `root`, which the check of the option's text cannot ensure.
+    pub fn resolve(&self, file_system: &dyn FileSystem, path: &Path) -> io::Result<PathBuf> {
+        let real = file_system.real_path(path);
+        // The path of a pipe, such as `/dev/stdin`, can be opened although it leads to no name.
+        let Some(root) = &self.root else { return Ok(real.unwrap_or_else(|_| path.into())) };
+        let real = real?;
+        if real.starts_with(file_system.real_path(root)?) {
+            Ok(real)
+        } else {
+            Err(io::Error::other("it leads outside `root`"))
+        }
     }
 
-    /// The files that match now, each pattern's in the order of their names, and what went wrong on the way.
-    pub fn list(&self) -> (Vec<PathBuf>, Option<String>) {
-        let mut files = indexmap::IndexSet::new();
-        let mut fault = None;
-        for pattern in &self.patterns {
-            // The walk's own rule for hidden files panics at a name that is not UTF-8, so it is applied afterwards.
-            let mut matched = false;
-            for found in glob::glob(pattern.as_str()).into_iter().flatten().take(MAX_FILES) {
-                match found {
-                    Ok(path) if path.is_dir() || !pattern.matches_path_with(&path, AS_A_SHELL) => {}
-                    Ok(path) => {
-                        matched = true;
-                        if !self.is_excluded(&path) {
-                            files.insert(path);
-                        }
-                    }
-                    Err(error) => fault = Some(format!("cannot list {}: {}", error.path().display(), error.error())),
+    pub fn list(&self, file_system: &dyn FileSystem) -> Listing {
+        let mut listing = Listing::default();
+        let mut seen = HashSet::new();
+        for included in &self.included {
+            let mut has_matched = false;
+            let mut hint = "";
+            for found in included.walks.iter().map(|walk| walk.run(file_system)) {
+                has_matched |= !found.files.is_empty();
+                if found.has_matched_folder {
+                    hint = "; it is a folder, so add `/*`";
                 }
+                let is_new = |(path, stat): &(PathBuf, FileStat)| !self.is_excluded(path) && seen.insert(stat.id);
+                listing.files.extend(found.files.into_iter().filter(is_new));
+                listing.folders.extend(found.folders);
+                listing.fault = listing.fault.or(found.fault);
             }
-            if !matched && fault.is_none() {
-                let hint = if Path::new(pattern.as_str()).is_dir() { "; it is a folder, so add `/*`" } else { "" };
-                fault = Some(format!("no file matches {pattern}{hint}"));
+            if !has_matched {
+                listing.mismatch.get_or_insert_with(|| format!("no file matches {}{hint}", included.text.display()));
             }
         }
-        (files.into_iter().collect(), fault)
-    }
-
-    /// For each pattern, the deepest folder that no wildcard comes before.
-    pub fn folders(&self) -> impl Iterator<Item = &Path> {
-        self.patterns
-            .iter()
-            .filter_map(|pattern| Path::new(pattern.as_str()).ancestors().skip(1).find(|path| path.is_dir()))
+        listing
     }
 }

@@ -7,22 +7,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::fs::{Access, XattrFlags};
+use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::names::tidy;
-use headgate_data::codec::{Encoder, Encoding, Framing};
+use super::repair;
+use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::Batch;
 use headgate_model::node::stats::node_log;
 use headgate_model::node::{
     Ack, ConnectorError, Context, EncodingOptions, FilePath, Invalid, Options, Runnable, Sink, SinkContext, Stats,
 };
 
-/// An extended attribute that is set while a sink has the file open. If a crash has left it behind, a last line without
-/// a newline is torn.
-const OPEN_XATTR: &str = "user.headgate.sink";
-const BLOCK: usize = 64 << 10;
+const MARK_EVERY: u64 = 64 << 20;
+const HEAD_SIZE: usize = 64 << 10;
 
 /// Appends events to a file.
 #[derive(Deserialize, JsonSchema)]
@@ -79,11 +78,13 @@ struct Opened {
     identity: (u64, u64),
     is_regular: bool,
     encoder: Encoder,
+    /// The length that the file's mark has.
+    marked_at: u64,
 }
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        let _ = rustix::fs::fremovexattr(&*self.file, OPEN_XATTR);
+        repair::mark_closed(&self.file);
     }
 }
 
@@ -107,41 +108,24 @@ impl FileSink {
         let mut head = Vec::new();
         if is_regular {
             let _lock = FileLock::take(&file);
-            self.repair_last_line(&file, stats)?;
-            head.resize(BLOCK, 0);
+            let cut = repair::cut_torn_record(&file, self.encoding.codec.framing())?;
+            if cut > 0 {
+                node_log!(warn, stats, "cut a torn last line of {cut} bytes off {}", self.path.display());
+            }
+            head.resize(HEAD_SIZE, 0);
             let length = file.read_at(&mut head, 0)?;
             head.truncate(length);
-            let _ = rustix::fs::fsetxattr(&file, OPEN_XATTR, b"1", XattrFlags::empty());
+            repair::mark_open(&file, file.metadata()?.len());
         }
         let about = file.metadata()?;
         let encoder = Encoder::resume(&self.encoding, &head);
-        Ok(Opened { file: Arc::new(file), identity: (about.dev(), about.ino()), is_regular, encoder })
-    }
-
-    /// Cuts off a last line that a crash has torn. Its event was never confirmed, so it comes again.
-    fn repair_last_line(&self, mut file: &File, stats: &Stats) -> io::Result<()> {
-        let length = file.metadata()?.len();
-        let mut block = vec![0; BLOCK];
-        let mut whole = length;
-        while whole > 0 {
-            let start = whole.saturating_sub(BLOCK as u64);
-            let block = &mut block[..(whole - start) as usize];
-            file.read_exact_at(block, start)?;
-            let newline = memchr::memrchr(b'\n', block);
-            whole = newline.map_or(start, |at| start + at as u64 + 1);
-            if newline.is_some() {
-                break;
-            }
-        }
-        if whole == length {
-            return Ok(());
-        }
-        let is_own = rustix::fs::fgetxattr(file, OPEN_XATTR, &mut [0; 8][..]).is_ok();
-        if is_own || (self.encoding.codec.framing() == Framing::JsonValues && is_torn_object(file, whole)?) {
-            node_log!(warn, stats, "cut a torn last line of {} bytes off {}", length - whole, self.path.display());
-            return file.set_len(whole);
-        }
-        file.write_all(b"\n")
+        Ok(Opened {
+            file: Arc::new(file),
+            identity: (about.dev(), about.ino()),
+            is_regular,
+            encoder,
+            marked_at: about.len(),
+        })
     }
 
     fn append(&self, opened: &mut Opened, batch: &Batch, buffer: &mut Vec<u8>) -> io::Result<Ack> {
@@ -151,6 +135,11 @@ impl FileSink {
         let length = file.metadata()?.len();
         if length == 0 && opened.is_regular {
             opened.encoder = Encoder::new(&self.encoding);
+        }
+        // A repair reads from the mark on, so the mark follows the file's growth and its truncation.
+        if opened.is_regular && !(opened.marked_at..opened.marked_at + MARK_EVERY).contains(&length) {
+            repair::mark_open(file, length);
+            opened.marked_at = length;
         }
         let lines = opened.encoder.lines(batch, buffer, |row, why| refused.push((row, why)));
         if let Err(error) = file.write_all(lines) {
@@ -167,16 +156,6 @@ impl FileSink {
     fn explain(&self, error: io::Error) -> String {
         format!("cannot write to {}: {error}", self.path.display())
     }
-}
-
-/// Whether the text from `start` is an unfinished JSON object. This finds torn lines on file systems that have no
-/// extended attributes.
-fn is_torn_object(mut file: &File, start: u64) -> io::Result<bool> {
-    let mut first = [0];
-    file.read_exact_at(&mut first, start)?;
-    io::Seek::seek(&mut file, io::SeekFrom::Start(start))?;
-    let parsed = serde_json::from_reader::<_, serde::de::IgnoredAny>(io::BufReader::new(file));
-    Ok(first == *b"{" && parsed.is_err_and(|error| error.is_eof()))
 }
 
 /// A file lock. It keeps sinks that share a file from taking each other's unfinished append for a torn line.

@@ -1,25 +1,18 @@
-//! The file source's options, and reading files once.
+//! The file source's options.
 
-use std::io;
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::config::{SourceConfig, unreadable};
-use super::follow::Follower;
-use super::positions::FilePositions;
-use super::reader::{Reader, Step};
+use super::config::SourceConfig;
 use super::selection::Selection;
-use crate::multiline::MultilineOptions;
-use crate::stream;
-use headgate_data::codec::Input;
-use headgate_data::event::Partition;
+use super::{follow, local, once};
+use crate::multiline::{MultilineOptions, QUIET_AFTER};
 use headgate_model::node::{
     ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source,
-    SourceContext, Start,
+    SourceContext, Span, Start,
 };
 
 /// Reads files, once or as they grow.
@@ -37,6 +30,8 @@ pub struct SourceOptions {
     follow: Option<bool>,
     /// Where the files of the very first start are read from.
     start: Option<Start>,
+    /// Skips what a new file holds if it was last written longer ago than this. Lines that are added later are read.
+    ignore_older: Option<Span>,
     multiline: Option<MultilineOptions>,
     #[serde(flatten)]
     decoding: DecodingOptions,
@@ -50,16 +45,18 @@ impl Options for SourceOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let mut decoding = self.decoding.build()?;
         let follow = self.follow.unwrap_or(false);
-        let quiet_after = self.multiline.map(|multiline| multiline.apply(&mut decoding)).transpose()?;
+        let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;
         if self.start == Some(Start::End) && !follow {
             return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));
         }
         let root = self.root.map(|root| context.path(&root));
         let config = SourceConfig {
             selection: Selection::new(context.folder, &self.path, &self.exclude.unwrap_or_default(), root)?,
-            decoding,
+            descriptors: local::DESCRIPTORS.clone(),
+            decoding: Arc::new(decoding),
+            ignore_older: self.ignore_older.map(|age| age.0),
             start: self.start.unwrap_or_default(),
-            quiet_after: quiet_after.unwrap_or_default(),
+            quiet_after,
         };
         Ok(Runnable::Source(Arc::new(FileSource { config, follow })))
     }
@@ -70,61 +67,9 @@ struct FileSource {
     follow: bool,
 }
 
-impl FileSource {
-    fn list_whole(&self) -> Result<Vec<PathBuf>, String> {
-        let (files, fault) = self.config.selection.list();
-        fault.map_or(Ok(files), Err)
-    }
-
-    fn read_once(&self, context: &dyn SourceContext) -> Result<(), String> {
-        let mut positions = FilePositions::load(context)?;
-        let files = self.list_whole()?;
-        // Every file takes its own position before any other may inherit it.
-        let own = |path: &PathBuf| positions.take_own(&self.config.open(path.is_file().then_some(path)?).ok()?, false);
-        let own_positions: Vec<_> = files.iter().map(own).collect();
-        for (index, (path, position)) in files.iter().zip(own_positions).enumerate() {
-            // The next file stands for all that are left, since any of them may go back in time.
-            context.announce(files[index..].iter().take(2).map(|path| Partition::file(path)).collect());
-            let read = self.config.open(path).and_then(|content| {
-                if !content.about.is_file() {
-                    return stream::pump(
-                        content.file.as_fd(),
-                        Some(path.to_string_lossy().into()),
-                        &self.config.decoding,
-                        context,
-                    );
-                }
-                let position = position.filter(|(_, position)| content.continues(position));
-                let position =
-                    position.or_else(|| positions.take_inherited(&content)).unwrap_or_else(|| positions.fresh());
-                read_to_end(Reader::new(content, position, &self.config.decoding), context)
-            });
-            read.map_err(|error| unreadable(path, error))?;
-            if context.stopping() {
-                return Ok(());
-            }
-        }
-        positions.retire_unclaimed();
-        Ok(())
-    }
-}
-
-fn read_to_end(mut reader: Reader, context: &dyn SourceContext) -> io::Result<()> {
-    while context.wait_for_room() {
-        match reader.step(context)? {
-            Step::Read => continue,
-            Step::AtEnd => reader.cut(Input::Ended, context),
-            Step::Broken(error) => reader.abandon(&error, context),
-            Step::Replaced => return Err(io::Error::other("it was truncated or rewritten while it was being read")),
-        }
-        break;
-    }
-    Ok(())
-}
-
 impl Source for FileSource {
     fn reserve(&self) -> Result<(), String> {
-        if self.follow { Ok(()) } else { self.list_whole().map(drop) }
+        if self.follow { Ok(()) } else { once::list_whole(&self.config).map(drop) }
     }
 
     fn reads(&self, file: &Path) -> bool {
@@ -132,7 +77,7 @@ impl Source for FileSource {
     }
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
-        let read = if self.follow { Follower::new(&self.config, context)?.run() } else { self.read_once(&**context) };
+        let read = if self.follow { follow::run(&self.config, context) } else { once::read(&self.config, &**context) };
         read.map_err(ConnectorError::Local)
     }
 }

@@ -7,7 +7,7 @@ use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use headgate_data::codec::{Chunk, Decoding, Framer, Input, unpack};
+use headgate_data::codec::{Chunk, Decoding, Framer, Input, Packing, unpack};
 
 pub(super) const MAX_BODY_SIZE: usize = 64 << 20;
 /// Each layer of compression may cost as much work as a whole body.
@@ -115,11 +115,11 @@ impl BodyFormat {
 }
 
 fn cut_lines(body: &[u8], may_be_packed: bool, decoding: &Decoding, limit: usize) -> Result<Vec<Chunk>, BadBody> {
-    let reader = if may_be_packed { unpack(body, decoding.codec).map_err(BadBody::Damaged)? } else { Box::new(body) };
+    let reader = if may_be_packed { unpack(body, decoding).map_err(BadBody::Damaged)? } else { Box::new(body) };
     let mut reader = reader.take(limit as u64 + 1);
     let mut framer = Framer::new(decoding.clone(), Default::default());
     let mut chunks = Vec::new();
-    if body.len() < headgate_data::codec::READ_SIZE / 2 && !headgate_data::codec::is_packed(body) {
+    if body.len() < headgate_data::codec::READ_SIZE / 2 && Packing::of(body, decoding) == Packing::None {
         framer.push(body);
     } else {
         while framer.fill(&mut reader).map_err(BadBody::Damaged)? > 0 {

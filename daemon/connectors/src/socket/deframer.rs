@@ -30,7 +30,9 @@ impl Lines<'_> {
             self.opening_length += 1;
         }
         let mut start = 0;
-        if nul_ends_messages(self.decoding.codec, &self.opening[..self.opening_length]) {
+        // In UTF-16 a zero byte is half of a character.
+        let is_wide = self.decoding.encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
+        if !is_wide && nul_ends_messages(self.decoding.codec, &self.opening[..self.opening_length]) {
             for nul in memchr::memchr_iter(0, bytes) {
                 self.append(&bytes[start..nul]);
                 self.end_line();
@@ -49,7 +51,8 @@ impl Lines<'_> {
 
     fn end_line(&mut self) {
         if self.is_inside_line {
-            self.append(b"\n");
+            self.is_inside_line = false;
+            self.framer.push_line_end();
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::records::{Frame, Records, line_frames};
 use super::registry::Codec;
+use super::salvage::split_joined;
 use crate::event::{BYTES, Batch, Builder, InputWarning, Provenance, WarningKind, write_undecoded};
 
 #[derive(Default)]
@@ -65,14 +66,20 @@ impl Chunk {
         for (origin, raw, why) in &refused {
             refuse(*origin, raw, why);
         }
-        let events = match frames {
+        let mut joined = Vec::new();
+        let mut reject =
+            |origin, raw: &[u8], why: &str| match framing.yields_json().then(|| split_joined(raw)).flatten() {
+                Some(pieces) => joined.extend(pieces.into_iter().map(|piece| (origin, piece.to_vec()))),
+                None => refuse(origin, raw, why),
+            };
+        let mut events = match frames {
             None if framing.yields_json() => {
-                Builder::from_lines(bytes, |line, raw, error| refuse(line, raw, &error.to_string()))
+                Builder::from_lines(bytes, |line, raw, error| reject(line, raw, &error.to_string()))
             }
             Some(frames) if framing.yields_json() && are_lines(&frames, &bytes) => {
                 let origin = |line: u32| frames[line as usize].origin;
                 let events =
-                    Builder::from_lines(bytes, |line, raw, error| refuse(origin(line), raw, &error.to_string()));
+                    Builder::from_lines(bytes, |line, raw, error| reject(origin(line), raw, &error.to_string()));
                 events.with_origins(origin)
             }
             frames => {
@@ -81,7 +88,7 @@ impl Chunk {
                     match content.map(|range| &bytes[range]) {
                         Ok(record) => match format.decode(record, origin, &mut events) {
                             Ok(count) => replaced += count,
-                            Err(why) => refuse(origin, record, &why),
+                            Err(why) => reject(origin, record, &why),
                         },
                         Err(form) => events.push_blank(form, origin),
                     }
@@ -90,9 +97,17 @@ impl Chunk {
                 events
             }
         };
+        for (origin, piece) in &joined {
+            if let Err(error) = events.push_json(piece, *origin) {
+                refuse(*origin, piece, &error.to_string());
+            }
+        }
+        if !joined.is_empty() {
+            events.sort_by_origin();
+        }
         if replaced > 0 {
             let message =
-                "the input is not all UTF-8, and what is not becomes `\u{fffd}`; `codec: bytes` keeps it".into();
+                "the input is not all UTF-8, and what is not becomes `\u{fffd}`; set `encoding`, or keep it with `codec: bytes`".into();
             warnings.push(InputWarning { kind: WarningKind::Encoding, message });
         }
         for InputWarning { kind, message } in warnings {

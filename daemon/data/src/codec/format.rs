@@ -34,6 +34,8 @@ pub struct WriteOptions {
     /// The columns to write. Without them, the first event's fields are the columns.
     pub columns: Option<Vec<String>>,
     pub escape_formulas: bool,
+    /// Whether line breaks inside text are escaped. `None` leaves them, with a warning.
+    pub escape_newlines: Option<bool>,
 }
 
 pub trait Format: Sync {

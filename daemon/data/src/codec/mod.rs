@@ -11,6 +11,7 @@ mod formats;
 mod framing;
 mod records;
 mod registry;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -21,4 +22,4 @@ pub use format::{Format, Framing, WriteOptions};
 pub use framing::{Decoding, FramePosition, Framer, MAX_EVENT_SIZE, READ_SIZE};
 pub use records::Input;
 pub use registry::Codec;
-pub use unpack::{is_packed, unpack};
+pub use unpack::{Packing, unpack};

@@ -13,7 +13,7 @@ const SHOWN_BYTES: usize = 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Input {
     Open,
-    /// Nothing came for the multiline timeout.
+    /// Nothing has come for a while, so a record that could be whole is taken to be.
     Quiet,
     Ended,
 }
@@ -81,7 +81,8 @@ impl Records {
 
     /// Adds records that all stem from one message.
     pub fn append(&mut self, origin: u32, other: Records) {
-        for range in other.frames.into_iter().flatten().filter_map(|frame| frame.content.ok()) {
+        let frames = other.frames.unwrap_or_else(|| line_frames(&other.bytes, Framing::JsonValues));
+        for range in frames.into_iter().filter_map(|frame| frame.content.ok()) {
             self.push(origin, &other.bytes[range]);
         }
         self.refused.extend(other.refused.into_iter().map(|(_, raw, why)| (origin, raw, why)));
@@ -93,8 +94,11 @@ pub(super) fn line_content(line: &[u8], framing: Framing) -> Option<&[u8]> {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     match framing {
         Framing::RawLines => Some(line),
-        _ if line.trim_ascii().is_empty() => None,
-        _ => Some(line.strip_suffix(b"\r").unwrap_or(line)),
+        _ => {
+            // Joined files have a byte-order mark in the middle.
+            let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+            (!line.trim_ascii().is_empty()).then(|| line.strip_suffix(b"\r").unwrap_or(line))
+        }
     }
 }
 
@@ -106,8 +110,9 @@ pub(super) fn line_ranges(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 pub(super) fn line_frames(bytes: &[u8], framing: Framing) -> Vec<Frame> {
     let frame = |(line, origin): (Range<usize>, u32)| {
-        let length = line_content(&bytes[line.clone()], framing)?.len();
-        Some(Frame { origin, content: Ok(line.start..line.start + length) })
+        let content = line_content(&bytes[line], framing)?;
+        let start = content.as_ptr().addr() - bytes.as_ptr().addr();
+        Some(Frame { origin, content: Ok(start..start + content.len()) })
     };
     line_ranges(bytes).zip(0..).filter_map(frame).collect()
 }

@@ -1,8 +1,9 @@
-use std::io::Write;
+use std::io::{Read, Write};
 
 use serde_json::Value;
 
 use super::*;
+use crate::event::InputWarning;
 
 /// Events as JSON text, and errors as `line: message`.
 type Outcome = (Vec<String>, Vec<String>);
@@ -69,13 +70,140 @@ fn json_is_read_however_it_was_saved() {
     }
 }
 
+fn messages(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|text| serde_json::json!({ "message": text }).to_string()).collect()
+}
+
+#[track_caller]
+fn check_text(input: &[u8], texts: &[&str]) {
+    check(&with(Codec::Text), input, &messages(texts).iter().map(String::as_str).collect::<Vec<_>>(), &[]);
+}
+
 #[test]
-fn the_first_line_alone_decides_how_lines_end() {
-    let lines = |texts: [&str; 3]| texts.map(|text| serde_json::json!({ "message": text }).to_string());
-    let inputs: [(&[u8], _); 2] =
-        [(b"a\rb\nc\r\n", lines(["a", "b", "c"])), (b"a\r\nb\rc\nd", lines(["a", "b\rc", "d"]))];
-    for (input, events) in inputs {
-        check(&with(Codec::Text), input, &events.each_ref().map(String::as_str), &[]);
+fn a_carriage_return_ends_a_line_of_text_only_where_there_are_no_newlines() {
+    check_text(b"a\rb\rc", &["a", "b", "c"]);
+    check_text(b"a\r\nb\rc\nd", &["a", "b\rc", "d"]);
+    let progress = b"10%\r20%\nready\na\rb\n";
+    let read = |first| read_in_steps(&with(Codec::Text), progress, first, 1).0;
+    assert_eq!(read(progress.len()), messages(&["10%\r20%", "ready", "a\rb"]));
+    assert_eq!(read(0), messages(&["10%", "20%", "ready", "a\rb"]));
+}
+
+#[test]
+fn joined_json_is_taken_apart() {
+    let zeros = "\0".repeat(30);
+    for input in [
+        format!("{A1}{A2}"),
+        format!("{A1} {A2}\n"),
+        format!("\u{feff}{A1}\r\n\u{feff}{A2}\r\n"),
+        format!("\u{feff}[{A1}]\u{feff}[{A2}]"),
+        format!("{A1}\n{zeros}{A2}\n{zeros}"),
+        format!("{zeros}{A1}\0{A2}\n"),
+        format!("{{\n\"a\":1}}{zeros}{A2}"),
+    ] {
+        check(&with(Codec::Json), input.as_bytes(), &[A1, A2], &[]);
+    }
+    let json = with(Codec::Json);
+    check(&json, format!("{A1}\n{A2}{A1}\n{A2}\n").as_bytes(), &[A1, A2, A1, A2], &[]);
+    check(&json, format!("{A1}\n{{\"torn{zeros}{A2}\n").as_bytes(), &[A1, A2], &["2: invalid JSON"]);
+    check(&json, format!("{A1}\n{A2} was not sent\n").as_bytes(), &[A1], &["2: invalid JSON"]);
+}
+
+#[test]
+fn a_message_may_hold_several_json_lines() {
+    let mut chunk = Chunk::framed(Codec::Json);
+    let messages = [format!("{A1}\nbad\n{A2}\n"), A1.into(), format!("{A2}{A2}"), "{\n \"a\": [\n {}\n".into()];
+    for (origin, message) in (0..).zip(&messages) {
+        chunk.push_message(&with(Codec::Json), origin, Some(message.as_bytes()));
+    }
+    let mut outcome = Outcome::default();
+    collect(chunk, &mut outcome);
+    assert_eq!(outcome.0, [A1, A2, A1, A2, A2]);
+    assert_eq!(outcome.1.len(), 2);
+}
+
+#[test]
+fn the_first_line_is_not_mistaken_for_a_document_or_the_reverse() {
+    let json = with(Codec::Json);
+    check(&json, b"{\"a\": [{\n  \"b\": 1\n}, {\n  \"b\": 2\n}]}\n", &[r#"{"a":[{"b":1},{"b":2}]}"#], &[]);
+    check(&json, b"{\"a\":\n{\"a\":1}\n{\"a\":2}\n", &[A1, A2], &["1: invalid JSON"]);
+    for first in ["[main] up", "[1] up", "[2025-03-01 10:00] up"] {
+        let input = format!("{first}\n{A1}\n[debug] {A2} is not sent\n");
+        check(&json, input.as_bytes(), &[A1], &["1: invalid JSON", "3: invalid JSON"]);
+    }
+}
+
+#[test]
+fn a_quiet_input_gives_its_last_object_without_a_line_end() {
+    for (input, events) in [(A1, vec![A1]), ("{\"a\":1}\n{\"a\":2}", vec![A1, A2]), ("{\"a\":1}\n{\"a\":", vec![A1])] {
+        let mut framer = Framer::new(with(Codec::Json), FramePosition::default());
+        let mut outcome = Outcome::default();
+        framer.push(input.as_bytes());
+        while let Some(chunk) = framer.cut(Input::Quiet) {
+            collect(chunk, &mut outcome);
+        }
+        assert_eq!((outcome.0, outcome.1.len()), (events.into_iter().map(Into::into).collect(), 0));
+    }
+}
+
+#[test]
+fn zeros_and_marks_in_the_middle_are_no_part_of_any_line() {
+    let zeros = "\0".repeat(30);
+    check_text(
+        format!("a\n{zeros}b\ntorn{zeros}c\n\u{feff}d\0e\n{zeros}").as_bytes(),
+        &["a", "b", "torn", "c", "d\0e"],
+    );
+    check(&with(Codec::Csv), format!("a,b\n1,2\n{zeros}1,2\n").as_bytes(), &[r#"{"a":"1","b":"2"}"#; 2], &[]);
+    let small = Decoding { max_event_size: 20, ..with(Codec::Json) };
+    check(&small, format!("{A1}\n{zeros}{zeros}{A2}\n").as_bytes(), &[A1, A2], &[]);
+}
+
+#[test]
+fn a_csv_header_may_change_name_too_few_columns_or_follow_comments() {
+    let csv = with(Codec::Csv);
+    let first = r#"{"a":"1","b":"2"}"#;
+    check(&csv, b"a,b\n1,2\nb,a\n3,4\n", &[first, r#"{"b":"3","a":"4"}"#], &[]);
+    check(&csv, b"a,b\n1,2\na,c,b\n3,4,5\n", &[first, r#"{"a":"3","c":"4","b":"5"}"#], &[]);
+    check(&csv, b"a,b\n1,2\na,x\n", &[first, r#"{"a":"a","b":"x"}"#], &[]);
+    let wide = r#"{"a":"1","b":"2","column_3":"3"}"#;
+    check(&csv, b"a,b\n1,2,3\n1,2,3\n1,2\n", &[wide, wide, first], &[]);
+    check(&csv, b"a,b\n1,2,3\n1,2\n1,2\n", &[first, first], &["2: the header has 2 columns"]);
+    check(&csv, b"# made today\n\n# by us\na,b\n1,2\n", &[first], &[]);
+    check(&csv, b"##v1\n#a,b\n1,2\n", &[r##"{"#a":"1","b":"2"}"##], &[]);
+    check(&csv, b"#V: 1\n#Fields: a b\n1 2\n#Date: x\n#Fields: c\n3\n", &[first, r#"{"c":"3"}"#], &[]);
+    check(&csv, b"#fields\ta\tb\n#types\tx\ty\n1\t2\n#close\n", &[first], &[]);
+}
+
+#[test]
+fn an_encoding_is_decoded_before_the_framing() {
+    // In Shift JIS the second byte of this character is a backslash.
+    let bytes = b"{\"a\":\"\x95\x5c\"}\n";
+    let mut decoding = with(Codec::Json);
+    assert!(!decoding.set_encoding("klingon") && decoding.set_encoding("Shift_JIS"));
+    let mut outcome = Outcome::default();
+    let mut message = Chunk::framed(Codec::Json);
+    message.push_message(&decoding, 0, Some(bytes));
+    collect(message, &mut outcome);
+    let mut framer = Framer::new(decoding.clone(), FramePosition::default());
+    for byte in bytes {
+        framer.push(&[*byte]);
+    }
+    let mut stream = unpack(&bytes[..], &decoding).unwrap();
+    while framer.fill(&mut stream).unwrap() > 0 {}
+    collect(framer.cut(Input::Ended).unwrap(), &mut outcome);
+    assert_eq!(outcome.0, [r#"{"a":"表"}"#; 3]);
+}
+
+#[test]
+fn text_output_can_keep_each_event_on_one_line() {
+    let batch = Chunk::lines(Codec::Json, br#"{"message":"a\r\nb"}"#.into()).decode("n").events;
+    for (escape_newlines, text, warnings) in
+        [(None, "a\r\nb\n", 1), (Some(false), "a\r\nb\n", 0), (Some(true), "a\\r\\nb\n", 0)]
+    {
+        let options = WriteOptions { delimiter: None, columns: None, escape_formulas: true, escape_newlines };
+        let mut encoder = Encoder::new(&Encoding { codec: Codec::Text, options });
+        let (written, raised) = InputWarning::during(|| encoder.lines(&batch, &mut Vec::new(), |_, _| ()).to_vec());
+        assert_eq!((&written[..], raised.len()), (text.as_bytes(), warnings));
     }
 }
 
@@ -100,7 +228,7 @@ fn bad_json_costs_only_itself() {
     );
     check(&json, b"[{\"a\":1},\n7,\n{\"b\":1,\n{\"a\":2}]", &[A1, A2], &["2: invalid JSON", "3: invalid JSON"]);
     check(&json, b"{\n\"a\":1}\n{\n\"a\": \"open\n}\n{\n\"a\":2}", &[A1, A2], &["3: invalid JSON"]);
-    check(&json, b"[INFO] starting\n{\"a\":1}\n", &[A1], &["1: invalid JSON", "1: invalid JSON"]);
+    check(&json, b"[INFO] starting\n{\"a\":1}\n", &[A1], &["1: invalid JSON"]);
     check(&json, b"[{\"a\":1},", &[A1], &["1: the input ends before its array is closed"]);
 }
 
@@ -178,11 +306,16 @@ fn compression_and_utf16_are_undone() {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(&utf16(u16::to_be_bytes)).unwrap();
     let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
-    for packed in [text.clone().into_bytes(), utf16(u16::to_le_bytes), gzip.finish().unwrap(), zstd] {
-        let mut stream = unpack(&packed[..], Codec::Text).unwrap();
-        let mut framer = Framer::new(with(Codec::Text), FramePosition::default());
-        while framer.fill(&mut stream).unwrap() > 0 {}
-        assert_eq!(framer.space(), text.as_bytes());
+    let gzip = gzip.finish().unwrap();
+    let padded = [&gzip[..], &[0; 40_000]].concat();
+    let after_skippable_frame = [b"\x53\x2a\x4d\x18\x02\0\0\0ab", &zstd[..]].concat();
+    for packed in [text.clone().into_bytes(), utf16(u16::to_le_bytes), gzip, padded, zstd, after_skippable_frame] {
+        let mut stream = unpack(&packed[..], &with(Codec::Text)).unwrap();
+        // A read may have no room for a whole character.
+        let mut unpacked = vec![0];
+        stream.read_exact(&mut unpacked).unwrap();
+        stream.read_to_end(&mut unpacked).unwrap();
+        assert_eq!(unpacked, text.as_bytes());
     }
 }
 
@@ -198,8 +331,10 @@ fn a_read_stays_the_same_size_beside_larger_spare_buffers() {
 fn csv_output_keeps_text_from_running_as_a_formula() {
     let events = "{\"a\":\"=1+1\",\"b\":-5}\n{\"b\":\"x,\\\"y\"}\n{\"c\":1}\n{\"a\":\"-2\",\"b\":[1]}\n";
     let batch = Chunk::lines(Codec::Json, events.into()).decode("n").events;
-    let encoding =
-        Encoding { codec: Codec::Csv, options: WriteOptions { delimiter: None, columns: None, escape_formulas: true } };
+    let encoding = Encoding {
+        codec: Codec::Csv,
+        options: WriteOptions { delimiter: None, columns: None, escape_formulas: true, escape_newlines: None },
+    };
     let write = |mut encoder: Encoder| {
         let mut refused = Vec::new();
         let text = encoder.lines(&batch, &mut Vec::new(), |row, _| refused.push(row)).to_vec();

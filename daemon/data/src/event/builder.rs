@@ -54,6 +54,20 @@ impl Builder {
         self
     }
 
+    /// Moves events that were added late to the place of the record that they stem from.
+    pub fn sort_by_origin(&mut self) {
+        if self.rows.is_sorted_by_key(|row| row.origin) {
+            return;
+        }
+        let size = self.bytes.len();
+        let batch = std::mem::replace(self, Builder::with_room(size)).finish(Arc::default());
+        let mut events: Vec<_> = batch.iter().collect();
+        events.sort_by_key(|event| event.row.origin);
+        for event in events {
+            self.copy(event);
+        }
+    }
+
     /// Adds the object in `text`, joined into one line if it has several.
     pub fn push_json(&mut self, text: &[u8], origin: u32) -> Result<(), JsonError> {
         let spaces = text.len() - text.trim_ascii_start().len();

@@ -37,6 +37,11 @@ impl WarningKind {
 }
 
 impl InputWarning {
+    /// Takes the warnings that this thread has raised outside [`InputWarning::during`].
+    pub fn take_raised() -> Vec<InputWarning> {
+        RAISED.take()
+    }
+
     /// Runs `work`, and returns its result with the warnings that it raised.
     pub fn during<T>(work: impl FnOnce() -> T) -> (T, Vec<InputWarning>) {
         let outer = RAISED.take();

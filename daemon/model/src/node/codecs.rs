@@ -10,6 +10,8 @@ use headgate_data::codec::{Codec, Decoding, Encoding, Framing, MAX_EVENT_SIZE, W
 pub struct DecodingOptions {
     /// The format of the input.
     codec: Option<Codec>,
+    /// The encoding of the text, as a WHATWG label such as `windows-1252` or `gbk`. Default: UTF-8, or UTF-16 with a mark.
+    encoding: Option<String>,
     /// The CSV delimiter. Detected unless given.
     delimiter: Option<String>,
     /// The column names of CSV that has no header row.
@@ -32,6 +34,8 @@ pub struct EncodingOptions {
     columns: Option<Vec<String>>,
     /// Whether CSV text that a spreadsheet would run gets a leading `'`. Default: true.
     escape_formulas: Option<bool>,
+    /// Whether the `text` codec writes line breaks inside an event as `\n` and `\r`. Default: false, with a warning.
+    escape_newlines: Option<bool>,
 }
 
 impl DecodingOptions {
@@ -50,20 +54,30 @@ impl DecodingOptions {
         if max_event_size > 256 << 20 {
             return Err(Invalid::new("max_event_size", "must be at most 256MiB"));
         }
-        Ok(Decoding {
+        let mut decoding = Decoding {
             codec,
+            encoding: None,
             delimiter: delimiter(self.delimiter)?,
             columns: self.columns,
             quoting: self.quoting.unwrap_or(true),
             multiline: None,
             max_event_size,
-        })
+        };
+        if let Some(label) = &self.encoding {
+            if !codec.framing().is_text() {
+                return Err(Invalid::new("encoding", "applies only to a codec that reads text"));
+            } else if !decoding.set_encoding(label) {
+                let examples = "`utf-16le`, `windows-1252`, `shift_jis` or `gbk`";
+                return Err(Invalid::new("encoding", format!("`{label}` is not a WHATWG label, such as {examples}")));
+            }
+        }
+        Ok(decoding)
     }
 }
 
 impl EncodingOptions {
     pub fn build(self) -> Result<Encoding, Invalid> {
-        let EncodingOptions { codec, delimiter: text, columns, escape_formulas } = self;
+        let EncodingOptions { codec, delimiter: text, columns, escape_formulas, escape_newlines } = self;
         let codec = codec.unwrap_or_default();
         only_for_csv(
             codec,
@@ -73,8 +87,15 @@ impl EncodingOptions {
                 ("escape_formulas", escape_formulas.is_some()),
             ],
         )?;
-        let options =
-            WriteOptions { delimiter: delimiter(text)?, columns, escape_formulas: escape_formulas.unwrap_or(true) };
+        if escape_newlines.is_some() && codec.framing() != Framing::TextLines {
+            return Err(Invalid::new("escape_newlines", "applies only with `codec: text`"));
+        }
+        let options = WriteOptions {
+            delimiter: delimiter(text)?,
+            columns,
+            escape_formulas: escape_formulas.unwrap_or(true),
+            escape_newlines,
+        };
         Ok(Encoding { codec, options })
     }
 }

@@ -41,6 +41,7 @@ metrics! {
     CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
     HTTP_REQUESTS "http_source_requests_total" "Requests to an HTTP source, by result."
     NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
+    FILE_GAPS "file_gaps_total" "Times that rotation has taken away lines before they were read, or may have."
     KAFKA_LAG "kafka_lag_records" "Records that a Kafka source has not read yet."
     WATERMARK "watermark_timestamp_seconds" "The event time, since 1970, up to which an operator has closed its windows."
     PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."

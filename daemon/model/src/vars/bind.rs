@@ -204,7 +204,7 @@ impl<'a> Binder<'a> {
     fn expand(&mut self, text: &str, spot: Spot, context: OptionContext) -> Option<String> {
         let format = context.schema.format();
         if context.variable.is_some() {
-            return Some(if format == "glob" { glob::Pattern::escape(text) } else { text.into() });
+            return Some(if format == "glob" { escape_glob(text) } else { text.into() });
         }
         let mut expanded = String::new();
         let mut whole = true;
@@ -269,7 +269,7 @@ fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<Strin
         ("path" | "glob", _) if matches!(&*text, "" | ".") || text.contains(['/', '\0']) || text.contains("..") => {
             Err(format!("${{{name}}} is part of a file path, so it may not be empty or hold `/` or `..`"))
         }
-        ("glob", _) => Ok(glob::Pattern::escape(&text)),
+        ("glob", _) => Ok(escape_glob(&text)),
         (_, Some(rest)) if !rest.contains(['/', '?']) => {
             if text.contains(['/', '\\', '?', '#', '@']) {
                 Err(format!("${{{name}}} is part of a host name, so it may not hold `/`, `?`, `#` or `@`"))
@@ -283,4 +283,9 @@ fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<Strin
         (_, Some(_)) => Ok(for_url(&text)),
         _ => Ok(text),
     }
+}
+
+/// A glob that matches only this text.
+pub fn escape_glob(text: &str) -> String {
+    glob::Pattern::escape(text).replace('{', "[{]").replace('}', "[}]").replace(',', "[,]")
 }

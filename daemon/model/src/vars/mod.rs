@@ -16,7 +16,7 @@ mod values;
 
 use std::sync::Arc;
 
-pub use bind::{Binder, Problem};
+pub use bind::{Binder, Problem, escape_glob};
 pub use convert::{convert_to_default_type, parse_duration, parse_size, parse_typed, parse_value};
 pub use message::{ArrivalClock, Message, read_time};
 pub use secrets::{Secrets, scrub};

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headgate_data::event::InputWarning;
 use headgate_engine::{Notice, RunId};
 use headgate_model::node::{Ack, Next, SinkContext, SinkInput, Stats};
 use parking_lot::{Condvar, Mutex};
@@ -68,6 +69,10 @@ impl SinkContext for SinkRun {
 
     fn confirm(&self, ack: Ack) {
         self.stats.clear_error();
+        // A sink confirms on the thread that has encoded the events.
+        for warning in InputWarning::take_raised() {
+            self.stats.warn_once(warning);
+        }
         self.inbox.send(Message::Ack(self.id, ack));
     }
 

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::types::Type;
-use headgate_data::codec::{Codec, unpack};
+use headgate_data::codec::{Decoding, unpack};
 use headgate_data::event::OUT;
 use headgate_engine::GraphNode;
 use headgate_model::vars::{Binder, Secrets};
@@ -88,7 +88,7 @@ fn pattern_of(node: &GraphNode, options: &Value) -> Result<PathBuf, String> {
 fn files(pattern: &Path) -> Result<Options, String> {
     let folder = pattern.parent().unwrap_or(pattern).to_string_lossy();
     let name = pattern.file_name().unwrap_or_default().to_string_lossy();
-    if folder.contains(['*', '?', '[']) || name.contains('[') {
+    if folder.contains(['*', '?', '[']) || name.contains(['[', '{']) {
         return Err("it takes only `*` and `?`, and those only in a file's name".into());
     } else if !name.contains(['*', '?']) {
         return Ok(pairs([("path", &format!("file://{}", pattern.display()))]));
@@ -182,7 +182,7 @@ pub(super) fn columns(
         let unreadable = |error: std::io::Error| format!("cannot read the sample {}: {error}", path.display());
         let lines = BufReader::new(
             std::fs::File::open(&path)
-                .and_then(|file| unpack(file, Codec::Json))
+                .and_then(|file| unpack(file, &Decoding::default()))
                 .map_err(unreadable)?
                 .take(SAMPLED_BYTES),
         );

@@ -1,16 +1,19 @@
 //! Reads CSV: finds the delimiter and the header, and turns each row into a JSON object.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use super::row::{Dialect, Row};
-use crate::codec::records::{Input, Records};
+use super::check::{NOT_UTF8, check, listed};
+use super::guess::{
+    DELIMITERS, MAX_COLUMNS, field_names, may_be_another_header, may_be_title, usual_width, warn_of_unlikely_header,
+};
+use super::row::{Dialect, Row, unique_names};
+use crate::codec::records::{BYTE_ORDER_MARK, Input, Records, line_ranges};
 use crate::event::WarningKind;
-use crate::event::json::excerpt;
 
-/// Of the delimiters that split the rows equally well, the last wins: a comma is the likeliest to be part of a cell.
-const DELIMITERS: [u8; 4] = [b'|', b',', b';', b'\t'];
-const SAMPLE_ROWS: usize = 24;
-const MAX_COLUMNS: usize = 16_384;
+const MAX_COMMENTS: usize = 1_000;
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
@@ -19,11 +22,24 @@ pub struct Header {
     pub columns: Option<Vec<String>>,
     is_unquoted: bool,
     is_spaced: bool,
+    /// Lines that start with `#` are comments, as in a W3C or Zeek log.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_directives: bool,
+    /// No row has come since the header, so the rows may yet turn out to be wider.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    awaits_rows: bool,
+    /// How many of the columns the header itself did not name. A row may lack those.
+    #[serde(skip_serializing_if = "is_zero")]
+    unnamed: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Header {
     pub fn new(delimiter: Option<u8>, columns: Option<Vec<String>>, has_quotes: bool) -> Header {
-        Header { delimiter, columns, is_unquoted: !has_quotes, is_spaced: false }
+        Header { delimiter, columns, is_unquoted: !has_quotes, ..Header::default() }
     }
 
     fn dialect(&self, delimiter: u8) -> Dialect {
@@ -37,12 +53,23 @@ impl Header {
             return 0;
         }
         let Some(mut at) = self.read(bytes, ended || bytes.len() > limit, records) else { return 0 };
-        let (Some(delimiter), Some(columns)) = (self.delimiter, &self.columns) else { return 0 };
+        let Some(delimiter) = self.delimiter else { return 0 };
         let mut row = Row::new(self.dialect(delimiter));
         let mut line = newlines(&bytes[..at]);
         while at < bytes.len() {
             let rest = &bytes[at..];
             let first_line = memchr::memchr(b'\n', rest).map_or(rest.len(), |newline| newline + 1);
+            if self.has_directives && rest.starts_with(b"#") {
+                self.columns = field_names(&rest[..first_line]).or(self.columns.take());
+                line += newlines(&rest[..first_line]);
+                at += first_line;
+                continue;
+            }
+            if self.awaits_rows {
+                self.name_further_columns(rest, self.dialect(delimiter), ended);
+            }
+            let Some(columns) = &self.columns else { return at };
+            let named = columns.len() - self.unnamed;
             let read = row.read(&rest[..rest.len().min(limit + 2)], ended && rest.len() <= limit, columns.len());
             let fault = match read {
                 None if first_line > limit => {
@@ -54,14 +81,19 @@ impl Header {
                 // A spreadsheet's empty rows have no quotes and are skipped. The row for an event of nulls has quotes.
                 Some(length) if row.is_blank() && !rest[..length].contains(&b'"') => None,
                 // Concatenated files repeat the header.
-                Some(_) if columns.len() > 1 && row.cells().eq(columns.iter().map(String::as_bytes)) => None,
-                Some(_) => match check(&row, columns, delimiter) {
-                    Ok(()) => {
+                Some(_) if named > 1 && row.cells().eq(columns[..named].iter().map(String::as_bytes)) => None,
+                Some(_) if may_be_another_header(&row, columns) && self.take_another_header(&rest[..first_line]) => {
+                    None
+                }
+                Some(_) => {
+                    let columns = self.columns.as_deref().unwrap_or_default();
+                    let columns = if row.width() == named { &columns[..named] } else { columns };
+                    let checked = check(&row, columns, delimiter);
+                    if checked.is_ok() {
                         records.push_written(line, |out| row.write_json(columns, out));
-                        None
                     }
-                    Err(why) => Some(why),
-                },
+                    checked.err()
+                }
             };
             // After a fault only the first line is given up: a stray quote may have swallowed good rows.
             let length = read.filter(|_| fault.is_none()).unwrap_or(first_line);
@@ -74,6 +106,75 @@ impl Header {
         at
     }
 
+    /// Some programs write more cells in every row than their header names. A single wider row is a mistake instead.
+    fn name_further_columns(&mut self, rows: &[u8], dialect: Dialect, ended: bool) {
+        let mut row = Row::new(dialect);
+        let Some(columns) = &mut self.columns else { return };
+        if row.read(rows, ended, columns.len()).is_none() || row.is_blank() {
+            return;
+        }
+        self.awaits_rows = false;
+        let (_, width) = usual_width(rows, dialect, ended);
+        let mut names = columns.clone();
+        names.resize(width.max(names.len()), String::new());
+        if row.width() > columns.len() && width > columns.len() {
+            self.unnamed = width - columns.len();
+            *columns = unique_names(names);
+            WarningKind::CsvHeader.raise(|| {
+                format!("the rows have more cells than the CSV header names, so the columns are {}", listed(columns))
+            });
+        }
+    }
+
+    /// Takes `line` as the header of the rows that follow, if it names the columns of another export of the same table.
+    fn take_another_header(&mut self, line: &[u8]) -> bool {
+        let (Some(delimiter), Some(old)) = (self.delimiter, &self.columns) else { return false };
+        let mut row = Row::new(self.dialect(delimiter));
+        if row.read(line, true, MAX_COLUMNS).is_none() {
+            return false;
+        }
+        let (old, new) = (&old[..old.len() - self.unnamed], row.column_names());
+        let known: HashSet<_> = old.iter().collect();
+        let shared = new.iter().filter(|name| known.contains(name)).count();
+        // A row of the same width is valid data, so only the same names or the mark of a joined file make it a header.
+        let is_header = if new.len() == old.len() && !line.starts_with(BYTE_ORDER_MARK) {
+            shared == old.len()
+        } else {
+            2 * shared > old.len().min(new.len())
+        };
+        if is_header {
+            WarningKind::CsvHeader.raise(|| format!("the CSV header changes midway, to {}", listed(&new)));
+            self.columns = Some(new);
+            self.unnamed = 0;
+        }
+        is_header
+    }
+
+    /// Passes over the comments above the table, and returns where they end.
+    fn read_comments(&mut self, bytes: &[u8], ended: bool) -> Option<usize> {
+        let is_comment = |line: &Range<usize>| matches!(bytes[line.clone()].trim_ascii(), [] | [b'#', ..]);
+        let comments: Vec<_> = line_ranges(bytes).take_while(is_comment).collect();
+        let end = comments.last().map_or(0, |last| last.end);
+        let table = &bytes[end..];
+        if !bytes[..end].contains(&b'#') {
+            return Some(0);
+        } else if table.is_empty() && !ended && comments.len() < MAX_COMMENTS {
+            return None;
+        }
+        if let Some(names) = comments.iter().rev().find_map(|line| field_names(&bytes[line.clone()])) {
+            let first_row = table.split(|&byte| byte == b'\n').next().unwrap_or_default();
+            self.delimiter.get_or_insert(if first_row.contains(&b'\t') { b'\t' } else { b' ' });
+            self.columns = Some(names);
+            self.has_directives = true;
+            return Some(end);
+        }
+        // A line that has as many cells as the rows is their header, although it starts with `#`.
+        let dialect = self.dialect(self.delimiter.unwrap_or_else(|| self.detect(table, ended)));
+        let width = |text| usual_width(text, dialect, true).1;
+        let is_header = |line: &&Range<usize>| table.is_empty() || width(&bytes[(*line).clone()]) == width(table);
+        Some(comments.iter().find(is_header).map_or(end, |header| header.start))
+    }
+
     /// Reads what is not yet known of the header, and returns where the rows start.
     pub fn read(&mut self, bytes: &[u8], ended: bool, records: &mut Records) -> Option<usize> {
         if self.delimiter.is_some() && self.columns.is_some() {
@@ -84,6 +185,9 @@ impl Header {
             [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => (5, Some(*delimiter)),
             _ => (0, None),
         };
+        if self.columns.is_none() {
+            at += self.read_comments(&bytes[at..], ended)?;
+        }
         let delimiter = self.delimiter.or(announced).unwrap_or_else(|| self.detect(&bytes[at..], ended));
         let (_, width) = usual_width(&bytes[at..], self.dialect(delimiter), ended);
         let mut row = Row::new(self.dialect(delimiter));
@@ -105,6 +209,7 @@ impl Header {
             row = Row::new(self.dialect(delimiter));
             row.read(&bytes[start..], ended, MAX_COLUMNS)?;
             warn_of_unlikely_header(self.columns.insert(row.column_names()), title);
+            self.awaits_rows = true;
         }
         self.delimiter = Some(delimiter);
         Some(at)
@@ -126,80 +231,6 @@ impl Header {
     }
 }
 
-/// Whether the rows that have come are too few to tell a title from the header of one column.
-fn may_be_title(bytes: &[u8]) -> bool {
-    let mut lines = bytes.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
-    let is_split = |line: &[u8]| line.iter().any(|byte| DELIMITERS.contains(byte));
-    lines.next().is_some_and(|first| !is_split(first)) && lines.next().is_none_or(is_split) && lines.next().is_none()
-}
-
-fn warn_of_unlikely_header(columns: &[String], title: Option<&[u8]>) {
-    let why = match title.map(String::from_utf8_lossy) {
-        Some(title) => format!("`{}` above it is passed over as a title", excerpt(&title)),
-        None if columns.iter().any(|name| name.parse::<f64>().is_ok_and(f64::is_finite)) => "it holds a number".into(),
-        None if columns.first().is_some_and(|name| name.starts_with(['#', '{'])) => "it does not look like one".into(),
-        None => return,
-    };
-    let advice = "if that is wrong, set `columns`, `delimiter` or `codec`";
-    WarningKind::CsvHeader.raise(|| format!("the CSV header is taken to be {}, and {why}; {advice}", listed(columns)));
-}
-
-fn listed(columns: &[String]) -> String {
-    format!("`{}`", excerpt(&columns[..columns.len().min(20)].join("`, `")))
-}
-
-fn check(row: &Row, columns: &[String], delimiter: u8) -> Result<(), String> {
-    const AS_TEXT: &str = "if quotes are ordinary text here, set `quoting: false`";
-    if row.has_stray_quote {
-        return Err(format!("a cell goes on after its closing quote; {AS_TEXT}"));
-    } else if row.width() != columns.len() {
-        let found = if row.width() > columns.len() { "more".to_owned() } else { row.width().to_string() };
-        return Err(format!(
-            "the header has {} columns, but this row has {found}; they are {}",
-            columns.len(),
-            listed(columns)
-        ));
-    } else if row.cells().any(|cell| std::str::from_utf8(cell).is_err()) {
-        return Err(NOT_UTF8.into());
-    }
-    if delimiter == b'\t' && row.cells().any(|cell| cell.contains(&b'\n') && cell.contains(&b'\t')) {
-        WarningKind::CsvQuotes.raise(|| format!("a quoted cell holds what looks like further rows; {AS_TEXT}"));
-    } else if delimiter == b';'
-        && let Some(cell) = row.cells().find(|cell| is_grouped(cell))
-    {
-        let cell = String::from_utf8_lossy(cell);
-        WarningKind::Format.raise(|| {
-            format!("as a number, `{cell}` has a decimal point; if that parts thousands, remove it with `replace`")
-        });
-    }
-    Ok(())
-}
-
-/// Where cells end in `;`, `20.000` is often twenty thousand.
-fn is_grouped(cell: &[u8]) -> bool {
-    matches!(cell, [first @ b'1'..=b'9', rest @ .., b'.', a, b, c]
-        if rest.len() < 3 && rest.iter().chain([first, a, b, c]).all(u8::is_ascii_digit))
-}
-
-const NOT_UTF8: &str = "not valid UTF-8; save the file as UTF-8, or as UTF-16 with a byte-order mark";
-
 fn newlines(bytes: &[u8]) -> u32 {
     memchr::memchr_iter(b'\n', bytes).count() as u32
-}
-
-/// How many of the first rows have the commonest number of cells, and that number.
-fn usual_width(mut bytes: &[u8], dialect: Dialect, ended: bool) -> (usize, usize) {
-    let mut row = Row::new(dialect);
-    let mut widths = Vec::new();
-    while widths.len() < SAMPLE_ROWS
-        && let Some(length @ 1..) = row.read(bytes, ended, MAX_COLUMNS)
-    {
-        if !row.is_blank() {
-            widths.push(row.width());
-        }
-        bytes = &bytes[length..];
-    }
-    let count = |width: usize| (widths.iter().filter(|&&other| other == width).count(), width);
-    // Of equally common widths the first wins, since it is the header's.
-    widths.iter().rev().map(|&width| count(width)).max_by_key(|&(rows, _)| rows).unwrap_or_default()
 }

@@ -89,17 +89,10 @@ impl Row {
         self.cells().all(|cell| cell.trim_ascii().is_empty())
     }
 
-    /// Every column gets a name of its own, so that no cell hides another.
     pub fn column_names(&self) -> Vec<String> {
         let mut names: Vec<_> = self.cells().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
         names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
-        let mut taken = HashSet::new();
-        for (index, name) in names.iter_mut().enumerate() {
-            while name.is_empty() || !taken.insert(name.clone()) {
-                *name = format!("{}_{}", if name.is_empty() { "column" } else { name.as_str() }, index + 1);
-            }
-        }
-        names
+        unique_names(names)
     }
 
     /// The cells must be UTF-8.
@@ -115,6 +108,17 @@ impl Row {
         }
         out.push(b'}');
     }
+}
+
+/// Gives every column a name of its own, so that no cell hides another.
+pub(super) fn unique_names(mut names: Vec<String>) -> Vec<String> {
+    let mut taken = HashSet::new();
+    for (index, name) in names.iter_mut().enumerate() {
+        while name.is_empty() || !taken.insert(name.clone()) {
+            *name = format!("{}_{}", if name.is_empty() { "column" } else { name.as_str() }, index + 1);
+        }
+    }
+    names
 }
 
 /// Whether a cell goes on after its closing quote. `csv_core` takes such text as more of the cell, and drops the

@@ -1,7 +1,7 @@
 //! `text`: each record is the field `message` of an event.
 
 use crate::codec::format::{Format, Framing, RecordWriter, WriteOptions};
-use crate::event::{Builder, Event, Form, json};
+use crate::event::{Builder, Event, Form, WarningKind, json};
 
 pub struct Text;
 
@@ -25,19 +25,46 @@ impl Format for Text {
         Ok(if valid.is_some() { 0 } else { invalid() })
     }
 
-    fn writer(&self, _: &WriteOptions, _: &[u8]) -> Box<dyn RecordWriter> {
-        Box::new(Text)
+    fn writer(&self, options: &WriteOptions, _: &[u8]) -> Box<dyn RecordWriter> {
+        Box::new(TextWriter { escape_newlines: options.escape_newlines })
     }
 }
 
-impl RecordWriter for Text {
+struct TextWriter {
+    escape_newlines: Option<bool>,
+}
+
+impl RecordWriter for TextWriter {
     fn write(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
-        if event.form() == Form::Opaque {
-            out.extend_from_slice(event.bytes());
+        let start = out.len();
+        self.write_alone(event, out)?;
+        if self.escape_newlines.is_none() && out[start..].contains(&b'\n') {
+            WarningKind::Format.raise(|| {
+                "an event holds a newline, so it is written as several lines; set `escape_newlines` to true or false"
+                    .into()
+            });
+        }
+        Ok(())
+    }
+
+    fn write_alone(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
+        let text;
+        let bytes = if event.form() == Form::Opaque {
+            event.bytes()
         } else {
             let message = event.field("message").ok_or("the text codec writes `message`, which this event lacks")?;
-            out.extend_from_slice(json::as_text(message).as_bytes());
+            text = json::as_text(message);
+            text.as_bytes()
+        };
+        let mut copied = 0;
+        if self.escape_newlines == Some(true) {
+            for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+                out.extend_from_slice(&bytes[copied..at]);
+                out.extend_from_slice(if bytes[at] == b'\n' { b"\\n" } else { b"\\r" });
+                copied = at + 1;
+            }
         }
+        out.extend_from_slice(&bytes[copied..]);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::records::Records;
+use crate::codec::records::{BYTE_ORDER_MARK, Records};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(super) struct Documents {
@@ -68,8 +68,10 @@ impl Documents {
                 let length = value.finish(rest, self.in_array);
                 self.skipping = length.is_none().then_some(value);
                 length.unwrap_or(rest.len())
-            } else if first.is_ascii_whitespace() || first == b',' {
+            } else if first.is_ascii_whitespace() || first == b',' || first == 0 {
                 1
+            } else if rest.starts_with(BYTE_ORDER_MARK) {
+                BYTE_ORDER_MARK.len()
             } else if first == if self.in_array { b']' } else { b'[' } {
                 self.in_array = !self.in_array;
                 1

@@ -21,7 +21,7 @@ pub(super) fn warn_of_foreign_format(head: &[u8], framing: Framing) {
     let why = match (framing, archive) {
         (_, Some((name, ..))) => format!("the input looks like {name}; only gzip and zstd are unpacked"),
         _ if first_line.contains(&0) => {
-            "the input holds NUL bytes; save it as UTF-8, or as UTF-16 with a byte-order mark".into()
+            "the input holds NUL bytes; if it is UTF-16 with no byte-order mark, set `encoding: utf-16le`".into()
         }
         (Framing::JsonValues, _) if !first_line.is_empty() && !first_line.iter().any(|byte| b"{[".contains(byte)) => {
             "the input does not start as JSON does; for other formats, set `codec` to `csv` or `text`".into()

@@ -4,17 +4,20 @@ use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
 
-use super::decoding::Decoding;
+use super::decoding::{Decoding, transcode};
 use super::documents::Documents;
+use super::layout::{Start, is_object};
 use crate::codec::chunk::Chunk;
 use crate::codec::csv::Header;
 use crate::codec::format::Framing;
 use crate::codec::records::{BYTE_ORDER_MARK, Input, Records, line_content, line_ranges};
-use crate::event::{BYTES, InputWarning};
+use crate::event::{BYTES, InputWarning, WarningKind};
 
 pub const READ_SIZE: usize = 512 << 10;
 const MAX_WARNINGS: usize = 8;
 const SNIFF_LIMIT: usize = 64 << 10;
+/// This many zero bytes in a row are no text, but space that was never written, as after a power cut.
+const GAP: &[u8] = &[0; 8];
 
 /// A position between two records. Sources store it, so its serde form is part of the store's format.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -56,13 +59,18 @@ pub struct Framer {
     position: FramePosition,
     /// The bytes that follow the position.
     buffer: Vec<u8>,
+    /// How much of the buffer has had its carriage returns turned into newlines.
+    translated: usize,
+    /// Turns the bytes of [`Framer::push`] into UTF-8.
+    decoder: Option<encoding_rs::Decoder>,
     /// Warnings to attach to the next chunk.
     warnings: Vec<InputWarning>,
 }
 
 impl Framer {
     pub fn new(decoding: Decoding, position: FramePosition) -> Framer {
-        Framer { decoding, position, buffer: Vec::new(), warnings: Vec::new() }
+        let decoder = decoding.encoding.map(|encoding| encoding.new_decoder());
+        Framer { decoding, position, buffer: Vec::new(), translated: 0, decoder, warnings: Vec::new() }
     }
 
     pub fn frame_position(&self) -> &FramePosition {
@@ -78,8 +86,17 @@ impl Framer {
         &self.buffer
     }
 
+    /// Appends bytes in the source's own encoding.
     pub fn push(&mut self, bytes: &[u8]) {
-        self.buffer.extend_from_slice(bytes);
+        match &mut self.decoder {
+            Some(decoder) => transcode(decoder, bytes, &mut self.buffer),
+            None => self.buffer.extend_from_slice(bytes),
+        }
+    }
+
+    /// Ends a line that the transport has ended, whatever the source's encoding is.
+    pub fn push_line_end(&mut self) {
+        self.buffer.push(b'\n');
     }
 
     /// The buffer, with spare capacity for one read to append to.
@@ -93,7 +110,7 @@ impl Framer {
         &mut self.buffer
     }
 
-    /// Appends what one `read` gives.
+    /// Appends what one `read` gives. The reader must be one that `unpack` has made.
     pub fn fill(&mut self, reader: &mut dyn Read) -> io::Result<usize> {
         let buffer = self.space();
         let start = buffer.len();
@@ -119,12 +136,46 @@ impl Framer {
     /// Takes the whole records in the buffer, or returns `None` if the position cannot advance. Call this until it
     /// returns `None`.
     pub fn cut(&mut self, input: Input) -> Option<Chunk> {
-        let (chunk, warnings) = InputWarning::during(|| self.cut_records(input));
+        let (chunk, warnings) = InputWarning::during(|| self.cut_before_gap(input));
         self.warnings.extend(warnings);
         self.warnings.truncate(MAX_WARNINGS);
         let mut chunk = chunk?;
         chunk.warnings = std::mem::take(&mut self.warnings);
         Some(chunk)
+    }
+
+    /// A gap ends the record before it, and is no part of the one after it.
+    fn cut_before_gap(&mut self, input: Input) -> Option<Chunk> {
+        let before = self.position.offset;
+        let chunk = match self.find_gap() {
+            None => self.cut_records(input),
+            Some(0) => {
+                let zeros = self.buffer.iter().take_while(|&&byte| byte == 0).count();
+                // Enough zeros stay to show that the gap goes on into the next read.
+                let may_go_on = zeros == self.buffer.len() && input != Input::Ended;
+                self.position.skipping = false;
+                self.consume(if may_go_on { zeros - GAP.len() } else { zeros });
+                None
+            }
+            Some(start) => {
+                let rest = self.buffer.split_off(start);
+                let chunk = self.cut_records(Input::Ended);
+                self.consume(self.buffer.len());
+                self.buffer = rest;
+                chunk
+            }
+        };
+        chunk.or_else(|| (self.position.offset > before).then(Chunk::default))
+    }
+
+    fn find_gap(&self) -> Option<usize> {
+        let may_have_gap = match (&self.position.layout, self.decoding.codec.framing()) {
+            (Layout::Documents(_), _) | (_, Framing::RawLines) => false,
+            // A JSON line with a gap inside is split when it fails to parse, which spares all others this search.
+            (Layout::Lines, Framing::JsonValues) => self.buffer.starts_with(GAP) || self.buffer.ends_with(GAP),
+            _ => true,
+        };
+        may_have_gap.then(|| memchr::memmem::find(&self.buffer, GAP))?
     }
 
     fn cut_records(&mut self, input: Input) -> Option<Chunk> {
@@ -141,7 +192,8 @@ impl Framer {
         let lines_before = self.position.lines;
         let limit = self.decoding.max_event_size;
         let ended = input == Input::Ended;
-        let whole = if ended { self.buffer.len() } else { memchr::memrchr(b'\n', &self.buffer).map_or(0, |at| at + 1) };
+        let whole = self.whole_lines(input);
+        self.warn_of_undecodable_text(whole);
         let mut records = Records::framed();
         let used = match &mut self.position.layout {
             Layout::Documents(documents) => documents.cut(&self.buffer, ended, limit, &mut records),
@@ -168,6 +220,28 @@ impl Framer {
         (self.position.offset > before || chunk.size() > 0).then_some(chunk)
     }
 
+    /// The length of the lines that are whole. A quiet input's last JSON object needs no line end to be so.
+    fn whole_lines(&self, input: Input) -> usize {
+        let ended_lines = memchr::memrchr(b'\n', &self.buffer).map_or(0, |at| at + 1);
+        let is_json = self.decoding.codec.framing() == Framing::JsonValues;
+        match input {
+            Input::Ended => self.buffer.len(),
+            Input::Quiet if is_json && self.decoding.multiline.is_none() && is_object(&self.buffer[ended_lines..]) => {
+                self.buffer.len()
+            }
+            Input::Quiet | Input::Open => ended_lines,
+        }
+    }
+
+    fn warn_of_undecodable_text(&self, length: usize) {
+        if let Some(encoding) = self.decoding.encoding
+            && memchr::memmem::find(&self.buffer[..length], "\u{fffd}".as_bytes()).is_some()
+        {
+            WarningKind::Encoding
+                .raise(|| format!("the input is not all {}, and what is not becomes `\u{fffd}`", encoding.name()));
+        }
+    }
+
     /// Sends the unfinished record to `err`, if there is one, for input that was broken off and did not end.
     pub fn break_off(&self) -> Option<Chunk> {
         (!self.buffer.trim_ascii().is_empty())
@@ -190,21 +264,18 @@ impl Framer {
             self.position.layout = Layout::Lines;
             return Some(());
         }
-        // A writer that does not append leaves a hole where its file was truncated.
+        // A writer that does not append leaves a hole where its file was truncated, which may be shorter than a gap.
         self.consume(self.buffer.iter().take_while(|&&byte| byte == 0).count());
         let mark = if self.buffer.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let text = self.buffer[mark..].trim_ascii_start();
-        let must_decide = (input == Input::Ended && !text.is_empty()) || self.buffer.len() > SNIFF_LIMIT;
-        let (first_line, rest) = text.split_at(memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len()));
-        // Only the first line's end counts, since how much has been read after it depends on timing.
-        let after_returns = rest.iter().find(|&&byte| byte != b'\r');
-        let opens_array = framing == Framing::JsonValues && text.starts_with(b"[");
-        if !(after_returns.is_some() || opens_array || must_decide) {
-            return None;
-        }
-        // An array is known before its first line has ended. In JSON a carriage return is white space anyway.
-        let returns = !opens_array && after_returns.is_some_and(|&byte| byte != b'\n');
-        let documents = opens_array || (framing == Framing::JsonValues && first_line.trim_ascii() == b"{");
+        let start = Start { text, input, is_at_limit: self.buffer.len() > SNIFF_LIMIT };
+        let (documents, returns) = if framing == Framing::JsonValues {
+            let documents = start.is_json_document()?;
+            // Between brackets a carriage return is white space anyway.
+            (documents, !documents && start.ends_in_lone_return() == Some(true))
+        } else {
+            (false, start.ends_in_lone_return()?)
+        };
         super::foreign::warn_of_foreign_format(&self.buffer[mark..], framing);
         self.consume(mark);
         self.position.returns = returns;
@@ -219,14 +290,23 @@ impl Framer {
     }
 
     fn translate_returns(&mut self) {
-        if self.position.returns {
-            for byte in self.buffer.iter_mut().filter(|byte| **byte == b'\r') {
-                *byte = b'\n';
-            }
+        if !self.position.returns {
+            return;
         }
+        let new = &mut self.buffer[self.translated..];
+        // In a log that has newlines, a carriage return belongs to its line, as in a progress bar.
+        if self.decoding.codec.framing() == Framing::TextLines && new.contains(&b'\n') {
+            self.position.returns = false;
+            return;
+        }
+        for byte in new.iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
+        self.translated = self.buffer.len();
     }
 
     fn pass(&mut self, length: usize) {
+        self.translated = self.translated.saturating_sub(length);
         self.position.offset += length as u64;
         self.position.lines += memchr::memchr_iter(b'\n', &self.buffer[..length]).count() as u64;
     }

@@ -11,6 +11,8 @@ impl Chunk {
     /// Adds the records of a message. `None` is a message with no value at all.
     pub fn push_message(&mut self, decoding: &Decoding, origin: u32, message: Option<&[u8]>) {
         let Some(message) = message else { return self.records.push_blank(origin, Form::Tombstone) };
+        let text = decoding.encoding.map(|encoding| encoding.decode(message).0);
+        let message = text.as_deref().map_or(message, str::as_bytes);
         let framing = decoding.codec.framing();
         let limit = decoding.max_event_size;
         let is_json = framing == Framing::JsonValues;
@@ -30,7 +32,7 @@ impl Chunk {
 
     /// Adds a message that holds several records: a JSON array, or CSV.
     fn push_stream(&mut self, decoding: &Decoding, origin: u32, message: &[u8]) {
-        let mut framer = Framer::new(decoding.clone(), Default::default());
+        let mut framer = Framer::new(Decoding { encoding: None, ..decoding.clone() }, Default::default());
         framer.push(message);
         while let Some(inner) = framer.cut(Input::Ended) {
             self.records.append(origin, inner.records);

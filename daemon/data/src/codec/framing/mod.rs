@@ -4,7 +4,9 @@ mod decoding;
 mod documents;
 mod foreign;
 mod framer;
+mod layout;
 mod message;
 
+pub(super) use decoding::transcode;
 pub use decoding::{Decoding, MAX_EVENT_SIZE};
 pub use framer::{FramePosition, Framer, READ_SIZE};

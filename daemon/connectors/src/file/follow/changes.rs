@@ -1,6 +1,6 @@
 //! Wakes a follower when its folders change. Notifications are only hints, so the follower also polls.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,7 +22,8 @@ pub(super) struct PendingChanges {
 }
 
 pub(super) struct Changes {
-    pub folders: FolderWatcher,
+    watcher: FolderWatcher,
+    folders: BTreeSet<PathBuf>,
     noticed: Arc<Mutex<PendingChanges>>,
 }
 
@@ -44,7 +45,15 @@ impl Changes {
             }
             context.wake();
         };
-        Changes { folders: FolderWatcher::new(EventKindMask::MODIFY_DATA, notice), noticed }
+        Changes { watcher: FolderWatcher::new(EventKindMask::MODIFY_DATA, notice), folders: BTreeSet::new(), noticed }
+    }
+
+    /// Watches these folders and no others, and returns whether any of them is new.
+    pub fn watch(&mut self, folders: BTreeSet<PathBuf>) -> bool {
+        let has_new = !folders.is_subset(&self.folders);
+        self.watcher.watch_only(folders.clone());
+        self.folders = folders;
+        has_new
     }
 
     pub fn take(&self) -> PendingChanges {
