@@ -1,5 +1,7 @@
 //! Where events came from: their metadata and position. One table serves every batch derived from one read.
 
+use std::borrow::Cow;
+use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -112,11 +114,28 @@ impl KafkaRecords {
         headers.iter().map(|(name, value)| (self.bytes_at(name), value.as_ref().map(|value| self.bytes_at(value))))
     }
 
+    /// A key or a header as text. Each byte that is not UTF-8 becomes U+FFFD and two hex digits, so that different bytes
+    /// give different text.
+    pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+        if let Ok(text) = std::str::from_utf8(bytes) {
+            return text.into();
+        }
+        let mut text = String::new();
+        for chunk in bytes.utf8_chunks() {
+            // A U+FFFD among the bytes is spelled out too, or it could be taken for the start of an escape.
+            text += &chunk.valid().replace('\u{fffd}', "\u{fffd}ef\u{fffd}bf\u{fffd}bd");
+            for byte in chunk.invalid() {
+                let _ = write!(text, "\u{fffd}{byte:02x}");
+            }
+        }
+        text.into()
+    }
+
     const FIELDS: [&str; 7] = ["key", "headers", "topic", "partition", "offset", "timestamp", "tombstone"];
 
     fn write_field(&self, record: &KafkaRecord, name: &str, out: &mut Vec<u8>) {
         use super::json::write_value;
-        let text = String::from_utf8_lossy;
+        let text = KafkaRecords::text;
         match name {
             "key" => write_value(out, &self.key(record).map(text)),
             "headers" => {
@@ -227,7 +246,7 @@ impl Provenance {
         super::json::write_value(out, &known);
     }
 
-    pub(super) fn peer(&self, origin: u32) -> Option<std::borrow::Cow<'_, str>> {
+    pub(super) fn peer(&self, origin: u32) -> Option<Cow<'_, str>> {
         match self.note(origin) {
             Some(note) => Step::member(note.metadata.as_bytes(), "peer")
                 .and_then(super::json::string_body)
