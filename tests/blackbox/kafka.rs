@@ -293,3 +293,74 @@ sinks: {{out: {{type: stdout, from: m}}}}",
     );
     assert_eq!(sandbox.run(&config, "{}", 0).events(), [json!({"v": 2})]);
 }
+
+#[test]
+fn binary_keys_and_headers_stay_distinct_as_text_and_pass_as_bytes() {
+    let (kafka, sandbox) = (Kafka::shared(), Sandbox::new());
+    let [from, to] = [1; 2].map(|partitions| kafka.topic(partitions));
+    let keys: [&[u8]; 6] =
+        [b"a\xff", b"a\xfe", b"\xe2\x82", "é\u{fffd}".as_bytes(), b"\xff\xff", b"\xef\xbf\xbdff\xff"];
+    let texts = ["a�ff", "a�fe", "�e2�82", "é�", "�ff�ff", "�ef�bf�bdff�ff"];
+    for key in keys {
+        let headers = OwnedHeaders::new().insert(Header { key: "h", value: Some(key) });
+        kafka.producer.send(BaseRecord::to(&from).key(key).payload("{}").headers(headers)).unwrap();
+    }
+    kafka.flush();
+    let config = format!(
+        "sources: {{in: {{type: kafka, brokers: '{0}', topics: [{from}], until: end}}}}
+operators:
+  m: {{type: map, from: in, set: {{sql: \"META('kafka.key')\", header: \"META('kafka.headers')[1].value\"}}}}
+  s: {{type: script, from: m, script: '.vrl = %kafka.key'}}
+sinks: {{out: {{type: kafka, from: s, brokers: '{0}', topic: {to}, key: sql}}}}",
+        kafka.brokers
+    );
+    sandbox.run(&config, "", 0);
+    assert_eq!(kafka.events(&to, 6), texts.map(|text| json!({"sql": text, "header": text, "vrl": text})));
+    assert_eq!(kafka.records(&to, 6).iter().map(|record| record.key().unwrap()).collect::<Vec<_>>(), keys);
+}
+
+#[test]
+fn check_refuses_what_the_client_would_refuse() {
+    let sandbox = Sandbox::new();
+    let sasl = "security.protocol: sasl_ssl, sasl.mechanism";
+    for (source, sink, why) in [
+        (
+            "properties: {group.protocol: consumer, session.timeout.ms: 9000}",
+            "",
+            "`session.timeout.ms` is not supported",
+        ),
+        ("properties: {fetch.max.bytes: 1000}", "", "`fetch.max.bytes` must be"),
+        ("properties: {partition.assignment.strategy: fair}", "", "fair"),
+        ("properties: {security.protocol: ssl, ssl.ca.location: none.pem}", "", "ssl.ca.location"),
+        ("", "properties: {max.in.flight: 10}", "`max.in.flight` must be"),
+        ("", "properties: {security.protocol: sasl_ssl}", "Kerberos is not built in"),
+        ("", &format!("properties: {{{sasl}: MD5}}"), "Unsupported SASL mechanism"),
+        ("", &format!("properties: {{{sasl}: PLAIN}}"), "sasl.username"),
+        ("", &format!("properties: {{{sasl}: OAUTHBEARER}}"), "set `oauth_token_file`"),
+        ("oauth_token_file: token", "", "needs `sasl.mechanism: OAUTHBEARER`"),
+    ] {
+        let config = format!(
+            "sources: {{in: {{type: kafka, brokers: '127.0.0.1:1', topics: [a], {source}}}}}
+sinks: {{out: {{type: kafka, from: in, brokers: '127.0.0.1:1', topic: b, {sink}}}}}"
+        );
+        sandbox.write("p.yaml", config);
+        assert_has(&sandbox.refused("check p.yaml", 2), why);
+    }
+}
+
+#[test]
+#[ignore = "needs the real broker"]
+fn a_token_from_a_file_lets_the_source_and_the_sink_in() {
+    // Unsigned, with the claims {"sub":"tester","iat":1,"exp":4102444800}.
+    const TOKEN: &str = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJ0ZXN0ZXIiLCJpYXQiOjEsImV4cCI6NDEwMjQ0NDgwMH0.\n";
+    let (kafka, sandbox) = (Kafka::shared(), Sandbox::new());
+    let [from, to] = [1; 2].map(|partitions| kafka.topic(partitions));
+    let options = "oauth_token_file: token, \
+        properties: {security.protocol: sasl_ssl, ssl.ca.location: '${env:KAFKA_CA}', sasl.mechanism: OAUTHBEARER}";
+    let config = relay(&kafka, &from, options, &to, options).replace(&kafka.brokers, "${env:KAFKA_SECURE_BROKERS}");
+    kafka.send(&from, 0, &numbered(0..3));
+    assert_has(&sandbox.run(&config, "", 1).stderr, "token: No such file");
+    sandbox.write("token", TOKEN);
+    sandbox.run(&config, "", 0);
+    assert_eq!(ids(&kafka.events(&to, 3)), range(3));
+}

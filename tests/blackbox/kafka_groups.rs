@@ -64,3 +64,47 @@ fn two_daemons_share_six_partitions_through_joins_and_leaves_and_follow_one_cont
     until(|| all([&first, &second]).into_iter().collect::<BTreeSet<_>>().into_iter().eq(0..sent));
     assert_eq!([&first.output(0)[0]["colour"], &second.output(0).pop().unwrap()["colour"]], ["red", "blue"]);
 }
+
+/// The session outlasts the test's patience, so a test passes only if the group does not wait for it.
+fn with_long_session(kafka: &Kafka, topic: &str) -> String {
+    let config = grouped(kafka, topic, "type: file, path: out.jsonl");
+    config.replace("daemon: {", "daemon: {data_dir: data, ").replace("timeout.ms: 6000", "timeout.ms: 200000")
+}
+
+#[test]
+#[ignore = "needs the real broker"]
+fn the_group_waits_neither_for_a_daemon_that_was_killed_and_is_back_nor_for_one_that_has_stopped() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic(1);
+    let commits = kafka.commits(&topic, 1);
+    let mut first = Sandbox::new();
+    kafka.send(&topic, 0, &numbered(0..1));
+    first.start(&with_long_session(&kafka, &topic));
+    until(|| commits() == [1]);
+    first.kill();
+    first.resume();
+    kafka.send(&topic, 0, &numbered(1..2));
+    assert_eq!(ids(&first.output(2)), [0, 1]);
+    first.stop();
+    let mut second = Sandbox::new();
+    second.start(&with_long_session(&kafka, &topic));
+    kafka.send(&topic, 0, &numbered(2..3));
+    assert_eq!(ids(&second.output(1)), [2]);
+}
+
+#[test]
+fn the_consumer_protocol_needs_no_other_property() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic(2);
+    let commits = kafka.commits(&topic, 2);
+    let config = grouped(&kafka, &topic, "type: file, path: out.jsonl")
+        .replace("daemon: {", "daemon: {data_dir: data, ")
+        .replace("session.timeout.ms: 6000, heartbeat.interval.ms: 300", "group.protocol: consumer");
+    let mut sandbox = Sandbox::new();
+    kafka.send(&topic, 0, &numbered(0..2));
+    kafka.send(&topic, 1, &numbered(2..3));
+    sandbox.start(&config);
+    assert_eq!(sorted(ids(&sandbox.output(3))), range(3));
+    sandbox.stop();
+    assert_eq!(commits(), [2, 1]);
+}

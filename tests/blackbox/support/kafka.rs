@@ -3,7 +3,7 @@
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Message, OwnedMessage};
@@ -28,18 +28,23 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn shared() -> Kafka {
-        Kafka::connect(false)
+        Kafka::connect(std::env::var("KAFKA_BROKERS").ok(), false)
     }
 
     pub fn exclusive() -> Kafka {
-        Kafka::connect(true)
+        Kafka::connect(std::env::var("KAFKA_BROKERS").ok(), true)
     }
 
-    fn connect(is_exclusive: bool) -> Kafka {
-        let real = std::env::var("KAFKA_BROKERS").ok();
+    /// A mock cluster of its own, even if there is a real broker.
+    pub fn mock() -> Kafka {
+        Kafka::connect(None, false)
+    }
+
+    fn connect(real: Option<String>, is_exclusive: bool) -> Kafka {
         let write =
             (real.is_some() && is_exclusive).then(|| BROKER.write().unwrap_or_else(|poisoned| poisoned.into_inner()));
-        let read = write.is_none().then(|| BROKER.read().unwrap_or_else(|poisoned| poisoned.into_inner()));
+        let read =
+            (real.is_some() && !is_exclusive).then(|| BROKER.read().unwrap_or_else(|poisoned| poisoned.into_inner()));
         let mock = real.is_none().then(|| MockCluster::new(1).unwrap());
         let brokers = real.unwrap_or_else(|| mock.as_ref().unwrap().bootstrap_servers());
         let producer = config(&brokers).set("enable.idempotence", "true").create().unwrap();
@@ -51,24 +56,59 @@ impl Kafka {
     }
 
     pub fn topic(&self, partitions: i32) -> String {
+        self.topic_with(partitions, &[])
+    }
+
+    /// Only the real broker takes settings.
+    pub fn topic_with(&self, partitions: i32, settings: &[(&str, &str)]) -> String {
         let name = format!("t{:016x}", fastrand::u64(..));
-        match &self.mock {
-            Some(mock) => mock.create_topic(&name, partitions, 1).unwrap(),
-            None => {
-                let admin: AdminClient<DefaultClientContext> = self.config().create().unwrap();
-                let (topic, options) =
-                    (NewTopic::new(&name, partitions, TopicReplication::Fixed(1)), AdminOptions::new());
-                let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-                runtime.block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
-                // A client that asks before the broker knows the topic remembers the refusal, and waits out its whole
-                // timeout. So each try has a new client and little time, and the shared producer never asks too early.
-                until(|| {
-                    let probe: BaseProducer = self.config().create().unwrap();
-                    (0..partitions).all(|number| probe.client().fetch_watermarks(&name, number, PROBE).is_ok())
-                });
-            }
-        }
+        self.create(&name, partitions, settings);
         name
+    }
+
+    pub fn create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        if let Some(mock) = &self.mock {
+            return mock.create_topic(name, partitions, 1).unwrap();
+        }
+        let topic =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        block_on(self.admin().create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        // A client that asks before the broker knows the topic remembers the refusal, and waits out its whole
+        // timeout. So each try has a new client and little time, and the shared producer never asks too early.
+        until(|| {
+            let probe: BaseProducer = self.config().set("allow.auto.create.topics", "false").create().unwrap();
+            (0..partitions).all(|number| probe.client().fetch_watermarks(name, number, PROBE).is_ok())
+        });
+    }
+
+    /// Deletes a topic and makes it anew. The producer is replaced too, since it would remember the old topic.
+    pub fn recreate(&mut self, name: &str, partitions: i32) {
+        self.producer = self.config().set("enable.idempotence", "true").create().unwrap();
+        block_on(self.admin().delete_topics(&[name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.create(name, partitions, &[]);
+    }
+
+    /// Replaces the settings of a topic.
+    pub fn alter(&self, topic: &str, name: &str, value: &str) {
+        let admin = self.admin();
+        let resource = ResourceSpecifier::Topic(topic);
+        let change = AlterConfig::new(resource).set(name, value);
+        block_on(admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        until(|| {
+            let described = block_on(admin.describe_configs([&resource], &AdminOptions::new())).unwrap().remove(0);
+            described.unwrap().get(name).unwrap().value.as_deref() == Some(value)
+        });
+    }
+
+    /// Deletes the records of partition 0 before this offset.
+    pub fn expire(&self, topic: &str, offset: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        block_on(self.admin().delete_records(&list, &AdminOptions::new())).unwrap();
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.config().create().unwrap()
     }
 
     /// One record for each line.
@@ -140,6 +180,10 @@ impl Kafka {
         pause(100);
         self.mock.as_ref().map_or_else(|| drop(script("restart")), |mock| mock.broker_up(1).unwrap());
     }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
 fn config(brokers: &str) -> ClientConfig {

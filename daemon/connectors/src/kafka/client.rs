@@ -1,12 +1,16 @@
 //! What the source and the sink share: how a client is configured, and how it reports errors.
 
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 use rdkafka::ClientConfig;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use headgate_data::event::time;
 use headgate_model::node::{Context, Invalid};
 
 /// Properties that would break the delivery promise, or run code that the file does not show.
@@ -23,6 +27,8 @@ const RESERVED: [(&str, &str); 11] = [
     ("plugin.library.paths", "it loads code"),
     ("sasl.kerberos.kinit.cmd", "it runs a command"),
 ];
+/// The client asks for a token again after four fifths of this time. The broker goes by the token's real expiry.
+const TOKEN_LIFETIME_MS: i64 = 30_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ClientOptions {
@@ -31,10 +37,45 @@ pub(super) struct ClientOptions {
     brokers: Vec<String>,
     /// librdkafka properties, such as `security.protocol` and `compression.type`.
     properties: Option<IndexMap<String, String>>,
+    /// A file with the token for `sasl.mechanism: OAUTHBEARER`. It is read again twice a minute.
+    oauth_token_file: Option<String>,
+}
+
+/// What a client is made from.
+pub(super) struct Connection {
+    pub config: ClientConfig,
+    pub token_file: TokenFile,
+}
+
+#[derive(Clone)]
+pub(super) struct TokenFile(Option<PathBuf>);
+
+impl TokenFile {
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn read(&self) -> Result<OAuthToken, String> {
+        let path = self.0.as_ref().ok_or("there is no `oauth_token_file`")?;
+        let token = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let lifetime_ms = time::now() / time::MILLISECOND + TOKEN_LIFETIME_MS;
+        Ok(OAuthToken { token: token.trim().into(), principal_name: "headgate".into(), lifetime_ms })
+    }
 }
 
 impl ClientOptions {
-    pub fn build(self, context: &Context, defaults: &[(&str, &str)]) -> Result<ClientConfig, Invalid> {
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.properties.as_ref()?.get(name).map(|value| value.trim())
+    }
+
+    /// `C` is the kind of client, since a consumer and a producer refuse different properties.
+    pub fn build<C: FromClientConfig>(
+        self,
+        context: &Context,
+        defaults: &[(&str, &str)],
+    ) -> Result<Connection, Invalid> {
+        self.check_token()?;
+        let has_properties = self.properties.is_some();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.brokers.join(",")).set("client.id", "headgate");
         config.set("socket.keepalive.enable", "true").set("reconnect.backoff.max.ms", "2000");
@@ -59,8 +100,51 @@ impl ClientOptions {
             config.set(name, value);
         }
         config.create_native_config().map_err(|error| Invalid::new("properties", explain(&error)))?;
-        Ok(config)
+        if has_properties {
+            try_client::<C>(config.clone())?;
+        }
+        trust_the_system(&mut config, |name| std::env::var_os(name).is_some());
+        Ok(Connection { config, token_file: TokenFile(self.oauth_token_file.map(|path| context.folder.join(path))) })
     }
+
+    fn check_token(&self) -> Result<(), Invalid> {
+        let uses_sasl = self.property("security.protocol").is_some_and(|name| name.to_lowercase().starts_with("sasl"));
+        let mechanism = self.property("sasl.mechanism").or(self.property("sasl.mechanisms")).unwrap_or("GSSAPI");
+        let needs_token = uses_sasl && mechanism == "OAUTHBEARER";
+        let makes_token = self.property("enable.sasl.oauthbearer.unsecure.jwt").is_some();
+        if uses_sasl && mechanism == "GSSAPI" {
+            let why =
+                "Kerberos is not built in; set `sasl.mechanism` to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+            Err(Invalid::new("properties", why))
+        } else if needs_token && !makes_token && self.oauth_token_file.is_none() {
+            Err(Invalid::new("properties", "OAUTHBEARER needs a token; set `oauth_token_file`"))
+        } else if !needs_token && self.oauth_token_file.is_some() {
+            Err(Invalid::new(
+                "oauth_token_file",
+                "needs `sasl.mechanism: OAUTHBEARER` and a `security.protocol` with SASL",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The OpenSSL that is built in does not know where this system keeps its authorities, unless the environment tells it.
+fn trust_the_system(config: &mut ClientConfig, is_in_environment: impl Fn(&str) -> bool) {
+    let is_chosen = config.get("ssl.ca.location").or(config.get("ssl.ca.pem")).is_some();
+    if !is_chosen && !is_in_environment("SSL_CERT_FILE") && !is_in_environment("SSL_CERT_DIR") {
+        config.set("ssl.ca.location", "probe");
+    }
+}
+
+/// The library checks properties against each other only when it makes a client. One without brokers connects nowhere.
+fn try_client<C: FromClientConfig>(mut config: ClientConfig) -> Result<(), Invalid> {
+    // Checking a file must not load code.
+    if config.get("ssl.engine.location").or(config.get("ssl.providers")).is_some() {
+        return Ok(());
+    }
+    config.remove("bootstrap.servers").set("log_level", "0").set_log_level(RDKafkaLogLevel::Emerg);
+    config.create::<C>().map(drop).map_err(|error| Invalid::new("properties", explain(&error)))
 }
 
 /// The library's own wording would repeat a property's value, which may be a password.
@@ -82,5 +166,25 @@ pub(super) fn check_topic(option: &'static str, name: &str) -> Result<(), Invali
         Ok(())
     } else {
         Err(Invalid::new(option, "a topic's name has 1 to 249 ASCII letters, digits, `.`, `_` and `-`"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_systems_authorities_are_trusted_unless_others_are_named() {
+        for (property, variable, location) in [
+            ("client.id", "HOME", Some("probe")),
+            ("ssl.ca.location", "HOME", Some("own")),
+            ("ssl.ca.pem", "HOME", None),
+            ("client.id", "SSL_CERT_FILE", None),
+            ("client.id", "SSL_CERT_DIR", None),
+        ] {
+            let mut config = ClientConfig::new();
+            trust_the_system(config.set(property, "own"), |name| name == variable);
+            assert_eq!(config.get("ssl.ca.location"), location, "{property}, {variable}");
+        }
     }
 }

@@ -1,24 +1,33 @@
 //! Handles the assignment and revocation of partitions. The client calls in here from inside `poll`.
 
+use std::collections::BTreeMap;
+use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdkafka::client::{DefaultClientContext, OAuthToken};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
+use rdkafka::{ClientContext, Statistics, TopicPartitionList};
 
-use super::client::{explain, is_informative};
-use super::progress::{AssignedPartition, Progress};
+use super::client::{TokenFile, explain, is_informative};
+use super::cluster::{fetch_bounds, offset_in};
+use super::notices::Notice;
+use super::partition::AssignedPartition;
+use super::progress::Progress;
 use super::records::read_text;
 use super::resume::{Commit, KnownOffsets, PartitionOffset};
-use headgate_model::node::stats::{self, node_log};
+use crate::POLL_INTERVAL;
+use headgate_model::node::stats::node_log;
 use headgate_model::node::{POSITIONS_WERE_RESET, SourceContext, Start};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rebalance is held up for the sinks. After that the next owner reads the unconfirmed records again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Client = BaseConsumer<Membership>;
 
@@ -26,59 +35,34 @@ pub(super) struct Membership {
     pub context: Arc<dyn SourceContext>,
     pub start: Start,
     pub has_group: bool,
+    /// How long reading is held up for a broker's answer about topics or offsets.
+    pub query_timeout: Duration,
+    pub token_file: TokenFile,
     pub progress: Mutex<Progress>,
     /// Why the client cannot go on.
     pub fault: Mutex<Option<String>>,
-}
-
-/// Asks the brokers for the first or the last offset of each partition.
-pub(super) fn boundary_offsets(
-    client: &Client,
-    partitions: &TopicPartitionList,
-    boundary: Offset,
-    timeout: Duration,
-) -> KafkaResult<TopicPartitionList> {
-    let mut query = partitions.clone();
-    query.set_all_offsets(boundary)?;
-    let found = client.offsets_for_times(query, timeout)?;
-    for element in found.elements() {
-        element.error()?;
-    }
-    Ok(found)
-}
-
-pub(super) fn offset_in(list: &TopicPartitionList, topic: &str, partition: i32) -> Option<i64> {
-    list.find_partition(topic, partition)?.offset().to_raw().filter(|&offset| offset >= 0)
 }
 
 impl Membership {
     /// Sets where each newly assigned partition is read from.
     pub fn on_assign(&self, client: &Client, partitions: &mut TopicPartitionList) -> KafkaResult<()> {
         if partitions.count() > 0 {
-            let firsts = boundary_offsets(client, partitions, Offset::Beginning, REQUEST_TIMEOUT)?;
-            let ends = boundary_offsets(client, partitions, Offset::End, REQUEST_TIMEOUT)?;
-            let committed =
-                self.has_group.then(|| client.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)).transpose()?;
-            for element in committed.iter().flat_map(TopicPartitionList::elements) {
+            let committed = if self.has_group {
+                client.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)?
+            } else {
+                TopicPartitionList::new()
+            };
+            for element in committed.elements() {
                 element.error()?;
             }
-            let positions = self.context.positions();
+            self.add_partitions(partitions, &committed);
+            self.find_bounds(client);
+            let mut progress = self.progress.lock();
             for mut element in partitions.elements() {
-                let topic = element.topic().to_owned();
-                let number = element.partition();
-                let [first, end] = [&firsts, &ends].map(|list| offset_in(list, &topic, number).unwrap_or(0));
-                let known = KnownOffsets {
-                    stored: PartitionOffset::stored(&positions, &topic, number),
-                    commit: committed.as_ref().and_then(|list| self.commit_in(list, &topic, number)),
-                    was_reset: positions.contains_key(POSITIONS_WERE_RESET),
-                    feeds_state: self.context.feeds_state(),
-                };
-                let next = self.first_to_read(&format!("{topic} partition {number}"), &known, first, end);
-                element.set_offset(Offset::Offset(next))?;
-                let latest_timestamp = known.stored.and_then(|stored| stored.latest_timestamp);
-                let position = PartitionOffset { next, latest_timestamp, ignored_commit: known.ignored_commit() };
-                let assigned = AssignedPartition::new(position, end, known.commit.map(|commit| commit.offset));
-                self.progress.lock().topics.entry(topic.into()).or_default().insert(number, assigned);
+                if let Some(partition) = progress.partition(element.topic(), element.partition()) {
+                    partition.skip_expired();
+                    element.set_offset(partition.start_offset())?;
+                }
             }
         }
         let mut progress = self.progress.lock();
@@ -87,42 +71,85 @@ impl Membership {
         Ok(())
     }
 
-    fn commit_in(&self, committed: &TopicPartitionList, topic: &str, partition: i32) -> Option<Commit> {
-        let element = committed.find_partition(topic, partition)?;
-        let metadata = read_text(|| element.metadata()).unwrap_or_default();
-        let is_own = self.progress.lock().signature.as_ref().is_some_and(|signature| signature.has_signed(metadata));
-        Some(Commit { offset: offset_in(committed, topic, partition)?, is_own })
+    fn add_partitions(&self, partitions: &TopicPartitionList, committed: &TopicPartitionList) {
+        let positions = self.context.positions();
+        let feeds_state = self.context.feeds_state();
+        let mut progress = self.progress.lock();
+        let mut replaced_topics = BTreeMap::new();
+        for element in &partitions.elements() {
+            let topic = element.topic();
+            let number = element.partition();
+            let identity = progress.identity(topic);
+            let was_replaced = *replaced_topics
+                .entry(topic)
+                .or_insert_with(|| PartitionOffset::has_other_topic(&positions, topic, &identity));
+            let mut stored = PartitionOffset::stored(&positions, topic, number);
+            if let Some(void) = stored.take_if(|stored| stored.identity.differs_from(&identity)) {
+                let what = if void.identity.is_in_another_cluster_than(&identity) {
+                    "another cluster"
+                } else {
+                    "an earlier topic of this name"
+                };
+                let next = void.next;
+                node_log!(
+                    warn,
+                    self.context.stats(),
+                    "{topic} partition {number}: the position {next} belongs to {what}, so it is not used"
+                );
+            }
+            let commit = committed.find_partition(topic, number).and_then(|element| {
+                let metadata = read_text(|| element.metadata()).unwrap_or_default();
+                Commit::read(offset_in(committed, topic, number)?, metadata, &identity, progress.signature.as_ref())
+            });
+            let was_reset = positions.contains_key(POSITIONS_WERE_RESET);
+            let known = KnownOffsets { stored, commit, was_reset, feeds_state };
+            self.warn_if_store_is_behind(topic, number, &known);
+            // Outside a group, a partition that is assigned later was made later, so all of it is new.
+            let is_new =
+                was_replaced || progress.late_topics.contains(topic) || (!self.has_group && progress.is_assigned);
+            let start = if is_new || known.is_store_behind() { Start::Beginning } else { self.start };
+            let next = known.next();
+            let position = PartitionOffset {
+                next: next.unwrap_or(0),
+                ignored_commit: known.ignored_commit(),
+                latest_timestamp: known.stored.as_ref().and_then(|stored| stored.latest_timestamp),
+                identity: identity.or(known.stored.map(|stored| stored.identity).unwrap_or_default()),
+            };
+            let assigned =
+                AssignedPartition::new(position, next.is_none().then_some(start), commit.map(|commit| commit.offset));
+            progress.topics.entry(topic.into()).or_default().insert(number, assigned);
+        }
     }
 
-    fn first_to_read(&self, partition: &str, known: &KnownOffsets, first: i64, end: i64) -> i64 {
-        let stats = self.context.stats();
+    fn warn_if_store_is_behind(&self, topic: &str, number: i32, known: &KnownOffsets) {
         if let Some(commit) = known.commit.filter(|_| known.is_store_behind()) {
             node_log!(
                 warn,
-                stats,
-                "{partition}: this daemon has committed offset {}, but its store is older or was lost; it reads from offset {} so that its state misses no record, and sinks get those records again",
+                self.context.stats(),
+                "{topic} partition {number}: this daemon has committed offset {}, but its store is older or was lost; it reads from {} so that its state misses no record, and sinks get those records again",
                 commit.offset,
-                known.next().unwrap_or(first)
+                known.next().map_or_else(|| "the beginning".into(), |next| format!("offset {next}"))
             );
         }
-        match known.next() {
-            None if known.is_store_behind() => first,
-            // Outside a group, a partition that is assigned later was made later, so all of it is new.
-            None if self.start == Start::End && (self.has_group || !self.progress.lock().is_assigned) => end,
-            None => first,
-            Some(next) if next < first => {
-                node_log!(
-                    warn,
-                    stats,
-                    "{partition}: the broker deleted offsets {next} to {} before they were read",
-                    first - 1
-                );
-                stats.cell(stats::DROPPED, &[("reason", "expired")]).add((first - next) as u64);
-                first
-            }
-            // Should the partition really be shorter, as after its topic was made anew, the client starts it over.
-            Some(next) => next,
+    }
+
+    /// Asks for the first and last offsets of the partitions that lack them. Those without a leader go on lacking them.
+    pub fn find_bounds(&self, client: &Client) {
+        let wanted = self.progress.lock().select(AssignedPartition::needs_bounds);
+        for (partition, bounds) in fetch_bounds(client, &wanted, self.query_timeout) {
+            self.progress.lock().set_bounds(&partition, bounds, self.context.stats());
         }
+    }
+
+    /// Leaves the group. A static member that only closes keeps its partitions until its session has timed out.
+    pub fn leave(&self, client: &Client) {
+        client.unsubscribe();
+        let began = Instant::now();
+        while client.assignment().is_ok_and(|all| all.count() > 0) && began.elapsed() < LEAVE_TIMEOUT {
+            let _ = client.poll(POLL_INTERVAL / 10);
+        }
+        // The client sends its request once its fetchers have stopped, and gives no sign of that.
+        std::thread::sleep(POLL_INTERVAL);
     }
 
     /// Waits until a checkpoint covers what was read, and commits the offsets that are covered.
@@ -155,8 +182,10 @@ impl Membership {
         }
         // A pause would outlast the assignment.
         let _ = client.resume(partitions);
+        let mut progress = self.progress.lock();
+        progress.has_stale_topics = true;
         for element in partitions.elements() {
-            if let Some(known) = self.progress.lock().topics.get_mut(element.topic()) {
+            if let Some(known) = progress.topics.get_mut(element.topic()) {
                 known.remove(&element.partition());
             }
         }
@@ -164,10 +193,35 @@ impl Membership {
 }
 
 impl ClientContext for Membership {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        Ok(self.token_file.read()?)
+    }
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        let mut progress = self.progress.lock();
+        progress.has_logged = true;
+        match Notice::parse(facility, line) {
+            Some(Notice::TopicId { topic, id }) => progress.note_topic_id(topic, id, self.context.stats()),
+            Some(Notice::OutOfRange { topic, partition }) => {
+                if let Some(partition) = progress.partition(topic, partition) {
+                    partition.note_out_of_range();
+                    progress.has_stale_bounds = true;
+                }
+            }
+            None => {}
+        }
+        if !matches!(level, RDKafkaLogLevel::Debug) {
+            DefaultClientContext.log(level, facility, line);
+        }
+    }
+
     fn stats(&self, statistics: Statistics) {
         for (topic, number, partition) in self.progress.lock().partitions() {
-            let reported = statistics.topics.get(topic).and_then(|topic| topic.partitions.get(&number));
-            partition.end = partition.end.max(reported.map_or(0, |reported| reported.hi_offset));
+            let reported = statistics.topics.get(&**topic).and_then(|topic| topic.partitions.get(&number));
+            // The last stable offset is before any open transaction, whose records cannot be read yet.
+            partition.note_end(reported.map_or(0, |reported| reported.ls_offset));
         }
         if statistics.brokers.values().any(|broker| broker.state == "UP") {
             self.context.stats().clear_error_after(REQUEST_TIMEOUT);

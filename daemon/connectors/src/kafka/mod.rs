@@ -1,12 +1,20 @@
 //! Kafka, through librdkafka.
 
 mod client;
+mod cluster;
+mod identity;
 mod membership;
+mod notices;
+mod partition;
 mod progress;
+mod reader;
 mod records;
+mod reports;
 mod resume;
+mod sender;
 mod sink;
 mod source;
+mod topic_config;
 
 pub use records::expects_panic;
 pub use sink::SinkOptions;

@@ -1,22 +1,45 @@
 //! Where a partition is read from, given the offset in the store and the one that its group has committed.
 
-use headgate_model::node::SourceContext;
 use serde::{Deserialize, Serialize};
+
+use super::identity::TopicIdentity;
+use headgate_model::node::{Positions, SourceContext};
 
 /// The position under which a source keeps the random id of its store.
 const STORE_ID: &str = "kafka-store-id";
 
 /// A source's position in one partition. Its serde form is part of the store's format.
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Deserialize, Serialize)]
 pub(super) struct PartitionOffset {
     pub next: i64,
     pub latest_timestamp: Option<i64>,
     /// The group's committed offset at the time of a reset. It is ignored until a commit has replaced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ignored_commit: Option<i64>,
+    #[serde(flatten)]
+    pub identity: TopicIdentity,
+}
+
+impl PartitionOffset {
+    pub fn key(topic: &str, partition: i32) -> String {
+        format!("kafka:{topic}:{partition}")
+    }
+
+    pub fn stored(positions: &Positions, topic: &str, partition: i32) -> Option<PartitionOffset> {
+        serde_json::from_str(positions.get(&PartitionOffset::key(topic, partition))?).ok()
+    }
+
+    /// Whether a position under this topic's name belongs to another topic.
+    pub fn has_other_topic(positions: &Positions, topic: &str, identity: &TopicIdentity) -> bool {
+        let prefix = format!("kafka:{topic}:");
+        let of_topic = positions.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
+        let mut stored = of_topic.filter_map(|(_, text)| serde_json::from_str::<PartitionOffset>(text).ok());
+        stored.any(|stored| stored.identity.differs_from(identity))
+    }
 }
 
 /// What a source writes in the metadata of its commits, so that it can tell them from those of other daemons.
+#[derive(Clone)]
 pub(super) struct Signature {
     /// Stays the same when the store moves to another machine.
     store_id: String,
@@ -42,7 +65,7 @@ impl Signature {
 
     pub fn has_signed(&self, metadata: &str) -> bool {
         let words: Vec<_> = metadata.split(' ').collect();
-        matches!(words[..], ["headgate", store_id, location] if store_id == self.store_id || location == self.location)
+        matches!(words[..], ["headgate", store_id, location, ..] if store_id == self.store_id || location == self.location)
     }
 }
 
@@ -50,6 +73,22 @@ impl Signature {
 pub(super) struct Commit {
     pub offset: i64,
     pub is_own: bool,
+}
+
+impl Commit {
+    /// `None` for a commit that was meant for an earlier topic of the same name.
+    pub fn read(offset: i64, metadata: &str, topic: &TopicIdentity, signature: Option<&Signature>) -> Option<Commit> {
+        let meant_for = TopicIdentity::read_from(metadata);
+        let is_own = signature.is_some_and(|signature| signature.has_signed(metadata));
+        if !meant_for.differs_from(topic) {
+            Some(Commit { offset, is_own })
+        } else if meant_for.is_in_another_cluster_than(topic) {
+            // A mirroring tool has translated the offset, and has copied the metadata with it.
+            Some(Commit { offset, is_own: false })
+        } else {
+            None
+        }
+    }
 }
 
 /// What is known of one partition when it is assigned.
@@ -69,18 +108,20 @@ impl KnownOffsets {
 
     pub fn ignored_commit(&self) -> Option<i64> {
         let committed = self.commit.map(|commit| commit.offset);
-        committed.filter(|_| self.was_reset || self.stored.is_some_and(|stored| stored.ignored_commit == committed))
+        committed
+            .filter(|_| self.was_reset || self.stored.as_ref().is_some_and(|stored| stored.ignored_commit == committed))
     }
 
     /// A source commits only what its store has. So if its own commit is ahead, the store has been restored or lost,
     /// and the state in it has not seen the records in between.
     pub fn is_store_behind(&self) -> bool {
-        let is_ahead = |commit: Commit| commit.is_own && self.stored.is_none_or(|stored| stored.next < commit.offset);
+        let is_ahead =
+            |commit: Commit| commit.is_own && self.stored.as_ref().is_none_or(|stored| stored.next < commit.offset);
         self.feeds_state && self.ignored_commit().is_none() && self.commit.is_some_and(is_ahead)
     }
 
     /// The offset to go on from. `None` if the source's `start` option decides.
     pub fn next(&self) -> Option<i64> {
-        self.stored.map(|stored| stored.next).max(self.trusted_commit())
+        self.stored.as_ref().map(|stored| stored.next).max(self.trusted_commit())
     }
 }

@@ -1,24 +1,23 @@
 //! Produces to a topic. Only the broker's delivery report confirms an event.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::ClientConfig;
 use rdkafka::message::Header;
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::producer::{BaseProducer, BaseRecord};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::client::{ClientOptions, check_topic, explain, is_informative};
-use crate::{FLUSH_TIMEOUT, POLL_INTERVAL};
+use super::client::{ClientOptions, Connection, check_topic};
+use super::reports::Outcome;
+use super::sender::{Interruption, REPORT_WAIT, Record, Sender};
+use super::topic_config::TopicConfig;
 use headgate_data::codec::{Encoder, Encoding};
-use headgate_data::event::{Event, time};
+use headgate_data::event::{Event, KafkaRecords, time};
 use headgate_model::expr::{Expression, Scope};
 use headgate_model::node::{
-    Ack, ConnectorError, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, SinkInput, Sql,
+    ConnectorError, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, SinkInput, Sql,
     Stats,
 };
 
@@ -30,8 +29,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("message.timeout.ms", "0"),
     ("queue.buffering.max.kbytes", "32768"),
 ];
-const REPORT_WAIT: Duration = Duration::from_millis(1);
-const STALL_WARNING_AFTER: Duration = Duration::from_secs(10);
+/// The client's own default for `batch.size`.
+const BATCH_SIZE: u64 = 1_000_000;
 
 /// Sends each event to a topic, as one record.
 #[derive(Deserialize, JsonSchema)]
@@ -50,7 +49,7 @@ impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         check_topic("topic", &self.topic)?;
         Ok(Runnable::Sink(Arc::new(KafkaSink {
-            config: self.client.build(context, DEFAULTS)?,
+            connection: self.client.build::<BaseProducer>(context, DEFAULTS)?,
             topic: self.topic,
             key: self.key.map(|key| context.expression("key", &key)).transpose()?,
             encoding: self.encoding.build()?,
@@ -60,90 +59,22 @@ impl Options for SinkOptions {
 }
 
 struct KafkaSink {
-    config: ClientConfig,
+    connection: Connection,
     topic: String,
     key: Option<Expression>,
     encoding: Encoding,
     stats: Arc<Stats>,
 }
 
-enum Outcome {
-    Delivered,
-    Refused(String),
-    /// The event is not at fault, so it is sent again by a new client.
-    Failed(Code),
-}
-
-impl From<&KafkaError> for Outcome {
-    fn from(error: &KafkaError) -> Outcome {
-        match error.rdkafka_error_code().unwrap_or(Code::Fail) {
-            code @ (Code::MessageSizeTooLarge
-            | Code::MessageBatchTooLarge
-            | Code::InvalidRecord
-            | Code::InvalidTimestamp) => Outcome::Refused(format!("Kafka refused the record: {code}")),
-            code => Outcome::Failed(code),
-        }
-    }
-}
-
-/// The outcomes of the unconfirmed events, in order, and the number of the first.
-struct Reports {
-    outcomes: Mutex<(usize, VecDeque<Option<Outcome>>)>,
-    stats: Arc<Stats>,
-}
-
-impl Reports {
-    fn record(&self, number: usize, outcome: Outcome) {
-        let (first, outcomes) = &mut *self.outcomes.lock();
-        if let Some(slot) = outcomes.get_mut(number.wrapping_sub(*first)) {
-            *slot = Some(outcome);
-        }
-    }
-
-    /// Confirms the events before the first that has no outcome yet. Returns how many, and how many are left.
-    fn confirm(&self, context: &dyn SinkContext) -> Result<(usize, usize), Code> {
-        let (first, outcomes) = &mut *self.outcomes.lock();
-        let mut ack = Ack::default();
-        while let Some(outcome) =
-            outcomes.pop_front_if(|outcome| matches!(outcome, Some(Outcome::Delivered | Outcome::Refused(_))))
-        {
-            if let Some(Outcome::Refused(why)) = outcome {
-                ack.refused.push((ack.events, why));
-            }
-            ack.events += 1;
-        }
-        let confirmed = ack.events;
-        if confirmed > 0 {
-            *first += confirmed;
-            context.confirm(ack);
-        }
-        match outcomes.front() {
-            Some(Some(Outcome::Failed(code))) => Err(*code),
-            _ => Ok((confirmed, outcomes.len())),
-        }
-    }
-}
-
-impl ClientContext for Reports {
-    fn error(&self, error: KafkaError, reason: &str) {
-        if is_informative(&error) {
-            self.stats.report_error(reason);
-        }
-    }
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult, number: usize) {
-        self.record(number, result.as_ref().map_or_else(|(error, _)| error.into(), |_| Outcome::Delivered));
-    }
-}
-
 impl KafkaSink {
-    fn connect(&self) -> Result<BaseProducer<Reports>, String> {
-        let reports = Reports { outcomes: Mutex::default(), stats: self.stats.clone() };
-        self.config.create_with_context(reports).map_err(|error| explain(&error))
+    /// The client's configuration, with batches that the topic can take.
+    fn config_for(&self, topic: &TopicConfig) -> ClientConfig {
+        let mut config = self.connection.config.clone();
+        let batch_size = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_SIZE);
+        if let Some(limit) = topic.max_batch_size.filter(|limit| (1..batch_size).contains(limit)) {
+            config.set("batch.size", limit.to_string());
+        }
+        config
     }
 
     fn record<'a>(
@@ -152,7 +83,7 @@ impl KafkaSink {
         event: Event<'a>,
         value: Option<&'a [u8]>,
         scope: &'a Scope,
-    ) -> Result<BaseRecord<'a, [u8], [u8], usize>, String> {
+    ) -> Result<Record<'a>, String> {
         let mut record = BaseRecord::with_opaque_to(&self.topic, number);
         record.payload = value;
         if let Some((records, origin)) = event.kafka() {
@@ -165,86 +96,64 @@ impl KafkaSink {
         // A tombstone has no fields to make a key of, and means nothing without the one that it came with.
         if let Some(key) = self.key.as_ref().filter(|_| value.is_some()) {
             let text = key.value(event, scope).and_then(|key| (!key.is_null()).then(|| key.text(scope)).transpose());
-            record.key = text.map_err(|fault| format!("key: {fault}"))?.map(str::as_bytes);
+            let text = text.map_err(|fault| format!("key: {fault}"))?;
+            // The text that `META` gives for a binary key stands for that key's bytes.
+            let is_own_key = text
+                .zip(record.key)
+                .is_some_and(|(text, own)| text.len() > own.len() && text == KafkaRecords::text(own));
+            if !is_own_key {
+                record.key = text.map(str::as_bytes);
+            }
         }
         Ok(record)
     }
 
-    fn produce(&self, producer: &BaseProducer<Reports>, context: &dyn SinkContext) -> Result<(), Code> {
-        let reports = producer.context();
+    fn produce(&self, sender: &mut Sender, context: &dyn SinkContext) -> Result<(), Interruption> {
         let mut encoder = Encoder::new(&self.encoding);
         let mut value = Vec::new();
-        let mut number = 0;
-        let mut waiting = 0;
-        let mut progress_at = Instant::now();
         loop {
-            // While the broker is slow there is nothing to gain from looking for reports a thousand times a second.
-            let timeout = if waiting == 0 { POLL_INTERVAL } else { (progress_at.elapsed() / 10).min(POLL_INTERVAL) };
-            match context.next(timeout) {
+            match context.next(sender.patience()) {
                 Next::Stop => return Ok(()),
-                Next::Idle => producer.poll(REPORT_WAIT),
+                Next::Idle => sender.poll(REPORT_WAIT)?,
                 // The client sends its records within milliseconds by itself.
-                Next::Input(SinkInput::Barrier(_) | SinkInput::Committed(_)) => producer.poll(Duration::ZERO),
+                Next::Input(SinkInput::Barrier(_) | SinkInput::Committed(_)) => sender.poll(Duration::ZERO)?,
                 Next::Input(SinkInput::Batch(batch)) => {
-                    reports.outcomes.lock().1.extend(batch.iter().map(|_| None));
+                    let first = sender.reports().add(batch.len());
                     let mut scope = Scope::new(time::now());
-                    for event in batch.iter() {
+                    for (number, event) in (first..).zip(batch.iter()) {
                         value.clear();
                         scope.reset();
                         let has_value = encoder.message(event, &mut value);
                         match has_value
                             .and_then(|has_value| self.record(number, event, has_value.then_some(&value), &scope))
                         {
-                            Ok(record) => enqueue(producer, record, context)?,
-                            Err(why) => reports.record(number, Outcome::Refused(why)),
+                            Ok(record) => sender.send(record)?,
+                            Err(why) => sender.reports().record(number, Outcome::Refused(why)),
                         }
-                        number += 1;
                     }
-                    producer.poll(Duration::ZERO);
+                    sender.poll(Duration::ZERO)?;
                 }
             }
-            let (confirmed, left) = reports.confirm(context)?;
-            if confirmed > 0 || waiting == 0 {
-                progress_at = Instant::now();
-            } else if progress_at.elapsed() > STALL_WARNING_AFTER && self.stats.status().1.is_none() {
-                self.stats.report_error(format!(
-                    "Kafka has confirmed nothing for `{}` in 10 seconds; does the topic exist?",
-                    self.topic
-                ));
-            }
-            waiting = left;
         }
     }
-}
-
-fn enqueue(
-    producer: &BaseProducer<Reports>,
-    mut record: BaseRecord<[u8], [u8], usize>,
-    context: &dyn SinkContext,
-) -> Result<(), Code> {
-    while let Err((error, unsent)) = producer.send(record) {
-        if error.rdkafka_error_code() != Some(Code::QueueFull) {
-            producer.context().record(unsent.delivery_opaque, (&error).into());
-            break;
-        }
-        producer.poll(10 * REPORT_WAIT);
-        producer.context().confirm(context)?;
-        if !context.sleep(Duration::ZERO) {
-            break;
-        }
-        record = unsent;
-    }
-    Ok(())
 }
 
 impl Sink for KafkaSink {
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
-        let producer = self.connect()?;
-        let produced = self.produce(&producer, context).and_then(|()| {
-            // Records in flight would otherwise be sent again by the sink that replaces this one.
-            let _ = producer.flush(FLUSH_TIMEOUT);
-            producer.context().confirm(context)
-        });
-        produced.map(drop).map_err(|code| format!("cannot produce to `{}`: {code}", self.topic).into())
+        let Connection { config, token_file } = &self.connection;
+        // The library's admin client cannot be given a token.
+        let topic = if token_file.is_set() { None } else { TopicConfig::fetch(config, &self.topic) };
+        let topic = topic.unwrap_or_default();
+        let config = self.config_for(&topic);
+        let mut sender = Sender::connect(&config, token_file.clone(), &self.topic, self.stats.clone(), context)?;
+        sender.is_compacted = topic.is_compacted;
+        let outcome = match self.produce(&mut sender, context) {
+            Ok(()) | Err(Interruption::Stop) => sender.finish(),
+            failed => failed,
+        };
+        match outcome {
+            Err(Interruption::Failed(code)) => Err(format!("cannot produce to `{}`: {code}", self.topic).into()),
+            Ok(()) | Err(Interruption::Stop) => Ok(()),
+        }
     }
 }

@@ -4,21 +4,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::client::{ClientOptions, check_topic, explain};
-use super::membership::{Client, Membership, boundary_offsets, offset_in};
+use super::client::{ClientOptions, Connection, check_topic, explain};
+use super::cluster::Topics;
+use super::membership::{Client, Membership};
+use super::notices::DEBUG_CONTEXT;
 use super::progress::Progress;
+use super::reader::{Ending, Reader};
 use super::resume::Signature;
 use crate::POLL_INTERVAL;
-use headgate_data::codec::{Decoding, READ_SIZE};
+use headgate_data::codec::Decoding;
 use headgate_model::node::{
-    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Room, Runnable, Source, SourceContext,
-    Start, stats,
+    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Start,
 };
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -27,19 +29,19 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("enable.partition.eof", "true"),
     // Start offsets are always given, so this only applies to one that is out of range.
     ("auto.offset.reset", "earliest"),
-    ("partition.assignment.strategy", "cooperative-sticky"),
-    ("session.timeout.ms", "10000"),
-    ("heartbeat.interval.ms", "1000"),
     // The default stalls for a second whenever the queue has filled.
     ("fetch.queue.backoff.ms", "10"),
     ("queued.max.messages.kbytes", "16384"),
     ("topic.metadata.refresh.interval.ms", "30000"),
     ("statistics.interval.ms", "1000"),
 ];
-/// Pausing throws away what was fetched ahead, so a short wait for room comes first.
-const PAUSE_AFTER: Duration = Duration::from_millis(500);
-const COMMIT_EVERY: Duration = Duration::from_millis(200);
-const REFRESH_EVERY: Duration = Duration::from_secs(5);
+/// With `group.protocol: consumer` the brokers decide these, and the client refuses them.
+const CLASSIC_GROUP_DEFAULTS: &[(&str, &str)] = &[
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+];
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// The runtime ends this wait at the shutdown's deadline.
 const FINAL_COMMIT_TIMEOUT: Duration = Duration::from_secs(86_400);
 
@@ -86,11 +88,23 @@ impl Options for SourceOptions {
         if self.group.as_deref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
             return Err(Invalid::new("group", "must be a name"));
         }
-        let mut config = self.client.build(context, DEFAULTS)?;
+        let is_classic =
+            !self.client.property("group.protocol").is_some_and(|name| name.eq_ignore_ascii_case("consumer"));
+        // The newer protocol refuses a static member that returns before its old session has timed out.
+        let names_member = is_classic && self.client.property("group.instance.id").is_none();
+        // A query may wait behind a fetch on the same connection.
+        let fetch_wait = self.client.property("fetch.wait.max.ms").and_then(|time| time.parse::<u32>().ok());
+        let debug = self.client.property("debug").map_or(DEBUG_CONTEXT.into(), |own| format!("{own},{DEBUG_CONTEXT}"));
+        let defaults = [DEFAULTS, if is_classic { CLASSIC_GROUP_DEFAULTS } else { &[] }].concat();
+        let mut connection = self.client.build::<BaseConsumer>(context, &defaults)?;
+        let config = &mut connection.config;
+        config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
         // The client needs a group name even without a group. It never joins or commits under the placeholder.
         config.set("group.id", self.group.as_deref().unwrap_or("headgate-ungrouped"));
         Ok(Runnable::Source(Arc::new(KafkaSource {
-            config,
+            connection,
+            names_member,
+            query_timeout: QUERY_TIMEOUT + Duration::from_millis(fetch_wait.unwrap_or(0).into()),
             topics: self.topics,
             has_group: self.group.is_some(),
             start: self.start.unwrap_or_default(),
@@ -101,7 +115,10 @@ impl Options for SourceOptions {
 }
 
 struct KafkaSource {
-    config: ClientConfig,
+    connection: Connection,
+    /// The source may give itself a `group.instance.id`.
+    names_member: bool,
+    query_timeout: Duration,
     topics: Vec<String>,
     has_group: bool,
     start: Start,
@@ -111,171 +128,109 @@ struct KafkaSource {
 
 impl Source for KafkaSource {
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
-        let signature = Signature::of(&**context).filter(|_| self.has_group);
-        let progress = Mutex::new(Progress::new(&context.positions(), signature));
-        let fault = Mutex::default();
-        let membership =
-            Membership { context: context.clone(), start: self.start, has_group: self.has_group, progress, fault };
-        let client: Client = self.config.create_with_context(membership).map_err(|error| explain(&error))?;
-        let Some(mut partitions) = self.wait_for_partitions(&client)? else { return Ok(()) };
-        context.stats().clear_error();
-        let joined = if self.has_group {
-            client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())
-        } else {
-            client.context().on_assign(&client, &mut partitions).and_then(|()| client.assign(&partitions))
-        };
-        joined.map_err(|error| format!("cannot start reading: {}", explain(&error)))?;
-        self.consume(&client, &**context)?;
-        context.end();
-        let committed =
-            if self.has_group { client.context().commit_checkpointed(&client, FINAL_COMMIT_TIMEOUT) } else { Ok(()) };
-        committed.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)).into())
+        while self.read(context)? == Ending::NeedsNewClient && context.sleep(POLL_INTERVAL) {}
+        Ok(())
     }
 }
 
 impl KafkaSource {
-    /// The topics' partitions, or `None` for stop. Short tries come first, so that a stop is not kept waiting.
-    fn wait_for_partitions(&self, client: &Client) -> Result<Option<TopicPartitionList>, String> {
-        let context = &client.context().context;
-        let mut outcome = Ok(None);
-        for seconds in [1, 1, 2, 4] {
-            outcome = self.partitions(client, Duration::from_secs(seconds)).map(Some);
-            if outcome.is_ok() || !context.sleep(POLL_INTERVAL) {
-                break;
-            }
-            // Polling is what brings out the client's own reason, such as a refused password.
-            for _ in 0..100 {
-                let _ = client.poll(Duration::ZERO);
-            }
+    /// Reads with one client.
+    fn read(&self, context: &Arc<dyn SourceContext>) -> Result<Ending, String> {
+        let signature = Signature::of(&**context).filter(|_| self.has_group);
+        let mut config = self.connection.config.clone();
+        let static_signature = signature.as_ref().filter(|_| self.names_member);
+        if let Some(signature) = static_signature {
+            let Some(topics) = self.wait_for_topics(&self.connect(&config, context, None)?)? else {
+                return Ok(Ending::Done);
+            };
+            config.set("group.instance.id", instance_id(signature, &topics));
         }
-        match (outcome, context.stats().status().1) {
-            (Err(_), _) if context.stopping() => Ok(None),
-            (Err(why), Some(reason)) if !reason.starts_with(&why) => Err(format!("{why}; {reason}")),
-            (outcome, _) => outcome,
-        }
-    }
-
-    fn partitions(&self, client: &Client, timeout: Duration) -> Result<TopicPartitionList, String> {
-        let mut partitions = TopicPartitionList::new();
-        for topic in &self.topics {
-            let unreadable = |why: String| format!("cannot read the topic `{topic}`: {why}");
-            let metadata = client.fetch_metadata(Some(topic), timeout).map_err(|error| unreadable(explain(&error)))?;
-            for found in metadata.topics() {
-                if let Some(error) = found.error() {
-                    return Err(unreadable(RDKafkaErrorCode::from(error).to_string()));
-                }
-                for partition in found.partitions() {
-                    partitions.add_partition(topic, partition.id());
-                }
-            }
-        }
-        Ok(partitions)
-    }
-
-    fn consume(&self, client: &Client, context: &dyn SourceContext) -> Result<(), String> {
+        let client = self.connect(&config, context, signature.clone())?;
+        let Some(topics) = self.wait_for_topics(&client)? else { return Ok(Ending::Done) };
+        context.stats().clear_error();
         let membership = client.context();
-        let lag = context.stats().cell(stats::KAFKA_LAG, &[]);
-        let mut paused = false;
-        let mut caught_up = false;
-        let mut committed_at = Instant::now();
-        let mut refreshed_at = Instant::now();
-        loop {
-            let room = context.room(if paused { POLL_INTERVAL } else { PAUSE_AFTER });
-            if room == Room::Stop {
-                return Ok(());
-            }
-            // Polling goes on while paused, or the group would consider the member dead.
-            if std::mem::replace(&mut paused, room == Room::Full) || paused {
-                let set =
-                    client.assignment().and_then(|all| if paused { client.pause(&all) } else { client.resume(&all) });
-                set.map_err(|error| explain(&error))?;
-            }
-            self.gather(client, if paused { Duration::ZERO } else { POLL_INTERVAL })?;
-            if refreshed_at.elapsed() > REFRESH_EVERY {
-                self.refresh_partitions(client, paused);
-                refreshed_at = Instant::now();
-            }
+        let cluster_id = client.client().fetch_cluster_id(Duration::ZERO);
+        {
             let mut progress = membership.progress.lock();
-            progress.send(context);
-            lag.set(progress.lag());
-            if self.has_group && committed_at.elapsed() > COMMIT_EVERY {
-                let offsets = progress.uncommitted(context.committed());
-                // The outcome comes by callback, and an offset is offered again until its commit succeeds.
-                if offsets.count() > 0 {
-                    let _ = client.commit(&offsets, CommitMode::Async);
-                }
-                committed_at = Instant::now();
-            }
-            if !caught_up && progress.has_caught_up() {
-                if self.stops_at_end {
-                    return Ok(());
-                }
-                caught_up = true;
-                context.caught_up();
+            progress.cluster_id = cluster_id;
+            progress.late_topics = topics.missing().map(String::from).collect();
+        }
+        let stops_at_end = self.stops_at_end;
+        let ending =
+            Reader { client: &client, names: &self.topics, topics, decoding: &self.decoding, stops_at_end }.run()?;
+        if ending == Ending::Done {
+            context.end();
+            if self.has_group {
+                let committed = membership.commit_checkpointed(&client, FINAL_COMMIT_TIMEOUT);
+                committed.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)))?;
             }
         }
+        if static_signature.is_some() {
+            membership.leave(&client);
+        }
+        Ok(ending)
     }
 
-    /// Takes records until there is a chunk's worth or none is at hand.
-    fn gather(&self, client: &Client, mut timeout: Duration) -> Result<(), String> {
-        let membership = client.context();
-        for _ in 0..READ_SIZE / 128 {
-            match client.poll(std::mem::take(&mut timeout)) {
-                None => break,
-                Some(Ok(message)) => {
-                    let mut progress = membership.progress.lock();
-                    progress.add_message(&message, &self.decoding, self.stops_at_end);
-                    if progress.gathered.size() >= READ_SIZE {
-                        break;
-                    }
-                }
-                Some(Err(KafkaError::PartitionEOF(number))) => note_end(client, number),
-                Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
-                    *membership.fault.lock() = Some(explain(&error))
-                }
-                // The client goes on by itself, and has given the reason to the callback.
-                Some(Err(_)) => {}
-            }
-        }
-        let fault = membership.fault.lock().take();
-        if let Some(why) = fault {
-            membership.progress.lock().send(&*membership.context);
-            return Err(why);
-        }
-        Ok(())
+    fn connect(
+        &self,
+        config: &ClientConfig,
+        context: &Arc<dyn SourceContext>,
+        signature: Option<Signature>,
+    ) -> Result<Client, String> {
+        let membership = Membership {
+            context: context.clone(),
+            start: self.start,
+            has_group: self.has_group,
+            query_timeout: self.query_timeout,
+            token_file: self.connection.token_file.clone(),
+            progress: Mutex::new(Progress::new(&context.positions(), signature)),
+            fault: Mutex::default(),
+        };
+        config.create_with_context(membership).map_err(|error| explain(&error))
     }
 
-    /// Finds what fetching does not bring: new partitions outside a group, and the ends of paused ones.
-    fn refresh_partitions(&self, client: &Client, paused: bool) -> Option<()> {
-        let membership = client.context();
-        let timeout = Duration::from_secs(1);
-        let assigned = client.assignment().ok()?;
-        if paused {
-            let ends = boundary_offsets(client, &assigned, Offset::End, timeout).ok()?;
-            for (topic, number, partition) in membership.progress.lock().partitions() {
-                partition.end = offset_in(&ends, topic, number).unwrap_or(partition.end);
-            }
-        } else if !self.has_group && !self.stops_at_end && membership.context.stats().status().1.is_none() {
-            let mut new = TopicPartitionList::new();
-            for found in self.partitions(client, timeout).ok()?.elements() {
-                if assigned.find_partition(found.topic(), found.partition()).is_none() {
-                    new.add_partition(found.topic(), found.partition());
-                }
-            }
-            if new.count() > 0 && membership.on_assign(client, &mut new).is_ok() {
-                let _ = client.incremental_assign(&new);
+    /// The topics, once at least one can be read, or `None` for stop. Short tries come first, so that a stop is not kept
+    /// waiting.
+    fn wait_for_topics(&self, client: &Client) -> Result<Option<Topics>, String> {
+        let context = &client.context().context;
+        if self.connection.token_file.is_set() {
+            serve_callbacks(client);
+        }
+        let mut why = String::new();
+        for seconds in [1, 1, 2, 4] {
+            let fetched = Topics::fetch(client, self.topics.iter().map(String::as_str), Duration::from_secs(seconds));
+            serve_callbacks(client);
+            why = match fetched {
+                Ok(topics) if topics.leaders.is_empty() => topics.refusal().unwrap_or_default(),
+                Ok(topics) => return Ok(Some(topics)),
+                Err(why) => why,
+            };
+            if !context.sleep(POLL_INTERVAL) {
+                return Ok(None);
             }
         }
-        Some(())
+        match context.stats().status().1 {
+            Some(reason) if !reason.starts_with(&why) => Err(format!("{why}; {reason}")),
+            _ => Err(why),
+        }
     }
 }
 
-/// The client says which partition number has ended, but not of which topic.
-fn note_end(client: &Client, number: i32) {
-    let positions = client.position().unwrap_or_default();
-    let mut progress = client.context().progress.lock();
-    let is_clear = progress.partitions().filter(|&(_, known, _)| known == number).count() == 1;
-    for (topic, _, partition) in progress.partitions().filter(|&(_, known, _)| known == number) {
-        partition.note_position(if is_clear { i64::MAX } else { offset_in(&positions, topic, number).unwrap_or(0) });
+/// Polls a client that has no partitions yet. That gives it its token, and brings out the topics' ids and its own errors,
+/// such as a refused password.
+fn serve_callbacks(client: &Client) {
+    let began = Instant::now();
+    // A poll goes on through callbacks until its time is up, and ends early only to return an error.
+    while client.poll(POLL_INTERVAL / 5).is_some() && began.elapsed() < POLL_INTERVAL {}
+}
+
+/// A name under which the daemon gets its partitions back at once after a crash. The group does not rebalance for a member
+/// that returns, so the name changes with the partitions that there are to share.
+fn instance_id(signature: &Signature, topics: &Topics) -> String {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    hasher.update(signature.metadata().as_bytes());
+    for (topic, leaders) in &topics.leaders {
+        hasher.update(format!(" {topic}:{}", leaders.len()).as_bytes());
     }
+    format!("headgate-{:016x}", hasher.digest())
 }
