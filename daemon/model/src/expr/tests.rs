@@ -157,6 +157,29 @@ fn times() {
         date_diff('minutes', from_unixtime(0), now()) => 1440
         strftime(strptime('04/Mar/2026:10:00:00 +0200', '%d/%b/%Y:%T %z'), '%F %R') => "2026-03-04 08:00"
         strftime(now(), '%Q') => !expected a time format
+        if(true, 1, strptime('x', '%Y %-f')) => !`%-f` is not part of one
+        strptime('2025', concat('%Y', '%')) => !`%` is not part of one
+        strftime(date, '%S.%g %f %n %.f %z %Z %-d%%') => "07.500 500000 500000000 .500 +0000 UTC 4%"
+        strptime('05.75', '%S.%f') => "1900-01-01T00:00:05.750Z"
+        strptime('05,123456789', '%S,%f') => "1900-01-01T00:00:05.123456Z"
+        strptime('05.7501', '%S.%g') => !expected a time in the format
+        strptime('2025-03-01-17', '%Y-%m-%d-%H') => "2025-03-01T17:00:00Z"
+        strptime('2025-03 +02', '%Y-%m %z') => "2025-02-28T22:00:00Z"
+        strptime('2025 -02:30:15', '%Y %z') => "2025-01-01T02:30:15Z"
+        strptime('2025Z', '%Y%z') => "2025-01-01T00:00:00Z"
+        strptime('2025 +0260', '%Y %z') => !expected a time in the format
+        strptime('2025 (gmt)', '%Y (%Z)') => "2025-01-01T00:00:00Z"
+        strptime('2025 +03', '%Y %Z') => "2024-12-31T21:00:00Z"
+        strptime('2025 PDT', '%Y %Z') => !the time zone "PDT" is not known
+        strptime('2025 GMT+2', '%Y %Z') => !expected a time in the format
+        strptime('2025 -0700 MST', '%Y %z %Z') => "2025-01-01T07:00:00Z"
+        strptime('68 3 PM', '%y %I %p') => "2068-01-01T15:00:00Z"
+        strptime('69 060', '%y %j') => "1969-03-01T00:00:00Z"
+        strptime('Mon Mar  1 2025', '%a %b %d %Y') => "2025-03-01T00:00:00Z"
+        strptime('2025 10 3', '%G %V %u') => "2025-03-05T00:00:00Z"
+        strptime('2025 10', '%Y %U') => "2025-03-09T00:00:00Z"
+        strptime('1740848645.5 +0200', '%s.%f %z') => "2025-03-01T17:04:05.500Z"
+        strptime('2025-02-29', '%F') => !expected a time in the format
         now() + INTERVAL '1' MONTH => !not a fixed length
     "#,
     );

@@ -1,10 +1,9 @@
 //! Time functions, all in UTC.
 
-use std::fmt::Write;
-
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike, Utc};
 
 use super::definition::{Function, function};
+use super::time_format;
 use crate::expr::{Fault, Value};
 use headgate_data::event::time::{self, MILLISECOND, Micros, SECOND};
 
@@ -29,18 +28,10 @@ pub(super) const ALL: &[Function] = &[
         let time = calendar(args[0])?;
         let format = args[1].string()?;
         let mut written = Ok(());
-        let text = scope.text(|out| written = write!(out, "{}", time.format(format)));
-        written.map(|()| Value::Text(text)).map_err(|_| args[1].is_not("a time format"))
+        let text = scope.text(|out| written = time_format::write(time, format, out));
+        written.map(|()| Value::Text(text))
     }),
-    function(&["strptime"], 2..=2, |args, _| {
-        let text = args[0].string()?;
-        let format = args[1].string()?;
-        let time = (DateTime::parse_from_str(text, format).map(|time| time.naive_utc()))
-            .or_else(|_| NaiveDateTime::parse_from_str(text, format))
-            .or_else(|_| NaiveDate::parse_from_str(text, format).map(|date| date.and_time(NaiveTime::MIN)));
-        let time = time.map_err(|_| args[0].is_not(&format!("a time in the format {format:?}")))?;
-        Ok(Value::Time(time.and_utc().timestamp_micros()))
-    }),
+    function(&["strptime"], 2..=2, |args, _| time_format::read(args[0].string()?, args[1].string()?).map(Value::Time)),
 ];
 
 fn is_unit(text: &str, unit: &str) -> bool {

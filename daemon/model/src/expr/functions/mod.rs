@@ -7,6 +7,7 @@ mod hash;
 mod number;
 mod pattern;
 mod text;
+mod time_format;
 
 use std::ops::RangeInclusive;
 
@@ -54,6 +55,9 @@ pub(super) fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String>
             (least, most) => format!("{least} to {most} arguments"),
         };
         return Err(format!("`{name}` takes {wanted}, not {}", arguments.len()));
+    }
+    if let ("strftime" | "strptime", [_, Term::Constant(Constant::Text(format))]) = (name, &arguments[..]) {
+        time_format::check(format).map_err(|fault| format!("{name}: {fault}"))?;
     }
     Ok(match (plain, name) {
         (Some(function), _) => Term::Call(function, arguments),
