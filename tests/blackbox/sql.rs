@@ -213,3 +213,24 @@ fn csv_columns_cannot_hide_a_retraction() {
     sandbox.append("in", numbered(1..2));
     sandbox.logs("add `@op` to `columns`");
 }
+
+#[test]
+fn times_are_ordered_to_the_nanosecond() {
+    let times = ["10:00:00.0000011Z", "12:00:00.000001900+02:00", "10:00:00.000001Z", "10:00:00.00000115Z"];
+    let input: String = times.iter().map(|time| format!("{{\"ts\":\"2025-03-01T{time}\"}}\n")).collect();
+    let cases = [
+        ("SELECT max(ts) AS ts FROM t", 1),
+        ("SELECT min(ts) AS ts FROM t", 2),
+        ("SELECT * FROM t QUALIFY ROW_NUMBER() OVER (PARTITION BY pod ORDER BY ts DESC) = 1", 1),
+        ("SELECT * FROM t QUALIFY ROW_NUMBER() OVER (PARTITION BY pod ORDER BY ts) = 1", 2),
+    ];
+    for (query, place) in cases {
+        let config = format!(
+            "sources: {{t: {{type: stdin}}}}
+operators: {{q: {{type: sql, query: '{query}'}}}}
+sinks: {{out: {{type: stdout, from: q}}}}"
+        );
+        let expected = json!({"ts": format!("2025-03-01T{}", times[place])});
+        assert_eq!(Sandbox::new().run(&config, &input, 0).events(), [expected], "{query}");
+    }
+}

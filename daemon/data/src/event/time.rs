@@ -15,6 +15,13 @@ pub fn parse_strict(text: &str) -> Option<Micros> {
     parse_utc(text.as_bytes()).or_else(|| DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_micros()))
 }
 
+/// The digits of an RFC 3339 time's fraction that [`Micros`] cannot hold, without trailing zeros. They compare as text.
+pub fn below_micros(text: &str) -> &str {
+    let fraction = text.get(19..).and_then(|rest| rest.strip_prefix('.')).unwrap_or_default();
+    let digits = fraction.bytes().take_while(u8::is_ascii_digit).count();
+    fraction.get(6..digits).unwrap_or_default().trim_end_matches('0')
+}
+
 /// Reads the usual spelling, `2026-01-01T00:00:00Z` with or without a fraction, several times as fast as `chrono`.
 #[inline]
 pub fn parse_utc(text: &[u8]) -> Option<Micros> {

@@ -105,11 +105,17 @@ fn compare_any(left: Value, right: Value) -> Ordering {
             Value::Json(_) | Value::Tree(_) => (6, value),
         }
     }
-    let (left_class, left) = classed(left);
-    let (right_class, right) = classed(right);
-    left_class.cmp(&right_class).then_with(|| match (left, right) {
+    fn below_micros<'a>(value: Value<'a>) -> &'a str {
+        if let Value::Text(text) = value { time::below_micros(text) } else { "" }
+    }
+    let (left_class, left_value) = classed(left);
+    let (right_class, right_value) = classed(right);
+    left_class.cmp(&right_class).then_with(|| match (left_value, right_value) {
+        (Value::Time(first), Value::Time(second)) => {
+            first.cmp(&second).then_with(|| below_micros(left).cmp(below_micros(right)))
+        }
         (Value::Json(left), Value::Json(right)) => left.cmp(right),
-        _ => expr::order(left, right).unwrap_or(Ordering::Equal),
+        _ => expr::order(left_value, right_value).unwrap_or(Ordering::Equal),
     })
 }
 
