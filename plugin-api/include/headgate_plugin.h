@@ -132,6 +132,8 @@ typedef struct hg_host {
      *   "requires"          Names of host capabilities. This version has none.
      *   "stateless"         If true, it runs on every worker, and timer, end, save and restore are never called.
      *   "finite_input"      If true, a pipeline in which its input never ends is refused.
+     *   "inserts_only"      If true, a pipeline in which its input is a changelog is refused. Set it if the plugin
+     *                       holds rows and sends them later with HG_NO_ROW, which loses their kind.
      *   "options"           A JSON Schema for the options. Without one, there are none.
      *   "inputs"            Input port names. Default: ["in"].
      *   "outputs"           Ports besides `out`, or `out` itself: {"NAME": {"label", "kind", "schema"}}.

@@ -93,6 +93,7 @@ class Plugin:
             "name": self.name,
             "version": self.version,
             "finite_input": issubclass(self.kind, TableOperator),
+            "inserts_only": issubclass(self.kind, BatchOperator),
             "options": self.schema(),
             "inputs": list(self.kind.inputs),
             "outputs": dict(outputs) if isinstance(outputs, Mapping) else {port: {} for port in outputs},
