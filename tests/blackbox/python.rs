@@ -184,3 +184,21 @@ fn a_timer_that_is_always_due_does_not_keep_a_run_from_ending() {
     let body = "  def process(self, event, port): yield event\n  def timer(self): self.set_timer(self.now)";
     assert_eq!(ids(&with_class("Operator", body).run(PIPELINE, numbered(0..3), 0).events()), range(3));
 }
+
+#[test]
+fn a_changelog_keeps_its_kinds_through_an_operator_and_is_refused_by_a_batch_operator() {
+    let config = "sources: {t: {type: file, path: in.jsonl, follow: true}}
+operators:
+  counts: {type: sql, query: 'SELECT count(*) AS n FROM t'}
+  py: {type: plugin, from: counts, plugin: ./own.py}
+  total: {type: sql, query: 'SELECT sum(n) AS n FROM py'}
+sinks: {out: {type: file, from: total, path: out.jsonl}}";
+    assert_has(&with_class("BatchOperator", BATCHED).run(config, "", 2).stderr, "cannot take a changelog");
+    let mut sandbox = with_class("Operator", "  def process(self, event, port):\n    yield event");
+    sandbox.write("in.jsonl", numbered(0..10));
+    sandbox.start(config);
+    let total = || sandbox.events("out.jsonl").pop().unwrap_or_default()["n"].clone();
+    until(|| total() == 10);
+    sandbox.append("in.jsonl", numbered(10..15));
+    until(|| total() == 15);
+}

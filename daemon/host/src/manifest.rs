@@ -19,6 +19,8 @@ pub(crate) struct Manifest {
     stateless: bool,
     #[serde(default)]
     pub finite_input: bool,
+    #[serde(default)]
+    pub inserts_only: bool,
     pub options: Option<serde_json::Map<String, serde_json::Value>>,
     inputs: Option<Vec<String>>,
     #[serde(default)]

@@ -15,7 +15,8 @@ use super::operator::{Configured, Instance, Pool};
 use super::version::{Placement, Version, is_python};
 use super::worker::{Launch, Remote};
 use headgate_model::node::{
-    Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Revision, Runnable, Size, Span, locate, schema_of,
+    Changelog, Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Revision, Runnable, Size, Span, locate,
+    schema_of,
 };
 use headgate_model::vars::{Binder, Problem, Secrets, Shape, Spot, Tree};
 
@@ -219,6 +220,14 @@ impl NodeType for PluginNodeType {
     }
 
     fn outflow(&self, inflow: &Inflow) -> Option<Result<Outflow, Problem>> {
+        if self.manifest.inserts_only && inflow.changelog != Changelog::Inserts {
+            let message = format!(
+                "the plugin `{}` cannot take a changelog, since what it sends does not keep each row's kind; \
+                 handle one event at a time, as a Python `Operator` does, or give the query a window",
+                self.manifest.name
+            );
+            return Some(Err(Problem { spot: self.spot, message }));
+        }
         let message =
             format!("the plugin `{}` works on its whole input, and this input never ends", self.manifest.name);
         let outflow = Outflow { changelog: inflow.changelog, creates_rows: true, delay: 0 };
