@@ -35,6 +35,7 @@ mod readme;
 mod reload;
 mod results;
 mod rotation;
+mod script_limits;
 mod scripts;
 mod slow_parts;
 mod socket_limits;

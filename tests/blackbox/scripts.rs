@@ -100,7 +100,8 @@ operators:
     from: in
     script: |
       if .id == 0 { .x = to_float!(.big) * to_float!(.big) }
-      if .id == 1 { .x = "ab" * to_int(.times) ?? "" }
+      if .id == 1 { .x = "ab" * to_int!(.times) }
+      if .id == 4 { .x = format_number(float!(.big)) }
       if .id == 2 { for_each(array!(.list)) -> |_, _| { .x = [.x] } }
 sinks: {out: {type: stdout, from: s}, dead: {type: file, from: s.err, path: dead.jsonl}}"#;
     let events = [
@@ -108,11 +109,12 @@ sinks: {out: {type: stdout, from: s}, dead: {type: file, from: s.err, path: dead
         json!({"id": 1, "times": i64::MAX}),
         json!({"id": 2, "list": vec![0; 130]}),
         json!({"id": 3}),
+        json!({"id": 4, "big": 1e300}),
     ];
     let sandbox = Sandbox::new();
     assert_eq!(ids(&sandbox.run(config, events.map(|event| format!("{event}\n")).concat(), 0).events()), [3]);
     let dead = sandbox.text("dead.jsonl");
-    for why in ["inf is not a number", "could not cope", "deeper than 128"] {
+    for why in ["inf is not a number", "longer than 64 MiB", "could not cope", "deeper than 128"] {
         assert_has(&dead, why);
     }
 }
@@ -163,4 +165,51 @@ fn a_comment_ends_with_its_line_also_where_that_is_a_lone_carriage_return() {
 operators: {s: {type: script, from: i, script_file: s.vrl}}
 sinks: {o: {type: stdout, from: s}}";
     assert_eq!(sandbox.run(config, "{}", 0).events(), [json!({"a": 1})]);
+}
+
+#[test]
+fn a_forgotten_key_is_counted_and_the_first_is_logged() {
+    let mut sandbox = Sandbox::new();
+    sandbox.start(&following(
+        "key: user, variables: {ttl: 1h}, ttl: $ttl, max_keys: 1, when_full: evict, state: '0', script: 'state = state + 1'",
+    ));
+    let forgotten = |reason| sandbox.metric("keys_forgotten_total", &[reason]);
+    for user in ["a", "b", "c"] {
+        next(&sandbox, user);
+    }
+    assert_eq!([forgotten("evict"), forgotten("ttl")], [2.0, 0.0]);
+    sandbox.cli("set ttl=1ms");
+    until(|| forgotten("ttl") == 1.0);
+    for option in ["`ttl` has forgotten a key", "`when_full: evict` has forgotten a key"] {
+        assert_eq!(sandbox.text("log").matches(option).count(), 1);
+    }
+}
+
+#[test]
+fn each_reason_for_a_drop_has_its_series_before_the_first_drop() {
+    let mut sandbox = Sandbox::new();
+    sandbox.start(
+        "sources: {in: {type: file, path: in.jsonl, follow: true}}
+operators:
+  first: {type: script, from: {in: in, back: second}, script_for: {back: 'null'}, script: 'if .a == 1 { abort }'}
+  second: {type: filter, from: first, where: a = 2}
+  sums: {type: sql, query: 'SELECT a, count(*) AS n FROM second GROUP BY a'}
+  total: {type: sql, query: 'SELECT sum(n) AS n FROM sums'}
+sinks: {out: {type: discard, from: total}}",
+    );
+    let expected = [
+        ("in", "unlinked_err"),
+        ("first", "abort"),
+        ("first", "after_end"),
+        ("second", "damaged"),
+        ("total", "forgotten_key"),
+        ("out", "buffer_full"),
+        ("out", "damaged"),
+    ];
+    let metrics = sandbox.metrics();
+    for (node, reason) in expected {
+        let parts = ["events_dropped_total{".into(), format!("node=\"{node}\""), format!("reason=\"{reason}\"")];
+        let is_wanted = |line: &str| parts.iter().all(|part| line.contains(part)) && line.ends_with(" 0");
+        assert!(metrics.lines().any(is_wanted), "{node} lacks {reason}:\n{metrics}");
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 
-use headgate_data::event::OUT;
+use headgate_data::event::{ERR, OUT};
 use headgate_model::node::{NodeId, Port, Stats, UnboundNode};
 use headgate_model::plan::Role;
 
@@ -142,6 +142,12 @@ impl Graph {
             let metered = node.metrics_port() + usize::from(!node.links[node.metrics_port()].is_empty());
             let outputs: Vec<_> = node.outputs[..metered].iter().map(|port| port.name.as_str()).collect();
             node.meters.get_or_init(|| Meters::install(node.stats(), &inputs, &outputs, node.role() != Role::Sink));
+            node.install_drop_counts();
+            for target in node.links.iter().flatten() {
+                if let Target::Feedback { node, .. } = *target {
+                    self.nodes[node].stats().dropped("after_end");
+                }
+            }
         }
     }
 
@@ -242,6 +248,21 @@ impl Graph {
 }
 
 impl GraphNode {
+    /// Creates a series at zero for each reason that the engine can drop this node's events for, feedback aside.
+    fn install_drop_counts(&self) {
+        let reasons = [
+            ("buffer_full", self.role() == Role::Sink),
+            ("damaged", self.role() != Role::Source),
+            ("unlinked_err", self.links[ERR].is_empty()),
+            ("after_end", self.is_in_loop()),
+        ];
+        for (reason, applies) in reasons {
+            if applies {
+                self.stats().dropped(reason);
+            }
+        }
+    }
+
     /// A node with no links yet.
     pub fn new(id: NodeId, name: String, unbound: UnboundNode, outputs: Vec<Port>) -> GraphNode {
         let inputs = if unbound.spec.role == Role::Source { 0 } else { unbound.shape.inputs.len() };

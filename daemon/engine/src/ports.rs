@@ -35,7 +35,7 @@ impl GraphNode {
     /// Counts the time of `work` as the node's, and logs the warnings that it raises.
     pub(crate) fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
         let (result, warnings) = InputWarning::during(|| match self.meters() {
-            Some(meters) => meters.busy().timed(work),
+            Some(meters) => self.stats().working(|| meters.busy().timed(work)),
             None => work(),
         });
         for warning in warnings {

@@ -3,6 +3,7 @@
 mod code;
 mod codecs;
 mod connector;
+mod deadline;
 mod ids;
 mod inflow;
 mod node_type;
@@ -20,6 +21,7 @@ mod variable_default;
 pub use code::{Code, CompileContext};
 pub use codecs::{DecodingOptions, EncodingOptions};
 pub use connector::{Backoff, ConnectorError};
+pub use deadline::Deadline;
 pub use ids::{NodeId, NodeIds};
 pub use inflow::{Changelog, Inflow, Outflow};
 pub use node_type::{Builtin, Context, Invalid, NodeType, Options, Revision, Runnable, schema_of};

@@ -28,6 +28,7 @@ metrics! {
     EVENTS_IN "events_in_total" "Events that a node took, by input port."
     EVENTS_OUT "events_out_total" "Events that left a node, by output port. For a sink, `out` counts confirmed events."
     DROPPED "events_dropped_total" "Events that were given up, by reason."
+    KEYS_FORGOTTEN "keys_forgotten_total" "Keys whose state an operator forgot, by reason."
     BYTES_IN "bytes_in_total" "Bytes of the records that a source read."
     BYTES_OUT "bytes_out_total" "Bytes of the events that a sink confirmed."
     INVALID_UTF8 "invalid_utf8_total" "Invalid sequences that the text codec replaced."
@@ -50,6 +51,9 @@ metrics! {
     PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
     CONFIG_RELOADS "config_reloads_total" "Attempts to reload the configuration, by result."
 }
+
+/// A node that takes this long for one batch says so in its status.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -113,6 +117,8 @@ struct Condition {
     error_logged: Option<Instant>,
     backpressured_since: Option<Instant>,
     unsaved_since: Option<Instant>,
+    /// When each of the batches that the node is working on began, oldest first. There is at most one for each thread.
+    working_since: Vec<Instant>,
     warned_kinds: Vec<WarningKind>,
 }
 
@@ -132,6 +138,32 @@ impl Stats {
     pub fn cell(&self, metric: Metric, labels: &[(&'static str, &str)]) -> Cell {
         let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
         self.series.lock().entry((metric, labels)).or_default().clone()
+    }
+
+    /// The count of events that were dropped for a reason. Call this before the first drop: a series that appears with
+    /// a value above 0 shows no increase, so no alert would fire.
+    pub fn dropped(&self, reason: &str) -> Cell {
+        self.cell(DROPPED, &[("reason", reason)])
+    }
+
+    /// Runs the node's work on one batch, so that [`Stats::stall`] can report it if it takes long.
+    pub fn working<T>(&self, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        self.condition.lock().working_since.push(start);
+        let result = work();
+        let starts = &mut self.condition.lock().working_since;
+        if let Some(place) = starts.iter().position(|known| *known == start) {
+            starts.remove(place);
+        }
+        result
+    }
+
+    /// Says for how long the node has been working on one batch, if that is long.
+    pub fn stall(&self) -> Option<String> {
+        let elapsed = self.condition.lock().working_since.first()?.elapsed();
+        (elapsed >= STALLED_AFTER).then(|| {
+            format!("it has been working on one batch for {}s, and `set` and reloads wait for it", elapsed.as_secs())
+        })
     }
 
     /// Forgets the series of a metric whose first label `keep` does not accept.
@@ -166,8 +198,9 @@ impl Stats {
     }
 
     pub fn status(&self) -> (Status, Option<String>) {
+        let stall = self.stall();
         let condition = self.condition.lock();
-        (condition.status, condition.reason.clone().or_else(|| Some(condition.last_error.clone()?.0)))
+        (condition.status, stall.or_else(|| condition.reason.clone()).or_else(|| Some(condition.last_error.clone()?.0)))
     }
 
     pub fn set_status(&self, status: Status, reason: Option<String>) {

@@ -1,5 +1,6 @@
 //! Per-key state that is bounded, expires, and is saved incrementally. Operations on one key take constant time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -9,7 +10,8 @@ use serde::Deserialize;
 use headgate_data::event::Event;
 use headgate_data::event::time::{self, Micros, SECOND};
 use headgate_model::expr::{Expression, Scope};
-use headgate_model::node::{Context, Invalid, Span, Sql, State};
+use headgate_model::node::stats::{self, Cell, node_log};
+use headgate_model::node::{Context, Invalid, Span, Sql, State, Stats};
 
 /// A key is at most this long, so that `max_keys` bounds memory.
 pub const MAX_KEY_BYTES: usize = 4 << 10;
@@ -41,6 +43,30 @@ pub struct KeyPolicy {
     pub max_keys: usize,
     pub evicts: bool,
     may_evict: bool,
+    forgotten: Forgotten,
+}
+
+/// Counts the keys that are forgotten.
+#[derive(Default)]
+struct Forgotten {
+    expired: Cell,
+    evicted: Cell,
+    stats: Arc<Stats>,
+    warns: bool,
+}
+
+impl Forgotten {
+    fn count(&self, cell: &Cell, option: &str) {
+        if self.warns && cell.get() == 0 {
+            node_log!(
+                warn,
+                self.stats,
+                "`{option}` has forgotten a key, and whatever its `state` held; `{}` counts such keys",
+                stats::KEYS_FORGOTTEN.name
+            );
+        }
+        cell.add(1);
+    }
 }
 
 impl KeyedOptions {
@@ -55,25 +81,48 @@ impl KeyedOptions {
         }
         let ttl = self.key.is_some().then(|| Span::or(self.ttl, default_ttl));
         let key = self.key.map(|key| context.expression("key", &key)).transpose()?;
-        Ok(KeyPolicy { key, ..KeyPolicy::limits(ttl, self.max_keys, self.when_full) })
+        Ok(KeyPolicy { key, ..KeyPolicy::limits(ttl, self.max_keys, self.when_full, context.stats) })
     }
 }
 
 impl KeyPolicy {
     /// For an operator that makes its own keys.
-    pub fn limits(ttl: Option<Duration>, max_keys: Option<usize>, when_full: Option<WhenFull>) -> KeyPolicy {
-        KeyPolicy {
-            key: None,
-            ttl: ttl.map_or(Micros::MAX, time::span),
-            max_keys: max_keys.unwrap_or(1_000_000),
-            evicts: when_full == Some(WhenFull::Evict),
-            may_evict: true,
-        }
+    pub fn limits(
+        ttl: Option<Duration>,
+        max_keys: Option<usize>,
+        when_full: Option<WhenFull>,
+        stats: &Arc<Stats>,
+    ) -> KeyPolicy {
+        let ttl = ttl.map_or(Micros::MAX, time::span);
+        let evicts = when_full == Some(WhenFull::Evict);
+        let counter = |reason, applies| {
+            if applies { stats.cell(stats::KEYS_FORGOTTEN, &[("reason", reason)]) } else { Cell::default() }
+        };
+        let forgotten = Forgotten {
+            expired: counter("ttl", ttl < Micros::MAX),
+            evicted: counter("evict", evicts),
+            stats: stats.clone(),
+            warns: false,
+        };
+        KeyPolicy { ttl, evicts, may_evict: true, forgotten, ..KeyPolicy::at_most(max_keys) }
     }
 
     /// For state that must never be forgotten.
     pub fn at_most(max_keys: Option<usize>) -> KeyPolicy {
-        KeyPolicy { may_evict: false, ..KeyPolicy::limits(None, max_keys, None) }
+        KeyPolicy {
+            key: None,
+            ttl: Micros::MAX,
+            max_keys: max_keys.unwrap_or(1_000_000),
+            evicts: false,
+            may_evict: false,
+            forgotten: Forgotten::default(),
+        }
+    }
+
+    /// Logs the first key that is forgotten for each reason. For state that may hold what was never sent.
+    pub fn with_warning(mut self) -> KeyPolicy {
+        self.forgotten.warns = true;
+        self
     }
 
     /// Replaces `out` with the JSON of the event's key. Equal values give the same bytes.
@@ -173,6 +222,7 @@ impl<V: StateValue> Keyed<V> {
             None => {
                 while self.entries.len() >= key_policy.max_keys {
                     self.remove_at(self.oldest);
+                    key_policy.forgotten.count(&key_policy.forgotten.evicted, "when_full: evict");
                 }
                 self.insert(key.into(), now, V::default())
             }
@@ -239,6 +289,7 @@ impl<V: StateValue> Keyed<V> {
     pub fn expire(&mut self, now: Micros, key_policy: &KeyPolicy) {
         while self.first_expiry(key_policy).is_some_and(|due| due <= now) {
             self.remove_at(self.oldest);
+            key_policy.forgotten.count(&key_policy.forgotten.expired, "ttl");
         }
     }
 
@@ -316,7 +367,7 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut now = 0;
             let mut stored = State::default();
-            let key_policy = KeyPolicy { key: None, may_evict: true, ttl: 40, max_keys: 5, evicts: rng.bool() };
+            let key_policy = KeyPolicy { ttl: 40, evicts: rng.bool(), ..KeyPolicy::at_most(Some(5)) };
             let mut keyed = Keyed::<u8>::restore(IndexMap::new()).unwrap();
             let mut list = Vec::<(u8, Micros, u8)>::new();
             for _ in 0..200 {

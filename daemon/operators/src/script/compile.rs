@@ -10,9 +10,10 @@ use vrl::prelude::Kind;
 use super::forms::Shortcut;
 use super::functions::{Findings, LIBRARY, SharedFindings};
 use super::guard::guarded;
+use super::instrument::instrument;
 use super::kinds::{self, Kinds};
 use super::sections::Section;
-use super::syntax::{ScriptError, with_checked_products};
+use super::syntax::ScriptError;
 use headgate_model::plan::Diagnostics;
 
 /// Types that still change after this many rounds become `any`.
@@ -94,14 +95,13 @@ impl Environment {
         let tree =
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
         let shortcut = Shortcut::of(&tree).filter(|_| self.persistent.is_empty());
-        // The size checks do not compile around a fallible factor, and errors are clearer without them. So a failure
-        // falls back to the unchecked tree.
-        let checked = with_checked_products(&tree).map(|tree| self.attempt(section, tree));
-        let checked = checked.filter(|(compiled, _)| compiled.is_ok());
-        let (compiled, Findings { emitted, .. }) = checked.unwrap_or_else(|| self.attempt(section, tree));
+        let checked = instrument(tree.clone(), |name| self.persistent.contains_key(name));
+        let (compiled, Findings { emitted, .. }) = self.attempt(section, checked);
         let program = match compiled {
             Ok(program) => program,
             Err(errors) => {
+                // Errors in the tree as it was written do not mention the calls that were inserted.
+                let errors = self.attempt(section, tree).0.err().unwrap_or(errors);
                 for error in errors {
                     section.report(error, diagnostics);
                 }

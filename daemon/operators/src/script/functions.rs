@@ -4,17 +4,23 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
-use vrl::compiler::expression::Expr;
+use vrl::compiler::expression::{Expr, Noop, Query, Target};
 use vrl::diagnostic::Label;
 use vrl::parser::ast::Ident;
 use vrl::path::{OwnedTargetPath, OwnedValuePath};
 use vrl::prelude::*;
 
+use super::calls::{self, ARGUMENT, Limited};
 use super::kinds::Kinds;
-use super::syntax::{FACTORS, PROBE};
+use super::limits;
+use super::operations::Operation;
+use super::syntax::PROBE;
 use super::target::Channel;
 use headgate_data::event::ERR;
 use headgate_model::expr::unknown;
+
+/// The internal function that starts each closure. Like every call, it fails once the run's deadline has passed.
+pub(super) const ITERATION: &str = "next iteration";
 
 /// What Headgate's functions need to know while a section compiles, and what they record about the section.
 #[derive(Default)]
@@ -38,16 +44,18 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
         ];
         const PROBED: &[Parameter] =
             &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
-        const SIDES: &[Parameter] =
-            &[Parameter::required("left", kind::ANY, ""), Parameter::required("right", kind::ANY, "")];
-        let host_functions: [(_, _, Compile); 10] = [
+        const REPORTED: &[Parameter] =
+            &[Parameter::required("slot", kind::INTEGER, ""), Parameter::required("value", kind::ANY, "")];
+        let host_functions: [(_, _, Compile); 11] = [
             ("emit", EMIT, emit),
             ("port", &[], |_, _, _| Ok(HostValue(Channel::Port.path(), Kind::bytes()).as_expr())),
             ("now", &[], |_, _, _| Ok(HostValue(Channel::Now.path(), Kind::timestamp()).as_expr())),
             ("key", &[], key),
             (PROBE, PROBED, probe),
-            (FACTORS, SIDES, |_, _, arguments| {
-                Ok(Factors(["left", "right"].map(|side| arguments.required(side))).as_expr())
+            (ITERATION, &[], |_, _, _| Ok(Box::new(Noop))),
+            ("unnest", vrl::stdlib::Unnest.parameters(), |state, context, arguments| {
+                let list = Arc::new(arguments.required_query("path")?);
+                Ok(Unnest { list, plain: vrl::stdlib::Unnest.compile(state, context, arguments)? }.as_expr())
             }),
             ("get", vrl::stdlib::Get.parameters(), |state, context, arguments| {
                 borrowing(&vrl::stdlib::Get, Some("path"), get, state, context, arguments)
@@ -70,6 +78,12 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
         library.extend(host_functions.map(|(name, parameters, compile)| {
             Box::new(HostFunction { name, parameters, compile }) as Box<dyn Function>
         }));
+        let mut library: Vec<Box<dyn Function>> =
+            library.into_iter().map(|function| Box::new(Limited(function)) as _).collect();
+        library.push(Box::new(HostFunction { name: ARGUMENT, parameters: REPORTED, compile: calls::compile_argument }));
+        for operation in Operation::ARITHMETIC.into_iter().chain(Operation::CHECKS) {
+            library.push(Box::new(operation));
+        }
         library
     });
 
@@ -176,23 +190,42 @@ impl FunctionExpression for Emit {
     }
 }
 
+/// `unnest` copies everything around a list once for each item. Its argument is a path, so no rule can check it.
 #[derive(Clone, Debug)]
-struct Factors([Box<dyn Expression>; 2]);
+struct Unnest {
+    list: Arc<Query>,
+    plain: Box<dyn Expression>,
+}
 
-impl FunctionExpression for Factors {
+impl FunctionExpression for Unnest {
     fn resolve(&self, context: &mut Context) -> Resolved {
-        match (self.0[0].resolve(context)?, self.0[1].resolve(context)?) {
-            (Value::Integer(count), text) | (text, Value::Integer(count))
-                if text.as_bytes().is_some_and(|text| count.saturating_mul(text.len() as i64) > 256 << 20) =>
-            {
-                Err("a string times a number repeats it, here to over 256 MiB".into())
+        let computed;
+        let root = match self.list.target() {
+            Target::External(prefix) => context.target().target_get(&OwnedTargetPath::root(*prefix))?,
+            Target::Internal(local) => context.state().variable(local.ident()),
+            Target::Container(container) => {
+                computed = container.resolve(context)?;
+                Some(&computed)
             }
-            _ => Ok(Value::Null),
-        }
+            Target::FunctionCall(call) => {
+                computed = call.resolve(context)?;
+                Some(&computed)
+            }
+        };
+        let mut rest = root.cloned().unwrap_or(Value::Null);
+        let path = self.list.path();
+        let items = rest.remove(path, true).unwrap_or(Value::Null).try_array()?;
+        limits::check_size(items.len().saturating_mul(limits::size(&rest)?))?;
+        let with_item = |item| {
+            let mut copy = rest.clone();
+            copy.insert(path, item);
+            copy
+        };
+        Ok(Value::Array(items.into_iter().map(with_item).collect()))
     }
 
-    fn type_def(&self, _: &TypeState) -> TypeDef {
-        TypeDef::null().impure()
+    fn type_def(&self, state: &TypeState) -> TypeDef {
+        self.plain.type_def(state)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs routines, and holds the locals that they share.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use regex::Regex;
 use vrl::compiler::state::RuntimeState;
@@ -11,10 +12,11 @@ use vrl::value::Value;
 use super::compile::Routine;
 use super::guard::guarded;
 use super::kinds::{self, Kinds};
+use super::limits;
 use super::syntax::VARIABLE;
 use super::target::{Layout, View};
 use super::values::{self, Reader};
-use headgate_model::node::{self, Invalid};
+use headgate_model::node::{self, Deadline, Invalid};
 
 /// The current values of a node's `$name`s, each with the local that stands for it.
 #[derive(Default)]
@@ -45,12 +47,14 @@ pub(super) struct Machine {
     locals: RuntimeState,
     /// Fixed, so that a result does not depend on the host.
     zone: TimeZone,
+    /// The longest that one run may take.
+    pub timeout: Option<Duration>,
 }
 
 impl Machine {
     pub fn new(bindings: &Bindings) -> Machine {
         let zone = TimeZone::parse("UTC").unwrap_or_default();
-        let mut machine = Machine { locals: RuntimeState::default(), zone };
+        let mut machine = Machine { locals: RuntimeState::default(), zone, timeout: None };
         machine.bind(bindings);
         machine
     }
@@ -93,7 +97,11 @@ impl Machine {
     /// Returns the routine's value, or `None` if the routine ended in `abort`.
     #[inline]
     pub fn run(&mut self, routine: &Routine, view: &mut View) -> Result<Option<Value>, String> {
-        let outcome = guarded(|| routine.program.resolve(&mut Context::new(view, &mut self.locals, &self.zone)));
+        limits::set_deadline(self.timeout.and_then(Deadline::after));
+        let outcome = guarded(|| {
+            let result = routine.program.resolve(&mut Context::new(view, &mut self.locals, &self.zone));
+            limits::check_deadline().and(result).map_err(limits::unwrap_error)
+        });
         for local in &routine.scratch {
             if let Some(value) = self.locals.variable_mut(local) {
                 *value = Value::Null;
@@ -102,6 +110,10 @@ impl Machine {
         match outcome {
             Ok(Ok(value) | Err(ExpressionError::Return { value, .. })) => Ok(Some(value)),
             Ok(Err(ExpressionError::Abort { .. })) => Ok(None),
+            Ok(Err(ExpressionError::Interrupted)) => {
+                let timeout = humantime::format_duration(self.timeout.unwrap_or_default());
+                Err(format!("{}: it ran for longer than its `timeout` of {timeout}", routine.name))
+            }
             Ok(Err(error)) => Err(describe(routine, &error)),
             Err(why) => Err(format!("{}: {why}", routine.name)),
         }
@@ -112,7 +124,7 @@ impl Machine {
 #[cold]
 fn describe(routine: &Routine, error: &ExpressionError) -> String {
     static CALL: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"^function call error for "(\w+)" at \((\d+):\d+\): "#).ok());
+        LazyLock::new(|| Regex::new(r#"^function call error for "([^"]+)" at \((\d+):\d+\): "#).ok());
     let message = error.to_string();
     let mut place = routine.name.clone();
     let mut cause = &message[..];

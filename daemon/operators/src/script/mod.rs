@@ -1,14 +1,20 @@
 //! Scripts and loop cells, in VRL. Nothing outside this folder knows that language.
 
+mod arguments;
+mod calls;
 mod cells;
 mod compile;
+mod complexity;
 mod forms;
 mod function;
 mod functions;
 mod guard;
+mod instrument;
 mod kinds;
+mod limits;
 mod looping;
 mod machine;
+mod operations;
 mod operator;
 mod options;
 mod sections;
@@ -18,6 +24,7 @@ mod syntax;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod values;
 
 pub use cells::{LoopEndOptions, LoopStartOptions};

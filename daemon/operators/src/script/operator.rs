@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use vrl::parser::ast::Ident;
@@ -46,16 +47,19 @@ pub(super) struct Script {
 struct Prepared {
     script: Arc<Script>,
     bindings: Bindings,
-    stats: Arc<Stats>,
+    timeout: Option<Duration>,
+    aborted: stats::Cell,
 }
 
 pub(super) fn runnable(
     script: Arc<Script>,
     bindings: Bindings,
     key_policy: Option<KeyPolicy>,
+    timeout: Option<Duration>,
     stats: &Arc<Stats>,
 ) -> Runnable {
-    let prepared = Prepared { script, bindings, stats: stats.clone() };
+    let aborted = if script.main.program.info().abortable { stats.dropped("abort") } else { stats::Cell::default() };
+    let prepared = Prepared { script, bindings, timeout, aborted };
     match key_policy {
         Some(key_policy) => Runnable::Stateful(Arc::new(Factory(Arc::new((prepared, key_policy))))),
         None => Runnable::Stateless(Arc::new(Stateless { prepared, spare: Mutex::default() })),
@@ -63,6 +67,12 @@ pub(super) fn runnable(
 }
 
 impl Prepared {
+    fn machine(&self) -> Machine {
+        let mut machine = Machine::new(&self.bindings);
+        machine.timeout = self.timeout;
+        machine
+    }
+
     /// Calls `run` for each event with the routine of its port, and sends the results on.
     #[inline]
     fn process<'a>(
@@ -97,7 +107,7 @@ impl Prepared {
             }
         }
         if aborted > 0 {
-            self.stats.cell(stats::DROPPED, &[("reason", "abort")]).add(aborted);
+            self.aborted.add(aborted);
         }
     }
 }
@@ -111,7 +121,7 @@ struct Stateless {
 impl Transform for Stateless {
     fn apply(&self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
         let spare = self.spare.lock().pop();
-        let mut machine = spare.unwrap_or_else(|| Machine::new(&self.prepared.bindings));
+        let mut machine = spare.unwrap_or_else(|| self.prepared.machine());
         self.prepared.process((port, batch), (&Reader::for_one_run(), now), output, |routine, _, view| {
             machine.run(routine, view)
         });
@@ -188,12 +198,12 @@ impl Runner {
 
 impl OperatorFactory for Factory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let Prepared { script, bindings, .. } = &self.0.0;
+        let prepared @ Prepared { script, .. } = &self.0.0;
         let damaged = "its stored state is damaged";
         let mut entries = State::open(state, STATE_VERSION)?;
         let header = entries.swap_remove(HEADER).map(|header| header.split_first_chunk().ok_or(damaged)).transpose()?;
         let mut states = Keyed::<KeyState>::restore(entries).ok_or(damaged)?;
-        let mut runner = Runner { machine: Machine::new(bindings), local: Ident::new(STATE) };
+        let mut runner = Runner { machine: prepared.machine(), local: Ident::new(STATE) };
         match header {
             Some((_, key)) if key != script.key.as_bytes() && !states.is_empty() => {
                 return Err("its state was kept by another `key`".into());
@@ -270,6 +280,7 @@ impl Operator for Stateful {
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
         if let Some(Factory(new)) = (factory as &dyn Any).downcast_ref() {
             self.runner.machine.bind(&new.0.bindings);
+            self.runner.machine.timeout = new.0.timeout;
             self.options = new.clone();
         }
     }

@@ -17,7 +17,7 @@ use super::target::Layout;
 use crate::builtin::keyed::KeyedOptions;
 use headgate_data::event::{ERR, OUT};
 use headgate_model::expr::unknown;
-use headgate_model::node::{Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Vrl};
+use headgate_model::node::{Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Span, Vrl};
 use headgate_model::plan::{Diagnostics, check_name};
 use headgate_model::vars::{self, Spot, Tree};
 
@@ -38,6 +38,8 @@ pub struct ScriptOptions {
     /// A watched file in place of the four above: VRL text, or YAML that holds them.
     #[schemars(extend("x-fixed" = true))]
     script_file: Option<FilePath>,
+    /// The longest that a section may run for one event, which then goes to `err`. Default: no limit.
+    timeout: Option<Span>,
     #[serde(flatten)]
     keyed: KeyedOptions,
 }
@@ -78,8 +80,12 @@ impl Options for ScriptOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let script = context.compiled::<Script>()?;
         let bindings = Bindings::new(&script.variables, context)?;
-        let key_policy = self.keyed.build(context, std::time::Duration::MAX)?;
-        Ok(operator::runnable(script, bindings, context.shape.stateful.then_some(key_policy), context.stats))
+        let key_policy = self.keyed.build(context, std::time::Duration::MAX)?.with_warning();
+        let timeout = self.timeout.map(|timeout| timeout.0);
+        if timeout.is_some_and(|timeout| timeout < std::time::Duration::from_millis(1)) {
+            return Err(Invalid::new("timeout", "must be at least 1ms"));
+        }
+        Ok(operator::runnable(script, bindings, context.shape.stateful.then_some(key_policy), timeout, context.stats))
     }
 }
 

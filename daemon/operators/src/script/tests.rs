@@ -303,3 +303,59 @@ fn values_come_back_from_the_store_and_damage_is_noticed() {
         assert!(values::write(&value, None, 127, &mut Vec::new()).is_err());
     }
 }
+
+/// Runs a script on an event with and without Headgate's checks, and returns both results. Errors are left out.
+fn both_results(script: &str, event: &str) -> Option<[Option<Value>; 2]> {
+    let reference = vrl::compiler::compile(script, &vrl::stdlib::all()).ok()?.program;
+    let routine = routine(script).unwrap_or_else(|| panic!("only VRL compiles:\n{script}"));
+    let value = Value::from(serde_json::from_str::<Json>(event).unwrap());
+    let events = batch(&[serde_json::to_string(&value).unwrap()]);
+    let mut target = TargetValue { value, metadata: Value::Object(Default::default()), secrets: Default::default() };
+    let expected = Runtime::default().resolve(&mut target, &reference, &TimeZone::parse("UTC").unwrap()).ok();
+    let layout = Layout::new([&routine.program].into_iter());
+    let reader = Reader::default();
+    let mut view = View::new(&layout, &reader, "in", 0);
+    view.start_run(events.get(0));
+    Some([Machine::new(&Bindings::default()).run(&routine, &mut view).ok().flatten(), expected])
+}
+
+#[test]
+fn the_examples_of_the_library_give_what_they_give_without_the_limits() {
+    let mut compared = 0;
+    for function in vrl::stdlib::all() {
+        for example in function.examples().iter().filter(|example| example.deterministic && !example.skip) {
+            // A script's closing `.` is not evaluated, and its clock is not the system's.
+            let script = format!("{{\n{}\n}}", example.source);
+            if !script.contains("now()")
+                && let Some([found, expected]) = both_results(&script, example.input.unwrap_or("{}"))
+            {
+                assert_eq!(found, expected, "{script}");
+                compared += 1;
+            }
+        }
+    }
+    assert!(compared > 400, "only {compared} examples were compared");
+}
+
+#[test]
+fn checked_operations_keep_their_types_their_control_flow_and_their_error_texts() {
+    let scripts = [
+        "_, why = to_int(.s) + to_int(.n); why",
+        "_, why = .s - .n - .n; why",
+        "_, why = upcase(to_string(int!(.s) * 2)) + .n; why",
+        "_, why = replace(string!(.n), .s, .s); why",
+        "hour = 60 * 60; 7200 / (hour + hour)",
+        "x = 1; y = (x = 5) + x; [x, y]",
+        "1 + { if .n == 2 { return 7 }; 3 }",
+        "1 + { if .n == 2 { abort }; 3 }",
+        "t = 0; for_each([1, 2, 3]) -> |_, n| { t = t + { if n == 3 { break }; n } }; t",
+        "t = []; for_each({\"a\": 1}) -> |k, _| { t = push(t, k); return null }; t",
+        "for_each([1]) -> |_, _| { .x, .why = to_int(.s) }; .why",
+        "[flatten(object!(del(.o)), separator: string!(.s)), exists(.o)]",
+        "parse_regex!(pattern: r'(?P<x>.)', .s).x + \"!\"",
+    ];
+    for script in scripts {
+        let [found, expected] = both_results(script, r#"{"n":2,"s":"a","o":{"p":{"q":1}}}"#).expect(script);
+        assert_eq!(found, expected, "{script}");
+    }
+}

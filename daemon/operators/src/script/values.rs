@@ -9,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use vrl::prelude::NotNan;
 use vrl::value::{ObjectMap, Value};
 
+use super::limits;
 use headgate_data::event::{MAX_DEPTH, Step, json};
 
 const SLAB: usize = 16 << 10;
@@ -101,6 +102,8 @@ pub(super) fn write(value: &Value, before: Option<&[u8]>, depth: usize, out: &mu
         out.extend_from_slice(before);
         return Ok(());
     }
+    // Strings are shared between values, so a value can be far larger as text than in memory.
+    limits::check_size(out.len() + limits::bytes_of(value).len())?;
     match value {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Boolean(flag) => out.extend_from_slice(if *flag { b"true" } else { b"false" }),

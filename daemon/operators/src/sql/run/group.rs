@@ -11,7 +11,7 @@ use crate::builtin::keyed::{KeyPolicy, Keyed};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, OUT, Output, RowKind};
 use headgate_model::expr::Scope;
-use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State, Stats, stats};
+use headgate_model::node::{Operator, OperatorFactory, Progress, Signal, State, stats};
 
 const NO_KEYS: &[u8] = b"[]";
 /// Replaces the last sent row of an aggregate without keys once that row is final, so that a later run with no input
@@ -23,7 +23,8 @@ pub(super) struct Setup {
     pub key_policy: KeyPolicy,
     pub signature: Signature,
     pub finite: bool,
-    pub stats: Arc<Stats>,
+    /// Counts the rows that are taken back from a group that was forgotten.
+    pub unmatched: stats::Cell,
 }
 
 struct GroupAggregate {
@@ -88,7 +89,7 @@ impl GroupAggregate {
             let Some(group) = self.groups.get_mut(&key) else { continue };
             group.is_touched = false;
             if group.rows < 0 {
-                self.setup.stats.cell(stats::DROPPED, &[("reason", "forgotten_key")]).add(group.rows.unsigned_abs());
+                self.setup.unmatched.add(group.rows.unsigned_abs());
             }
             if group.rows < 0 || (group.rows == 0 && *key != *NO_KEYS) {
                 self.groups.remove(&key);

@@ -19,6 +19,7 @@ use super::options::SqlOptions;
 use super::step::Step;
 use crate::builtin::keyed::KeyPolicy;
 use headgate_data::event::time;
+use headgate_model::node::stats::Cell;
 use headgate_model::node::{Changelog, Context, Runnable, Span};
 
 /// Builds the operator for a step. `written` is the step before its variables were bound, and `bound` is the step
@@ -33,10 +34,12 @@ pub(super) fn runnable(
     let inflow = context.inflow;
     let span = |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds)));
     // A finite run must give complete final rows, so its keys never expire and are never evicted.
-    let key_policy = if inflow.finite {
-        KeyPolicy::at_most(options.max_keys)
-    } else {
-        KeyPolicy::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full)
+    let key_policy = || {
+        if inflow.finite {
+            KeyPolicy::at_most(options.max_keys)
+        } else {
+            KeyPolicy::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full, context.stats)
+        }
     };
     let retracts = inflow.changelog != Changelog::Inserts;
     let max_future = span(options.max_future, 3_600);
@@ -54,7 +57,7 @@ pub(super) fn runnable(
         Step::Deduplicate(ranking) => {
             Runnable::Stateful(Arc::new(deduplicate::Factory(Arc::new(deduplicate::Setup {
                 ranking,
-                key_policy,
+                key_policy: key_policy(),
                 signature,
                 finite,
             }))))
@@ -63,10 +66,10 @@ pub(super) fn runnable(
             let rows = rows::Rows { aggregation, retracts, max_future };
             Runnable::Stateful(Arc::new(group::Factory(Arc::new(group::Setup {
                 rows,
-                key_policy,
+                key_policy: key_policy(),
                 signature,
                 finite,
-                stats: context.stats.clone(),
+                unmatched: if retracts { context.stats.dropped("forgotten_key") } else { Cell::default() },
             }))))
         }
         Step::Global(aggregation) => {
