@@ -80,6 +80,7 @@ impl Options for SourceOptions {
     }
 
     fn prepare(mut self, context: &Context) -> Result<Runnable, Invalid> {
+        context.stats.dropped("expired");
         for topic in &self.topics {
             check_topic("topics", topic)?;
         }
