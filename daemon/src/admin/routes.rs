@@ -101,6 +101,14 @@ pub(super) fn for_network(daemon: Arc<Daemon>, token: String) -> Router {
 }
 
 fn open() -> Router<Arc<Daemon>> {
+    let health = async |State(daemon): DaemonState| {
+        let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
+        if graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.stats().stall().is_some()) {
+            (StatusCode::SERVICE_UNAVAILABLE, "a node is stuck on one batch; `headgate status` names it\n")
+        } else {
+            (StatusCode::OK, "ok\n")
+        }
+    };
     let ready = async |State(daemon): DaemonState| {
         if daemon.is_ready() {
             (StatusCode::OK, "ready\n")
@@ -111,7 +119,7 @@ fn open() -> Router<Arc<Daemon>> {
     let metrics = async |State(daemon): DaemonState| {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], daemon.metrics_page())
     };
-    page::files().route("/health", get(async || "ok\n")).route("/ready", get(ready)).route("/metrics", get(metrics))
+    page::files().route("/health", get(health)).route("/ready", get(ready)).route("/metrics", get(metrics))
 }
 
 fn guarded() -> Router<Arc<Daemon>> {
