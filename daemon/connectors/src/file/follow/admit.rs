@@ -19,6 +19,9 @@ use crate::file::reader::{Generation, Reader};
 use headgate_data::codec::Packing;
 use headgate_model::node::Start;
 
+/// Some file systems keep times only to this many nanoseconds.
+const COARSEST_TIME: u64 = 2_000_000_000;
+
 /// What has come of one log's candidates.
 #[derive(Default)]
 struct Outcome {
@@ -224,9 +227,11 @@ impl<'a, 'p> Admission<'a, 'p> {
         log.lost.retain(|lost| self.positions.get(lost.key).is_some());
         log.is_settled = !outcome.needs_another_survey;
         let current = view.current.map(|stat| stat.id);
+        let clock = self.config.file_system().now();
         for file in &mut log.files {
             if Some(file.id()) == current {
                 let real_path = &file.reader.content.real_path;
+                file.has_ambiguous_time = file.reader.content.stat.modified.abs_diff(clock) < COARSEST_TIME;
                 log.target = (real_path != name).then(|| real_path.clone());
                 if outcome.has_new_files {
                     file.reader.generation.order = self.positions.next_key();

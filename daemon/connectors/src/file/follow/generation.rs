@@ -34,6 +34,8 @@ pub(super) struct FollowedFile {
     pub delays_catching_up: bool,
     /// The stored position is out of date although nothing has been read.
     pub is_unsaved: bool,
+    /// The file was blank, and so recently changed that another change might not alter its time.
+    pub has_ambiguous_time: bool,
     /// The last read failed, for this reason.
     pub fault: Option<String>,
     active_at: Duration,
@@ -52,6 +54,7 @@ impl FollowedFile {
             backlog: None,
             delays_catching_up: false,
             is_unsaved: true,
+            has_ambiguous_time: false,
             fault: None,
             active_at: now,
             is_flushed: false,
@@ -111,7 +114,7 @@ impl FollowedFile {
         }
         self.is_unsaved |= self.reader.has_unread() && !had_unread;
         // A blank file that has changed, and is blank again, may have been copied in between.
-        self.reader.content.is_blank() && stat.modified != known.modified
+        self.reader.content.is_blank() && (stat.modified != known.modified || self.has_ambiguous_time)
     }
 
     /// Has the file read to its present end before later generations.
