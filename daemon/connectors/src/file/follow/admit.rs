@@ -26,6 +26,8 @@ const COARSEST_TIME: u64 = 2_000_000_000;
 #[derive(Default)]
 struct Outcome {
     has_new_files: bool,
+    /// The files that had no position.
+    new_keys: HashSet<Key>,
     /// A generation was found that had never been under the log's name while the source looked.
     has_unseen: bool,
     has_copy: bool,
@@ -174,9 +176,6 @@ impl<'a, 'p> Admission<'a, 'p> {
             }
             Relation::Other => false,
         };
-        if !is_wanted {
-            return;
-        }
         let stems = related_stems(&content.path);
         let related = stems.iter().filter_map(|stem| by_stem.get(stem)).flatten().filter(|other| *other != index);
         // The file under a log's name is no copy of that log's earlier generations, however alike they are.
@@ -184,10 +183,17 @@ impl<'a, 'p> Admission<'a, 'p> {
         let followed = own.into_iter().chain(related).flat_map(|&log| &self.logs[log].files).map(|file| &file.reader);
         let is_first_start = log.is_from_first_start;
         let circumstances = Circumstances { is_urgent: log.has_rotated, is_first_start, now: self.now };
-        match self.copies.judge(content, followed, circumstances) {
-            Verdict::Copy => self.outcome(*index).has_copy = true,
-            Verdict::Outdated => self.outcome(*index).needs_another_survey = true,
-            Verdict::New => {
+        match is_wanted.then(|| self.copies.judge(content, followed, circumstances)) {
+            // A file that was closed and has moved since the survey matches nothing, whatever it holds.
+            _ if !content.has_same_head() => {
+                self.copies.forget(content.stat.id);
+                self.outcome(*index).needs_another_survey = true;
+            }
+            None => {}
+            Some(Verdict::Copy) => self.outcome(*index).has_copy = true,
+            Some(Verdict::Outdated) => self.outcome(*index).needs_another_survey = true,
+            Some(Verdict::New) => {
+                self.outcome(*index).new_keys.insert(order);
                 let position = if is_first_start && self.config.start == Start::End {
                     Reader::end_of(content)
                 } else if self.config.is_too_old(&content.stat) {
@@ -226,6 +232,8 @@ impl<'a, 'p> Admission<'a, 'p> {
         let Some((name, log)) = self.logs.get_index_mut(index) else { return };
         log.lost.retain(|lost| self.positions.get(lost.key).is_some());
         log.is_settled = !outcome.needs_another_survey;
+        // The next survey may find an older generation than these, which must come first.
+        log.files.retain(|file| log.is_settled || !outcome.new_keys.contains(&file.reader.key));
         let current = view.current.map(|stat| stat.id);
         let clock = self.config.file_system().now();
         for file in &mut log.files {

@@ -42,6 +42,10 @@ impl CopyDetector {
         self.parked.retain(|id, _| keep(id));
     }
 
+    pub fn forget(&mut self, id: FileId) {
+        self.parked.remove(&id);
+    }
+
     pub fn is_known_copy(&self, stat: &FileStat) -> bool {
         self.parked.get(&stat.id).is_some_and(|parked| parked.is_certain && parked.stat == *stat)
     }
