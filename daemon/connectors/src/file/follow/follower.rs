@@ -23,6 +23,9 @@ const NEW_LOG_MARGIN: Nanos = 60_000_000_000;
 /// Files are stamped by a clock that lags the system's by up to this much.
 const STAMP_LAG: Nanos = 20_000_000;
 
+/// In the middle of a rotation a log has no file, which is no fault.
+const MISMATCH_GRACE: Duration = Duration::from_secs(5);
+
 /// # Order of calls
 ///
 /// Call [`scan`](Self::scan) first. After that call it at intervals, and sooner if names have changed or
@@ -48,6 +51,8 @@ pub(super) struct Follower<'a> {
     has_retired: bool,
     has_scanned: bool,
     has_caught_up: bool,
+    /// From when on the status says that a glob matches nothing.
+    mismatch_due: Option<Duration>,
     fault: Option<String>,
 }
 
@@ -68,6 +73,7 @@ impl<'a> Follower<'a> {
             has_retired: false,
             has_scanned: false,
             has_caught_up: false,
+            mismatch_due: Some(Duration::ZERO),
             fault: None,
         })
     }
@@ -83,7 +89,9 @@ impl<'a> Follower<'a> {
     /// The folders in which a change may concern the source.
     pub fn folders(&self) -> BTreeSet<PathBuf> {
         let followed: HashSet<_> = self.by_real_path.keys().filter_map(|path| path.parent()).collect();
-        let matched = self.matched_folders.iter().filter_map(|folder| self.config.file_system().real_path(folder).ok());
+        // A folder that is missing will appear in the nearest one that exists.
+        let nearest = |folder: &PathBuf| folder.ancestors().find_map(|it| self.config.file_system().real_path(it).ok());
+        let matched = self.matched_folders.iter().filter_map(nearest);
         matched.chain(followed.into_iter().map(Into::into)).collect()
     }
 
@@ -129,6 +137,8 @@ impl<'a> Follower<'a> {
         if has_changed || !self.has_scanned {
             self.files_changed();
         }
+        self.mismatch_due = mismatch.as_ref().map(|_| self.mismatch_due.unwrap_or(now + MISMATCH_GRACE));
+        let mismatch = mismatch.filter(|_| self.mismatch_due.is_some_and(|due| due <= now));
         let own_faults =
             self.logs.values().flat_map(|log| log.files.iter().map(|file| &file.fault).chain([&log.fault]));
         self.show(fault.or_else(|| own_faults.flatten().next().cloned()).or(mismatch));
@@ -299,7 +309,7 @@ impl<'a> Follower<'a> {
         let quiet_after = self.config.quiet_after;
         let mut has_retired = false;
         self.next_timer = None;
-        for (name, log) in self.logs.iter_mut().filter(|(_, log)| log.is_settled && !log.is_queued) {
+        for (name, log) in self.logs.iter_mut().filter(|(_, log)| log.is_settled) {
             let finished: Vec<_> =
                 log.files.extract_if(.., |file| file.rest(quiet_after, &mut self.positions, now)).collect();
             for FollowedFile { reader, .. } in finished {

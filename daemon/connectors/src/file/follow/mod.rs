@@ -50,7 +50,9 @@ pub(super) fn run(config: &SourceConfig, context: &Arc<dyn SourceContext>) -> Re
     let mut follower = Follower::new(config, &**context)?;
     let mut changes = Changes::new(context);
     let began = Instant::now();
-    let mut last_scan: Option<(Duration, Duration)> = None;
+    let mut last_scan_at = None;
+    // The lesser of the last two counts, since a busy machine can delay any one scan.
+    let mut scan_costs = [Duration::ZERO; 2];
     let mut has_new_names = false;
     loop {
         let noticed = changes.take();
@@ -60,12 +62,14 @@ pub(super) fn run(config: &SourceConfig, context: &Arc<dyn SourceContext>) -> Re
         }
         let now = began.elapsed();
         let is_asked_for = has_new_names || follower.needs_scan();
-        let scan_at = last_scan.map_or(now, |(ended, cost)| ended + scan_interval(is_asked_for, cost));
+        let scan_at =
+            last_scan_at.map_or(now, |last| last + scan_interval(is_asked_for, scan_costs[0].min(scan_costs[1])));
         if scan_at <= now {
             follower.scan(now);
             // What has changed in a folder before it was watched is found by another scan.
             has_new_names = changes.watch(follower.folders());
-            last_scan = Some((began.elapsed(), began.elapsed() - now));
+            last_scan_at = Some(began.elapsed());
+            scan_costs = [scan_costs[1], began.elapsed() - now];
             continue;
         }
         let pause = follower.poll_timers(now).map_or(scan_at, |due| due.min(scan_at)).saturating_sub(now);
