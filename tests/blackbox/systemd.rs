@@ -37,6 +37,7 @@ fn it_is_ready_and_alive_while_nodes_wait_and_sinks_are_dead() {
     for is_abstract in [false, true] {
         let mut sandbox = Sandbox::new();
         let manager = Manager::new(&mut sandbox, is_abstract);
+        sandbox.write("knobs", "");
         sandbox.start(&format!(
             "daemon: {{shutdown_timeout: 100ms}}
 sources: {{beat: {{type: tick}}, knobs: {{type: file, path: knobs, follow: true}}}}
