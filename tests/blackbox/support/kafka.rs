@@ -189,7 +189,5 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 fn config(brokers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers).set("reconnect.backoff.max.ms", "200");
-    // A client that has lost its leader in an outage may otherwise not ask again for five minutes.
-    config.set("topic.metadata.refresh.interval.ms", "2000");
     config
 }

@@ -2,9 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{BINARY, Value, free_port, parse_lines, project, succeed, until, web};
@@ -102,6 +105,7 @@ impl Sandbox {
             command.env_remove(name);
         }
         command.current_dir(self.folder.path()).envs(self.env.iter().cloned()).stdin(Stdio::null());
+        inherit_no_descriptors(&mut command);
         command
     }
 
@@ -279,6 +283,21 @@ impl Sandbox {
             .unwrap();
         }
     }
+}
+
+/// Kafka's mock cluster lets children inherit its sockets. A connection that it closes would then stay open, and its client
+/// would wait for an answer for as long as any such child lives.
+#[allow(unsafe_code)]
+fn inherit_no_descriptors(command: &mut Command) {
+    let mark_all = || {
+        for number in 3..1_024 {
+            // SAFETY: the child has one thread here, and setting a flag on a number that is not open merely fails.
+            let _ = fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC);
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls that are safe between `fork` and `exec`.
+    unsafe { command.pre_exec(mark_all) };
 }
 
 impl Drop for Sandbox {
