@@ -137,6 +137,21 @@ fn the_status_says_when_no_file_matches_or_one_cannot_be_read() {
     sandbox.wait_for_error("logs", "only regular files");
     sandbox.append("logs/app.log", numbered(1..2));
     assert_eq!(ids(&sandbox.output(2)), range(2));
+    sandbox.remove("logs/app.log-pipe");
+    until(|| sandbox.node("logs")["error"].is_null());
+}
+
+#[test]
+fn a_rotated_file_that_cannot_be_read_costs_no_later_generation() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("elsewhere", numbered(90..91));
+    sandbox.write("logs/app.log", numbered(91..92));
+    symlink("../elsewhere", sandbox.path("logs/app.log.9")).unwrap();
+    sandbox.start(&TAIL.replace("follow: true", "follow: true, start: end, root: logs"));
+    sandbox.wait_for_error("logs", "outside `root`");
+    sandbox.rename("logs/app.log", "logs/app.log.1");
+    sandbox.save("logs/app.log", numbered(0..3));
+    assert_eq!(ids(&sandbox.output(3)), range(3));
 }
 
 #[test]

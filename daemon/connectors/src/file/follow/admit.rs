@@ -222,7 +222,7 @@ impl<'a, 'p> Admission<'a, 'p> {
     fn settle(&mut self, index: usize, view: &View, gaps: &mut Gaps) {
         let outcome = self.outcomes.remove(&index).unwrap_or_default();
         // The positions of a log that cannot be read are kept for when it can.
-        if !outcome.needs_another_survey && self.logs[index].fault.is_none() {
+        if !outcome.needs_another_survey && !view.is_current_unreadable {
             self.report_gaps(index, view, &outcome, gaps);
             self.advance_horizon(index, view);
             self.logs[index].has_rotated = false;

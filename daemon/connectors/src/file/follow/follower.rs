@@ -205,8 +205,9 @@ impl<'a> Follower<'a> {
                 has_rotated |= stat.is_none_or(|stat| file.observe(stat));
                 has_rotated |= before != (file.location, file.path().as_os_str() == name.as_os_str());
             }
-            if has_rotated {
-                log.unsettle(true);
+            // Only another survey can show that a fault has passed.
+            if has_rotated || log.fault.is_some() {
+                log.unsettle(has_rotated);
             }
         }
         has_moved

@@ -35,7 +35,7 @@ pub(super) struct Log {
     /// The log was there when this run started, and has not been settled since.
     pub delays_catching_up: bool,
     pub is_queued: bool,
-    /// Why the file that has the log's name cannot be opened.
+    /// Why one of the log's matched files cannot be opened.
     pub fault: Option<String>,
 }
 

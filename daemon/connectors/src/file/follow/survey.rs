@@ -50,6 +50,7 @@ pub(super) struct Candidate {
 pub(super) struct View {
     /// The file under the log's name.
     pub current: Option<FileStat>,
+    pub is_current_unreadable: bool,
     /// The files beside the log that have its rotated names, and that are not followed.
     pub rotated: Vec<(PathBuf, FileStat)>,
     /// Those of them that are new enough to matter, but cannot be read.
@@ -156,7 +157,8 @@ impl Surveyor<'_, '_> {
                 self.add(content, index, Relation::Current, false);
             }
             Err(error) if error.kind() != ErrorKind::NotFound => {
-                self.logs[index].fault = Some(unreadable(&name, error))
+                self.logs[index].fault = Some(unreadable(&name, error));
+                self.survey.views.entry(index).or_default().is_current_unreadable = true;
             }
             _ => _ = self.has_moved.insert(index),
         }
