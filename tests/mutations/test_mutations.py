@@ -47,7 +47,10 @@ MUTATIONS = {
 @pytest.fixture(scope="module")
 def copy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workspace")
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns("target", "node_modules", ".git"), dirs_exist_ok=True)
+    tracked = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    for name in filter(None, tracked.split("\0")):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
     # Under another version the copy can share the built libraries, and Cargo never takes its crates for the real ones.
     manifest = folder / "Cargo.toml"
     manifest.write_text(re.sub(r'(?m)^(version = "[^"]+)', r"\1+mutated", manifest.read_text()))
