@@ -327,7 +327,9 @@ impl Surveyor<'_, '_> {
             let current = view.current.map(|stat| stat.id);
             let found = self.config.file_system().stat(name).ok().filter(|stat| stat.kind != FileKind::Folder);
             let is_replaced = log.files.iter().any(|file| Some(file.id()) == current && !file.reader.is_intact());
-            if found.map(|stat| stat.id) != current || is_replaced {
+            // The file may also have been given up in the middle of this survey, after its first bytes were noted.
+            let is_given_up = !view.is_current_unreadable && current.is_some_and(|id| !self.owners.contains_key(&id));
+            if found.map(|stat| stat.id) != current || is_replaced || is_given_up {
                 self.has_moved.insert(index);
             }
         }
