@@ -30,6 +30,11 @@ MUTATIONS = {
             "self.orphans.extend(orphans);",
             "self.orphans.extend(orphans.iter().chain(&removed));",
         ),
+        (
+            "checkpoint/checkpointer.rs",
+            ".filter_map(Group::begin_write)",
+            ".filter(|_| self.orphans.is_empty()).filter_map(Group::begin_write)",
+        ),
     ],
     "a reset source keeps what it has read ahead": [
         (

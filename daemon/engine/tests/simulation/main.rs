@@ -23,6 +23,11 @@ fn no_schedule_of_changes_and_faults_loses_an_event_or_counts_one_twice() {
 }
 
 #[test]
+fn no_schedule_loses_the_events_that_a_removed_operator_had_stored() {
+    play_schedules(60, streaming::with_an_operator_removed);
+}
+
+#[test]
 fn without_a_store_nothing_is_acknowledged_before_it_is_delivered() {
     play_schedules(100, streaming::without_a_store);
 }

@@ -166,8 +166,8 @@ impl Schedule {
     }
 
     /// The daemon dies before it has confirmed a reload, so its user asks for the change again at the start.
-    fn crash_during_reload(&mut self) {
-        let Some(old) = self.reload(self.design.edited()) else { return };
+    fn crash_during_reload(&mut self, new: Design) {
+        let Some(old) = self.reload(new) else { return };
         self.world.steps(fastrand::usize(..30));
         self.may_repeat = true;
         if let Err(why) = self.world.start(&self.design.text(), &self.design.reset_since(old)) {
@@ -232,7 +232,7 @@ pub fn with_a_store(seed: u64) {
         schedule.pass_time();
         match fastrand::u8(..12) {
             0 if may_crash => schedule.crash(),
-            1 if may_crash => schedule.crash_during_reload(),
+            1 if may_crash => schedule.crash_during_reload(schedule.design.edited()),
             2..=4 if may_crash => {
                 schedule.reload_and_confirm();
                 schedule.world.steps(fastrand::usize(..2) * fastrand::usize(..300));
@@ -244,6 +244,26 @@ pub fn with_a_store(seed: u64) {
             _ => schedule.last_set += i64::from(schedule.world.set(schedule.last_set + 1)),
         }
         assert_eq!(schedule.world.variable("right", "set"), schedule.last_set, "a confirmed write is never lost");
+    }
+    schedule.finish();
+    schedule.check_deliveries();
+}
+
+/// Events that a checkpoint has stored in front of an operator move on to a dead sink, and the operator is then removed.
+/// The schedules above seldom crash at just that moment.
+pub fn with_an_operator_removed(seed: u64) {
+    let mut schedule = Schedule::new(seed, true);
+    let design = Design { main_spills: false, ..schedule.design };
+    for number in 1..5 {
+        if schedule.reload(Design { slow: Some(number), ..design }).is_some() {
+            schedule.world.confirm_change();
+        }
+        schedule.world.available = EVENTS.min(schedule.world.available + fastrand::usize(1..5));
+        schedule.world.down = ["main"].into();
+        schedule.world.steps(fastrand::usize(..400));
+        schedule.crash_during_reload(Design { slow: None, ..design });
+        schedule.world.down.clear();
+        schedule.world.steps(200);
     }
     schedule.finish();
     schedule.check_deliveries();
