@@ -2,7 +2,11 @@
 //!
 //! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
 
+pub mod batching;
+pub mod compression;
+pub mod destinations;
 pub mod discard;
+pub mod event_time;
 pub mod file;
 pub mod folders;
 pub mod http;

@@ -37,6 +37,7 @@ fn type_in_words(schema: &Value) -> String {
         ("string", Some("sql")) => "expression".into(),
         ("string", Some("query")) => "SQL".into(),
         ("string", Some("vrl")) => "VRL".into(),
+        ("string", Some("path-template")) => "path template".into(),
         ("string", Some("json")) => "object".into(),
         ("string", Some(format)) => format.into(),
         (kind, _) => kind.into(),
@@ -45,7 +46,8 @@ fn type_in_words(schema: &Value) -> String {
 
 fn write_options(out: &mut String, prefix: &str, schema: &Value) {
     for (name, option) in schema["properties"].as_object().into_iter().flatten() {
-        if present(option).get("properties").is_some() {
+        let has_members = present(option).get("properties").is_some();
+        if has_members && present(option)["type"][0] != "string" {
             write_options(out, &format!("{prefix}{name}."), present(option));
             continue;
         }
@@ -54,6 +56,7 @@ fn write_options(out: &mut String, prefix: &str, schema: &Value) {
         let meaning = meaning.unwrap_or_else(|| panic!("{prefix}{name} has no description")).replace('\n', " ");
         let required = if is_required { "Required. " } else { "" };
         writeln!(out, "| `{prefix}{name}` | {} | {required}{meaning} |", type_in_words(present(option))).unwrap();
+        write_options(out, &format!("{prefix}{name}."), present(option));
     }
 }
 

@@ -6,7 +6,7 @@ use headgate_model::plan::{NodePlan, Role};
 use headgate_model::vars::Entry;
 
 /// Options that descriptions leave out, because they are bulky or may hold credentials.
-const NOT_SHOWN: [&str; 5] = ["token", "properties", "headers", "events", "tls"];
+const NOT_SHOWN: [&str; 7] = ["token", "auth", "s3", "properties", "headers", "events", "tls"];
 
 pub(super) fn name(id: NodeId, node: &NodePlan, unbound: &UnboundNode) -> String {
     format!("{}[{id}]", if node.role == Role::Operator { unbound.spec.kind.title() } else { node.name.clone() })

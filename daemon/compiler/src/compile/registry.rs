@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use headgate_connectors::destinations::{clickhouse, elasticsearch, loki};
 use headgate_connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
@@ -42,6 +43,9 @@ pub fn builtins() -> Vec<RegistryEntry> {
         (Sink, "kafka", Builtin::<kafka::SinkOptions>::node_type("KafkaSink")),
         (Sink, "http", Builtin::<http::SinkOptions>::node_type("HttpSink")),
         (Sink, "socket", Builtin::<socket::SinkOptions>::node_type("SocketSink")),
+        (Sink, "elasticsearch", Builtin::<elasticsearch::SinkOptions>::node_type("ElasticsearchSink")),
+        (Sink, "loki", Builtin::<loki::SinkOptions>::node_type("LokiSink")),
+        (Sink, "clickhouse", Builtin::<clickhouse::SinkOptions>::node_type("ClickHouseSink")),
     ]
 }
 

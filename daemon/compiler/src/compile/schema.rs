@@ -119,6 +119,9 @@ fn widened(written: &Value) -> Value {
     let literal = match schema["type"].as_str().or(schema["type"][0].as_str()) {
         _ if schema["format"] == "json" => json!({}),
         Some("object") => widened_object(schema),
+        Some("string") if schema["type"][1] == "object" => {
+            json!({"anyOf": [{"type": "string"}, widened_object(schema)]})
+        }
         Some("array") => {
             let item = widened(&schema["items"]);
             json!({"anyOf": [{"type": "array", "items": item}, item]})

@@ -1,24 +1,24 @@
-//! What `http_get` and the HTTP sink share: the destination, and which failures are tried again.
+//! What `http_get` and the sinks that speak HTTP share: the destination, and which failures are tried again.
 
 use std::time::{Duration, SystemTime};
 
 use indexmap::IndexMap;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use reqwest::{Client, ClientBuilder, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::net::{ClientTls, TlsOptions};
 use crate::with_causes;
-use headgate_model::node::{Backoff, Context, Invalid, Span, Url};
+use headgate_model::node::{Context, Invalid, Span, Url};
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3_600);
 const SHOWN_BYTES: usize = 512;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ClientOptions {
-    /// An http:// or https:// URL.
+    /// An http:// or https:// URL. The sinks for a particular system take the server's base address.
     url: Url,
     /// Headers for every request.
     headers: Option<IndexMap<String, String>>,
@@ -31,7 +31,8 @@ pub(super) struct ClientOptions {
 /// Which failures are tried again, and how soon.
 #[derive(Default, Deserialize, JsonSchema)]
 struct RetryOptions {
-    /// The statuses to try again without end. Default: 401, 403, 404, 408, 429 and 500 to 599.
+    /// The statuses to try again without end. Default for `http` and `http_get`: 401, 403, 404, 408, 429 and 500 to 599.
+    /// The other sinks have [their own rules](sending.md#failures).
     #[schemars(inner(range(min = 300, max = 599)))]
     statuses: Option<Vec<u16>>,
     /// The longest wait between two tries, unless `Retry-After` asks for more. Default: 30s.
@@ -44,14 +45,6 @@ pub(super) struct Destination {
     timeout: Duration,
     retry: RetryOptions,
     tls: ClientTls,
-}
-
-pub(super) enum Failure {
-    /// Worth retrying, after at least this long.
-    Temporary(String, Duration),
-    /// The server answered 413.
-    TooLarge(String),
-    Permanent(String),
 }
 
 impl ClientOptions {
@@ -79,7 +72,7 @@ impl ClientOptions {
 }
 
 impl Destination {
-    pub fn client(&self, redirects: Policy) -> Result<Client, String> {
+    pub fn builder(&self, redirects: Policy) -> Result<ClientBuilder, String> {
         let builder = Client::builder().user_agent(concat!("headgate/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
         let builder = builder
             // After a redirect, `Referer` would pass on the first URL, whose path or query may hold a credential.
@@ -87,11 +80,25 @@ impl Destination {
             .default_headers(self.headers.clone())
             .timeout(self.timeout)
             .connect_timeout(Duration::from_secs(10));
-        self.tls.configure(builder)?.build().map_err(|error| with_causes(&error))
+        self.tls.configure(builder)
     }
 
-    pub fn backoff(&self) -> Backoff {
-        Backoff::up_to(Span::or(self.retry.max_backoff, Duration::from_secs(30)))
+    pub fn client(&self, redirects: Policy) -> Result<Client, String> {
+        self.builder(redirects)?.http1_only().build().map_err(|error| with_causes(&error))
+    }
+
+    pub fn max_backoff(&self) -> Duration {
+        Span::or(self.retry.max_backoff, Duration::from_secs(30))
+    }
+
+    /// Whether `retry.statuses` lists the status. `None` if that option is not set.
+    pub fn lists(&self, status: StatusCode) -> Option<bool> {
+        self.retry.statuses.as_ref().map(|statuses| statuses.contains(&status.as_u16()))
+    }
+
+    /// Whether the `http` sink and `http_get` try again after this status.
+    pub fn retries(&self, status: StatusCode) -> bool {
+        self.lists(status).unwrap_or(matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..=599))
     }
 
     /// Scheme, host and port. The rest of a URL often holds a credential.
@@ -99,37 +106,23 @@ impl Destination {
         self.url.origin().ascii_serialization()
     }
 
-    pub fn unreachable(&self, error: reqwest::Error) -> Failure {
-        Failure::Temporary(format!("{}: {}", self.name(), with_causes(&error.without_url())), Duration::ZERO)
+    pub fn explain_error(&self, error: reqwest::Error) -> String {
+        format!("{}: {}", self.name(), with_causes(&error.without_url()))
     }
 
-    pub async fn attempt(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
-        let status = response.status();
-        let wait = retry_after(&response);
-        if status.is_success() {
-            return Ok(response);
-        }
-        let start = response.chunk().await.ok().flatten().unwrap_or_default();
-        let said = String::from_utf8_lossy(&start[..start.len().min(SHOWN_BYTES)]);
-        let why = format!("{} answered {status}: {}", self.name(), said.trim()).trim_end_matches([':', ' ']).to_owned();
-        let is_retryable = match &self.retry.statuses {
-            Some(statuses) => statuses.contains(&status.as_u16()),
-            None => matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..=599),
-        };
-        Err(if is_retryable {
-            Failure::Temporary(why, wait.unwrap_or_default().min(MAX_RETRY_AFTER))
-        } else if status == StatusCode::PAYLOAD_TOO_LARGE {
-            Failure::TooLarge(why)
-        } else {
-            Failure::Permanent(why)
-        })
+    /// Quotes the start of what the server has said.
+    pub fn explain_answer(&self, status: StatusCode, said: &[u8]) -> String {
+        let said = String::from_utf8_lossy(&said[..said.len().min(SHOWN_BYTES)]);
+        format!("{} answered {status}: {}", self.name(), said.trim()).trim_end_matches([':', ' ']).to_owned()
     }
 }
 
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+/// How long the server asks its client to wait.
+pub(super) fn retry_after(headers: &HeaderMap) -> Duration {
+    let Some(text) = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).map(str::trim) else {
+        return Duration::ZERO;
+    };
     let until_date =
         || SystemTime::from(chrono::DateTime::parse_from_rfc2822(text).ok()?).duration_since(SystemTime::now()).ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+    text.parse().ok().map(Duration::from_secs).or_else(until_date).unwrap_or_default().min(MAX_RETRY_AFTER)
 }

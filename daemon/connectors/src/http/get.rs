@@ -9,11 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::body::{BadBody, BodyFormat, Compression, MAX_BODY_SIZE};
-use super::client::{ClientOptions, Destination, Failure};
+use super::client::{ClientOptions, Destination, retry_after};
 use crate::net::{AsyncSourceContext, block_on};
 use headgate_data::codec::{Chunk, Decoding};
 use headgate_model::node::{
-    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source, SourceContext, Span,
+    Backoff, ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Size, Source,
+    SourceContext, Span,
 };
 
 /// Fetches a URL and emits the events in its body.
@@ -51,6 +52,12 @@ struct HttpGet {
     decoding: Decoding,
 }
 
+enum Failure {
+    /// Worth retrying, after at least this long.
+    Temporary(String, Duration),
+    Permanent(String),
+}
+
 impl HttpGet {
     /// Headers may hold credentials, so they do not follow a redirect to another site.
     fn client(&self) -> Result<Client, String> {
@@ -66,14 +73,24 @@ impl HttpGet {
     async fn fetch(&self, client: &Client) -> Result<Vec<Chunk>, Failure> {
         let destination = &self.destination;
         let mut body = Vec::new();
-        let mut response = destination.attempt(client.get(destination.url.clone())).await?;
+        let unreachable = |error| Failure::Temporary(destination.explain_error(error), Duration::ZERO);
+        let mut response = client.get(destination.url.clone()).send().await.map_err(unreachable)?;
+        let (status, wait) = (response.status(), retry_after(response.headers()));
+        if !status.is_success() {
+            let why = destination.explain_answer(status, &response.chunk().await.ok().flatten().unwrap_or_default());
+            return Err(if destination.retries(status) {
+                Failure::Temporary(why, wait)
+            } else {
+                Failure::Permanent(why)
+            });
+        }
         // A server cannot be told that its `Content-Encoding` is wrong, so only deflate, which has no signature to be
         // detected by, is taken from there.
         let layers = Compression::declared(response.headers()).ok();
         let layers = layers.filter(|layers| layers.contains(&Compression::Deflate)).unwrap_or_default();
         let format = BodyFormat::new(layers, response.headers(), &self.decoding).map_err(Failure::Permanent)?;
         while body.len() <= self.limit
-            && let Some(part) = response.chunk().await.map_err(|error| destination.unreachable(error))?
+            && let Some(part) = response.chunk().await.map_err(unreachable)?
         {
             body.extend_from_slice(&part);
         }
@@ -91,11 +108,11 @@ impl HttpGet {
     }
 
     async fn fetch_with_retry(&self, client: &Client, context: &dyn SourceContext) -> Vec<Chunk> {
-        let mut backoff = self.destination.backoff();
+        let mut backoff = Backoff::up_to(self.destination.max_backoff());
         loop {
             match self.fetch(client).await {
                 Ok(chunks) => return chunks,
-                Err(Failure::Permanent(why) | Failure::TooLarge(why)) => {
+                Err(Failure::Permanent(why)) => {
                     let mut chunk = Chunk::default();
                     chunk.refuse(0, b"", why);
                     return vec![chunk];

@@ -1,7 +1,10 @@
 //! HTTP: a source that takes requests, one that fetches, and a sink that posts.
 
+mod auth;
 mod body;
 mod client;
+pub mod endpoint;
+mod envelope;
 mod get;
 mod sink;
 mod source;

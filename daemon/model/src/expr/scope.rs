@@ -24,6 +24,10 @@ impl Scope {
         Scope { now, arena: Bump::new(), patterns: RefCell::default(), scratch: RefCell::default(), events: 0 }
     }
 
+    pub fn now(&self) -> Micros {
+        self.now
+    }
+
     /// Frees the values of the last event.
     #[inline]
     pub fn reset(&mut self) {

@@ -15,6 +15,7 @@ mod sink;
 mod source;
 mod state;
 pub mod stats;
+mod template;
 mod unbound;
 mod variable_default;
 
@@ -26,12 +27,15 @@ pub use ids::{NodeId, NodeIds};
 pub use inflow::{Changelog, Inflow, Outflow};
 pub use node_type::{Builtin, Context, Invalid, NodeType, Options, Revision, Runnable, schema_of};
 pub use operator::{Delay, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, Transform, Work};
-pub use options::{FilePath, Glob, JsonText, QueryText, Size, Span, Sql, Start, Url, Vrl};
+pub use options::{
+    FilePath, Glob, JsonText, PathTemplateText, QueryText, Size, Span, Sql, Start, TemplateText, Url, Vrl,
+};
 pub use ports::{Port, PortKind, PortOptions};
 pub use shape::{LoopEdge, NodeShape};
 pub use sink::{Ack, Barrier, Epoch, Next, Sink, SinkContext, SinkInput};
 pub use source::{ChunkNumber, POSITIONS_WERE_RESET, PositionUpdates, Positions, Room, Source, SourceContext};
 pub use state::State;
 pub use stats::{Stats, Status};
+pub use template::{PathTemplate, Template};
 pub use unbound::{Binding, Limits, NodeSpec, Prepared, UnboundNode, WhenFull, locate, with_limits};
 pub use variable_default::VariableDefault;

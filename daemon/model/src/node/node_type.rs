@@ -10,8 +10,10 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::template::Placeholder;
 use super::{
-    Code, CompileContext, FilePath, Inflow, NodeShape, OperatorFactory, Outflow, Sink, Source, Sql, Stats, Transform,
+    Code, CompileContext, FilePath, Inflow, NodeShape, OperatorFactory, Outflow, PathTemplate, PathTemplateText, Sink,
+    Source, Sql, Stats, Template, TemplateText, Transform,
 };
 use crate::expr::{Expression, Parsed};
 use crate::plan::Diagnostics;
@@ -111,6 +113,21 @@ impl Context<'_> {
         let parsed =
             self.parsed.get(&sql.0).ok_or_else(|| Invalid::new(option, "an expression cannot come from a variable"))?;
         parsed.bind(self.lookup).map_err(|why| Invalid::new(option, why))
+    }
+
+    pub fn template(&self, option: &'static str, text: &TemplateText) -> Result<Template, Invalid> {
+        let mut parts = text.0.iter().cloned();
+        let prefix = parts.next().unwrap_or_default();
+        let mut placeholders = Vec::new();
+        while let (Some(sql), Some(suffix)) = (parts.next().map(Sql), parts.next()) {
+            placeholders.push(Placeholder { expression: self.expression(option, &sql)?, sql: sql.0, suffix });
+        }
+        Ok(Template::new(option.into(), prefix, placeholders))
+    }
+
+    /// The template gives the path as it is written, so a relative one must still be joined to [`Context::folder`].
+    pub fn path_template(&self, option: &'static str, text: &PathTemplateText) -> Result<PathTemplate, Invalid> {
+        self.template(option, &text.0).map(PathTemplate)
     }
 
     /// What [`Options::compile`] made.

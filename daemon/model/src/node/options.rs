@@ -21,10 +21,19 @@ macro_rules! formats {
 }
 
 formats!(Sql: "sql", QueryText: "query", Vrl: "vrl", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
+formats!(TemplateText: "template", PathTemplateText: "path-template");
 
 /// An expression, in which `$name` is a bound value and never text.
 #[derive(Deserialize)]
 pub struct Sql(pub String);
+
+/// Text that may hold `{{ expression }}`, as its fixed parts with the expressions between them.
+#[derive(Deserialize)]
+pub struct TemplateText(pub(super) Vec<String>);
+
+/// A template for a path. What a variable or an event brings in cannot add or leave a folder.
+#[derive(Deserialize)]
+pub struct PathTemplateText(pub(super) TemplateText);
 
 /// A query, in which `$name` is a bound value too.
 #[derive(Deserialize)]

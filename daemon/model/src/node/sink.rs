@@ -25,6 +25,12 @@ pub trait Sink: Send + Sync {
         None
     }
 
+    /// The weight of unconfirmed events that the sink needs to work at full speed. It is the default size of the sink's
+    /// buffer, if it is more than the usual default.
+    fn window(&self) -> usize {
+        0
+    }
+
     /// Writes until the context says stop. After an error the sink may be run again, from the first unconfirmed event.
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError>;
 
@@ -78,8 +84,11 @@ pub struct Ack {
 pub trait SinkContext: Sync {
     fn next(&self, timeout: Duration) -> Next;
 
-    /// Like `next`, but does not wait if no batch can come before the sink has confirmed something.
-    fn next_unless_draining(&self, timeout: Duration) -> Next;
+    /// Whether all input has been taken, and no batch can come before the sink has confirmed something.
+    fn is_draining(&self) -> bool;
+
+    /// Registers a call for whenever there may be input or a stop, for sinks that cannot block.
+    fn on_change(&self, call: Box<dyn Fn() + Send + Sync>);
 
     fn confirm(&self, ack: Ack);
 

@@ -41,6 +41,10 @@ metrics! {
     CHECKPOINT_AGE "checkpoint_age_seconds" "Age of the oldest change in a source's part that no checkpoint covers."
     CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
     HTTP_REQUESTS "http_source_requests_total" "Requests to an HTTP source, by result."
+    SINK_REQUESTS "sink_requests_total" "Requests that a sink has made, by outcome."
+    SINK_REQUEST_TIME "sink_request_seconds_total" "Time that a sink's requests have taken."
+    SINK_REQUEST_BYTES "sink_request_bytes_total" "Bytes in the bodies of a sink's requests, after compression."
+    SINK_RETRIES "sink_retries_total" "Requests that held events which had been sent before."
     NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
     FILE_GAPS "file_gaps_total" "Times that rotation has taken away lines before they were read, or may have."
     KAFKA_LAG "kafka_lag_records" "Records that a Kafka source has not read yet."
@@ -186,7 +190,7 @@ impl Stats {
         let seconds = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
         let read = |((metric, labels), cell): (&(Metric, Labels), &Cell)| {
             let value = match *metric {
-                BUSY => cell.get() as f64 / 1e9,
+                BUSY | SINK_REQUEST_TIME => cell.get() as f64 / 1e9,
                 BACKPRESSURE => cell.get() as f64 / 1e9 + seconds(condition.backpressured_since),
                 CHECKPOINT_AGE => seconds(condition.unsaved_since),
                 BUFFER_FILL | WATERMARK => cell.get() as f64 / 1e3,
@@ -236,10 +240,15 @@ impl Stats {
     /// Reports a failed attempt that will be repeated. It shows in the status, and is logged at a limited rate.
     pub fn report_error(&self, what: impl std::fmt::Display) {
         self.cell(CONNECTOR_ERRORS, &[]).add(1);
-        self.condition.lock().last_error = Some((what.to_string(), Instant::now()));
+        self.show_error(what.to_string());
         if self.may_log_error() {
             node_log!(warn, self, "{what}");
         }
+    }
+
+    /// Shows an error in the status, without counting or logging it.
+    pub fn show_error(&self, what: String) {
+        self.condition.lock().last_error = Some((what, Instant::now()));
     }
 
     pub fn warn_once(&self, InputWarning { kind, message }: InputWarning) {

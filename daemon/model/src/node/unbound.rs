@@ -28,7 +28,7 @@ struct CommonOptions {
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct BufferOptions {
-    /// Its size in memory. Default: 8MiB.
+    /// Its size in memory. Default: 8MiB, or what the sink needs to keep its requests full.
     max_size: Option<Size>,
     /// What happens to further events.
     when_full: Option<WhenFull>,
@@ -52,19 +52,20 @@ pub struct Limits {
     pub report_every: Micros,
 }
 
-impl From<CommonOptions> for Limits {
-    fn from(options: CommonOptions) -> Limits {
-        let buffer = options.buffer.unwrap_or_default();
-        let memory = Size::or(buffer.max_size, 8 << 20);
-        let disk = Size::or(options.max_spill, 1 << 30);
-        let report_every = options.metrics_every.map_or(SECOND, |every| time::span(every.0)).max(MILLISECOND);
+impl CommonOptions {
+    /// `window` is what a sink needs to hold.
+    fn limits(self, window: usize) -> Limits {
+        let buffer = self.buffer.unwrap_or_default();
+        let memory = Size::or(buffer.max_size, window.max(8 << 20));
+        let disk = Size::or(self.max_spill, 1 << 30);
+        let report_every = self.metrics_every.map_or(SECOND, |every| time::span(every.0)).max(MILLISECOND);
         Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk, report_every }
     }
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        CommonOptions::default().into()
+        CommonOptions::default().limits(0)
     }
 }
 
@@ -220,7 +221,7 @@ impl UnboundNode {
         }
         let missing: Vec<_> = self.uses.keys().filter(|name| lookup(name).is_none()).cloned().collect();
         if !missing.is_empty() {
-            return Ok(Binding::Missing(missing, CommonOptions::deserialize(&options).unwrap_or_default().into()));
+            return Ok(Binding::Missing(missing, CommonOptions::deserialize(&options).unwrap_or_default().limits(0)));
         }
         let mut prepare = || {
             let shape = self.spec.shape(&options)?;
@@ -248,7 +249,8 @@ impl UnboundNode {
                     parsed: &self.parsed,
                 },
             )?;
-            Ok(Binding::Ready(Prepared { body, finite: shape.finite }, common.into()))
+            let limits = common.limits(if let Runnable::Sink(sink) = &body { sink.window() } else { 0 });
+            Ok(Binding::Ready(Prepared { body, finite: shape.finite }, limits))
         };
         prepare().map_err(|invalid| vec![locate(tree, invalid)])
     }

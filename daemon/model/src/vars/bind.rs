@@ -1,8 +1,8 @@
 //! Walks written options along their schema: puts in variables and secrets, converts, and collects every fault.
 //!
 //! A schema's `format` says how text is treated. `sql`, `query` and `vrl` are taken as they are; `path`, `glob` and `url`
-//! guard what a variable brings in; `json` turns any value into its JSON text. `x-fixed` refuses variables, and an `x-implied`
-//! object that is left out counts as empty.
+//! guard what a variable brings in; `json` turns any value into its JSON text; `template` and `path-template` become the
+//! list of their parts. `x-fixed` refuses variables, and an `x-implied` object that is left out counts as empty.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::schema::Schema;
 use super::url::for_url;
-use super::{Lookup, Piece, Secrets, Shape, Spot, Tree, convert, pieces};
+use super::{Lookup, Piece, Secrets, Shape, Spot, Tree, convert, pieces, template};
 use crate::expr::unknown;
 
 #[derive(Clone, Debug)]
@@ -82,6 +82,7 @@ impl<'a> Binder<'a> {
         }
         match (&tree.shape, kind) {
             _ if format == "json" => Some(Value::String(self.json_text(tree, context)?)),
+            _ if matches!(format, "template" | "path-template") => self.template(tree, context),
             (Shape::Null, _) if format == "sql" => self.scalar("NULL", tree, context),
             (Shape::Null, "") => Some(Value::Null),
             (Shape::Map(_), "object" | "") | (Shape::Null, "object") => Some(self.object(tree, context)),
@@ -106,6 +107,27 @@ impl<'a> Binder<'a> {
         }
         self.used.entry(name.into()).or_insert(spot);
         (self.lookup)(name)
+    }
+
+    /// The expressions are found first, so that no variable or secret can bring one in.
+    fn template(&mut self, tree: &Tree, context: OptionContext) -> Option<Value> {
+        let Some(text) = tree.scalar().filter(|_| tree.shape != Shape::Null) else {
+            return self.mismatch(tree, context);
+        };
+        let parts = match context.variable.map_or_else(|| template::split(text), |_| Ok(vec![text])) {
+            Ok(parts) => parts,
+            Err(why) => return self.refuse(tree.spot, context, why),
+        };
+        let mut bound = Vec::new();
+        for (place, part) in parts.into_iter().enumerate() {
+            if place % 2 == 0 {
+                bound.push(self.expand(part, tree.spot, context));
+            } else {
+                self.sql.push((tree.spot, context.option.into(), part.into()));
+                bound.push(Some(part.into()));
+            }
+        }
+        bound.into_iter().collect()
     }
 
     fn object(&mut self, tree: &Tree, context: OptionContext) -> Value {
@@ -161,6 +183,7 @@ impl<'a> Binder<'a> {
         let wanted = match (context.schema.format(), context.schema.kind()) {
             ("sql", _) => "an SQL expression",
             ("query", _) => "an SQL query",
+            ("template" | "path-template", _) => "a template, in quotes if it starts with `{{`",
             ("vrl", _) => "VRL text, in quotes if it starts with a bracket",
             ("duration", _) => "a duration such as 250ms, 5s or 1m",
             ("size", _) => "a size such as 64KiB or 1GiB",
@@ -266,7 +289,9 @@ fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<Strin
     };
     let after_scheme = before.split_once("://").map(|(_, rest)| rest).filter(|_| format == "url");
     match (format, after_scheme) {
-        ("path" | "glob", _) if matches!(&*text, "" | ".") || text.contains(['/', '\0']) || text.contains("..") => {
+        ("path" | "path-template" | "glob", _)
+            if matches!(&*text, "" | ".") || text.contains(['/', '\0']) || text.contains("..") =>
+        {
             Err(format!("${{{name}}} is part of a file path, so it may not be empty or hold `/` or `..`"))
         }
         ("glob", _) => Ok(escape_glob(&text)),

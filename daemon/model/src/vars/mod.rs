@@ -7,6 +7,7 @@ pub mod fuzz;
 mod message;
 mod schema;
 mod secrets;
+mod template;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -1,7 +1,7 @@
 //! One run of a sink, as the sink sees it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use headgate_data::event::InputWarning;
@@ -17,6 +17,7 @@ pub(super) struct SinkRun {
     stats: Arc<Stats>,
     state: Mutex<State>,
     changed: Condvar,
+    on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ struct State {
 
 impl SinkRun {
     pub fn new(id: RunId, inbox: Arc<Inbox>, stats: Arc<Stats>) -> SinkRun {
-        SinkRun { id, inbox, stats, state: Mutex::default(), changed: Condvar::new() }
+        SinkRun { id, inbox, stats, state: Mutex::default(), changed: Condvar::new(), on_change: OnceLock::new() }
     }
 
     pub fn supply(&self, input: Vec<SinkInput>, is_draining: bool) {
@@ -38,33 +39,38 @@ impl SinkRun {
         state.input.extend(input);
         state.is_draining = is_draining;
         if has_news {
-            self.changed.notify_all();
+            self.wake();
         }
     }
 
     pub fn notify(&self, notice: Notice) {
         let mut state = self.state.lock();
         *state = State { notice: state.notice.max(Some(notice)), ..State::default() };
-        self.changed.notify_all();
+        self.wake();
     }
 
-    fn take(&self, timeout: Duration, waits_while_draining: bool) -> Next {
-        let mut state = self.state.lock();
-        let waits = |state: &mut State| {
-            state.input.is_empty() && state.notice.is_none() && (waits_while_draining || !state.is_draining)
-        };
-        self.changed.wait_while_for(&mut state, waits, timeout);
-        if state.notice.is_some() { Next::Stop } else { state.input.pop_front().map_or(Next::Idle, Next::Input) }
+    fn wake(&self) {
+        self.changed.notify_all();
+        if let Some(call) = self.on_change.get() {
+            call();
+        }
     }
 }
 
 impl SinkContext for SinkRun {
     fn next(&self, timeout: Duration) -> Next {
-        self.take(timeout, true)
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| state.input.is_empty() && state.notice.is_none(), timeout);
+        if state.notice.is_some() { Next::Stop } else { state.input.pop_front().map_or(Next::Idle, Next::Input) }
     }
 
-    fn next_unless_draining(&self, timeout: Duration) -> Next {
-        self.take(timeout, false)
+    fn is_draining(&self) -> bool {
+        let state = self.state.lock();
+        state.is_draining && state.input.is_empty()
+    }
+
+    fn on_change(&self, call: Box<dyn Fn() + Send + Sync>) {
+        let _ = self.on_change.set(call);
     }
 
     fn confirm(&self, ack: Ack) {

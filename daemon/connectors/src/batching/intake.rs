@@ -1,0 +1,60 @@
+//! Encodes the events of a batch, and gives them to the batcher.
+
+use std::time::Duration;
+
+use super::batcher::Batcher;
+use super::protocol::ItemEncoder;
+use super::request::{Item, Order};
+use headgate_data::event::time::Micros;
+use headgate_data::event::{Batch, Event, RowKind};
+use headgate_model::expr::Scope;
+
+pub(super) struct Intake<E> {
+    encoder: E,
+    item: Item,
+    /// The event after a `-U` row.
+    successor: Item,
+}
+
+impl<E: ItemEncoder> Intake<E> {
+    pub fn new(encoder: E) -> Intake<E> {
+        Intake { encoder, item: Item::default(), successor: Item::default() }
+    }
+
+    /// `clock` is the time of day for expressions, and `now` the batcher's time.
+    pub fn add(&mut self, batch: &Batch, batcher: &mut Batcher, clock: Micros, now: Duration) {
+        let mut scope = Scope::new(clock);
+        for (row, event) in batch.iter().enumerate() {
+            scope.reset();
+            let mut encoded = self.encode(event, &scope);
+            if encoded.is_err() && !batcher.has_open() && self.encoder.begin_request() {
+                encoded = self.encode(event, &scope);
+            }
+            if let Err(why) = encoded {
+                batcher.refuse(why);
+            } else if event.kind() == RowKind::Before && self.is_replaced_by(batch.get(row + 1), &scope) {
+                batcher.skip();
+            } else if !batcher.try_append(&self.item) {
+                match if self.encoder.begin_request() { self.encode(event, &scope) } else { Ok(()) } {
+                    Ok(()) => batcher.push(&self.item, now),
+                    Err(why) => batcher.refuse(why),
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn encode(&mut self, event: Event, scope: &Scope) -> Result<(), String> {
+        self.item.clear();
+        self.encoder.encode(event, scope, &mut self.item)
+    }
+
+    /// Whether `next` writes the row that the present item deletes, so that readers need not see the row missing.
+    fn is_replaced_by(&mut self, next: Option<Event>, scope: &Scope) -> bool {
+        let Some(next) = next.filter(|next| self.item.order == Order::Row && !next.kind().retracts()) else {
+            return false;
+        };
+        self.successor.clear();
+        self.encoder.encode(next, scope, &mut self.successor).is_ok() && self.successor.identity == self.item.identity
+    }
+}

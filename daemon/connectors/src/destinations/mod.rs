@@ -1,0 +1,5 @@
+//! Sinks for particular systems. Each holds a protocol, and leaves batching, retry and confirmation to `batching`.
+
+pub mod clickhouse;
+pub mod elasticsearch;
+pub mod loki;
