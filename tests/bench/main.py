@@ -10,6 +10,7 @@ from costs import backlog, checkpoints, state, windows
 from growth import growth, workers
 from kafka import kafka
 from response import idle, latency, variables
+from sending import archive, bulk, concurrency
 from speed import sizes, speed
 from support import SCRATCH
 from watching import watching
@@ -19,7 +20,7 @@ from plugins import pause, plugins, swaps
 Part = Callable[[int], None]
 
 USUAL: list[Part] = [speed, sizes, plugins, kafka, workers, latency, variables, idle, growth]
-ON_REQUEST: list[Part] = [pause, swaps, watching, state, windows, checkpoints, backlog]
+ON_REQUEST: list[Part] = [pause, swaps, watching, state, windows, checkpoints, backlog, bulk, concurrency, archive]
 
 
 def main() -> None:

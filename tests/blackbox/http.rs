@@ -50,11 +50,11 @@ fn any_other_status_sends_that_request_to_err() {
 fn each_csv_request_has_its_header_and_an_event_that_has_no_row_costs_only_itself() {
     let server = Server::healthy();
     let done = Sandbox::new().run(
-        &posting(&server, "codec: csv, batch: {max_events: 3}"),
-        "{\"a\":1}\n{\"b\":2}\n{\"a\":3}\n{\"a\":4}\n",
+        &posting(&server, "codec: csv, batch: {max_events: 2}"),
+        "{\"a\":1}\n{\"b\":2}\n{\"a\":3}\n{\"c\":4}\n",
         0,
     );
-    assert_eq!(server.requests().iter().map(|request| &request.body).collect::<Vec<_>>(), ["a\n1\n3\n", "a\n4\n"]);
+    assert_eq!(server.requests().iter().map(|request| &request.body).collect::<Vec<_>>(), ["a\n1\n3\n", "c\n4\n"]);
     assert_eq!(done.events()[0]["event"], json!({"b": 2}));
 }
 

@@ -83,7 +83,7 @@ class Daemon:
     def call(self, *arguments, **options):
         command = [BINARY, *arguments]
         return subprocess.run(
-            command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300, **options
+            command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=90, **options
         )
 
     def set(self, **variables):

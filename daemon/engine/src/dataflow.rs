@@ -313,7 +313,7 @@ impl Dataflow {
     }
 
     fn enqueue_for_sink(&mut self, index: usize, batch: Batch, origin: &Origin) {
-        let ((place, node), batch) = (self.get(index), batch.with_kinds_written());
+        let (place, node) = self.get(index);
         let limits = node.config().limits();
         place.count_in(0, batch.len());
         match limits.when_full {

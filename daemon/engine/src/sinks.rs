@@ -2,7 +2,7 @@
 
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT};
-use headgate_model::node::{Ack, SinkInput, WhenFull, stats};
+use headgate_model::node::{Ack, Runnable, SinkInput, WhenFull, stats};
 
 use crate::dataflow::{Dataflow, Stopping};
 use crate::graph::GraphNode;
@@ -21,8 +21,12 @@ pub(crate) fn step(flow: &mut Dataflow, index: usize) -> bool {
 pub(crate) fn next_input(flow: &mut Dataflow, index: usize) -> Option<SinkInput> {
     let node = flow.node_mut(index);
     let window = node.config().limits().memory;
+    let takes_row_kinds = matches!(node.config().runnable(), Some(Runnable::Sink(sink)) if sink.takes_row_kinds());
     let (sink, buffer) = node.sink_mut()?;
-    sink.next(buffer, window)
+    match sink.next(buffer, window)? {
+        SinkInput::Batch(batch) if !takes_row_kinds => Some(SinkInput::Batch(batch.with_kinds_written())),
+        input => Some(input),
+    }
 }
 
 /// Whether a sink with `when_full: block` is holding its sources back.
@@ -62,8 +66,9 @@ pub(crate) fn ack(flow: &mut Dataflow, index: usize, Ack { events, mut refused }
 
 /// Counts a confirmed batch, whose first event is at `offset` in its [`Ack`], and returns what leaves the sink.
 fn sort_out(sink: &GraphNode, batch: &Batch, offset: usize, refused: &[(usize, String)]) -> Outputs {
-    let (mut accepted, mut bytes) = (batch.len(), batch.size());
     let is_watched = sink.is_watched(OUT);
+    let batch = &if is_watched { batch.clone().with_kinds_written() } else { batch.clone() };
+    let (mut accepted, mut bytes) = (batch.len(), batch.size());
     let outputs = sink.run(batch, |output| {
         for (position, why) in refused {
             let Some(event) = batch.get(position - offset) else { continue };

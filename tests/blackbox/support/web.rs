@@ -102,7 +102,7 @@ impl Drop for Server {
     }
 }
 
-fn read_request(stream: &TcpStream) -> Option<Request> {
+pub fn read_request(stream: &TcpStream) -> Option<Request> {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") {
         reader.read_line(&mut head).ok().filter(|&read| read > 0)?;
@@ -110,10 +110,25 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
+    if head.contains("content-encoding: gzip") {
+        body = io::read_to_string(flate2::read::GzDecoder::new(&body[..])).ok()?.into();
+    } else if head.contains("content-encoding: zstd") {
+        body = zstd::decode_all(&body[..]).ok()?;
+    }
     Some(Request {
         head,
         lines: memchr::memchr_iter(b'\n', &body).count(),
         body: String::from_utf8(body).ok()?,
         status: 0,
     })
+}
+
+/// A pipeline from standard input to a sink of this type, whose `err` goes to standard output.
+pub fn sending(kind: &str, url: &str, options: &str) -> String {
+    format!(
+        "sources: {{in: {{type: stdin}}}}
+sinks:
+  out: {{type: {kind}, from: in, url: '{url}', retry: {{max_backoff: 10ms}}, {options}}}
+  dead: {{type: stdout, from: out.err}}"
+    )
 }

@@ -114,6 +114,10 @@ impl<P: Protocol> Sink for BatchingSink<P> {
         self.reserve()
     }
 
+    fn takes_row_kinds(&self) -> bool {
+        self.protocol.takes_row_kinds()
+    }
+
     /// Each slot has one request in flight and one that is filling, and an event weighs about half more than its text.
     fn window(&self) -> usize {
         self.limits.max_size.saturating_mul(3 * self.limits.concurrency).min(MAX_WINDOW)

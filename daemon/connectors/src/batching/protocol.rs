@@ -13,6 +13,11 @@ pub trait Protocol: Send + Sync + 'static {
     /// Loads what connecting needs, such as certificates. It uses no network, so `headgate check` calls it too.
     fn client(&self) -> Result<Self::Client, String>;
 
+    /// Whether the encoder reads each row's kind. If not, it gets the kind as the field `@op`.
+    fn takes_row_kinds(&self) -> bool {
+        false
+    }
+
     fn encoder(&self) -> impl ItemEncoder;
 
     /// Makes one attempt, which must end within a time limit.

@@ -130,8 +130,8 @@ impl ClickHouse {
             Some(code) if BAD_DATA.contains(&code) => Verdict::Invalid(why),
             Some(TOO_MANY_PARTS) if text.contains("Too many partitions") => Verdict::Invalid(why),
             Some(MEMORY_LIMIT_EXCEEDED) => Verdict::Throttled { why, after: Duration::ZERO },
-            // The parser has many more codes, and names the row with each.
-            Some(_) if text.contains("(at row ") => Verdict::Invalid(why),
+            // The parser has many more codes, and names the row or the field with each.
+            Some(_) if text.contains("(at row ") || text.contains(" the value of key ") => Verdict::Invalid(why),
             Some(_) => Verdict::Retry { why, after: answer.retry_after() },
             None if !answer.status.is_success() => self.endpoint.judge_failure(answer, why),
             // An insert is answered with nothing, and an error can follow a status that was sent early.

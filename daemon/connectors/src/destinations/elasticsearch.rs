@@ -109,6 +109,10 @@ impl Protocol for Elasticsearch {
         self.endpoint.connections()
     }
 
+    fn takes_row_kinds(&self) -> bool {
+        self.id.is_some()
+    }
+
     fn encoder(&self) -> impl ItemEncoder {
         let mut target = Vec::new();
         if let Some(index) = self.index.constant() {
@@ -148,8 +152,8 @@ impl ItemEncoder for BulkEncoder<'_> {
             }
             write_target(&self.index, &mut self.target);
         }
-        let is_change = id.is_some() && event.kind() != RowKind::Plain;
-        let deletes = id.is_some() && (event.kind().retracts() || event.form() == Form::Tombstone);
+        let is_change = event.kind() != RowKind::Plain;
+        let deletes = event.kind().retracts() || (id.is_some() && event.form() == Form::Tombstone);
         let out = &mut item.bytes;
         out.extend_from_slice(match action {
             _ if deletes => b"{\"delete",

@@ -68,8 +68,8 @@ impl Envelope {
         }
     }
 
-    /// How much longer a body is than its records, each with a separator after it.
-    pub fn overhead(&self) -> usize {
-        (self.prefix.len() + self.suffix.len()).saturating_sub(self.separator.len())
+    /// The size that records may have in a body of this size, each with a separator after it.
+    pub fn room(&self, max_size: usize) -> usize {
+        (max_size + self.separator.len()).saturating_sub(self.prefix.len() + self.suffix.len())
     }
 }

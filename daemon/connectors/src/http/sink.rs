@@ -46,7 +46,7 @@ impl Options for SinkOptions {
             .into_iter()
             .find(|method| method.as_str().eq_ignore_ascii_case(name))
             .ok_or_else(|| Invalid::new("method", format!("expected POST, PUT, PATCH or DELETE, found `{name}`")))?;
-        limits.max_size = limits.max_size.saturating_sub(envelope.overhead());
+        limits.max_size = envelope.room(limits.max_size);
         Ok(BatchingSink::runnable(Http { endpoint, method, envelope, encoding }, limits))
     }
 }

@@ -25,6 +25,11 @@ pub trait Sink: Send + Sync {
         None
     }
 
+    /// Whether the sink applies a changelog, and so needs each row's kind. Other sinks get it as the field `@op`.
+    fn takes_row_kinds(&self) -> bool {
+        false
+    }
+
     /// The weight of unconfirmed events that the sink needs to work at full speed. It is the default size of the sink's
     /// buffer, if it is more than the usual default.
     fn window(&self) -> usize {
