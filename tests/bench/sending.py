@@ -84,9 +84,8 @@ def concurrency(runs: int) -> None:
     variants: dict[str, Node] = {"without ids": {}, "with ids": {"id": "token"}}
     for name, options in variants.items():
         pairs = [(seconds(1, options), seconds(8, options)) for _ in range(runs)]
-        print(
-            f"{name}: 8 requests at a time give {spread([one / eight for one, eight in pairs])} times the throughput of 1"
-        )
+        gains = spread([one / eight for one, eight in pairs])
+        print(f"{name}: 8 requests at a time give {gains} times the throughput of 1")
 
 
 def archive(runs: int) -> None:
@@ -94,8 +93,8 @@ def archive(runs: int) -> None:
         shutil.rmtree(ARCHIVE, ignore_errors=True)
         sink: Node = {"type": "archive", "to": str(ARCHIVE), "codec": codec, "compression": "zstd", **options}
         cost = measure(command([str(logs())], [], {"out": sink}, data_dir="data"))
-        rows = duckdb.sql(f"SELECT count(*), count(DISTINCT id) FROM read_{codec}('{ARCHIVE}/**/*.*')").fetchall()
-        expect("rows", rows, [(COUNT, COUNT)])
+        rows = duckdb.execute(f"SELECT count(*), count(DISTINCT id) FROM read_{codec}('{ARCHIVE}/**/*.*')")
+        expect("rows", rows.fetchall(), [(COUNT, COUNT)])
         return cost.cpu, cost.mebibytes
 
     def by_duckdb() -> float:
