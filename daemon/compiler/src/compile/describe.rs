@@ -35,6 +35,12 @@ fn detail(option: &Entry) -> String {
     {
         text = format!("{scheme}://***{}", &rest[at..]);
     }
+    // PostgreSQL's URLs take a password as a parameter too.
+    if option.key == "url"
+        && let Some(at) = text.find("?password=").or(text.find("&password="))
+    {
+        text.replace_range(at + "?password=".len().., "***");
+    }
     format!("{}=[{text}]", option.key)
 }
 

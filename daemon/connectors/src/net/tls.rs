@@ -217,6 +217,10 @@ impl ServerTls {
 }
 
 impl ClientTls {
+    pub fn has_ca(&self) -> bool {
+        self.ca.is_some()
+    }
+
     pub fn connector(&self) -> Result<SslConnector, String> {
         let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(explain)?;
         if let Some(identity) = &self.identity {
