@@ -32,6 +32,7 @@ fn type_in_words(schema: &Value) -> String {
     match (schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default(), schema["format"].as_str()) {
         _ if !choices.is_empty() => choices.join(", "),
         ("array", _) => format!("list: {}", type_in_words(&schema["items"])),
+        ("object", _) if schema.get("properties").is_some() => "object".into(),
         ("object", _) if schema["additionalProperties"] == true => "map".into(),
         ("object", _) => format!("map: {}", type_in_words(&schema["additionalProperties"])),
         ("string", Some("sql")) => "expression".into(),

@@ -53,11 +53,18 @@ impl Compiler<'_> {
             flows::trace(plan, &mut graph, self.endless, diagnostics);
             advice::check(plan, &graph, self.durable, diagnostics);
             for (node, written) in graph.nodes.iter().zip(&plan.nodes) {
-                let Some(claim) = &node.unbound.shape.claim else { continue };
-                if let Some(other) =
-                    claims.insert(claim.clone(), format!("`{}` of `{}`", node.config_name(), plan.name))
-                {
-                    diagnostics.error(&plan.text, written.spot, format!("the node {other} already has {claim}"));
+                let shape = &node.unbound.shape;
+                let metrics = shape.metric_names.iter().map(|name| format!("the metric `{name}`"));
+                // One clash is reported for a node, since a histogram would give four.
+                let mut clash = None;
+                for claim in shape.claim.clone().into_iter().chain(metrics) {
+                    let owner = format!("`{}` of `{}`", node.config_name(), plan.name);
+                    if let Some(other) = claims.insert(claim.clone(), owner) {
+                        clash.get_or_insert(format!("the node {other} already has {claim}"));
+                    }
+                }
+                if let Some(message) = clash {
+                    diagnostics.error(&plan.text, written.spot, message);
                 }
             }
             Compiled { graph, node_ids }

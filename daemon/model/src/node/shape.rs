@@ -23,6 +23,8 @@ pub struct NodeShape {
     pub runs_once: bool,
     /// A resource that the source needs, and that only one node in a daemon can have.
     pub claim: Option<String>,
+    /// The names that the sink takes on `/metrics`, which no other node in a daemon can have.
+    pub metric_names: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -51,6 +53,7 @@ impl Default for NodeShape {
             shares_progress: false,
             runs_once: false,
             claim: None,
+            metric_names: BTreeSet::new(),
         }
     }
 }

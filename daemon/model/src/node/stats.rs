@@ -1,5 +1,6 @@
 //! A node's counters and status. The node owns them, not a global registry, so they are removed with the node.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -103,6 +104,7 @@ pub struct Stats {
     series: Mutex<BTreeMap<(Metric, Labels), Cell>>,
     condition: Mutex<Condition>,
     is_tapped: AtomicBool,
+    attachment: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 #[derive(Clone, Default)]
@@ -148,6 +150,19 @@ impl Stats {
     /// a value above 0 shows no increase, so no alert would fire.
     pub fn dropped(&self, reason: &str) -> Cell {
         self.cell(DROPPED, &[("reason", reason)])
+    }
+
+    /// A value of the node type's own, which lives as long as the counters do. It is made at the first call.
+    pub fn attach<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut attachment = self.attachment.lock();
+        let value: Arc<T> = attachment.take().and_then(|known| known.downcast().ok()).unwrap_or_default();
+        *attachment = Some(value.clone());
+        value
+    }
+
+    /// What [`Stats::attach`] has made, if anything.
+    pub fn attachment<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.attachment.lock().clone()?.downcast().ok()
     }
 
     /// Runs the node's work on one batch, so that [`Stats::stall`] can report it if it takes long.

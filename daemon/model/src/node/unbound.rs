@@ -234,6 +234,9 @@ impl UnboundNode {
                     "these options would change the node's ports or its kind of state, which takes a reload",
                 ));
             }
+            if shape.metric_names != self.shape.metric_names {
+                return Err(Invalid::new("", "these options would change the names of metrics, which takes a reload"));
+            }
             let common = CommonOptions::deserialize(&options).map_err(|error| Invalid::new("", error))?;
             let compiled = code.as_ref().and_then(|code| code.compiled.as_ref());
             let body = kind.prepare(
