@@ -76,7 +76,12 @@ impl Daemon {
         let settings = Arc::new(RwLock::new(settings));
         let on_change = Box::new(move || drop(sender.send(Event::PipelineChanged)));
         Daemon {
-            services: Arc::new(Services { settings: settings.clone(), workers, on_change }),
+            services: Arc::new(Services {
+                settings: settings.clone(),
+                workers,
+                control_topics: Arc::default(),
+                on_change,
+            }),
             settings,
             plugins: RwLock::default(),
             pipelines: RwLock::default(),

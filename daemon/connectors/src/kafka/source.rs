@@ -128,6 +128,10 @@ struct KafkaSource {
 }
 
 impl Source for KafkaSource {
+    fn topics(&self) -> &[String] {
+        &self.topics
+    }
+
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         while self.read(context)? == Ending::NeedsNewClient && context.sleep(POLL_INTERVAL) {}
         Ok(())

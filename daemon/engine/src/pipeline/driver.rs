@@ -175,6 +175,9 @@ impl Pipeline {
             match effect {
                 Effect::Connect(node, runnable) => {
                     if let Some(connector) = self.connectors.get_mut(node) {
+                        if let Some(runnable) = &runnable {
+                            environment.will_start(node, runnable);
+                        }
                         connector.replace(runnable, now.uptime, environment);
                     }
                     continue;

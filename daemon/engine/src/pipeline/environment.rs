@@ -35,6 +35,9 @@ pub enum Notice {
 }
 
 pub trait Environment {
+    /// Says what a node will run once its present run has ended, which may take seconds.
+    fn will_start(&mut self, _node: NodeId, _runnable: &Runnable) {}
+
     /// Starts a run. When it has ended, call [`crate::Pipeline::exited`].
     fn start(&mut self, run: RunId, node: &GraphNode, runnable: &Runnable);
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use headgate_model::node::{NodeId, Runnable, SaveStatus, State};
+use headgate_model::plan::Role;
 use headgate_model::plan::written_name;
 
 use super::plan::{Migration, NodePlan, holds_events, reset_advice, state_does_not_fit};
@@ -52,6 +53,12 @@ pub(super) struct PreparedNode {
 }
 
 impl PreparedReload {
+    /// The sources of the new graph, each with what it will run if it is new or changed.
+    pub fn sources(&self) -> impl Iterator<Item = (&GraphNode, Option<&Runnable>)> {
+        let sources = self.graph.nodes.iter().zip(&self.nodes).filter(|(node, _)| node.role() == Role::Source);
+        sources.map(|(node, new)| (node, new.bound.as_ref().and_then(|bound| Some(&bound.prepared.as_ref()?.body))))
+    }
+
     /// Lets each new or changed connector claim what could be refused, such as a port.
     pub fn reserve(&self) -> Result<(), String> {
         for (node, prepared) in self.graph.nodes.iter().zip(&self.nodes) {

@@ -2,6 +2,8 @@
 //!
 //! A sink does not own what it takes: whatever it has not confirmed when it ends goes to its successor.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use headgate_data::event::Batch;
@@ -104,6 +106,9 @@ pub trait SinkContext: Sync {
     fn may_finish(&self) -> bool;
 
     fn stats(&self) -> &Stats;
+
+    /// The Kafka topics that any pipeline of this daemon now reads for control.
+    fn control_topics(&self) -> Arc<BTreeSet<String>>;
 
     /// The next batch, however long it takes, or `None` for stop. It is for a sink that has no use for barriers.
     fn wait(&self) -> Option<Batch> {

@@ -35,6 +35,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// The Kafka topics that the source reads.
+    fn topics(&self) -> &[String] {
+        &[]
+    }
+
     /// Reads until the input ends or the context says stop. After an error the source may be run again.
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError>;
 }

@@ -1,5 +1,6 @@
 //! One running pipeline: the thread that owns its engine, and the threads of its connectors and its store.
 
+mod control_topics;
 mod engine_thread;
 mod handle;
 mod inbox;

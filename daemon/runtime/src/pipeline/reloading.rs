@@ -148,9 +148,13 @@ impl Change {
                     return (self, Vec::new());
                 }
             };
+            let control_topics = &shared.services.control_topics;
+            control_topics.stage(&shared.name, &prepared);
             if report.send(Ok(())).is_err() || verdict.recv().is_err() {
+                control_topics.cancel(&shared.name);
                 return (self, Vec::new());
             }
+            control_topics.commit(&shared.name);
             let mut warnings = self.publish(&shared, views);
             warnings.extend(pipeline.commit_reload(prepared, now, threads));
             let warnings = warnings.iter().map(|warning| format!("pipeline `{}`: {warning}", shared.name)).collect();

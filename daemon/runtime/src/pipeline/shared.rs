@@ -6,6 +6,7 @@ use headgate_compiler::config::Settings;
 use headgate_engine::Graph;
 use parking_lot::{Mutex, RwLock};
 
+use super::control_topics::ControlTopics;
 use super::inbox::Inbox;
 use super::store_thread::StoreThread;
 use super::taps::Taps;
@@ -17,6 +18,7 @@ use crate::workers::Workers;
 pub(crate) struct Services {
     pub settings: Arc<RwLock<Settings>>,
     pub workers: Workers,
+    pub control_topics: Arc<ControlTopics>,
     /// Called when a pipeline has finished, failed or closed.
     pub on_change: Box<dyn Fn() + Send + Sync>,
 }

@@ -1,6 +1,6 @@
 //! One run of a sink, as the sink sees it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,12 +9,14 @@ use headgate_engine::{Notice, RunId};
 use headgate_model::node::{Ack, Next, SinkContext, SinkInput, Stats};
 use parking_lot::{Condvar, Mutex};
 
+use super::control_topics::ControlTopics;
 use super::inbox::{Inbox, Message};
 
 pub(super) struct SinkRun {
     id: RunId,
     inbox: Arc<Inbox>,
     stats: Arc<Stats>,
+    control_topics: Arc<ControlTopics>,
     state: Mutex<State>,
     changed: Condvar,
     on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
@@ -29,8 +31,9 @@ struct State {
 }
 
 impl SinkRun {
-    pub fn new(id: RunId, inbox: Arc<Inbox>, stats: Arc<Stats>) -> SinkRun {
-        SinkRun { id, inbox, stats, state: Mutex::default(), changed: Condvar::new(), on_change: OnceLock::new() }
+    pub fn new(id: RunId, inbox: Arc<Inbox>, stats: Arc<Stats>, control_topics: Arc<ControlTopics>) -> SinkRun {
+        let (state, changed, on_change) = Default::default();
+        SinkRun { id, inbox, stats, control_topics, state, changed, on_change }
     }
 
     pub fn supply(&self, input: Vec<SinkInput>, is_draining: bool) {
@@ -94,5 +97,9 @@ impl SinkContext for SinkRun {
 
     fn stats(&self) -> &Stats {
         &self.stats
+    }
+
+    fn control_topics(&self) -> Arc<BTreeSet<String>> {
+        self.control_topics.get()
     }
 }

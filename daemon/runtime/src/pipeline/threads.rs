@@ -62,6 +62,7 @@ impl Threads {
 
     pub fn close(&self, graph: &Graph) {
         self.unhandled.close(graph);
+        self.shared.services.control_topics.close(&self.shared.name);
     }
 
     fn start_source(&self, id: RunId, node: &GraphNode, source: Arc<dyn Source>) -> Option<Run> {
@@ -87,7 +88,8 @@ impl Threads {
 
     fn start_sink(&self, id: RunId, node: &GraphNode, sink: &Arc<dyn Sink>) -> Run {
         let inbox = self.shared.inbox.clone();
-        let run = Arc::new(SinkRun::new(id, inbox.clone(), node.stats().clone()));
+        let control_topics = self.shared.services.control_topics.clone();
+        let run = Arc::new(SinkRun::new(id, inbox.clone(), node.stats().clone(), control_topics));
         let (context, own) = (run.clone(), sink.clone());
         spawn("sink", move || inbox.send(Message::Exited(id, own.run(&*context))));
         Run::Sink(run, sink.clone())
@@ -153,6 +155,12 @@ impl Threads {
 }
 
 impl Environment for Threads {
+    fn will_start(&mut self, node: NodeId, runnable: &Runnable) {
+        if let Runnable::Source(_) = runnable {
+            self.shared.services.control_topics.connect(&self.shared.name, node, runnable);
+        }
+    }
+
     fn start(&mut self, id: RunId, node: &GraphNode, runnable: &Runnable) {
         let run = match runnable {
             Runnable::Source(source) => self.start_source(id, node, source.clone()),
