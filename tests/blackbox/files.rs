@@ -190,7 +190,7 @@ fn options_that_mislead_are_warned_of() {
     let config = "sources: {in: {type: stdin, multiline: {start: '^[{]'}}}
 sinks: {out: {type: file, from: in, path: 'out-%Y.log.gz', codec: text}}";
     let warnings = sandbox.run(config, "{\"message\":\n\"a\\nb\"}", 0).stderr;
-    for part in ["add `codec: text`", "no templates", "whatever its name ends in", "set `escape_newlines`"] {
+    for part in ["add `codec: text`", "use `path_template`", "set `compression`", "set `escape_newlines`"] {
         assert_has(&warnings, part);
     }
     assert_eq!(sandbox.text("out-%Y.log.gz"), "a\nb\n");

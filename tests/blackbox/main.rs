@@ -16,6 +16,8 @@ mod dead_sinks;
 mod elasticsearch;
 mod export;
 mod faults;
+mod file_compression;
+mod file_templates;
 mod files;
 mod finite_runs;
 mod following;

@@ -109,13 +109,22 @@ fn misleading_options(node: &NodePlan) -> Vec<(Spot, &'static str)> {
         ));
     }
     let is_file_sink = node.role == Role::Sink && node.kind.as_ref().is_some_and(|(kind, _)| kind == "file");
-    if let Some(path) = node.options.get("path").filter(|_| is_file_sink) {
+    for option in ["path", "path_template"] {
+        let Some(path) = node.options.get(option).filter(|_| is_file_sink) else { continue };
         let name = path.scalar().unwrap_or_default();
-        if ["{{", "%{", "%Y", "%y", "%m", "%d", "%H", "%F"].iter().any(|template| name.contains(template)) {
-            found.push((path.spot, "`path` is taken as it is written; it has no templates for fields or dates"));
+        let has_any = |text: &str, marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
+        let other_templates = ["%{", "%Y", "%y", "%m", "%d", "%H", "%F"];
+        let mut fixed_parts = name.split("}}").filter_map(|part| part.split("{{").next());
+        if option == "path" && (name.contains("{{") || has_any(name, &other_templates)) {
+            found.push((path.spot, "`path` has no templates for fields or dates; use `path_template` in its place"));
+        } else if fixed_parts.any(|part| has_any(part, &other_templates)) {
+            found.push((path.spot, "`%` is taken as it is written; a date is `{{ strftime(timestamp, '%Y-%m-%d') }}`"));
         }
-        if [".gz", ".zst", ".xz", ".bz2", ".zip", ".parquet"].iter().any(|extension| name.ends_with(extension)) {
-            found.push((path.spot, "the file is plain text in the sink's `codec`, whatever its name ends in"));
+        let ends_in = |extensions: &[&str]| extensions.iter().any(|extension| name.ends_with(extension));
+        if ends_in(&[".xz", ".bz2", ".zip", ".parquet"]) {
+            found.push((path.spot, "the file is in the sink's `codec` and `compression`, whatever its name ends in"));
+        } else if ends_in(&[".gz", ".zst"]) && node.options.get("compression").is_none() {
+            found.push((path.spot, "the file is plain text, whatever its name ends in; set `compression`"));
         }
     }
     found

@@ -12,7 +12,6 @@ mod once;
 mod position;
 mod positions;
 mod reader;
-mod repair;
 mod selection;
 mod sink;
 mod source;

@@ -21,6 +21,10 @@ pub(super) fn mark_closed(file: &File) {
     let _ = rustix::fs::fremovexattr(file, OPEN_MARK);
 }
 
+pub(super) fn is_marked(file: &File) -> bool {
+    read_mark(file).is_some()
+}
+
 /// The offset in the mark, if the file has one. A mark without an offset gives one past any end.
 fn read_mark(file: &File) -> Option<u64> {
     let mut value = [0; 8];

@@ -1,0 +1,225 @@
+//! One open file: opening and repairing it, and appending to it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::Access;
+
+use super::syncer::Syncer;
+use super::{frames, repair};
+use crate::compression::Compression;
+use crate::file::names::tidy;
+use headgate_data::codec::{Encoder, Encoding, Framing};
+use headgate_model::node::Stats;
+use headgate_model::node::stats::node_log;
+
+const MARK_EVERY: u64 = 64 << 20;
+const HEAD_SIZE: usize = 64 << 10;
+
+/// What all files of a sink have in common.
+pub(super) struct FileSettings {
+    pub root: Option<PathBuf>,
+    pub encoding: Encoding,
+    pub compression: Compression,
+}
+
+impl FileSettings {
+    /// With a `root`, the folders that a `..` passes through must not be made.
+    pub fn normalize(&self, path: PathBuf) -> PathBuf {
+        if self.root.is_some() { tidy(&path) } else { path }
+    }
+
+    /// Fails with `InvalidData` if appending would make the file unreadable.
+    pub fn check_format(&self, file: &File) -> io::Result<()> {
+        // Raw bytes may start like anything.
+        if self.compression == Compression::None && self.encoding.codec.framing() == Framing::RawLines {
+            return Ok(());
+        }
+        frames::check_format(file, self.compression)
+    }
+
+    /// Fails with `InvalidInput` if a link leads the path out of `root`.
+    pub fn check_root(&self, path: &Path) -> io::Result<()> {
+        let Some(root) = &self.root else { return Ok(()) };
+        std::fs::create_dir_all(root)?;
+        let nearest = path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(root);
+        if nearest.exists() && nearest.canonicalize()?.starts_with(root.canonicalize()?) {
+            Ok(())
+        } else {
+            Err(io::Error::new(io::ErrorKind::InvalidInput, "it leads outside `root`"))
+        }
+    }
+}
+
+pub(super) fn explain(path: &Path, error: &io::Error) -> String {
+    format!("cannot write to {}: {error}", path.display())
+}
+
+/// Whether a file at this path could be written or made.
+pub(super) fn check_access(path: &Path) -> io::Result<()> {
+    let nearest = path.ancestors().find(|path| path.exists()).unwrap_or(path);
+    let verdict = match (nearest == path, nearest.is_dir()) {
+        (true, true) => Err(rustix::io::Errno::ISDIR),
+        (false, false) => Err(rustix::io::Errno::NOTDIR),
+        _ => rustix::fs::access(nearest, Access::WRITE_OK),
+    };
+    verdict.map_err(Into::into)
+}
+
+pub(super) struct Appender<'a> {
+    settings: &'a FileSettings,
+    path: PathBuf,
+    file: Arc<File>,
+    identity: (u64, u64),
+    is_regular: bool,
+    encoder: Encoder,
+    /// The length that the file's mark has.
+    marked_at: u64,
+    /// The folders that may have got a new name when the file was opened.
+    unsynced_folders: Vec<PathBuf>,
+}
+
+impl Drop for Appender<'_> {
+    fn drop(&mut self) {
+        repair::mark_closed(&self.file);
+    }
+}
+
+/// Room for what one append writes.
+#[derive(Default)]
+pub(super) struct Buffers {
+    lines: Vec<u8>,
+    compressed: Vec<u8>,
+}
+
+impl<'a> Appender<'a> {
+    pub fn open(path: &Path, settings: &'a FileSettings, stats: &Stats) -> io::Result<Appender<'a>> {
+        settings.check_root(path)?;
+        let mut unsynced_folders = Vec::new();
+        for folder in path.ancestors().skip(1) {
+            unsynced_folders.push(folder.into());
+            if folder.exists() {
+                break;
+            }
+        }
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
+        // Opening a pipe for reading too would hide that it has no reader.
+        let is_regular = path.metadata().map_or(true, |about| about.is_file());
+        let file = File::options().read(is_regular).append(true).create(true).open(path)?;
+        let mut head = Vec::new();
+        if is_regular {
+            let _lock = FileLock::take(&file);
+            settings.check_format(&file)?;
+            repair_end(&file, path, settings, stats)?;
+            if settings.encoding.codec.framing() == Framing::CsvRows {
+                head = read_head(&file, settings.compression)?;
+            }
+            repair::mark_open(&file, file.metadata()?.len());
+        }
+        let about = file.metadata()?;
+        Ok(Appender {
+            settings,
+            path: path.into(),
+            file: Arc::new(file),
+            identity: (about.dev(), about.ino()),
+            is_regular,
+            encoder: Encoder::resume(&settings.encoding, &head),
+            marked_at: about.len(),
+            unsynced_folders,
+        })
+    }
+
+    /// Whether the file has been moved away or deleted.
+    pub fn is_moved(&self) -> bool {
+        !self.path.metadata().is_ok_and(|about| (about.dev(), about.ino()) == self.identity)
+    }
+
+    /// Appends the lines that `encode` gives, all or none. It may write them to the buffer that it is handed.
+    pub fn append<'b>(
+        &mut self,
+        Buffers { lines, compressed }: &'b mut Buffers,
+        syncer: &Syncer,
+        encode: impl FnOnce(&mut Encoder, &'b mut Vec<u8>) -> &'b [u8],
+    ) -> io::Result<()> {
+        let mut file = &*self.file;
+        let _lock = self.is_regular.then(|| FileLock::take(file));
+        let length = file.metadata()?.len();
+        if length == 0 && self.is_regular {
+            self.encoder = Encoder::new(&self.settings.encoding);
+        }
+        // A repair reads from the mark on, so the mark follows the file's growth and its truncation.
+        if self.is_regular && !(self.marked_at..self.marked_at + MARK_EVERY).contains(&length) {
+            repair::mark_open(file, length);
+            self.marked_at = length;
+        }
+        let mut bytes = encode(&mut self.encoder, lines);
+        if self.settings.compression != Compression::None && !bytes.is_empty() {
+            compressed.clear();
+            self.settings.compression.compress(bytes, compressed)?;
+            bytes = compressed;
+        }
+        if let Err(error) = file.write_all(bytes) {
+            // All the lines will be written again, so the part that fitted on a full disk must go.
+            if self.is_regular {
+                let _ = file.set_len(length);
+            }
+            return Err(error);
+        }
+        if self.is_regular {
+            syncer.add(&self.file, &self.path, std::mem::take(&mut self.unsynced_folders));
+        }
+        Ok(())
+    }
+}
+
+fn repair_end(file: &File, path: &Path, settings: &FileSettings, stats: &Stats) -> io::Result<()> {
+    if settings.compression == Compression::None {
+        let cut = repair::cut_torn_record(file, settings.encoding.codec.framing())?;
+        if cut > 0 {
+            node_log!(warn, stats, "cut a torn last line of {cut} bytes off {}", path.display());
+        }
+        return Ok(());
+    }
+    // Without the mark, the torn part may be another program's, whose lines will not come again.
+    let mut copy = path.as_os_str().to_owned();
+    copy.push(".torn");
+    let copy = Some(Path::new(&copy)).filter(|_| !repair::is_marked(file));
+    let cut = frames::cut_torn_frame(file, settings.compression, copy)?;
+    if cut > 0 {
+        let kept = copy.map(|copy| format!(", and kept it in {}", copy.display())).unwrap_or_default();
+        node_log!(warn, stats, "cut a torn last part of {cut} bytes off {}{kept}", path.display());
+    }
+    Ok(())
+}
+
+fn read_head(file: &File, compression: Compression) -> io::Result<Vec<u8>> {
+    if compression != Compression::None {
+        return frames::read_head(file, compression, HEAD_SIZE);
+    }
+    let mut head = vec![0; HEAD_SIZE];
+    let length = file.read_at(&mut head, 0)?;
+    head.truncate(length);
+    Ok(head)
+}
+
+/// A file lock. It keeps sinks that share a file from taking each other's unfinished append for a torn line.
+struct FileLock<'a>(&'a File);
+
+impl FileLock<'_> {
+    fn take(file: &File) -> FileLock<'_> {
+        // Not every file system has locks, and a single writer needs none.
+        let _ = file.lock();
+        FileLock(file)
+    }
+}
+
+impl Drop for FileLock<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}

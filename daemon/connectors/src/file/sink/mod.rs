@@ -1,0 +1,12 @@
+//! Appends to one file, or to one file for each value of a template.
+
+mod appender;
+mod frames;
+mod open_files;
+mod options;
+mod repair;
+mod single;
+mod syncer;
+mod templated;
+
+pub use options::SinkOptions;

@@ -1,0 +1,74 @@
+//! The options of the `file` sink.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::appender::FileSettings;
+use super::single::SingleFileSink;
+use super::templated::TemplatedSink;
+use crate::compression::Compression;
+use crate::file::names::tidy;
+use headgate_model::node::{
+    Context, EncodingOptions, FilePath, Invalid, NodeShape, Options, PathTemplateText, Runnable,
+};
+
+/// Stands for a template's values in checks of its fixed text.
+const ANY_VALUE: &str = "{}";
+
+/// Appends events to a file, or to one file for each value of a template.
+#[derive(Deserialize, JsonSchema)]
+pub struct SinkOptions {
+    /// The file. Missing folders are made. Either this or `path_template` is required.
+    path: Option<FilePath>,
+    /// The file of each event. See [Files](files.md#one-file-for-each-value).
+    path_template: Option<PathTemplateText>,
+    /// A folder that the files must stay inside, for when their path comes from a variable or an event.
+    #[schemars(extend("x-fixed" = true))]
+    root: Option<FilePath>,
+    /// How the files are compressed, whatever their names end in.
+    compression: Option<Compression>,
+    #[serde(flatten)]
+    encoding: EncodingOptions,
+}
+
+impl Options for SinkOptions {
+    fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        match (options.get("path"), options.get("path_template")) {
+            (None, None) => Err(Invalid::new("", "the option `path` or `path_template` is required")),
+            (Some(_), Some(_)) => Err(Invalid::new("path_template", "takes the place of `path`, so give only one")),
+            _ => Ok(NodeShape::default()),
+        }
+    }
+
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let settings = FileSettings {
+            root: self.root.map(|root| context.path(&root)),
+            encoding: self.encoding.build()?,
+            compression: self.compression.unwrap_or(Compression::None),
+        };
+        let locate = |option, written: &str| -> Result<PathBuf, Invalid> {
+            let path = settings.normalize(context.folder.join(written));
+            if settings.root.as_ref().is_some_and(|root| !path.starts_with(tidy(root))) {
+                return Err(Invalid::new(option, format!("`{written}` is outside `root`")));
+            }
+            Ok(path)
+        };
+        let Some(text) = self.path_template else {
+            let path = locate("path", &self.path.map(|path| path.0).unwrap_or_default())?;
+            return Ok(Runnable::Sink(Arc::new(SingleFileSink::new(path, settings))));
+        };
+        let template = context.path_template("path_template", &text)?;
+        let written = template.template().fixed_parts().collect::<Vec<_>>().join(ANY_VALUE);
+        if matches!(written.rsplit('/').next(), Some("" | "." | "..")) {
+            return Err(Invalid::new("path_template", "must end in a file's name"));
+        }
+        let example = locate("path_template", &written)?;
+        Ok(Runnable::Sink(match template.template().constant() {
+            Some(_) => Arc::new(SingleFileSink::new(example, settings)),
+            None => Arc::new(TemplatedSink::new(template, context.folder.into(), example, settings)),
+        }))
+    }
+}
