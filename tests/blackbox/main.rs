@@ -28,6 +28,7 @@ mod kafka;
 mod kafka_groups;
 mod kafka_refusals;
 mod kafka_stores;
+mod kafka_templates;
 mod kafka_topics;
 mod limits;
 mod loki;

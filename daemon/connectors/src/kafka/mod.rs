@@ -6,6 +6,7 @@ mod identity;
 mod membership;
 mod notices;
 mod partition;
+mod producer;
 mod progress;
 mod reader;
 mod records;
@@ -15,6 +16,7 @@ mod sender;
 mod sink;
 mod source;
 mod topic_config;
+mod topic_template;
 
 pub use records::expects_panic;
 pub use sink::SinkOptions;

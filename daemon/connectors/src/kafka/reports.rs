@@ -37,6 +37,10 @@ fn is_invalid(code: Code) -> bool {
     matches!(code, Code::InvalidRecord | Code::InvalidTimestamp)
 }
 
+fn key_of(message: &BorrowedMessage) -> Option<(String, Vec<u8>)> {
+    message.key().map(|key| (message.topic().into(), key.into()))
+}
+
 pub(super) struct Returned {
     pub message: OwnedMessage,
     pub code: Code,
@@ -57,7 +61,8 @@ pub(super) struct Reports {
     first: usize,
     outcomes: VecDeque<Option<Outcome>>,
     returned: BTreeMap<usize, Returned>,
-    keys: HashMap<Vec<u8>, KeyOrder>,
+    /// By topic and key.
+    keys: HashMap<(String, Vec<u8>), KeyOrder>,
     /// The brokers say which records of a batch are the invalid ones, as they do since Kafka 2.4.
     names_invalid_records: bool,
 }
@@ -81,7 +86,7 @@ impl Reports {
     }
 
     pub fn note_delivered(&mut self, number: usize, message: &BorrowedMessage) {
-        let order = if self.keys.is_empty() { None } else { message.key().and_then(|key| self.keys.get_mut(key)) };
+        let order = if self.keys.is_empty() { None } else { key_of(message).and_then(|key| self.keys.get_mut(&key)) };
         let Some(order) = order else { return self.record(number, Outcome::Delivered) };
         order.is_stale = order.newest.as_ref().is_some_and(|(newest, _)| *newest > number);
         if order.is_stale {
@@ -96,8 +101,8 @@ impl Reports {
             return self.record(number, Outcome::Failed(code));
         }
         self.names_invalid_records |= code == Code::InvalidDifferentRecord;
-        if let Some(key) = message.key() {
-            self.keys.entry(key.to_vec()).or_default();
+        if let Some(key) = key_of(message) {
+            self.keys.entry(key).or_default();
         }
         self.returned.insert(number, Returned { message: message.detach(), code });
     }

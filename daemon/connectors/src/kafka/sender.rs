@@ -1,25 +1,30 @@
 //! Drives one producer: queues records, confirms what is delivered, and finds the bad records of a refused batch.
 
-use std::error::Error;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
-use rdkafka::client::OAuthToken;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use indexmap::IndexSet;
+use parking_lot::MutexGuard;
+use rdkafka::ClientConfig;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Message, OwnedMessage};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::client::{TokenFile, explain, is_informative};
+use super::client::TokenFile;
+use super::producer::{self, Callbacks, code_of};
 use super::reports::{Outcome, Reports};
 use crate::{FLUSH_TIMEOUT, POLL_INTERVAL};
-use headgate_model::node::{SinkContext, Stats};
+use headgate_model::node::{Backoff, SinkContext, Stats};
 
 pub(super) const REPORT_WAIT: Duration = Duration::from_millis(1);
 const STALL_WARNING_AFTER: Duration = Duration::from_secs(10);
 /// How long one refusal of a record without a key stands for all such records. The topic's policy may be changed.
 const KEYLESS_REFUSAL_LASTS: Duration = Duration::from_secs(10);
+/// A client never forgets a topic, so it is replaced once it has this many.
+const MAX_TOPICS: usize = 1_000;
+/// A topic that the brokers make on demand is missing for a moment, which `status` need not show.
+const MISSING_TOPIC_WARNING_AFTER: Duration = Duration::from_secs(1);
 
 /// A record with its event's number.
 pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
@@ -27,48 +32,30 @@ pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
 /// Why sending has ended.
 pub(super) enum Interruption {
     Stop,
-    Failed(Code),
+    Failed(String),
 }
 
-pub(super) struct Callbacks {
-    reports: Mutex<Reports>,
-    stats: Arc<Stats>,
-    token_file: TokenFile,
+/// What the client does not tell of a record that has failed.
+#[derive(Clone, Copy)]
+struct Unconfirmed {
+    /// The place in [`Sender::topics`].
+    topic: usize,
+    timestamp: Option<i64>,
 }
 
-impl ClientContext for Callbacks {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        if is_informative(&error) {
-            self.stats.report_error(reason);
-        }
-    }
-
-    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        Ok(self.token_file.read()?)
-    }
-}
-
-impl ProducerContext for Callbacks {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult, number: usize) {
-        match result {
-            Ok(message) => self.reports.lock().note_delivered(number, message),
-            Err((error, message)) => self.reports.lock().note_failed(number, message, code_of(error)),
-        }
-    }
-}
-
-fn code_of(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Fail)
-}
-
+/// Call [`expect`](Self::expect) for a batch, and then [`send`](Self::send) or [`refuse`](Self::refuse) for each of its
+/// events in order. Call [`poll`](Self::poll) between batches, and [`finish`](Self::finish) at a stop.
 pub(super) struct Sender<'a> {
     producer: BaseProducer<Callbacks>,
+    config: ClientConfig,
     context: &'a dyn SinkContext,
-    topic: &'a str,
+    /// The topics that the client knows. It is more than one only with a template.
+    topics: IndexSet<String, foldhash::fast::RandomState>,
+    /// How many topics the client has been asked about, with those whose names were refused.
+    lookups: usize,
+    /// One for each event from the number `confirmed` on.
+    unconfirmed: VecDeque<Unconfirmed>,
+    confirmed: usize,
     /// The topic is known to be compacted, so it is likely to refuse a record without a key.
     pub is_compacted: bool,
     keyless_refused_at: Option<Instant>,
@@ -78,18 +65,22 @@ pub(super) struct Sender<'a> {
 }
 
 impl<'a> Sender<'a> {
+    /// `topic` is the sink's only topic, unless it has a template.
     pub fn connect(
-        config: &ClientConfig,
+        config: ClientConfig,
         token_file: TokenFile,
-        topic: &'a str,
+        topic: Option<&str>,
         stats: Arc<Stats>,
         context: &'a dyn SinkContext,
     ) -> Result<Sender<'a>, String> {
-        let callbacks = Callbacks { reports: Mutex::default(), stats, token_file };
         Ok(Sender {
-            producer: config.create_with_context(callbacks).map_err(|error| explain(&error))?,
+            producer: producer::connect(&config, token_file, stats)?,
+            config,
             context,
-            topic,
+            topics: topic.into_iter().map(String::from).collect(),
+            lookups: 0,
+            unconfirmed: VecDeque::new(),
+            confirmed: 0,
             is_compacted: false,
             keyless_refused_at: None,
             progress_at: Instant::now(),
@@ -97,7 +88,12 @@ impl<'a> Sender<'a> {
         })
     }
 
-    pub fn reports(&self) -> MutexGuard<'_, Reports> {
+    /// Returns the number of the first of the next `count` events.
+    pub fn expect(&mut self, count: usize) -> usize {
+        self.reports().add(count)
+    }
+
+    fn reports(&self) -> MutexGuard<'_, Reports> {
         self.producer.context().reports.lock()
     }
 
@@ -106,7 +102,22 @@ impl<'a> Sender<'a> {
         if self.is_waiting { (self.progress_at.elapsed() / 10).min(POLL_INTERVAL) } else { POLL_INTERVAL }
     }
 
+    pub fn refuse(&mut self, number: usize, why: String) {
+        self.unconfirmed.push_back(Unconfirmed { topic: 0, timestamp: None });
+        self.reports().record(number, Outcome::Refused(why));
+    }
+
     pub fn send(&mut self, record: Record) -> Result<(), Interruption> {
+        // For a single topic this compares the names, and computes no hash.
+        let topic = match self.topics.get_index_of(record.topic) {
+            Some(topic) => topic,
+            None if self.wait_for_topic(record.topic)? => self.topics.insert_full(record.topic.into()).0,
+            None => {
+                self.refuse(record.delivery_opaque, format!("topic: Kafka refuses the name `{}`", record.topic));
+                return Ok(());
+            }
+        };
+        self.unconfirmed.push_back(Unconfirmed { topic, timestamp: record.timestamp });
         if !self.is_compacted || record.key.is_some() {
             return self.enqueue(record);
         }
@@ -142,6 +153,42 @@ impl<'a> Sender<'a> {
     pub fn finish(&mut self) -> Result<(), Interruption> {
         let _ = self.producer.flush(FLUSH_TIMEOUT);
         self.confirm()
+    }
+
+    /// Waits until a new topic can be written to. False if the brokers will never take its name.
+    ///
+    /// Records must not queue for a missing topic. Their client would fail in the end, and the next one would repeat all
+    /// that the other topics have had since.
+    fn wait_for_topic(&mut self, topic: &str) -> Result<bool, Interruption> {
+        if self.lookups == MAX_TOPICS {
+            self.resend_returned()?;
+            self.confirm()?;
+            self.producer = producer::successor(&self.producer, &self.config).map_err(Interruption::Failed)?;
+            self.topics.clear();
+            self.lookups = 0;
+        }
+        self.lookups += 1;
+        let (began, mut backoff) = (Instant::now(), Backoff::up_to(Duration::from_secs(2)));
+        loop {
+            // Polling also gives a new client its token.
+            self.poll(Duration::ZERO)?;
+            let code = match producer::look_up(&self.producer, topic) {
+                Ok(()) => return Ok(true),
+                Err(Code::InvalidTopic) => return Ok(false),
+                Err(code) => code,
+            };
+            self.resend_returned()?;
+            self.confirm()?;
+            // If no broker answers, the client's own error says more, such as that a password is wrong.
+            let stats = self.context.stats();
+            let is_answer = !matches!(code, Code::BrokerTransportFailure | Code::OperationTimedOut);
+            if began.elapsed() > MISSING_TOPIC_WARNING_AFTER && (is_answer || stats.status().1.is_none()) {
+                stats.report_error(format!("cannot produce to `{topic}`: {code}"));
+            }
+            if !self.context.sleep(backoff.step()) {
+                return Err(Interruption::Stop);
+            }
+        }
     }
 
     fn enqueue(&mut self, mut record: Record) -> Result<(), Interruption> {
@@ -185,7 +232,8 @@ impl<'a> Sender<'a> {
             }
             let others = self.reports().returned();
             for (number, message) in &round {
-                self.enqueue(record_of(*number, message))?;
+                let timestamp = self.unconfirmed.get(number - self.confirmed).and_then(|event| event.timestamp);
+                self.enqueue(record_of(*number, message, timestamp))?;
             }
             self.settle()?;
             size = if self.reports().returned() > others { round.len() / 2 } else { round.len() * 2 };
@@ -197,11 +245,16 @@ impl<'a> Sender<'a> {
 
     fn confirm(&mut self) -> Result<(), Interruption> {
         let ack = self.reports().take_ack();
+        self.unconfirmed.drain(..ack.events);
+        self.confirmed += ack.events;
+        let oldest_topic = self.unconfirmed.front().and_then(|event| self.topics.get_index(event.topic));
         let stats = self.context.stats();
         if ack.events > 0 || !self.is_waiting {
             self.progress_at = Instant::now();
-        } else if self.progress_at.elapsed() > STALL_WARNING_AFTER && stats.status().1.is_none() {
-            let topic = self.topic;
+        } else if self.progress_at.elapsed() > STALL_WARNING_AFTER
+            && stats.status().1.is_none()
+            && let Some(topic) = oldest_topic
+        {
             stats.report_error(format!(
                 "Kafka has confirmed nothing for `{topic}` in 10 seconds; does the topic exist?"
             ));
@@ -211,14 +264,18 @@ impl<'a> Sender<'a> {
         }
         let unconfirmed = self.reports().unconfirmed();
         self.is_waiting = unconfirmed > 0;
-        self.reports().failure().map_or(Ok(()), |code| Err(Interruption::Failed(code)))
+        match self.reports().failure().zip(oldest_topic) {
+            Some((code, topic)) => Err(Interruption::Failed(format!("cannot produce to `{topic}`: {code}"))),
+            None => Ok(()),
+        }
     }
 }
 
-/// The record keeps its partition. It gets a new timestamp, since the client does not tell that of a failed record.
-fn record_of(number: usize, message: &OwnedMessage) -> Record<'_> {
+/// The record keeps its partition. Without `time` it gets a new timestamp.
+fn record_of(number: usize, message: &OwnedMessage, timestamp: Option<i64>) -> Record<'_> {
     Record {
         partition: Some(message.partition()),
+        timestamp,
         key: message.key(),
         payload: message.payload(),
         headers: message.headers().cloned(),

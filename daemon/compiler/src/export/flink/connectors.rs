@@ -154,6 +154,9 @@ pub(super) fn sink(node: &GraphNode, kind: &str, updates: bool) -> Result<Option
                 ]),
             )
         }
+        "kafka" if options["topic"].as_array().is_some_and(|parts| parts.len() > 1) => {
+            return Err("it has nothing like a template in `topic`".into());
+        }
         "kafka" => (
             &["brokers", "topic", "properties", "codec"],
             kafka(&options, &text(&options["topic"]), if updates { "debezium-json" } else { "json" }),
