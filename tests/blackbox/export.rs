@@ -106,6 +106,10 @@ fn flink_gets_a_script_or_the_name_of_the_node_that_it_cannot_express() {
         ("type: filter, from: t, where: idd > 1", stdout, "did you mean `id`"),
         ("type: filter, from: t, where: hash(k) > 1", stdout, "the same as this `hash`"),
         (counts, "type: file, from: op, path: out", "node `out`: it cannot write a changelog"),
+        (counts, "type: kafka, from: op, brokers: b, topic: 'b{{ k }}'", "a template in `topic`"),
+        (counts, "type: kafka, from: op, brokers: b, topic: b, time: n", "the option `time`"),
+        (counts, "type: postgres, from: op, url: 'postgres://db', table: t", "it has no `postgres` sink"),
+        ("type: filter, from: t, where: id > 1", "type: file, from: op, path_template: '{{ k }}'", "`path_template`"),
         (counts, "type: stdout, from: op.err", "node `out`: it reads `op.err`"),
     ] {
         assert_has(&export(operator, sink, " --sample t=sample", 2), part);

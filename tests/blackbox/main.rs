@@ -36,6 +36,8 @@ mod loops;
 mod pipeline_tests;
 mod plugin_guide;
 mod plugins;
+mod postgres;
+mod prometheus;
 mod python;
 mod readme;
 mod reload;

@@ -1,15 +1,19 @@
 //! The Prometheus page. The nodes own their cells, and each scrape fills a fresh recorder from them, since the
 //! exporter cannot forget a series.
 
+use std::collections::HashSet;
+
 use metrics::{Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use crate::daemon::Daemon;
+use headgate_connectors::destinations::prometheus;
 use headgate_model::node::stats::{self, Labels, Metric};
 
 impl Daemon {
     pub fn metrics_page(&self) -> String {
         let mut series = self.stats.read();
+        let (mut from_events, mut written) = (String::new(), HashSet::new());
         for graph in self.pipelines().iter().map(|pipeline| pipeline.graph()) {
             for node in &graph.nodes {
                 let owner = [
@@ -29,9 +33,13 @@ impl Daemon {
                 );
                 let own = node.stats().read().into_iter().chain(plugin).chain([is_up]);
                 series.extend(own.map(|(metric, labels, value)| (metric, [&owner[..], &labels].concat(), value)));
+                // During a reload, a sink may still hold a metric that has moved to another.
+                let is_wanted =
+                    |name: &str| node.unbound.shape.metric_names.contains(name) && written.insert(name.to_owned());
+                prometheus::write_series(node.stats(), is_wanted, &mut from_events);
             }
         }
-        render(series)
+        render(series) + &from_events
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki};
+use headgate_connectors::destinations::{postgres, prometheus};
 use headgate_connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
@@ -46,6 +47,8 @@ pub fn builtins() -> Vec<RegistryEntry> {
         (Sink, "elasticsearch", Builtin::<elasticsearch::SinkOptions>::node_type("ElasticsearchSink")),
         (Sink, "loki", Builtin::<loki::SinkOptions>::node_type("LokiSink")),
         (Sink, "clickhouse", Builtin::<clickhouse::SinkOptions>::node_type("ClickHouseSink")),
+        (Sink, "postgres", Builtin::<postgres::SinkOptions>::node_type("PostgresSink")),
+        (Sink, "prometheus", Builtin::<prometheus::SinkOptions>::node_type("PrometheusSink")),
     ]
 }
 

@@ -3,3 +3,5 @@
 pub mod clickhouse;
 pub mod elasticsearch;
 pub mod loki;
+pub mod postgres;
+pub mod prometheus;
