@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use reqwest::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Method, StatusCode, Url};
@@ -55,13 +56,14 @@ impl EndpointOptions {
         }
         let concurrency = self.concurrency.unwrap_or(defaults.concurrency);
         let limits = self.batch.unwrap_or_default().limits(&defaults.batch, concurrency, destination.max_backoff());
-        Ok((Endpoint { destination, compression }, limits))
+        Ok((Endpoint { destination, compression, is_http2: false }, limits))
     }
 }
 
 pub struct Endpoint {
     destination: Destination,
     compression: Compression,
+    is_http2: bool,
 }
 
 /// The connections of one run.
@@ -90,11 +92,21 @@ pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    pub trailers: HeaderMap,
     /// Why the body is not whole.
     pub cut_short: Option<String>,
 }
 
 impl Endpoint {
+    /// The same endpoint for a server that speaks only HTTP/2, with or without TLS.
+    pub fn with_http2(self) -> Endpoint {
+        Endpoint { is_http2: true, ..self }
+    }
+
+    pub fn compression(&self) -> Compression {
+        self.compression
+    }
+
     /// The address as the user has written it.
     pub fn base_url(&self) -> &Url {
         &self.destination.url
@@ -110,7 +122,11 @@ impl Endpoint {
 
     /// Following a redirect would turn the POST into a GET, whose 200 confirms nothing.
     fn client(&self) -> Result<Client, String> {
-        self.destination.client(Policy::none())
+        if !self.is_http2 {
+            return self.destination.client(Policy::none());
+        }
+        let builder = self.destination.builder(Policy::none())?.http2_prior_knowledge();
+        builder.build().map_err(|error| crate::with_causes(&error))
     }
 
     pub fn connections(&self) -> Result<Connections, String> {
@@ -121,18 +137,29 @@ impl Endpoint {
     pub async fn exchange(
         &self,
         connections: &Connections,
+        mut call: Call,
+        judge: impl FnOnce(Answer) -> Verdict,
+    ) -> Reply {
+        call.body = match self.compress(call.body).await {
+            Ok(body) => body,
+            Err(why) => return Reply { verdict: Verdict::retry(why), bytes: 0 },
+        };
+        let coding = self.compression.coding();
+        call.headers.extend(coding.map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding))));
+        self.exchange_verbatim(connections, call, judge).await
+    }
+
+    /// The same without compressing the body, for a protocol that compresses inside it.
+    pub async fn exchange_verbatim(
+        &self,
+        connections: &Connections,
         call: Call,
         judge: impl FnOnce(Answer) -> Verdict,
     ) -> Reply {
         let Call { method, url, content_type, mut headers, body, max_answer_size } = call;
-        let body = match self.compress(body).await {
-            Ok(body) => body,
-            Err(why) => return Reply { verdict: Verdict::retry(why), bytes: 0 },
-        };
         if !self.destination.headers.contains_key(CONTENT_TYPE) {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         }
-        headers.extend(self.compression.coding().map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding))));
         let bytes = body.len();
         let request = connections.0.borrow().request(method, url).headers(headers).body(body);
         let verdict = match request.send().await {
@@ -164,18 +191,25 @@ impl Endpoint {
 
     async fn read(&self, mut response: reqwest::Response, max_size: usize) -> Answer {
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-        let mut body = Vec::new();
+        let mut frames = reqwest::Body::from(response);
+        let (mut body, mut trailers) = (Vec::new(), HeaderMap::new());
         let cut_short = loop {
-            match response.chunk().await {
-                Ok(Some(_)) if body.len() >= max_size => {
+            match frames.frame().await.map(|frame| frame.map(|frame| frame.into_data())) {
+                Some(Ok(Ok(_))) if body.len() >= max_size => {
                     break Some(format!("{} answered with more than {max_size} bytes", self.destination.name()));
                 }
-                Ok(Some(chunk)) => body.extend_from_slice(&chunk),
-                Ok(None) => break None,
-                Err(error) => break Some(self.destination.explain_error(error)),
+                Some(Ok(Ok(data))) => body.extend_from_slice(&data),
+                Some(Ok(Err(frame))) => trailers = frame.into_trailers().unwrap_or_default(),
+                Some(Err(error)) => break Some(self.destination.explain_error(error)),
+                None => break None,
             }
         };
-        Answer { status, headers, body, cut_short }
+        Answer { status, headers, body, trailers, cut_short }
+    }
+
+    /// Scheme, host and port, for messages.
+    pub fn name(&self) -> String {
+        self.destination.name()
     }
 
     /// The answer's status and the start of its body, as a reason.
@@ -201,13 +235,18 @@ impl Endpoint {
     /// What a failure means by its status alone, for a sink that knows its server. Only 400, 413 and 422 can be the
     /// fault of an event, unless `retry.statuses` leaves out others.
     pub fn judge_failure(&self, answer: &Answer, why: String) -> Verdict {
+        self.judge_failure_as(answer, why, !matches!(answer.status.as_u16(), 400 | 413 | 422))
+    }
+
+    /// The same for a protocol with its own list of temporary failures, which `retry.statuses` replaces.
+    pub fn judge_failure_as(&self, answer: &Answer, why: String, is_temporary: bool) -> Verdict {
         let (status, after) = (answer.status.as_u16(), answer.retry_after());
         // nginx and Go's servers answer 400 when a client forgets TLS.
         let needs_tls = [&b"request was sent to HTTPS port"[..], b"HTTP request to an HTTPS server"]
             .iter()
             .any(|text| memchr::memmem::find(&answer.body, text).is_some());
         let is_set_up_fault = needs_tls || matches!(status, 0..=399 | 401..=405 | 407 | 415);
-        let is_retried = self.destination.lists(answer.status).unwrap_or(!matches!(status, 400 | 413 | 422));
+        let is_retried = self.destination.lists(answer.status).unwrap_or(is_temporary);
         match status {
             429 if is_retried => Verdict::Throttled { why, after },
             _ if is_retried || is_set_up_fault => Verdict::Retry { why, after },
