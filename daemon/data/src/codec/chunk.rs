@@ -46,6 +46,11 @@ impl Chunk {
         self.records.byte_count()
     }
 
+    /// Adds one record to a framed chunk.
+    pub fn push_record(&mut self, origin: u32, record: &[u8]) {
+        self.records.push(origin, record);
+    }
+
     /// Adds input that goes to `err`.
     pub fn refuse(&mut self, origin: u32, raw: &[u8], why: impl Into<String>) {
         self.records.refuse(origin, raw, why);

@@ -20,7 +20,7 @@ pub struct Provenance {
     /// Where counting lines began, for a file that was not read from its start.
     pub from_byte: u64,
     pub kafka: Option<KafkaRecords>,
-    /// Metadata that scripts wrote. If a row's origin has the bit [`NOTED`] set, its other bits index this list.
+    /// Metadata of single rows. If a row's origin has the bit [`NOTED`] set, its other bits index this list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
     /// The id of the source node, or 0.
@@ -155,6 +155,13 @@ impl KafkaRecords {
 impl Provenance {
     /// The origin of a row that no input caused.
     pub const NOWHERE: u32 = u32::MAX;
+
+    /// Keeps metadata that a source has for one record, and returns the origin to give that record.
+    pub fn annotate(&mut self, origin: u32, metadata: &str) -> u32 {
+        let same = self.notes.last().filter(|last| *last.metadata == *metadata).map(|last| last.metadata.clone());
+        self.notes.push(Note { origin, metadata: same.unwrap_or_else(|| metadata.into()) });
+        NOTED | (self.notes.len() as u32 - 1)
+    }
 
     fn note(&self, origin: u32) -> Option<&Note> {
         self.notes.get(origin.checked_sub(NOTED)? as usize)
