@@ -16,13 +16,13 @@ const MAX_LAYERS: usize = 3;
 const BINARY_FORMATS: [&str; 10] =
     ["protobuf", "protobuffer", "proto", "grpc", "msgpack", "cbor", "avro", "thrift", "bson", "smile"];
 
-pub(super) enum BadBody {
+pub enum BadBody {
     TooLarge,
     Damaged(io::Error),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Compression {
+pub enum Compression {
     Gzip,
     Deflate,
     Zstd,
@@ -31,8 +31,12 @@ pub(super) enum Compression {
 impl Compression {
     /// The layers that `Content-Encoding` names, in the order in which they were applied.
     pub fn declared(headers: &HeaderMap) -> Result<Vec<Compression>, String> {
+        Compression::named_by(CONTENT_ENCODING.as_str(), headers)
+    }
+
+    pub fn named_by(header: &str, headers: &HeaderMap) -> Result<Vec<Compression>, String> {
         let mut layers = Vec::new();
-        for value in headers.get_all(CONTENT_ENCODING) {
+        for value in headers.get_all(header) {
             for name in String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase().split(',') {
                 match name.trim() {
                     "" | "identity" => {}
@@ -44,6 +48,17 @@ impl Compression {
             }
         }
         if layers.len() > MAX_LAYERS { Err(format!("compress at most {MAX_LAYERS} times")) } else { Ok(layers) }
+    }
+
+    /// An empty body stays empty, whatever layers were declared.
+    pub fn undo_all<'a>(layers: &[Compression], body: &'a [u8], limit: usize) -> Result<Cow<'a, [u8]>, BadBody> {
+        let mut unpacked = Cow::Borrowed(body);
+        if !body.is_empty() {
+            for layer in layers.iter().rev() {
+                unpacked = layer.undo(&unpacked, limit)?.into();
+            }
+        }
+        Ok(unpacked)
     }
 
     fn undo(self, mut input: &[u8], limit: usize) -> Result<Vec<u8>, BadBody> {
@@ -74,6 +89,12 @@ fn has_zlib_header(body: &[u8]) -> bool {
     body.first_chunk().is_some_and(|&header: &[u8; 2]| header[0] & 0x8f == 8 && u16::from_be_bytes(header) % 31 == 0)
 }
 
+/// `Content-Type` without its parameters.
+pub fn media_type(headers: &HeaderMap) -> &str {
+    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    content_type.split(';').next().unwrap_or_default().trim()
+}
+
 /// What the headers say about a body.
 pub(super) struct BodyFormat {
     layers: Vec<Compression>,
@@ -84,8 +105,7 @@ pub(super) struct BodyFormat {
 impl BodyFormat {
     /// Fails for a binary format that the codec would read as text.
     pub fn new(layers: Vec<Compression>, headers: &HeaderMap, decoding: &Decoding) -> Result<BodyFormat, String> {
-        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let media_type = content_type.split(';').next().unwrap_or_default().trim();
+        let media_type = media_type(headers);
         let format = media_type.rsplit(['/', '+', '.', '-']).next().unwrap_or_default();
         let is_binary = BINARY_FORMATS.iter().any(|binary| format.eq_ignore_ascii_case(binary));
         if is_binary && decoding.codec.framing().is_text() {
@@ -99,10 +119,7 @@ impl BodyFormat {
         if body.is_empty() {
             return Ok(Vec::new());
         }
-        let mut body = Cow::Borrowed(body);
-        for layer in self.layers.iter().rev() {
-            body = layer.undo(&body, limit)?.into();
-        }
+        let body = Compression::undo_all(&self.layers, body, limit)?;
         if self.is_binary {
             let mut chunk = Chunk::framed(decoding.codec);
             chunk.push_message(decoding, 0, Some(&body));

@@ -1,11 +1,12 @@
 //! HTTP: a source that takes requests, one that fetches, and a sink that posts.
 
 mod auth;
-mod body;
+pub(crate) mod body;
 mod client;
 pub mod endpoint;
 mod envelope;
 mod get;
+pub(crate) mod receiver;
 mod sink;
 mod source;
 

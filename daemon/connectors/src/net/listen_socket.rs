@@ -27,6 +27,13 @@ impl ListenSocket {
         Ok(ListenSocket { address, tls: tls.map(|tls| tls.server(context)).transpose()?, bound: OnceLock::new() })
     }
 
+    /// Lets TLS clients choose HTTP/2.
+    pub fn offer_http2(&mut self) {
+        if let Some(tls) = &mut self.tls {
+            tls.offer_http2();
+        }
+    }
+
     pub fn has_tls(&self) -> bool {
         self.tls.is_some()
     }

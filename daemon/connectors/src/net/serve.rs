@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Request};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use subtle::ConstantTimeEq;
 use tokio::task::JoinSet;
 
@@ -20,6 +20,9 @@ use headgate_model::node::Stats;
 const MAX_CONNECTIONS: usize = 4_096;
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_HEADER_SIZE: usize = 128 << 10;
+/// The most requests in flight on one HTTP/2 connection.
+const MAX_STREAMS: u32 = 128;
 /// How long the status shows an error that concerned one connection. It outlasts a sender's usual backoff.
 const ERROR_LIFETIME: Duration = Duration::from_secs(60);
 
@@ -80,9 +83,33 @@ pub async fn serve_http<F: Future<Output = Response>>(
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(128 << 10);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_SIZE);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
     // A failed connection is left to the client to retry, since its request was not answered 200.
+    tokio::select! {
+        _ = connection.as_mut() => {}
+        () = stop => {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+}
+
+/// The same for a client that may speak HTTP/2, whose requests each get a task.
+pub async fn serve_http1_or_2<F: Future<Output = Response> + Send + 'static>(
+    stream: Stream,
+    stop: impl Future<Output = ()>,
+    answer: impl Fn(Request<Incoming>) -> F,
+) {
+    let service = hyper::service::service_fn(|request| {
+        let response = answer(request);
+        async { Ok::<_, Infallible>(response.await) }
+    });
+    let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_SIZE);
+    // An HTTP/2 connection is kept for as long as its client answers pings.
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEADER_TIMEOUT).max_concurrent_streams(MAX_STREAMS);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = connection.as_mut() => {}
         () = stop => {

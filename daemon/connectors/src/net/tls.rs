@@ -6,7 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
-use openssl::ssl::{Ssl, SslAcceptor, SslConnector, SslContextBuilder, SslMethod, SslOptions, SslVerifyMode};
+use openssl::ssl::{
+    AlpnError, Ssl, SslAcceptor, SslConnector, SslContextBuilder, SslMethod, SslOptions, SslVerifyMode,
+    select_next_proto,
+};
 use openssl::x509::X509;
 use openssl::x509::store::{X509Store, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
@@ -23,6 +26,8 @@ use headgate_model::node::{Context, FilePath, Invalid};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 0x16;
+/// The names of both versions of HTTP for ALPN, each after its length.
+const HTTP_VERSIONS: &[u8] = b"\x02h2\x08http/1.1";
 
 /// PEM files.
 #[derive(Deserialize, JsonSchema)]
@@ -52,6 +57,7 @@ pub struct ServerTls {
     identity: Identity,
     ca: Option<PathBuf>,
     client_ca: Option<PathBuf>,
+    offers_http2: bool,
     /// The cached acceptor, with the times at which its files were last changed.
     loaded: Mutex<Option<(Vec<Option<SystemTime>>, SslAcceptor)>>,
 }
@@ -95,7 +101,7 @@ impl TlsOptions {
         let identity =
             self.identity(context)?.ok_or_else(|| Invalid::new("tls", "a node that listens needs `cert` and `key`"))?;
         let [ca, client_ca] = [self.ca, self.client_ca].map(|path| path.map(|path| context.path(&path)));
-        Ok(ServerTls { identity, ca, client_ca, loaded: Mutex::default() })
+        Ok(ServerTls { identity, ca, client_ca, offers_http2: false, loaded: Mutex::default() })
     }
 }
 
@@ -159,6 +165,11 @@ async fn run_handshake(ssl: Ssl, stream: Stream, is_server: bool) -> Result<Stre
 }
 
 impl ServerTls {
+    /// A gRPC client gives up unless the handshake agrees on HTTP/2.
+    pub fn offer_http2(&mut self) {
+        self.offers_http2 = true;
+    }
+
     pub fn acceptor(&self) -> Result<SslAcceptor, String> {
         let files = [&self.identity.cert, &self.identity.key].into_iter().chain(&self.ca).chain(&self.client_ca);
         let changed: Vec<_> = files.map(|file| file.metadata().and_then(|about| about.modified()).ok()).collect();
@@ -186,6 +197,11 @@ impl ServerTls {
             builder.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
             // Without this, a client that resumes its session is turned away.
             builder.set_session_id_context(b"headgate").map_err(explain)?;
+        }
+        if self.offers_http2 {
+            builder.set_alpn_select_callback(|_, offered| {
+                select_next_proto(HTTP_VERSIONS, offered).ok_or(AlpnError::NOACK)
+            });
         }
         Ok(builder.build())
     }
