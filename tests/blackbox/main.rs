@@ -33,6 +33,7 @@ mod kafka_topics;
 mod limits;
 mod loki;
 mod loops;
+mod otlp;
 mod pipeline_tests;
 mod plugin_guide;
 mod plugins;

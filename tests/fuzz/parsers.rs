@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGET").as_deref() {
     Ok("json_lines") => headgate_data::event::fuzz::json_lines,
     Ok("framing") => headgate_connectors::socket::fuzz::framing,
+    Ok("otlp") => headgate_connectors::otlp::fuzz::request,
     Ok("substitution") => headgate_model::vars::fuzz::substitution,
     Ok("sql") => headgate_compiler::fuzz::sql,
     Ok("worker_protocol") => headgate_host::worker_protocol,

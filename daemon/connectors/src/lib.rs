@@ -14,6 +14,7 @@ pub mod inline;
 pub mod kafka;
 mod multiline;
 pub mod net;
+pub mod otlp;
 pub mod socket;
 pub mod stdio;
 mod stream;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki};
 use headgate_connectors::destinations::{postgres, prometheus};
+use headgate_connectors::otlp;
 use headgate_connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
@@ -27,6 +28,7 @@ pub fn builtins() -> Vec<RegistryEntry> {
         (Source, "http", Builtin::<http::SourceOptions>::node_type("HttpSource")),
         (Source, "http_get", Builtin::<http::GetOptions>::node_type("HttpGetSource")),
         (Source, "socket", Builtin::<socket::SourceOptions>::node_type("SocketSource")),
+        (Source, "otlp", Builtin::<otlp::SourceOptions>::node_type("OtlpSource")),
         (Source, "inline", Builtin::<inline::InlineOptions>::node_type("InlineSource")),
         (Source, "tick", Builtin::<tick::TickOptions>::node_type("TickSource")),
         (Operator, "filter", Builtin::<builtin::filter::FilterOptions>::node_type("Filter")),
@@ -46,6 +48,7 @@ pub fn builtins() -> Vec<RegistryEntry> {
         (Sink, "socket", Builtin::<socket::SinkOptions>::node_type("SocketSink")),
         (Sink, "elasticsearch", Builtin::<elasticsearch::SinkOptions>::node_type("ElasticsearchSink")),
         (Sink, "loki", Builtin::<loki::SinkOptions>::node_type("LokiSink")),
+        (Sink, "otlp", Builtin::<otlp::SinkOptions>::node_type("OtlpSink")),
         (Sink, "clickhouse", Builtin::<clickhouse::SinkOptions>::node_type("ClickHouseSink")),
         (Sink, "postgres", Builtin::<postgres::SinkOptions>::node_type("PostgresSink")),
         (Sink, "prometheus", Builtin::<prometheus::SinkOptions>::node_type("PrometheusSink")),
