@@ -185,7 +185,8 @@ fn plain_events_become_log_records_and_one_that_does_not_fit_goes_to_err() {
 {"signal":"log","resource":[]}
 {"signal":"metric","name":"m"}
 {"timestamp":"yesterday"}"#;
-    let errors = Sandbox::new().run(&sending(port, "compression: zstd"), input, 0).events();
+    let wide: Value = (0..10_001).map(|n| (n.to_string(), n)).collect();
+    let errors = Sandbox::new().run(&sending(port, "compression: zstd"), format!("{input}\n{wide}"), 0).events();
     let reasons = [
         "trace_id: expected 32 hex digits",
         "kind: expected one of `unspecified`, `internal`",
@@ -193,6 +194,7 @@ fn plain_events_become_log_records_and_one_that_does_not_fit_goes_to_err() {
         "timestamp: expected a time",
         "resource: expected an object",
         "type: expected one of `gauge`",
+        "more than 10000 top-level fields",
     ];
     assert_eq!(errors.len(), reasons.len());
     for (error, reason) in errors.iter().zip(reasons) {

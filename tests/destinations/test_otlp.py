@@ -10,14 +10,15 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
-from contract import Contract, numbered
+from contract import Contract, follow, numbered
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 from harness import free_port, request, until
-from opentelemetry._logs import SeverityNumber
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.logs import SeverityNumber
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
@@ -86,7 +87,7 @@ def ids_in(receiver):
 
 def exporter(protocol, signal, address, **options):
     module, name = {
-        "logs": ("_log_exporter", "OTLPLogExporter"),
+        "logs": ("log_exporter", "OTLPLogExporter"),
         "traces": ("trace_exporter", "OTLPSpanExporter"),
         "metrics": ("metric_exporter", "OTLPMetricExporter"),
     }[signal]
@@ -102,13 +103,13 @@ def log_with_sdk(exporter, **record):
     provider.shutdown()
 
 
-@pytest.mark.parametrize("compression", ["none", "gzip", "deflate"])
+@pytest.mark.parametrize("compression", ["NoCompression", "Gzip", "Deflate"])
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_sdk_sends_all_three_signals(daemon, protocol, compression, monkeypatch):
-    if compression != "none":
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", compression)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20open")
     address = listen(daemon, token="open")
-    to = {signal: exporter(protocol, signal, address, headers={"authorization": "Bearer open"}) for signal in SERVICES}
+    compression = {"grpc": grpc.Compression, "http": Compression}[protocol][compression]
+    to = {signal: exporter(protocol, signal, address, compression=compression) for signal in SERVICES}
     body = "paid " * 100
     log_with_sdk(to["logs"], timestamp=1_500_000_000_000_000_007, severity_number=SeverityNumber.WARN, body=body)
     tracers = TracerProvider(shutdown_on_exit=False)
@@ -174,7 +175,7 @@ def test_a_grpc_client_gets_the_codes_of_the_specification(daemon):
     assert [event["body"] for event in daemon.read("out.jsonl")] == ["good"]
 
 
-def test_calls_on_one_connection_go_on_across_a_change_of_the_source_and_a_stop_does_not_wait_for_it(daemon):
+def test_calls_on_one_connection_go_on_across_a_change_of_the_source(daemon):
     address = listen(daemon, ack_timeout="30s")
 
     def deliver(number):
@@ -203,7 +204,10 @@ def certificate(tmp_path):
     return SimpleNamespace(pem=(tmp_path / "cert.pem").read_bytes(), key=(tmp_path / "key.pem").read_bytes())
 
 
-def test_tls_works_at_both_ends(daemon, certificate):
+def test_tls_works_at_both_ends(daemon, certificate, monkeypatch):
+    # The SDK's HTTP client would prefer these to its own `certificate_file`.
+    for name in "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE":
+        monkeypatch.delenv(name, raising=False)
     with Receiver("grpc", credentials=grpc.ssl_server_credentials([(certificate.key, certificate.pem)])) as receiver:
         sink = sink_to(receiver, url=f"https://127.0.0.1:{receiver.port}", tls={"ca": "cert.pem"})
         address = "https://" + listen(daemon, sink, tls={"cert": "cert.pem", "key": "key.pem"})
@@ -385,3 +389,11 @@ class TestVictoriaLogs(Contract):
         [entry] = until(destination.entries)
         found = [entry[name] for name in ("_time", "_msg", "team", "service.name")]
         assert found == [event["timestamp"], event["body"], "blue", "shop"]
+
+    def test_a_wrong_path_holds_the_events_and_shows_in_status(self, daemon, destination):
+        destination.sink["url"] = "http://127.0.0.1:${port}"
+        follow(daemon, destination)
+        daemon.append("in.jsonl", numbered(0, 10))
+        until(lambda: daemon.error("out") or daemon.read("dead.jsonl"))
+        assert daemon.read("dead.jsonl") == []
+        assert "unsupported path" in daemon.error("out")

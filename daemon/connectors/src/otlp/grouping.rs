@@ -18,6 +18,8 @@ use crate::batching::{Item, ItemEncoder, Order};
 use headgate_data::event::{Event, Form, json};
 use headgate_model::expr::Scope;
 
+/// Keeping the keys of attributes unique takes a search among the top-level fields for each.
+const MAX_FIELDS: usize = 10_000;
 /// The field of a request that holds its resources.
 const RESOURCES: u8 = 1;
 /// The field that holds the scopes of a resource, and the log records, spans or metrics of a scope.
@@ -77,6 +79,10 @@ pub(super) struct RecordEncoder {
 
 impl ItemEncoder for RecordEncoder {
     fn encode(&mut self, event: Event, scope: &Scope, item: &mut Item) -> Result<(), String> {
+        // A field takes at least five bytes, so only a long event needs counting.
+        if event.bytes().len() > 5 * MAX_FIELDS && event.members().nth(MAX_FIELDS).is_some() {
+            return Err(format!("the event has more than {MAX_FIELDS} top-level fields"));
+        }
         self.hints.load(event)?;
         let name = event.field("signal").and_then(json::string_body).map(unescaped);
         let signal = Signal::ALL.into_iter().find(|signal| name.as_deref() == Some(signal.name().as_bytes()));

@@ -166,7 +166,9 @@ fn a_bad_record_or_resource_costs_only_its_own_events() {
         (field(9, "short"), "trace_id: expected 16 bytes, found 5"),
         (field(1, "text"), "timestamp: a field has the wrong Protobuf type"),
         (vec![0x2a, 9], "a Protobuf message ends in the middle of a field"),
-        (field(3, "x".repeat(1 << 20)), "larger than max_event_size (1048576 bytes)"),
+        (field(3, "x".repeat(1 << 20)), "severity: larger than max_event_size (1048576 bytes)"),
+        (field(3, "\n".repeat(1 << 19)), "larger than max_event_size (1048576 bytes)"),
+        (field(6, "").repeat(1 << 18), "attributes: larger than max_event_size (1048576 bytes)"),
     ] {
         let ungrouped = ungrouper(Signal::Log).read_protobuf(&logs(b"", &[good.clone(), bad, good.clone()])).unwrap();
         assert_eq!((ungrouped.rejected, ungrouped.first_reason.as_deref()), (1, Some(reason)));
@@ -184,8 +186,10 @@ fn expansion_is_bounded_however_the_records_are_spread() {
     let resource = field(1, pair("a", field(1, "x".repeat(100_000))));
     let in_one_scope = logs(&resource, &vec![Vec::new(); 200]);
     let in_many_scopes = field(1, [field(1, &resource), field(2, field(2, "")).repeat(200)].concat());
+    let largest = field(1, pair("a", field(1, "x".repeat((1 << 20) - 40))));
+    let all_oversized = field(1, [field(1, largest), field(2, field(2, "")).repeat(200)].concat());
     let all_bad = logs(b"", &vec![vec![0]; 200_000]);
-    for request in [in_one_scope, in_many_scopes, all_bad] {
+    for request in [in_one_scope, in_many_scopes, all_oversized, all_bad] {
         assert_eq!(ungrouper(Signal::Log).read_protobuf(&request).err(), Some(BadRequest::TooLarge));
     }
 }

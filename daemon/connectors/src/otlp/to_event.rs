@@ -11,8 +11,9 @@ use headgate_data::event::json;
 
 /// Every member and item is written with a comma after it, which [`close`] takes back. After an error the output is
 /// not valid JSON.
-#[derive(Default)]
 pub(super) struct MemberWriter {
+    /// Writing stops soon after the output passes this size, since two bytes of input can make thirty.
+    max_size: usize,
     /// For what has been written so far.
     pub hints: Vec<u64>,
     /// The first field that was skipped, since the schema lacks it.
@@ -27,6 +28,28 @@ pub(super) fn close(out: &mut Vec<u8>, bracket: u8) {
 }
 
 impl MemberWriter {
+    pub fn new(max_size: usize) -> MemberWriter {
+        MemberWriter { max_size, hints: Vec::new(), unknown_field: None }
+    }
+
+    #[inline]
+    pub fn check_size(&self, size: usize) -> Result<(), String> {
+        if size > self.max_size { Err(format!("larger than max_event_size ({} bytes)", self.max_size)) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn end_item(&self, out: &mut Vec<u8>) -> Result<(), String> {
+        out.push(b',');
+        self.check_size(out.len())
+    }
+
+    #[inline]
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> Result<(), String> {
+        self.check_size(out.len() + text.len())?;
+        json::write_string(out, text);
+        Ok(())
+    }
+
     pub fn members(
         &mut self,
         message: &Message,
@@ -90,11 +113,11 @@ impl MemberWriter {
                         let mut reader = Reader(packed);
                         while !reader.0.is_empty() {
                             scalar.write(scalar.narrow(reader.number(scalar.width())?), out);
-                            out.push(b',');
+                            self.end_item(out)?;
                         }
                     } else {
                         self.item(kind, wire, &place.item(index), out)?;
-                        out.push(b',');
+                        self.end_item(out)?;
                     }
                 }
                 close(out, b']');
@@ -125,7 +148,7 @@ impl MemberWriter {
                 self.members(message, &Fields::read(wire.bytes()?)?, place, out)?;
                 close(out, b'}');
             }
-            _ => json::write_string(out, wire.text()?),
+            _ => self.text(wire.text()?, out)?,
         }
         Ok(!wire.bytes()?.is_empty())
     }
@@ -145,11 +168,10 @@ impl MemberWriter {
         if value.is_none() {
             self.hints.push(place.hint(Meaning::Absent, b""));
         }
-        json::write_string(out, key);
+        self.text(key, out)?;
         out.push(b':');
         self.value(value.unwrap_or_default(), &place, depth, out)?;
-        out.push(b',');
-        Ok(())
+        self.end_item(out)
     }
 
     /// Writes an `AnyValue`.
@@ -164,7 +186,7 @@ impl MemberWriter {
         }
         match content {
             None => out.extend_from_slice(b"null"),
-            Some((1, wire)) => json::write_string(out, wire.text()?),
+            Some((1, wire)) => self.text(wire.text()?, out)?,
             Some((2, wire)) => Scalar::Bool.write(wire.number(Width::Varint)?, out),
             Some((3, wire)) => Scalar::Int64.write(wire.number(Width::Varint)?, out),
             Some((4, wire)) => {
@@ -182,7 +204,7 @@ impl MemberWriter {
             Some((_, wire)) => {
                 let text = STANDARD.encode(wire.bytes()?);
                 self.hints.push(place.hint(Meaning::Bytes, text.as_bytes()));
-                json::write_string(out, &text);
+                self.text(&text, out)?;
             }
         }
         Ok(())
@@ -194,7 +216,7 @@ impl MemberWriter {
         while let Some((number, wire)) = reader.field()? {
             if number == 1 {
                 self.value(wire.bytes()?, &place.item(index), depth, out)?;
-                out.push(b',');
+                self.end_item(out)?;
                 index += 1;
             } else {
                 self.skip("ArrayValue", number);

@@ -12,6 +12,8 @@ use headgate_data::codec::{Chunk, Codec, READ_SIZE};
 const SCOPE_LEVEL: usize = 2;
 /// About what an event takes in memory besides its text.
 const EVENT_OVERHEAD: usize = 64;
+/// How much of an oversized record its `err` event shows.
+const SHOWN_BYTES: usize = 1_024;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -67,7 +69,7 @@ impl Ungrouper {
             signal,
             limits,
             peer: serde_json::Value::from(peer).to_string(),
-            writer: MemberWriter::default(),
+            writer: MemberWriter::new(limits.event_size),
             head: format!("{{\"signal\":\"{}\",", signal.name()).into_bytes(),
             tail: Vec::new(),
             event: Vec::new(),
@@ -138,12 +140,8 @@ impl Ungrouper {
     fn record(&mut self, message: &Message, bytes: &[u8]) -> Result<(), BadRequest> {
         let shared_hints = self.writer.hints.len();
         let outcome = match self.write_event(message, bytes) {
-            Err(why) => self.reject(bytes, why),
-            Ok(()) if self.event.len() > self.limits.event_size => {
-                self.chunk.refuse_oversized(self.origin, &self.event, self.limits.event_size);
-                self.count_rejected(&format!("larger than max_event_size ({} bytes)", self.limits.event_size));
-                self.count(self.event.len())
-            }
+            // What was written counts too, or many bad records could each have a large resource copied.
+            Err(why) => self.spend(self.event.len()).and_then(|()| self.reject(bytes, why)),
             Ok(()) if self.writer.hints.is_empty() => {
                 self.chunk.push_record(self.origin, &self.event);
                 self.count(self.event.len())
@@ -164,31 +162,36 @@ impl Ungrouper {
         self.writer.members(message, &Fields::read(bytes)?, &Place::default(), &mut self.event)?;
         self.event.extend_from_slice(&self.tail);
         close(&mut self.event, b'}');
-        Ok(())
+        self.writer.check_size(self.event.len())
     }
 
-    fn reject(&mut self, record: &[u8], why: String) -> Result<(), BadRequest> {
+    fn reject(&mut self, mut record: &[u8], mut why: String) -> Result<(), BadRequest> {
+        self.result.rejected += 1;
+        self.result.first_reason.get_or_insert_with(|| why.clone());
+        if record.len() > self.limits.event_size.max(SHOWN_BYTES) {
+            record = &record[..SHOWN_BYTES];
+            why += "; only its start is shown";
+        }
         let size = record.len() + why.len() + EVENT_OVERHEAD;
-        self.count_rejected(&why);
         self.chunk.refuse(self.origin, record, why);
         self.count(size)
-    }
-
-    fn count_rejected(&mut self, why: &str) {
-        self.result.rejected += 1;
-        self.result.first_reason.get_or_insert_with(|| why.into());
     }
 
     fn check_room(&self, size: usize) -> Result<(), BadRequest> {
         if size > self.limits.total_size - self.total_size { Err(BadRequest::TooLarge) } else { Ok(()) }
     }
 
+    fn spend(&mut self, size: usize) -> Result<(), BadRequest> {
+        self.check_room(size)?;
+        self.total_size += size;
+        Ok(())
+    }
+
     /// Accounts for the record that was just added, and begins another chunk if this one is full.
     fn count(&mut self, size: usize) -> Result<(), BadRequest> {
         let size = size + EVENT_OVERHEAD;
-        self.check_room(size)?;
+        self.spend(size)?;
         self.origin += 1;
-        self.total_size += size;
         self.chunk_size += size;
         if self.chunk_size >= READ_SIZE {
             self.result.chunks.push(std::mem::replace(&mut self.chunk, Chunk::framed(Codec::Json)));
