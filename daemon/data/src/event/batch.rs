@@ -242,6 +242,13 @@ impl<'a> Event<'a> {
         index.fields[self.row.fields()].iter().map(|field| (json::unescape(field.raw_key(bytes)), field.value(bytes)))
     }
 
+    /// The same as `members`, with each key still escaped, which is quicker.
+    #[inline]
+    pub fn raw_members(self) -> impl DoubleEndedIterator<Item = (&'a [u8], &'a [u8])> + ExactSizeIterator {
+        let Block { bytes, index, .. } = self.block;
+        index.fields[self.row.fields()].iter().map(|field| (field.raw_key(bytes), field.value(bytes)))
+    }
+
     /// Appends the event as an object. Opaque bytes become `{"raw": …}`, and a row kind becomes `@op`.
     #[inline]
     pub fn write_json(self, out: &mut Vec<u8>) {

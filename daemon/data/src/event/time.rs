@@ -29,7 +29,7 @@ pub fn parse_utc(text: &[u8]) -> Option<Micros> {
 }
 
 /// Caches the minute of the last time that was parsed, since the next time is usually in the same minute.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LastMinute(Option<([u8; 16], Micros)>);
 
 impl LastMinute {
