@@ -15,6 +15,8 @@ pub mod kafka;
 mod multiline;
 pub mod net;
 pub mod otlp;
+pub mod parquet;
+pub mod s3;
 pub mod socket;
 pub mod stdio;
 mod stream;
