@@ -34,6 +34,7 @@ mod limits;
 mod loki;
 mod loops;
 mod otlp;
+mod objects;
 mod pipeline_tests;
 mod plugin_guide;
 mod plugins;

@@ -52,6 +52,7 @@ def test_every_file_that_runs_fits_the_schema():
         "sources: {a: {type: file, path: x, folow: true}}",
         "sources: {a: {type: file, path: x, follow: often}}",
         "sources: {a: {type: stdin, from: b}}",
+        "sources: {a: {type: stdin, codec: parquet}}",
         "operators: {a: {type: filter, from: b, where: x, outputs: {out: {kind: chart}}}}",
         "sinks: {a: {type: stdout, from: b, buffer: {when_full: wait}}}",
         "tests: [{steps: [{wait: 1s}], expect: {a: []}}]",

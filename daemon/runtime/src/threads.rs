@@ -13,7 +13,10 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
 pub fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !headgate_connectors::kafka::expects_panic() && !headgate_operators::script::expects_panic() {
+        if !headgate_connectors::kafka::expects_panic()
+            && !headgate_connectors::parquet::expects_panic()
+            && !headgate_operators::script::expects_panic()
+        {
             report(panic);
             std::process::exit(1);
         }

@@ -8,6 +8,7 @@ mod follow;
 mod glob;
 mod local;
 mod names;
+mod objects;
 mod once;
 mod position;
 mod positions;

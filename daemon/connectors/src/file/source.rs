@@ -2,23 +2,30 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::config::SourceConfig;
+use super::objects::{BucketOrigin, FolderOrigin, Format, KeySelection, ObjectSource, Origin};
 use super::selection::Selection;
 use super::{follow, local, once};
 use crate::multiline::{MultilineOptions, QUIET_AFTER};
+use crate::s3::S3Options;
+use headgate_data::codec::Codec;
 use headgate_model::node::{
     ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source,
     SourceContext, Span, Start,
 };
 
-/// Reads files, once or as they grow.
+const FOLDER_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const BUCKET_POLL_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Reads files, once or as they grow, and objects in S3.
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceOptions {
-    /// A glob or a list of them.
+    /// A glob or a list of them. One that starts with `s3://` names objects in a bucket.
     #[schemars(length(min = 1))]
     path: Vec<Glob>,
     /// Globs of files to leave out. One without `/` is matched against the file's name.
@@ -28,13 +35,39 @@ pub struct SourceOptions {
     root: Option<FilePath>,
     /// Keeps reading as files grow, appear and rotate. Default: false.
     follow: Option<bool>,
+    /// How often `follow` looks for new objects in S3, or for new Parquet files. Default: 10s in S3, and 1s on disk.
+    poll_interval: Option<Span>,
     /// Where the files of the very first start are read from.
     start: Option<Start>,
     /// Skips what a new file holds if it was last written longer ago than this. Lines that are added later are read.
     ignore_older: Option<Span>,
     multiline: Option<MultilineOptions>,
     #[serde(flatten)]
-    decoding: DecodingOptions,
+    decoding: DecodingOptions<FileCodec>,
+    s3: Option<S3Options>,
+}
+
+// Parquet is read from its end, so it is no codec for the nodes that get a stream or a message.
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum FileCodec {
+    Json,
+    Text,
+    Csv,
+    Bytes,
+    Parquet,
+}
+
+impl From<FileCodec> for Codec {
+    fn from(codec: FileCodec) -> Codec {
+        match codec {
+            // The reader of Parquet hands on each row as a JSON line.
+            FileCodec::Json | FileCodec::Parquet => Codec::Json,
+            FileCodec::Text => Codec::Text,
+            FileCodec::Csv => Codec::Csv,
+            FileCodec::Bytes => Codec::Bytes,
+        }
+    }
 }
 
 impl Options for SourceOptions {
@@ -43,22 +76,51 @@ impl Options for SourceOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let is_parquet = self.decoding.codec() == Some(FileCodec::Parquet);
+        for (option, is_given) in [("encoding", self.decoding.has_encoding()), ("multiline", self.multiline.is_some())]
+        {
+            if is_parquet && is_given {
+                return Err(Invalid::new(option, "does not apply to Parquet"));
+            }
+        }
         let mut decoding = self.decoding.build()?;
         let follow = self.follow.unwrap_or(false);
         let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;
         if self.start == Some(Start::End) && !follow {
             return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));
         }
+        let (start, ignore_older) = (self.start.unwrap_or_default(), self.ignore_older.map(|age| age.0));
         let root = self.root.map(|root| context.path(&root));
-        let config = SourceConfig {
-            selection: Selection::new(context.folder, &self.path, &self.exclude.unwrap_or_default(), root)?,
-            descriptors: local::DESCRIPTORS.clone(),
-            decoding: Arc::new(decoding),
-            ignore_older: self.ignore_older.map(|age| age.0),
-            start: self.start.unwrap_or_default(),
-            quiet_after,
+        let exclude = self.exclude.unwrap_or_default();
+        let keys = KeySelection::new(&self.path, &exclude)?;
+        match self.poll_interval {
+            Some(_) if !follow || (keys.is_none() && !is_parquet) => {
+                return Err(Invalid::new("poll_interval", "applies only with `follow: true`, to S3 or to Parquet"));
+            }
+            Some(Span(Duration::ZERO)) => return Err(Invalid::new("poll_interval", "must be more than 0")),
+            _ => {}
+        }
+        let (origin, usual_interval): (Box<dyn Origin>, _) = match keys {
+            Some(_) if root.is_some() => return Err(Invalid::new("path", "an address in S3 is outside `root`")),
+            Some(selection) => {
+                let bucket = self.s3.unwrap_or_default().bucket(&selection.bucket, context)?;
+                (Box::new(BucketOrigin { bucket, selection }), BUCKET_POLL_INTERVAL)
+            }
+            None if self.s3.is_some() => return Err(Invalid::new("s3", "needs a `path` that starts with `s3://`")),
+            None => {
+                let selection = Selection::new(context.folder, &self.path, &exclude, root)?;
+                if !is_parquet {
+                    let (descriptors, decoding) = (local::DESCRIPTORS.clone(), Arc::new(decoding));
+                    let config = SourceConfig { selection, descriptors, decoding, ignore_older, start, quiet_after };
+                    return Ok(Runnable::Source(Arc::new(FileSource { config, follow })));
+                }
+                (Box::new(FolderOrigin(selection)), FOLDER_POLL_INTERVAL)
+            }
         };
-        Ok(Runnable::Source(Arc::new(FileSource { config, follow })))
+        let max_event_size = decoding.max_event_size;
+        let format = if is_parquet { Format::Parquet { max_event_size } } else { Format::Stream(Box::new(decoding)) };
+        let poll_interval = follow.then_some(Span::or(self.poll_interval, usual_interval));
+        Ok(Runnable::Source(Arc::new(ObjectSource { origin, format, poll_interval, start, ignore_older })))
     }
 }
 

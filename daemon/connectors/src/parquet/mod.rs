@@ -1,7 +1,12 @@
-//! Parquet files: `write/` makes them from events.
+//! Parquet files: `write/` makes them from events, and `read/` turns their rows into events.
 
+mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
+pub use read::expects_panic;
+pub(crate) use read::{RangeReader, RowReader};
 pub use write::{Columns, Writer, read_lines};
 
 /// The key in a file's metadata whose value names the column that holds the fields without a column of their own.

@@ -8,7 +8,7 @@ use reqwest::Url;
 
 use super::credentials::Credentials;
 use super::crypto::OpenSsl;
-use super::errors::reason;
+use super::errors::{is_refusal, reason};
 use super::profile::{Profile, domain, variable};
 use super::transport::{http_builder, store_builder};
 use crate::net::ClientTls;
@@ -50,6 +50,11 @@ pub(super) fn check_region(region: &str) -> Result<(), String> {
 }
 
 impl Bucket {
+    /// Loads the certificates, for `headgate check`.
+    pub fn check_files(&self) -> Result<(), String> {
+        self.tls.configure(http_builder(self.timeout)).map(drop)
+    }
+
     /// Reads the environment and the certificates, and sends no request.
     pub fn connect(&self) -> Result<Client, String> {
         let region = self.region()?;
@@ -100,5 +105,10 @@ impl Client {
     /// A short reason for `status`, which names the server and holds no secret.
     pub fn explain(&self, error: &object_store::Error) -> String {
         format!("{}: {}", self.origin, reason(error))
+    }
+
+    /// Whether the server has refused this one request, so that trying it again at once would not help.
+    pub fn is_refusal(&self, error: &object_store::Error) -> bool {
+        is_refusal(error)
     }
 }

@@ -46,6 +46,13 @@ pub(super) fn reason(error: &(dyn Error + 'static)) -> String {
     reason.chars().take(SHOWN_CHARACTERS).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
 }
 
+/// Whether the answer's status is in the 400s, other than those that ask for another try.
+pub(super) fn is_refusal(error: &object_store::Error) -> bool {
+    let reason = reason(error);
+    let status = reason.split_once(' ').and_then(|(status, _)| status.parse().ok());
+    matches!(status, Some(400..=407 | 409..=428)) && !reason.contains("RequestTimeout")
+}
+
 fn quote(status: &str, body: &str) -> String {
     let element = |name: &str| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.trim());
     let parts = [Some(status), element("Code"), element("Message")];

@@ -6,10 +6,11 @@ use serde::Deserialize;
 use super::{Invalid, Size};
 use headgate_data::codec::{Codec, Decoding, Encoding, Framing, MAX_EVENT_SIZE, WriteOptions};
 
+// `C` lists the codecs, for a source that has more than the common ones.
 #[derive(Deserialize, JsonSchema)]
-pub struct DecodingOptions {
+pub struct DecodingOptions<C = Codec> {
     /// The format of the input.
-    codec: Option<Codec>,
+    codec: Option<C>,
     /// The encoding of the text, as a WHATWG label such as `windows-1252` or `gbk`. Default: UTF-8, or UTF-16 with a mark.
     encoding: Option<String>,
     /// The CSV delimiter. Detected unless given.
@@ -38,9 +39,17 @@ pub struct EncodingOptions {
     escape_newlines: Option<bool>,
 }
 
-impl DecodingOptions {
+impl<C: Copy + Into<Codec>> DecodingOptions<C> {
+    pub fn codec(&self) -> Option<C> {
+        self.codec
+    }
+
+    pub fn has_encoding(&self) -> bool {
+        self.encoding.is_some()
+    }
+
     pub fn build(self) -> Result<Decoding, Invalid> {
-        let codec = self.codec.unwrap_or_default();
+        let codec = self.codec.map(C::into).unwrap_or_default();
         only_for_csv(
             codec,
             [

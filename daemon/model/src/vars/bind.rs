@@ -217,6 +217,10 @@ impl<'a> Binder<'a> {
         }
         let choices = context.schema.choices();
         if !choices.is_empty() && !choices.contains(&&value) {
+            if context.option == "codec" && value == "parquet" && choices.contains(&&Value::from("bytes")) {
+                let why = "Parquet needs whole files, so only the `file` source and the `archive` sink take it";
+                return self.refuse(tree.spot, context, why);
+            }
             let names: Vec<_> =
                 choices.iter().map(|choice| choice.as_str().map_or(choice.to_string(), Into::into)).collect();
             return self.refuse(tree.spot, context, unknown("value", tree.scalar()?, names.iter().map(String::as_str)));

@@ -79,6 +79,7 @@ fn kafka(options: &Value, topic: &str, format: &str) -> Options {
 
 fn pattern_of(node: &GraphNode, options: &Value) -> Result<PathBuf, String> {
     match options["path"].as_array().map(Vec::as_slice) {
+        Some([Value::String(pattern)]) if pattern.starts_with("s3://") => Err("a path in S3 is not exported".into()),
         Some([Value::String(pattern)]) => Ok(node.unbound.spec.folder.join(pattern).components().collect()),
         _ => Err("it reads one path or glob for each table".into()),
     }

@@ -19,6 +19,9 @@ pub(super) fn warn_of_foreign_format(head: &[u8], framing: Framing) {
     let archive =
         ARCHIVES.iter().find(|(_, at, signature)| head.get(*at..).is_some_and(|rest| rest.starts_with(signature)));
     let why = match (framing, archive) {
+        (_, Some(("Parquet", ..))) => {
+            "the input looks like Parquet; a `file` source reads it with `codec: parquet`".into()
+        }
         (_, Some((name, ..))) => format!("the input looks like {name}; only gzip and zstd are unpacked"),
         _ if first_line.contains(&0) => {
             "the input holds NUL bytes; if it is UTF-16 with no byte-order mark, set `encoding: utf-16le`".into()
