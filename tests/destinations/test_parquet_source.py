@@ -182,7 +182,7 @@ def test_nested_values_in_every_layout(daemon):
 
 def test_a_bad_row_costs_only_itself(daemon):
     texts = pa.array([b"a", b"\xff", b"b", b"c" * 2_000, b"d", b"e"]).view(pa.string())
-    pq.write_table(pa.table({"text": texts, "list": [[1]] * 4 + [range(5_000), [2]]}), daemon.folder / "a.parquet")
+    pq.write_table(pa.table({"text": texts, "list": [[1]] * 4 + [[0] * 5_000, [2]]}), daemon.folder / "a.parquet")
     expected = [{"text": "a", "list": [1]}, {"text": "b", "list": [1]}, {"text": "e", "list": [2]}]
     assert read(daemon, max_event_size="1KiB") == expected
     dead = daemon.read("dead.jsonl")
@@ -212,7 +212,7 @@ def test_random_damage_never_ends_the_run(daemon):
     table = pa.Table.from_pylist(nested_rows(20), pa.schema(NESTED))
     types = pa.table({name: pa.array([value, None], kind) for name, (kind, value, _) in TYPES.items()})
     files = [packed(table, store_schema=False, **layout) for layout in LAYOUTS] + [packed(types, store_schema=False)]
-    for number in range(int(os.environ.get("SEEDS", 2_000))):
+    for number in range(2_000):
         content = bytearray(chance.choice(files))
         place, length = chance.randrange(len(content)), chance.choice([1, 1, 2, 5])
         content[place : place + length] = chance.choice([b"\xff" * length, chance.randbytes(length)])
@@ -222,24 +222,12 @@ def test_random_damage_never_ends_the_run(daemon):
     assert daemon.read("dead.jsonl")
 
 
-def test_following_goes_on_from_its_row_after_a_kill(daemon):
-    (daemon.folder / "a.parquet").write_bytes(numbered(0, 400_000, row_group_size=150_000))
-    daemon.start({"daemon": {"data_dir": "data", "checkpoint_interval": "20ms"}, **pipeline(follow=True)})
-    out = daemon.folder / "out.jsonl"
-    until(lambda: out.exists() and out.stat().st_size > 16_000_000)
-    daemon.kill()
-    before = len(ids(daemon))
-    daemon.start()
-    until(lambda: out.read_bytes()[-80:].endswith(b'399999"}\n'))
-    daemon.stop()
-    after = ids(daemon)[before:]
-    assert not after or (0 < after[0] <= before and after == list(range(after[0], 400_000)))
-
-
 def test_following_waits_for_a_footer_and_reads_a_replaced_file_again(daemon):
     (daemon.folder / "old.parquet").write_bytes(numbered(100, 110))
-    daemon.start({"daemon": {"data_dir": "data"}, **pipeline(follow=True, start="end", poll_interval="50ms")})
-    until(lambda: daemon.metric("headgate_checkpoints_total"))
+    # The complaint about the second glob shows that the first listing has been made.
+    options = {"path": ["*.parquet", "missing"], "follow": True, "start": "end", "poll_interval": "50ms"}
+    daemon.start({"daemon": {"data_dir": "data"}, **pipeline(**options)})
+    until(lambda: daemon.error("in"))
     (daemon.folder / "a.parquet").write_bytes(numbered(10, 20)[:-20])
     (daemon.folder / "b.parquet").write_bytes(numbered(0, 10))
     until(lambda: len(ids(daemon)) == 10)

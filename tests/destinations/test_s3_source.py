@@ -90,7 +90,9 @@ def test_every_codec_plain_and_compressed(daemon, folder, options, content, expe
     assert daemon.read("out.jsonl") == expected * 3
 
 
-def test_parquet_that_was_uploaded_in_parts_and_is_read_by_columns(daemon, server, folder):
+def test_parquet_that_was_uploaded_in_parts_and_is_read_by_columns(daemon, server, folder, monkeypatch):
+    # pyarrow's AWS library must not ask the cloud's metadata service for its defaults.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     chance = random.Random(1)
     table = pa.table(
         {"id": range(400), **{name: [chance.randbytes(25_000).hex() for _ in range(400)] for name in "ab"}}
@@ -136,7 +138,7 @@ def as_parquet(count):
     "codec, content", [("csv", as_csv), ("csv", lambda count: gzip.compress(as_csv(count), 1)), ("parquet", as_parquet)]
 )
 def test_a_restart_goes_on_in_the_middle_of_an_object(daemon, folder, codec, content):
-    """The sink is a port that nobody listens on, so the source is held up until the pipeline is changed."""
+    """A second sink cannot deliver, which holds up the source until that sink is changed."""
     folder.put("a", content(300_000))
     held = folder.pipeline(codec=codec, **FOLLOW)
     with Relay(folder.server.port) as relay:
@@ -147,14 +149,17 @@ def test_a_restart_goes_on_in_the_middle_of_an_object(daemon, folder, codec, con
         until(lambda: ids(daemon) and daemon.error("held"))
         daemon.stop()
     assert 0 < len(ids(daemon)) < 300_000
-    daemon.run(folder.pipeline(codec=codec))
+    finite = folder.pipeline(codec=codec)
+    finite["sinks"]["held"] = {"type": "discard", "from": "in"}
+    daemon.run(finite)
     assert ids(daemon) == list(range(300_000))
 
 
 def test_following_finds_new_and_replaced_objects_across_a_kill(daemon, folder):
     folder.put("m", numbered(100, 110))
-    daemon.start(folder.pipeline(start="end", **FOLLOW))
-    until(lambda: daemon.metric("headgate_checkpoints_total"))
+    # The complaint about the second glob shows that the first listing has been made.
+    daemon.start(folder.pipeline(path=[f"{folder.url}/*", f"{folder.url}/missing"], start="end", **FOLLOW))
+    until(lambda: daemon.error("in"))
     for count, name in enumerate(["z", "a", "z"], 1):
         folder.put(name, numbered(count * 10 - 10, count * 10))
         until(lambda count=count: len(ids(daemon)) == count * 10)

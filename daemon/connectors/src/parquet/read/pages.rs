@@ -21,12 +21,25 @@ pub(super) struct PageMemory {
     total: AtomicUsize,
     /// The part of `total` for pages that are used up, and that only the present batch of rows keeps alive.
     used_up: AtomicUsize,
+    /// What the values of the pages that one column has loaded for the present batch could take once they are decoded.
+    decoded: AtomicUsize,
 }
 
 impl PageMemory {
     pub fn start_batch(&self) {
         self.total.fetch_sub(self.used_up.swap(0, Relaxed), Relaxed);
     }
+
+    pub fn start_column(&self) {
+        self.decoded.store(0, Relaxed);
+    }
+}
+
+fn charge(counter: &AtomicUsize, cost: usize) -> Result<()> {
+    if counter.fetch_add(cost, Relaxed) + cost > MAX_MEMORY {
+        return Err(unsupported(format!("its pages need more than {} GiB of memory at once", MAX_MEMORY >> 30)));
+    }
+    Ok(())
 }
 
 pub(super) struct CheckedPages {
@@ -54,14 +67,11 @@ impl CheckedPages {
             }
             if self.column.max_rep_level() > 0 {
                 // All of the page's values may belong to one row, and would then be decoded at once.
-                cost += count * (self.value_size + 2 * size_of::<i16>());
+                charge(&self.memory.decoded, count * (self.value_size + 2 * size_of::<i16>()))?;
             }
             self.memory.used_up.fetch_add(std::mem::replace(&mut self.last_page_cost, cost), Relaxed);
         }
-        if self.memory.total.fetch_add(cost, Relaxed) + cost > MAX_MEMORY {
-            return Err(unsupported(format!("its pages need more than {} GiB of memory at once", MAX_MEMORY >> 30)));
-        }
-        Ok(())
+        charge(&self.memory.total, cost)
     }
 
     /// Checks the counts of the one or two runs of lengths with which a delta encoding of strings starts.

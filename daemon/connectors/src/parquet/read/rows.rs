@@ -8,7 +8,7 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use super::assemble::Assembler;
 use super::column::Column;
 use super::footer;
-use super::guard::{guarded, invalid};
+use super::guard::{guarded, invalid, unsupported};
 use super::pages::PageMemory;
 use super::schema::{self, Member};
 use super::window::{RangeReader, Window};
@@ -24,6 +24,8 @@ const SMALL_GROUPS_BLOCK_SIZE: u64 = 1 << 20;
 const MAX_BATCH_ROWS: usize = 1_024;
 const BATCH_ENTRIES: usize = 64 << 10;
 const BATCH_BYTES: usize = 4 << 20;
+/// A batch cannot be decoded again in smaller parts, so one with more entries than this ends the file.
+const MAX_BATCH_ENTRIES: usize = 25_000_000;
 /// Limits the memory of the rows of one chunk that go to `err`.
 const MAX_REFUSED: usize = 256;
 
@@ -175,7 +177,14 @@ impl RowReader {
         let is_large = entries > BATCH_ENTRIES || bytes > BATCH_BYTES;
         let rows = if is_large { rows / 2 } else { rows * 2 }.clamp(1, MAX_BATCH_ROWS).min(self.left_in_group);
         self.memory.start_batch();
-        let entries = self.columns.iter_mut().map(|column| column.read(rows)).sum::<Result<_>>()?;
+        let mut entries = 0;
+        for column in &mut self.columns {
+            self.memory.start_column();
+            entries += column.read(rows)?;
+            if entries > MAX_BATCH_ENTRIES {
+                return Err(unsupported(format!("a few of its rows hold more than {MAX_BATCH_ENTRIES} values")));
+            }
+        }
         self.batch = BatchProgress { rows, rows_left: rows, entries, bytes: 0 };
         self.left_in_group -= rows;
         Ok(true)
