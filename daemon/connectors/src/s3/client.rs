@@ -57,12 +57,22 @@ impl Bucket {
 
     /// Reads the environment and the certificates, and sends no request.
     pub fn connect(&self) -> Result<Client, String> {
+        self.connect_to(&self.name)
+    }
+
+    /// The `endpoint` option.
+    pub fn endpoint(&self) -> Option<&str> {
+        self.endpoint.as_ref().map(Url::as_str)
+    }
+
+    /// Like [`Bucket::connect`], for any bucket that the same options reach.
+    pub fn connect_to(&self, bucket: &str) -> Result<Client, String> {
         let region = self.region()?;
-        let (url, is_path_style) = self.url(&region)?;
+        let (url, is_path_style) = self.url(bucket, &region)?;
         let http = self.tls.configure(http_builder(self.timeout))?;
         let builder = store_builder(http)?
             .with_crypto_provider(Arc::new(OpenSsl))
-            .with_bucket_name(&self.name)
+            .with_bucket_name(bucket)
             .with_endpoint(url.as_str().trim_end_matches('/'))
             .with_virtual_hosted_style_request(!is_path_style)
             .with_region(&region);
@@ -79,14 +89,14 @@ impl Bucket {
     }
 
     /// The server's address, and whether the bucket's name is still to be added as a path.
-    fn url(&self, region: &str) -> Result<(Url, bool), String> {
+    fn url(&self, bucket: &str, region: &str) -> Result<(Url, bool), String> {
         let mut endpoint = self.endpoint.clone();
         for name in ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"] {
             if let (None, Some(text)) = (&endpoint, variable(name)) {
                 endpoint = Some(parse_endpoint(&text).map_err(|why| format!("{name} {why}"))?);
             }
         }
-        let fits_host = !self.name.contains(|letter: char| matches!(letter, '.' | '_' | 'A'..='Z'));
+        let fits_host = !bucket.contains(|letter: char| matches!(letter, '.' | '_' | 'A'..='Z'));
         let is_path_style = self.force_path_style.unwrap_or(endpoint.is_some() || !fits_host);
         let mut url = match endpoint {
             Some(url) => url,
@@ -94,7 +104,7 @@ impl Bucket {
         };
         if !is_path_style {
             let host = url.domain().ok_or("an endpoint that is an IP address needs `force_path_style: true`")?;
-            let host = format!("{}.{host}", self.name);
+            let host = format!("{bucket}.{host}");
             url.set_host(Some(&host)).map_err(|error| format!("cannot use the host {host}: {error}"))?;
         }
         Ok((url, is_path_style))
