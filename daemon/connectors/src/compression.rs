@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// On logs this level is several times as fast as gzip's default, for output that is a little larger.
-const GZIP_LEVEL: u32 = 2;
+pub(crate) const GZIP_LEVEL: u32 = 2;
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {
     None,
