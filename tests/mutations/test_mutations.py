@@ -43,6 +43,12 @@ MUTATIONS = {
             "Arrival::Chunk(_) => true,",
         ),
     ],
+    "a checkpoint stores a sink's position from past its cut": [
+        ("node/staging.rs", "self.at_cut.unwrap_or(self.confirmed)", "self.confirmed"),
+    ],
+    "a checkpoint passes a late batch that a sink has only staged": [
+        ("checkpoint/pending.rs", "sink.staging.has_unsafe(end, |_, epoch| epoch <= self.epoch)", "end == u64::MAX"),
+    ],
     "a reload is confirmed before it is stored": [
         ("checkpoint/checkpointer.rs", "if changed().next().is_none() && !is_flushing {", "if true {"),
     ],

@@ -7,7 +7,7 @@ use std::time::Duration;
 use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
 use headgate_model::node::stats::{self, node_log};
-use headgate_model::node::{Ack, ChunkNumber, NodeId, SinkInput};
+use headgate_model::node::{Ack, ChunkNumber, NodeId, SinkInput, SinkPosition, SinkProgress};
 use headgate_model::plan::Role;
 
 use crate::backpressure::{self, IdleTimeouts};
@@ -110,9 +110,9 @@ impl Engine {
         self.scheduler.complete(&mut self.flow, job, now);
     }
 
-    pub fn ack(&mut self, sink: NodeId, ack: Ack, now: Micros) {
+    pub fn ack(&mut self, sink: NodeId, ack: Ack, position: Option<SinkPosition>, now: Micros) {
         if let Some(index) = self.flow.index(sink) {
-            sinks::ack(&mut self.flow, index, ack, now);
+            sinks::ack(&mut self.flow, index, ack, position, now);
         }
     }
 
@@ -225,6 +225,21 @@ impl Engine {
         self.flow.index(sink).is_none_or(|index| sinks::is_draining(&self.flow, index))
     }
 
+    /// `None` for a sink that is not transactional.
+    pub fn progress(&self, sink: NodeId) -> Option<SinkProgress> {
+        sinks::progress(&self.flow, self.flow.index(sink)?)
+    }
+
+    /// Has the chosen transactional sinks deliver what they have staged, until [`Engine::resume`].
+    pub(crate) fn flush_sinks(&mut self, is_chosen: impl Fn(NodeId) -> bool) {
+        for index in self.flow.indices() {
+            let (place, node) = self.flow.get_mut(index);
+            if let Some((sink, _)) = node.sink_mut() {
+                sink.is_flush_requested = is_chosen(place.id);
+            }
+        }
+    }
+
     pub fn take_effects(&mut self) -> Vec<Effect> {
         self.flow.take_effects()
     }
@@ -249,22 +264,22 @@ impl Engine {
         operators::is_any_busy(&self.flow) || self.flow.iter().any(|(_, node)| node.config().is_binding())
     }
 
-    /// Whether every source has ended, and all that they gave has been confirmed.
+    /// Whether every source has ended, and all that they gave has been delivered.
     pub fn is_finished(&self) -> bool {
         self.is_at_rest()
             && !self.control_ports.has_deferred()
-            && self.flow.iter().all(|(_, node)| node.has_ended() && node.buffer().is_empty())
+            && self.flow.iter().all(|(_, node)| node.has_ended() && !node.holds_events())
     }
 
     /// Why a run with only finite sources can never finish. Ask only when there is nothing left to do.
     pub fn deadlock(&self) -> Option<String> {
-        status::deadlock(&self.flow).filter(|_| self.is_at_rest())
+        status::deadlock(&self.flow).or_else(|| sinks::stranded_in_loop(&self.flow)).filter(|_| self.is_at_rest())
     }
 
-    /// The nodes that have events in their buffers, with how many.
+    /// The nodes that have events in their buffers or have staged some, with how many.
     pub fn buffered(&self) -> impl Iterator<Item = (&GraphNode, usize)> {
-        let holding = self.flow.iter().filter(|(_, node)| !node.buffer().is_empty());
-        holding.map(|(place, node)| (place, node.buffer().events()))
+        let holding = self.flow.iter().filter(|(_, node)| node.holds_events());
+        holding.map(|(place, node)| (place, node.buffer().events() + node.staged_events()))
     }
 
     /// How many chunks of a source wait that it could not read again.
@@ -332,6 +347,9 @@ impl Engine {
     /// Lets go of all that was paused or suspended for a reload.
     pub fn resume(&mut self) {
         self.loops.pause(&[]);
+        if self.flow.stopping() == Stopping::No {
+            self.flush_sinks(|_| false);
+        }
         self.scheduler.restrict_to(Vec::new());
         for index in self.flow.indices() {
             self.flow.node_mut(index).set_suspended(Suspension::Reload, false);

@@ -3,10 +3,11 @@
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT};
 use headgate_model::node::{Ack, Runnable, SinkInput, WhenFull, stats};
+use headgate_model::node::{Ack, SinkInput, SinkPosition, SinkProgress, WhenFull, stats};
 
 use crate::dataflow::{Dataflow, Stopping};
 use crate::graph::GraphNode;
-use crate::node::Node;
+use crate::node::{Node, SourceState};
 use crate::ports::Outputs;
 
 /// Ends a sink whose input has ended and is all confirmed. Returns whether it did.
@@ -49,8 +50,36 @@ pub(crate) fn is_draining(flow: &Dataflow, index: usize) -> bool {
         || (has_all && (flow.stopping() != Stopping::No || flow.has_input_ended(index)))
 }
 
+/// `None` for a sink that is not transactional.
+pub(crate) fn progress(flow: &Dataflow, index: usize) -> Option<SinkProgress> {
+    let (place, node) = flow.get(index);
+    let sink = node.sink().filter(|_| place.unbound.shape.is_transactional)?;
+    // Without a store, a client gets its answer only once its events are delivered.
+    let mut sources = node.sources().iter().filter_map(|&id| flow.node(flow.index(id)?).source());
+    let is_awaited = !flow.is_durable() && sources.any(SourceState::is_awaited);
+    let has_all_input = node.buffer().is_empty() && (sink.is_flush_requested || flow.is_over(index));
+    let (confirmed, committed) = (sink.staging.confirmed(), sink.staging.committed());
+    Some(SinkProgress { confirmed, committed, must_flush: is_awaited || has_all_input })
+}
+
+/// Why a finished run cannot deliver what a sink staged in an earlier one: only an iteration starts a sink in a loop.
+pub(crate) fn stranded_in_loop(flow: &Dataflow) -> Option<String> {
+    let is_stranded = |&index: &usize| {
+        let (place, node) = flow.get(index);
+        place.is_in_loop() && node.staged_events() > 0 && flow.is_over(index) && !node.config().is_connected()
+    };
+    let (place, node) = flow.get(flow.indices().find(is_stranded)?);
+    let (name, events) = (place.config_name(), node.staged_events());
+    Some(format!("node `{name}` holds {events} events from an earlier run, and delivers them only once its loop runs"))
+}
+
 /// Removes confirmed events from the sink's buffer, and sends those that it refused to its `err` port.
-pub(crate) fn ack(flow: &mut Dataflow, index: usize, Ack { events, mut refused }: Ack, now: Micros) {
+pub(crate) fn ack(flow: &mut Dataflow, index: usize, ack: Ack, position: Option<SinkPosition>, now: Micros) {
+    // The last run of a node that a reload has given another type may still speak of its position.
+    if let Some(position) = position.filter(|_| flow.graph().nodes[index].unbound.shape.is_transactional) {
+        advance(flow.node_mut(index), ack.events, position);
+    }
+    let Ack { events, mut refused } = ack;
     refused.sort_by_key(|&(position, _)| position);
     let (mut refused, mut confirmed) = (&refused[..], 0);
     while let Some((batch, origin)) = flow.node_mut(index).buffer_mut().ack(events - confirmed) {
@@ -61,6 +90,17 @@ pub(crate) fn ack(flow: &mut Dataflow, index: usize, Ack { events, mut refused }
         confirmed += batch.len();
         flow.node_mut(index).mark_dirty();
         flow.route(index, outputs, &origin, now);
+    }
+}
+
+/// Notes the position that a transactional sink has reached by staging this many events of its oldest batch.
+fn advance(node: &mut Node, events: usize, position: SinkPosition) {
+    let Some((sink, buffer)) = node.sink_mut() else { return };
+    if let Some((number, origin)) = buffer.origins().next().filter(|_| events > 0) {
+        sink.staging.add_batch(number, origin, position.staged);
+    }
+    if sink.staging.advance(position) {
+        node.mark_dirty();
     }
 }
 

@@ -45,7 +45,7 @@ impl Published {
     fn update_status(&mut self, flow: &Dataflow, index: usize, checkpoint_error: Option<&str>) {
         let (place, node) = flow.get(index);
         let status = match node.phase() {
-            _ if flow.is_over(index) && node.buffer().is_empty() => (Status::Ended, None),
+            _ if flow.is_over(index) && !node.holds_events() => (Status::Ended, None),
             Phase::Failed => (Status::Ended, None),
             Phase::Idle => (Status::Running, None),
             Phase::Waiting => (Status::Waiting, spill_problem(node)),

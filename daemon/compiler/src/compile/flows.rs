@@ -28,11 +28,17 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
     let nowhere = BTreeSet::from([0]);
     let mut warnings = Vec::new();
     for index in graph.order.clone() {
+        let is_transactional = graph.nodes[index].unbound.shape.is_transactional;
+        let columns = if is_transactional { common_columns(graph, index) } else { Vec::new() };
         let node = &mut graph.nodes[index];
         let mut flow =
             Inflow { finite: node.finite && (!endless || node.is_in_loop()), ..std::mem::take(&mut inflows[index]) };
         if node.role() == Role::Source {
             flow.sources.insert(node.id);
+        }
+        if is_transactional {
+            node.unbound.inflow =
+                Inflow { finite: flow.finite, changelog: flow.changelog, columns, ..Inflow::default() };
         }
         let received = flow.sources.clone();
         let is_stateless = node.role() == Role::Operator && !node.unbound.shape.stateful;
@@ -82,4 +88,17 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
         }
     }
     [problems, warnings]
+}
+
+/// The columns of the ports that feed a node, or none unless all those ports have the same.
+fn common_columns(graph: &Graph, index: usize) -> Vec<(String, &'static str)> {
+    let mut schemas = Vec::new();
+    for feeder in &graph.nodes {
+        for port in (0..feeder.links.len()).filter(|&port| feeder.consumers_of(port).any(|next| next == index)) {
+            schemas
+                .push(feeder.outputs[port].columns().map(|(name, kind)| (name.to_owned(), kind)).collect::<Vec<_>>());
+        }
+    }
+    schemas.dedup();
+    if schemas.len() == 1 { schemas.remove(0) } else { Vec::new() }
 }

@@ -243,7 +243,7 @@ impl Player {
                         received.push(String::from_utf8_lossy(&text).into());
                     }
                 }
-                self.engine.ack(sink.id, Ack { events: batch.len(), refused: Vec::new() }, self.now);
+                self.engine.ack(sink.id, Ack { events: batch.len(), refused: Vec::new() }, None, self.now);
                 had_any = true;
             }
         }

@@ -29,7 +29,8 @@ pub(super) fn cut(flow: &mut Dataflow, members: &[usize]) -> Result<Snapshot, (u
             let (changes, chunk) = source.snapshot();
             snapshot.nodes.insert(place.id, Arc::new(changes));
             snapshot.chunks.insert(place.id, chunk);
-        } else if let Some((_, buffer)) = node.sink_mut() {
+        } else if let Some((sink, buffer)) = node.sink_mut() {
+            sink.staging.cut(buffer.numbers().end);
             snapshot.sink_ends.insert(place.id, buffer.numbers().end);
         }
     }

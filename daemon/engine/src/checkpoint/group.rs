@@ -171,6 +171,14 @@ impl Group {
         if is_awaited && self.sources(flow).any(SourceState::wants_snapshot) {
             self.request(Alignment::Aligned);
         }
+        let is_unaligned = |pending: &Pending| pending.alignment() == Alignment::Unaligned;
+        let needs_commit = |&index: &usize| flow.node(index).sink().is_some_and(|sink| sink.staging.needs_commit());
+        if self.writing.is_empty()
+            && !self.pending.as_ref().is_some_and(is_unaligned)
+            && self.members.iter().any(needs_commit)
+        {
+            self.request(Alignment::Unaligned);
+        }
         let mut need = self.check_pending(flow, moment);
         let may_cut = match self.due {
             None => false,

@@ -139,6 +139,18 @@ impl Pending {
                 own.push(index);
             }
         }
+        // A stored position leaves out what a transactional sink has staged past the cut, so for this checkpoint those
+        // batches count as not confirmed.
+        for index in flow.indices() {
+            let (place, node) = flow.get(index);
+            let Some(sink) = node.sink() else { continue };
+            let is_ours = |source, epoch| epoch <= self.epoch && self.snapshot.chunks.contains_key(&source);
+            match self.end_at_cut(place.id) {
+                Some(end) => has_late_batches |= sink.staging.has_unsafe(end, |_, epoch| epoch <= self.epoch),
+                None if sink.staging.has_unsafe(0, is_ours) => foreign = Some(index),
+                None => {}
+            }
+        }
         match foreign {
             _ if !own.is_empty() => Some(Obstacle::OwnBuffers(own)),
             _ if has_late_batches => Some(Obstacle::LateBatches),
@@ -155,13 +167,17 @@ impl Pending {
         })
     }
 
-    pub fn add_to(&self, checkpoint: &mut Checkpoint, flow: &Dataflow) {
+    pub fn add_to(&self, checkpoint: &mut Checkpoint, flow: &mut Dataflow) {
         let Snapshot { nodes, operator_buffers, sink_ends, removed, .. } = &self.snapshot;
         checkpoint.nodes.extend(nodes.iter().map(|(&id, snapshot)| (id, snapshot.clone())));
         checkpoint.buffers.extend(operator_buffers.iter().map(|(&id, buffer)| (id, buffer.clone())));
         for (&id, &end) in sink_ends {
             if let Some(index) = flow.index(id) {
                 checkpoint.buffers.push((id, flow.node(index).buffer().snapshot(end)));
+                if let Some(position) = flow.node_mut(index).sink_mut().and_then(|(sink, _)| sink.staging.begin_write())
+                {
+                    checkpoint.nodes.push((id, Arc::new(position)));
+                }
             }
         }
         checkpoint.removed.extend(removed);
@@ -174,6 +190,9 @@ impl Pending {
             let node = flow.node_mut(index);
             if let Some(end) = end {
                 node.buffer_mut().mark_stored(end);
+                if let Some((sink, _)) = node.sink_mut() {
+                    sink.staging.write_succeeded(end);
+                }
             }
             if is_concerned && let Some((sink, _)) = node.sink_mut() {
                 sink.commit(self.epoch);

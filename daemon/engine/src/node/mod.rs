@@ -4,6 +4,7 @@ mod config;
 mod operator;
 mod sink;
 mod source;
+mod staging;
 
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ pub(crate) use operator::OperatorState;
 pub(crate) use sink::SinkState;
 pub(crate) use source::SourceState;
 pub use source::{Arrival, ArrivedChunk};
+use staging::Staging;
+pub(crate) use staging::stored_position;
 
 use crate::binding::Bound;
 use crate::buffer::NodeBuffer;
@@ -83,7 +86,7 @@ impl Node {
         let role = match node.role() {
             Role::Source => RoleState::Source(SourceState::new(!stored.positions.is_empty(), stored.has_caught_up)),
             Role::Operator => RoleState::Operator(OperatorState::new(stored.has_finished)),
-            Role::Sink => RoleState::Sink(SinkState::default()),
+            Role::Sink => RoleState::Sink(SinkState::new(Staging::new(&stored.positions, is_durable))),
         };
         Node {
             phase: Phase::Waiting,
@@ -115,6 +118,10 @@ impl Node {
         if let RoleState::Operator(operator) = &mut self.role { Some(operator) } else { None }
     }
 
+    pub fn sink(&self) -> Option<&SinkState> {
+        if let RoleState::Sink(sink) = &self.role { Some(sink) } else { None }
+    }
+
     pub fn sink_mut(&mut self) -> Option<(&mut SinkState, &mut NodeBuffer)> {
         if let RoleState::Sink(sink) = &mut self.role { Some((sink, &mut self.buffer)) } else { None }
     }
@@ -133,6 +140,16 @@ impl Node {
 
     pub fn buffer_mut(&mut self) -> &mut NodeBuffer {
         &mut self.buffer
+    }
+
+    /// How many events a transactional sink has confirmed and not delivered.
+    pub fn staged_events(&self) -> usize {
+        self.sink().map_or(0, |sink| sink.staging.confirmed().undelivered_events)
+    }
+
+    /// Whether the node has events in its buffer, or has staged some.
+    pub fn holds_events(&self) -> bool {
+        !self.buffer.is_empty() || self.staged_events() > 0
     }
 
     /// Empties an operator's buffer, and gives up the work that it has begun on the first batch.

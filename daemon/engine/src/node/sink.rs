@@ -1,7 +1,8 @@
-//! What the engine keeps for a sink besides its buffer: the news of checkpoints that it has yet to hear.
+//! What the engine keeps for a sink besides its buffer: the news of checkpoints that it has yet to hear, and its position.
 
 use headgate_model::node::{Barrier, Epoch, SinkInput};
 
+use super::staging::Staging;
 use crate::buffer::NodeBuffer;
 
 #[derive(Default)]
@@ -13,9 +14,16 @@ pub(crate) struct SinkState {
     /// The epoch of the last barrier that was sent, until the sink has been told that it is committed.
     uncommitted: Option<Epoch>,
     committed: Option<Epoch>,
+    pub staging: Staging,
+    /// A stop, or a reload that removes the node, waits for the sink to deliver what it has staged.
+    pub is_flush_requested: bool,
 }
 
 impl SinkState {
+    pub fn new(staging: Staging) -> SinkState {
+        SinkState { staging, ..SinkState::default() }
+    }
+
     /// Puts a barrier behind the batches that are in the buffer, unless it would tell the sink nothing.
     pub fn add_barrier(&mut self, barrier: Barrier, buffer: &NodeBuffer) {
         let end = buffer.numbers().end;

@@ -78,6 +78,9 @@ impl Connectors {
                 self.next_run += 1;
             }
             if let Some(run) = connector.running().filter(|_| is_sink) {
+                if let Some(progress) = engine.progress(id) {
+                    environment.report_progress(run, progress);
+                }
                 let input = std::iter::from_fn(|| engine.next_for_sink(id)).collect();
                 environment.supply(run, input, engine.is_draining(id));
             }

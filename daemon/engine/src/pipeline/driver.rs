@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headgate_model::node::stats::node_log;
-use headgate_model::node::{Ack, ConnectorError, NodeId};
+use headgate_model::node::{Ack, ConnectorError, NodeId, SinkPosition};
 use headgate_model::plan::Role;
 
 use super::connector::{Circumstances, Connector, Exit};
@@ -87,9 +87,9 @@ impl Pipeline {
     }
 
     /// The confirmations of a run that has been detached no longer count.
-    pub fn ack(&mut self, run: RunId, ack: Ack, now: Now) {
+    pub fn ack(&mut self, run: RunId, ack: Ack, position: Option<SinkPosition>, now: Now) {
         if self.connectors.get(run.node).and_then(Connector::run) == Some(run) {
-            self.engine.ack(run.node, ack, now.wall);
+            self.engine.ack(run.node, ack, position, now.wall);
         }
     }
 
@@ -214,6 +214,7 @@ impl Pipeline {
         }
         if self.shutdown.is_none() {
             self.engine.pause_sources_except(leaving.clone());
+            self.engine.flush_sinks(|sink| leaving.contains(&sink));
         }
         if let Some((node, events)) = self.engine.buffered().find(|(node, _)| leaving.contains(&node.id)) {
             return Err(holds_events(node.config_name(), events));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headgate_data::event::time::Micros;
-use headgate_model::node::{NodeId, Runnable, SinkInput};
+use headgate_model::node::{NodeId, Runnable, SinkInput, SinkProgress};
 
 use crate::effect::Effect;
 use crate::graph::{Graph, GraphNode};
@@ -45,6 +45,9 @@ pub trait Environment {
 
     /// Gives a sink's run more input. `is_draining` says that it gets no more batches until it confirms some.
     fn supply(&mut self, run: RunId, input: Vec<SinkInput>, is_draining: bool);
+
+    /// Tells a transactional sink's run how far it has got. The first call follows [`Environment::start`] at once.
+    fn report_progress(&mut self, run: RunId, progress: SinkProgress);
 
     /// Carries out an effect. The pipeline handles [`Effect::Connect`] itself.
     fn apply(&mut self, graph: &Graph, effect: Effect);

@@ -38,6 +38,8 @@ pub(super) struct Shutdown {
     phase: Phase,
     began: Duration,
     deadline: Duration,
+    /// The transactional sinks have been told to deliver what they have staged.
+    is_flushing: bool,
 }
 
 /// The parts of the pipeline that a shutdown works on.
@@ -61,7 +63,7 @@ impl Shutdown {
                 parts.engine.offer(source.id, Arrival::End);
             }
         }
-        Shutdown { phase: Phase::Draining, began: uptime, deadline: uptime.saturating_add(within) }
+        Shutdown { phase: Phase::Draining, began: uptime, deadline: uptime.saturating_add(within), is_flushing: false }
     }
 
     pub fn shorten(&mut self, within: Duration, uptime: Duration) {
@@ -121,7 +123,12 @@ impl Shutdown {
                 if uptime >= self.grace_ends() {
                     parts.engine.stop_operators();
                 }
-                if is_quiet && parts.engine.is_drained() && self.stop_sinks(uptime, &mut parts) {
+                let is_drained = is_quiet && parts.engine.is_drained();
+                if is_drained && !std::mem::replace(&mut self.is_flushing, true) {
+                    parts.engine.flush_sinks(|_| true);
+                    return true;
+                }
+                if is_drained && self.stop_sinks(uptime, &mut parts) {
                     parts.engine.stop_operators();
                     parts.engine.request_final_checkpoint();
                     self.phase = Phase::Checkpointing;

@@ -138,6 +138,11 @@ fn migrate(place: &GraphNode, node: &mut Node, prepared: PreparedNode, history: 
         } else if let Some(source) = node.source_mut() {
             source.cancel_end();
             node.reopen();
+        } else if !place.unbound.shape.is_transactional {
+            warn_of_abandoned(place, node.staged_events());
+            if node.sink_mut().is_some_and(|(sink, _)| sink.staging.abandon()) {
+                node.mark_dirty();
+            }
         }
     }
     if let Some(bound) = bound {
@@ -150,8 +155,15 @@ fn migrate(place: &GraphNode, node: &mut Node, prepared: PreparedNode, history: 
     }
 }
 
+fn warn_of_abandoned(place: &GraphNode, events: usize) {
+    if events > 0 {
+        node_log!(warn, place.stats(), "changed its type with {events} undelivered events");
+    }
+}
+
 fn warn_of_loss(place: &GraphNode, node: &Node) {
-    let (events, chunks) = (node.buffer().events(), node.source().map_or(0, SourceState::irreplaceable_chunks));
+    let (events, chunks) =
+        (node.buffer().events() + node.staged_events(), node.source().map_or(0, SourceState::irreplaceable_chunks));
     if events + chunks > 0 {
         node_log!(warn, place.stats(), "removed with {events} undelivered events and {chunks} undecoded reads");
     }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use headgate_model::node::{NodeId, Runnable, SaveStatus, State};
 use headgate_model::plan::Role;
 use headgate_model::plan::written_name;
+use headgate_model::plan::{Role, written_name};
 
 use super::plan::{Migration, NodePlan, holds_events, reset_advice, state_does_not_fit};
 use crate::binding::{BindError, BindRequest, BindResult, Bound, Instance, bind};
 use crate::dataflow::Dataflow;
 use crate::graph::{Graph, GraphNode};
-use crate::node::{OperatorState, Suspension};
+use crate::node::{OperatorState, Suspension, stored_position};
 use crate::storage::{Stored, StoredNode};
 use crate::variables::VariableHistory;
 
@@ -153,6 +154,7 @@ impl Reload {
     ) -> Result<PreparedReload, ReloadError> {
         let plans = self.plan(flow, history)?;
         self.check_dropped_operators(flow).map_err(ReloadError::Refused)?;
+        self.check_staged_events(flow).map_err(ReloadError::Refused)?;
         let (graph, mut nodes) = (self.graph.clone(), Vec::new());
         for (node, plan) in graph.nodes.iter().zip(plans) {
             nodes.push(self.prepare_node(flow, node, plan).map_err(refusal(node))?);
@@ -173,9 +175,31 @@ impl Reload {
             if has_state && self.graph.named(name).next().is_some() {
                 return Err(state_does_not_fit(name));
             }
-            let events = node.batches.iter().map(|batch| batch.events).sum::<usize>().saturating_sub(node.range.done);
+            let events = node.batches.iter().map(|batch| batch.events).sum::<usize>().saturating_sub(node.range.done)
+                + stored_position(&node.positions).undelivered_events;
             if events > 0 {
                 return Err(holds_events(name, events));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a transactional sink can deliver what it has staged, so it must not be removed or change its type before.
+    fn check_staged_events(&self, flow: &Dataflow) -> Result<(), String> {
+        for (place, node) in flow.iter().filter(|(place, _)| place.unbound.shape.is_transactional) {
+            let (name, events) = (place.config_name(), node.buffer().events() + node.staged_events());
+            match self.graph.node(place.id) {
+                _ if events == 0 || self.is_reset(place) => {}
+                None => return Err(holds_events(name, events)),
+                Some(new) if !new.unbound.shape.is_transactional => return Err(type_cannot_change(name, events)),
+                Some(_) => {}
+            }
+        }
+        for new in self.graph.nodes.iter().filter(|new| new.role() == Role::Sink && !self.is_reset(new)) {
+            let stored = self.stored.nodes.get(&new.id).map(|stored| stored_position(&stored.positions));
+            let events = stored.map_or(0, |position| position.undelivered_events);
+            if events > 0 && !new.unbound.shape.is_transactional {
+                return Err(type_cannot_change(new.config_name(), events));
             }
         }
         Ok(())
@@ -250,6 +274,11 @@ impl Reload {
         }
         Ok(Instance::New(state))
     }
+}
+
+fn type_cannot_change(node: &str, events: usize) -> String {
+    let advice = format!("give the new sink another name, or drop them with `--reset-state {node}`");
+    format!("node `{node}` still holds {events} events, which a sink of another type cannot deliver; {advice}")
 }
 
 fn cannot_save(why: &str) -> String {

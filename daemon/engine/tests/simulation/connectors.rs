@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use headgate_data::codec::{Chunk, Codec};
 use headgate_engine::{ArrivedChunk, BindRequest, Effect, Environment, Graph, GraphNode, Notice, RunId, StoreRequest};
-use headgate_model::node::{Ack, ChunkNumber, ConnectorError, Epoch, NodeId, Positions, Runnable, SinkInput};
+use headgate_model::node::{
+    Ack, ChunkNumber, ConnectorError, Epoch, NodeId, Positions, Runnable, SinkInput, SinkPosition, SinkProgress,
+};
 use serde_json::Value;
 
 /// How many chunks a source may be ahead of the engine.
@@ -17,7 +19,7 @@ pub enum Message {
     Chunk(RunId, Box<ArrivedChunk>),
     CaughtUp(RunId),
     Awaited(NodeId, ChunkNumber),
-    Ack(RunId, Ack),
+    Ack(RunId, Ack, Option<SinkPosition>),
     Exited(RunId, Result<(), ConnectorError>),
 }
 
@@ -73,6 +75,13 @@ pub struct Run {
     pub has_caught_up: bool,
     /// For a sink: the events that it has been sent and has not confirmed.
     pub unconfirmed: VecDeque<Value>,
+    /// How many of those events each batch has.
+    pub batch_sizes: VecDeque<usize>,
+    /// For a transactional sink: what the engine has told it, and what it has told the engine.
+    pub progress: Option<SinkProgress>,
+    pub position: Option<SinkPosition>,
+    /// The progress at the run's last step.
+    pub seen_progress: Option<SinkProgress>,
     last_barrier: Epoch,
 }
 
@@ -113,6 +122,7 @@ impl Environment for Threads {
         for input in input {
             match input {
                 SinkInput::Batch(batch) => {
+                    run.batch_sizes.push_back(batch.len());
                     for event in batch.iter() {
                         let event = serde_json::from_slice(event.bytes()).unwrap();
                         self.sent_to_sinks.extend(key_of(&run.name, &event));
@@ -128,6 +138,12 @@ impl Environment for Threads {
                     );
                 }
             }
+        }
+    }
+
+    fn report_progress(&mut self, id: RunId, progress: SinkProgress) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.progress = Some(progress);
         }
     }
 

@@ -6,7 +6,9 @@ mod connectors;
 mod disk;
 mod finite;
 mod nodes;
+mod stage;
 mod streaming;
+mod transactional;
 mod world;
 
 fn play_schedules(default_count: u64, play: fn(u64)) {
@@ -35,4 +37,14 @@ fn without_a_store_nothing_is_acknowledged_before_it_is_delivered() {
 #[test]
 fn a_finite_run_gives_its_final_rows_once_however_it_is_interrupted() {
     play_schedules(200, finite::play);
+}
+
+#[test]
+fn no_schedule_makes_a_transactional_sink_lose_or_repeat_an_event() {
+    play_schedules(300, transactional::with_a_store);
+}
+
+#[test]
+fn without_a_store_nothing_is_acknowledged_while_it_is_only_staged() {
+    play_schedules(60, transactional::without_a_store);
 }

@@ -16,6 +16,7 @@ use serde_json::Value;
 pub static TYPES: LazyLock<Vec<RegistryEntry>> = LazyLock::new(|| {
     let own = [
         (Role::Source, "played", Builtin::<Played>::node_type("Played")),
+        (Role::Sink, "staging", Builtin::<Staging>::node_type("Staging")),
         (Role::Operator, "count", Arc::new(Counter { is_isolated: false }) as _),
         (Role::Operator, "isolated_count", Arc::new(Counter { is_isolated: true }) as _),
     ];
@@ -43,6 +44,29 @@ impl Options for Played {
 
 impl Source for Played {
     fn run(&self, _: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
+        unreachable!("the simulation has no threads")
+    }
+}
+
+/// A transactional sink whose runs the simulation plays.
+#[derive(Deserialize, JsonSchema)]
+struct Staging {
+    #[expect(dead_code, reason = "an edit of it replaces the sink's run")]
+    edition: Option<u32>,
+}
+
+impl Options for Staging {
+    fn shape(_: &Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape { is_transactional: true, ..NodeShape::default() })
+    }
+
+    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Sink(Arc::new(self)))
+    }
+}
+
+impl Sink for Staging {
+    fn run(&self, _: &dyn SinkContext) -> Result<(), ConnectorError> {
         unreachable!("the simulation has no threads")
     }
 }

@@ -14,13 +14,14 @@ use headgate_engine::{
     ChangeStatus, Engine, Job, Notice, Now, PendingWrite, Pipeline, Reload, ReloadError, RunId, Stored, Write,
     WriteStep,
 };
-use headgate_model::node::{Ack, ConnectorError, NodeIds};
+use headgate_model::node::{Ack, ConnectorError, NodeId, NodeIds};
 use headgate_model::plan::{Diagnostics, SourceText};
 use serde_json::Value;
 
 use crate::connectors::{Message, Threads, key_of};
 use crate::disk::Disk;
 use crate::nodes::TYPES;
+use crate::stage::Stage;
 
 /// How many events each source has. `knobs` has control messages, and `posts` takes requests.
 pub const EVENTS: usize = 24;
@@ -53,6 +54,7 @@ pub struct World {
     pub disk: Disk,
     pub threads: Threads,
     pub pipeline: Pipeline,
+    stages: BTreeMap<NodeId, Stage>,
     is_durable: bool,
     uptime: Duration,
     woken: Arc<Woken>,
@@ -72,6 +74,7 @@ impl World {
             disk: Disk::default(),
             threads: Threads::default(),
             pipeline: Pipeline::new(Engine::new(is_durable, woken.clone().into())),
+            stages: BTreeMap::new(),
             is_durable,
             uptime: Duration::ZERO,
             woken,
@@ -223,8 +226,12 @@ impl World {
                 continue;
             }
             assert!(!self.step_pipeline(), "the pipeline would have slept with work to do");
-            let has_input =
-                |run: &crate::connectors::Run| !run.unconfirmed.is_empty() && !self.down.contains(&*run.name);
+            let has_input = |run: &crate::connectors::Run| match run.progress {
+                Some(progress) => {
+                    run.seen_progress != Some(progress) || (!run.unconfirmed.is_empty() && Stage::has_room(run))
+                }
+                None => !run.unconfirmed.is_empty() && !self.down.contains(&*run.name),
+            };
             if !self.threads.runs.values().any(|run| run.notice.is_some() || has_input(run))
                 && self.threads.inbox.is_empty()
             {
@@ -274,7 +281,7 @@ impl World {
             Message::Chunk(run, chunk) => self.pipeline.chunk_read(run, chunk, &mut self.threads),
             Message::CaughtUp(run) => self.pipeline.caught_up(run),
             Message::Awaited(source, chunk) => self.pipeline.engine_mut().await_acknowledgement(source, chunk),
-            Message::Ack(run, ack) => self.pipeline.ack(run, ack, now),
+            Message::Ack(run, ack, position) => self.pipeline.ack(run, ack, position, now),
             Message::Exited(run, result) => self.pipeline.exited(run, result, now, &mut self.threads),
         }
         true
@@ -289,7 +296,27 @@ impl World {
         } else if run.notice == Some(Notice::Detach) {
             return true;
         }
-        if run.is_source { self.read(id) } else { self.deliver(id) }
+        match run.progress {
+            Some(_) => self.stage(id),
+            None if run.is_source => self.read(id),
+            None => self.deliver(id),
+        }
+    }
+
+    /// A transactional sink stages or delivers some events. It may fail before the engine has heard of that.
+    fn stage(&mut self, id: RunId) -> bool {
+        let run = self.threads.runs.get_mut(&id).unwrap();
+        let is_down = self.down.contains(&*run.name);
+        if let Some(node) = self.pipeline.engine().graph().node(id.node).filter(|_| is_down) {
+            node.stats().report_error("the destination is down");
+        }
+        let stage = self.stages.entry(id.node).or_default();
+        let Some((ack, position)) = stage.step(run, is_down, &mut self.delivered) else { return false };
+        if fastrand::u8(..30) == 0 {
+            return self.exit(id, Err(ConnectorError::Temporary("the disk has failed".into())));
+        }
+        self.threads.inbox.push_back(Message::Ack(id, ack, Some(position)));
+        true
     }
 
     fn exit(&mut self, id: RunId, result: Result<(), ConnectorError>) -> bool {
@@ -348,11 +375,12 @@ impl World {
             match &*run.name {
                 "dead" => self.delivered.push(("main".into(), event["event"].take())),
                 "main" if fastrand::u8(..8) == 0 => ack.refused.push((ack.events, "refused".into())),
+                "picky" if event["id"].as_u64().unwrap() % 2 == 1 => ack.refused.push((ack.events, "odd".into())),
                 name => self.delivered.push((name.into(), event)),
             }
             ack.events += 1;
         }
-        self.threads.inbox.push_back(Message::Ack(id, ack));
+        self.threads.inbox.push_back(Message::Ack(id, ack, None));
         true
     }
 

@@ -28,6 +28,13 @@ pub struct DecodingOptions<C = Codec> {
 pub struct EncodingOptions {
     /// The format of the output.
     codec: Option<Codec>,
+    #[serde(flatten)]
+    tuning: CodecTuning,
+}
+
+// The options that go with `codec`, for a sink that has its own list of codecs.
+#[derive(Deserialize, JsonSchema)]
+pub struct CodecTuning {
     /// The CSV delimiter. Default: a comma.
     delimiter: Option<String>,
     /// The CSV columns to write. Default: the first event's fields.
@@ -86,8 +93,13 @@ impl<C: Copy + Into<Codec>> DecodingOptions<C> {
 
 impl EncodingOptions {
     pub fn build(self) -> Result<Encoding, Invalid> {
-        let EncodingOptions { codec, delimiter: text, columns, escape_formulas, escape_newlines } = self;
-        let codec = codec.unwrap_or_default();
+        self.tuning.build(self.codec.unwrap_or_default())
+    }
+}
+
+impl CodecTuning {
+    pub fn build(self, codec: Codec) -> Result<Encoding, Invalid> {
+        let CodecTuning { delimiter: text, columns, escape_formulas, escape_newlines } = self;
         only_for_csv(
             codec,
             [

@@ -23,6 +23,8 @@ pub struct Inflow {
     pub sources: BTreeSet<NodeId>,
     /// How far windows on the way may hold a row back, by the clock.
     pub delay: Micros,
+    /// For a transactional sink: the fields and types of the schema that all ports which feed it have, if they agree.
+    pub columns: Vec<(String, &'static str)>,
 }
 
 /// What the output is like, for an operator whose output depends on its [`Inflow`].

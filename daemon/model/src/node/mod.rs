@@ -20,7 +20,7 @@ mod unbound;
 mod variable_default;
 
 pub use code::{Code, CompileContext};
-pub use codecs::{DecodingOptions, EncodingOptions};
+pub use codecs::{CodecTuning, DecodingOptions, EncodingOptions};
 pub use connector::{Backoff, ConnectorError};
 pub use deadline::Deadline;
 pub use ids::{NodeId, NodeIds};
@@ -32,7 +32,7 @@ pub use options::{
 };
 pub use ports::{Port, PortKind, PortOptions};
 pub use shape::{LoopEdge, NodeShape};
-pub use sink::{Ack, Barrier, Epoch, Next, Sink, SinkContext, SinkInput};
+pub use sink::{Ack, Barrier, Epoch, Next, Sink, SinkContext, SinkInput, SinkPosition, SinkProgress};
 pub use source::{ChunkNumber, POSITIONS_WERE_RESET, PositionUpdates, Positions, Room, Source, SourceContext};
 pub use state::State;
 pub use stats::{Stats, Status};

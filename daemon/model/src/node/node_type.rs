@@ -103,6 +103,8 @@ pub struct Context<'a> {
     pub stats: &'a Arc<Stats>,
     pub shape: &'a NodeShape,
     pub inflow: &'a Inflow,
+    /// The most that may be held for the node on disk.
+    pub max_spill: usize,
     pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
     pub(super) lookup: Lookup<'a>,
     pub(super) parsed: &'a HashMap<String, Parsed>,

@@ -21,6 +21,8 @@ pub struct NodeShape {
     pub shares_progress: bool,
     /// A second run of the source could not resume where the first stopped.
     pub runs_once: bool,
+    /// The sink confirms events when it has staged them, and delivers them after their checkpoint.
+    pub is_transactional: bool,
     /// A resource that the source needs, and that only one node in a daemon can have.
     pub claim: Option<String>,
     /// The names that the sink takes on `/metrics`, which no other node in a daemon can have.
@@ -52,6 +54,7 @@ impl Default for NodeShape {
             acknowledges: false,
             shares_progress: false,
             runs_once: false,
+            is_transactional: false,
             claim: None,
             metric_names: BTreeSet::new(),
         }

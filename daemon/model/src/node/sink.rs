@@ -1,9 +1,15 @@
 //! Sinks. Each runs on a thread of its own, takes batches from its context, and confirms their events in order.
 //!
 //! A sink does not own what it takes: whatever it has not confirmed when it ends goes to its successor.
+//!
+//! A *transactional* sink delivers each event exactly once. It stages events where no reader sees them, and confirms them
+//! with a [`SinkPosition`]. Each checkpoint stores the position that covers just the events which a restart would not
+//! send again. The sink delivers only what is [committed](SinkProgress::committed), and each of its runs begins by
+//! discarding what was staged past the [confirmed](SinkProgress::confirmed) position.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use headgate_data::event::Batch;
@@ -75,7 +81,7 @@ pub enum SinkInput {
 
 pub enum Next {
     Input(SinkInput),
-    /// Nothing came in time.
+    /// Nothing came in time, or a transactional sink's [`SinkProgress`] has changed.
     Idle,
     Stop,
 }
@@ -88,6 +94,30 @@ pub struct Ack {
     pub refused: Vec<(usize, String)>,
 }
 
+/// How far a transactional sink has got. Its offsets are in a unit of its own, start at 0, and never go back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SinkPosition {
+    /// The offset after all that the sink has staged.
+    pub staged: u64,
+    /// All events that were staged before this offset have been delivered.
+    pub delivered: u64,
+    /// How many events are staged and not delivered. A finite run and the removal of the node wait for them.
+    pub undelivered_events: usize,
+    /// The sink asks for a checkpoint at once, even if other sinks have events to confirm.
+    pub needs_commit: bool,
+}
+
+/// What the engine tells a transactional sink.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SinkProgress {
+    /// The last position that any run of the node has confirmed. At a start, it is the stored one.
+    pub confirmed: SinkPosition,
+    /// No event that was staged before this offset will be sent again.
+    pub committed: u64,
+    /// Something waits for the staged events, such as the end of a run, so the sink should deliver them now.
+    pub must_flush: bool,
+}
+
 pub trait SinkContext: Sync {
     fn next(&self, timeout: Duration) -> Next;
 
@@ -98,6 +128,16 @@ pub trait SinkContext: Sync {
     fn on_change(&self, call: Box<dyn Fn() + Send + Sync>);
 
     fn confirm(&self, ack: Ack);
+
+    /// A transactional sink's way to confirm. The events must all be of one batch, and there may be none. Staging is
+    /// no sign that the destination works, so this leaves the node's error in its status.
+    fn confirm_at(&self, ack: Ack, position: SinkPosition);
+
+    fn progress(&self) -> SinkProgress;
+
+    /// A folder that all runs of the node share, and that is deleted with the node. It is made at the first call. With
+    /// a `data_dir` it lasts as long as the store, and otherwise as long as the process.
+    fn folder(&self) -> Result<PathBuf, String>;
 
     /// Sleeps until the time is up. False means stop.
     fn sleep(&self, timeout: Duration) -> bool;

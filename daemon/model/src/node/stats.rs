@@ -46,6 +46,7 @@ metrics! {
     SINK_REQUEST_TIME "sink_request_seconds_total" "Time that a sink's requests have taken."
     SINK_REQUEST_BYTES "sink_request_bytes_total" "Bytes in the bodies of a sink's requests, after compression."
     SINK_RETRIES "sink_retries_total" "Requests that held events which had been sent before."
+    SINK_SPOOL "sink_spool_bytes" "Size of the spool in which an archive's unpublished files wait."
     NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
     FILE_GAPS "file_gaps_total" "Times that rotation has taken away lines before they were read, or may have."
     KAFKA_LAG "kafka_lag_records" "Records that a Kafka source has not read yet."

@@ -53,11 +53,15 @@ pub struct Limits {
 }
 
 impl CommonOptions {
+    fn max_spill(&self) -> usize {
+        Size::or(self.max_spill, 1 << 30)
+    }
+
     /// `window` is what a sink needs to hold.
     fn limits(self, window: usize) -> Limits {
+        let disk = self.max_spill();
         let buffer = self.buffer.unwrap_or_default();
         let memory = Size::or(buffer.max_size, window.max(8 << 20));
-        let disk = Size::or(self.max_spill, 1 << 30);
         let report_every = self.metrics_every.map_or(SECOND, |every| time::span(every.0)).max(MILLISECOND);
         Limits { memory, when_full: buffer.when_full.unwrap_or_default(), disk, report_every }
     }
@@ -247,6 +251,7 @@ impl UnboundNode {
                     stats,
                     shape: &shape,
                     inflow: &self.inflow,
+                    max_spill: common.max_spill(),
                     compiled,
                     lookup: &lookup,
                     parsed: &self.parsed,

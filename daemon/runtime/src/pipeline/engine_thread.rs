@@ -73,9 +73,9 @@ impl EngineThread {
             Message::CaughtUp(run) => pipeline.caught_up(run),
             Message::InputEnded(run) => pipeline.input_ended(run),
             Message::Awaited(source, chunk) => pipeline.engine_mut().await_acknowledgement(source, chunk),
-            Message::Ack(run, ack) => {
+            Message::Ack(run, ack, position) => {
                 threads.mark_unsynced(run);
-                pipeline.ack(run, ack, now);
+                pipeline.ack(run, ack, position, now);
             }
             Message::Exited(run, result) => pipeline.exited(run, result, now, threads),
             Message::JobFinished(job) => pipeline.engine_mut().complete(job, now.wall),
@@ -144,6 +144,7 @@ impl EngineThread {
         shared.inbox.close();
         self.threads.close(self.pipeline.engine().graph());
         drop(self);
+        shared.sink_folders.remove_temporary();
         if shared.is_durable() {
             // The log beside the file is as good as the file, so a failure costs nothing.
             let _ = shared.store_thread.wait_for(Store::close);

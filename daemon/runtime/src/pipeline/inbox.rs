@@ -7,7 +7,7 @@ use std::task::Wake;
 use std::time::Duration;
 
 use headgate_engine::{ArrivedChunk, BindResult, FinishedJob, RunId, StoreReply};
-use headgate_model::node::{Ack, ChunkNumber, ConnectorError, NodeId};
+use headgate_model::node::{Ack, ChunkNumber, ConnectorError, NodeId, SinkPosition};
 use parking_lot::{Condvar, Mutex};
 
 pub(super) enum Message {
@@ -16,7 +16,7 @@ pub(super) enum Message {
     InputEnded(RunId),
     /// A source's client is waiting for this chunk to be acknowledged.
     Awaited(NodeId, ChunkNumber),
-    Ack(RunId, Ack),
+    Ack(RunId, Ack, Option<SinkPosition>),
     Exited(RunId, Result<(), ConnectorError>),
     JobFinished(FinishedJob),
     Bound(Box<BindResult>),

@@ -8,6 +8,7 @@ mod read_ahead;
 mod reloading;
 mod shared;
 mod sink_context;
+mod sink_folders;
 mod source_context;
 mod store_thread;
 mod taps;

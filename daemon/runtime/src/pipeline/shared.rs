@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::control_topics::ControlTopics;
 use super::inbox::Inbox;
+use super::sink_folders::SinkFolders;
 use super::store_thread::StoreThread;
 use super::taps::Taps;
 use super::views::Views;
@@ -39,6 +40,7 @@ pub(super) struct Shared {
     pub services: Arc<Services>,
     pub store: Arc<Store>,
     pub store_thread: StoreThread,
+    pub sink_folders: Arc<SinkFolders>,
     pub inbox: Arc<Inbox>,
     pub outcome: Mutex<Outcome>,
     pub views: Views,
@@ -53,6 +55,7 @@ impl Shared {
             name: name.into(),
             services,
             store_thread: StoreThread::new(store.clone()),
+            sink_folders: Arc::new(SinkFolders::new(store.path())),
             store,
             inbox: Arc::default(),
             outcome: Mutex::default(),

@@ -1,20 +1,24 @@
 //! One run of a sink, as the sink sees it.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use headgate_data::event::InputWarning;
 use headgate_engine::{Notice, RunId};
-use headgate_model::node::{Ack, Next, SinkContext, SinkInput, Stats};
+use headgate_model::node::{Ack, Next, SinkContext, SinkInput, SinkPosition, SinkProgress, Stats};
 use parking_lot::{Condvar, Mutex};
 
 use super::control_topics::ControlTopics;
 use super::inbox::{Inbox, Message};
+use super::sink_folders::SinkFolders;
 
 pub(super) struct SinkRun {
     id: RunId,
     inbox: Arc<Inbox>,
+    folders: Arc<SinkFolders>,
     stats: Arc<Stats>,
     control_topics: Arc<ControlTopics>,
     state: Mutex<State>,
@@ -28,12 +32,26 @@ struct State {
     input: VecDeque<SinkInput>,
     is_draining: bool,
     notice: Option<Notice>,
+    /// `None` until the engine's first report.
+    progress: Option<SinkProgress>,
+    /// The sink has yet to see the last commit or request to flush.
+    has_new_progress: bool,
 }
 
 impl SinkRun {
     pub fn new(id: RunId, inbox: Arc<Inbox>, stats: Arc<Stats>, control_topics: Arc<ControlTopics>) -> SinkRun {
         let (state, changed, on_change) = Default::default();
         SinkRun { id, inbox, stats, control_topics, state, changed, on_change }
+    pub fn new(id: RunId, inbox: Arc<Inbox>, folders: Arc<SinkFolders>, stats: Arc<Stats>) -> SinkRun {
+        SinkRun {
+            id,
+            inbox,
+            folders,
+            stats,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            on_change: OnceLock::new(),
+        }
     }
 
     pub fn supply(&self, input: Vec<SinkInput>, is_draining: bool) {
@@ -46,10 +64,27 @@ impl SinkRun {
         }
     }
 
+    pub fn report_progress(&self, progress: SinkProgress) {
+        let mut state = self.state.lock();
+        let news = |progress: SinkProgress| (progress.committed, progress.must_flush);
+        if state.progress.replace(progress).map(news) != Some(news(progress)) {
+            state.has_new_progress = true;
+            self.wake();
+        }
+    }
+
     pub fn notify(&self, notice: Notice) {
         let mut state = self.state.lock();
-        *state = State { notice: state.notice.max(Some(notice)), ..State::default() };
+        *state = State { notice: state.notice.max(Some(notice)), progress: state.progress, ..State::default() };
         self.wake();
+    }
+
+    fn send_ack(&self, ack: Ack, position: Option<SinkPosition>) {
+        // A sink confirms on the thread that has encoded the events.
+        for warning in InputWarning::take_raised() {
+            self.stats.warn_once(warning);
+        }
+        self.inbox.send(Message::Ack(self.id, ack, position));
     }
 
     fn wake(&self) {
@@ -63,7 +98,9 @@ impl SinkRun {
 impl SinkContext for SinkRun {
     fn next(&self, timeout: Duration) -> Next {
         let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| state.input.is_empty() && state.notice.is_none(), timeout);
+        let is_idle = |state: &mut State| state.input.is_empty() && state.notice.is_none() && !state.has_new_progress;
+        self.changed.wait_while_for(&mut state, is_idle, timeout);
+        state.has_new_progress = false;
         if state.notice.is_some() { Next::Stop } else { state.input.pop_front().map_or(Next::Idle, Next::Input) }
     }
 
@@ -78,11 +115,21 @@ impl SinkContext for SinkRun {
 
     fn confirm(&self, ack: Ack) {
         self.stats.clear_error();
-        // A sink confirms on the thread that has encoded the events.
-        for warning in InputWarning::take_raised() {
-            self.stats.warn_once(warning);
-        }
-        self.inbox.send(Message::Ack(self.id, ack));
+        self.send_ack(ack, None);
+    }
+
+    fn confirm_at(&self, ack: Ack, position: SinkPosition) {
+        self.send_ack(ack, Some(position));
+    }
+
+    fn progress(&self) -> SinkProgress {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.progress.is_none());
+        state.progress.unwrap_or_default()
+    }
+
+    fn folder(&self) -> Result<PathBuf, String> {
+        self.folders.make(self.id.node)
     }
 
     fn sleep(&self, timeout: Duration) -> bool {

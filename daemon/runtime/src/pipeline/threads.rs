@@ -8,7 +8,7 @@ use headgate_data::event::{Batch, Provenance};
 use headgate_engine::{
     Checkpoint, CheckpointError, Effect, Environment, Graph, GraphNode, Notice, RunId, StoreReply, StoreRequest,
 };
-use headgate_model::node::{NodeId, Runnable, Sink, SinkInput, Source, SourceContext, stats};
+use headgate_model::node::{NodeId, Runnable, Sink, SinkInput, SinkProgress, Source, SourceContext, stats};
 
 use super::inbox::Message;
 use super::read_ahead::ReadAhead;
@@ -90,6 +90,7 @@ impl Threads {
         let inbox = self.shared.inbox.clone();
         let control_topics = self.shared.services.control_topics.clone();
         let run = Arc::new(SinkRun::new(id, inbox.clone(), node.stats().clone(), control_topics));
+        let run = Arc::new(SinkRun::new(id, inbox.clone(), self.shared.sink_folders.clone(), node.stats().clone()));
         let (context, own) = (run.clone(), sink.clone());
         spawn("sink", move || inbox.send(Message::Exited(id, own.run(&*context))));
         Run::Sink(run, sink.clone())
@@ -138,6 +139,9 @@ impl Threads {
                     // The results are newer than the checkpoint, so a crash may repeat some and loses none.
                     let written = shared.views.save(store).and_then(|()| store.write_checkpoint(&checkpoint));
                     written.map_err(CheckpointError::Retry)?;
+                    for &node in &checkpoint.removed {
+                        shared.sink_folders.remove(node);
+                    }
                 }
                 Ok(())
             };
@@ -184,6 +188,12 @@ impl Environment for Threads {
     fn supply(&mut self, id: RunId, input: Vec<SinkInput>, is_draining: bool) {
         if let Some(Run::Sink(run, _)) = self.runs.get(&id) {
             run.supply(input, is_draining);
+        }
+    }
+
+    fn report_progress(&mut self, id: RunId, progress: SinkProgress) {
+        if let Some(Run::Sink(run, _)) = self.runs.get(&id) {
+            run.report_progress(progress);
         }
     }
 
