@@ -5,6 +5,8 @@ mod support;
 
 mod abi;
 mod api;
+mod archive;
+mod archive_faults;
 mod buffers;
 mod cases;
 mod checkpoints;

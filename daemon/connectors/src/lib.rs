@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
 
+pub mod archive;
 pub mod batching;
 pub mod compression;
 pub mod destinations;

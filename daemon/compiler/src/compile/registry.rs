@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use headgate_connectors::archive;
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki};
 use headgate_connectors::destinations::{postgres, prometheus};
 use headgate_connectors::otlp;
@@ -43,6 +44,7 @@ pub fn builtins() -> Vec<RegistryEntry> {
         (Sink, "stdout", Builtin::<stdio::StdoutOptions>::node_type("StdoutSink")),
         (Sink, "discard", Builtin::<discard::DiscardOptions>::node_type("DiscardSink")),
         (Sink, "file", Builtin::<file::SinkOptions>::node_type("FileSink")),
+        (Sink, "archive", Builtin::<archive::SinkOptions>::node_type("ArchiveSink")),
         (Sink, "kafka", Builtin::<kafka::SinkOptions>::node_type("KafkaSink")),
         (Sink, "http", Builtin::<http::SinkOptions>::node_type("HttpSink")),
         (Sink, "socket", Builtin::<socket::SinkOptions>::node_type("SocketSink")),
