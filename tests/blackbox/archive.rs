@@ -169,6 +169,29 @@ fn renaming_the_node_publishes_its_files_first_and_deletes_its_spool() {
 }
 
 #[test]
+fn a_busy_node_can_be_renamed() {
+    let config = |number: u32| {
+        format!(
+            "daemon: {{data_dir: data}}
+sources: {{in: {{type: tick, every: 1ms}}}}
+operators: {{named: {{type: map, from: in, set: {{id: tick}}}}}}
+sinks: {{cold{number}: {{type: archive, from: named, to: cold, compression: none}}}}"
+        )
+    };
+    let mut sandbox = Sandbox::new();
+    sandbox.start(&config(0));
+    for number in 0..5 {
+        until(|| sandbox.node(&format!("cold{number}"))["out"]["out"].as_u64() > Some(20));
+        sandbox.save("p.yaml", config(number + 1));
+        sandbox.cli("reload");
+    }
+    sandbox.stop();
+    let ids = sandbox.archived("cold");
+    assert!(ids.len() > 100);
+    assert_eq!(ids, range(ids.len() as u64));
+}
+
+#[test]
 fn each_iteration_of_a_loop_keeps_its_own_target() {
     let config = r#"sources: {in: {type: stdin}}
 operators:

@@ -114,11 +114,6 @@ impl Reload {
 
     fn plan(&mut self, flow: &mut Dataflow, history: &mut VariableHistory) -> Result<Vec<NodePlan>, ReloadError> {
         history.restore(std::mem::take(&mut self.stored.variables));
-        for (place, node) in flow.iter().filter(|(place, _)| self.graph.index(place.id).is_none()) {
-            if !node.buffer().is_empty() && !self.is_reset(place) {
-                return Err(ReloadError::Refused(holds_events(place.config_name(), node.buffer().events())));
-            }
-        }
         self.check_orphans().map_err(ReloadError::Refused)?;
         let (graph, mut plans) = (self.graph.clone(), Vec::new());
         for node in &graph.nodes {
@@ -153,8 +148,8 @@ impl Reload {
         history: &mut VariableHistory,
     ) -> Result<PreparedReload, ReloadError> {
         let plans = self.plan(flow, history)?;
+        self.check_held_events(flow).map_err(ReloadError::Refused)?;
         self.check_dropped_operators(flow).map_err(ReloadError::Refused)?;
-        self.check_staged_events(flow).map_err(ReloadError::Refused)?;
         let (graph, mut nodes) = (self.graph.clone(), Vec::new());
         for (node, plan) in graph.nodes.iter().zip(plans) {
             nodes.push(self.prepare_node(flow, node, plan).map_err(refusal(node))?);
@@ -184,15 +179,14 @@ impl Reload {
         Ok(())
     }
 
-    /// Only a transactional sink can deliver what it has staged, so it must not be removed or change its type before.
-    fn check_staged_events(&self, flow: &Dataflow) -> Result<(), String> {
-        for (place, node) in flow.iter().filter(|(place, _)| place.unbound.shape.is_transactional) {
+    /// A node must not be removed with events, and only a transactional sink can deliver what it has staged. This is
+    /// checked last, since a busy node is empty only once the reload has drained it.
+    fn check_held_events(&self, flow: &Dataflow) -> Result<(), String> {
+        for (place, node) in flow.iter().filter(|(place, node)| node.holds_events() && !self.is_reset(place)) {
             let (name, events) = (place.config_name(), node.buffer().events() + node.staged_events());
-            match self.graph.node(place.id) {
-                _ if events == 0 || self.is_reset(place) => {}
-                None => return Err(holds_events(name, events)),
-                Some(new) if !new.unbound.shape.is_transactional => return Err(type_cannot_change(name, events)),
-                Some(_) => {}
+            let new = self.graph.node(place.id).ok_or_else(|| holds_events(name, events))?;
+            if place.unbound.shape.is_transactional && !new.unbound.shape.is_transactional {
+                return Err(type_cannot_change(name, events));
             }
         }
         for new in self.graph.nodes.iter().filter(|new| new.role() == Role::Sink && !self.is_reset(new)) {
