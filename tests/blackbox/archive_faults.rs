@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::FileExt;
 
+use rustix::process::{Resource, Rlimit, prlimit};
+
 use crate::support::archive::{Mode, S3};
 use crate::support::*;
 
@@ -127,6 +129,48 @@ fn a_finite_run_fails_on_a_folder_that_it_cannot_write_and_the_next_one_publishe
     sandbox.remove("cold/p");
     sandbox.run(&config, "", 0);
     assert_eq!(sandbox.archived("cold"), range(100));
+}
+
+#[test]
+fn a_run_whose_loop_never_starts_the_sink_does_not_pass_over_its_files() {
+    let config = r#"daemon: {data_dir: data}
+sources: {in: {type: file, path: in.jsonl}}
+operators:
+  each: {type: loop_start, from: in, per: event, init: 'name = rows[0].id', output: rows}
+  done: {type: loop_end, from: each, loop: each}
+sinks: {cold: {type: archive, from: each, to: "cold/${name}", compression: none}}"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(0..1));
+    sandbox.write("cold/0", "a file in the folder's place");
+    sandbox.run(config, "", 1);
+    sandbox.remove("cold/0");
+    assert_has(&sandbox.run(config, "", 1).stderr, "delivers them only once its loop runs");
+    sandbox.append("in.jsonl", numbered(1..2));
+    sandbox.run(config, "", 0);
+    assert_eq!([sandbox.archived("cold/0"), sandbox.archived("cold/1")], [[0], [1]]);
+}
+
+#[test]
+fn a_full_disk_shows_in_status_and_costs_nothing() {
+    for is_killed in [false, true] {
+        let mut sandbox = Sandbox::new();
+        sandbox.write("in.jsonl", "");
+        sandbox.start(&config("cold", ""));
+        let limit = |current| prlimit(Some(sandbox.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+        limit(Some(2 << 20));
+        sandbox.append("in.jsonl", padded(0..30_000));
+        sandbox.wait_for_error("cold", "cannot use the spool");
+        if is_killed {
+            sandbox.kill();
+            sandbox.resume();
+        } else {
+            limit(None);
+        }
+        until(|| sandbox.node("cold")["error"].is_null());
+        sandbox.stop();
+        sandbox.run(&sandbox.text("p.yaml").replace(", follow: true", ""), "", 0);
+        assert_eq!(sandbox.archived("cold"), range(30_000));
+    }
 }
 
 #[test]
