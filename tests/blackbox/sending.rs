@@ -65,7 +65,7 @@ fn concurrent_requests_are_answered_in_any_order_and_each_error_finds_its_event(
             listener.set_nonblocking(false).unwrap();
             for mut stream in held.into_iter().rev() {
                 let id = ids(&parse_lines(&read_request(&stream).unwrap().body))[0];
-                let status = if id % 2 == 0 { "200 OK" } else { "400 Odd" };
+                let status = if id.is_multiple_of(2) { "200 OK" } else { "400 Odd" };
                 write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 1\r\n\r\n{id}").unwrap();
             }
         }

@@ -5,7 +5,8 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
-from contract import Contract
+from contract import Contract, follow, numbered
+from harness import until
 from victorialogs import VictoriaLogs
 
 
@@ -50,3 +51,11 @@ def test_labels_lines_and_times_arrive_as_they_are(daemon, destination):
     daemon.run({"variables": variables, "sources": {"in": {"type": "stdin"}}, "sinks": {"out": sink}}, events)
     got = [(entry["service"], entry["_msg"], entry["_time"]) for entry in destination.entries()]
     assert got == [(event["service"], "from " + event["service"], event["at"]) for event in events]
+
+
+def test_a_wrong_path_holds_the_events(daemon, destination):
+    destination.sink["url"] = "http://127.0.0.1:${port}"
+    follow(daemon, destination)
+    daemon.append("in.jsonl", numbered(0, 10))
+    until(lambda: "unsupported path" in daemon.error("out"))
+    assert daemon.read("dead.jsonl") == []

@@ -2,8 +2,7 @@
 
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT};
-use headgate_model::node::{Ack, Runnable, SinkInput, WhenFull, stats};
-use headgate_model::node::{Ack, SinkInput, SinkPosition, SinkProgress, WhenFull, stats};
+use headgate_model::node::{Ack, Runnable, SinkInput, SinkPosition, SinkProgress, WhenFull, stats};
 
 use crate::dataflow::{Dataflow, Stopping};
 use crate::graph::GraphNode;

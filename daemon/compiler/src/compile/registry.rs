@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use headgate_connectors::archive;
-use headgate_connectors::destinations::{clickhouse, elasticsearch, loki};
-use headgate_connectors::destinations::{postgres, prometheus};
-use headgate_connectors::otlp;
-use headgate_connectors::{discard, file, http, inline, kafka, socket, stdio, tick};
+use headgate_connectors::destinations::{clickhouse, elasticsearch, loki, postgres, prometheus};
+use headgate_connectors::{discard, file, http, inline, kafka, otlp, socket, stdio, tick};
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
 use headgate_model::plan::Role;

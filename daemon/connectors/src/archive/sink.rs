@@ -47,12 +47,12 @@ impl Sink for ArchiveSink {
     fn reserve(&self) -> Result<(), String> {
         match &self.settings.to {
             Address::Folder(root) => check_writable(root),
-            Address::S3 { .. } => self.check_files(),
+            Address::S3 { .. } => self.s3.as_ref().map_or(Ok(()), |s3| s3.connect().map(drop)),
         }
     }
 
     fn check_files(&self) -> Result<(), String> {
-        self.s3.as_ref().map_or(Ok(()), |s3| s3.connect().map(drop))
+        self.s3.as_ref().map_or(Ok(()), |s3| s3.check_files())
     }
 
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {

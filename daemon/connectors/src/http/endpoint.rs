@@ -19,6 +19,9 @@ use headgate_model::node::{Context, Invalid};
 
 /// How much of an answer is read, unless it has a result for each item.
 const MAX_ANSWER_SIZE: usize = 64 << 10;
+/// What comes with status 400 for a wrong `url`: from nginx and from Go's servers without TLS, and from VictoriaLogs.
+const MISDIRECTED: [&[u8]; 3] =
+    [b"request was sent to HTTPS port", b"HTTP request to an HTTPS server", b"unsupported path requested"];
 
 #[derive(Deserialize, JsonSchema)]
 pub struct EndpointOptions {
@@ -241,11 +244,8 @@ impl Endpoint {
     /// The same for a protocol with its own list of temporary failures, which `retry.statuses` replaces.
     pub fn judge_failure_as(&self, answer: &Answer, why: String, is_temporary: bool) -> Verdict {
         let (status, after) = (answer.status.as_u16(), answer.retry_after());
-        // nginx and Go's servers answer 400 when a client forgets TLS.
-        let needs_tls = [&b"request was sent to HTTPS port"[..], b"HTTP request to an HTTPS server"]
-            .iter()
-            .any(|text| memchr::memmem::find(&answer.body, text).is_some());
-        let is_set_up_fault = needs_tls || matches!(status, 0..=399 | 401..=405 | 407 | 415);
+        let is_misdirected = MISDIRECTED.iter().any(|text| memchr::memmem::find(&answer.body, text).is_some());
+        let is_set_up_fault = is_misdirected || matches!(status, 0..=399 | 401..=405 | 407 | 415);
         let is_retried = self.destination.lists(answer.status).unwrap_or(is_temporary);
         match status {
             429 if is_retried => Verdict::Throttled { why, after },

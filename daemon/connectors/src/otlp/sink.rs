@@ -121,10 +121,6 @@ impl Otlp {
                 Ok(status) if !status.message.is_empty() => self.endpoint.explain_with(answer, &status.message),
                 _ => self.endpoint.explain(answer),
             };
-            // VictoriaLogs answers 400 where others answer 404.
-            if answer.body.starts_with(b"unsupported path") {
-                return Verdict::retry(why);
-            }
             // The specification lists 429, 502, 503 and 504. No event can be the cause of 408 or 501 either.
             let is_temporary = matches!(answer.status.as_u16(), 408 | 429 | 501..=504);
             return self.endpoint.judge_failure_as(answer, why, is_temporary);

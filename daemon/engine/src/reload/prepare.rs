@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use headgate_model::node::{NodeId, Runnable, SaveStatus, State};
-use headgate_model::plan::Role;
-use headgate_model::plan::written_name;
 use headgate_model::plan::{Role, written_name};
 
 use super::plan::{Migration, NodePlan, holds_events, reset_advice, state_does_not_fit};

@@ -8,8 +8,8 @@
 //! discarding what was staged past the [confirmed](SinkProgress::confirmed) position.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use headgate_data::event::Batch;

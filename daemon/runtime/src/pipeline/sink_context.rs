@@ -1,7 +1,6 @@
 //! One run of a sink, as the sink sees it.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::control_topics::ControlTopics;
 use super::inbox::{Inbox, Message};
+use super::shared::Shared;
 use super::sink_folders::SinkFolders;
 
 pub(super) struct SinkRun {
@@ -39,19 +39,11 @@ struct State {
 }
 
 impl SinkRun {
-    pub fn new(id: RunId, inbox: Arc<Inbox>, stats: Arc<Stats>, control_topics: Arc<ControlTopics>) -> SinkRun {
+    pub fn new(id: RunId, shared: &Shared, stats: Arc<Stats>) -> SinkRun {
+        let (inbox, folders) = (shared.inbox.clone(), shared.sink_folders.clone());
+        let control_topics = shared.services.control_topics.clone();
         let (state, changed, on_change) = Default::default();
-        SinkRun { id, inbox, stats, control_topics, state, changed, on_change }
-    pub fn new(id: RunId, inbox: Arc<Inbox>, folders: Arc<SinkFolders>, stats: Arc<Stats>) -> SinkRun {
-        SinkRun {
-            id,
-            inbox,
-            folders,
-            stats,
-            state: Mutex::default(),
-            changed: Condvar::new(),
-            on_change: OnceLock::new(),
-        }
+        SinkRun { id, inbox, folders, stats, control_topics, state, changed, on_change }
     }
 
     pub fn supply(&self, input: Vec<SinkInput>, is_draining: bool) {

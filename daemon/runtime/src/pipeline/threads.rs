@@ -88,9 +88,7 @@ impl Threads {
 
     fn start_sink(&self, id: RunId, node: &GraphNode, sink: &Arc<dyn Sink>) -> Run {
         let inbox = self.shared.inbox.clone();
-        let control_topics = self.shared.services.control_topics.clone();
-        let run = Arc::new(SinkRun::new(id, inbox.clone(), node.stats().clone(), control_topics));
-        let run = Arc::new(SinkRun::new(id, inbox.clone(), self.shared.sink_folders.clone(), node.stats().clone()));
+        let run = Arc::new(SinkRun::new(id, &self.shared, node.stats().clone()));
         let (context, own) = (run.clone(), sink.clone());
         spawn("sink", move || inbox.send(Message::Exited(id, own.run(&*context))));
         Run::Sink(run, sink.clone())
