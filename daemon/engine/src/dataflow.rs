@@ -10,11 +10,12 @@ use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, ERR};
 use headgate_model::node::{Epoch, NodeId, Positions, Runnable, WhenFull, Work, stats};
 use headgate_model::plan::Role;
+use headgate_state::Storage;
 
 use crate::binding::{BindRequest, Bound, Instance, Values, bind};
 use crate::effect::Effect;
 use crate::graph::{Graph, GraphNode, Target};
-use crate::node::{Node, Phase};
+use crate::node::{Node, OperatorState, Phase};
 use crate::origin::Origin;
 use crate::ports::Outputs;
 use crate::storage::StoreRequest;
@@ -47,6 +48,8 @@ pub(crate) struct Dataflow {
     indices: HashMap<NodeId, usize>,
     is_durable: bool,
     waker: Waker,
+    /// Without it, keyed state stays in memory however large it is.
+    storage: Option<Storage>,
     stopping: Stopping,
     /// The epoch that new input belongs to.
     epoch: Epoch,
@@ -65,6 +68,7 @@ impl Dataflow {
             indices: HashMap::new(),
             is_durable,
             waker,
+            storage: None,
             stopping: Stopping::No,
             epoch: Epoch::default().next(),
             chain_revision: 0,
@@ -335,7 +339,9 @@ impl Dataflow {
     /// Whether an operator can deal with this work now.
     pub fn poll_ready(&mut self, index: usize, work: Work, now: Micros) -> bool {
         match self.nodes[index].operator_mut().filter(|operator| operator.has_instance()) {
-            Some(operator) => self.graph.nodes[index].timed(|| operator.poll_ready(work, now, &self.waker)),
+            Some(operator) => {
+                self.graph.nodes[index].timed(|| operator.poll_ready(work, now, self.storage.as_ref(), &self.waker))
+            }
             None => true,
         }
     }
@@ -345,13 +351,36 @@ impl Dataflow {
         let (place, node) = self.get_mut(index);
         place.count_in(port, batch.len());
         node.mark_dirty();
-        place.run(batch, |output| {
+        let outputs = place.run(batch, |output| {
             if let Some(Runnable::Stateless(transform)) = node.config().runnable() {
                 transform.apply(port, batch, now, output);
             } else if let Some(operator) = node.operator_mut() {
                 debug_assert!(operator.has_instance(), "only ready operators are given batches");
                 operator.process(port, batch, now, output);
             }
-        })
+        });
+        self.check_state(index, batch, outputs)
+    }
+
+    /// Call this with what an operator has made of a batch. If its state could not be read meanwhile, that is wrong, so
+    /// the batch goes to `err` instead and the run fails.
+    pub fn check_state(&mut self, index: usize, batch: &Batch, outputs: Outputs) -> Outputs {
+        let (place, node) = self.get_mut(index);
+        if let Some(shard) = node.operator().and_then(OperatorState::shard) {
+            place.stats().cell(stats::STATE_MEMORY, &[]).set(shard.memory_size() as u64);
+        }
+        let Some(why) = node.operator().and_then(OperatorState::failure) else { return outputs };
+        let outputs = place.run(batch, |output| {
+            for event in batch.iter() {
+                output.reject(event, &why);
+            }
+        });
+        let failure = format!("node `{}`: {why}", place.config_name());
+        self.emit(Effect::Failed(failure));
+        outputs
+    }
+
+    pub fn set_storage(&mut self, storage: Storage) {
+        self.storage = Some(storage);
     }
 }

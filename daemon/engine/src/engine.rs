@@ -89,6 +89,11 @@ impl Engine {
         self.flow.is_durable()
     }
 
+    /// Says where keyed state goes when it outgrows its share of memory.
+    pub fn set_storage(&mut self, storage: headgate_state::Storage) {
+        self.flow.set_storage(storage);
+    }
+
     pub fn set_checkpoint_interval(&mut self, interval: Duration) {
         self.checkpointer.set_interval(interval);
     }

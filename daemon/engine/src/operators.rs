@@ -118,6 +118,7 @@ fn deliver_signal(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
     if operator.has_instance() {
         node.mark_dirty();
     }
+    let outputs = flow.check_state(index, &Batch::default(), outputs);
     // A reload may have linked new input while the operator was flushing.
     if has_ended && flow.has_input_ended(index) {
         flow.node_mut(index).end();

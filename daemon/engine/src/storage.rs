@@ -6,6 +6,7 @@ use std::sync::Arc;
 use headgate_data::event::Batch;
 use headgate_model::node::{NodeId, Positions, State};
 use headgate_model::vars::Written;
+use headgate_state::Delta;
 
 pub enum StoreRequest {
     /// Put a batch in the spool, so that it can leave memory.
@@ -60,6 +61,9 @@ pub struct NodeSnapshot {
     pub position_updates: BTreeMap<String, Option<String>>,
     /// With the title of the node type that it belongs to.
     pub state: Option<(String, State)>,
+    /// The change to the operator's shard, if `state` is there and the operator has one. A state without a delta deletes
+    /// any shard that is stored.
+    pub delta: Option<Delta>,
     /// For a control input: it has caught up, in this run or an earlier one.
     pub has_caught_up: bool,
     /// For an operator: it has handled the end of its input, and no event has come since.
@@ -74,6 +78,12 @@ impl NodeSnapshot {
             self.position_updates.clear();
         }
         self.position_updates.extend(newer.position_updates);
+        if newer.state.is_some() {
+            self.delta = match (self.delta.take(), newer.delta) {
+                (Some(earlier), Some(later)) => Some(earlier.followed_by(later)),
+                (_, later) => later,
+            };
+        }
         match (&mut self.state, newer.state) {
             (Some((_, state)), Some((_, changes))) if !changes.whole => {
                 state.version = changes.version;

@@ -265,7 +265,7 @@ impl<'a> Call<'a> {
         match &mut self.saving {
             Some((true, _)) if !whole => Err("the whole state was asked for".into()),
             Some((_, state @ None)) => {
-                *state = Some(State { version, whole, log: Vec::new() });
+                *state = Some(State::of_log(version, whole, Vec::new()));
                 Ok(())
             }
             _ => Err("`state_begin` is called once, in `save`".into()),

@@ -73,12 +73,14 @@ pub(crate) enum Event {
 impl Daemon {
     pub(crate) fn new(settings: Settings, events: mpsc::Sender<Event>) -> Daemon {
         let (workers, sender) = (Workers::new(settings.workers), events.clone());
+        let state_pool = crate::state_pool::start(settings.state_memory);
         let settings = Arc::new(RwLock::new(settings));
         let on_change = Box::new(move || drop(sender.send(Event::PipelineChanged)));
         Daemon {
             services: Arc::new(Services {
                 settings: settings.clone(),
                 workers,
+                state_pool,
                 control_topics: Arc::default(),
                 on_change,
             }),

@@ -13,6 +13,7 @@ mod plugins;
 mod reload;
 mod scratch;
 mod signals;
+mod state_pool;
 pub mod store;
 mod supervisor;
 mod systemd;

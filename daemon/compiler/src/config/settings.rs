@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Configuration;
-use headgate_model::node::{FilePath, Span, schema_of};
+use headgate_model::node::{FilePath, Size, Span, schema_of};
 use headgate_model::plan::Diagnostics;
 use headgate_model::vars::{Binder, Secrets, Spot, Tree};
 
@@ -28,6 +28,8 @@ pub struct DaemonOptions {
     workers: Option<usize>,
     /// The time between checkpoints. Default: 1s.
     checkpoint_interval: Option<Span>,
+    /// The memory for the keyed state of all operators. Past it, keys move to disk. Default: 1GiB.
+    state_memory: Option<Size>,
     /// The longest drain. Default: 30s.
     shutdown_timeout: Option<Span>,
     /// How log lines are written.
@@ -72,6 +74,7 @@ pub struct Settings {
     pub plugin_dir: Option<PathBuf>,
     pub workers: usize,
     pub checkpoint_interval: Duration,
+    pub state_memory: usize,
     pub shutdown_timeout: Duration,
     pub log_format: LogFormat,
     pub operator_names: NameStyle,
@@ -148,6 +151,9 @@ impl Configuration {
         if options.checkpoint_interval.is_some_and(|interval| interval.0 < Duration::from_millis(1)) {
             return Err("`checkpoint_interval` must be at least 1ms".into());
         }
+        if options.state_memory.is_some_and(|size| size.0 < 1 << 20) {
+            return Err("`state_memory` must be at least 1MiB".into());
+        }
         Ok(Settings {
             listen: options.listen,
             socket: path(options.socket),
@@ -155,6 +161,7 @@ impl Configuration {
             plugin_dir: path(options.plugin_dir),
             workers: options.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
             checkpoint_interval: Span::or(options.checkpoint_interval, Duration::from_secs(1)),
+            state_memory: Size::or(options.state_memory, 1 << 30),
             shutdown_timeout: Span::or(options.shutdown_timeout, Duration::from_secs(30)),
             log_format: options.log_format.unwrap_or_default(),
             operator_names: options.operator_names.unwrap_or_default(),

@@ -40,4 +40,5 @@ pub use pool::BYTES;
 pub use provenance::{KafkaRecord, KafkaRecords, Partition, Provenance};
 pub use raw::Raw;
 pub use scan::Scanner;
+pub use simd::prefetch;
 pub use warning::{InputWarning, WarningKind};

@@ -46,8 +46,10 @@ pub(super) fn equal_tags(tags: &[u16; 16], wanted: u16) -> u32 {
     gather(&tags.map(|tag| u8::from(tag == wanted))) as u32
 }
 
+/// Starts to fetch memory into the processor's cache.
 #[inline(always)]
-pub(super) fn prefetch(_address: *const u8) {
+#[allow(clippy::not_unsafe_ptr_arg_deref, reason = "a prefetch reads nothing")]
+pub fn prefetch(_address: *const u8) {
     // SAFETY: every x86-64 has SSE, and a prefetch of any address has no effect on the program.
     #[cfg(target_arch = "x86_64")]
     unsafe {

@@ -41,12 +41,13 @@ fn add_operator(flow: &mut Dataflow, index: usize, snapshot: &mut Snapshot) -> R
     let (place, node) = flow.get_mut(index);
     let is_dirty = node.is_dirty();
     let Some(operator) = node.operator_mut() else { return Ok(()) };
-    let state = operator.snapshot(is_dirty)?;
+    let (state, delta) = operator.snapshot(is_dirty)?.map_or((None, None), |(state, delta)| (Some(state), delta));
     if state.is_some() && place.unbound.shape.stateful {
         place.stats().cell(stats::STATE, &[]).set(operator.stored_bytes() as u64);
     }
     let changes = NodeSnapshot {
         state: state.map(|state| (place.unbound.spec.kind.title(), state)),
+        delta,
         has_finished: operator.has_finished(),
         ..NodeSnapshot::default()
     };

@@ -5,6 +5,7 @@ use std::task::Waker;
 use headgate_data::event::time::{Micros, SECOND};
 use headgate_data::event::{Batch, Output};
 use headgate_model::node::{Delay, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work};
+use headgate_state::{Delta, Room, Shard, Storage};
 
 /// The stored changes may grow this far past the size of the whole state before a whole state replaces them.
 const CHANGE_SLACK: usize = 1 << 20;
@@ -97,9 +98,25 @@ impl OperatorState {
         }
     }
 
+    pub fn shard(&self) -> Option<&Shard> {
+        self.instance.as_ref().map_or_else(|| self.dormant.as_ref()?.shard.as_ref(), |instance| instance.shard())
+    }
+
+    /// Why the operator's state can no longer be read.
+    pub fn failure(&self) -> Option<String> {
+        self.shard()?.failure().map(|why| format!("its state cannot be read: {why}"))
+    }
+
     /// Whether the instance can deal with this work now.
-    pub fn poll_ready(&mut self, work: Work, now: Micros, waker: &Waker) -> bool {
-        self.delay = self.instance.as_mut().and_then(|instance| Some((instance.poll_ready(work, now, waker)?, now)));
+    pub fn poll_ready(&mut self, work: Work, now: Micros, storage: Option<&Storage>, waker: &Waker) -> bool {
+        let room = self.shard().zip(storage).map_or(Room::Free, |(shard, storage)| storage.poll_room(shard, waker));
+        let delay = match room {
+            _ if let Some(why) = self.failure() => Some(Delay::Paused(why)),
+            Room::Free => self.instance.as_mut().and_then(|instance| instance.poll_ready(work, now, waker)),
+            Room::Full => Some(Delay::Busy),
+            Room::Stuck(why) => Some(Delay::Paused(why)),
+        };
+        self.delay = delay.map(|delay| (delay, now));
         self.delay.is_none()
     }
 
@@ -207,8 +224,11 @@ impl OperatorState {
     }
 
     /// What a checkpoint must store of the state, if anything.
-    pub fn snapshot(&mut self, is_dirty: bool) -> Result<Option<State>, String> {
-        let state = match (&mut self.instance, self.stored_size) {
+    pub fn snapshot(&mut self, is_dirty: bool) -> Result<Option<(State, Option<Delta>)>, String> {
+        if let Some(why) = self.failure() {
+            return Err(why);
+        }
+        let mut state = match (&mut self.instance, self.stored_size) {
             (Some(_), Some(_)) if !is_dirty => return Ok(None),
             (Some(instance), size) => {
                 instance.save(size.is_none_or(|size| size.changes > size.whole + CHANGE_SLACK))?
@@ -217,11 +237,15 @@ impl OperatorState {
             (None, None) => self.dormant.clone().unwrap_or(State { whole: true, ..State::default() }),
             (None, Some(_)) => return Ok(None),
         };
-        self.stored_size = Some(match self.stored_size {
-            Some(size) if !state.whole => StoredSize { changes: size.changes + state.log.len() + ROW_OVERHEAD, ..size },
-            _ => StoredSize { whole: state.log.len(), changes: 0 },
+        let delta = state.shard.take().map(|shard| shard.take_delta());
+        self.stored_size = Some(match (self.stored_size, &delta) {
+            (_, Some(delta)) => StoredSize { whole: delta.total_size as usize, changes: 0 },
+            (Some(size), None) if !state.whole => {
+                StoredSize { changes: size.changes + state.log.len() + ROW_OVERHEAD, ..size }
+            }
+            (_, None) => StoredSize { whole: state.log.len(), changes: 0 },
         });
-        Ok(Some(state))
+        Ok(Some((state, delta)))
     }
 
     pub fn stored_bytes(&self) -> usize {
@@ -231,9 +255,12 @@ impl OperatorState {
     /// Changes that were taken for a snapshot will never be stored, so the next snapshot must be whole.
     pub fn discard_snapshot(&mut self) {
         self.stored_size = None;
+        if let Some(shard) = self.shard() {
+            shard.discard_delta();
+        }
     }
 
-    /// The whole state, for a successor.
+    /// The whole state, for a successor. A shard is passed on as it is, at no cost.
     pub fn whole_state(&mut self) -> Result<Option<State>, String> {
         let Some(instance) = &mut self.instance else { return Ok(self.dormant.clone()) };
         // The instance now counts its changes from here, although this state may never be stored.

@@ -48,6 +48,8 @@ pub(crate) fn commit(flow: &mut Dataflow, history: &mut VariableHistory, prepare
             }
             Node::new(place, std::mem::take(&mut prepared.stored), flow.is_durable())
         });
+        let notice = prepared.bound.as_ref().and_then(|bound| bound.instance.as_ref()?.notice());
+        warnings.extend(notice.map(|notice| format!("node `{}`: {notice}", place.config_name())));
         migrate(place, &mut node, prepared, history);
         if old.is_none_or(|old| old_graph.nodes[old].unbound.spec.defaults != place.unbound.spec.defaults) {
             warnings.extend(hidden_defaults(place, node.config().written()));

@@ -1,5 +1,6 @@
 //! Changes the graph. A start, a reload and a plugin swap are all this. Preparing may fail, and committing cannot.
 
+mod check;
 mod commit;
 mod plan;
 mod prepare;

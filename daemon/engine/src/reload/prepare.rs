@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headgate_model::node::{NodeId, Runnable, SaveStatus, State};
+use headgate_model::node::{KEYS_CHECKED_AT_ONCE, NodeId, Runnable, SaveStatus, State};
 use headgate_model::plan::{Role, written_name};
 
+use super::check::StateCheck;
 use super::plan::{Migration, NodePlan, holds_events, reset_advice, state_does_not_fit};
 use crate::binding::{BindError, BindRequest, BindResult, Bound, Instance, bind};
 use crate::dataflow::Dataflow;
@@ -29,6 +30,9 @@ pub struct Reload {
     reset: Vec<String>,
     requests: Vec<BindRequest>,
     results: BTreeMap<NodeId, BindResult>,
+    checks: Vec<StateCheck>,
+    /// Whether each large state fits its edited operator.
+    verdicts: BTreeMap<NodeId, Result<(), String>>,
     /// The states that have been taken for the new instances, so that no operator is asked twice.
     states: BTreeMap<NodeId, Option<State>>,
 }
@@ -83,16 +87,17 @@ impl Reload {
     /// `stored` is for a pipeline that starts. `reset` names the nodes that lose their state and their positions, and
     /// that may be removed with events in their buffers.
     pub fn new(graph: Graph, stored: Stored, reset: Vec<String>) -> Reload {
-        let (requests, results, states) = Default::default();
-        Reload { graph: Arc::new(graph), stored, reset, requests, results, states }
+        let (requests, results, checks, verdicts, states) = Default::default();
+        Reload { graph: Arc::new(graph), stored, reset, requests, results, checks, verdicts, states }
     }
 
     pub fn graph(&self) -> &Arc<Graph> {
         &self.graph
     }
 
-    /// Starts the workers of the new isolated plugins, and gives them their state. This blocks.
+    /// Starts the workers of the new isolated plugins, and gives them their state. Checks that large states fit. This blocks.
     pub fn bind(&mut self) {
+        self.verdicts.extend(self.checks.drain(..).map(StateCheck::run));
         self.results.extend(self.requests.drain(..).map(BindRequest::run).map(|result| (result.node(), result)));
     }
 
@@ -125,6 +130,7 @@ impl Reload {
             return Err(ReloadError::Saving);
         }
         self.requests.clear();
+        self.checks.clear();
         for (index, (node, plan)) in graph.nodes.iter().zip(&plans).enumerate() {
             let needs_new_instance = plan.migration != Migration::Rebind;
             let is_answered = |result: &BindResult| result.answers(&node.unbound, &plan.values, needs_new_instance);
@@ -135,8 +141,28 @@ impl Reload {
                 let instance = self.instance(flow, node, plan).map_err(refusal(node))?;
                 self.requests.push(BindRequest::new(&graph, index, plan.values.clone(), instance));
             }
+            self.check_large_state(flow, index, plan).map_err(refusal(node))?;
         }
-        if self.requests.is_empty() { Ok(plans) } else { Err(ReloadError::Unbound) }
+        if self.requests.is_empty() && self.checks.is_empty() { Ok(plans) } else { Err(ReloadError::Unbound) }
+    }
+
+    /// Asks for the check of a shard that is too large for the new operator to check while the pipeline waits.
+    fn check_large_state(&mut self, flow: &mut Dataflow, index: usize, plan: &NodePlan) -> Result<(), String> {
+        let graph = self.graph.clone();
+        let node = &graph.nodes[index];
+        let shard = match plan.old {
+            Some(old) => flow.node(old).operator().and_then(OperatorState::shard),
+            None => self.stored.nodes.get(&node.id).and_then(|stored| stored.state.as_ref()?.1.shard.as_ref()),
+        };
+        if plan.migration != Migration::Rebuild || shard.is_none_or(|shard| shard.len() <= KEYS_CHECKED_AT_ONCE) {
+            return Ok(());
+        } else if let Some(verdict) = self.verdicts.get(&node.id) {
+            return verdict.clone().map_err(|why| format!("{why}; {}", reset_advice(node.config_name())));
+        }
+        if let Instance::New(Some(State { shard: Some(shard), .. })) = self.instance(flow, node, plan)? {
+            self.checks.push(StateCheck { graph: graph.clone(), index, values: plan.values.clone(), shard });
+        }
+        Ok(())
     }
 
     /// No job may be running, and none may start before the result is committed or dropped.
@@ -163,8 +189,9 @@ impl Reload {
             if self.reset.iter().any(|reset| reset == name) {
                 continue;
             }
-            let has_state =
-                node.state.as_ref().and_then(|(_, state)| state.entries()).is_some_and(|entries| !entries.is_empty());
+            let has_entries = |state: &State| state.entries().is_some_and(|entries| !entries.is_empty());
+            let has_keys = |state: &State| state.shard.as_ref().is_some_and(|shard| !shard.is_empty());
+            let has_state = node.state.as_ref().is_some_and(|(_, state)| has_entries(state) || has_keys(state));
             if has_state && self.graph.named(name).next().is_some() {
                 return Err(state_does_not_fit(name));
             }
@@ -205,7 +232,7 @@ impl Reload {
                 && self.graph.named(place.config_name()).next().is_some()
                 && !self.is_reset(place)
                 && let Some(operator) = node.operator_mut()
-                && (place.unbound.is_isolated() || operator.whole_state()?.is_some_and(|state| !state.log.is_empty()))
+                && (place.unbound.is_isolated() || operator.whole_state()?.is_some_and(|state| !state.is_empty()))
                 && place.unbound.shape.stateful
             {
                 return Err(state_does_not_fit(place.config_name()));
@@ -255,11 +282,14 @@ impl Reload {
                 state.map(|state| (old_place.unbound.spec.kind.title(), state))
             }
         };
-        let state = match owned.filter(|(_, state)| !state.log.is_empty()) {
-            Some((owner, _)) if owner != node.unbound.spec.kind.title() || !node.unbound.shape.stateful => {
+        let fits = |owner: &str| owner == node.unbound.spec.kind.title() && node.unbound.shape.stateful;
+        let state = match owned {
+            // A shard without keys may still have a header, such as a watermark.
+            Some((owner, state)) if fits(&owner) && (state.shard.is_some() || !state.is_empty()) => Some(state),
+            Some((owner, state)) if !state.is_empty() => {
                 return Err(format!("its state belongs to {owner} and does not fit what it would become; {advice}"));
             }
-            owned => owned.map(|(_, state)| state),
+            _ => None,
         };
         if plan.old.is_some_and(|old| flow.node(old).is_suspended_for(Suspension::Reload)) {
             self.states.insert(node.id, state.clone());

@@ -202,7 +202,7 @@ impl Operator for Counts {
 
     fn save(&mut self, whole: bool) -> Result<State, String> {
         assert!(self.is_saved, "the engine would have waited for the worker");
-        let mut state = State { version: self.options.version.unwrap_or(0), whole, log: Vec::new() };
+        let mut state = State::of_log(self.options.version.unwrap_or(0), whole, Vec::new());
         for (key, (count, has_changed)) in &mut self.counts {
             if std::mem::take(has_changed) || whole {
                 state.put(key, Some(&count.to_le_bytes()));

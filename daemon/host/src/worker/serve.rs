@@ -78,7 +78,7 @@ impl WorkerState {
             }
             (_, None) => return Err("there is no instance".into()),
             (Request::Restore { version }, Some((_, instance))) => {
-                return instance.restore(&State { version, whole: true, log: first }).map(|()| Vec::new());
+                return instance.restore(&State::of_log(version, true, first)).map(|()| Vec::new());
             }
             (Request::Configure { options }, Some((configured, instance))) => {
                 instance.reconfigure(&Configured { options: options.as_bytes().into(), ..configured.clone() });

@@ -49,7 +49,7 @@ impl History {
     /// The saves from index `first` on, joined into one state.
     pub fn state_from(&self, first: usize) -> State {
         let log = self.saves[first..].iter().map(|save| &save.log[..]).collect::<Vec<_>>().concat();
-        State { version: self.saves.last().map_or(0, |last| last.version), whole: first == 0, log }
+        State::of_log(self.saves.last().map_or(0, |last| last.version), first == 0, log)
     }
 }
 
@@ -212,7 +212,7 @@ impl Supervised {
             Request::Save { whole: changes > self.history.saves[0].log.len() + CHANGE_SLACK },
         )?;
         self.remote.publish(&reply.reports);
-        let mut state = State { version: reply.version, whole: reply.whole, log: bytes };
+        let mut state = State::of_log(reply.version, reply.whole, bytes);
         if let Some(why) = reply.error.or_else(|| state.entries().is_none().then(|| "what it wrote is damaged".into()))
         {
             // The instance may count its next changes from this save, which was not kept.

@@ -26,7 +26,9 @@ pub use deadline::Deadline;
 pub use ids::{NodeId, NodeIds};
 pub use inflow::{Changelog, Inflow, Outflow};
 pub use node_type::{Builtin, Context, Invalid, NodeType, Options, Revision, Runnable, schema_of};
-pub use operator::{Delay, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, Transform, Work};
+pub use operator::{
+    Delay, KEYS_CHECKED_AT_ONCE, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, Transform, Work,
+};
 pub use options::{
     FilePath, Glob, JsonText, PathTemplateText, QueryText, Size, Span, Sql, Start, TemplateText, Url, Vrl,
 };

@@ -7,6 +7,10 @@ use std::task::Waker;
 use super::State;
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, Output};
+use headgate_state::Shard;
+
+/// [`OperatorFactory::build`] looks at no more keys than this, since the pipeline waits for it.
+pub const KEYS_CHECKED_AT_ONCE: usize = 2_000;
 
 /// An operator without state. It runs on any number of workers at once.
 pub trait Transform: Send + Sync {
@@ -49,6 +53,16 @@ pub trait Operator: Any + Send {
     /// Returns the operator's whole state, or only what changed since the last call.
     fn save(&mut self, whole: bool) -> Result<State, String>;
 
+    /// The tables that hold the operator's state, if it has no log. The engine bounds their memory and stores them.
+    fn shard(&self) -> Option<&Shard> {
+        None
+    }
+
+    /// What whoever has edited the operator should know about the state that it was built from.
+    fn notice(&self) -> Option<String> {
+        None
+    }
+
     fn as_loop_driver(&mut self) -> Option<&mut dyn LoopDriver> {
         None
     }
@@ -78,6 +92,12 @@ pub trait LoopDriver {
 pub trait OperatorFactory: Any + Send + Sync {
     /// Makes an instance, or refuses the state. For an isolated plugin this waits for its worker.
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String>;
+
+    /// Refuses a large shard if any of its keys does not fit. It runs off the engine's thread, while the shard's present
+    /// operator goes on.
+    fn check(&self, _shard: &Shard) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,8 +1,10 @@
-//! An operator's state, or a change to it, as a log of keyed entries.
+//! An operator's state. The built-in operators have theirs in a shard. A plugin saves its state, or a change to it, as a
+//! log of keyed entries, and so did the built-in operators in store formats 1 and 2.
 //!
 //! The log's bytes are stored as they are. Each entry is the key's length (u32, little-endian) and bytes, then the
 //! value's in the same way; a value length of `u32::MAX` deletes the key.
 
+use headgate_state::Shard;
 use indexmap::IndexMap;
 
 const DELETED: u32 = u32::MAX;
@@ -14,9 +16,19 @@ pub struct State {
     /// The log replaces all earlier state, and is not a change to it.
     pub whole: bool,
     pub log: Vec<u8>,
+    /// The operator's tables themselves, and not a copy of them.
+    pub shard: Option<Shard>,
 }
 
 impl State {
+    pub fn of_log(version: u32, whole: bool, log: Vec<u8>) -> State {
+        State { version, whole, log, shard: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.log.is_empty() && self.shard.as_ref().is_none_or(Shard::is_empty)
+    }
+
     /// The entries of a state whose layout is at most `version`. Without a state there are no entries.
     pub fn open(state: Option<&State>, version: u32) -> Result<IndexMap<&[u8], &[u8]>, String> {
         match state {

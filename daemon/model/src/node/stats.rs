@@ -39,6 +39,7 @@ metrics! {
     BUFFER "buffer_bytes" "Size of the events that a node holds, in memory and on disk."
     BUFFER_FILL "buffer_fill_ratio" "How near a sink's buffer is to holding back or dropping."
     STATE "state_bytes" "Size of an operator's state in the store, changes included."
+    STATE_MEMORY "state_memory_bytes" "Memory that an operator's keyed state takes."
     CHECKPOINT_AGE "checkpoint_age_seconds" "Age of the oldest change in a source's part that no checkpoint covers."
     CONNECTOR_ERRORS "connector_errors_total" "Failed attempts of a source or sink."
     HTTP_REQUESTS "http_source_requests_total" "Requests to an HTTP source, by result."

@@ -1,7 +1,6 @@
 //! The built-in operators.
 
 pub mod filter;
-pub mod keyed;
 pub mod map;
 pub mod route;
 pub mod split;

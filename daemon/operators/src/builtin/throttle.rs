@@ -1,20 +1,17 @@
-use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::keyed::{KeyPolicy, Keyed, KeyedOptions, StateValue};
-use headgate_data::event::time::{self, Micros};
+use crate::keyed::{Factory, KeyPolicy, Keyed, KeyedOperator, KeyedOptions, Log, MAIN};
+use headgate_data::event::time::{self, Micros, SECOND};
 use headgate_data::event::{Batch, Event, OUT, Output};
 use headgate_model::expr::{Expression, Fault, Scope, Value};
-use headgate_model::node::{
-    Context, Invalid, NodeShape, Operator, OperatorFactory, Options, Progress, Runnable, Signal, Span, Sql, State,
-};
+use headgate_model::node::{Context, Invalid, NodeShape, Options, Progress, Runnable, Signal, Span, Sql};
+use headgate_state::Tables;
 
 const OVERFLOW: usize = super::FIRST_OWN_PORT;
-const STATE_VERSION: u32 = 1;
 /// Keeps a rounding error from rejecting an event that is due exactly now.
 const SLACK: f64 = 1e-9;
 
@@ -40,12 +37,12 @@ impl Options for ThrottleOptions {
         if per < Duration::from_millis(1) {
             return Err(Invalid::new("per", "must be at least 1ms"));
         }
-        let key_policy = self.keyed.build(context, (per * 10).max(Duration::from_secs(3_600)))?;
+        let key_policy = self.keyed.build(context, Some((per * 10).max(Duration::from_secs(3_600))))?;
         let limit = Limit { rate: context.expression("rate", &self.rate)?, per: time::span(per) as f64, key_policy };
         if let Some(rate) = limit.rate.constant() {
             as_rate(rate).map_err(|fault| Invalid::new("rate", fault))?;
         }
-        Ok(Runnable::Stateful(Arc::new(Factory(Arc::new(limit)))))
+        Ok(Factory::<Throttle>::runnable(limit))
     }
 }
 
@@ -65,8 +62,6 @@ struct Limit {
     key_policy: KeyPolicy,
 }
 
-struct Factory(Arc<Limit>);
-
 /// A token bucket. It counts the tokens spent and not those left, so that a raised rate takes effect at once.
 #[derive(Default)]
 struct Allowance {
@@ -84,11 +79,10 @@ impl Allowance {
         self.spent += f64::from(has_room);
         has_room
     }
-}
 
-impl StateValue for Allowance {
     fn write(&self, out: &mut Vec<u8>) {
-        out.extend(self.spent.to_le_bytes().into_iter().chain(self.at.to_le_bytes()));
+        out.extend_from_slice(&self.spent.to_le_bytes());
+        out.extend_from_slice(&self.at.to_le_bytes());
     }
 
     fn read(bytes: &[u8]) -> Option<Allowance> {
@@ -99,56 +93,63 @@ impl StateValue for Allowance {
 
 struct Throttle {
     limit: Arc<Limit>,
-    allowances: Keyed<Allowance>,
-}
-
-impl OperatorFactory for Factory {
-    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let allowances = Keyed::restore(State::open(state, STATE_VERSION)?).ok_or("its stored state is damaged")?;
-        Ok(Box::new(Throttle { limit: self.0.clone(), allowances }))
-    }
+    allowances: Keyed,
+    key: Vec<u8>,
 }
 
 impl Throttle {
-    fn passes(&mut self, event: Event, scope: &Scope, key: &mut Vec<u8>, now: Micros) -> Result<bool, String> {
+    fn passes(&mut self, tables: &mut Tables, event: Event, scope: &Scope, now: Micros) -> Result<bool, String> {
         let Limit { rate, per, key_policy } = &*self.limit;
         let rate = rate.value(event, scope).and_then(as_rate).map_err(|fault| format!("rate: {fault}"))?;
         let Some(rate) = rate else { return Ok(true) };
-        key_policy.key_of(event, scope, key)?;
-        Ok(self.allowances.touch(key, now, key_policy)?.take(rate, *per, now))
+        key_policy.key_of(event, scope, &mut self.key)?;
+        let key = tables.key(MAIN, &self.key);
+        let mut entry = self.allowances.touch(tables, key, now)?;
+        let mut allowance = Allowance::read(self.allowances.value()).unwrap_or_default();
+        let passes = allowance.take(rate, *per, now);
+        self.allowances.store(tables, key, &mut entry, |out| allowance.write(out));
+        Ok(passes)
     }
 }
 
-impl Operator for Throttle {
-    fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        self.allowances.expire(now, &self.limit.key_policy);
+impl KeyedOperator for Throttle {
+    type Setup = Limit;
+
+    fn import(_: &Limit, log: Log, tables: &mut Tables) -> Option<()> {
+        Keyed::import(log, tables, |_, _, _, old, new| Allowance::read(old).map(|allowance| allowance.write(new)))
+    }
+
+    fn open(limit: Arc<Limit>, tables: &mut Tables) -> Result<Throttle, String> {
+        Ok(Throttle { allowances: Keyed::new(limit.key_policy.limits.clone(), tables), limit, key: Vec::new() })
+    }
+
+    fn reconfigure(&mut self, limit: Arc<Limit>) {
+        self.allowances.limits = limit.key_policy.limits.clone();
+        self.limit = limit;
+    }
+
+    fn process(&mut self, tables: &mut Tables, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        self.allowances.expire(tables, batch.len(), now);
         let mut scope = Scope::new(now);
-        let mut key = Vec::new();
         for event in batch.iter() {
             scope.reset();
-            match self.passes(event, &scope, &mut key, now) {
+            match self.passes(tables, event, &scope, now) {
                 Ok(passes) => output.forward(if passes { OUT } else { OVERFLOW }, event),
                 Err(why) => output.reject(event, &why),
             }
         }
     }
 
-    fn signal(&mut self, _: Signal, now: Micros, _: &mut Output) -> Progress {
-        self.allowances.expire(now, &self.limit.key_policy);
+    fn signal(&mut self, tables: &mut Tables, _: Signal, now: Micros, _: &mut Output) -> Progress {
+        self.allowances.expire(tables, 0, now);
         Progress::Done
     }
 
     fn timer(&self) -> Option<Micros> {
-        self.allowances.timer(&self.limit.key_policy)
+        self.allowances.timer(SECOND)
     }
 
-    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        if let Some(Factory(limit)) = (factory as &dyn Any).downcast_ref() {
-            self.limit = limit.clone();
-        }
-    }
-
-    fn save(&mut self, whole: bool) -> Result<State, String> {
-        Ok(self.allowances.save(whole, STATE_VERSION))
+    fn flush(&mut self, tables: &mut Tables) {
+        self.allowances.flush(tables);
     }
 }

@@ -28,6 +28,7 @@ pub(super) struct Routine {
     /// The locals that must not carry over to the next run.
     pub scratch: Vec<Ident>,
     pub emitted: BTreeSet<usize>,
+    pub sets_deadline: bool,
 }
 
 /// The compile-time environment that the sections of one node share.
@@ -37,12 +38,19 @@ pub(super) struct Environment {
     pub persistent: Kinds,
     pub ports: Vec<String>,
     pub has_key: bool,
+    pub has_state: bool,
 }
 
 impl Environment {
     fn attempt(&self, section: &Section, tree: ast::Program) -> (Result<Program, Vec<ScriptError>>, Findings) {
         let shared = SharedFindings::new(
-            Findings { ports: self.ports.clone(), has_key: self.has_key, ..Findings::default() }.into(),
+            Findings {
+                ports: self.ports.clone(),
+                has_key: self.has_key,
+                has_state: self.has_state,
+                ..Findings::default()
+            }
+            .into(),
         );
         let mut config = CompileConfig::default();
         config.set_custom(shared.clone());
@@ -96,7 +104,7 @@ impl Environment {
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
         let shortcut = Shortcut::of(&tree).filter(|_| self.persistent.is_empty());
         let checked = instrument(tree.clone(), |name| self.persistent.contains_key(name));
-        let (compiled, Findings { emitted, .. }) = self.attempt(section, checked);
+        let (compiled, Findings { emitted, sets_deadline, .. }) = self.attempt(section, checked);
         let program = match compiled {
             Ok(program) => program,
             Err(errors) => {
@@ -115,7 +123,15 @@ impl Environment {
             .filter(|name| !self.persistent.contains_key(*name))
             .map(Ident::new)
             .collect();
-        Some(Routine { name: section.name.clone(), text: section.text.clone(), program, shortcut, scratch, emitted })
+        Some(Routine {
+            name: section.name.clone(),
+            text: section.text.clone(),
+            program,
+            shortcut,
+            scratch,
+            emitted,
+            sets_deadline,
+        })
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct Findings {
     /// The node's output ports. A section that cannot emit has none.
     pub ports: Vec<String>,
     pub has_key: bool,
+    pub has_state: bool,
+    pub sets_deadline: bool,
     pub emitted: BTreeSet<usize>,
     pub assigned: Kinds,
 }
@@ -42,15 +44,18 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
             Parameter::required("value", kind::ANY, "An object or a list of objects."),
             Parameter::optional("port", kind::BYTES, "The output port."),
         ];
+        const SECONDS: &[Parameter] =
+            &[Parameter::required("seconds", kind::INTEGER | kind::FLOAT | kind::NULL, "The time from now.")];
         const PROBED: &[Parameter] =
             &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
         const REPORTED: &[Parameter] =
             &[Parameter::required("slot", kind::INTEGER, ""), Parameter::required("value", kind::ANY, "")];
-        let host_functions: [(_, _, Compile); 11] = [
+        let host_functions: [(_, _, Compile); 12] = [
             ("emit", EMIT, emit),
             ("port", &[], |_, _, _| Ok(HostValue(Channel::Port.path(), Kind::bytes()).as_expr())),
             ("now", &[], |_, _, _| Ok(HostValue(Channel::Now.path(), Kind::timestamp()).as_expr())),
             ("key", &[], key),
+            ("expire_in", SECONDS, expire_in),
             (PROBE, PROBED, probe),
             (ITERATION, &[], |_, _, _| Ok(Box::new(Noop))),
             ("unnest", vrl::stdlib::Unnest.parameters(), |state, context, arguments| {
@@ -173,6 +178,7 @@ fn emit(state: &TypeState, context: &mut FunctionCompileContext, arguments: Argu
     })
 }
 
+/// Gives a value to the host.
 #[derive(Clone, Debug)]
 struct Emit {
     value: Option<Box<dyn Expression>>,
@@ -236,6 +242,16 @@ fn key(_: &TypeState, context: &mut FunctionCompileContext, _: ArgumentList) -> 
     } else {
         refuse(context, "the node has no `key`".into())
     }
+}
+
+fn expire_in(_: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
+    let shared = findings(context);
+    let mut findings = shared.lock();
+    if !findings.has_state {
+        return refuse(context, "`expire_in` says when `state` is forgotten, but there is no `state` section".into());
+    }
+    findings.sets_deadline = true;
+    Ok(Emit { value: Some(arguments.required("seconds")), channel: Channel::ExpireIn.path() }.as_expr())
 }
 
 /// Reads a value that the host supplies: the time, the port or the key.

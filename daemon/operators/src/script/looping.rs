@@ -231,7 +231,7 @@ impl Operator for Start {
     }
 
     fn save(&mut self, _: bool) -> Result<State, String> {
-        let mut state = State { version: STATE_VERSION, whole: true, log: Vec::new() };
+        let mut state = State::of_log(STATE_VERSION, true, Vec::new());
         if self.iterations > 0 {
             state.put(PROGRESS, Some(&[&self.iterations.to_le_bytes()[..], &[self.options.per_event.into()]].concat()));
             for name in &self.options.cells.names {

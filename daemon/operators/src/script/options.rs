@@ -11,17 +11,19 @@ use serde::Deserialize;
 use super::compile::Environment;
 use super::kinds;
 use super::machine::Bindings;
-use super::operator::{self, STATE, Script};
+use super::operator::{Prepared, STATE, Script};
 use super::sections::Section;
+use super::stateful::{Setup, Stateful};
+use super::syntax::ScriptError;
 use super::target::Layout;
-use crate::builtin::keyed::KeyedOptions;
+use crate::keyed::{Factory, KeyedOptions};
 use headgate_data::event::{ERR, OUT};
 use headgate_model::expr::unknown;
 use headgate_model::node::{Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Span, Vrl};
 use headgate_model::plan::{Diagnostics, check_name};
 use headgate_model::vars::{self, Spot, Tree};
 
-const SECTIONS: [&str; 4] = [STATE, "script_for", "script", "finish"];
+const SECTIONS: [&str; 5] = [STATE, "script_for", "script", "expire", "finish"];
 
 /// Runs a VRL program for each event: see [Scripts](scripts.md).
 #[derive(Deserialize, JsonSchema)]
@@ -33,9 +35,11 @@ pub struct ScriptOptions {
     state: Option<Vrl>,
     /// A handler for each input port. It sends only what it emits.
     script_for: Option<IndexMap<String, Vrl>>,
+    /// Runs for a key just before `ttl`, its own deadline or eviction forgets it.
+    expire: Option<Vrl>,
     /// Runs at the end of input, once for each key.
     finish: Option<Vrl>,
-    /// A watched file in place of the four above: VRL text, or YAML that holds them.
+    /// A watched file in place of the five above: VRL text, or YAML that holds them.
     #[schemars(extend("x-fixed" = true))]
     script_file: Option<FilePath>,
     /// The longest that a section may run for one event, which then goes to `err`. Default: no limit.
@@ -80,12 +84,27 @@ impl Options for ScriptOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let script = context.compiled::<Script>()?;
         let bindings = Bindings::new(&script.variables, context)?;
-        let key_policy = self.keyed.build(context, std::time::Duration::MAX)?.with_warning();
+        let mut key_policy = self.keyed.build(context, None)?;
+        let limits = &mut key_policy.limits;
+        limits.warns = script.expire.is_none();
+        if script.sets_deadlines {
+            limits.count_expiry();
+        } else if script.expire.is_some() && limits.ttl.is_none() && !limits.evicts {
+            return Err(Invalid::new(
+                "expire",
+                "it would never run; set `ttl` or `when_full: evict`, or call `expire_in`",
+            ));
+        }
         let timeout = self.timeout.map(|timeout| timeout.0);
         if timeout.is_some_and(|timeout| timeout < std::time::Duration::from_millis(1)) {
             return Err(Invalid::new("timeout", "must be at least 1ms"));
         }
-        Ok(operator::runnable(script, bindings, context.shape.stateful.then_some(key_policy), timeout, context.stats))
+        let prepared = Prepared::new(script, bindings, timeout, context.stats);
+        Ok(if context.shape.stateful {
+            Factory::<Stateful>::runnable(Setup { prepared, key_policy })
+        } else {
+            prepared.into_stateless()
+        })
     }
 }
 
@@ -137,7 +156,7 @@ fn read_sections(setting: &CompileContext, inputs: &[String], diagnostics: &mut 
             ("script_for", _) if is_shared => {
                 diagnostics.error(file, entry.spot, "`script_for` maps input ports to handlers")
             }
-            (STATE | "script" | "finish", _) => written.push((entry.key.clone(), &entry.value)),
+            (STATE | "script" | "expire" | "finish", _) => written.push((entry.key.clone(), &entry.value)),
             _ if node.script_file.is_some() => {
                 diagnostics.error(file, entry.spot, unknown("section", &entry.key, SECTIONS))
             }
@@ -175,7 +194,14 @@ fn compile(
             "`key` gives each key its own `state`, but there is no `state` section",
         );
     }
-    let mut environment = Environment { has_key: key.is_some(), ..Environment::default() };
+    if let (Some(expire), None) = (named("expire"), named(STATE)) {
+        expire.report(
+            ScriptError::new(0, "it runs when `state` is forgotten, but there is no `state` section"),
+            diagnostics,
+        );
+    }
+    let mut environment =
+        Environment { has_key: key.is_some(), has_state: named(STATE).is_some(), ..Environment::default() };
     let state = match named(STATE) {
         Some(section) => Some(environment.compile(section, diagnostics)?),
         None => None,
@@ -192,11 +218,17 @@ fn compile(
         .filter_map(|section| Some((&*section.name, environment.compile(section, diagnostics)?)))
         .collect();
     let layout = Layout::new(routines.values().chain(&state).map(|routine| &routine.program));
+    let sets_deadlines = routines.values().chain(&state).any(|routine| routine.sets_deadline);
+    let state_text = named(STATE).map(|section| &section.text);
+    let state_digest = xxhash_rust::xxh3::xxh3_64(format!("{state_text:?} {:?}", environment.persistent).as_bytes());
     let inputs =
         node_shape.inputs.iter().map(|port| (port.clone(), routines.remove(&*format!("script_for.{port}")))).collect();
     let script = Script {
         main: routines.remove("script")?,
         finish: routines.remove("finish"),
+        expire: routines.remove("expire"),
+        sets_deadlines,
+        state_digest,
         variables: sections.iter().flat_map(|section| section.variables.clone()).collect(),
         key: key.map(Tree::to_string).unwrap_or_default(),
         persistent: environment.persistent,

@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use vrl::prelude::NotNan;
-use vrl::value::Value;
+use vrl::value::{KeyString, Value};
 
 pub(super) fn write(value: &Value, out: &mut Vec<u8>) {
     let counted = |tag: u8, count: usize, out: &mut Vec<u8>| {
@@ -23,8 +23,14 @@ pub(super) fn write(value: &Value, out: &mut Vec<u8>) {
         Value::Regex(pattern) => text(b'r', pattern.as_str().as_bytes()),
         Value::Null => out.push(b'n'),
         Value::Boolean(flag) => out.push(if *flag { b't' } else { b'f' }),
-        Value::Integer(number) => out.extend([b'i'].into_iter().chain(number.to_le_bytes())),
-        Value::Float(number) => out.extend([b'd'].into_iter().chain(number.to_le_bytes())),
+        Value::Integer(number) => {
+            out.push(b'i');
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+        Value::Float(number) => {
+            out.push(b'd');
+            out.extend_from_slice(&number.to_le_bytes());
+        }
         Value::Timestamp(time) => {
             out.push(b'T');
             out.extend(time.timestamp().to_le_bytes().into_iter().chain(time.timestamp_subsec_nanos().to_le_bytes()));
@@ -38,7 +44,8 @@ pub(super) fn write(value: &Value, out: &mut Vec<u8>) {
         Value::Object(members) => {
             counted(b'{', members.len(), out);
             for (key, member) in members {
-                out.extend((key.len() as u32).to_le_bytes().into_iter().chain(key.bytes()));
+                out.extend_from_slice(&(key.len() as u32).to_le_bytes());
+                out.extend_from_slice(key.as_bytes());
                 write(member, out);
             }
         }
@@ -75,4 +82,35 @@ pub(super) fn read(rest: &mut &[u8]) -> Option<Value> {
         }
         _ => return None,
     })
+}
+
+/// Like [`read`]. Where `value` has the same fields, as the state of the key before usually has, it is changed in place.
+#[inline]
+pub(super) fn read_into(rest: &mut &[u8], value: &mut Value) -> Option<()> {
+    let whole = *rest;
+    if let Value::Object(members) = value
+        && let Some((&[b'{', a, b, c, d], fields)) = whole.split_first_chunk()
+        && u32::from_le_bytes([a, b, c, d]) as usize == members.len()
+    {
+        *rest = fields;
+        let read_member = |(key, member): (&KeyString, &mut Value)| {
+            let (length, after) = rest.split_first_chunk()?;
+            *rest = after.strip_prefix(key.as_bytes()).filter(|_| u32::from_le_bytes(*length) as usize == key.len())?;
+            read_into(rest, member)
+        };
+        if members.iter_mut().try_for_each(read_member).is_some() {
+            return Some(());
+        }
+        *rest = whole;
+    }
+    // Compiling a pattern takes far longer than comparing it.
+    if let (Value::Regex(pattern), Some((&[b'r', a, b, c, d], after))) = (&*value, whole.split_first_chunk())
+        && u32::from_le_bytes([a, b, c, d]) as usize == pattern.as_str().len()
+        && let Some(after) = after.strip_prefix(pattern.as_str().as_bytes())
+    {
+        *rest = after;
+        return Some(());
+    }
+    *value = read(rest)?;
+    Some(())
 }

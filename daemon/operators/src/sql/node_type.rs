@@ -244,6 +244,24 @@ impl NodeType for StepType {
                 bound(step)?;
             }
         }
-        Ok(run::runnable(self.query.step(), &self.lineage, bound(self.query.step())?, &options, context))
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        (env!("CARGO_PKG_VERSION"), self.digest, self.query.step().detail()).hash(&mut hasher);
+        if let Step::Global(aggregation) = self.query.step() {
+            let columns = aggregation.select.columns.iter().map(|(name, formula)| (&*name.name, formula));
+            for (name, formula) in columns.chain(aggregation.having.iter().map(|having| ("", having))) {
+                (name, &formula.text, formula.term.signature()).hash(&mut hasher);
+            }
+            for name in self.uses.keys() {
+                context.variable(name).hash(&mut hasher);
+            }
+        }
+        Ok(run::runnable(
+            self.query.step(),
+            &self.lineage,
+            bound(self.query.step())?,
+            hasher.finish(),
+            &options,
+            context,
+        ))
     }
 }

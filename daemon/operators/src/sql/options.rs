@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::builtin::keyed::WhenFull;
+use crate::keyed::WhenFull;
 use headgate_model::node::{Code, CompileContext, Context, Invalid, NodeShape, Options, QueryText, Runnable, Span};
 use headgate_model::plan::Diagnostics;
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use headgate_data::event::time;
 use headgate_engine::{Engine, Now, Pipeline};
+use headgate_state::Storage;
 
 use super::inbox::Message;
 use super::shared::Shared;
@@ -31,7 +32,9 @@ pub(super) struct EngineThread {
 
 impl EngineThread {
     pub fn new(shared: Arc<Shared>, commands: mpsc::Receiver<Command>) -> EngineThread {
-        let pipeline = Pipeline::new(Engine::new(shared.is_durable(), shared.inbox.clone().into()));
+        let mut engine = Engine::new(shared.is_durable(), shared.inbox.clone().into());
+        engine.set_storage(Storage { pool: shared.services.state_pool.clone(), disk: shared.store.state_folder() });
+        let pipeline = Pipeline::new(engine);
         EngineThread {
             pipeline,
             threads: Threads::new(shared.clone()),
@@ -51,8 +54,7 @@ impl EngineThread {
             for message in self.shared.inbox.take() {
                 self.receive(message);
             }
-            let interval = self.shared.services.settings.read().checkpoint_interval;
-            self.pipeline.engine_mut().set_checkpoint_interval(interval);
+            self.apply_settings();
             let mut is_busy = self.pipeline.step(self.now(), &mut self.threads);
             is_busy |= self.run_command();
             is_busy |= self.start_job();
@@ -64,6 +66,12 @@ impl EngineThread {
             }
         }
         self.close();
+    }
+
+    fn apply_settings(&mut self) {
+        let settings = self.shared.services.settings.read();
+        self.pipeline.engine_mut().set_checkpoint_interval(settings.checkpoint_interval);
+        self.shared.services.state_pool.set_limit(settings.state_memory);
     }
 
     fn receive(&mut self, message: Message) {

@@ -19,6 +19,7 @@ use crate::workers::Workers;
 pub(crate) struct Services {
     pub settings: Arc<RwLock<Settings>>,
     pub workers: Workers,
+    pub state_pool: Arc<headgate_state::Pool>,
     pub control_topics: Arc<ControlTopics>,
     /// Called when a pipeline has finished, failed or closed.
     pub on_change: Box<dyn Fn() + Send + Sync>,

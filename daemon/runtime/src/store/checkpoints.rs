@@ -1,12 +1,15 @@
 //! Writes what a checkpoint has changed, in one transaction.
 
+use std::sync::Arc;
+
 use headgate_engine::{BufferRange, BufferSnapshot, Checkpoint, NodeSnapshot};
 use headgate_model::node::NodeId;
+use headgate_state::Run;
 use rusqlite::Connection;
 
 use super::connection::{Store, Sync};
 use super::fault::Fault;
-use super::{spool, variables};
+use super::{shards, spool, variables};
 
 /// A state is stored in segments of this size, since SQLite holds a whole blob in memory while it writes one.
 const SEGMENT_SIZE: usize = 4 << 20;
@@ -17,6 +20,10 @@ impl Store {
         &self,
         Checkpoint { nodes, buffers, removed, variables }: &Checkpoint,
     ) -> Result<(), String> {
+        // A commit that reports an error may still have reached the disk, so its runs are kept in any case.
+        for run in nodes.iter().filter_map(|(_, snapshot)| snapshot.delta.as_ref()).flat_map(|delta| &delta.runs) {
+            run.set_stored(true);
+        }
         let batches = buffers.iter().flat_map(|(_, buffer)| &buffer.batches);
         self.write(Sync::Now, batches.map(|(header, _)| header.weight).sum(), |transaction| {
             for id in removed {
@@ -26,7 +33,23 @@ impl Store {
             nodes.iter().try_for_each(|(id, snapshot)| write_node(transaction, *id, snapshot))?;
             buffers.iter().try_for_each(|(id, buffer)| write_buffer(transaction, *id, buffer))?;
             variables.iter().try_for_each(|variable| variables::save(transaction, variable))
-        })
+        })?;
+        for (id, snapshot) in nodes.iter().filter(|(_, snapshot)| snapshot.state.is_some()) {
+            self.replace_runs(*id, snapshot.delta.as_ref().map_or(&[], |delta| &delta.runs));
+        }
+        for &id in removed {
+            self.replace_runs(id, &[]);
+        }
+        Ok(())
+    }
+
+    /// Lets go of the runs that a node's last checkpoint needed, and its new one does not.
+    fn replace_runs(&self, id: NodeId, runs: &[Arc<Run>]) {
+        let mut stored = self.stored_runs.lock();
+        for old in stored.remove(&id).into_iter().flatten() {
+            old.set_stored(runs.iter().any(|run| run.id() == old.id()));
+        }
+        stored.extend((!runs.is_empty()).then(|| (id, runs.to_vec())));
     }
 }
 
@@ -52,6 +75,7 @@ fn write_node(connection: &Connection, id: NodeId, snapshot: &NodeSnapshot) -> R
         for segment in state.log.chunks(SEGMENT_SIZE) {
             insert.execute((id, crc32fast::hash(segment), segment))?;
         }
+        shards::write(connection, id, snapshot.delta.as_ref())?;
     }
     let mut update = statement("UPDATE nodes SET has_caught_up = ?, has_finished = ? WHERE id = ?")?;
     update.execute((snapshot.has_caught_up, snapshot.has_finished, id))?;

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use headgate_model::node::{NodeId, NodeIds};
 use headgate_model::plan::Role;
+use headgate_state::{Disk, Run};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction};
 
 use super::fault::Fault;
+use super::state_folder::StateFolder;
 use super::{checksum, format, space};
 
 /// Every method may wait for the disk, or for another thread that does, unless it says otherwise.
@@ -20,6 +23,9 @@ pub struct Store {
     connection: Mutex<Connection>,
     /// The nodes of the graphs since the last transaction, which the next one adds.
     new_nodes: Mutex<BTreeMap<NodeId, (Role, String)>>,
+    pub(super) state_folder: Arc<StateFolder>,
+    /// The runs that each node's stored shard names. Holding them keeps their files.
+    pub(super) stored_runs: Mutex<BTreeMap<NodeId, Vec<Arc<Run>>>>,
 }
 
 struct StoreFile {
@@ -42,7 +48,8 @@ pub(super) enum Sync {
 impl Store {
     fn new(path: Option<&Path>, connection: Connection) -> Result<Store, Fault> {
         let file = path.map(|path| identity(path).map(|identity| StoreFile { path: path.into(), identity }));
-        Ok(Store { file: file.transpose()?, connection: Mutex::new(connection), new_nodes: Mutex::default() })
+        let (state_folder, (new_nodes, stored_runs)) = (Arc::new(StateFolder::beside(path)), Default::default());
+        Ok(Store { file: file.transpose()?, connection: Mutex::new(connection), new_nodes, state_folder, stored_runs })
     }
 
     /// Opens or creates a pipeline's store. Without a path, it lasts only as long as the process.
@@ -72,6 +79,11 @@ impl Store {
     /// This never waits.
     pub fn path(&self) -> Option<&Path> {
         self.file.as_ref().map(|file| file.path.as_path())
+    }
+
+    /// Where keyed state goes when it outgrows memory. This never waits.
+    pub fn state_folder(&self) -> Arc<dyn Disk> {
+        self.state_folder.clone()
     }
 
     /// Has the next transaction add the new ones among these nodes. This never waits for the disk.
@@ -173,9 +185,9 @@ fn open_file(path: &Path) -> Result<Connection, Fault> {
         return Err(Fault::Damaged(verdict.replace('\n', " ")));
     }
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432;")?;
-    if found == 1 {
+    if found < format::FORMAT {
         checksum::register(&connection)?;
-        format::upgrade_from_1(&connection, path)?;
+        format::upgrade(&connection, path, found)?;
     }
     Ok(connection)
 }

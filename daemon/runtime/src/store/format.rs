@@ -8,7 +8,8 @@ use rusqlite::Connection;
 use super::checksum::{OF_POSITION, OF_VARIABLE};
 use super::fault::Fault;
 
-pub(super) const FORMAT: u32 = 2;
+pub(super) const FORMAT: u32 = 3;
+const SHARD_TABLES: &str = include_str!("shards.sql");
 /// "Hdgt", by which SQLite files of other programs are told apart.
 const APPLICATION: u32 = 0x4864_6774;
 /// SQLite takes a file that is shorter than its header for an empty database, and deletes the log beside it.
@@ -52,7 +53,7 @@ pub(super) fn recognise(connection: &Connection) -> Result<u32, Fault> {
 pub(super) fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(&format!(
         "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL;
-         BEGIN; {} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;",
+         BEGIN; {} {SHARD_TABLES} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;",
         include_str!("schema.sql")
     ))
 }
@@ -84,24 +85,25 @@ pub(super) fn create(path: &Path) -> Result<(), Fault> {
     })
 }
 
-/// Upgrades a store of format 1, after copying it, since the release that wrote it cannot read the new format.
-pub(super) fn upgrade_from_1(connection: &Connection, path: &Path) -> Result<(), Fault> {
-    let copy = beside(path, ".format-1");
+/// Upgrades a store in one transaction, after copying it, since the release that wrote it cannot read the new format.
+/// Each operator converts its own state when it is built, and its next checkpoint replaces the old form with the new.
+pub(super) fn upgrade(connection: &Connection, path: &Path, found: u32) -> Result<(), Fault> {
+    let copy = beside(path, &format!(".format-{found}"));
     write_whole(&copy, |temporary| {
         connection.execute("VACUUM INTO CAST(? AS TEXT)", [temporary.as_os_str().as_encoded_bytes()])?;
         Ok(())
     })?;
-    connection.execute_batch(&format!(
-        "BEGIN;
-         ALTER TABLE nodes ADD has_caught_up INTEGER NOT NULL DEFAULT 0;
+    let to_format_2 = format!(
+        "ALTER TABLE nodes ADD has_caught_up INTEGER NOT NULL DEFAULT 0;
          ALTER TABLE nodes ADD has_finished INTEGER NOT NULL DEFAULT 0;
          ALTER TABLE positions ADD crc INTEGER NOT NULL DEFAULT 0;
          ALTER TABLE variables ADD crc INTEGER NOT NULL DEFAULT 0;
          UPDATE positions SET crc = {OF_POSITION};
-         UPDATE variables SET crc = {OF_VARIABLE};
-         PRAGMA user_version = 2;
-         COMMIT;"
-    ))?;
-    tracing::info!("upgraded the store {} to format 2; its copy in format 1 is {}", path.display(), copy.display());
+         UPDATE variables SET crc = {OF_VARIABLE};"
+    );
+    let steps = [to_format_2.as_str(), SHARD_TABLES][found as usize - 1..].concat();
+    connection.execute_batch(&format!("BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
+    let (path, copy) = (path.display(), copy.display());
+    tracing::info!("upgraded the store {path} to format {FORMAT}; its copy in format {found} is {copy}");
     Ok(())
 }

@@ -7,11 +7,12 @@ use rusqlite::Connection;
 use super::checksum::{OF_POSITION, verified};
 use super::connection::Store;
 use super::fault::{Fault, blob, count};
-use super::variables;
+use super::{shards, variables};
 
 impl Store {
     /// Damage to what the nodes in `reset` have stored does not matter, since they are about to lose it.
     pub fn load(&self, reset: &[NodeId]) -> Result<Stored, String> {
+        let mut knows_all_runs = true;
         let stored = self.read(|connection| {
             let mut stored = Stored { variables: variables::load(connection)?, ..Stored::default() };
             let mut query = connection.prepare(
@@ -28,6 +29,11 @@ impl Store {
                     range,
                     ..StoredNode::default()
                 };
+                let shard = shards::load(connection, id, &self.state_folder());
+                match &shard {
+                    Ok(shard) => self.stored_runs.lock().extend(shard.as_ref().map(|shard| (id, shard.runs()))),
+                    Err(_) => knows_all_runs = false,
+                }
                 if reset.contains(&id) {
                     node.batches = load_headers(connection, id, range).unwrap_or_default();
                     node.positions = load_positions(connection, id).unwrap_or_default();
@@ -35,8 +41,8 @@ impl Store {
                     node.batches = load_headers(connection, id, range)?;
                     node.positions = load_positions(connection, id)?;
                     if let Some(owner) = row.get(1)? {
-                        node.state =
-                            Some((owner, State { version: row.get(2)?, whole: true, log: load_log(connection, id)? }));
+                        let log = load_log(connection, id)?;
+node.state = Some((owner, State { version: row.get(2)?, whole: true, log, shard: shard? }));
                     }
                 }
                 stored.nodes.insert(id, node);
@@ -44,6 +50,10 @@ impl Store {
             Ok(stored)
         })?;
         self.delete_uncovered_batches()?;
+        if knows_all_runs {
+            let runs = self.stored_runs.lock();
+            self.state_folder.retain(|id| runs.values().flatten().any(|run| run.id() == id));
+        }
         Ok(stored)
     }
 }

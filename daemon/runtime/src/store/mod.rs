@@ -11,8 +11,10 @@ mod format;
 mod load;
 mod node_ids;
 mod results;
+mod shards;
 mod space;
 mod spool;
+mod state_folder;
 mod variables;
 
 pub use connection::Store;

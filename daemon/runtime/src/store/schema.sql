@@ -1,4 +1,4 @@
--- Format 2. A change to these tables, or to the bytes in them, needs a new version and a migration.
+-- Format 3, with shards.sql. A change to these tables, or to the bytes in them, needs a new version and a migration.
 
 -- The key is never reused, and `sqlite_sequence` remembers the highest.
 CREATE TABLE nodes (
@@ -26,7 +26,7 @@ CREATE TABLE positions (
     PRIMARY KEY (node, key)
 ) WITHOUT ROWID;
 
--- Joined in the order of `part`, a node's segments are its log of keyed entries.
+-- Joined in the order of `part`, a plugin's segments are its log of keyed entries.
 CREATE TABLE state (
     part INTEGER PRIMARY KEY,
     node INTEGER NOT NULL REFERENCES nodes ON DELETE CASCADE,

@@ -23,6 +23,7 @@ pub(super) enum Channel {
     Now,
     Port,
     Key,
+    ExpireIn,
     Emit(usize),
     EmitEvent(usize),
 }
@@ -33,6 +34,7 @@ impl Channel {
             Channel::Now => 0,
             Channel::Port => 1,
             Channel::Key => 2,
+            Channel::ExpireIn => 3,
             Channel::Emit(port) => 4 + 2 * port,
             Channel::EmitEvent(port) => 5 + 2 * port,
         };
@@ -45,6 +47,7 @@ impl Channel {
             0 => Channel::Now,
             1 => Channel::Port,
             2 => Channel::Key,
+            3 => Channel::ExpireIn,
             code @ 4..1_000_000 if code % 2 == 0 => Channel::Emit(code / 2 - 2),
             code @ 4..1_000_000 => Channel::EmitEvent(code / 2 - 2),
             _ => return None,
@@ -111,6 +114,8 @@ pub(super) struct View<'a> {
     now: Value,
     port: Value,
     pub key: Vec<u8>,
+    /// What `expire_in` was last given: a wait, or null. Its reader clears it.
+    pub expire_in: Option<Option<Micros>>,
     key_value: OnceCell<Value>,
     /// What each of the layout's reads found in the event as it arrived.
     found: Vec<OnceCell<Option<Value>>>,
@@ -136,6 +141,7 @@ impl<'a> View<'a> {
             now: time::calendar(now).unwrap_or_default().into(),
             port: port.into(),
             key: Vec::new(),
+            expire_in: None,
             key_value: OnceCell::new(),
             found: vec![OnceCell::new(); layout.reads.len()],
             written: Vec::new(),
@@ -318,6 +324,15 @@ impl Target for View<'_> {
         match Channel::of(path).filter(|_| path.prefix == PathPrefix::Metadata) {
             Some(Channel::Emit(port)) => return self.send_value(port, &value),
             Some(Channel::EmitEvent(port)) => return self.send_event(port),
+            Some(Channel::ExpireIn) => {
+                self.expire_in = Some(match value {
+                    Value::Integer(seconds) => Some(seconds.saturating_mul(time::SECOND)),
+                    Value::Float(seconds) => Some((*seconds * time::SECOND as f64).round() as Micros),
+                    Value::Null => None,
+                    other => return Err(format!("expected a number of seconds, found {}", other.kind())),
+                });
+                return Ok(());
+            }
             _ => {}
         }
         // Digits that are assigned are a string, even where they replace the same number.

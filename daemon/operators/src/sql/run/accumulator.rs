@@ -4,16 +4,17 @@ use std::cmp::Ordering;
 use std::collections::btree_map::{BTreeMap, Entry};
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::datum::{Datum, compare, storable, write_canonical};
-use crate::builtin::keyed::MAX_KEY_BYTES;
+use super::datum::{Datum, compare, read_value, storable, write_value};
+use crate::keyed::{MAX_KEY_BYTES, write_canonical};
 use crate::sql::step::{Aggregate, Call};
 use headgate_data::event::json;
 use headgate_model::expr::{Fault, Row, Scope, Value};
+use headgate_state::varint;
 
-/// The serde form of this type is part of the store's format.
-#[derive(Clone, Deserialize, Serialize)]
+/// Its serde form is how states of version 1 have it.
+#[derive(Clone, Deserialize)]
 pub(super) enum Accumulator {
     Count(i64),
     Sum(Sum),
@@ -23,10 +24,21 @@ pub(super) enum Accumulator {
     Distinct(Box<IndexMap<Box<str>, i64, foldhash::fast::RandomState>>),
     /// The count of each value in sorted order, for a minimum or maximum whose rows may be retracted.
     Sorted(#[serde(with = "pairs")] BTreeMap<Datum, i64>),
+    /// What a stored group has in place of the last two, whose values are entries of a table.
+    #[serde(skip)]
+    Stored(StoredValues),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct StoredValues {
+    pub len: usize,
+    pub is_sorted: bool,
+    /// The least or greatest of sorted values. It is looked up when the group's row is made.
+    pub extreme: Datum,
 }
 
 /// Integers are summed exactly. Floats use compensated summation, so the order of adding hardly matters.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct Sum {
     count: i64,
     integers: i128,
@@ -36,15 +48,11 @@ pub(super) struct Sum {
 }
 
 mod pairs {
-    use serde::{Deserialize, Deserializer, Serializer};
+    use serde::{Deserialize, Deserializer};
 
     use std::collections::BTreeMap;
 
     use crate::sql::run::datum::Datum;
-
-    pub fn serialize<S: Serializer>(map: &BTreeMap<Datum, i64>, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(map)
-    }
 
     pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<BTreeMap<Datum, i64>, D::Error> {
         Vec::<(Datum, i64)>::deserialize(from).map(BTreeMap::from_iter)
@@ -82,7 +90,7 @@ impl Call {
             write_canonical(&self.argument.term, row, text)?;
             return match &text[..] {
                 b"null" => Ok(Value::Null),
-                text if text.len() > MAX_KEY_BYTES => Err("the value is longer than 4 KiB; count its hash".into()),
+                text if text.len() > MAX_KEY_BYTES => Err("the value is longer than 1 MiB; count its hash".into()),
                 text => Ok(Value::Text(str::from_utf8(row.scope.keep(text)).unwrap_or_default())),
             };
         }
@@ -118,26 +126,93 @@ impl Accumulator {
         }
     }
 
-    /// The number of distinct values that the accumulator stores.
+    /// Like [`Accumulator::new`], for a group that is stored.
+    #[inline]
+    pub fn stored(function: Aggregate, retracts: bool) -> Accumulator {
+        match function {
+            Aggregate::CountDistinct => Accumulator::Stored(StoredValues::default()),
+            Aggregate::Min | Aggregate::Max if retracts => {
+                Accumulator::Stored(StoredValues { is_sorted: true, ..StoredValues::default() })
+            }
+            _ => Accumulator::new(function, retracts),
+        }
+    }
+
+    /// The number of distinct values that the accumulator has.
     #[inline]
     pub fn size(&self) -> usize {
         match self {
             Accumulator::Distinct(counts) => counts.len(),
             Accumulator::Sorted(counts) => counts.len(),
+            Accumulator::Stored(values) => values.len,
             _ => 0,
         }
     }
 
-    /// Whether adding `value` would increase [`Self::size`].
-    pub fn lacks(&self, value: Value) -> bool {
-        match (self, value) {
-            (_, Value::Null) => false,
-            (Accumulator::Distinct(counts), Value::Text(text)) => !counts.contains_key(text),
-            (Accumulator::Sorted(counts), _) => !counts.contains_key(&Datum::of(value)),
-            _ => false,
+    /// Appends the stored form: the id of the accumulator's call above three bits of tag, and then its numbers.
+    #[inline]
+    pub fn write(&self, id: u32, out: &mut Vec<u8>) {
+        let mut start = |tag: u64, number: i64| {
+            varint::put(out, u64::from(id) << 3 | tag);
+            varint::put_signed(out, number);
+        };
+        match self {
+            Accumulator::Count(count) => start(0, *count),
+            Accumulator::Sum(Sum { count, integers, float_count: 0, floats: [0, 0] })
+                if let Ok(integers) = i64::try_from(*integers) =>
+            {
+                start(1, *count);
+                varint::put_signed(out, integers);
+            }
+            Accumulator::Sum(Sum { count, integers, float_count, floats }) => {
+                start(2, *count);
+                for number in [*float_count, *integers as i64, (*integers >> 64) as i64] {
+                    varint::put_signed(out, number);
+                }
+                out.extend_from_slice(floats.map(u64::to_le_bytes).as_flattened());
+            }
+            Accumulator::One(datum) => {
+                start(3, 0);
+                write_value(datum.value(), out);
+            }
+            Accumulator::Distinct(_) | Accumulator::Stored(StoredValues { is_sorted: false, .. }) => {
+                start(4, self.size() as i64)
+            }
+            Accumulator::Sorted(_) | Accumulator::Stored(_) => start(5, self.size() as i64),
         }
     }
 
+    /// The id of the call, and its accumulator. `None` if the bytes are damaged.
+    #[inline]
+    pub fn read(rest: &mut &[u8]) -> Option<(u32, Accumulator)> {
+        let (head, count) = (varint::take(rest)?, varint::take_signed(rest)?);
+        let accumulator = match head & 7 {
+            0 => Accumulator::Count(count),
+            1 => Accumulator::Sum(Sum { count, integers: varint::take_signed(rest)?.into(), ..Sum::default() }),
+            2 => {
+                let (float_count, low) = (varint::take_signed(rest)?, varint::take_signed(rest)?);
+                let integers = i128::from(varint::take_signed(rest)?) << 64 | i128::from(low as u64);
+                let floats = [varint::take_array(rest)?, varint::take_array(rest)?].map(u64::from_le_bytes);
+                Accumulator::Sum(Sum { count, integers, float_count, floats })
+            }
+            3 => Accumulator::One(Datum::of(read_value(rest)?)),
+            tag @ (4 | 5) => {
+                Accumulator::Stored(StoredValues { len: count as usize, is_sorted: tag == 5, extreme: Datum::Null })
+            }
+            _ => return None,
+        };
+        Some(((head >> 3) as u32, accumulator))
+    }
+
+    /// Each distinct value with its count, if the accumulator has them in memory.
+    pub fn counted_values(&self) -> impl Iterator<Item = (Value<'_>, i64)> {
+        let texts = if let Accumulator::Distinct(counts) = self { Some(counts.iter()) } else { None };
+        let data = if let Accumulator::Sorted(counts) = self { Some(counts.iter()) } else { None };
+        let texts = texts.into_iter().flatten().map(|(text, &times)| (Value::Text(text), times));
+        texts.chain(data.into_iter().flatten().map(|(datum, &times)| (datum.value(), times)))
+    }
+
+    /// Values that are [`Accumulator::Stored`] are added to their table instead.
     #[inline(always)]
     pub fn add(&mut self, function: Aggregate, value: Value, times: i64) {
         match (self, value) {
@@ -169,7 +244,7 @@ impl Accumulator {
                 Some(count) => *count += times,
                 None => _ = counts.insert(text.into(), times),
             },
-            (Accumulator::Distinct(_), _) => {}
+            (Accumulator::Distinct(_) | Accumulator::Stored(_), _) => {}
             (Accumulator::Sorted(counts), _) => match counts.entry(Datum::of(value)) {
                 Entry::Occupied(count) if *count.get() + times == 0 => _ = count.remove(),
                 count => *count.or_default() += times,
@@ -178,6 +253,7 @@ impl Accumulator {
     }
 
     /// Adds the rows of `other`, which arrived later.
+    #[inline]
     pub fn merge(&mut self, function: Aggregate, other: &Accumulator) {
         match (self, other) {
             (Accumulator::Count(count), Accumulator::Count(more)) => *count += more,
@@ -185,21 +261,11 @@ impl Accumulator {
                 sum.count += more.count;
                 sum.float_count += more.float_count;
                 sum.integers = sum.integers.saturating_add(more.integers);
-                for bits in more.floats {
+                for bits in more.floats.into_iter().filter(|&bits| bits != 0) {
                     sum.add_float(f64::from_bits(bits));
                 }
             }
             (own, Accumulator::One(datum)) => own.add(function, datum.value(), 1),
-            (own, Accumulator::Distinct(counts)) => {
-                for (text, &times) in counts.iter() {
-                    own.add(function, Value::Text(text), times);
-                }
-            }
-            (own, Accumulator::Sorted(counts)) => {
-                for (datum, &times) in counts {
-                    own.add(function, datum.value(), times);
-                }
-            }
             _ => {}
         }
     }
@@ -207,11 +273,11 @@ impl Accumulator {
     pub fn result<'a>(&'a self, function: Aggregate, scope: &'a Scope) -> Value<'a> {
         match self {
             Accumulator::Count(count) => Value::Int(*count),
-            Accumulator::Distinct(counts) => Value::Int(counts.len() as i64),
-            Accumulator::One(datum) => datum.value(),
-            Accumulator::Sorted(counts) => {
-                let mut present = counts.iter().filter(|(_, count)| **count > 0).map(|(datum, _)| datum.value());
-                if function == Aggregate::Min { present.next() } else { present.next_back() }.unwrap_or(Value::Null)
+            Accumulator::One(datum) | Accumulator::Stored(StoredValues { is_sorted: true, extreme: datum, .. }) => {
+                datum.value()
+            }
+            Accumulator::Distinct(_) | Accumulator::Sorted(_) | Accumulator::Stored(_) => {
+                Value::Int(self.size() as i64)
             }
             Accumulator::Sum(sum) if sum.count <= 0 => Value::Null,
             Accumulator::Sum(sum) if function == Aggregate::Avg => Value::Float(sum.total() / sum.count as f64),

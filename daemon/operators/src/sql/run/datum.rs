@@ -1,16 +1,16 @@
-//! Owned values that outlive their event, a total order over values, and the encoding of keys.
+//! Owned values that outlive their event, their stored form, and a total order over values.
 
 use std::cmp::Ordering;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::builtin::keyed::MAX_KEY_BYTES;
-use crate::sql::step::SqlExpr;
-use headgate_data::event::{json, time};
-use headgate_model::expr::{self, Fault, Row, Term, Value};
+use crate::keyed::ordered_time;
+use headgate_data::event::time;
+use headgate_model::expr::{self, Fault, Value};
+use headgate_state::varint;
 
-/// The serde form of this type is part of the store's format.
-#[derive(Clone, Default, Deserialize, Serialize)]
+/// Its serde form is how states of version 1 have it.
+#[derive(Clone, Default, Deserialize)]
 pub(super) enum Datum {
     #[default]
     Null,
@@ -87,27 +87,30 @@ pub(super) fn compare(left: Value, right: Value) -> Ordering {
     }
 }
 
-fn compare_any(left: Value, right: Value) -> Ordering {
-    fn classed(value: Value) -> (u8, Value) {
-        match value {
-            Value::Null => (0, value),
-            Value::Bool(_) => (1, value),
-            Value::Int(_) | Value::Float(_) | Value::Wide(_) => (2, value),
-            Value::Interval(_) => (3, value),
-            Value::Time(_) => (4, value),
-            Value::Text(text)
-                if text.as_bytes().get(13) == Some(&b':')
-                    && let Some(time) = time::parse_strict(text) =>
-            {
-                (4, Value::Time(time))
-            }
-            Value::Text(_) => (5, value),
-            Value::Json(_) | Value::Tree(_) => (6, value),
+/// The rank of the value's class, and the value as its class compares it.
+fn classed(value: Value) -> (u8, Value) {
+    match value {
+        Value::Null => (0, value),
+        Value::Bool(_) => (1, value),
+        Value::Int(_) | Value::Float(_) | Value::Wide(_) => (2, value),
+        Value::Interval(_) => (3, value),
+        Value::Time(_) => (4, value),
+        Value::Text(text)
+            if text.as_bytes().get(13) == Some(&b':')
+                && let Some(time) = time::parse_strict(text) =>
+        {
+            (4, Value::Time(time))
         }
+        Value::Text(_) => (5, value),
+        Value::Json(_) | Value::Tree(_) => (6, value),
     }
-    fn below_micros<'a>(value: Value<'a>) -> &'a str {
-        if let Value::Text(text) = value { time::below_micros(text) } else { "" }
-    }
+}
+
+fn below_micros<'a>(value: Value<'a>) -> &'a str {
+    if let Value::Text(text) = value { time::below_micros(text) } else { "" }
+}
+
+fn compare_any(left: Value, right: Value) -> Ordering {
     let (left_class, left_value) = classed(left);
     let (right_class, right_value) = classed(right);
     left_class.cmp(&right_class).then_with(|| match (left_value, right_value) {
@@ -139,38 +142,110 @@ impl PartialEq for Datum {
 
 impl Eq for Datum {}
 
-/// Appends the term's value as canonical JSON, in which equal values have the same bytes.
-#[inline(always)]
-pub(super) fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
-    if let Term::Field(path) = term
-        && let Some(raw) = row.event.raw(path)
-        && raw.plain_string().is_some()
-    {
-        raw.append_to(out);
-        return Ok(());
-    }
-    write_any_canonical(term, row, out)
-}
-
-fn write_any_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
-    match term.value(row)? {
-        Value::Float(number) if number.fract() == 0.0 && number.abs() < 9e15 => json::write_integer(out, number as i64),
-        Value::Json(text) => json::write_compact(out, text),
-        value => value.write_json(out)?,
-    }
-    Ok(())
-}
-
-/// Appends the keys' values as a JSON list.
-#[inline(always)]
-pub(super) fn write_key<'a>(keys: &'a [SqlExpr], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
-    out.push(b'[');
-    for (index, key) in keys.iter().enumerate() {
-        if index > 0 {
-            out.push(b',');
+/// Appends bytes that sort as [`compare`] orders the values, and that are the same for equal values.
+pub(super) fn write_sortable(value: Value, out: &mut Vec<u8>) {
+    let (class, classed) = classed(value);
+    out.push(class);
+    match classed {
+        Value::Null => {}
+        Value::Bool(flag) => out.push(flag.into()),
+        Value::Int(number) => write_sortable_number(number as f64, || number.to_string(), out),
+        Value::Float(number) => write_sortable_number(number, || format!("{number:.0}"), out),
+        Value::Wide(digits) => write_sortable_number(digits.parse().unwrap_or_default(), || digits.into(), out),
+        Value::Interval(micros) | Value::Time(micros) => {
+            out.extend_from_slice(&ordered_time(micros));
+            out.extend_from_slice(below_micros(value).as_bytes());
         }
-        write_canonical(&key.term, row, out).map_err(|fault| format!("the key `{}`: {fault}", key.text))?;
+        Value::Text(text) => out.extend_from_slice(text.as_bytes()),
+        Value::Json(text) => out.extend_from_slice(text),
+        Value::Tree(tree) => out.extend_from_slice(tree.to_string().as_bytes()),
     }
-    out.push(b']');
-    if out.len() > MAX_KEY_BYTES { Err("the key is longer than 4 KiB".into()) } else { Ok(()) }
+}
+
+/// Numbers sort by their nearest float. Large integers can share one, so their digits follow it.
+fn write_sortable_number(nearest: f64, digits: impl FnOnce() -> String, out: &mut Vec<u8>) {
+    let (bits, mask) = (nearest.abs().to_bits(), if nearest < 0.0 { 0xff } else { 0 });
+    let start = out.len();
+    out.extend_from_slice(&(bits | 1 << 63).to_be_bytes());
+    if nearest.abs() >= (1_u64 << 53) as f64 {
+        let digits = digits();
+        out.extend_from_slice(&(digits.len() as u32).to_be_bytes());
+        out.extend_from_slice(digits.as_bytes());
+    }
+    for byte in &mut out[start..] {
+        *byte ^= mask;
+    }
+}
+
+/// Appends a value in its stored form: a tag, and then the value.
+#[inline]
+pub(super) fn write_value(value: Value, out: &mut Vec<u8>) {
+    let mut number = |tag: u8, number: i64| {
+        out.push(tag);
+        varint::put_signed(out, number);
+    };
+    let (tag, text) = match value {
+        Value::Null => return out.push(b'n'),
+        Value::Bool(flag) => return out.push(if flag { b't' } else { b'f' }),
+        Value::Int(own) => return number(b'i', own),
+        Value::Time(own) => return number(b'T', own),
+        Value::Interval(own) => return number(b'I', own),
+        Value::Float(own) => return out.extend([b'd'].into_iter().chain(own.to_le_bytes())),
+        Value::Tree(tree) => return write_value(Value::Json(tree.to_string().as_bytes()), out),
+        Value::Wide(digits) => (b'w', digits.as_bytes()),
+        Value::Text(text) => (b's', text.as_bytes()),
+        Value::Json(text) => (b'j', text),
+    };
+    out.push(tag);
+    varint::put_bytes(out, text);
+}
+
+/// `None` if the bytes are damaged.
+#[inline]
+pub(super) fn read_value<'a>(rest: &mut &'a [u8]) -> Option<Value<'a>> {
+    Some(match rest.split_off_first()? {
+        b'n' => Value::Null,
+        flag @ (b't' | b'f') => Value::Bool(*flag == b't'),
+        b'i' => Value::Int(varint::take_signed(rest)?),
+        b'T' => Value::Time(varint::take_signed(rest)?),
+        b'I' => Value::Interval(varint::take_signed(rest)?),
+        b'd' => Value::Float(f64::from_le_bytes(varint::take_array(rest)?)),
+        b'w' => Value::Wide(str::from_utf8(varint::take_bytes(rest)?).ok()?),
+        b's' => Value::Text(str::from_utf8(varint::take_bytes(rest)?).ok()?),
+        b'j' => Value::Json(varint::take_bytes(rest)?),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_sort_as_their_bytes_do_and_are_read_back_as_they_were_written() {
+        let mut values =
+            vec![Value::Null, Value::Bool(false), Value::Bool(true), Value::Json(b"[1]"), Value::Json(b"{}")];
+        let edge = 1_i64 << 53;
+        values.extend([i64::MIN, -edge - 1, -edge, -1, 0, 1, 2, edge - 1, edge, edge + 1, i64::MAX].map(Value::Int));
+        values.extend(
+            [-1e300, -edge as f64, -1.5, -1.0, -0.0, 1e-300, 1.0, 1.5, edge as f64, 9.3e18, 1e300].map(Value::Float),
+        );
+        let wide = ["-99999999999999999999", "-99999999999999999998", "99999999999999999998", "100000000000000000001"];
+        values.extend(wide.map(Value::Wide));
+        let times = ["2026-01-01T00:00:00Z", "2026-01-01T01:00:00+02:00", "2026-01-01T00:00:00.0000001Z"];
+        values.extend(["", "a", "ab", "é"].into_iter().chain(times).map(Value::Text));
+        values.extend([Value::Time(1_767_225_600_000_000), Value::Time(-1), Value::Interval(-1), Value::Interval(5)]);
+        let bytes = |write: fn(Value, &mut Vec<u8>), value| {
+            let mut out = Vec::new();
+            write(value, &mut out);
+            out
+        };
+        for &left in &values {
+            assert_eq!(format!("{:?}", read_value(&mut &bytes(write_value, left)[..])), format!("{:?}", Some(left)));
+            for &right in &values {
+                let order = bytes(write_sortable, left).cmp(&bytes(write_sortable, right));
+                assert_eq!(order, compare(left, right), "{left} and {right}");
+            }
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! The parallel half of an aggregation. It passes its rows on with a summary, so that the serial half reads the rows
 //! only if one may be late or may exceed a limit.
 
-use super::groups::Partials;
+use super::accumulator::Accumulator;
+use super::partials::Partials;
 use super::rows::{Rows, Scratch, set_start};
 use super::watermark::{Input, Inputs};
 use headgate_data::event::time::Micros;
@@ -27,8 +28,13 @@ impl Transform for Local {
         let rows = &self.0;
         let mut scope = Scope::new(now);
         let mut scratch = Scratch::default();
-        let mut summary =
-            Summary { partials: Partials::default(), latest: Vec::new(), first_end: Micros::MAX, lag: Micros::MIN };
+        let calls = &rows.aggregation.calls;
+        let mut summary = Summary {
+            partials: Partials::new(batch.len(), calls.len()),
+            latest: Vec::new(),
+            first_end: Micros::MAX,
+            lag: Micros::MIN,
+        };
         let mut inputs = Inputs::default();
         let mut newest = Micros::MIN;
         let mut slice = 0..0;
@@ -61,11 +67,12 @@ impl Transform for Local {
                 summary.latest[index].1 = summary.latest[index].1.max(time);
             }
             let Some(values) = row.inputs else { continue };
-            let group = match summary.partials.get_mut(&scratch.key[..]) {
-                Some(group) => group,
-                None => summary.partials.entry(scratch.key[..].into()).or_default(),
-            };
-            rows.add(group, values, row.sign);
+            let new = || calls.iter().map(|call| Accumulator::new(call.function, rows.retracts));
+            for ((own, call), input) in
+                summary.partials.count(&scratch.key, row.sign, new).iter_mut().zip(calls).zip(values)
+            {
+                own.add(call.function, *input, row.sign);
+            }
         }
         output.summarise(summary);
     }

@@ -7,8 +7,12 @@ mod deduplicate;
 mod group;
 mod groups;
 mod local;
+mod open_windows;
+mod partials;
 mod rows;
+mod shown;
 mod signature;
+mod values;
 mod watermark;
 mod window;
 
@@ -17,28 +21,29 @@ use std::time::Duration;
 
 use super::options::SqlOptions;
 use super::step::Step;
-use crate::builtin::keyed::KeyPolicy;
+use crate::keyed::{Factory, KeyLimits};
 use headgate_data::event::time;
 use headgate_model::node::stats::Cell;
 use headgate_model::node::{Changelog, Context, Runnable, Span};
 
 /// Builds the operator for a step. `written` is the step before its variables were bound, and `bound` is the step
-/// after.
+/// after. `row_digest` is a hash of all that decides the rows which it makes from its state.
 pub(super) fn runnable(
     written: &Step,
     lineage: &[String],
     bound: Step,
+    row_digest: u64,
     options: &SqlOptions,
     context: &Context,
 ) -> Runnable {
     let inflow = context.inflow;
     let span = |span, seconds| time::span(Span::or(span, Duration::from_secs(seconds)));
     // A finite run must give complete final rows, so its keys never expire and are never evicted.
-    let key_policy = || {
+    let limits = || {
         if inflow.finite {
-            KeyPolicy::at_most(options.max_keys)
+            KeyLimits::at_most(options.max_keys)
         } else {
-            KeyPolicy::limits(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full, context.stats)
+            KeyLimits::new(options.ttl.map(|ttl| ttl.0), options.max_keys, options.when_full, context.stats)
         }
     };
     let retracts = inflow.changelog != Changelog::Inserts;
@@ -54,23 +59,22 @@ pub(super) fn runnable(
         Step::Local(aggregation) => {
             Runnable::Stateless(Arc::new(local::Local(rows::Rows { aggregation, retracts, max_future })))
         }
-        Step::Deduplicate(ranking) => {
-            Runnable::Stateful(Arc::new(deduplicate::Factory(Arc::new(deduplicate::Setup {
-                ranking,
-                key_policy: key_policy(),
-                signature,
-                finite,
-            }))))
-        }
+        Step::Deduplicate(ranking) => Factory::<deduplicate::Deduplicate>::runnable(deduplicate::Setup {
+            ranking,
+            limits: limits(),
+            signature,
+            finite,
+        }),
         Step::Global(aggregation) if aggregation.window.is_none() => {
             let rows = rows::Rows { aggregation, retracts, max_future };
-            Runnable::Stateful(Arc::new(group::Factory(Arc::new(group::Setup {
+            Factory::<group::GroupAggregate>::runnable(group::Setup {
                 rows,
-                key_policy: key_policy(),
+                limits: limits(),
                 signature,
+                row_digest,
                 finite,
                 unmatched: if retracts { context.stats.dropped("forgotten_key") } else { Cell::default() },
-            }))))
+            })
         }
         Step::Global(aggregation) => {
             let policy = watermark::WatermarkPolicy {
@@ -79,14 +83,14 @@ pub(super) fn runnable(
                     .then(|| span(options.idle_timeout, IDLE_TIMEOUT.as_secs()).saturating_add(inflow.delay)),
                 delay: inflow.delay,
             };
-            Runnable::Stateful(Arc::new(window::Factory(Arc::new(window::Setup {
+            Factory::<window::WindowAggregate>::runnable(window::Setup {
                 rows: rows::Rows { aggregation, retracts, max_future },
-                key_policy: KeyPolicy::at_most(options.max_keys),
+                limits: KeyLimits::at_most(options.max_keys),
                 sources: inflow.sources.clone(),
                 stats: context.stats.clone(),
                 signature,
                 policy,
-            }))))
+            })
         }
     }
 }

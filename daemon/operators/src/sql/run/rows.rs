@@ -4,9 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::accumulator::Accumulator;
 use super::calc::{passes, window_columns};
-use super::datum::write_key;
-use super::groups::Group;
-use crate::sql::step::{Aggregation, WINDOW_COLUMNS, WindowKind};
+use crate::keyed::{MAX_KEY_BYTES, ordered_time, time_of, write_canonical};
+use crate::sql::step::{Aggregation, SqlExpr, WINDOW_COLUMNS, WindowKind};
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Batch, Builder, Event, Form, Provenance, json};
 use headgate_model::expr::{Row, Scope, Value};
@@ -18,11 +17,33 @@ pub(super) const MAX_ROWS_PER_CALL: usize = 4_096;
 pub(super) const START: usize = 8;
 
 pub(super) fn set_start(key: &mut [u8], start: Micros) {
-    key[..START].copy_from_slice(&(start ^ Micros::MIN).to_be_bytes());
+    key[..START].copy_from_slice(&ordered_time(start));
 }
 
-pub(super) fn start_of(key: &[u8]) -> Micros {
-    key.first_chunk().map_or(0, |bytes| Micros::from_be_bytes(*bytes) ^ Micros::MIN)
+/// Appends the keys' values as a JSON list.
+#[inline(always)]
+pub(super) fn write_key<'a>(keys: &'a [SqlExpr], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
+    out.push(b'[');
+    for (index, key) in keys.iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_canonical(&key.term, row, out).map_err(|fault| format!("the key `{}`: {fault}", key.text))?;
+    }
+    out.push(b']');
+    if out.len() > MAX_KEY_BYTES { Err("the key is longer than 1 MiB".into()) } else { Ok(()) }
+}
+
+/// A group, as an operator has it while it works on it.
+#[derive(Default)]
+pub(super) struct Group {
+    pub rows: i64,
+    /// One accumulator for each aggregate call.
+    pub values: Vec<Accumulator>,
+    /// The row that was last sent for the group, packed. Empty if there is none.
+    pub shown: Vec<u8>,
+    /// The end of the group's window.
+    pub end: Option<Micros>,
 }
 
 pub(super) struct Rows {
@@ -88,45 +109,6 @@ impl Rows {
         Ok(InputRow { time, inputs: Some(inputs), sign })
     }
 
-    /// Returns the group's accumulators, and creates them if the group is new.
-    #[inline]
-    pub fn accumulators<'g>(&self, group: &'g mut Group) -> &'g mut [Accumulator] {
-        if group.values.is_empty() {
-            group
-                .values
-                .extend(self.aggregation.calls.iter().map(|call| Accumulator::new(call.function, self.retracts)));
-        }
-        &mut group.values
-    }
-
-    #[inline(always)]
-    pub fn add(&self, group: &mut Group, inputs: &[Value], sign: i64) {
-        group.rows += sign;
-        for ((value, call), input) in self.accumulators(group).iter_mut().zip(&self.aggregation.calls).zip(inputs) {
-            value.add(call.function, *input, sign);
-        }
-    }
-
-    pub fn merge(&self, group: &mut Group, later: &Group) {
-        group.rows += later.rows;
-        for ((value, call), more) in self.accumulators(group).iter_mut().zip(&self.aggregation.calls).zip(&later.values)
-        {
-            value.merge(call.function, more);
-        }
-    }
-
-    /// Rejects a row that would give the group more than `limit` distinct values.
-    #[inline]
-    pub fn check_room(&self, group: &Group, inputs: &[Value], limit: usize) -> Result<(), String> {
-        match group.values.iter().zip(inputs).position(|(value, input)| value.size() >= limit && value.lacks(*input)) {
-            Some(full) => Err(format!(
-                "{}: the group already has {limit} values; raise `max_keys`",
-                self.aggregation.calls[full].argument.text
-            )),
-            None => Ok(()),
-        }
-    }
-
     /// Returns whether the group passes HAVING, and if so replaces `out` with its row.
     pub fn finish(&self, key: &[u8], group: &Group, scope: &Scope, out: &mut Vec<u8>) -> Result<bool, String> {
         static BLANK: LazyLock<Batch> = LazyLock::new(|| {
@@ -136,7 +118,7 @@ impl Rows {
         });
         let Aggregation { window, keys, calls, having, select, .. } = &self.aggregation;
         let list = if window.is_some() { &key[START..] } else { key };
-        let bounds = window_columns(start_of(key), group.end.unwrap_or(0));
+        let bounds = window_columns(time_of(key), group.end.unwrap_or(0));
         let results = group.values.iter().zip(calls).map(|(value, call)| value.result(call.function, scope));
         let values = bounds.into_iter().chain(results).chain(json::items(list).map(|text| Value::of_json(text, scope)));
         let slots = scope.values(WINDOW_COLUMNS.len() + calls.len() + keys.len());
@@ -153,7 +135,7 @@ impl Rows {
         written.map_err(|why| {
             let during = window
                 .as_ref()
-                .map(|_| format!(" of the window from {}", time::format(start_of(key))))
+                .map(|_| format!(" of the window from {}", time::format(time_of(key))))
                 .unwrap_or_default();
             format!("the group {}{during}: {why}", json::excerpt(&String::from_utf8_lossy(list)))
         })

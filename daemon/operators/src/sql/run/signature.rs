@@ -2,14 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::builtin::keyed::{Keyed, StateValue};
+use crate::keyed::{DAMAGED, Log, MAIN};
 use crate::sql::step::{Aggregate, Call, SqlExpr, Step};
 use headgate_data::event::time::Micros;
-use headgate_model::node::State;
+use headgate_state::Tables;
 
-const STATE_VERSION: u32 = 1;
-/// The key of the state entry that holds the signature. No group's key can collide with it.
-const HEADER: &[u8] = b"query";
+/// The name of the header that holds the signature. A state of version 1 has it as a key, which no group's can be.
+const HEADER: &str = "query";
 
 /// The serde form of this type is part of the store's format.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -19,11 +18,17 @@ pub(super) struct Signature {
     #[serde(default)]
     lineage: Vec<String>,
     calls: Vec<String>,
-    watermark: Option<Micros>,
+    /// Stored accumulators name their call by these ids. No id is used twice, so a call that an edit has removed and
+    /// another has brought back counts afresh.
+    #[serde(default)]
+    pub call_ids: Vec<u32>,
+    #[serde(default)]
+    next_call_id: u32,
+    pub watermark: Option<Micros>,
+    /// The positions of the calls that the stored groups lack.
+    #[serde(skip)]
+    pub added_calls: Vec<usize>,
 }
-
-/// The entries, the stored index of each call's accumulator if the calls have changed, and the watermark.
-type Opened<V> = (Keyed<V>, Option<Vec<usize>>, Option<Micros>);
 
 impl Signature {
     pub fn of(step: &Step, lineage: &[String], retracts: bool) -> Signature {
@@ -59,44 +64,48 @@ impl Signature {
             }
             _ => Default::default(),
         };
-        Signature { shape, lineage: lineage.into(), calls, watermark: None }
+        Signature { shape, lineage: lineage.into(), calls, ..Signature::default() }.numbered()
     }
 
-    pub fn open<V: StateValue>(&self, state: Option<&State>) -> Result<Opened<V>, String> {
-        let mut entries = State::open(state, STATE_VERSION)?;
-        let damaged = "its stored state is damaged";
-        let stored =
-            entries.swap_remove(HEADER).map(serde_json::from_slice::<Signature>).transpose().map_err(|_| damaged)?;
-        let keyed = Keyed::restore(entries).ok_or(damaged)?;
+    fn numbered(self) -> Signature {
+        let count = self.calls.len() as u32;
+        Signature { call_ids: (0..count).collect(), next_call_id: count, ..self }
+    }
+
+    /// Moves the signature of a state of version 1 into the tables. Its calls have their positions as their ids.
+    pub fn import(log: &mut Log, tables: &mut Tables) -> Option<()> {
+        let stored = log.swap_remove(HEADER.as_bytes()).map(serde_json::from_slice::<Signature>).transpose().ok()?;
+        stored.unwrap_or_default().numbered().flush(tables);
+        Some(())
+    }
+
+    /// This query's signature for the state in the tables, or why that state does not fit.
+    pub fn open(&self, tables: &Tables) -> Result<Signature, String> {
+        let stored = tables.header(HEADER).map(serde_json::from_slice::<Signature>).transpose().map_err(|_| DAMAGED)?;
         let stored = stored.unwrap_or_default();
-        if keyed.is_empty() {
-            return Ok((keyed, None, stored.watermark.filter(|_| stored.shape == self.shape)));
+        let mut own = Signature { watermark: stored.watermark.filter(|_| stored.shape == self.shape), ..self.clone() };
+        if tables.len(MAIN) == 0 {
+            return Ok(own);
         } else if stored.shape != self.shape {
             return Err("its state was kept by other keys, windows or order".into());
         } else if stored.lineage != self.lineage {
             return Err("its state was kept for another part of the query".into());
         }
-        let indices =
-            self.calls.iter().map(|call| stored.calls.iter().position(|known| known == call)).collect::<Option<_>>();
-        let indices = indices.ok_or("its state lacks an aggregate that the query now has")?;
-        Ok((keyed, (stored.calls != self.calls).then_some(indices), stored.watermark))
+        let mut known: Vec<_> = stored.calls.iter().zip(stored.call_ids).collect();
+        own.next_call_id = stored.next_call_id;
+        for (position, (call, id)) in self.calls.iter().zip(&mut own.call_ids).enumerate() {
+            if let Some(place) = known.iter().position(|(stored, _)| *stored == call) {
+                *id = known.remove(place).1;
+            } else {
+                *id = own.next_call_id;
+                own.next_call_id += 1;
+                own.added_calls.push(position);
+            }
+        }
+        Ok(own)
     }
 
-    pub fn save<V: StateValue>(
-        &self,
-        keyed: &mut Keyed<V>,
-        whole: bool,
-        watermark: Option<Micros>,
-    ) -> Result<State, String> {
-        let mut state = keyed.save(whole, STATE_VERSION);
-        // An empty state gets no header, since a node can change its type only while its state is empty.
-        if !keyed.is_empty() || watermark.is_some() {
-            let header =
-                serde_json::to_vec(&Signature { watermark, ..self.clone() }).map_err(|error| error.to_string())?;
-            state.put(HEADER, Some(&header));
-        } else if !state.whole {
-            state.put(HEADER, None);
-        }
-        Ok(state)
+    pub fn flush(&self, tables: &mut Tables) {
+        tables.set_header(HEADER, serde_json::to_vec(self).unwrap_or_default());
     }
 }

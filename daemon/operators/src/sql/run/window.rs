@@ -1,106 +1,101 @@
 //! The serial half of a windowed aggregate. Results are as if the watermark moved after every single row.
 
-use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::groups::{self, Group, has_room_for};
+use super::groups::Groups;
 use super::local::Summary;
-use super::rows::{InputRow, MAX_ROWS_PER_CALL, Rows, START, Scratch, set_start, start_of};
+use super::open_windows::OpenWindows;
+use super::partials::Partial;
+use super::rows::{InputRow, MAX_ROWS_PER_CALL, Rows, Scratch, set_start};
 use super::signature::Signature;
 use super::watermark::{Inputs, Watermark, WatermarkPolicy};
-use crate::builtin::keyed::{KeyPolicy, Keyed};
+use crate::keyed::{KeyLimits, KeyedOperator, Log, MAIN, time_of};
 use crate::sql::step::{Window, WindowKind};
 use headgate_data::event::time::{MILLISECOND, Micros};
 use headgate_data::event::{Batch, OUT, Output};
 use headgate_model::expr::Scope;
-use headgate_model::node::{NodeId, Operator, OperatorFactory, Progress, Signal, State, Stats, stats};
+use headgate_model::node::{NodeId, Progress, Signal, Stats, stats};
+use headgate_state::Tables;
 
 const LATE: usize = 2;
 
 pub(super) struct Setup {
     pub rows: Rows,
-    pub key_policy: KeyPolicy,
+    pub limits: KeyLimits,
     pub signature: Signature,
     pub policy: WatermarkPolicy,
     pub sources: BTreeSet<NodeId>,
     pub stats: Arc<Stats>,
 }
 
-struct WindowAggregate {
+impl Setup {
+    fn has_sessions(&self) -> bool {
+        self.rows.aggregation.window.as_ref().is_some_and(|window| window.kind == WindowKind::Session)
+    }
+}
+
+pub(super) struct WindowAggregate {
     setup: Arc<Setup>,
     /// The open groups, by the window's start and the group's key.
-    groups: Keyed<Group>,
-    /// The keys of `groups`, ordered by window end. A session that has grown is still listed under an earlier end.
-    closing: BTreeSet<(Micros, Box<[u8]>)>,
-    /// For each key, the starts and ends of its open sessions.
-    sessions: HashMap<Box<[u8]>, BTreeMap<Micros, Micros>>,
+    groups: Groups,
+    open: OpenWindows,
     watermark: Watermark,
     /// When the operator was last called, by the clock.
     last_called: Micros,
 }
 
-pub(super) struct Factory(pub Arc<Setup>);
-
-impl OperatorFactory for Factory {
-    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let setup = &self.0;
-        let (groups, time) = groups::restore(&setup.signature, state)?;
-        let mut closing = BTreeSet::new();
-        let mut sessions = HashMap::<_, BTreeMap<_, _>>::new();
-        for (key, group) in (0..).map_while(|index| groups.get_index(index)) {
-            let (end, own) = group.end.zip(key.get(START..)).ok_or("its stored state is damaged")?;
-            closing.insert((end, key.into()));
-            if setup.rows.aggregation.window.as_ref().is_some_and(|window| window.kind == WindowKind::Session) {
-                sessions.entry(own.into()).or_default().insert(start_of(key), end);
-            }
-        }
-        let watermark = Watermark::new(time, setup.policy, &setup.sources);
-        Ok(Box::new(WindowAggregate { setup: setup.clone(), groups, closing, sessions, watermark, last_called: 0 }))
-    }
-}
-
 impl WindowAggregate {
-    fn open(&mut self, key: &[u8], end: Micros, now: Micros) -> Result<&mut Group, String> {
-        let group = self.groups.touch(key, now, &self.setup.key_policy)?;
-        if group.end.is_none() {
-            self.closing.insert((end, key.into()));
+    /// Opens the group, lets `change` add to it, and stores it.
+    #[inline]
+    fn update(
+        &mut self,
+        tables: &mut Tables,
+        (key, end): (&[u8], Micros),
+        now: Micros,
+        change: impl FnOnce(&mut Groups, &mut Tables, &Rows),
+    ) -> Result<(), String> {
+        let key = tables.key(MAIN, key);
+        self.groups.touch(tables, &self.setup.rows, key, now)?;
+        if self.groups.group.end.replace(end).is_none() {
+            self.open.list(tables, end, key.bytes());
         }
-        group.end = Some(end);
-        Ok(group)
+        change(&mut self.groups, tables, &self.setup.rows);
+        self.groups.store(tables, key);
+        Ok(())
     }
 
     /// Merges a whole batch from its summary. Returns false, and merges nothing, if a row may be late or exceed a
     /// limit.
-    fn merge(&mut self, setup: &Setup, window: &Window, summary: &Summary, now: Micros) -> bool {
-        let limit = setup.key_policy.max_keys;
+    fn merge(&mut self, tables: &mut Tables, window: &Window, summary: &Summary, now: Micros) -> bool {
+        let (Setup { rows, limits, policy, .. }, partials) = (&*self.setup, &summary.partials);
         let mut key = Vec::new();
-        let is_timely = setup
-            .policy
-            .lateness
-            .is_none_or(|lateness| summary.first_end > self.watermark.time && summary.lag < lateness);
-        if !is_timely || self.groups.len() + summary.partials.len() * (window.size / window.slide) as usize > limit {
+        let is_timely =
+            policy.lateness.is_none_or(|lateness| summary.first_end > self.watermark.time && summary.lag < lateness);
+        if !is_timely || tables.len(MAIN) + partials.len() * (window.size / window.slide) as usize > limits.max_keys {
             return false;
         }
-        // Several partial groups may add to one window.
-        let values: usize =
-            summary.partials.values().flat_map(|partial| &partial.values).map(|value| value.size()).sum();
-        for (own, partial) in summary.partials.iter().filter(|_| values > 0) {
-            own[..].clone_into(&mut key);
-            for start in window.starts(start_of(own)) {
-                set_start(&mut key, start);
-                if !has_room_for(self.groups.get(&key), partial, limit.saturating_sub(values)) {
-                    return false;
+        if self.groups.may_overflow(tables, partials) {
+            // Several partial groups may add to one window.
+            let more = partials.distinct_values();
+            for (own, _) in partials.iter() {
+                own.clone_into(&mut key);
+                for start in window.starts(time_of(own)) {
+                    set_start(&mut key, start);
+                    if !self.groups.has_room_for(tables, rows, tables.key(MAIN, &key), more) {
+                        return false;
+                    }
                 }
             }
         }
-        for (own, partial) in &summary.partials {
-            own[..].clone_into(&mut key);
-            for start in window.starts(start_of(own)) {
+        for (own, partial) in partials.iter() {
+            own.clone_into(&mut key);
+            for start in window.starts(time_of(own)) {
                 set_start(&mut key, start);
-                if let Ok(group) = self.open(&key, start + window.size, now) {
-                    setup.rows.merge(group, partial);
-                }
+                // There is room for the group, as was checked above.
+                let _ = self.update(tables, (&key, start + window.size), now, |groups, tables, rows| {
+                    groups.merge(tables, rows, partial)
+                });
             }
         }
         for (input, time) in &summary.latest {
@@ -113,33 +108,31 @@ impl WindowAggregate {
     /// Adds a row to those of its windows that are open. Returns false if the row is late for all of them.
     fn add(
         &mut self,
-        setup: &Setup,
+        tables: &mut Tables,
         window: &Window,
         (row, time): (&InputRow, Micros),
         key: &mut [u8],
         now: Micros,
     ) -> Result<bool, String> {
         let Some(inputs) = row.inputs else { return Ok(true) };
-        let closed = self.watermark.time;
-        let mut room = setup.key_policy.max_keys.saturating_sub(self.groups.len());
+        let (closed, count) = (self.watermark.time, tables.len(MAIN));
+        let mut room = self.setup.limits.max_keys.saturating_sub(count);
         let open = || window.starts(window.last_start(time)).filter(|start| start + window.size > closed);
         // Limits are checked first, so that a rejected row is added to none of its windows.
         for start in open() {
             set_start(key, start);
-            match self.groups.get(key) {
-                Some(group) => setup.rows.check_room(group, inputs, setup.key_policy.max_keys)?,
-                None if room == 0 => {
-                    return Err(format!(
-                        "there are already {} groups in open windows; raise `max_keys`",
-                        self.groups.len()
-                    ));
-                }
-                None => room -= 1,
+            if self.groups.load(tables, &self.setup.rows, tables.key(MAIN, key)) {
+                self.groups.check_room(tables, &self.setup.rows, inputs)?;
+            } else {
+                let full = || format!("there are already {count} groups in open windows; raise `max_keys`");
+                room = room.checked_sub(1).ok_or_else(full)?;
             }
         }
         for start in open() {
             set_start(key, start);
-            setup.rows.add(self.open(key, start + window.size, now)?, inputs, 1);
+            self.update(tables, (key, start + window.size), now, |groups, tables, rows| {
+                groups.add(tables, rows, inputs, 1)
+            })?;
         }
         Ok(open().next().is_some())
     }
@@ -147,86 +140,97 @@ impl WindowAggregate {
     /// Adds a row to its session, and merges the sessions that the row bridges. Returns false if the row is late.
     fn add_to_session(
         &mut self,
-        setup: &Setup,
+        tables: &mut Tables,
         gap: Micros,
         (row, time): (&InputRow, Micros),
         key: &mut [u8],
         now: Micros,
     ) -> Result<bool, String> {
-        let near = self.sessions.get(&key[START..]).into_iter().flat_map(|own| own.range(..=time + gap).rev());
-        let mut near = near.map(|(&start, &end)| (start, end)).take_while(|&(_, end)| end >= time);
+        let mut near = |before| self.open.session_before(tables, key, before).filter(|&(_, end)| end >= time);
         // Sessions are at least a gap long, so a row touches two at most.
-        let later = near.next();
-        let earlier = near.next();
+        let later = near(time + gap + 1);
+        let earlier = later.filter(|&(start, _)| start >= time).and_then(|(start, _)| near(start));
         let start = earlier.or(later).map_or(time, |(start, _)| start.min(time));
         let end = later.map_or(time, |(_, end)| end).max(time + gap);
         if end <= self.watermark.time {
             return Ok(row.inputs.is_none());
         }
         let joined = earlier.into_iter().chain(later).map(|(start, _)| start);
-        for old in joined.clone() {
+        for (old, inputs) in joined.clone().filter_map(|old| Some((old, row.inputs?))) {
             set_start(key, old);
-            if let (Some(group), Some(inputs)) = (self.groups.get(key), row.inputs) {
-                setup.rows.check_room(group, inputs, setup.key_policy.max_keys)?;
+            if self.groups.load(tables, &self.setup.rows, tables.key(MAIN, key)) {
+                self.groups.check_room(tables, &self.setup.rows, inputs)?;
             }
         }
-        let take = |old: Micros| {
+        let mut absorbed = Vec::new();
+        for old in joined.filter(|&old| old != start) {
             set_start(key, old);
-            self.sessions.get_mut(&key[START..])?.remove(&old);
-            self.groups.remove(key)
-        };
-        let absorbed: Vec<_> = joined.filter(|&old| old != start).filter_map(take).collect();
+            self.open.set_session(tables, key, None);
+            if self.groups.load(tables, &self.setup.rows, tables.key(MAIN, key)) {
+                absorbed.push(self.groups.take(tables, tables.key(MAIN, key)));
+            }
+        }
         set_start(key, start);
-        let group = self.open(key, end, now)?;
-        for later in &absorbed {
-            setup.rows.merge(group, later);
-        }
-        if let Some(inputs) = row.inputs {
-            setup.rows.add(group, inputs, 1);
-        }
-        match self.sessions.get_mut(&key[START..]) {
-            Some(own) => _ = own.insert(start, end),
-            None => _ = self.sessions.insert(key[START..].into(), BTreeMap::from([(start, end)])),
-        }
+        self.update(tables, (key, end), now, |groups, tables, rows| {
+            for (count, values) in &absorbed {
+                groups.merge(tables, rows, Partial { rows: *count, values });
+            }
+            if let Some(inputs) = row.inputs {
+                groups.add(tables, rows, inputs, 1);
+            }
+        })?;
+        self.open.set_session(tables, key, Some(end));
         Ok(true)
     }
 
     /// Sends the rows of up to `limit` groups whose windows end by `until`.
-    fn close(&mut self, until: Micros, limit: usize, now: Micros, output: &mut Output) -> Progress {
-        let is_due = |closing: &BTreeSet<(Micros, _)>| closing.first().is_some_and(|(end, _)| *end <= until);
-        if !is_due(&self.closing) {
+    fn close(
+        &mut self,
+        tables: &mut Tables,
+        until: Micros,
+        limit: usize,
+        now: Micros,
+        output: &mut Output,
+    ) -> Progress {
+        if self.open.first_end().is_none_or(|end| end > until) {
             return Progress::Done;
         }
-        let mut scope = Scope::new(now);
-        let mut text = Vec::new();
+        let (setup, mut scope, mut text) = (&*self.setup, Scope::new(now), Vec::new());
         for _ in 0..limit {
-            if !is_due(&self.closing) {
-                return Progress::Done;
-            }
-            let Some((listed, key)) = self.closing.pop_first() else { return Progress::Done };
-            if let Some(end) = self.groups.get(&key).and_then(|group| group.end).filter(|&end| end != listed) {
-                self.closing.insert((end, key));
+            let Some((listed, key)) = self.open.pop(tables, until) else { return Progress::Done };
+            if !self.groups.load(tables, &setup.rows, tables.key(MAIN, &key)) {
+                continue;
+            } else if let Some(end) = self.groups.group.end.filter(|&end| end != listed) {
+                self.open.list(tables, end, &key);
                 continue;
             }
-            let Some(group) = self.groups.remove(&key) else { continue };
-            if let Some(own) = self.sessions.get_mut(&key[START..]) {
-                own.remove(&start_of(&key));
-                if own.is_empty() {
-                    self.sessions.remove(&key[START..]);
-                }
-            }
             scope.reset();
-            let has_row =
-                if group.rows > 0 { self.setup.rows.finish(&key, &group, &scope, &mut text) } else { Ok(false) };
+            let has_row = if self.groups.group.rows > 0 {
+                self.groups.finish(tables, &setup.rows, &key, &scope, &mut text)
+            } else {
+                Ok(false)
+            };
             let sent = has_row.and_then(|has_row| if has_row { output.emit(OUT, None, &text) } else { Ok(()) });
             if let Err(why) = sent {
                 output.report(None, &why);
+            }
+            self.groups.remove(tables, tables.key(MAIN, &key));
+            if setup.has_sessions() {
+                self.open.set_session(tables, &key, None);
             }
         }
         Progress::More
     }
 
-    fn take_rows(&mut self, setup: &Setup, window: &Window, batch: &Batch, now: Micros, output: &mut Output) {
+    fn take_rows(
+        &mut self,
+        tables: &mut Tables,
+        setup: &Setup,
+        window: &Window,
+        batch: &Batch,
+        now: Micros,
+        output: &mut Output,
+    ) {
         let mut scope = Scope::new(now);
         let mut scratch = Scratch::default();
         let mut inputs = Inputs::default();
@@ -235,8 +239,10 @@ impl WindowAggregate {
             let taken = setup.rows.read(event, &scope, now, &mut scratch).and_then(|row| {
                 let Some(time) = row.time else { return Ok(true) };
                 let added = match window.kind {
-                    WindowKind::Session => self.add_to_session(setup, window.size, (&row, time), &mut scratch.key, now),
-                    _ => self.add(setup, window, (&row, time), &mut scratch.key, now),
+                    WindowKind::Session => {
+                        self.add_to_session(tables, window.size, (&row, time), &mut scratch.key, now)
+                    }
+                    _ => self.add(tables, window, (&row, time), &mut scratch.key, now),
                 };
                 // A row rejected for lack of room still advances the watermark, since only closing windows makes room.
                 let index = inputs.index_of(batch, event, |input| self.watermark.index_of(input));
@@ -249,8 +255,8 @@ impl WindowAggregate {
                 Err(why) => output.reject(event, &why),
             }
             // A closed session must not be joined, and a closed window must not take up room.
-            if window.kind == WindowKind::Session || self.groups.len() * 2 > setup.key_policy.max_keys {
-                self.close(self.watermark.time, usize::MAX, now, output);
+            if window.kind == WindowKind::Session || tables.len(MAIN) * 2 > setup.limits.max_keys {
+                self.close(tables, self.watermark.time, usize::MAX, now, output);
             }
         }
     }
@@ -263,49 +269,74 @@ impl WindowAggregate {
     }
 }
 
-impl Operator for WindowAggregate {
-    fn process(&mut self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
+impl KeyedOperator for WindowAggregate {
+    type Setup = Setup;
+
+    fn import(setup: &Setup, log: Log, tables: &mut Tables) -> Option<()> {
+        let mut open = OpenWindows::default();
+        Groups::import(log, tables, |tables, key, end| {
+            open.list(tables, end, key);
+            if setup.has_sessions() {
+                open.set_session(tables, key, Some(end));
+            }
+        })
+    }
+
+    fn open(setup: Arc<Setup>, tables: &mut Tables) -> Result<WindowAggregate, String> {
+        let groups = Groups::new(&setup.rows, &setup.signature, &setup.limits, tables)?;
+        let watermark = Watermark::new(groups.signature.watermark, setup.policy, &setup.sources);
+        Ok(WindowAggregate { setup, groups, open: OpenWindows::new(tables), watermark, last_called: 0 })
+    }
+
+    fn notice(&self) -> Option<String> {
+        self.groups.notice(&self.setup.rows)
+    }
+
+    fn reconfigure(&mut self, setup: Arc<Setup>) {
+        self.groups.keyed.limits = setup.limits.clone();
+        self.watermark.policy = setup.policy;
+        self.setup = setup;
+    }
+
+    fn process(&mut self, tables: &mut Tables, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
         let setup = self.setup.clone();
         let Some(window) = &setup.rows.aggregation.window else { return };
+        self.groups.keyed.expire(tables, batch.len(), now);
         if window.kind == WindowKind::Session {
-            self.close(self.watermark.time, usize::MAX, now, output);
+            self.close(tables, self.watermark.time, usize::MAX, now, output);
         }
         self.watermark.begin(batch, now);
-        if !batch.summary().is_some_and(|summary| self.merge(&setup, window, summary, now)) {
-            self.take_rows(&setup, window, batch, now, output);
+        if !batch.summary().is_some_and(|summary| self.merge(tables, window, summary, now)) {
+            self.take_rows(tables, &setup, window, batch, now, output);
         }
-        self.close(self.watermark.time, MAX_ROWS_PER_CALL, now, output);
+        self.close(tables, self.watermark.time, MAX_ROWS_PER_CALL, now, output);
         self.publish(now);
     }
 
-    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
+    fn signal(&mut self, tables: &mut Tables, signal: Signal, now: Micros, output: &mut Output) -> Progress {
+        self.groups.keyed.expire(tables, 0, now);
         if signal != Signal::Timer {
-            return self.close(Micros::MAX, MAX_ROWS_PER_CALL, now, output);
+            return self.close(tables, Micros::MAX, MAX_ROWS_PER_CALL, now, output);
         }
-        let last_end = |until: Micros| {
-            self.closing.range(..(until.saturating_add(1), Box::default())).next_back().map(|(end, _)| *end)
-        };
-        self.watermark.follow_clock(now, last_end);
+        // The timer may be for upkeep alone, which must not move the watermark.
+        if self.open.first_end().and_then(|end| self.watermark.due(end)).is_none_or(|due| due > now) {
+            return Progress::Done;
+        }
+        self.watermark.follow_clock(now, |until| OpenWindows::last_end(tables, until));
         self.publish(now);
-        self.close(self.watermark.time, MAX_ROWS_PER_CALL, now, output)
+        self.close(tables, self.watermark.time, MAX_ROWS_PER_CALL, now, output)
     }
 
     fn timer(&self) -> Option<Micros> {
-        self.watermark.due(self.closing.first()?.0)
+        self.groups.keyed.timer(0).or_else(|| self.watermark.due(self.open.first_end()?))
     }
 
     fn suspend_idle_timeouts(&mut self, now: Micros) {
         self.watermark.restart_idle_timeouts(std::mem::replace(&mut self.last_called, now), now);
     }
 
-    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        if let Some(Factory(setup)) = (factory as &dyn Any).downcast_ref() {
-            self.setup = setup.clone();
-        }
-        self.watermark.policy = self.setup.policy;
-    }
-
-    fn save(&mut self, whole: bool) -> Result<State, String> {
-        self.setup.signature.save(&mut self.groups, whole, Some(self.watermark.time).filter(|&time| time > Micros::MIN))
+    fn flush(&mut self, tables: &mut Tables) {
+        self.groups.signature.watermark = Some(self.watermark.time).filter(|&time| time > Micros::MIN);
+        self.groups.flush(tables);
     }
 }

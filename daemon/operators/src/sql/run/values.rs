@@ -1,0 +1,88 @@
+//! The distinct values of a stored group, each an entry of the operator's map table. A checkpoint therefore writes only the
+//! values that have changed.
+//!
+//! An entry's key is the group's prefix, the id of the call, and the value: its JSON for `count(DISTINCT)`, and its
+//! sortable form for `min` and `max`. The entry holds the value's count, and for the last two the value itself.
+
+use super::accumulator::StoredValues;
+use super::datum::{Datum, read_value, write_sortable, write_value};
+use crate::keyed::{Entry, MAP};
+use headgate_model::expr::Value;
+use headgate_state::{Direction, Tables, varint};
+
+/// Buffers for one call's values at a time.
+#[derive(Default)]
+pub(super) struct ValueTable {
+    key: Vec<u8>,
+    prefix_length: usize,
+    entry: Vec<u8>,
+}
+
+impl ValueTable {
+    /// Chooses the values that the other methods work on.
+    pub fn select(&mut self, group: &mut Entry, call: u32) -> &mut ValueTable {
+        group.map_prefix(&mut self.key);
+        varint::put(&mut self.key, call.into());
+        self.prefix_length = self.key.len();
+        self
+    }
+
+    fn set_key(&mut self, is_sorted: bool, value: Value) {
+        self.key.truncate(self.prefix_length);
+        match value {
+            Value::Text(json) if !is_sorted => self.key.extend_from_slice(json.as_bytes()),
+            _ => write_sortable(value, &mut self.key),
+        }
+    }
+
+    pub fn contains(&mut self, tables: &mut Tables, is_sorted: bool, value: Value) -> bool {
+        self.set_key(is_sorted, value);
+        tables.get(tables.key(MAP, &self.key)).is_some()
+    }
+
+    pub fn add(&mut self, tables: &mut Tables, values: &mut StoredValues, value: Value, times: i64) {
+        self.set_key(values.is_sorted, value);
+        let key = tables.key(MAP, &self.key);
+        let known = tables.get(key).and_then(|mut rest| Some((varint::take_signed(&mut rest)?, rest)));
+        let (was_there, count) = (known.is_some(), known.map_or(0, |(count, _)| count) + times);
+        self.entry.clear();
+        varint::put_signed(&mut self.entry, count);
+        match known {
+            Some((_, spelling)) => self.entry.extend_from_slice(spelling),
+            None if values.is_sorted => write_value(value, &mut self.entry),
+            None => {}
+        }
+        if count == 0 {
+            values.len = values.len.saturating_sub(tables.remove(key).into());
+        } else {
+            tables.put(key, &self.entry);
+            values.len += usize::from(!was_there);
+        }
+    }
+
+    /// The least or the greatest of sorted values. A value that was taken back more often than it came does not count.
+    pub fn extreme(&mut self, tables: &mut Tables, direction: Direction) -> Datum {
+        let prefix = &self.key[..self.prefix_length];
+        let mut from = [prefix, if direction == Direction::Forward { &[] } else { &[0xff] }].concat();
+        while let Some((key, entry)) = tables.seek(MAP, &from, prefix, direction) {
+            let mut rest = &entry[..];
+            if varint::take_signed(&mut rest).is_some_and(|count| count > 0) {
+                return read_value(&mut rest).map_or(Datum::Null, Datum::of);
+            }
+            from = key;
+            from.extend((direction == Direction::Forward).then_some(0));
+        }
+        Datum::Null
+    }
+
+    /// Gives `visit` each of distinct texts, with its count.
+    pub fn each_text(&mut self, tables: &mut Tables, mut visit: impl FnMut(&str, i64)) {
+        let prefix = &self.key[..self.prefix_length];
+        let mut from = prefix.to_vec();
+        while let Some((key, entry)) = tables.seek(MAP, &from, prefix, Direction::Forward) {
+            visit(&String::from_utf8_lossy(&key[prefix.len()..]), varint::take_signed(&mut &entry[..]).unwrap_or(1));
+            from = key;
+            from.push(0);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! A handle to one operator's tables.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::delta::Delta;
+use crate::disk::{Disk, Run};
+use crate::tables::Tables;
+
+/// Clones share the tables. The operator holds the lock for one batch at a time, and background work for a moment.
+#[derive(Clone)]
+pub struct Shard(Arc<Shared>);
+
+struct Shared {
+    tables: Mutex<Tables>,
+    usage: Usage,
+    disk: OnceLock<Arc<dyn Disk>>,
+}
+
+/// What the pool needs to know without waiting for the lock.
+#[derive(Default)]
+pub(crate) struct Usage {
+    /// The memory of the active and of the frozen memtable, and of the runs' indexes and filters.
+    pub active: AtomicUsize,
+    pub frozen: AtomicUsize,
+    pub indexes: AtomicUsize,
+    pub needs_merge: AtomicBool,
+    pub has_failed: AtomicBool,
+}
+
+pub(crate) struct WeakShard(Weak<Shared>);
+
+impl WeakShard {
+    pub fn upgrade(&self) -> Option<Shard> {
+        self.0.upgrade().map(Shard)
+    }
+}
+
+impl Default for Shard {
+    fn default() -> Shard {
+        Shard::new(Tables::new(fastrand::u64(..), 0))
+    }
+}
+
+impl Shard {
+    fn new(tables: Tables) -> Shard {
+        let shard =
+            Shard(Arc::new(Shared { tables: Mutex::new(tables), usage: Usage::default(), disk: OnceLock::new() }));
+        shard.with(|_| {});
+        shard
+    }
+
+    /// The shard that a store holds. `pages` are in the order of their numbers.
+    pub fn restore(manifest: &[u8], pages: Vec<(u64, Bytes)>, disk: &Arc<dyn Disk>) -> Result<Shard, String> {
+        Tables::restore(manifest, pages, disk).map(Shard::new)
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce(&mut Tables) -> T) -> T {
+        let mut tables = self.0.tables.lock();
+        let result = work(&mut tables);
+        tables.tidy();
+        let Usage { active, frozen, indexes, needs_merge, has_failed } = &self.0.usage;
+        active.store(tables.active.size(), Relaxed);
+        frozen.store(tables.older.frozen().map_or(0, |frozen| frozen.size()), Relaxed);
+        indexes.store(tables.older.runs().map(|run| run.memory_size()).sum(), Relaxed);
+        needs_merge.store(tables.older.runs_to_merge().is_some(), Relaxed);
+        has_failed.store(tables.failure().is_some(), Relaxed);
+        // A thread that works through the tables in steps must let the operator in between two of them.
+        MutexGuard::unlock_fair(tables);
+        result
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.with(|tables| tables.is_empty())
+    }
+
+    /// The number of keys in all tables.
+    pub fn len(&self) -> usize {
+        self.with(|tables| tables.lengths.iter().sum::<u64>() as usize)
+    }
+
+    /// Why the state can no longer be used.
+    pub fn failure(&self) -> Option<String> {
+        self.0.usage.has_failed.load(Relaxed).then(|| self.with(|tables| tables.failure().map(Into::into)))?
+    }
+
+    pub fn memory_size(&self) -> usize {
+        let Usage { active, frozen, indexes, .. } = &self.0.usage;
+        active.load(Relaxed) + frozen.load(Relaxed) + indexes.load(Relaxed)
+    }
+
+    /// What has changed since the last call. It takes time for each page, and none for each key.
+    pub fn take_delta(&self) -> Delta {
+        self.with(Tables::take_delta)
+    }
+
+    /// The last delta will never be stored, so the next must be whole.
+    pub fn discard_delta(&self) {
+        self.with(|tables| tables.stored_end = None);
+    }
+
+    pub fn runs(&self) -> Vec<Arc<Run>> {
+        self.with(|tables| tables.older.runs().cloned().collect())
+    }
+
+    pub(crate) fn usage(&self) -> &Usage {
+        &self.0.usage
+    }
+
+    pub(crate) fn disk(&self) -> &OnceLock<Arc<dyn Disk>> {
+        &self.0.disk
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakShard {
+        WeakShard(Arc::downgrade(&self.0))
+    }
+}
