@@ -13,6 +13,7 @@ from response import idle, latency, variables
 from sending import archive, bulk, concurrency
 from speed import sizes, speed
 from support import SCRATCH
+from tables import tables
 from watching import watching
 
 from plugins import pause, plugins, swaps
@@ -21,6 +22,7 @@ Part = Callable[[int], None]
 
 USUAL: list[Part] = [speed, sizes, plugins, kafka, workers, latency, variables, idle, growth]
 ON_REQUEST: list[Part] = [pause, swaps, watching, state, windows, checkpoints, backlog, bulk, concurrency, archive]
+ON_REQUEST += [tables]
 
 
 def main() -> None:

@@ -58,6 +58,8 @@ mod store_faults;
 mod stores;
 mod syslog;
 mod systemd;
+mod tables;
+mod tables_of_ports;
 mod taps;
 mod templates;
 mod tls;

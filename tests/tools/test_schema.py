@@ -55,6 +55,9 @@ def test_every_file_that_runs_fits_the_schema():
         "sources: {a: {type: stdin, codec: parquet}}",
         "operators: {a: {type: filter, from: b, where: x, outputs: {out: {kind: chart}}}}",
         "sinks: {a: {type: stdout, from: b, buffer: {when_full: wait}}}",
+        "tables: {a: {key: id}}",
+        "tables: {a: {from: b}}",
+        "tables: {a: {from: b, key: id, delimiter: x}}",
         "tests: [{steps: [{wait: 1s}], expect: {a: []}}]",
     ],
 )

@@ -21,6 +21,7 @@ pub mod s3;
 pub mod socket;
 pub mod stdio;
 mod stream;
+pub mod table;
 pub mod tick;
 
 use std::time::Duration;

@@ -53,7 +53,9 @@ pub(crate) fn update(flow: &mut Dataflow) {
         full[index] = must_not_grow(flow.node(index)) || place.consumers().any(|next| full[next]);
     }
     for (index, place) in graph.nodes.iter().enumerate() {
-        let stops_sender = |next: usize| full[next] || (blocked[next] && !place.feeds_control);
+        // A reader that waits for a table must not hold back the rows that it is waiting for.
+        let goes_on = place.feeds_control || flow.is_any_waiting(&place.table_readers);
+        let stops_sender = |next: usize| full[next] || (blocked[next] && !goes_on);
         // Neither refused control messages nor those that wait for a worker may pile up without end.
         let stops_control = |controlled: usize| {
             let node = flow.node(controlled);

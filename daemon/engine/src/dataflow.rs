@@ -134,6 +134,10 @@ impl Dataflow {
         indices.iter().all(|&index| self.nodes[index].has_ended())
     }
 
+    pub fn is_any_waiting(&self, indices: &[usize]) -> bool {
+        indices.iter().any(|&index| self.nodes[index].phase() == Phase::Waiting)
+    }
+
     /// Whether all that feeds a node has ended.
     pub fn has_input_ended(&self, index: usize) -> bool {
         self.graph.nodes[index].ends_with.iter().all(|feeders| self.have_ended(feeders))

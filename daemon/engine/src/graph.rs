@@ -71,6 +71,15 @@ pub struct ControlLink {
     pub caught_up_with: usize,
 }
 
+/// A lookup table that a node reads.
+#[derive(Clone, Copy)]
+pub struct TableLink {
+    /// The table's node.
+    pub node: usize,
+    /// The reader takes no data until the table has caught up.
+    pub awaited: bool,
+}
+
 pub struct GraphNode {
     pub id: NodeId,
     /// The compact name, such as `Filter[2]`.
@@ -86,6 +95,9 @@ pub struct GraphNode {
     /// For each input port, the nodes whose ends are its end. A loop's start stands for its block.
     pub ends_with: Vec<Vec<usize>>,
     pub controls: Vec<ControlLink>,
+    pub tables: Vec<TableLink>,
+    /// The nodes that wait for a table which this node's events can reach.
+    pub table_readers: Vec<usize>,
     /// The starts of the loops whose blocks it is in, outermost first.
     pub within: Vec<usize>,
     /// For the start of a loop.
@@ -191,6 +203,11 @@ impl Graph {
         })
     }
 
+    /// Each lookup table, with a node that reads it.
+    pub fn table_links(&self) -> impl Iterator<Item = (&GraphNode, &GraphNode)> {
+        self.nodes.iter().flat_map(move |reader| reader.tables.iter().map(move |link| (&self.nodes[link.node], reader)))
+    }
+
     pub fn is_finite(&self) -> bool {
         self.nodes.iter().all(|node| node.finite)
     }
@@ -271,6 +288,8 @@ impl GraphNode {
             feeds: vec![Vec::new(); inputs],
             ends_with: Vec::new(),
             controls: Vec::new(),
+            tables: Vec::new(),
+            table_readers: Vec::new(),
             within: Vec::new(),
             block: None,
             fed_back: Vec::new(),
@@ -295,6 +314,20 @@ impl GraphNode {
 
     pub fn role(&self) -> Role {
         self.unbound.spec.role
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.unbound.table.is_some()
+    }
+
+    /// Whether the node is a table that is read from a file, and has been read at least once.
+    pub(crate) fn is_loaded_file(&self) -> bool {
+        self.role() == Role::Source && self.unbound.table.as_ref().is_some_and(|table| table.is_loaded())
+    }
+
+    /// What messages call the node.
+    pub fn noun(&self) -> String {
+        if self.is_table() { "table".into() } else { self.role().to_string() }
     }
 
     pub fn stats(&self) -> &Arc<Stats> {

@@ -36,7 +36,7 @@ pub use chain::{FinishedJob, Job};
 pub use checkpoint::ChangeStatus;
 pub use effect::Effect;
 pub use engine::Engine;
-pub use graph::{Block, ControlLink, Graph, GraphNode, Target};
+pub use graph::{Block, ControlLink, Graph, GraphNode, TableLink, Target};
 pub use node::{Arrival, ArrivedChunk};
 pub use pipeline::{Environment, Notice, Now, Pipeline, RunId};
 pub use reload::{PreparedReload, Reload, ReloadError};

@@ -272,7 +272,7 @@ impl Loop<'_> {
     fn wake(&mut self, member: usize, bound: Option<Bound>, cause: &Cause) {
         let (place, node) = self.flow.get_mut(member);
         let (id, role) = (place.id, place.role());
-        node.wake(!place.controls.is_empty(), cause.origin.clone());
+        node.wake(!place.controls.is_empty() || !place.tables.is_empty(), cause.origin.clone());
         if role == Role::Source {
             node.config_mut().set_connected(false);
             self.flow.rewind(member, Positions::new());

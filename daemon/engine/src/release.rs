@@ -1,4 +1,4 @@
-//! Keeps a node from taking data until its control inputs have caught up.
+//! Keeps a node from taking data until its control inputs and its lookup tables have caught up.
 
 use headgate_data::event::time::{Micros, SECOND};
 use headgate_model::node::stats::node_log;
@@ -35,7 +35,8 @@ impl Releaser {
         for index in flow.indices() {
             let (place, node) = flow.get(index);
             let has_values = place.controls.iter().all(|link| !link.awaited || caught_up[link.caught_up_with]);
-            if is_waiting(flow, index) && has_values && !node.is_suspended_for(Suspension::ControlMessage) {
+            let has_rows = place.tables.iter().all(|link| !link.awaited || caught_up[link.node]);
+            if is_waiting(flow, index) && has_values && has_rows && !node.is_suspended_for(Suspension::ControlMessage) {
                 flow.node_mut(index).release();
                 has_released = true;
             }
@@ -49,7 +50,7 @@ impl Releaser {
     fn time_out_silent_inputs(&mut self, flow: &mut Dataflow, now: Micros) {
         for index in flow.indices() {
             let (place, node) = flow.get(index);
-            let is_awaited = place.controlled.iter().any(|&next| flow.node(next).phase() == Phase::Waiting);
+            let is_awaited = flow.is_any_waiting(&place.controlled) || flow.is_any_waiting(&place.table_readers);
             if !is_awaited || place.finite || node.phase() != Phase::Running || !node.is_ready() {
                 continue;
             }
@@ -63,7 +64,8 @@ impl Releaser {
             node_log!(
                 warn,
                 place.stats(),
-                "the control input `{}` has sent nothing for 30 seconds and has not caught up, so the nodes that wait for it go on with their stored values",
+                "the {} input `{}` has sent nothing for 30 seconds and has not caught up, so the nodes that wait for it go on with their stored values",
+                if place.feeds_control { "control" } else { "table" },
                 place.config_name()
             );
             source.catch_up();
@@ -78,6 +80,7 @@ fn caught_up_nodes(flow: &Dataflow) -> Vec<bool> {
         let (place, node) = flow.get(index);
         caught_up[index] = match place.role() {
             _ if node.phase() == Phase::Idle => true,
+            Role::Source if place.is_table() => place.is_loaded_file(),
             Role::Source => node.source().is_some_and(SourceState::is_caught_up),
             Role::Operator | Role::Sink => {
                 node.is_open()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use headgate_data::event::time::Micros;
 use headgate_model::node::{ChunkNumber, NodeId, PositionUpdates};
+use headgate_model::plan::Role;
 
 use crate::chain::{Exit, FinishedJob, Job, ParallelChain};
 use crate::dataflow::Dataflow;
@@ -100,8 +101,22 @@ impl Scheduler {
     }
 }
 
+/// Whether the node is a table's file, and the last source that has not ended. Its thread never ends by itself, but
+/// the node must, or neither a finite run nor what reads the table's `err` port would.
+fn is_last_open_file(flow: &Dataflow, index: usize) -> bool {
+    let (place, node) = flow.get(index);
+    node.phase() == Phase::Running
+        && place.is_loaded_file()
+        && node.source().is_some_and(|source| source.is_caught_up() && !source.is_busy())
+        && flow.iter().all(|(place, node)| place.role() != Role::Source || place.is_table() || node.has_ended())
+}
+
 /// Takes a source's next arrival if that needs no job, and returns whether it did.
 pub(crate) fn step_source(flow: &mut Dataflow, index: usize) -> bool {
+    if is_last_open_file(flow, index) {
+        flow.node_mut(index).end();
+        return true;
+    }
     let is_stopping = flow.is_stopping(index);
     let (place, node) = flow.get_mut(index);
     let never_starts =
@@ -118,7 +133,8 @@ pub(crate) fn step_source(flow: &mut Dataflow, index: usize) -> bool {
         }
         Some(Arrival::CaughtUp) => {
             source.catch_up();
-            if place.feeds_control && !is_stopping && source.remember_catching_up() {
+            if (place.feeds_control || !place.table_readers.is_empty()) && !is_stopping && source.remember_catching_up()
+            {
                 node.mark_dirty();
             }
         }

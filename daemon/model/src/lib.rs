@@ -3,6 +3,7 @@
 //! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
 
 pub mod expr;
+pub mod lookup;
 pub mod node;
 pub mod plan;
 pub mod vars;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use headgate_compiler::compile::option_schemas;
+use headgate_compiler::compile::{option_schemas, table_schemas};
 use headgate_model::node::stats;
 
 const INTRODUCTION: &str = "# Node reference
@@ -74,6 +74,12 @@ fn the_node_reference_is_what_the_options_say() {
         if !options.is_empty() {
             write!(text, "\n| Option | Type | Meaning |\n|---|---|---|\n{options}").unwrap();
         }
+    }
+    text += "\n## Tables\n";
+    for (_, mark, schema) in table_schemas() {
+        writeln!(text, "\n### A table with `{mark}`\n\n{}", schema["description"].as_str().unwrap()).unwrap();
+        text += "\n| Option | Type | Meaning |\n|---|---|---|\n";
+        write_options(&mut text, "", &schema);
     }
     if std::env::var_os("UPDATE_EXPECTED").is_some() {
         std::fs::write(page("nodes"), &text).unwrap();

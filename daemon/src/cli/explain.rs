@@ -46,6 +46,7 @@ fn text(graph: &Graph, names: NameStyle, style: DescriptionStyle) -> String {
         };
         format!("{}.{port} -> {}.{input}", graph.nodes[from].name, graph.nodes[to].name)
     }));
+    lines.extend(graph.table_links().map(|(table, reader)| format!("{} -> {}.lookup", table.name, reader.name)));
     printable(&lines.join("\n"))
 }
 
@@ -66,5 +67,6 @@ fn dot(graph: &Graph, names: NameStyle) -> String {
         let label = quoted(if port == "out" { "" } else { port });
         format!("  {} -> {} [label={label}{look}];", graph.nodes[from].id, graph.nodes[to].id)
     }));
+    lines.extend(graph.table_links().map(|(table, reader)| format!("  {} -> {} [style=dotted];", table.id, reader.id)));
     lines.join("\n") + "\n}"
 }

@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod kafka;
+pub mod maxmind;
 mod pausing;
 mod sandbox;
 pub mod web;

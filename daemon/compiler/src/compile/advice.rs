@@ -8,7 +8,7 @@ use headgate_model::vars::{Spot, Tree};
 
 pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut Diagnostics) {
     let file = &plan.text;
-    if !plan.nodes.iter().any(|node| node.role == Role::Source) {
+    if !plan.nodes.iter().any(|node| node.role == Role::Source && !node.is_table) {
         diagnostics.error(file, Spot::default(), "a pipeline needs at least one node under `sources`");
     }
     let is_start = |node: &&GraphNode| matches!(node.unbound.shape.loop_edge, Some(LoopEdge::Start { .. }));
@@ -34,7 +34,15 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             diagnostics.error(file, spot, format!("node `{name}`: {what} ({hint})"));
         }
         let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
-        if node.keep.is_some() {
+        if node.is_table() {
+            if node.is_in_loop() {
+                let message =
+                    format!("a table outlasts a loop's iterations, so `{name}` cannot be fed from inside one");
+                diagnostics.error(file, written.spot, message);
+            } else if graph.table_links().all(|(table, _)| table.id != node.id) {
+                diagnostics.warn(file, written.spot, format!("nothing looks anything up in the table `{name}`"));
+            }
+        } else if node.keep.is_some() {
             // The node's events are kept as results, so they need no consumer.
         } else if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
             diagnostics.warn(file, written.spot, format!("nothing reads from `{name}`, so its events are dropped"));
@@ -56,7 +64,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             .controls
             .iter()
             .find(is_endless)
-            .filter(|_| node.role() == Role::Source && node.finite && !node.is_in_loop())
+            .filter(|_| node.role() == Role::Source && node.finite && !node.is_in_loop() && !node.is_table())
         {
             let hint = "to read it once for each message, put it in a loop with `per: event`";
             let message = format!(

@@ -9,7 +9,8 @@ use headgate_model::vars::Entry;
 const NOT_SHOWN: [&str; 7] = ["token", "auth", "s3", "properties", "headers", "events", "tls"];
 
 pub(super) fn name(id: NodeId, node: &NodePlan, unbound: &UnboundNode) -> String {
-    format!("{}[{id}]", if node.role == Role::Operator { unbound.spec.kind.title() } else { node.name.clone() })
+    let is_named_by_type = node.role == Role::Operator && !node.is_table;
+    format!("{}[{id}]", if is_named_by_type { unbound.spec.kind.title() } else { node.name.clone() })
 }
 
 /// `changelog` says which kinds of row the node's output can carry.
@@ -18,7 +19,7 @@ pub(super) fn description(node: &GraphNode, written: &NodePlan, changelog: Chang
     let kind = &node.unbound.spec.kind;
     let shown = written.options.entries().iter().filter(|option| !NOT_SHOWN.contains(&&*option.key));
     let mut details = kind.detail().unwrap_or_else(|| shown.map(detail).collect());
-    if written.role == Role::Operator {
+    if written.role == Role::Operator && !written.is_table {
         details.push(format!("changelog=[{changelog}]"));
     }
     match &written.description {

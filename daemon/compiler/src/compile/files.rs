@@ -14,6 +14,15 @@ pub fn check_files(plan: &Plan, graph: &Graph, diagnostics: &mut Diagnostics) {
         }
         let Ok(Binding::Ready(prepared, _)) = node.unbound.prepare(&|_| None) else { continue };
         let checked = match prepared.body {
+            Runnable::Source(source) if node.is_table() => match source.read_table() {
+                Some(read) => read.map(drop),
+                None => {
+                    let why =
+                        format!("the file of `{}` is missing, so its readers will wait for it", node.config_name());
+                    diagnostics.warn(&plan.text, node.unbound.spec.options.spot, why);
+                    Ok(())
+                }
+            },
             Runnable::Source(source) => source.check_files(),
             Runnable::Sink(sink) => sink.check_files(),
             Runnable::Stateless(_) | Runnable::Stateful(_) => Ok(()),

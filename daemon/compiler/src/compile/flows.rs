@@ -51,6 +51,16 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
             );
             warnings.push(Problem { spot, message });
         }
+        if let Some(table) = node.unbound.reads.iter().next().filter(|_| is_stateless)
+            && flow.changelog != Changelog::Inserts
+        {
+            let message = format!(
+                "`{}` reads a changelog, so after the table `{}` changes it may take back a row that it never sent; look the row up before the aggregate, or in the aggregate's own SELECT list",
+                node.config_name(),
+                table.name
+            );
+            warnings.push(Problem { spot: plan.nodes[index].spot, message });
+        }
         if let Some(outflow) = node.unbound.spec.kind.outflow(&flow) {
             node.unbound.inflow = flow.clone();
             match outflow {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::reach::reach;
 use super::{blocks, cycles};
 use headgate_data::event::OUT;
-use headgate_engine::{ControlLink, Graph, GraphNode, Target};
+use headgate_engine::{ControlLink, Graph, GraphNode, TableLink, Target};
 use headgate_model::expr::unknown;
 use headgate_model::plan::{Diagnostics, Link, Plan, Role, written_name};
 
@@ -24,11 +24,13 @@ pub(super) fn connect(
     linker.link_controls();
     blocks::find(plan, &mut linker.graph, linker.diagnostics);
     linker.spread_controls();
+    linker.link_tables();
     let mut graph = linker.graph;
     graph.order = cycles::sorted(&graph);
     mark_ends(&mut graph);
     mark_control_feeders(&mut graph);
     mark_awaited(&mut graph);
+    mark_table_feeders(&mut graph);
     graph
 }
 
@@ -51,8 +53,9 @@ impl Linker<'_> {
             Some(&index) => {
                 let node = &self.graph.nodes[index];
                 match node.outputs.iter().position(|port| port.name == link.port) {
-                    Some(OUT) if node.role() == Role::Sink => {
-                        Err(format!("`{0}` is a sink, so its only outputs are `{0}.err` and `{0}.metrics`", link.node))
+                    Some(OUT) if node.role() == Role::Sink || node.is_table() => {
+                        let (name, noun) = (&link.node, node.noun());
+                        Err(format!("`{name}` is a {noun}, so its only outputs are `{name}.err` and `{name}.metrics`"))
                     }
                     Some(port) => Ok((index, port)),
                     None if !self.ports_known[index] => return None,
@@ -140,6 +143,13 @@ impl Linker<'_> {
         }
     }
 
+    fn link_tables(&mut self) {
+        for node in &mut self.graph.nodes {
+            let tables = node.unbound.reads.iter().filter_map(|table| self.indices.get(table.name.as_str()));
+            node.tables = tables.map(|&node| TableLink { node, awaited: true }).collect();
+        }
+    }
+
     fn link_control(&mut self, (node, port): (usize, usize), controlled: usize) {
         let targets = &mut self.graph.nodes[node].links[port];
         if !targets.contains(&Target::Control { node: controlled }) {
@@ -198,36 +208,52 @@ fn mark_control_feeders(graph: &mut Graph) {
     }
 }
 
-/// Decides which control links a node waits for before it takes data. The wait would never end for a link that closes a
-/// cycle, shares an endless source with the node's data, or comes from `metrics`, which never catches up.
+/// Tells each node which readers wait for the tables that it feeds.
+fn mark_table_feeders(graph: &mut Graph) {
+    for reader in 0..graph.nodes.len() {
+        for link in graph.nodes[reader].tables.clone().into_iter().filter(|link| link.awaited) {
+            let upstream = reach(graph.nodes.len(), link.node, |index| graph.nodes[index].feeders().collect());
+            for (node, _) in graph.nodes.iter_mut().zip(upstream).filter(|&(_, is_upstream)| is_upstream) {
+                node.table_readers.push(reader);
+            }
+        }
+    }
+}
+
+/// Decides which control links and tables a node waits for before it takes data. `metrics` never catches up.
 fn mark_awaited(graph: &mut Graph) {
     for index in 0..graph.nodes.len() {
         for (place, link) in graph.nodes[index].controls.clone().into_iter().enumerate() {
-            let nodes = &graph.nodes;
-            let count = graph.nodes.len();
-            // If both nodes are in the same loop, whatever is upstream of the loop's start does not matter.
-            let is_near =
-                |other: &usize| !(nodes[index].within.contains(other) && nodes[link.node].within.contains(other));
-            let data =
-                |at: usize| nodes[at].feeders().chain(nodes[at].within.clone()).filter(is_near).collect::<Vec<_>>();
-            let waits_on = |at: usize| {
-                let members = nodes[at].block.iter().flat_map(|block| block.members.clone());
-                data(at)
-                    .into_iter()
-                    .chain(nodes[at].controls.iter().map(|link| link.node))
-                    .chain(members)
-                    .filter(is_near)
-                    .collect()
-            };
-            let own = reach(count, index, data);
-            let senders = reach(count, link.node, data);
-            let shared = |(other, node): (usize, &GraphNode)| {
-                own[other] && senders[other] && node.role() == Role::Source && !node.finite
-            };
-            let never_catches_up = link.port == nodes[link.node].metrics_port()
-                || reach(count, link.node, waits_on)[index]
-                || nodes.iter().enumerate().any(shared);
-            graph.nodes[index].controls[place].awaited &= !never_catches_up;
+            let is_report = link.port == graph.nodes[link.node].metrics_port();
+            graph.nodes[index].controls[place].awaited &= !is_report && can_wait_for(graph, index, link.node);
+        }
+        for (place, link) in graph.nodes[index].tables.clone().into_iter().enumerate() {
+            graph.nodes[index].tables[place].awaited = can_wait_for(graph, index, link.node);
         }
     }
+}
+
+/// The wait would never end for a sender that closes a cycle, or that shares an endless source with the node's data.
+fn can_wait_for(graph: &Graph, index: usize, sender: usize) -> bool {
+    let nodes = &graph.nodes;
+    let count = nodes.len();
+    // If both nodes are in the same loop, whatever is upstream of the loop's start does not matter.
+    let is_near = |other: &usize| !(nodes[index].within.contains(other) && nodes[sender].within.contains(other));
+    let data = |at: usize| nodes[at].feeders().chain(nodes[at].within.clone()).filter(is_near).collect::<Vec<_>>();
+    let waits_on = |at: usize| {
+        let members = nodes[at].block.iter().flat_map(|block| block.members.clone());
+        data(at)
+            .into_iter()
+            .chain(nodes[at].controls.iter().map(|link| link.node))
+            .chain(nodes[at].tables.iter().map(|link| link.node))
+            .chain(members)
+            .filter(is_near)
+            .collect()
+    };
+    let own = reach(count, index, data);
+    let senders = reach(count, sender, data);
+    let shared = |(other, node): (usize, &GraphNode)| {
+        own[other] && senders[other] && node.role() == Role::Source && !node.finite
+    };
+    !reach(count, sender, waits_on)[index] && !nodes.iter().enumerate().any(shared)
 }

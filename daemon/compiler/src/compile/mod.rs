@@ -13,6 +13,7 @@ mod queries;
 mod reach;
 mod registry;
 mod schema;
+mod tables;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,7 +21,7 @@ pub use advice::state_fed_by_group;
 pub use compiler::Compiler;
 pub use describe::{Stage, stages};
 pub use files::check_files;
-pub use registry::{RegistryEntry, builtins, option_schemas};
+pub use registry::{RegistryEntry, builtins, option_schemas, table_schemas};
 pub use schema::file_schema;
 
 use headgate_engine::Graph;
@@ -45,7 +46,10 @@ impl Compiler<'_> {
     pub fn compile(&self, plans: Vec<(&Plan, PreviousVersion)>, diagnostics: &mut Diagnostics) -> Vec<Compiled> {
         let mut claims = HashMap::new();
         let mut compile = |(plan, past): (&Plan, PreviousVersion)| {
-            let (plan, node_types) = &queries::expand(plan, diagnostics);
+            let (plan, mut node_types) = tables::declare(plan, past.graph.as_deref());
+            let (plan, of_queries) = queries::expand(&plan, diagnostics);
+            node_types.extend(of_queries);
+            let (plan, node_types) = (&plan, &node_types);
             let node_ids = register(plan, &past.node_ids);
             let (nodes, ports_known) =
                 nodes::build(self, plan, node_types, &node_ids, past.graph.as_deref(), diagnostics);

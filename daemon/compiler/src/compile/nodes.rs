@@ -66,6 +66,7 @@ pub(super) fn build(
             defaults: defaults_of(written),
             folder: plan.folder.clone(),
             secrets: plan.secrets.clone(),
+            tables: plan.tables.clone(),
             stats: running.and_then(|graph| graph.node(id)).map(|node| node.stats().clone()).unwrap_or_default(),
         });
         let has_ports = kind.is_some()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use headgate_connectors::archive;
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki, postgres, prometheus};
 use headgate_connectors::{discard, file, http, inline, kafka, otlp, socket, stdio, tick};
+use headgate_connectors::table::FileTableOptions;
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
 use headgate_model::plan::Role;
@@ -61,4 +62,18 @@ pub fn option_schemas() -> Vec<(Role, &'static str, serde_json::Value)> {
     types.push((Role::Operator, PLUGIN, schema_of::<PluginOptions>()));
     types.sort_by_key(|(role, ..)| *role);
     types
+}
+
+/// The type of a lookup table, which has no name of its own: a table that runs as a source is read from a file.
+pub(super) fn table_type(role: Role) -> Arc<dyn NodeType> {
+    if role == Role::Source {
+        Builtin::<FileTableOptions>::node_type("FileTable")
+    } else {
+        Builtin::<builtin::table::PortTableOptions>::node_type("PortTable")
+    }
+}
+
+/// The options of each kind of lookup table, with the role that it runs in and the option that marks it.
+pub fn table_schemas() -> [(Role, &'static str, serde_json::Value); 2] {
+    [(Role::Source, "path"), (Role::Operator, "from")].map(|(role, mark)| (role, mark, table_type(role).schema()))
 }

@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::registry::option_schemas;
+use super::registry::{option_schemas, table_schemas};
 use crate::config::DaemonOptions;
 use headgate_model::node::{PortOptions, schema_of, with_limits};
-use headgate_model::plan::Role;
+use headgate_model::plan::{Role, TestMetadata};
 
 pub fn file_schema() -> Value {
     json!({
@@ -22,6 +22,7 @@ pub fn file_schema() -> Value {
             "sources": described("Where events come from, by name.", nodes(Role::Source)),
             "operators": described("What is done to them, by name.", nodes(Role::Operator)),
             "sinks": described("Where they go, by name.", nodes(Role::Sink)),
+            "tables": described("Lookup tables, by name.", tables()),
             "tests": {"description": "What `headgate test` runs.", "type": "array", "items": test()},
         },
     })
@@ -53,6 +54,19 @@ fn nodes(role: Role) -> Value {
     json!({"type": ["object", "null"], "additionalProperties": node})
 }
 
+/// A table that has `from` is fed by ports, and any other is read from a file.
+fn tables() -> Value {
+    let [of_file, of_port] = table_schemas().map(|(role, _, schema)| {
+        let mut options = widened_object(&with_limits(schema, role));
+        for (name, schema) in common_options(role).into_iter().filter(|(name, _)| *name != "type") {
+            options["properties"][name] = schema;
+        }
+        options
+    });
+    let table = json!({"type": "object", "if": {"required": ["from"]}, "then": of_port, "else": of_file});
+    json!({"type": ["object", "null"], "additionalProperties": table})
+}
+
 fn common_options(role: Role) -> Vec<(&'static str, Value)> {
     let outputs = json!({"type": "object", "additionalProperties": schema_of::<PortOptions>()});
     let from = json!({"anyOf": [links(), {"type": "object", "additionalProperties": links()}]});
@@ -75,6 +89,8 @@ fn test() -> Value {
     let events = json!({"type": "object", "additionalProperties": {"type": "array", "items": {"type": "object"}}});
     let step = json!({
         "send": described("Events for each source.", events.clone()),
+        "rows": described("Rows for each lookup table.", events.clone()),
+        "metadata": described("The metadata of the events in `send` or `rows`.", schema_of::<TestMetadata>()),
         "set": {"description": "Variables to write.", "type": "object"},
         "unset": described("Variables to return to their defaults.", links()),
         "advance": {"description": "Moves the clock on by a duration.", "type": "string"},
@@ -89,7 +105,14 @@ fn test() -> Value {
             "steps": {
                 "description": "What happens, in order.",
                 "type": "array",
-                "items": {"type": "object", "additionalProperties": false, "maxProperties": 1, "properties": step},
+                "items": {
+                    "type": "object",
+                    "additionalProperties": false,
+                    "properties": step,
+                    "if": {"required": ["metadata"]},
+                    "then": {"minProperties": 2, "maxProperties": 2},
+                    "else": {"maxProperties": 1},
+                },
             },
             "expect": described("All the events of each `node.port` that it names.", events),
         },

@@ -11,8 +11,8 @@ use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, SourceText, 
 use headgate_model::vars::{Binder, Entry, Secrets, Shape, Tree};
 
 /// `$schema` is for editors.
-const SECTIONS: [&str; 9] =
-    ["$schema", "name", "daemon", "variables", "control", "sources", "operators", "sinks", "tests"];
+const SECTIONS: [&str; 10] =
+    ["$schema", "name", "daemon", "variables", "control", "sources", "operators", "sinks", "tables", "tests"];
 const DEFAULT_KEEP: usize = 10_000;
 const MAX_NODES: usize = 10_000;
 
@@ -27,7 +27,11 @@ pub(super) fn read(
     let mut reader = Reader { text, secrets: &secrets, diagnostics };
     let sections = reader.entries(tree, "a pipeline file");
     for section in sections.iter().filter(|section| !SECTIONS.contains(&&*section.key)) {
-        let hint = if section.key == "transforms" { "; they are called `operators` here" } else { "" };
+        let hint = match &*section.key {
+            "transforms" => "; they are called `operators` here",
+            "enrichment_tables" => "; they are called `tables` here",
+            _ => "",
+        };
         reader.error(
             section.spot,
             unknown("section", &section.key, SECTIONS.into_iter().filter(|_| hint.is_empty())) + hint,
@@ -40,7 +44,8 @@ pub(super) fn read(
     }
 
     let mut nodes: Vec<NodePlan> = Vec::new();
-    for (section, role) in [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)] {
+    let roles = [Some(Role::Source), Some(Role::Operator), Some(Role::Sink), None];
+    for (section, role) in ["sources", "operators", "sinks", "tables"].into_iter().zip(roles) {
         for entry in tree.get(section).map_or(&[][..], |nodes| reader.entries(nodes, &format!("`{section}`"))) {
             match nodes.iter().find(|other| other.name == entry.key) {
                 _ if nodes.len() == MAX_NODES => {
@@ -49,7 +54,7 @@ pub(super) fn read(
                 }
                 Some(other) => reader.error(
                     entry.spot,
-                    format!("`{}` is already a {} on line {}", entry.key, other.role, other.spot.line),
+                    format!("`{}` is already a {} on line {}", entry.key, other.noun(), other.spot.line),
                 ),
                 None => nodes.push(reader.node(entry, role)),
             }
@@ -67,6 +72,7 @@ pub(super) fn read(
         variables,
         control,
         nodes,
+        tables: Default::default(),
         secrets,
         functions: Vec::new(),
         written: Arc::new(tree.clone()),
@@ -141,14 +147,18 @@ impl Reader<'_> {
         items.iter().filter_map(link).collect()
     }
 
-    fn node(&mut self, entry: &Entry, role: Role) -> NodePlan {
+    /// A node without a role is a lookup table, whose role follows from its options.
+    fn node(&mut self, entry: &Entry, role: Option<Role>) -> NodePlan {
         let tree = &entry.value;
+        let is_table = role.is_none();
+        let noun = role.map_or("table".into(), |role| role.to_string());
+        let role = role.unwrap_or(if tree.get("from").is_some() { Role::Operator } else { Role::Source });
         let errors = self.diagnostics.errors();
         if let Err(why) = check_name("node", &entry.key) {
             self.error(entry.spot, why);
         }
         let own = self
-            .entries(tree, &format!("the {role} `{}`", entry.key))
+            .entries(tree, &format!("the {noun} `{}`", entry.key))
             .iter()
             .filter(|option| !NodePlan::OPTIONS.contains(&&*option.key));
         let options = Tree { spot: entry.spot, shape: Shape::Map(own.cloned().collect()) };
@@ -165,13 +175,21 @@ impl Reader<'_> {
         }
         match (role, inputs.first()) {
             _ if self.diagnostics.errors() > errors => {}
-            _ if kind.is_none() => self.error(entry.spot, format!("the {role} `{}` needs a `type`", entry.key)),
+            _ if is_table && let Some((_, spot)) = kind => {
+                self.error(spot, "a table takes no `type`; it has `path` for a file, or `from` for ports")
+            }
+            _ if is_table && tree.get("path").is_some() == (role == Role::Operator) => {
+                self.error(entry.spot, format!("the table `{}` needs either `path` or `from`", entry.key))
+            }
+            _ if kind.is_none() && !is_table => {
+                self.error(entry.spot, format!("the {noun} `{}` needs a `type`", entry.key))
+            }
             (Role::Source, Some((_, link))) => {
                 self.error(link.spot, "a source takes no `from`; to set its variables, link `control`")
             }
             (Role::Operator, None) if kind.as_ref().is_some_and(|(kind, _)| kind == "sql") => {}
             (Role::Operator | Role::Sink, None) => {
-                self.error(entry.spot, format!("the {role} `{}` needs `from`, the nodes that feed it", entry.key))
+                self.error(entry.spot, format!("the {noun} `{}` needs `from`, the nodes that feed it", entry.key))
             }
             _ => {}
         }
@@ -183,6 +201,7 @@ impl Reader<'_> {
             name: entry.key.clone(),
             spot: entry.spot,
             role,
+            is_table,
             kind,
             inputs,
             control,

@@ -2,11 +2,11 @@
 
 use super::reader::Reader;
 use headgate_model::expr::unknown;
-use headgate_model::plan::{Link, TestPlan, TestStep};
+use headgate_model::plan::{Link, TestEvents, TestMetadata, TestPlan, TestStep};
 use headgate_model::vars::{Entry, Shape, Tree, parse_duration};
 
 const KEYS: [&str; 3] = ["name", "steps", "expect"];
-const STEPS: [&str; 5] = ["send", "set", "unset", "advance", "end"];
+const STEPS: [&str; 6] = ["send", "rows", "set", "unset", "advance", "end"];
 
 impl Reader<'_> {
     pub(super) fn tests(&mut self, file: &Tree) -> Vec<TestPlan> {
@@ -34,8 +34,12 @@ impl Reader<'_> {
         }
         let mut steps = Vec::new();
         for step in test.get("steps").map_or(&[][..], |steps| self.items(steps, "`steps`")) {
-            match self.entries(step, "a step") {
-                [only] => steps.extend(self.step(only).into_iter().map(|read| (only.spot, read))),
+            let actions: Vec<_> = self.entries(step, "a step").iter().filter(|entry| entry.key != "metadata").collect();
+            match actions[..] {
+                [only] => {
+                    let metadata = self.metadata(step.get("metadata"), only);
+                    steps.extend(self.step(only, &metadata).into_iter().map(|read| (only.spot, read)));
+                }
                 _ => self.error(step.spot, format!("a step has exactly one of `{}`", STEPS.join("`, `"))),
             }
         }
@@ -46,11 +50,28 @@ impl Reader<'_> {
         }
     }
 
-    fn step(&mut self, Entry { key, spot, value }: &Entry) -> Vec<TestStep> {
+    fn metadata(&mut self, written: Option<&Tree>, action: &Entry) -> TestMetadata {
+        let Some(written) = written else { return TestMetadata::default() };
+        let parsed = serde_json::from_str(&written.to_json()).and_then(serde_json::from_value);
+        match parsed {
+            _ if !matches!(&*action.key, "send" | "rows") => {
+                self.error(written.spot, "`metadata` goes with `send` or `rows`")
+            }
+            Ok(metadata) => return metadata,
+            Err(error) => self.error(written.spot, format!("`metadata`: {error}")),
+        }
+        TestMetadata::default()
+    }
+
+    fn step(&mut self, Entry { key, spot, value }: &Entry, metadata: &TestMetadata) -> Vec<TestStep> {
         let message = match (key.as_str(), &value.shape) {
-            ("send", _) => {
-                let sends = self.entries(value, "`send`").iter();
-                return sends.map(|entry| TestStep::Send(entry.key.clone(), self.events(entry))).collect();
+            ("send" | "rows", _) => {
+                let make = if key == "send" { TestStep::Send } else { TestStep::Rows };
+                let entries = self.entries(value, &format!("`{key}`")).iter();
+                let step = |entry: &Entry| {
+                    make(entry.key.clone(), TestEvents { events: self.events(entry), metadata: metadata.clone() })
+                };
+                return entries.map(step).collect();
             }
             ("set", _) => {
                 let writes =

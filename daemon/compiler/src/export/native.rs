@@ -25,6 +25,9 @@ pub fn to_sql(plan: &Plan, overrides: &BTreeMap<String, String>) -> String {
         vec![settings.join("\n"), section("variables").iter().map(variable).collect::<Vec<_>>().join("\n")];
     blocks.extend(plan.functions.iter().map(function));
     blocks.extend(section("sources").iter().map(|node| table(node, &[])));
+    let lookup_table =
+        |node: &Entry| format!("CREATE LOOKUP TABLE {}{};", name(&node.key), with(options(&node.value, &[])));
+    blocks.extend(section("tables").iter().map(lookup_table));
     blocks.extend(section("operators").iter().map(operator));
     blocks.extend(section("sinks").iter().map(sink));
     if let Some(Tree { shape: Shape::List(tests), .. }) = file.get("tests") {
@@ -73,7 +76,7 @@ fn with_overrides(mut file: Tree, overrides: &BTreeMap<String, String>) -> Tree 
             escape(default);
         };
         set(member(member(&mut file, "variables"), variable));
-        for section in ["sources", "operators", "sinks"] {
+        for section in ["sources", "operators", "sinks", "tables"] {
             let has_own = |node: &&Entry| node.value.get("variables").is_some_and(|own| own.get(variable).is_some());
             let owners: Vec<_> = file
                 .get(section)

@@ -1,8 +1,10 @@
 //! Runs the `tests` of a pipeline file on the real engine, with a virtual clock and no connectors.
 
 mod diff;
+mod metadata;
 mod player;
 mod scratch;
+mod tables;
 
 use player::Player;
 pub use scratch::{Scratch, Tried};
@@ -25,7 +27,8 @@ pub struct Test {
 pub fn prepare(plan: &Plan, compiler: &Compiler, diagnostics: &mut Diagnostics) -> Vec<Test> {
     let prepare = |test: &TestPlan| {
         check_steps(plan, test, diagnostics);
-        let mut wired = plan.clone();
+        let (mut wired, mut steps) = (plan.clone(), test.steps.clone());
+        tables::feed_port_tables(&mut wired, &mut steps);
         let names = || plan.nodes.iter().map(|node| node.name.as_str());
         let (known, unknown_ports): (Vec<_>, Vec<_>) =
             test.expect.iter().map(|(port, _)| port).partition(|port| names().any(|name| name == port.node));
@@ -37,20 +40,30 @@ pub fn prepare(plan: &Plan, compiler: &Compiler, diagnostics: &mut Diagnostics) 
         let mut own = Diagnostics::default();
         let graph = compiler.compile(vec![(&wired, PreviousVersion::default())], &mut own).remove(0).graph;
         diagnostics.take_errors(own);
-        Test { pipeline: plan.name.clone(), plan: test.clone(), graph, listeners }
+        Test { pipeline: plan.name.clone(), plan: TestPlan { steps, ..test.clone() }, graph, listeners }
     };
     plan.tests.iter().map(prepare).collect()
 }
 
 fn check_steps(plan: &Plan, test: &TestPlan, diagnostics: &mut Diagnostics) {
-    let sources = || plan.nodes.iter().filter(|node| node.role == Role::Source).map(|node| node.name.as_str());
+    let names = |is_wanted: fn(&&NodePlan) -> bool| plan.nodes.iter().filter(is_wanted).map(|node| node.name.as_str());
+    let sources = || names(|node| node.role == Role::Source && !node.is_table);
+    let tables = || names(|node| node.is_table);
     let mut has_ended = false;
     for (spot, step) in &test.steps {
         match step {
+            TestStep::Send(table, _) if tables().any(|known| known == table) => {
+                diagnostics.error(&plan.text, *spot, format!("`{table}` is a table, which takes `rows`, not `send`"));
+            }
+            TestStep::Rows(table, _) if !tables().any(|known| known == table) => {
+                diagnostics.error(&plan.text, *spot, unknown("table", table, tables()));
+            }
             TestStep::Send(source, _) if !sources().any(|known| known == source) => {
                 diagnostics.error(&plan.text, *spot, unknown("source", source, sources()));
             }
-            TestStep::Send(..) if has_ended => diagnostics.error(&plan.text, *spot, "nothing can be sent after `end`"),
+            TestStep::Send(..) | TestStep::Rows(..) if has_ended => {
+                diagnostics.error(&plan.text, *spot, "nothing can be sent after `end`")
+            }
             _ => has_ended |= matches!(step, TestStep::End),
         }
     }
@@ -74,6 +87,7 @@ fn listen_to(port: &Link, plan: &mut Plan) -> String {
 impl Test {
     /// The error says how the outcome differs from what was expected.
     pub fn run(self) -> Result<(), String> {
+        tables::load_files(&self.graph, &self.plan.steps)?;
         let mut player = Player::new(self.graph, &self.listeners, player::START)?;
         for (spot, step) in &self.plan.steps {
             player.play(step).map_err(|why| format!("line {}: {why}", spot.line))?;

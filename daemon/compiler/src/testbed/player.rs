@@ -6,7 +6,8 @@ use std::task::Wake;
 use std::thread::Thread;
 use std::time::Duration;
 
-use headgate_data::codec::{Chunk, Codec};
+use super::metadata::chunk_of;
+use super::tables::replace_rows;
 use headgate_data::event::time::{self, Micros, SECOND};
 use headgate_data::event::{Batch, Path, json};
 use headgate_engine::{
@@ -15,7 +16,7 @@ use headgate_engine::{
 };
 use headgate_model::node::stats::Subject;
 use headgate_model::node::{Ack, NodeId, SinkInput, Status};
-use headgate_model::plan::{Role, TestStep};
+use headgate_model::plan::{Role, TestEvents, TestStep};
 use headgate_model::vars::parse_value;
 
 /// 2026-01-01T00:00:00Z.
@@ -76,6 +77,11 @@ impl Player {
     pub fn play(&mut self, step: &TestStep) -> Result<(), String> {
         match step {
             TestStep::Send(source, events) => self.send(source, events),
+            TestStep::Rows(name, rows) => {
+                if let Some(table) = self.engine.graph().named(name).find_map(|node| node.unbound.table.as_ref()) {
+                    replace_rows(table, &rows.events)?;
+                }
+            }
             TestStep::Write(writes) => self.write(writes)?,
             TestStep::End => {
                 self.has_ended = true;
@@ -109,15 +115,14 @@ impl Player {
         }
     }
 
-    fn send(&mut self, source: &str, events: &[String]) {
+    fn send(&mut self, source: &str, events: &TestEvents) {
         let Some(id) = self.engine.graph().nodes.iter().find(|node| node.config_name() == source).map(|node| node.id)
         else {
             return;
         };
-        let mut chunk = Chunk::lines(Codec::Json, events.join("\n").into());
         let sent = self.sent.entry(id).or_default();
-        chunk.provenance.lines_before = *sent;
-        *sent += events.len() as u64;
+        let chunk = chunk_of(events, *sent);
+        *sent += events.events.len() as u64;
         let arrival = Arrival::Chunk(Box::new(ArrivedChunk { chunk, position_updates: Vec::new(), number: *sent }));
         if self.engine.graph().node(id).is_some_and(|node| node.is_in_loop()) {
             self.runs.entry(id).or_default().1.push_back(arrival)

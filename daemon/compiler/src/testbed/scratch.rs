@@ -9,7 +9,7 @@ use headgate_data::event::time::Micros;
 use headgate_engine::Graph;
 use headgate_model::expr::unknown;
 use headgate_model::node::PortKind;
-use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, TestStep};
+use headgate_model::plan::{Diagnostics, Link, NodePlan, Plan, Role, TestEvents, TestStep};
 use headgate_model::vars::{Shape, Tree};
 use headgate_operators::sql::tables_of;
 
@@ -39,8 +39,8 @@ impl Scratch {
             .find(|node| node.name == name)
             .zip(running.named(name).next())
             .ok_or("the node is gone")?;
-        if written.role != Role::Operator || live.unbound.shape.loop_edge.is_some() {
-            return Err(format!("`{name}` cannot be tried, since it is a source, a sink or an end of a loop"));
+        if written.role != Role::Operator || written.is_table || live.unbound.shape.loop_edge.is_some() {
+            return Err(format!("`{name}` cannot be tried, since it is a source, a sink, a table or an end of a loop"));
         }
         let spot = written.spot;
         let kind = written.kind.as_ref().map_or("", |(kind, _)| kind);
@@ -67,6 +67,8 @@ impl Scratch {
         };
         let mut copy =
             Plan { nodes: sources.iter().map(source).chain([node]).collect(), control: Vec::new(), ..plan.clone() };
+        // The copy reads the tables of the running pipeline.
+        copy.tables = live.unbound.spec.tables.clone();
         let ports = running
             .ports(name)
             .into_iter()
@@ -92,7 +94,7 @@ impl Scratch {
     pub fn run(self, events: Vec<String>, now: Micros) -> Result<Tried, String> {
         let listeners: Vec<_> = self.ports.iter().map(|(.., sink)| sink.clone()).collect();
         let mut player = Player::new(self.graph, &listeners, now)?;
-        player.play(&TestStep::Send(self.source, events))?;
+        player.play(&TestStep::Send(self.source, TestEvents { events, ..TestEvents::default() }))?;
         player.play(&TestStep::End)?;
         if let Some(why) = player.hints().first() {
             return Err(why.trim_start_matches("note: ").into());

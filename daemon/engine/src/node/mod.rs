@@ -27,7 +27,7 @@ use crate::storage::StoredNode;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Phase {
-    /// The node takes no data until its control inputs have caught up.
+    /// The node takes no data until its control inputs and its lookup tables have caught up.
     Waiting,
     Running,
     /// The node is in the block of a loop that is between two iterations. Other nodes see it as ended.
@@ -175,6 +175,13 @@ impl Node {
         self.phase = Phase::Running;
     }
 
+    /// A reload has given the node a lookup table that may not have caught up.
+    pub fn wait(&mut self) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Waiting;
+        }
+    }
+
     pub fn end(&mut self) {
         self.phase = Phase::Ended;
     }
@@ -195,8 +202,8 @@ impl Node {
     }
 
     /// An iteration of the node's loop begins.
-    pub fn wake(&mut self, has_control_inputs: bool, origin: Origin) {
-        self.phase = if has_control_inputs { Phase::Waiting } else { Phase::Running };
+    pub fn wake(&mut self, must_wait: bool, origin: Origin) {
+        self.phase = if must_wait { Phase::Waiting } else { Phase::Running };
         self.iteration_origin = Some(origin);
         match &mut self.role {
             RoleState::Source(source) => source.restart(),
@@ -300,7 +307,10 @@ impl Node {
     pub fn rebind(&mut self, mut bound: Bound) {
         if let RoleState::Operator(operator) = &mut self.role {
             match (bound.instance.take(), bound.prepared.as_ref().map(|prepared| &prepared.body)) {
-                (Some(instance), _) => operator.set_instance(instance),
+                (Some(mut instance), _) => {
+                    instance.activate();
+                    operator.set_instance(instance);
+                }
                 (None, Some(Runnable::Stateful(factory))) => operator.reconfigure(&**factory),
                 (None, _) => {}
             }

@@ -149,7 +149,7 @@ impl SourceState {
         self.queue.retain(|arrival| !matches!(arrival, Arrival::End | Arrival::Failed));
     }
 
-    /// A new iteration of the source's loop begins.
+    /// The source reads its input anew: in a new iteration of its loop, or after a reset.
     pub fn restart(&mut self) {
         self.is_caught_up = false;
     }

@@ -11,7 +11,7 @@ use super::prepare::{PreparedNode, PreparedReload};
 use super::warnings::{hidden_defaults, unheard_controls};
 use crate::dataflow::Dataflow;
 use crate::effect::Effect;
-use crate::graph::{Graph, GraphNode};
+use crate::graph::{Graph, GraphNode, TableLink};
 use crate::node::{Node, Phase, SourceState, Suspension};
 use crate::origin::NO_SOURCE;
 use crate::storage::Scope;
@@ -73,8 +73,38 @@ pub(crate) fn commit(flow: &mut Dataflow, history: &mut VariableHistory, prepare
         flow.rewind(index, positions_after_reset(&graph.nodes[index]));
     }
     drop_what_is_read_again(flow, &reset);
+    reopen_files(flow);
     reopen_ports(flow);
+    await_new_tables(flow, &old_graph, &reset);
     Committed { changed, removed, orphans, warnings }
+}
+
+/// The node of a table's file ends with the last of the other sources, of which the new graph may have more.
+fn reopen_files(flow: &mut Dataflow) {
+    for index in flow.indices() {
+        let (place, node) = flow.get_mut(index);
+        if place.is_loaded_file() && node.phase() == Phase::Ended {
+            node.reopen();
+        }
+    }
+}
+
+/// A running node waits for each lookup table that it did not read before, or that starts afresh.
+fn await_new_tables(flow: &mut Dataflow, old_graph: &Graph, reset: &[usize]) {
+    let graph = flow.graph().clone();
+    for (index, place) in graph.nodes.iter().enumerate() {
+        let was_read = |table| old_graph.node(place.id).is_some_and(|old| old.unbound.reads.contains(table));
+        let is_new = |link: &TableLink| {
+            reset.contains(&link.node) || !graph.nodes[link.node].unbound.table.as_ref().is_some_and(was_read)
+        };
+        let node = flow.node_mut(index);
+        if place.tables.iter().any(|link| link.awaited && is_new(link)) {
+            node.wait();
+        }
+        if let Some(source) = node.source_mut().filter(|_| reset.contains(&index) && !place.table_readers.is_empty()) {
+            source.restart();
+        }
+    }
 }
 
 /// A source whose origin keeps its place too must know that it is not to go on from there.

@@ -1,8 +1,9 @@
 //! Evaluates terms for one event.
 
 use super::operators::{Comparison, equal};
-use super::term::Term;
-use super::{Fault, Scope, Value, cast};
+use super::term::{Lookup, Term};
+use super::{Fault, Scope, Value, cast, lookup};
+use crate::lookup::Field;
 use headgate_data::event::Event;
 
 pub struct Row<'a> {
@@ -126,6 +127,7 @@ impl Term {
             },
             Term::Call(function, terms) if let [term] = &terms[..] => function.run(&[term.value(row)?], row.scope)?,
             Term::Call(function, terms) => function.run(arguments(terms, row)?, row.scope)?,
+            Term::Lookup(call) => look_up(call, row).map_err(|fault| format!("lookup: {fault}"))?,
             Term::Match(syntax, terms, compiled) => syntax.run(arguments(terms, row)?, compiled.as_ref(), row.scope)?,
         })
     }
@@ -158,6 +160,23 @@ fn arguments<'a>(terms: &'a [Term], row: &Row<'a>) -> Result<&'a [Value<'a>], Fa
         *value = term.value(row)?;
     }
     Ok(values)
+}
+
+#[inline(never)]
+fn look_up<'a>(call: &'a Lookup, row: &Row<'a>) -> Result<Value<'a>, Fault> {
+    let parts = match &call.arguments[0] {
+        // The values of `ARRAY[…]` are used as they are, without being written as a list first.
+        Term::Call(function, terms) if function.name() == "array" => arguments(terms, row)?,
+        term => &[term.value(row)?],
+    };
+    let computed = match (&call.field, call.arguments.get(1)) {
+        (None, Some(name)) => match name.value(row)? {
+            Value::Null => return Ok(Value::Null),
+            name => Some(Field::new(name.text(row.scope)?)),
+        },
+        _ => None,
+    };
+    lookup::run(&call.table, parts, call.field.as_ref().or(computed.as_ref()), row.scope)
 }
 
 /// A candidate that is a list stands for its items, so `x IN ($allowed)` works.

@@ -10,10 +10,12 @@ use super::constant::Constant;
 use super::dialect::{MAX_DEPTH, TOO_DEEP, is_variable_name};
 use super::functions::{self, definition::Custom};
 use super::hints::unknown;
+use super::lookup::wrong_width;
 use super::operators::{Arithmetic, Comparison};
 use super::pattern::Syntax;
-use super::term::Term;
+use super::term::{Lookup, Term};
 use super::value::{self, Value};
+use crate::lookup::{Table, TableSet};
 use headgate_data::event::{Path, Step, json, time};
 
 type Lowered = Result<Term, String>;
@@ -28,9 +30,27 @@ pub trait Calls {
     fn custom(&self, _name: &str, _arguments: usize) -> Option<Result<Arc<dyn Custom>, String>> {
         None
     }
+
+    /// The tables that `lookup` can read.
+    fn tables(&self) -> Option<&TableSet> {
+        None
+    }
 }
 
 impl Calls for () {}
+
+impl Calls for &TableSet {
+    fn tables(&self) -> Option<&TableSet> {
+        Some(self)
+    }
+}
+
+pub fn find_table(tables: &TableSet, name: &str) -> Result<Arc<Table>, String> {
+    tables.get(name).cloned().ok_or_else(|| {
+        let what = unknown("table", name, tables.iter().map(|table| table.name.as_str()));
+        format!("{what} (lookup tables are declared under `tables`)")
+    })
+}
 
 /// Turns an expression into a term, and adds the names of the variables that it uses to `variables`.
 pub fn lower(expr: &Expr, variables: &mut BTreeSet<String>, calls: &mut dyn Calls) -> Lowered {
@@ -253,8 +273,25 @@ impl Lowering<'_> {
         };
         match self.calls.custom(&name, arguments.len()) {
             Some(function) => Ok(Term::Custom(function?, arguments)),
+            None if name == "lookup" => self.lookup(arguments),
             None => functions::call(&name, arguments),
         }
+    }
+
+    fn lookup(&self, mut arguments: Vec<Term>) -> Lowered {
+        if !(2..=3).contains(&arguments.len()) {
+            return Err(format!("`lookup` takes 2 to 3 arguments, not {}", arguments.len()));
+        }
+        let name = arguments.remove(0);
+        let name = name.constant_text().ok_or("`lookup` takes a table's name in single quotes, such as 'owners'")?;
+        let table = find_table(self.calls.tables().unwrap_or(&TableSet::default()), name)?;
+        if let Term::Call(function, parts) = &arguments[0]
+            && function.name() == "array"
+            && parts.len() != table.key.len()
+        {
+            return Err(wrong_width(&table));
+        }
+        Ok(Term::Lookup(Box::new(Lookup { table, arguments, field: None })))
     }
 
     fn literal(&mut self, literal: &ast::Value) -> Lowered {

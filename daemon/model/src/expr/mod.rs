@@ -6,6 +6,7 @@ pub mod dialect;
 mod eval;
 mod functions;
 mod hints;
+mod lookup;
 mod lower;
 mod operators;
 mod pattern;
@@ -28,13 +29,14 @@ pub use functions::clock::unit_length;
 pub use functions::definition::Custom;
 pub use functions::names as function_names;
 pub use hints::{bad_pattern, unknown};
-pub use lower::{Calls, lower};
+pub use lower::{Calls, find_table, lower};
 pub use operators::{Arithmetic, Comparison, order};
 pub use pattern::Syntax;
 pub use scope::Scope;
 pub use term::Term;
 pub use value::{Fault, Value};
 
+use crate::lookup::TableSet;
 use headgate_data::event::Event;
 
 /// An expression whose `$name`s have no values yet.
@@ -48,11 +50,21 @@ pub struct Expression(Term);
 
 impl Parsed {
     pub fn new(text: &str) -> Result<Parsed, String> {
+        Parsed::with_tables(text, &TableSet::default())
+    }
+
+    /// Parses an expression that may read these tables.
+    pub fn with_tables(text: &str, mut tables: &TableSet) -> Result<Parsed, String> {
         let mut variables = BTreeSet::new();
-        let term = lower::lower(&dialect::parse(text)?, &mut variables, &mut ())?;
+        let term = lower::lower(&dialect::parse(text)?, &mut variables, &mut tables)?;
         // Faults that no variable causes, such as a bad regular expression, show now.
         term.clone().bind(&|_| None)?;
         Ok(Parsed { term, variables })
+    }
+
+    /// Adds the tables that the expression reads to `tables`.
+    pub fn note_tables(&self, tables: &mut TableSet) {
+        self.term.clone().note_tables(tables);
     }
 
     pub fn bind(&self, lookup: &dyn Fn(&str) -> Option<Arc<serde_json::Value>>) -> Result<Expression, String> {

@@ -7,21 +7,31 @@ use bumpalo::Bump;
 use bumpalo::collections::String as Text;
 
 use super::pattern::Patterns;
+use crate::lookup::Pins;
 use headgate_data::event::time::Micros;
 
-/// What the evaluations of one batch share: the time, and memory for the text that they make.
+/// What the evaluations of one batch share: the time, the versions of lookup tables, and memory for the text that they
+/// make.
 pub struct Scope {
     pub(super) now: Micros,
     pub(super) arena: Bump,
     pub(super) patterns: RefCell<Patterns>,
     pub(super) scratch: RefCell<Vec<u8>>,
+    pub(super) pins: Pins,
     /// How many events this scope has been used for.
     pub(super) events: usize,
 }
 
 impl Scope {
     pub fn new(now: Micros) -> Scope {
-        Scope { now, arena: Bump::new(), patterns: RefCell::default(), scratch: RefCell::default(), events: 0 }
+        Scope {
+            now,
+            arena: Bump::new(),
+            patterns: RefCell::default(),
+            scratch: RefCell::default(),
+            pins: Pins::default(),
+            events: 0,
+        }
     }
 
     pub fn now(&self) -> Micros {

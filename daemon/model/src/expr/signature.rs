@@ -40,6 +40,7 @@ impl Term {
             Term::Cast { to, or_null, .. } => write!(out, "{}{}", to.name(), if *or_null { "?" } else { "" }),
             Term::Call(function, _) => write!(out, "{}", function.name()),
             Term::Custom(function, _) => write!(out, "custom {}", function.name()),
+            Term::Lookup(lookup) => write!(out, "lookup {}", lookup.table.name),
             Term::Match(Syntax::Like { any_case, escape }, ..) => {
                 write!(out, "{}like{}", if *any_case { "i" } else { "" }, String::from_iter(*escape))
             }

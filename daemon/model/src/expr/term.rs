@@ -11,6 +11,7 @@ use super::functions::definition::{Custom, Function};
 use super::operators::{Arithmetic, Comparison};
 use super::pattern::Syntax;
 use super::value::Value;
+use crate::lookup::{Field, Table, TableSet};
 use headgate_data::event::Path;
 
 #[derive(Clone)]
@@ -50,6 +51,17 @@ pub enum Term {
     Custom(Arc<dyn Custom>, Vec<Term>),
     /// A function whose second argument is a pattern, compiled here if it is constant.
     Match(Syntax, Vec<Term>, Option<Regex>),
+    Lookup(Box<Lookup>),
+}
+
+/// A call of `lookup`.
+#[derive(Clone)]
+pub struct Lookup {
+    pub table: Arc<Table>,
+    /// The key, and then the field's name if the call has one.
+    pub arguments: Vec<Term>,
+    /// The field, parsed here if its name is constant.
+    pub field: Option<Field>,
 }
 
 impl Term {
@@ -74,6 +86,7 @@ impl Term {
             }
             Term::Logic { terms, .. } | Term::In(terms, _) | Term::Coalesce(terms) => (None, terms),
             Term::Call(_, terms) | Term::Custom(_, terms) | Term::Match(_, terms, _) => (None, terms),
+            Term::Lookup(lookup) => (None, &mut lookup.arguments),
             Term::Case { subject, arms } => (subject.as_deref_mut(), arms),
         };
         one.into_iter().chain(many)
@@ -83,6 +96,18 @@ impl Term {
     pub fn walk<E>(&mut self, visit: &mut impl FnMut(&mut Term) -> Result<(), E>) -> Result<(), E> {
         visit(self)?;
         self.children().try_for_each(|child| child.walk(visit))
+    }
+
+    /// Adds the tables that the term reads to `tables`.
+    pub fn note_tables(&mut self, tables: &mut TableSet) {
+        match self {
+            Term::Lookup(lookup) => tables.insert(&lookup.table),
+            Term::Custom(function, _) => tables.extend(&function.tables()),
+            _ => {}
+        }
+        for child in self.children() {
+            child.note_tables(tables);
+        }
     }
 
     /// Replaces variables by the values that `lookup` has, then compiles constant patterns and `IN` lists.
@@ -97,6 +122,7 @@ impl Term {
             Term::Match(syntax, terms, compiled) => {
                 *compiled = terms[1].constant_text().map(|pattern| syntax.compile(pattern)).transpose()?;
             }
+            Term::Lookup(call) => call.field = call.arguments.get(1).and_then(Term::constant_text).map(Field::new),
             Term::In(terms, set) => {
                 let texts: Option<Vec<&str>> = match &terms[1..] {
                     [Term::Constant(Constant::Bound(list))] => {

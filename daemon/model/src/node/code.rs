@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{NodeShape, VariableDefault};
+use crate::lookup::TableSet;
 use crate::plan::{NodePlan, Plan};
 use crate::vars::Spot;
 
@@ -20,6 +21,8 @@ pub struct Code {
     pub shape: NodeShape,
     /// The variables that the programs use, each with the place of its first use.
     pub uses: BTreeMap<String, Spot>,
+    /// The lookup tables that the programs read.
+    pub reads: TableSet,
     /// Changes whenever `compiled` would.
     pub digest: u64,
     /// `None` if the programs have errors, which have been reported.

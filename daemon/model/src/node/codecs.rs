@@ -46,6 +46,25 @@ pub struct CodecTuning {
     escape_newlines: Option<bool>,
 }
 
+impl DecodingOptions {
+    pub fn with_default_codec(self, codec: Codec) -> DecodingOptions {
+        DecodingOptions { codec: self.codec.or(Some(codec)), ..self }
+    }
+
+    /// The name of an option that has been given, for input to which none applies.
+    pub fn first_given(&self) -> Option<&'static str> {
+        let given = [
+            ("codec", self.codec.is_some()),
+            ("encoding", self.encoding.is_some()),
+            ("delimiter", self.delimiter.is_some()),
+            ("columns", self.columns.is_some()),
+            ("quoting", self.quoting.is_some()),
+            ("max_event_size", self.max_event_size.is_some()),
+        ];
+        given.into_iter().find(|&(_, is_given)| is_given).map(|(option, _)| option)
+    }
+}
+
 impl<C: Copy + Into<Codec>> DecodingOptions<C> {
     pub fn codec(&self) -> Option<C> {
         self.codec

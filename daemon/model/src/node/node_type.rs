@@ -16,6 +16,7 @@ use super::{
     Source, Sql, Stats, Template, TemplateText, Transform,
 };
 use crate::expr::{Expression, Parsed};
+use crate::lookup::Table;
 use crate::plan::Diagnostics;
 use crate::vars::{Lookup, Problem};
 
@@ -106,6 +107,7 @@ pub struct Context<'a> {
     /// The most that may be held for the node on disk.
     pub max_spill: usize,
     pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
+    pub(super) table: Option<&'a Arc<Table>>,
     pub(super) lookup: Lookup<'a>,
     pub(super) parsed: &'a HashMap<String, Parsed>,
 }
@@ -137,6 +139,11 @@ impl Context<'_> {
         self.compiled
             .and_then(|compiled| compiled.clone().downcast().ok())
             .ok_or_else(|| Invalid::new("", "it does not compile"))
+    }
+
+    /// The lookup table that the node keeps current.
+    pub fn table(&self) -> Result<Arc<Table>, Invalid> {
+        self.table.cloned().ok_or_else(|| Invalid::new("", "it belongs under `tables`"))
     }
 
     pub fn variable(&self, name: &str) -> Option<Arc<Value>> {

@@ -21,6 +21,9 @@ pub trait Transform: Send + Sync {
 pub trait Operator: Any + Send {
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output);
 
+    /// The instance has become its node's own. Until then it must change nothing, since a reload may yet be refused.
+    fn activate(&mut self) {}
+
     fn signal(&mut self, _signal: Signal, _now: Micros, _output: &mut Output) -> Progress {
         Progress::Done
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ConnectorError, Stats};
+use crate::lookup::Version;
 use headgate_data::codec::Chunk;
 use headgate_data::event::Partition;
 
@@ -28,6 +29,11 @@ pub trait Source: Send + Sync {
     /// Loads the files that the options name, such as certificates, for `headgate check`. It uses no network.
     fn check_files(&self) -> Result<(), String> {
         Ok(())
+    }
+
+    /// Reads the file of a lookup table once, for `headgate check` and for tests. `None` if there is no such file.
+    fn read_table(&self) -> Option<Result<Version, String>> {
+        None
     }
 
     /// Whether the source would read this file.

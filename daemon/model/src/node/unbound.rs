@@ -12,6 +12,7 @@ use super::{
     Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, VariableDefault, schema_of,
 };
 use crate::expr::Parsed;
+use crate::lookup::{Table, TableSet, Tables};
 use crate::plan::{NodePlan, Role};
 use crate::vars::{Binder, Lookup, Problem, Secrets, Spot, Tree};
 use headgate_data::event::time::{self, MILLISECOND, Micros, SECOND};
@@ -110,6 +111,7 @@ pub struct NodeSpec {
     pub folder: PathBuf,
     pub secrets: Arc<Secrets>,
     pub stats: Arc<Stats>,
+    pub tables: Tables,
 }
 
 impl NodeSpec {
@@ -123,6 +125,10 @@ pub struct UnboundNode {
     pub shape: NodeShape,
     /// The variables that the node uses, each with the place of its first use.
     pub uses: BTreeMap<String, Spot>,
+    /// The lookup tables that the node reads.
+    pub reads: TableSet,
+    /// The lookup table that the node is.
+    pub table: Option<Arc<Table>>,
     pub schema: Value,
     /// Left at its default for a node type that works the same on any input.
     pub inflow: Inflow,
@@ -146,12 +152,14 @@ impl UnboundNode {
         let options = binder.bind(&spec.options, "", &schema);
         let Binder { mut problems, used: mut uses, sql, secrets_used, .. } = binder;
         let mut parsed = HashMap::new();
+        let mut reads = spec.code.as_ref().map(|code| code.reads.clone()).unwrap_or_default();
         for (spot, option, text) in sql {
-            match Parsed::new(&text) {
+            match Parsed::with_tables(&text, &spec.tables) {
                 Ok(expression) => {
                     for name in &expression.variables {
                         uses.entry(name.clone()).or_insert(spot);
                     }
+                    expression.note_tables(&mut reads);
                     parsed.insert(text, expression);
                 }
                 Err(why) => problems.push(Problem { spot, message: format!("`{option}`: {why}") }),
@@ -169,9 +177,11 @@ impl UnboundNode {
         }
         let unbound = UnboundNode {
             is_isolated: spec.kind.revision().is_some_and(|revision| revision.is_isolated),
+            table: spec.tables.get(&spec.node).cloned(),
             shape,
             spec,
             uses,
+            reads,
             schema,
             inflow: Inflow::default(),
             parsed,
@@ -192,6 +202,8 @@ impl UnboundNode {
         (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
             == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
             && self.inflow == other.inflow
+            && self.reads == other.reads
+            && self.table.as_ref().map(Arc::as_ptr) == other.table.as_ref().map(Arc::as_ptr)
             && this.code.as_ref().map(|code| code.digest) == that.code.as_ref().map(|code| code.digest)
             && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
     }
@@ -253,6 +265,7 @@ impl UnboundNode {
                     inflow: &self.inflow,
                     max_spill: common.max_spill(),
                     compiled,
+                    table: self.table.as_ref(),
                     lookup: &lookup,
                     parsed: &self.parsed,
                 },

@@ -1,13 +1,16 @@
 //! A pipeline as plain data: nodes, links and their places in the user's file. Nothing here has been checked.
 
 mod diagnostic;
+mod test_events;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use diagnostic::{Diagnostics, SourceText};
+pub use test_events::{TestEvents, TestKafka, TestMetadata};
 
+use crate::lookup::Tables;
 use crate::vars::{Entry, Secrets, Spot, Tree};
 
 #[derive(Clone)]
@@ -18,8 +21,10 @@ pub struct Plan {
     pub folder: PathBuf,
     pub variables: Vec<Entry>,
     pub control: Vec<Link>,
-    /// Sources, operators and sinks, each in file order.
+    /// Sources, operators, sinks and tables, each in file order.
     pub nodes: Vec<NodePlan>,
+    /// What expressions and scripts can read. The compiler adds a table for each node that is one.
+    pub tables: Tables,
     pub secrets: Arc<Secrets>,
     pub tests: Vec<TestPlan>,
     pub functions: Vec<FunctionPlan>,
@@ -66,7 +71,9 @@ pub struct TestPlan {
 #[derive(Clone)]
 pub enum TestStep {
     /// A source, and the events that it gives.
-    Send(String, Vec<String>),
+    Send(String, TestEvents),
+    /// A lookup table, and rows for it.
+    Rows(String, TestEvents),
     /// A name without a value is unset.
     Write(Vec<(String, Option<String>)>),
     Advance(std::time::Duration),
@@ -85,6 +92,8 @@ pub struct NodePlan {
     pub name: String,
     pub spot: Spot,
     pub role: Role,
+    /// The node is a lookup table. One that is read from a file runs as a source, and any other as an operator.
+    pub is_table: bool,
     /// `None` if `type` was missing or unreadable, which has been reported.
     pub kind: Option<(String, Spot)>,
     /// Each link, with the name of the input port that it leads to.
@@ -105,12 +114,18 @@ impl NodePlan {
     /// The options that every node has, and that its type never sees.
     pub const OPTIONS: [&str; 8] = ["type", "from", "control", "variables", "description", "outputs", "view", "keep"];
 
+    /// What messages call the node.
+    pub fn noun(&self) -> String {
+        if self.is_table { "table".into() } else { self.role.to_string() }
+    }
+
     /// A node with no options and no links.
     pub fn plain(name: &str, role: Role, kind: &str, spot: Spot) -> NodePlan {
         NodePlan {
             name: name.into(),
             spot,
             role,
+            is_table: false,
             kind: Some((kind.into(), spot)),
             inputs: Vec::new(),
             control: Vec::new(),

@@ -4,6 +4,7 @@ pub mod filter;
 pub mod map;
 pub mod route;
 pub mod split;
+pub mod table;
 pub mod throttle;
 
 /// The first port after `out` and `err`.

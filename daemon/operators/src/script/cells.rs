@@ -14,6 +14,7 @@ use super::machine::Bindings;
 use super::sections::Section;
 use super::target::Layout;
 use headgate_model::expr::{is_variable_name, unknown};
+use headgate_model::lookup::{TableSet, Tables};
 use headgate_model::node::{Code, CompileContext, Context, Invalid, LoopEdge, NodeShape, Options, Runnable, Vrl};
 use headgate_model::plan::{Diagnostics, NodePlan};
 use headgate_model::vars::{self, Tree};
@@ -151,8 +152,12 @@ fn compile(
         section.note_uses(setting, setting.node.spot, &mut uses);
     }
     let errors = diagnostics.errors();
+    let mut reads = TableSet::default();
     let cells = is_whole.then(|| {
-        let routines = routines(&sections, &names, side, diagnostics);
+        let routines = routines(&sections, &names, side, &setting.plan.tables, diagnostics);
+        for routine in routines.iter().flatten() {
+            reads.extend(&routine.reads);
+        }
         Cells {
             layout: Layout::new(routines.iter().flatten().map(|routine| &routine.program)),
             has_value: own[1].as_ref().is_some_and(|section| section.syntax.ends_in_value()),
@@ -165,17 +170,19 @@ fn compile(
     let has_no_output = side == 0 && !own[1].as_ref().is_some_and(|output| output.syntax.ends_in_value());
     let silent = if has_no_output { vec![(0, headgate_data::event::OUT)] } else { Vec::new() };
     let shape = NodeShape { stateful: true, silent, loop_edge: Some(edge(names)), ..NodeShape::default() };
-    Code { shape, uses, digest: hasher.finish(), compiled }
+    Code { shape, uses, reads, digest: hasher.finish(), compiled }
 }
 
 fn routines(
     sections: &[Option<Section>; 4],
     names: &BTreeSet<String>,
     side: usize,
+    tables: &Tables,
     diagnostics: &mut Diagnostics,
 ) -> [Option<Routine>; 2] {
     let mut environment = Environment {
         persistent: names.iter().map(|name| (name.clone(), Kind::never())).collect(),
+        tables: tables.clone(),
         ..Environment::default()
     };
     environment.persistent.insert(ROWS.into(), Kind::array(Collection::from_unknown(Kind::any_object())));

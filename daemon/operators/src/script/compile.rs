@@ -14,6 +14,7 @@ use super::instrument::instrument;
 use super::kinds::{self, Kinds};
 use super::sections::Section;
 use super::syntax::ScriptError;
+use headgate_model::lookup::{TableSet, Tables};
 use headgate_model::plan::Diagnostics;
 
 /// Types that still change after this many rounds become `any`.
@@ -29,6 +30,8 @@ pub(super) struct Routine {
     pub scratch: Vec<Ident>,
     pub emitted: BTreeSet<usize>,
     pub sets_deadline: bool,
+    /// The lookup tables that the section reads.
+    pub reads: TableSet,
 }
 
 /// The compile-time environment that the sections of one node share.
@@ -39,6 +42,7 @@ pub(super) struct Environment {
     pub ports: Vec<String>,
     pub has_key: bool,
     pub has_state: bool,
+    pub tables: Tables,
 }
 
 impl Environment {
@@ -48,6 +52,7 @@ impl Environment {
                 ports: self.ports.clone(),
                 has_key: self.has_key,
                 has_state: self.has_state,
+                tables: self.tables.clone(),
                 ..Findings::default()
             }
             .into(),
@@ -104,7 +109,7 @@ impl Environment {
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
         let shortcut = Shortcut::of(&tree).filter(|_| self.persistent.is_empty());
         let checked = instrument(tree.clone(), |name| self.persistent.contains_key(name));
-        let (compiled, Findings { emitted, sets_deadline, .. }) = self.attempt(section, checked);
+        let (compiled, Findings { emitted, sets_deadline, reads, .. }) = self.attempt(section, checked);
         let program = match compiled {
             Ok(program) => program,
             Err(errors) => {
@@ -131,6 +136,7 @@ impl Environment {
             scratch,
             emitted,
             sets_deadline,
+            reads,
         })
     }
 }

@@ -15,6 +15,7 @@ use super::target::{Layout, View};
 use super::values::{self, Reader};
 use headgate_data::event::time::Micros;
 use headgate_model::expr::{Custom, Value};
+use headgate_model::lookup::{TableSet, Tables};
 use headgate_model::plan::{Diagnostics, FunctionPlan, SourceText};
 
 struct Function {
@@ -29,6 +30,7 @@ struct Function {
 pub fn compile_function(
     plan: &FunctionPlan,
     file: &Arc<SourceText>,
+    tables: &Tables,
     diagnostics: &mut Diagnostics,
 ) -> Option<Arc<dyn Custom>> {
     let section =
@@ -43,6 +45,7 @@ pub fn compile_function(
     let names = plan.parameters.iter().flatten();
     let environment = Environment {
         persistent: names.clone().map(|name| (name.clone(), Kind::any())).collect(),
+        tables: tables.clone(),
         ..Environment::default()
     };
     let routine = environment.compile(&section, diagnostics)?;
@@ -54,6 +57,10 @@ pub fn compile_function(
 impl Custom for Function {
     fn name(&self) -> &str {
         &self.routine.name
+    }
+
+    fn tables(&self) -> TableSet {
+        self.routine.reads.clone()
     }
 
     fn call(&self, arguments: &[Value], now: Micros, out: &mut Vec<u8>) -> Result<(), String> {

@@ -11,13 +11,15 @@ use vrl::path::{OwnedTargetPath, OwnedValuePath};
 use vrl::prelude::*;
 
 use super::calls::{self, ARGUMENT, Limited};
+use super::enrichment::{self, Search, Wanted};
 use super::kinds::Kinds;
 use super::limits;
 use super::operations::Operation;
 use super::syntax::PROBE;
 use super::target::Channel;
 use headgate_data::event::ERR;
-use headgate_model::expr::unknown;
+use headgate_model::expr::{find_table, unknown};
+use headgate_model::lookup::{TableSet, Tables};
 
 /// The internal function that starts each closure. Like every call, it fails once the run's deadline has passed.
 pub(super) const ITERATION: &str = "next iteration";
@@ -30,6 +32,9 @@ pub(super) struct Findings {
     pub has_key: bool,
     pub has_state: bool,
     pub sets_deadline: bool,
+    pub tables: Tables,
+    /// The tables that the section reads.
+    pub reads: TableSet,
     pub emitted: BTreeSet<usize>,
     pub assigned: Kinds,
 }
@@ -50,12 +55,18 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
             &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
         const REPORTED: &[Parameter] =
             &[Parameter::required("slot", kind::INTEGER, ""), Parameter::required("value", kind::ANY, "")];
-        let host_functions: [(_, _, Compile); 12] = [
+        let host_functions: [(_, _, Compile); _] = [
             ("emit", EMIT, emit),
             ("port", &[], |_, _, _| Ok(HostValue(Channel::Port.path(), Kind::bytes()).as_expr())),
             ("now", &[], |_, _, _| Ok(HostValue(Channel::Now.path(), Kind::timestamp()).as_expr())),
             ("key", &[], key),
             ("expire_in", SECONDS, expire_in),
+            ("get_enrichment_table_record", enrichment::PARAMETERS, |state, context, arguments| {
+                search_table(Wanted::One, state, context, &arguments)
+            }),
+            ("find_enrichment_table_records", enrichment::PARAMETERS, |state, context, arguments| {
+                search_table(Wanted::All, state, context, &arguments)
+            }),
             (PROBE, PROBED, probe),
             (ITERATION, &[], |_, _, _| Ok(Box::new(Noop))),
             ("unnest", vrl::stdlib::Unnest.parameters(), |state, context, arguments| {
@@ -252,6 +263,27 @@ fn expire_in(_: &TypeState, context: &mut FunctionCompileContext, arguments: Arg
     }
     findings.sets_deadline = true;
     Ok(Emit { value: Some(arguments.required("seconds")), channel: Channel::ExpireIn.path() }.as_expr())
+}
+
+fn search_table(
+    wanted: Wanted,
+    state: &TypeState,
+    context: &FunctionCompileContext,
+    arguments: &ArgumentList,
+) -> Compiled {
+    let name = arguments.required("table").resolve_constant(state);
+    let Some(name) = name.as_ref().and_then(Value::to_str_lossy) else {
+        return refuse(context, "`table` must be a name in quotes, so that the node can wait for that table".into());
+    };
+    let shared = findings(context);
+    let mut findings = shared.lock();
+    match find_table(&findings.tables, &name) {
+        Ok(table) => {
+            findings.reads.insert(&table);
+            Ok(Search::new(table, wanted, arguments).as_expr())
+        }
+        Err(why) => refuse(context, why),
+    }
 }
 
 /// Reads a value that the host supplies: the time, the port or the key.

@@ -19,6 +19,7 @@ use super::target::Layout;
 use crate::keyed::{Factory, KeyedOptions};
 use headgate_data::event::{ERR, OUT};
 use headgate_model::expr::unknown;
+use headgate_model::lookup::TableSet;
 use headgate_model::node::{Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Span, Vrl};
 use headgate_model::plan::{Diagnostics, check_name};
 use headgate_model::vars::{self, Spot, Tree};
@@ -59,8 +60,9 @@ impl Options for ScriptOptions {
             section.note_uses(setting, setting.node.spot, &mut uses);
             (&section.name, &section.text, format!("{:?}", section.variables)).hash(&mut hasher);
         }
+        let mut reads = TableSet::default();
         let script = if diagnostics.errors() == errors {
-            compile(setting, &sections, &shape, hasher.finish(), diagnostics)
+            compile(setting, &sections, &shape, hasher.finish(), &mut reads, diagnostics)
         } else {
             None
         };
@@ -78,7 +80,7 @@ impl Options for ScriptOptions {
         for port in &shape.outputs {
             port.name.hash(&mut hasher);
         }
-        Some(Code { shape, uses, digest: hasher.finish(), compiled: script.map(|script| Arc::new(script) as _) })
+        Some(Code { shape, uses, reads, digest: hasher.finish(), compiled: script.map(|script| Arc::new(script) as _) })
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
@@ -182,6 +184,7 @@ fn compile(
     sections: &[Section],
     node_shape: &NodeShape,
     digest: u64,
+    reads: &mut TableSet,
     diagnostics: &mut Diagnostics,
 ) -> Option<Script> {
     let named = |name: &str| sections.iter().find(|section| section.name == name);
@@ -201,7 +204,7 @@ fn compile(
         );
     }
     let mut environment =
-        Environment { has_key: key.is_some(), has_state: named(STATE).is_some(), ..Environment::default() };
+        Environment { has_key: key.is_some(), has_state: named(STATE).is_some(), tables: setting.plan.tables.clone(), ..Environment::default() };
     let state = match named(STATE) {
         Some(section) => Some(environment.compile(section, diagnostics)?),
         None => None,
@@ -217,6 +220,9 @@ fn compile(
         .iter()
         .filter_map(|section| Some((&*section.name, environment.compile(section, diagnostics)?)))
         .collect();
+    for routine in routines.values().chain(&state) {
+        reads.extend(&routine.reads);
+    }
     let layout = Layout::new(routines.values().chain(&state).map(|routine| &routine.program));
     let sets_deadlines = routines.values().chain(&state).any(|routine| routine.sets_deadline);
     let state_text = named(STATE).map(|section| &section.text);

@@ -12,7 +12,7 @@ use headgate_model::vars::{Entry, Problem, Shape, Spot, Tree};
 
 /// Bounds memory, since tokens and trees take up to 300 times the size of their text.
 const MAX_BYTES: usize = 2 << 20;
-const STATEMENTS: &str = "CREATE TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TEST, INSERT INTO, or SET";
+const STATEMENTS: &str = "CREATE TABLE, LOOKUP TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TEST, INSERT INTO, or SET";
 
 /// `spot` turns a byte offset into a location. A statement with an error is skipped, and the rest are still read.
 pub fn read_file(text: &str, spot: &dyn Fn(usize) -> Spot) -> Result<(Tree, Vec<FunctionPlan>), Vec<Problem>> {
@@ -271,9 +271,15 @@ impl Reader<'_> {
     }
 
     fn create(&mut self) -> Parsed<()> {
+        if self.cursor.takes("LOOKUP TABLE") {
+            let name = self.cursor.name("a name")?;
+            let options = self.with()?;
+            self.tables.lookups.push((name, options));
+            return Ok(());
+        }
         let what = self.cursor.word(0).unwrap_or_default();
         if !["TABLE", "VIEW", "OPERATOR", "FUNCTION", "VARIABLE", "TEST"].contains(&&*what) {
-            return self.cursor.expected("TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TEST");
+            return self.cursor.expected("TABLE, LOOKUP TABLE, VIEW, OPERATOR, FUNCTION, VARIABLE or TEST");
         }
         self.cursor.advance();
         let name = if what == "TEST" {

@@ -11,14 +11,16 @@ use super::step::{Aggregate, Call, Ranking, Sort, SqlExpr, WINDOW_COLUMNS};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Step, json};
 use headgate_model::expr::{self, Calls, Constant, Custom, Term, Value, unknown};
+use headgate_model::lookup::{TableSet, Tables};
 use headgate_model::plan::{Diagnostics, FunctionPlan, Language, Native, Plan};
 
 /// The slot that stands for ROW_NUMBER() until the planner has added a Deduplicate step and replaced the slot by 1.
 pub(super) const RANK: usize = usize::MAX;
 
-/// A pipeline's user-defined functions, by name. A scalar function that does not compile has no body.
+/// A pipeline's user-defined functions, by name, and the tables that `lookup` reads. A scalar function that does not
+/// compile has no body.
 #[derive(Default)]
-pub struct Functions(BTreeMap<String, (FunctionPlan, Option<Arc<dyn Custom>>)>);
+pub struct Functions(BTreeMap<String, (FunctionPlan, Option<Arc<dyn Custom>>)>, Tables);
 
 impl Functions {
     pub fn new(plan: &Plan, diagnostics: &mut Diagnostics) -> Functions {
@@ -29,7 +31,9 @@ impl Functions {
                 diagnostics.error(&plan.text, spot, format!("`{name}` is the name of a built-in function"));
             }
             let body = match (function.language, &function.parameters, &function.native) {
-                (Language::Vrl, Some(_), _) => crate::script::compile_function(function, &plan.text, diagnostics),
+                (Language::Vrl, Some(_), _) => {
+                    crate::script::compile_function(function, &plan.text, &plan.tables, diagnostics)
+                }
                 (Language::Rust, _, Some(native)) => Some(Arc::new(Closure(name.clone(), native.clone())) as _),
                 (Language::Rust, ..) => {
                     let why = format!("`{name}` is a Rust closure, which only the program that registers it can run");
@@ -40,7 +44,7 @@ impl Functions {
             };
             (name.clone(), (function.clone(), body))
         };
-        Functions(plan.functions.iter().map(compile).collect())
+        Functions(plan.functions.iter().map(compile).collect(), plan.tables.clone())
     }
 
     pub(super) fn of_tables(&self, name: &str) -> Result<&FunctionPlan, String> {
@@ -273,6 +277,10 @@ impl Calls for Lowering<'_> {
             (Some(function), ..) => self.aggregate(function, call, used),
             (None, ..) => self.rank(call, used),
         })
+    }
+
+    fn tables(&self) -> Option<&TableSet> {
+        Some(&self.functions.1)
     }
 
     fn custom(&self, name: &str, arguments: usize) -> Option<Result<Arc<dyn Custom>, String>> {

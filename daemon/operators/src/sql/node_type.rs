@@ -16,6 +16,7 @@ use super::step::{Aggregate, Aggregation, Step};
 use super::{parse, run};
 use headgate_data::event::time::{self, Micros};
 use headgate_model::expr::Term;
+use headgate_model::lookup::TableSet;
 use headgate_model::node::{
     Changelog, Code, CompileContext, Context, Inflow, Invalid, NodeShape, NodeType, Outflow, Runnable, schema_of,
 };
@@ -175,7 +176,11 @@ impl NodeType for StepType {
 
     fn compile(&self, _: &CompileContext, _: &mut Diagnostics) -> Option<Code> {
         let shape = self.shape(&Value::Null).ok()?;
-        Some(Code { shape, uses: self.uses.clone(), digest: self.digest, compiled: Some(self.query.clone()) })
+        let mut reads = TableSet::default();
+        for term in self.query.step().clone().terms() {
+            term.note_tables(&mut reads);
+        }
+        Some(Code { shape, uses: self.uses.clone(), reads, digest: self.digest, compiled: Some(self.query.clone()) })
     }
 
     fn detail(&self) -> Option<Vec<String>> {

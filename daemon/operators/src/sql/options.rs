@@ -33,7 +33,13 @@ pub struct SqlOptions {
 /// This is used only for a node whose query has errors, so that its other options and its links are checked too.
 impl Options for SqlOptions {
     fn compile(_: &CompileContext, _: &mut Diagnostics) -> Option<Code> {
-        Some(Code { shape: NodeShape::with_output("late"), uses: BTreeMap::new(), digest: 0, compiled: None })
+        Some(Code {
+            shape: NodeShape::with_output("late"),
+            uses: BTreeMap::new(),
+            digest: 0,
+            reads: Default::default(),
+            compiled: None,
+        })
     }
 
     fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {

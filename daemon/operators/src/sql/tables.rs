@@ -46,6 +46,8 @@ pub(super) struct Tables {
     /// In file order.
     pub operators: Vec<Declared>,
     pub inserts: Vec<Insert>,
+    /// The name and options of each lookup table.
+    pub lookups: Vec<(Name, Vec<Entry>)>,
 }
 
 struct Builder<'a> {
@@ -104,8 +106,8 @@ impl Tables {
         self,
         settings: &mut [Entry],
         spot: &dyn Fn(usize) -> Spot,
-    ) -> Parsed<[(&'static str, Vec<Entry>); 3]> {
-        let Tables { tables, operators, inserts } = self;
+    ) -> Parsed<[(&'static str, Vec<Entry>); 4]> {
+        let Tables { tables, operators, inserts, lookups } = self;
         if let Some(stray) = inserts
             .iter()
             .map(|insert| &insert.view.name)
@@ -142,7 +144,8 @@ impl Tables {
             builder.sink(table, inserts)
         };
         let sinks = sinks.into_iter().map(sink).collect::<Parsed<_>>()?;
-        Ok([("sources", sources), ("operators", builder.operators), ("sinks", sinks)])
+        let lookups = lookups.into_iter().map(|(name, options)| builder.node(&name, options)).collect();
+        Ok([("sources", sources), ("operators", builder.operators), ("sinks", sinks), ("tables", lookups)])
     }
 }
 

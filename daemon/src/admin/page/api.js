@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{name: string, kind: "table" | "visualization", label?: string}} Port
- * @typedef {{from: number, port: string, to: number, kind: "data" | "control" | "feedback"}} Link
+ * @typedef {{from: number, port: string, to: number, kind: "data" | "control" | "feedback" | "table"}} Link
  * @typedef {{name: string, description: string, operators: number[]}} Stage
  * @typedef {{operator: number, message: string}} Hindrance
  * @typedef {{name: string, operators: Operator[], stages: Stage[], links: Link[], hindrances?: Hindrance[]}} Pipeline
@@ -15,7 +15,7 @@
  * @property {number} id
  * @property {string} name
  * @property {string} node
- * @property {"source" | "operator" | "sink"} role
+ * @property {"source" | "operator" | "sink" | "table"} role
  * @property {string} description
  * @property {string[]} variables
  * @property {Port[]} ports

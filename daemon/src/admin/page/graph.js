@@ -48,7 +48,7 @@ function card({ name, node, role, description }, onclick) {
 
 /** @param {Wire} wire */
 function wire({ link, path, x, y }) {
-  const kind = link.kind === "control" ? "control" : link.port === "err" ? "err" : "data";
+  const kind = link.kind === "control" || link.kind === "table" ? "control" : link.port === "err" ? "err" : "data";
   const line = draw("path", { d: path, class: `wire ${kind}`, "marker-end": `url(#${kind}-arrow)` });
   const label = draw("text", { x, y, class: `label ${kind}` });
   const update = (/** @type {Rates} */ rates) => {

@@ -13,7 +13,7 @@ const [ROW, GAP, MARGIN] = [112, 26, 48];
  */
 function forward(links) {
   const kept = links.filter(({ kind }) => kind === "data");
-  for (const link of links.filter(({ kind }) => kind === "control")) {
+  for (const link of links.filter(({ kind }) => kind === "control" || kind === "table")) {
     const reached = new Set([link.to]);
     for (const id of reached) kept.filter(({ from }) => from === id).forEach(({ to }) => reached.add(to));
     if (!reached.has(link.from)) kept.push(link);

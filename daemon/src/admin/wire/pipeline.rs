@@ -34,7 +34,7 @@ pub(crate) struct Operator {
     pub id: u32,
     pub name: String,
     pub node: String,
-    /// `source`, `operator` or `sink`.
+    /// `source`, `operator`, `sink` or `table`.
     pub role: String,
     pub description: String,
     /// The names of the variables that it uses.
@@ -84,7 +84,7 @@ pub(crate) struct Link {
     pub from: u32,
     pub port: String,
     pub to: u32,
-    /// `data`, `control`, or `feedback` for data that closes a cycle.
+    /// `data`, `control`, `feedback` for data that closes a cycle, or `table` from a lookup table to a reader.
     pub kind: String,
 }
 
@@ -109,11 +109,17 @@ impl Pipeline {
             };
             Link { from: graph.nodes[from].id, port: port.into(), to: graph.nodes[to].id, kind: kind.into() }
         };
+        let table_link = |(table, reader): (&GraphNode, &GraphNode)| Link {
+            from: table.id,
+            port: "out".into(),
+            to: reader.id,
+            kind: "table".into(),
+        };
         Pipeline {
             name: graph.name.clone(),
             operators: graph.nodes.iter().map(Operator::planned).collect(),
             stages: stages(graph).map(stage).collect(),
-            links: graph.links().map(link).collect(),
+            links: graph.links().map(link).chain(graph.table_links().map(table_link)).collect(),
             hindrances: Vec::new(),
         }
     }
@@ -140,7 +146,7 @@ impl Operator {
             id: node.id,
             name: node.name.clone(),
             node: node.config_name().into(),
-            role: node.role().to_string(),
+            role: node.noun(),
             description: node.description.clone(),
             variables: node.unbound.uses.keys().cloned().collect(),
             ports: ports
@@ -192,10 +198,17 @@ fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
         }
         Status::Waiting => {
             let awaited = node.controls.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
-            let awaited = Some(listed(awaited.collect())).filter(|names| !names.is_empty())?;
-            (3, format!("`{name}` waits for its control input {awaited} to catch up{cause}"))
+            let tables = node.tables.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
+            let awaited: Vec<_> =
+                [("its control input", listed(awaited.collect())), ("the table", listed(tables.collect()))]
+                    .into_iter()
+                    .filter(|(_, names)| !names.is_empty())
+                    .map(|(what, names)| format!("{what} {names}"))
+                    .collect();
+            let awaited = Some(awaited.join(" and ")).filter(|awaited| !awaited.is_empty())?;
+            (3, format!("`{name}` waits for {awaited} to catch up{cause}"))
         }
-        _ => (2, format!("the {} `{name}` is failing: {}", node.role(), error?)),
+        _ => (2, format!("the {} `{name}` is failing: {}", node.noun(), error?)),
     };
     Some((rank, Hindrance { operator: node.id, message: scrub(&message).into_owned() }))
 }

@@ -46,6 +46,9 @@ fn step_of(node: &GraphNode) -> Option<&Step> {
 
 /// `samples` maps a source's name to a file of JSON lines with examples of its events.
 pub fn to_flink(plan: &Plan, graph: &Graph, samples: &BTreeMap<String, PathBuf>) -> Result<String, String> {
+    if let Some(table) = graph.nodes.iter().find(|node| node.is_table()) {
+        return Err(format!("Flink cannot express the lookup table `{}`", table.config_name()));
+    }
     let sources = || graph.nodes.iter().filter(|node| node.role() == Role::Source).map(GraphNode::config_name);
     if let Some(stray) = samples.keys().find(|name| !sources().any(|source| source == *name)) {
         return Err(format!("--sample: {}", unknown("source", stray, sources())));

@@ -137,6 +137,7 @@ impl Scope {
             Term::Field(path) => return self.field(path),
             Term::Slot(place) => self.slots[*place].clone(),
             Term::Metadata(_) => return Err("it has no META".into()),
+            Term::Lookup(call) => return Err(format!("it cannot read the lookup table `{}`", call.table.name)),
             Term::Custom(function, _) => return Err(format!("it cannot run the function `{}`", function.name())),
             Term::Index(pair) => return self.index(pair),
             Term::Not(term) => truth(format!("NOT {}", self.condition(term)?)),

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::expr::{Fault, Scope, Value};
+use crate::lookup::TableSet;
 use headgate_data::event::time::Micros;
 
 type Body = for<'a> fn(&[Value<'a>], &'a Scope) -> Result<Value<'a>, Fault>;
@@ -24,6 +25,11 @@ pub(super) const fn function(names: &'static [&'static str], arguments: RangeInc
 /// A function that the user has defined.
 pub trait Custom: Send + Sync {
     fn name(&self) -> &str;
+
+    /// The lookup tables that the function reads.
+    fn tables(&self) -> TableSet {
+        TableSet::default()
+    }
 
     /// Appends the JSON text of its value, on one line.
     fn call(&self, arguments: &[Value], now: Micros, out: &mut Vec<u8>) -> Result<(), String>;

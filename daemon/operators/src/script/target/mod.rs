@@ -12,6 +12,7 @@ use vrl::compiler::{Program, SecretTarget, Target};
 use vrl::path::{OwnedSegment, OwnedTargetPath, OwnedValuePath, PathPrefix};
 use vrl::value::{ObjectMap, Value};
 
+use super::pins::PinGuard;
 use super::values::Reader;
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Change, Event, Form, Path, Step, json};
@@ -130,6 +131,7 @@ pub(super) struct View<'a> {
     text: Vec<u8>,
     /// The size of the copies of the event that are to be sent.
     copied: usize,
+    _pins: PinGuard,
 }
 
 impl<'a> View<'a> {
@@ -152,6 +154,7 @@ impl<'a> View<'a> {
             changes: Vec::new(),
             text: Vec::new(),
             copied: 0,
+            _pins: PinGuard,
         }
     }
 
