@@ -42,7 +42,9 @@ pub fn unescape_with(mut body: &[u8], mut piece: impl FnMut(&str)) {
 }
 
 pub fn unescape(body: &[u8]) -> Cow<'_, str> {
-    if !body.contains(&b'\\') {
+    if let Some(text) = super::words::plain_text(body) {
+        return text.into();
+    } else if !body.contains(&b'\\') {
         return String::from_utf8_lossy(body);
     }
     let mut text = String::with_capacity(body.len());

@@ -15,7 +15,7 @@ pub(super) fn check(row: &Row, columns: &[String], delimiter: u8) -> Result<(), 
             columns.len(),
             listed(columns)
         ));
-    } else if row.cells().any(|cell| std::str::from_utf8(cell).is_err()) {
+    } else if !row.is_utf8() {
         return Err(NOT_UTF8.into());
     }
     if delimiter == b'\t' && row.cells().any(|cell| cell.contains(&b'\n') && cell.contains(&b'\t')) {

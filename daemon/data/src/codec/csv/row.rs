@@ -6,6 +6,7 @@ use csv_core::{ReadFieldResult, ReaderBuilder};
 
 use crate::codec::records::BYTE_ORDER_MARK;
 use crate::event::json;
+use crate::event::words::plain_text;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -85,6 +86,11 @@ impl Row {
         std::iter::once(&0).chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.text[start..end])
     }
 
+    pub fn is_utf8(&self) -> bool {
+        let text = &self.text[..self.ends.last().copied().unwrap_or(0)];
+        text.is_ascii() || self.cells().all(|cell| std::str::from_utf8(cell).is_ok())
+    }
+
     pub fn is_blank(&self) -> bool {
         self.cells().all(|cell| cell.trim_ascii().is_empty())
     }
@@ -103,6 +109,7 @@ impl Row {
             out.push(b':');
             match cell {
                 b"" => out.extend_from_slice(b"null"),
+                _ if let Some(text) = plain_text(cell) => json::write_string(out, text),
                 _ => json::write_string(out, &String::from_utf8_lossy(cell)),
             }
         }
