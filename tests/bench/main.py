@@ -21,8 +21,19 @@ from plugins import pause, plugins, swaps
 Part = Callable[[int], None]
 
 USUAL: list[Part] = [speed, sizes, plugins, kafka, workers, latency, variables, idle, growth]
-ON_REQUEST: list[Part] = [pause, swaps, watching, state, windows, checkpoints, backlog, bulk, concurrency, archive]
-ON_REQUEST += [tables]
+ON_REQUEST: list[Part] = [
+    pause,
+    swaps,
+    watching,
+    state,
+    windows,
+    checkpoints,
+    backlog,
+    bulk,
+    concurrency,
+    archive,
+    tables,
+]
 
 
 def main() -> None:

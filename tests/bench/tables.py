@@ -54,9 +54,7 @@ def tables(runs: int) -> None:
     many: Node = {"type": "file", "path": repeated(logs(), REPEATS)}
     for rows in (SMALL, COUNT):
         path, key = as_csv(rows), f"id * 7919 % {rows}"
-        # A run that never looks at the table could end before it has loaded.
-        plain = f"coalesce({key}, lookup('customers', 0))"
         for name, arguments in (("a field", f"{key}, 'tier'"), ("a whole row", key)):
             value = f"lookup('customers', {arguments})"
-            added = [run(path, many, value).cpu - run(path, many, plain).cpu for _ in range(runs)]
+            added = [run(path, many, value).cpu - run(path, many, key).cpu for _ in range(runs)]
             print(f"{name} from {rows:,} rows adds {spread([cpu / (REPEATS * COUNT) * 1e9 for cpu in added])} ns")

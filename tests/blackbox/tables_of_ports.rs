@@ -65,7 +65,7 @@ fn rows_outlast_reloads_and_a_kill_and_a_checkpoint_stores_only_the_changes() {
     assert_eq!(tiers(&sandbox, 0..4), expected);
     sandbox
         .save("p.yaml", TIERED.replace("key: id", "key: tier").replace("'users', id, 'tier'", "'users', 'gold', 'id'"));
-    assert_has(&sandbox.refused("reload", 2), "its rows are kept by the key `id`");
+    assert_has(&sandbox.refused("reload", 1), "its rows are kept by the key `id`");
     assert_eq!(tiers(&sandbox, 0..4), expected);
     sandbox.cli("reload --reset-state users --reset-state crm");
     assert_eq!(tiers(&sandbox, 0..1), json!([1]));
@@ -102,10 +102,11 @@ fn one_finite_source_can_feed_both_a_table_and_its_reader() {
     let sandbox = Sandbox::new();
     let config = r#"
 tables: {users: {from: logs, key: id}}
-sources: {logs: {type: stdin}}
+sources: {logs: {type: file, path: in.jsonl}}
 operators: {tag: {type: filter, from: logs, where: "lookup('users', id + 19999) IS NOT NULL"}}
 sinks: {out: {type: stdout, from: tag}}"#;
-    assert_eq!(ids(&sandbox.run(config, padded(0..20_000), 0).events()), [0]);
+    sandbox.write("in.jsonl", padded(0..20_000));
+    assert_eq!(ids(&sandbox.run(config, "", 0).events()), [0]);
 }
 
 #[test]
@@ -142,4 +143,23 @@ fn a_kafka_tombstone_deletes_the_row_that_came_with_its_key() {
     sandbox.resume();
     assert_eq!(tiers(&sandbox, 0..4), json!([null, null, "free", "free"]));
     assert_eq!(sandbox.text("dead.jsonl"), "");
+}
+
+#[test]
+fn a_loop_waits_for_a_table_and_cannot_feed_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("crm.jsonl", users(0..20_000, "free") + &users(0..1, "gold"));
+    let config = r#"
+tables: {users: {from: crm, key: id}}
+sources: {logs: {type: stdin}, crm: {type: file, path: crm.jsonl}}
+operators:
+  start: {type: loop_start, from: logs, init: i = 0, output: '{"id": i}'}
+  tag: {type: map, from: start, set: {tier: "lookup('users', id, 'tier')"}}
+  end: {type: loop_end, from: tag, loop: start, update: i = i + 1, while: i < 2}
+sinks: {out: {type: stdout, from: tag}}"#;
+    assert_eq!(
+        sandbox.run(config, "{}\n", 0).events(),
+        [json!({"id": 0, "tier": "gold"}), json!({"id": 1, "tier": "free"})]
+    );
+    assert_has(&sandbox.run(&config.replace("from: crm", "from: tag"), "", 2).stderr, "cannot be fed from inside one");
 }

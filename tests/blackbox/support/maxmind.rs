@@ -73,10 +73,22 @@ pub fn database(networks: &[(Ipv4Addr, u32, Value)]) -> Vec<u8> {
     };
     let mut file: Vec<_> = nodes.iter().flatten().flat_map(|record| (number(record) as u32).to_be_bytes()).collect();
     file.extend([0; 16].into_iter().chain(data).chain(*b"\xab\xcd\xefMaxMind.com"));
-    let metadata = json!({
-        "binary_format_major_version": 2, "binary_format_minor_version": 0, "build_epoch": 1, "database_type": "Test",
-        "description": {"en": "Test"}, "ip_version": 4, "languages": ["en"], "node_count": nodes.len(), "record_size": 32,
-    });
-    encode(&metadata, &mut file);
+    let texts = json!({"database_type": "Test", "description": {"en": "Test"}, "languages": ["en"]});
+    // Readers insist on the width of each of these numbers. Each has its type and its size of one byte in front.
+    let numbers: [(&str, &[u8]); 6] = [
+        ("binary_format_major_version", &[0xa1, 2]),
+        ("binary_format_minor_version", &[0xa1, 0]),
+        ("ip_version", &[0xa1, 4]),
+        ("record_size", &[0xa1, 32]),
+        ("node_count", &[0xc1, nodes.len().try_into().unwrap()]),
+        ("build_epoch", &[0x01, 0x02, 1]),
+    ];
+    let start = file.len();
+    encode(&texts, &mut file);
+    file[start] += numbers.len() as u8;
+    for (name, number) in numbers {
+        encode(&json!(name), &mut file);
+        file.extend(number);
+    }
     file
 }

@@ -168,6 +168,9 @@ impl Source for FileTable {
         while context.sleep(std::mem::replace(&mut wait, POLL_INTERVAL)) {
             // A file that looks different from the last time may still be being written.
             let before = std::mem::replace(&mut seen, Fingerprint::of(&self.path));
+            if seen != before && !self.table.is_loaded() {
+                stats.show_error(format!("{} is still being written", self.path.display()));
+            }
             if seen != before || tried == Some(seen) {
                 continue;
             }

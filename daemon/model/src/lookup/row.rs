@@ -38,7 +38,9 @@ impl Cell<'_> {
 #[inline]
 pub(super) fn write_cell(out: &mut Vec<u8>, key: &[u8], value: &[u8]) {
     let (kind, bytes) = json::string_body(value).map_or((OTHER, value), |body| (STRING, body));
+    // Looking only at the key's two ends keeps this cheap for the cells that are no part of it.
     if kind == STRING
+        && (key.starts_with(bytes) || key.split_last().is_some_and(|(_, rest)| rest.ends_with(bytes)))
         && let Some(part) = key::parts(key).position(|(text, _)| text == bytes)
     {
         return varint::write(out, part << 2 | KEY_PART);
