@@ -81,10 +81,10 @@ fn a_lookup_gives_a_row_a_column_or_a_path_by_a_key_of_several_fields() {
 fn rows_with_ever_new_fields_are_all_kept() {
     let sandbox = Sandbox::new();
     let row = |id: u64| json!({"id": id, format!("{id:0100}"): id});
-    sandbox.write("t.jsonl", (0..5_000).map(|id| format!("{}\n", row(id))).collect::<String>());
+    sandbox.write("t.jsonl", (0..15_000).map(|id| format!("{}\n", row(id))).collect::<String>());
     let table = "{path: t.jsonl, key: id}";
-    assert_eq!(look_up(&sandbox, table, "lookup('t', k)", json!([1, 4_999])), json!([row(1), row(4_999)]));
-    assert_eq!(look_up(&sandbox, table, "lookup('t', k, 'id')", json!([1, 4_999])), json!([1, 4_999]));
+    assert_eq!(look_up(&sandbox, table, "lookup('t', k)", json!([1, 14_999])), json!([row(1), row(14_999)]));
+    assert_eq!(look_up(&sandbox, table, "lookup('t', k, 'id')", json!([1, 14_999])), json!([1, 14_999]));
 }
 
 #[test]
@@ -231,7 +231,7 @@ fn scripts_search_a_table_as_they_do_in_vector() {
 }
 
 #[test]
-fn a_script_sees_a_new_file() {
+fn a_script_sees_a_new_file_and_so_does_its_trial() {
     let mut sandbox = Sandbox::new();
     sandbox.write("owners.csv", OWNERS);
     let script = r#"type: script, from: logs, script: '.team = get_enrichment_table_record!("owners", {"service": .service}).team'"#;
@@ -240,6 +240,8 @@ fn a_script_sees_a_new_file() {
     assert_eq!(team_of(&sandbox, "cart"), "pay");
     sandbox.save("owners.csv", "service,team\ncart,ship\n");
     until(|| team_of(&sandbox, "cart") == "ship");
+    let tried = sandbox.api("POST /v1/pipelines/p/nodes/tag/try", r#"{"events": [{"service": "cart"}]}"#).1;
+    assert_has(&tried.to_string(), r#""team":"ship""#);
 }
 
 #[test]

@@ -252,3 +252,21 @@ def test_without_the_token_it_asks_for_one(page, daemon):
     expect(page.locator(".card")).to_have_count(0)
     page.get_by_role("button", name="Connect").click()
     expect(page.locator(".card")).to_have_count(9)
+
+
+def test_tables_are_cards_that_lead_to_their_readers(page, daemon):
+    (daemon.folder / "owners.csv").write_text("service,team\ncart,pay\n")
+    config = """
+        tables: {owners: {path: owners.csv, key: service}, seen: {from: tag, key: team}}
+        sources: {logs: {type: inline, events: [service: cart]}}
+        operators:
+          tag: {type: map, from: logs, set: {team: "lookup('owners', service, 'team')", seen: "lookup('seen', 'pay')"}}
+        sinks: {out: {type: discard, from: tag}}
+    """
+    visit(page, daemon, config)
+    expect(page.get_by_role("status")).to_contain_text("1 read, 1 delivered")
+    expect(page.locator(".card.table")).to_have_count(2)
+    expect(page.locator(".wire.control")).to_have_count(2)
+    card(page, "owners[4]").click()
+    expect(page.locator(".about")).to_contain_text("The table owners")
+    picture(page, "lookup-tables")

@@ -321,7 +321,7 @@ impl GraphNode {
     }
 
     /// Whether the node is a table that is read from a file, and has been read at least once.
-    pub(crate) fn is_loaded_file(&self) -> bool {
+    pub fn is_loaded_file(&self) -> bool {
         self.role() == Role::Source && self.unbound.table.as_ref().is_some_and(|table| table.is_loaded())
     }
 

@@ -11,6 +11,7 @@ use headgate_model::lookup::{Field, MaxMind, RowBuffer, Rows, Version, key};
 /// How many rows without a key go to `err` for one load, and how much of each. The others are only counted.
 const MAX_REFUSED: usize = 1_000;
 const SHOWN_BYTES: usize = 1_024;
+const SAMPLE_ROWS: usize = 10_000;
 
 pub(super) struct Loaded {
     pub version: Version,
@@ -65,6 +66,7 @@ struct Progress {
 impl RowLoader<'_> {
     /// A record that cannot be decoded fails the load, since it may well mean that the file is half written.
     pub fn load(&self, file: File) -> Result<Loaded, String> {
+        let mut unreserved = file.metadata().ok().map(|about| about.len());
         let mut reader = unpack(file, self.decoding).map_err(|error| error.to_string())?;
         let mut framer = Framer::new(self.decoding.clone(), Default::default());
         let (mut progress, mut input, mut is_blank) = (Progress::default(), Input::Open, true);
@@ -77,6 +79,11 @@ impl RowLoader<'_> {
             is_blank = is_blank && framer.unframed().trim_ascii().is_empty();
             while let Some(chunk) = framer.cut(input) {
                 self.add_chunk(chunk, &mut progress)?;
+            }
+            // The first rows show about how much room the whole file needs.
+            let (read, map) = (framer.frame_position().offset, &mut progress.rows.map);
+            if let Some(length) = unreserved.take_if(|length| map.len() >= SAMPLE_ROWS && *length > read) {
+                map.reserve((length as f64 / read as f64).min(self.max_size as f64 / map.size() as f64));
             }
         }
         let Progress { rows, mut refused, without_key, first_refusal, repeated, .. } = progress;

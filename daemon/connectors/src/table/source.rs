@@ -131,7 +131,9 @@ impl FileTable {
             Version::Rows(rows) => (rows.map.len(), rows.map.size()),
             Version::MaxMind(database) => (0, database.size()),
         };
-        if repeated > 0 {
+        if bytes == 0 {
+            node_log!(warn, stats, "{path} has no rows, so no lookup finds anything");
+        } else if repeated > 0 {
             node_log!(warn, stats, "{path}: {repeated} rows have the key of an earlier row, and replace it");
         }
         stats.dropped("no_key").add(dropped as u64);

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use super::{key, varint};
+use super::key;
+use super::leaf::{self, ENTRY_OVERHEAD, Entry, Leaf};
 
 const BITS_PER_LEVEL: u32 = 4;
 const FAN_OUT: usize = 1 << BITS_PER_LEVEL;
@@ -13,8 +14,6 @@ const FAN_OUT: usize = 1 << BITS_PER_LEVEL;
 const MAX_DEPTH: u32 = 48 / BITS_PER_LEVEL;
 /// A larger leaf is split, so this is about the most that one write copies.
 const MAX_LEAF_BYTES: usize = 32 << 10;
-/// About what an entry takes besides its key and its value.
-const ENTRY_OVERHEAD: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct KeyMap {
@@ -29,32 +28,6 @@ enum Node {
     Empty,
     Leaf(Arc<Leaf>),
     Branch(Arc<[Node; FAN_OUT]>),
-}
-
-#[derive(Clone, Default)]
-struct Leaf {
-    /// Each entry is its key and its value, with their lengths.
-    bytes: Vec<u8>,
-    /// Linear probing from the tag. The length is a power of two, and at least one slot is free.
-    slots: Vec<Slot>,
-    len: usize,
-    /// How much of `bytes` belongs to entries that have been removed or replaced.
-    garbage: usize,
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C, packed(2))]
-struct Slot {
-    /// One more than the entry's offset, or 0 if the slot is free.
-    start: u32,
-    tag: u16,
-}
-
-/// A key and its value.
-type Entry<'a> = (&'a [u8], &'a [u8]);
-
-fn tag(hash: u64) -> u16 {
-    (hash >> 48) as u16
 }
 
 fn child(hash: u64, depth: u32) -> usize {
@@ -76,8 +49,20 @@ impl KeyMap {
     }
 
     /// What an entry adds to [`KeyMap::size`].
-    pub fn size_of((key, value): Entry) -> usize {
-        key.len() + value.len() + ENTRY_OVERHEAD
+    pub fn size_of(entry: Entry) -> usize {
+        leaf::entry_size(entry)
+    }
+
+    /// Makes room for the map to grow to `factor` times its size. Thousands of leaves that grow step by step leave holes
+    /// in the heap, which add half as much again to the memory that a large table takes.
+    pub fn reserve(&mut self, factor: f64) {
+        // An entry's two lengths take a byte each at least.
+        let bytes = self.size - self.len * (ENTRY_OVERHEAD - 2);
+        let root = Node::with_room((self.len as f64 * factor) as usize, (bytes as f64 * factor) as usize);
+        let old = std::mem::replace(self, KeyMap { root, ..KeyMap::default() });
+        for (key, value) in old.iter() {
+            self.insert(key, value);
+        }
     }
 
     #[inline]
@@ -140,6 +125,17 @@ impl KeyMap {
 }
 
 impl Node {
+    fn with_room(entries: usize, bytes: usize) -> Node {
+        // Leaves differ in size by chance, and most should neither grow nor split.
+        let room = bytes + bytes / 12;
+        if room > MAX_LEAF_BYTES && entries >= FAN_OUT {
+            return Node::Branch(Arc::new(std::array::from_fn(|_| {
+                Node::with_room(entries / FAN_OUT, bytes / FAN_OUT)
+            })));
+        }
+        Node::Leaf(Arc::new(Leaf::with_room(entries, room)))
+    }
+
     /// Returns the size of the entry that this one has replaced.
     fn insert(&mut self, hash: u64, depth: u32, entry: Entry) -> Option<usize> {
         let leaf = match self {
@@ -153,8 +149,8 @@ impl Node {
             Node::Leaf(leaf) => Arc::make_mut(leaf),
         };
         let replaced = leaf.remove(hash, entry.0);
-        leaf.push(tag(hash), entry);
-        if leaf.bytes.len() - leaf.garbage > MAX_LEAF_BYTES && leaf.len > 1 && depth < MAX_DEPTH {
+        leaf.push(leaf::tag(hash), entry);
+        if leaf.live_bytes() > MAX_LEAF_BYTES && leaf.len() > 1 && depth < MAX_DEPTH {
             let full = std::mem::take(leaf);
             *self = Node::Branch(Arc::default());
             for (_, entry) in full.entries() {
@@ -171,88 +167,6 @@ impl Node {
             Node::Leaf(leaf) => Arc::make_mut(leaf).remove(hash, key),
             Node::Branch(children) => Arc::make_mut(children)[child(hash, depth)].remove(hash, depth + 1, key),
         }
-    }
-}
-
-impl Leaf {
-    #[inline(always)]
-    fn entry(&self, slot: Slot) -> Option<Entry<'_>> {
-        let mut rest = self.bytes.get(slot.start.checked_sub(1)? as usize..)?;
-        Some((varint::read_bytes(&mut rest)?, varint::read_bytes(&mut rest)?))
-    }
-
-    fn entries(&self) -> impl Iterator<Item = (u16, Entry<'_>)> {
-        self.slots.iter().filter_map(|&slot| Some((slot.tag, self.entry(slot)?)))
-    }
-
-    /// The first entry with this hash whose key is wanted, and the index of its slot.
-    #[inline(always)]
-    fn find(&self, hash: u64, is_wanted: impl Fn(&[u8]) -> bool) -> Option<(usize, Entry<'_>)> {
-        let mask = self.slots.len().checked_sub(1)?;
-        let mut index = usize::from(tag(hash)) & mask;
-        loop {
-            let slot = self.slots[index];
-            if slot.start == 0 {
-                return None;
-            } else if slot.tag == tag(hash)
-                && let Some(entry) = self.entry(slot).filter(|(key, _)| is_wanted(key))
-            {
-                return Some((index, entry));
-            }
-            index = (index + 1) & mask;
-        }
-    }
-
-    /// The leaf must not have the key.
-    fn push(&mut self, tag: u16, (key, value): Entry) {
-        self.len += 1;
-        if self.len * 5 > self.slots.len() * 4 {
-            let larger = vec![Slot::default(); (self.slots.len() * 2).max(4)];
-            for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.start != 0) {
-                self.place(slot);
-            }
-        }
-        // Doubling the buffer would leave a third of a large table's memory unused.
-        let needed = KeyMap::size_of((key, value));
-        if self.bytes.capacity() - self.bytes.len() < needed {
-            self.bytes.reserve_exact(needed + self.bytes.len() / 8);
-        }
-        self.place(Slot { start: self.bytes.len() as u32 + 1, tag });
-        varint::write_bytes(&mut self.bytes, key);
-        varint::write_bytes(&mut self.bytes, value);
-    }
-
-    fn place(&mut self, slot: Slot) {
-        let mask = self.slots.len() - 1;
-        let mut index = usize::from(slot.tag) & mask;
-        while self.slots[index].start != 0 {
-            index = (index + 1) & mask;
-        }
-        self.slots[index] = slot;
-    }
-
-    /// Returns the size of the entry.
-    fn remove(&mut self, hash: u64, key: &[u8]) -> Option<usize> {
-        let (mut index, entry) = self.find(hash, |own| key::is_same(own, key))?;
-        let (size, end) = (KeyMap::size_of(entry), entry.1.as_ptr_range().end.addr() - self.bytes.as_ptr().addr());
-        self.garbage += end + 1 - std::mem::take(&mut self.slots[index]).start as usize;
-        self.len -= 1;
-        // A search stops at the slot that is now free, so the entries behind it are placed anew.
-        loop {
-            index = (index + 1) % self.slots.len();
-            match std::mem::take(&mut self.slots[index]) {
-                Slot { start: 0, .. } => break,
-                slot => self.place(slot),
-            }
-        }
-        if self.garbage * 3 > self.bytes.len() {
-            let mut compact = Leaf { bytes: Vec::with_capacity(self.bytes.len() - self.garbage), ..Leaf::default() };
-            for (tag, entry) in self.entries() {
-                compact.push(tag, entry);
-            }
-            *self = compact;
-        }
-        Some(size)
     }
 }
 
@@ -277,7 +191,9 @@ mod tests {
                 let value = vec![step as u8; if random.u8(..) == 0 { 40_000 } else { random.usize(..300) }];
                 assert_eq!(map.insert(&key, &value), model.insert(key, value).is_some());
             }
-            if step % 10_000 == 9_999 {
+            if step == 25_000 {
+                map.reserve(3.0);
+            } else if step % 10_000 == 9_999 {
                 copies.push((map.clone(), model.clone()));
             }
         }

@@ -3,6 +3,7 @@
 mod field;
 pub mod key;
 mod key_map;
+mod leaf;
 mod maxmind;
 mod row;
 mod rows;

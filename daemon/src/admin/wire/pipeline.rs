@@ -199,6 +199,7 @@ fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
         Status::Waiting => {
             let awaited = node.controls.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
             let tables = node.tables.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
+            let tables = tables.filter(|table| !table.is_loaded_file());
             let awaited: Vec<_> =
                 [("its control input", listed(awaited.collect())), ("the table", listed(tables.collect()))]
                     .into_iter()
