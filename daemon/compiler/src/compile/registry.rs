@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use headgate_connectors::archive;
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki, postgres, prometheus};
-use headgate_connectors::{discard, file, http, inline, kafka, otlp, socket, stdio, tick};
 use headgate_connectors::table::FileTableOptions;
+use headgate_connectors::{discard, file, http, inline, kafka, otlp, socket, stdio, tick};
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
 use headgate_model::plan::Role;

@@ -1,16 +1,21 @@
 //! A model of the store, which outlives crashes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use headgate_data::event::Batch;
 use headgate_engine::{BatchHeader, Checkpoint, CheckpointError, StoreReply, StoreRequest, Stored, Variable};
 use headgate_model::node::{NodeId, NodeIds};
+use headgate_state::{Delta, MemoryDisk, Shard};
 
 #[derive(Default)]
 pub struct Disk {
     /// While the disk is full, every write fails.
     pub is_full: bool,
+    pub state_files: Arc<MemoryDisk>,
     stored: Stored,
+    /// All of each shard, as one delta.
+    shards: BTreeMap<NodeId, Delta>,
     spool: BTreeMap<(NodeId, u64), (BatchHeader, Batch)>,
     node_ids: NodeIds,
     new_nodes: Vec<NodeIds>,
@@ -73,7 +78,13 @@ impl Disk {
         self.save_variables(&variables)?;
         self.stored.nodes.retain(|id, _| !removed.contains(id));
         self.node_ids.ids.retain(|_, id| !removed.contains(id));
+        for &id in &removed {
+            self.write_shard(id, None);
+        }
         for (id, snapshot) in nodes {
+            if snapshot.state.is_some() {
+                self.write_shard(id, snapshot.delta.clone());
+            }
             let node = self.stored.nodes.get_mut(&id).expect("a checkpoint names only nodes that the store has");
             if snapshot.clears_positions {
                 node.positions.clear();
@@ -96,6 +107,19 @@ impl Disk {
         Ok(())
     }
 
+    fn write_shard(&mut self, id: NodeId, delta: Option<Delta>) {
+        let old = self.shards.remove(&id);
+        for run in old.iter().flat_map(|old| &old.runs) {
+            run.set_stored(false);
+        }
+        let Some(delta) = delta else { return };
+        for run in &delta.runs {
+            run.set_stored(true);
+        }
+        assert!(delta.is_whole || old.is_some(), "the first delta of a shard is whole");
+        self.shards.insert(id, old.into_iter().fold(delta, |delta, old| old.followed_by(delta)));
+    }
+
     /// What a start finds.
     pub fn load(&mut self) -> Stored {
         self.new_nodes.clear();
@@ -105,6 +129,12 @@ impl Disk {
             let header =
                 |number| self.spool.get(&(*id, number)).expect("a checkpoint covers only spooled batches").0.clone();
             node.batches = (node.range.first..node.range.end).map(header).collect();
+            if let (Some((_, state)), Some(delta)) = (&mut node.state, self.shards.get_mut(id)) {
+                let pages = delta.pages.clone().into_iter().collect();
+                let shard = Shard::restore(&delta.manifest, pages, &(self.state_files.clone() as _)).unwrap();
+                delta.runs = shard.runs();
+                state.shard = Some(shard);
+            }
         }
         stored
     }

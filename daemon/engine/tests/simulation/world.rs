@@ -16,6 +16,7 @@ use headgate_engine::{
 };
 use headgate_model::node::{Ack, ConnectorError, NodeId, NodeIds};
 use headgate_model::plan::{Diagnostics, SourceText};
+use headgate_state::{Pool, Storage};
 use serde_json::Value;
 
 use crate::connectors::{Message, Threads, key_of};
@@ -55,6 +56,9 @@ pub struct World {
     pub threads: Threads,
     pub pipeline: Pipeline,
     stages: BTreeMap<NodeId, Stage>,
+    state_pool: Arc<Pool>,
+    /// With a limit of 0, all keyed state moves to disk after each batch.
+    state_memory: usize,
     is_durable: bool,
     uptime: Duration,
     woken: Arc<Woken>,
@@ -75,6 +79,8 @@ impl World {
             threads: Threads::default(),
             pipeline: Pipeline::new(Engine::new(is_durable, woken.clone().into())),
             stages: BTreeMap::new(),
+            state_pool: Arc::new(Pool::new(0, || {})),
+            state_memory: if seed.is_multiple_of(4) { 0 } else { usize::MAX },
             is_durable,
             uptime: Duration::ZERO,
             woken,
@@ -92,6 +98,9 @@ impl World {
         self.threads = Threads::default();
         self.jobs.clear();
         self.pipeline = Pipeline::new(Engine::new(self.is_durable, self.woken.clone().into()));
+        self.state_pool = Arc::new(Pool::new(self.state_memory, || {}));
+        let storage = Storage { pool: self.state_pool.clone(), disk: self.disk.state_files.clone() };
+        self.pipeline.engine_mut().set_storage(storage);
         self.pipeline
             .engine_mut()
             .set_checkpoint_interval(Duration::from_millis([20, 200, 3_600_000][fastrand::usize(..3)]));
@@ -206,7 +215,7 @@ impl World {
             0..=5 if let Some(run) = run => _ = self.step_run(run),
             6..=8 => _ = self.receive(),
             9 => _ = self.finish_job(),
-            10 => _ = self.serve_store() | self.serve_bind(),
+            10 => _ = self.serve_store() | self.serve_bind() | self.serve_state(),
             _ => _ = self.step_pipeline() | self.start_job(),
         }
     }
@@ -221,7 +230,12 @@ impl World {
             self.woken.0.store(false, Relaxed);
             let runs: Vec<_> = self.threads.runs.keys().copied().collect();
             let has_acted = runs.into_iter().fold(false, |has_acted, run| has_acted | self.step_run(run));
-            let is_busy = has_acted | self.receive() | self.finish_job() | self.serve_store() | self.serve_bind();
+            let is_busy = has_acted
+                | self.receive()
+                | self.finish_job()
+                | self.serve_store()
+                | self.serve_bind()
+                | self.serve_state();
             if is_busy | self.step_pipeline() | self.start_job() || self.woken.0.load(Relaxed) || is_reached(self) {
                 continue;
             }
@@ -269,6 +283,11 @@ impl World {
             self.pipeline.engine_mut().store_replied(reply, now.wall);
         }
         true
+    }
+
+    fn serve_state(&mut self) -> bool {
+        self.disk.state_files.is_full.store(self.disk.is_full, Relaxed);
+        self.state_pool.spill().unwrap_or(false) | self.state_pool.merge().unwrap_or(false)
     }
 
     fn serve_bind(&mut self) -> bool {

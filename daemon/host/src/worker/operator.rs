@@ -297,7 +297,7 @@ impl Operator for Isolated {
         if !state.whole || count == 1 {
             return Ok(state);
         }
-        let mut compact = State { log: Vec::new(), ..state };
+        let mut compact = State::of_log(state.version, state.whole, Vec::new());
         for (key, value) in state.entries().into_iter().flatten() {
             compact.put(key, Some(value));
         }

@@ -1,27 +1,27 @@
-//! A lookup table that a port keeps current.
+//! A lookup table that a port keeps current. Readers have its rows in a form of their own, and each write also goes to the
+//! operator's shard, which is what checkpoints store.
 
-use std::any::Any;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::keyed::{DAMAGED, Factory, KeyedOperator, Log};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Event, KafkaRecords, Output, RowKind};
 use headgate_model::lookup::{KeyMap, RowBuffer, Rows, Table, TableMeters, Version, key};
-use headgate_model::node::{
-    Context, Invalid, NodeShape, Operator, OperatorFactory, Options, Runnable, Size, State, Stats,
-};
+use headgate_model::node::{Context, Invalid, NodeShape, Options, Progress, Runnable, Signal, Size, Stats};
+use headgate_state::Tables;
 
-const STATE_VERSION: u32 = 1;
-/// The first byte of a state entry's key. The rest is a key of the map that the entry belongs to, if any.
-const KEY_FIELDS: u8 = b'k';
+/// The one table of the shard. The first byte of an entry's key is its kind, and the rest is a key of that kind's map.
+const ENTRIES: headgate_state::Table = headgate_state::Table::hashed(0);
 const HEADER: u8 = b'h';
 const ROW: u8 = b'r';
 const RECORD: u8 = b'm';
-/// Once this many more keys have changed than there are rows, the whole table is the smaller thing to save.
-const CHANGE_SLACK: usize = 1_024;
+/// The shard's header that names the fields of the key.
+const KEY_FIELDS: &str = "key";
+const RESTORED_AT_ONCE: usize = 4_096;
 
 /// A table whose rows are the events of the ports in `from`. The last write for a key wins.
 #[derive(Deserialize, JsonSchema)]
@@ -41,11 +41,11 @@ impl Options for PortTableOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let max_size = Size::or(self.max_size, 1 << 30);
-        Ok(Runnable::Stateful(Arc::new(Factory { table: context.table()?, max_size, stats: context.stats.clone() })))
+        Ok(Factory::<PortTable>::runnable(Setup { table: context.table()?, max_size, stats: context.stats.clone() }))
     }
 }
 
-struct Factory {
+struct Setup {
     table: Arc<Table>,
     max_size: usize,
     stats: Arc<Stats>,
@@ -55,43 +55,11 @@ fn key_fields(table: &Table) -> String {
     table.key.iter().map(|field| format!("`{}`", field.name)).collect::<Vec<_>>().join(", ")
 }
 
-impl OperatorFactory for Factory {
-    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let damaged = || "its stored state is damaged".to_owned();
-        let (mut rows, mut records, mut headers) = (Rows::default(), KeyMap::default(), Vec::new());
-        let entries = State::open(state, STATE_VERSION)?;
-        for (&name, &value) in &entries {
-            match name {
-                [KEY_FIELDS] => {}
-                [HEADER, position @ ..] => headers.push((position, value)),
-                [ROW, identity @ ..] => {
-                    let (key, row) = value.split_at_checked(identity.len()).ok_or_else(damaged)?;
-                    rows.map.insert(key, row);
-                }
-                [RECORD, record_key @ ..] => _ = records.insert(record_key, value),
-                _ => return Err(damaged()),
-            }
-        }
-        headers.sort_unstable();
-        for (_, header) in headers {
-            rows.add_header(header);
-        }
-        let stored_key = String::from_utf8_lossy(entries.get(&[KEY_FIELDS][..]).copied().unwrap_or_default());
-        if !rows.map.is_empty() && stored_key != key_fields(&self.table) {
-            return Err(format!("its rows are kept by the key {stored_key}"));
-        }
-        let writer = Writer { max_size: self.max_size, records, changed: None, buffer: RowBuffer::default() };
-        let (table, stats) = (self.table.clone(), self.stats.clone());
-        Ok(Box::new(PortTable { table, stats, rows, writer, saved_headers: 0 }))
-    }
-}
-
 struct PortTable {
-    table: Arc<Table>,
-    stats: Arc<Stats>,
+    setup: Arc<Setup>,
     rows: Rows,
     writer: Writer,
-    /// How many of the rows' lists of column names the store has.
+    /// How many of the rows' lists of column names the shard has.
     saved_headers: usize,
 }
 
@@ -100,8 +68,8 @@ struct Writer {
     max_size: usize,
     /// For the key of a Kafka record, the key of the last row that came with it. A tombstone has only the former.
     records: KeyMap,
-    /// The state entries that have changed since the last save. `None` makes the next save a whole one.
-    changed: Option<HashSet<Box<[u8]>, foldhash::fast::RandomState>>,
+    /// The entries that the present batch has changed.
+    changed: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
     buffer: RowBuffer,
 }
 
@@ -120,9 +88,7 @@ impl Writer {
     }
 
     fn mark(&mut self, kind: u8, key: &[u8]) {
-        if let Some(changed) = &mut self.changed {
-            changed.insert(entry_name(kind, key).collect());
-        }
+        self.changed.insert(entry_name(kind, key).collect());
     }
 
     fn apply(&mut self, table: &Table, rows: &mut Rows, event: Event, buffer: &mut RowBuffer) -> Result<(), String> {
@@ -198,21 +164,81 @@ impl Writer {
 
 impl PortTable {
     fn update_meters(&self) {
-        TableMeters::new(&self.stats).set(self.rows.map.len(), self.writer.size(&self.rows));
+        TableMeters::new(&self.setup.stats).set(self.rows.map.len(), self.writer.size(&self.rows));
+    }
+
+    fn write_changes(&mut self, tables: &mut Tables) {
+        for (position, header) in (0_u32..).zip(self.rows.headers()).skip(self.saved_headers) {
+            tables.put(tables.key(ENTRIES, &[&[HEADER][..], &position.to_be_bytes()].concat()), header);
+        }
+        self.saved_headers = self.rows.headers().len();
+        let mut value = Vec::new();
+        for name in self.writer.changed.drain() {
+            let (kind, entry) = (name[0], tables.key(ENTRIES, &name));
+            let Some((key, content)) = if kind == ROW { &self.rows.map } else { &self.writer.records }.get(&name[1..])
+            else {
+                tables.remove(entry);
+                continue;
+            };
+            // The name does not say which parts of a row's key are numbers.
+            if kind == ROW { key } else { &[] }.clone_into(&mut value);
+            value.extend_from_slice(content);
+            tables.put(entry, &value);
+        }
     }
 }
 
-impl Operator for PortTable {
+impl KeyedOperator for PortTable {
+    type Setup = Setup;
+
+    /// No release has stored a table as a log.
+    fn import(_: &Setup, _: Log, _: &mut Tables) -> Option<()> {
+        None
+    }
+
+    fn open(setup: Arc<Setup>, tables: &mut Tables) -> Result<PortTable, String> {
+        let (mut rows, mut records, mut headers) = (Rows::default(), KeyMap::default(), Vec::new());
+        let (mut next, mut is_damaged) = (Some(0), false);
+        while let Some(hashes) = next.map(|first| tables.hashes_from(first, RESTORED_AT_ONCE)) {
+            next = hashes.end().checked_add(1);
+            tables.scan(ENTRIES, hashes, |name, value| match name.bytes() {
+                [HEADER, position @ ..] => headers.push((position.to_vec(), value.to_vec())),
+                [ROW, identity @ ..] if let Some((key, row)) = value.split_at_checked(identity.len()) => {
+                    rows.map.insert(key, row);
+                }
+                [RECORD, record_key @ ..] => _ = records.insert(record_key, value),
+                _ => is_damaged = true,
+            });
+        }
+        headers.sort_unstable();
+        for (_, header) in &headers {
+            rows.add_header(header);
+        }
+        let stored_key = String::from_utf8_lossy(tables.header(KEY_FIELDS).unwrap_or_default());
+        if is_damaged {
+            return Err(DAMAGED.into());
+        } else if !rows.map.is_empty() && stored_key != key_fields(&setup.table) {
+            return Err(format!("its rows are kept by the key {stored_key}"));
+        }
+        let writer =
+            Writer { max_size: setup.max_size, records, changed: HashSet::default(), buffer: RowBuffer::default() };
+        Ok(PortTable { setup, rows, writer, saved_headers: headers.len() })
+    }
+
     fn activate(&mut self) {
-        self.table.publish(Version::Rows(self.rows.clone()));
+        self.setup.table.publish(Version::Rows(self.rows.clone()));
         self.update_meters();
     }
 
-    fn process(&mut self, _: usize, batch: &Batch, _: Micros, output: &mut Output) {
-        let PortTable { table, rows, writer, .. } = self;
+    fn reconfigure(&mut self, setup: Arc<Setup>) {
+        self.writer.max_size = setup.max_size;
+    }
+
+    fn process(&mut self, tables: &mut Tables, _: usize, batch: &Batch, _: Micros, output: &mut Output) {
+        let (table, writer) = (&self.setup.table, &mut self.writer);
         let mut buffer = std::mem::take(&mut writer.buffer);
         // Readers see all of a batch or none of it, so the `-U` of an update leaves no gap before its `+U`.
-        table.update(rows, |rows| {
+        table.update(&mut self.rows, |rows| {
             for event in batch.iter() {
                 if let Err(why) = writer.apply(table, rows, event, &mut buffer) {
                     output.reject(event, &why);
@@ -220,50 +246,19 @@ impl Operator for PortTable {
             }
         });
         writer.buffer = buffer;
-        writer.changed.take_if(|changed| changed.len() > rows.map.len() + writer.records.len() + CHANGE_SLACK);
+        self.write_changes(tables);
         self.update_meters();
     }
 
-    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        if let Some(factory) = (factory as &dyn Any).downcast_ref::<Factory>() {
-            self.writer.max_size = factory.max_size;
-        }
+    fn signal(&mut self, _: &mut Tables, _: Signal, _: Micros, _: &mut Output) -> Progress {
+        Progress::Done
     }
 
-    fn save(&mut self, whole: bool) -> Result<State, String> {
-        let changed = self.writer.changed.replace(HashSet::default()).filter(|_| !whole);
-        let mut state = State { version: STATE_VERSION, whole: changed.is_none(), log: Vec::new() };
-        let first_header = if state.whole { 0 } else { self.saved_headers };
-        for (position, header) in (0u32..).zip(self.rows.headers()).skip(first_header) {
-            state.put(&[&[HEADER][..], &position.to_be_bytes()].concat(), Some(header));
-        }
-        self.saved_headers = self.rows.headers().len();
-        let (mut name, mut value) = (Vec::new(), Vec::new());
-        let mut put = |state: &mut State, kind: u8, (key, content): (&[u8], &[u8])| {
-            name.clear();
-            name.extend(entry_name(kind, key));
-            value.clear();
-            // The name does not say which parts of a row's key are numbers.
-            value.extend_from_slice(if kind == ROW { key } else { &[] });
-            value.extend_from_slice(content);
-            state.put(&name, Some(&value));
-        };
-        let map = |kind| if kind == ROW { &self.rows.map } else { &self.writer.records };
-        let Some(changed) = changed else {
-            state.put(&[KEY_FIELDS], Some(key_fields(&self.table).as_bytes()));
-            for kind in [ROW, RECORD] {
-                for entry in map(kind).iter() {
-                    put(&mut state, kind, entry);
-                }
-            }
-            return Ok(state);
-        };
-        for name in changed {
-            match map(name[0]).get(&name[1..]) {
-                Some(entry) => put(&mut state, name[0], entry),
-                None => state.put(&name, None),
-            }
-        }
-        Ok(state)
+    fn timer(&self) -> Option<Micros> {
+        None
+    }
+
+    fn flush(&mut self, tables: &mut Tables) {
+        tables.set_header(KEY_FIELDS, key_fields(&self.setup.table).into());
     }
 }

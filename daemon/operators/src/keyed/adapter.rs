@@ -37,6 +37,9 @@ pub trait KeyedOperator: Send + Sized + 'static {
         None
     }
 
+    /// See [`Operator::activate`].
+    fn activate(&mut self) {}
+
     fn reconfigure(&mut self, setup: Arc<Self::Setup>);
 
     fn process(&mut self, tables: &mut Tables, port: usize, batch: &Batch, now: Micros, output: &mut Output);
@@ -84,6 +87,10 @@ struct Instance<O> {
 }
 
 impl<O: KeyedOperator> Operator for Instance<O> {
+    fn activate(&mut self) {
+        self.operator.activate();
+    }
+
     fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
         self.shard.with(|tables| self.operator.process(tables, port, batch, now, output));
     }

@@ -203,8 +203,12 @@ fn compile(
             diagnostics,
         );
     }
-    let mut environment =
-        Environment { has_key: key.is_some(), has_state: named(STATE).is_some(), tables: setting.plan.tables.clone(), ..Environment::default() };
+    let mut environment = Environment {
+        has_key: key.is_some(),
+        has_state: named(STATE).is_some(),
+        tables: setting.plan.tables.clone(),
+        ..Environment::default()
+    };
     let state = match named(STATE) {
         Some(section) => Some(environment.compile(section, diagnostics)?),
         None => None,

@@ -1,0 +1,110 @@
+//! Edits of operators that have many keys.
+
+use std::collections::BTreeMap;
+
+use crate::support::*;
+
+/// More than are sorted for a sweep, or checked while the pipeline waits.
+const KEYS: u64 = 25_000;
+
+fn config(operator: &str) -> String {
+    format!(
+        "daemon: {{data_dir: data, state_memory: 1MiB}}
+variables: {{step: 0}}
+sources: {{logs: {{type: file, path: in.jsonl, follow: true}}}}
+operators:\n  o:\n{operator}
+sinks: {{out: {{type: file, from: o, path: out.jsonl}}, dead: {{type: file, from: o.err, path: dead}}}}"
+    )
+}
+
+fn script(state: &str, script: &str) -> String {
+    config(&format!("    {{type: script, from: logs, key: id, state: '{state}', script: '{script}'}}"))
+}
+
+fn query(text: &str) -> String {
+    config(&format!("    {{type: sql, query: '{text}'}}"))
+}
+
+/// The rows that a changelog leaves, without `@op`. It fails if a row is taken back that is not there.
+fn fold(changelog: Vec<Value>) -> BTreeMap<String, Value> {
+    let mut rows = BTreeMap::new();
+    for mut row in changelog {
+        match row.as_object_mut().unwrap().shift_remove("@op").unwrap().as_str().unwrap() {
+            "-U" | "-D" => assert!(rows.remove(&row.to_string()).is_some(), "{row} was never sent"),
+            _ => assert!(rows.insert(row.to_string(), row).is_none()),
+        }
+    }
+    rows
+}
+
+#[test]
+fn an_edit_of_a_script_is_checked_against_every_key_and_converts_each_when_it_is_used() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(0..KEYS));
+    sandbox.start(&script(r#"{"n": 0.0}"#, "state.n = if .id == 17000 { 0.5 } else { 1.0 }"));
+    sandbox.output(KEYS as usize);
+
+    sandbox.write("p.yaml", script(r#"{"n": 0}"#, ".n = state.n"));
+    assert_has(&sandbox.refused("reload", 1), "`state.n` must be integer, found float");
+    sandbox.write("p.yaml", script(r#"{"n": 0.0, "first": key()}"#, ".state = state"));
+    sandbox.cli("reload");
+    sandbox.kill();
+    sandbox.resume();
+    sandbox.append("in.jsonl", "{\"id\":17000}\n{\"id\":3}\n");
+    until(|| sandbox.text("out.jsonl").contains("\"first\":3"));
+    let states: Vec<_> =
+        sandbox.events("out.jsonl").into_iter().rev().take(2).map(|event| event["state"].clone()).collect();
+    assert_eq!(states, [json!({"n": 1.0, "first": 3}), json!({"n": 0.5, "first": 17000})]);
+}
+
+#[test]
+fn every_row_follows_edits_and_variables_while_events_go_on_and_through_a_restart() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(0..KEYS));
+    sandbox.start(&query("SELECT id, count(*) + $step AS n FROM logs GROUP BY id"));
+    sandbox.output(KEYS as usize);
+    sandbox.cli("set step=10");
+    sandbox.append("in.jsonl", numbered(0..100));
+    sandbox.cli("set step=20");
+    sandbox.write("p.yaml", query("SELECT count(*) + $step AS total, id FROM logs GROUP BY id"));
+    sandbox.cli("reload");
+    sandbox.stop();
+    sandbox.resume();
+    let row = |id| json!({"total": if id < 100 { 22 } else { 21 }, "id": id});
+    let expected: BTreeMap<_, _> = (0..KEYS).map(row).map(|row| (row.to_string(), row)).collect();
+    until(|| sandbox.text("out.jsonl").matches("\"total\"").count() as u64 >= KEYS);
+    until(|| fold(sandbox.events("out.jsonl")) == expected);
+}
+
+#[test]
+fn a_new_aggregate_counts_from_the_edit_on_and_the_reload_says_so() {
+    let mut sandbox = Sandbox::new();
+    let select = |calls: &str| query(&format!("SELECT {calls} FROM logs GROUP BY id % 1"));
+    let ends_with =
+        |sandbox: &Sandbox, row: Value| until(|| fold(sandbox.events("out.jsonl")).into_values().eq([row.clone()]));
+    sandbox.write("in.jsonl", numbered(0..4));
+    sandbox.start(&select("sum(id) AS total, count(DISTINCT id) AS kinds"));
+    ends_with(&sandbox, json!({"total": 6, "kinds": 4}));
+
+    sandbox.write("p.yaml", select("count(*) AS n, sum(id) AS total"));
+    let done = sandbox.call(&["reload"], "", 0);
+    assert_has(&(done.stdout + &done.stderr), "`count(*)` is new, and counts only the events from now on");
+    ends_with(&sandbox, json!({"n": 0, "total": 6}));
+
+    // An aggregate that was removed has missed events, so it does not go on from its old value.
+    sandbox.stop();
+    sandbox.append("in.jsonl", numbered(3..5));
+    sandbox.start(&select("count(*) AS n, count(DISTINCT id) AS kinds, sum(id) AS total"));
+    ends_with(&sandbox, json!({"n": 2, "kinds": 2, "total": 13}));
+}
+
+#[test]
+fn a_new_aggregate_of_a_changelog_is_refused() {
+    let mut sandbox = Sandbox::new();
+    let select = |calls: &str| query(&format!("SELECT {calls} FROM (SELECT id, count(*) AS n FROM logs GROUP BY id)"));
+    sandbox.write("in.jsonl", numbered(0..4));
+    sandbox.start(&select("count(*) AS keys"));
+    sandbox.output(1);
+    sandbox.write("p.yaml", select("count(*) AS keys, sum(n) AS total"));
+    assert_has(&sandbox.refused("reload", 1), "would take back rows that the new one has not counted");
+}
