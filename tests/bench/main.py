@@ -9,6 +9,7 @@ from collections.abc import Callable
 from costs import backlog, checkpoints, state, windows
 from growth import growth, workers
 from kafka import kafka
+from keyed_state import key_churn, key_overflow, key_pauses, key_size
 from response import idle, latency, variables
 from sending import archive, bulk, concurrency
 from speed import sizes, speed
@@ -26,6 +27,10 @@ ON_REQUEST: list[Part] = [
     swaps,
     watching,
     state,
+    key_size,
+    key_pauses,
+    key_churn,
+    key_overflow,
     windows,
     checkpoints,
     backlog,

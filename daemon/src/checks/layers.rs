@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// These folders hold no thread, file, socket or clock, so that tests can run them on a virtual clock.
-const WITHOUT_IO: [&str; 2] = ["engine/src", "operators/src"];
+const WITHOUT_IO: [&str; 3] = ["engine/src", "operators/src", "state/src"];
 const IO: [&str; 6] = ["std::thread", "std::fs", "std::net", "Instant", "SystemTime", "time::now"];
 
 /// The Rust files under a folder of `daemon`, by their path from there.
