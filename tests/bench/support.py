@@ -51,12 +51,12 @@ def logs() -> Path:
 
 
 def repeated(path: Path, times: int) -> list[str]:
-    """Names under which the same file is read again and again."""
-    links = [SCRATCH / f"again{turn}of{path.name}" for turn in range(times)]
-    for link in links:
-        link.unlink(missing_ok=True)
-        link.symlink_to(path)
-    return [str(link) for link in links]
+    """Copies of a file. Links would not do, since the file source reads a file once however many names it has."""
+    copies = [SCRATCH / f"copy{turn}of{path.name}" for turn in range(times)]
+    for copy in copies:
+        if not copy.exists() or copy.stat().st_size != path.stat().st_size:
+            shutil.copyfile(path, copy)
+    return [str(copy) for copy in copies]
 
 
 def command(source: list[str] | Node, steps: list[Node], sinks: dict[str, Node], **daemon: object) -> list[str]:
