@@ -57,8 +57,7 @@ fn state_that_an_edit_would_lose_needs_a_reset() {
     sandbox.write("in", numbered(0..3));
     sandbox.start(&with("SELECT count(*) AS n FROM t"));
     sandbox.output(1);
-    for query in ["SELECT count(*) AS n, max(id) FROM t", "SELECT count(*) AS n FROM t GROUP BY id", "SELECT id FROM t"]
-    {
+    for query in ["SELECT count(*) AS n FROM t GROUP BY id", "SELECT id FROM t"] {
         sandbox.save("p.yaml", with(query));
         assert_has(&sandbox.refused("reload", 1), "`--reset-state q`");
     }

@@ -130,10 +130,11 @@ fn a_missing_or_damaged_file_of_state_stops_the_daemon_and_gives_no_wrong_count(
     sandbox.write("in.jsonl", input(0..KEYS));
     sandbox.start(COUNTER);
     sandbox.output(KEYS as usize);
-    until(|| sandbox.metric("state_memory_bytes", &[]) < 1e6 || !state_files(&sandbox).is_empty());
-    pause(500);
+    // The memory is looked at before each batch, and a file is stored with the next checkpoint.
     sandbox.append("in.jsonl", input(KEYS..KEYS + 1));
-    sandbox.output(KEYS as usize + 1);
+    until(|| sandbox.metric("state_memory_bytes", &[]) < 5e5 && !state_files(&sandbox).is_empty());
+    sandbox.append("in.jsonl", input(KEYS + 1..KEYS + 2));
+    sandbox.output(KEYS as usize + 2);
     sandbox.stop();
     let file = state_files(&sandbox).into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
     let (name, bytes) = (file.file_name().unwrap().to_str().unwrap(), std::fs::read(&file).unwrap());
@@ -143,7 +144,7 @@ fn a_missing_or_damaged_file_of_state_stops_the_daemon_and_gives_no_wrong_count(
     let mut damaged = bytes.clone();
     damaged[..bytes.len() / 2].fill(7);
     std::fs::write(&file, damaged).unwrap();
-    sandbox.append("in.jsonl", input(KEYS + 1..EVENTS));
+    sandbox.append("in.jsonl", input(KEYS + 2..EVENTS));
     assert_has(&sandbox.refused("run p.yaml", 1), &format!("{name} is damaged"));
 
     std::fs::write(&file, bytes).unwrap();

@@ -108,3 +108,23 @@ fn a_new_aggregate_of_a_changelog_is_refused() {
     sandbox.write("p.yaml", select("count(*) AS keys, sum(n) AS total"));
     assert_has(&sandbox.refused("reload", 1), "would take back rows that the new one has not counted");
 }
+
+#[test]
+fn a_minimum_keeps_its_values_when_its_input_ceases_to_be_a_changelog() {
+    let config = |follow: bool| {
+        format!(
+            "daemon: {{data_dir: data}}
+sources: {{t: {{type: file, path: in.jsonl, follow: {follow}}}}}
+operators: {{q: {{type: sql, query: 'SELECT min(id) AS low, max(id) AS high FROM (SELECT id, count(*) FROM t GROUP BY id)'}}}}
+sinks: {{out: {{type: file, from: q, path: out.jsonl}}}}"
+        )
+    };
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(3..6));
+    sandbox.start(&config(true));
+    sandbox.output(1);
+    sandbox.stop();
+    sandbox.append("in.jsonl", numbered(6..9));
+    sandbox.run(&config(false), "", 0);
+    assert_eq!(sandbox.events("out.jsonl").last(), Some(&json!({"low": 3, "high": 8})));
+}

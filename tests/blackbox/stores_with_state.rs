@@ -15,7 +15,7 @@ fn input(ids: std::ops::Range<u64>) -> String {
         let (key, value) = (id * 7 % 500, &values[id as usize % 3]);
         format!(
             "{}\n",
-            json!({"id": id, "key": key, "v": id % 13, "value": value, "at": id * 40 - id % 7 * 500 + 9_000})
+            json!({"id": id, "key": key, "v": id % 13, "value": value, "at": 9_000 + id * 40 - id % 7 * 500})
         )
     };
     ids.map(event).collect()

@@ -371,7 +371,10 @@ impl Dataflow {
     pub fn check_state(&mut self, index: usize, batch: &Batch, outputs: Outputs) -> Outputs {
         let (place, node) = self.get_mut(index);
         if let Some(shard) = node.operator().and_then(OperatorState::shard) {
-            place.stats().cell(stats::STATE_MEMORY, &[]).set(shard.memory_size() as u64);
+            shard.report_memory(|| {
+                let cell = place.stats().cell(stats::STATE_MEMORY, &[]);
+                Box::new(move |bytes| cell.set(bytes as u64))
+            });
         }
         let Some(why) = node.operator().and_then(OperatorState::failure) else { return outputs };
         let outputs = place.run(batch, |output| {

@@ -18,7 +18,11 @@ struct Shared {
     tables: Mutex<Tables>,
     usage: Usage,
     disk: OnceLock<Arc<dyn Disk>>,
+    gauge: OnceLock<Gauge>,
 }
+
+/// Is told the shard's memory whenever that may have changed.
+pub type Gauge = Box<dyn Fn(usize) + Send + Sync>;
 
 /// What the pool needs to know without waiting for the lock.
 #[derive(Default)]
@@ -47,8 +51,8 @@ impl Default for Shard {
 
 impl Shard {
     fn new(tables: Tables) -> Shard {
-        let shard =
-            Shard(Arc::new(Shared { tables: Mutex::new(tables), usage: Usage::default(), disk: OnceLock::new() }));
+        let (usage, disk, gauge) = Default::default();
+        let shard = Shard(Arc::new(Shared { tables: Mutex::new(tables), usage, disk, gauge }));
         shard.with(|_| {});
         shard
     }
@@ -68,6 +72,9 @@ impl Shard {
         indexes.store(tables.older.runs().map(|run| run.memory_size()).sum(), Relaxed);
         needs_merge.store(tables.older.runs_to_merge().is_some(), Relaxed);
         has_failed.store(tables.failure().is_some(), Relaxed);
+        if let Some(gauge) = self.0.gauge.get() {
+            gauge(self.memory_size());
+        }
         // A thread that works through the tables in steps must let the operator in between two of them.
         MutexGuard::unlock_fair(tables);
         result
@@ -85,6 +92,11 @@ impl Shard {
     /// Why the state can no longer be used.
     pub fn failure(&self) -> Option<String> {
         self.0.usage.has_failed.load(Relaxed).then(|| self.with(|tables| tables.failure().map(Into::into)))?
+    }
+
+    /// Sets the gauge, unless the shard has one. A spill can then lower it while no event comes.
+    pub fn report_memory(&self, gauge: impl FnOnce() -> Gauge) {
+        self.0.gauge.get_or_init(gauge)(self.memory_size());
     }
 
     pub fn memory_size(&self) -> usize {

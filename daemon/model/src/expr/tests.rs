@@ -156,6 +156,8 @@ fn times() {
         epoch_ms(CAST(1500 AS TIMESTAMP)) => 1500
         date_diff('minutes', from_unixtime(0), now()) => 1440
         strftime(strptime('04/Mar/2026:10:00:00 +0200', '%d/%b/%Y:%T %z'), '%F %R') => "2026-03-04 08:00"
+        strftime(strptime('0987-01-02 03:04', '%F %R'), '%Y/%m/%d é %H:%M') => "0987/01/02 é 03:04"
+        strftime(strptime('2026-12-31 23:59', '%F %R'), '%Y%m%d%H%M') => "202612312359"
         strftime(now(), '%Q') => !expected a time format
         if(true, 1, strptime('x', '%Y %-f')) => !`%-f` is not part of one
         strptime('2025', concat('%Y', '%')) => !`%` is not part of one

@@ -131,7 +131,9 @@ impl KeyedOperator for Throttle {
     fn process(&mut self, tables: &mut Tables, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
         self.allowances.expire(tables, batch.len(), now);
         let mut scope = Scope::new(now);
-        for event in batch.iter() {
+        let hashes = self.limit.key_policy.hashes_to_prefetch(tables, batch, now);
+        for (place, event) in batch.iter().enumerate() {
+            tables.prefetch(&hashes, place);
             scope.reset();
             match self.passes(tables, event, &scope, now) {
                 Ok(passes) => output.forward(if passes { OUT } else { OVERFLOW }, event),

@@ -59,7 +59,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let flag = |is_set: bool, flag: u64| if is_set { flag } else { 0 };
         let flags = flag(self.listed.is_some(), IS_LISTED) | flag(self.deadline.is_some(), HAS_DEADLINE);
@@ -74,7 +74,7 @@ impl Entry {
     }
 
     /// Leaves the value in `rest`.
-    #[inline]
+    #[inline(always)]
     pub fn read(rest: &mut &[u8]) -> Option<Entry> {
         let head = varint::take(rest)?;
         let mut number = |is_there: bool| {

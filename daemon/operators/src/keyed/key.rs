@@ -11,7 +11,9 @@ pub fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> 
     if let Term::Field(path) = term
         && let Some(raw) = row.event.raw(path)
     {
-        if raw.plain_string().is_some() {
+        let is_canonical_integer =
+            |digits: &[u8]| (1..16).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+        if raw.plain_string().is_some() || is_canonical_integer(raw.bytes()) {
             raw.append_to(out);
             return Ok(());
         }

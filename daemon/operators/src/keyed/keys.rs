@@ -124,7 +124,7 @@ impl Keyed {
     }
 
     /// Reads a key without marking it as used.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, tables: &mut Tables, key: Key) -> Option<Entry> {
         self.value.clear();
         let mut record = tables.get(key)?;
@@ -146,7 +146,7 @@ impl Keyed {
         Entry { id: self.header.next_id - 1, used: self.next_stamp(now), ..Entry::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, tables: &mut Tables, key: Key, now: Micros) -> Result<Opened, String> {
         if let Some(mut entry) = self.load(tables, key) {
             let (expiry, cause) = match entry.deadline {
@@ -168,7 +168,7 @@ impl Keyed {
     }
 
     /// Like [`Keyed::open`], for an operator that has nothing to do before a key is forgotten.
-    #[inline]
+    #[inline(always)]
     pub fn touch(&mut self, tables: &mut Tables, key: Key, now: Micros) -> Result<Entry, String> {
         loop {
             match self.open(tables, key, now)? {
@@ -195,7 +195,7 @@ impl Keyed {
     }
 
     /// Writes a key whose value `write` appends. That value must not be empty.
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, tables: &mut Tables, key: Key, entry: &mut Entry, write: impl FnOnce(&mut Vec<u8>)) {
         if entry.deadline != entry.listed_deadline || (entry.listed.is_none() && self.limits.needs_order()) {
             self.list(tables, key, entry);

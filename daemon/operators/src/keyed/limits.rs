@@ -6,12 +6,16 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::entry::MAIN;
 use super::key::{MAX_KEY_BYTES, write_canonical};
-use headgate_data::event::Event;
 use headgate_data::event::time::{self, Micros};
+use headgate_data::event::{Batch, Event};
 use headgate_model::expr::{Row, Scope, Term};
 use headgate_model::node::stats::{self, Cell, node_log};
 use headgate_model::node::{Context, Invalid, Span, Sql, Stats};
+use headgate_state::Tables;
+
+const KEYS_IN_CACHE: usize = 50_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct KeyedOptions {
@@ -84,6 +88,19 @@ impl KeyPolicy {
         let Some(key) = &self.key else { return Ok(()) };
         write_canonical(key, &Row::new(event, scope), out).map_err(|fault| format!("key: {fault}"))?;
         if out.len() > MAX_KEY_BYTES { Err("key: it is longer than 1 MiB".into()) } else { Ok(()) }
+    }
+
+    /// The hash of each event's key, for [`Tables::prefetch`]. There are none while the keys fit the processor's cache.
+    pub fn hashes_to_prefetch(&self, tables: &Tables, batch: &Batch, now: Micros) -> Vec<u64> {
+        if tables.len(MAIN) < KEYS_IN_CACHE {
+            return Vec::new();
+        }
+        let (mut scope, mut key) = (Scope::new(now), Vec::new());
+        let hash = |event| {
+            scope.reset();
+            self.key_of(event, &scope, &mut key).map_or(0, |()| tables.key(MAIN, &key).hash())
+        };
+        batch.iter().map(hash).collect()
     }
 }
 

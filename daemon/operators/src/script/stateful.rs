@@ -226,10 +226,13 @@ impl KeyedOperator for Stateful {
         let setup = self.setup.clone();
         let (script, mut scope) = (&*setup.prepared.script, Scope::new(now));
         self.expire_due(tables, script, batch.len(), now, output);
+        let (hashes, mut place) = (setup.key_policy.hashes_to_prefetch(tables, batch, now), 0);
         setup.prepared.process((port, batch), (&Reader::default(), now), output, |routine, event, view, output| {
             if script.state.is_none() {
                 return self.machine.run(routine, view);
             }
+            tables.prefetch(&hashes, place);
+            place += 1;
             scope.reset();
             setup.key_policy.key_of(event, &scope, &mut view.key)?;
             self.run_for_event(tables, (script, routine), view, now, output)

@@ -55,22 +55,22 @@ impl Columns {
         if event.form() == Form::Opaque {
             let mut text = Vec::new();
             event.write_json(&mut text);
-            for (place, (key, value)) in json::members(&text).enumerate() {
-                self.observe_field(place, key, value);
+            for (key, value) in json::members(&text) {
+                self.observe_field(key, value);
             }
             return;
         }
-        for (place, (key, value)) in event.raw_members().enumerate() {
-            self.observe_field(place, key, value);
+        for (key, value) in event.raw_members() {
+            self.observe_field(key, value);
         }
         if event.kind().label().is_some() {
-            self.observe_field(event.raw_members().len(), b"@op", b"\"+I\"");
+            self.observe_field(b"@op", b"\"+I\"");
         }
     }
 
     #[inline]
-    fn observe_field(&mut self, place: usize, key: &[u8], value: &[u8]) {
-        match self.names.find(key, place).or_else(|| self.add(key)) {
+    fn observe_field(&mut self, key: &[u8], value: &[u8]) {
+        match self.names.find(key).or_else(|| self.add(key)) {
             Some(column) => {
                 self.kinds[column] = self.kinds[column].with(value, !self.declared.is_empty(), &mut self.minute);
             }

@@ -1,7 +1,5 @@
 //! Finds the column of a key.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 
 use headgate_data::event::json;
@@ -9,17 +7,36 @@ use headgate_data::event::json;
 /// The names of the columns, in order.
 #[derive(Clone, Default)]
 pub(super) struct Names {
-    names: Vec<Name>,
+    names: Vec<Box<str>>,
     by_text: HashMap<Box<[u8]>, usize>,
-    /// For each place in an event, the column that was last found there. Most events have their neighbour's layout.
-    by_place: Vec<usize>,
+    /// The keys that were last found, each in the slot that its ends name. The length is a power of two.
+    cache: Vec<Option<(Ends, usize)>>,
 }
 
-#[derive(Clone)]
-struct Name {
-    text: Box<str>,
-    /// A key with the same bytes as this name would mean another one.
-    has_backslash: bool,
+/// The length of a key and the bytes at its two ends, which together cover a key of up to `Ends::COVERED` bytes.
+#[derive(Clone, Copy, PartialEq)]
+struct Ends(usize, u64, u64);
+
+impl Ends {
+    const COVERED: usize = 16;
+
+    #[inline]
+    fn of(key: &[u8]) -> Ends {
+        let (head, tail) = if let Some((head, tail)) = key.first_chunk().zip(key.last_chunk()) {
+            (u64::from_le_bytes(*head), u64::from_le_bytes(*tail))
+        } else if let Some((head, tail)) = key.first_chunk().zip(key.last_chunk()) {
+            (u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into())
+        } else {
+            (key.iter().fold(0, |bytes, &byte| bytes << 8 | u64::from(byte)), 0)
+        };
+        Ends(key.len(), head, tail)
+    }
+
+    #[inline]
+    fn slot(self, slots: usize) -> usize {
+        let mixed = (self.1 ^ self.2.rotate_left(29)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        (mixed.swap_bytes() as usize) & slots.wrapping_sub(1)
+    }
 }
 
 impl Names {
@@ -28,7 +45,7 @@ impl Names {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().map(|name| &*name.text)
+        self.names.iter().map(|name| &**name)
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -37,29 +54,29 @@ impl Names {
 
     pub fn push(&mut self, name: &str) {
         self.by_text.insert(name.as_bytes().into(), self.names.len());
-        self.by_place.push(self.names.len());
-        self.names.push(Name { text: name.into(), has_backslash: name.contains('\\') });
+        self.names.push(name.into());
+        self.cache.resize((4 * self.names.len()).next_power_of_two(), None);
     }
 
-    /// The column of a key that is still escaped, and is at this place in its event.
+    /// The column of a key that is still escaped.
     #[inline]
-    pub fn find(&mut self, key: &[u8], place: usize) -> Option<usize> {
-        if let Some(&column) = self.by_place.get(place)
-            && let name = &self.names[column]
-            && name.text.as_bytes() == key
-            && !name.has_backslash
+    pub fn find(&mut self, key: &[u8]) -> Option<usize> {
+        let ends = Ends::of(key);
+        if let Some(&Some((known, column))) = self.cache.get(ends.slot(self.cache.len()))
+            && known == ends
+            && (key.len() <= Ends::COVERED || self.names[column].as_bytes() == key)
         {
             return Some(column);
         }
-        self.search(key, place)
+        self.search(key, ends)
     }
 
-    fn search(&mut self, key: &[u8], place: usize) -> Option<usize> {
-        let name = if key.contains(&b'\\') { Cow::Owned(json::unescape(key).into_owned().into()) } else { key.into() };
-        let column = *self.by_text.get::<[u8]>(&name)?;
-        if let Some(last) = self.by_place.get_mut(place) {
-            *last = column;
+    fn search(&mut self, key: &[u8], ends: Ends) -> Option<usize> {
+        if key.contains(&b'\\') {
+            return self.by_text.get(json::unescape(key).as_bytes()).copied();
         }
+        let (column, slot) = (*self.by_text.get(key)?, ends.slot(self.cache.len()));
+        self.cache[slot] = Some((ends, column));
         Some(column)
     }
 }

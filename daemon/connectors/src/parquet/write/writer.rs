@@ -84,8 +84,8 @@ impl<W: Write + Send> Writer<W> {
     fn push(&mut self, event: Event) -> Option<()> {
         let mut has_extra_fields = false;
         // If a key occurs twice the last one wins, and a buffer keeps the first value that it gets for a row.
-        for (place, (key, value)) in event.raw_members().enumerate().rev() {
-            match self.names.find(key, place) {
+        for (key, value) in event.raw_members().rev() {
+            match self.names.find(key) {
                 Some(column) => self.buffers[column].push(self.rows, value)?,
                 None => has_extra_fields = true,
             }
@@ -102,8 +102,8 @@ impl<W: Write + Send> Writer<W> {
     fn collect_extra_fields(&mut self, event: Event) {
         let object = &mut self.extra_object;
         object.clear();
-        for (place, (key, value)) in event.raw_members().enumerate() {
-            if self.names.find(key, place).is_none() {
+        for (key, value) in event.raw_members() {
+            if self.names.find(key).is_none() {
                 object.extend_from_slice(if object.is_empty() { b"{\"" } else { b",\"" });
                 object.extend_from_slice(key);
                 object.extend_from_slice(b"\":");

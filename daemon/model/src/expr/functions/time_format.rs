@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use bumpalo::collections::String as Text;
 use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
-use chrono::{DateTime, Utc, Weekday};
+use chrono::{DateTime, Datelike, NaiveDateTime, Timelike, Utc, Weekday};
 
 use super::definition::check_length;
 use crate::expr::{Fault, Value};
@@ -22,7 +22,7 @@ fn pieces(mut format: &str) -> impl Iterator<Item = &str> {
                 let letter = directive.trim_start_matches(['-', '_', '0', '.', ':', '#', '3', '6', '9']);
                 format.len() - letter.len() + letter.chars().next().map_or(0, char::len_utf8)
             }
-            None => format.find('%').unwrap_or(format.len()),
+            None => format.bytes().position(|byte| byte == b'%').unwrap_or(format.len()),
         };
         let (piece, rest) = format.split_at(length);
         format = rest;
@@ -43,7 +43,27 @@ pub(super) fn check(format: &str) -> Result<(), Fault> {
     }
 }
 
+/// Writes the pieces that name indices and partitions, for which `chrono` takes many times as long. Returns false for others.
+fn write_common(time: &NaiveDateTime, piece: &str, out: &mut Text) -> bool {
+    let mut two_digits =
+        |number: u32| out.extend([number / 10, number % 10].map(|digit| char::from(b'0' + digit as u8)));
+    match piece {
+        "%Y" if (0..10_000).contains(&time.year()) => {
+            two_digits(time.year() as u32 / 100);
+            two_digits(time.year() as u32 % 100);
+        }
+        "%m" => two_digits(time.month()),
+        "%d" => two_digits(time.day()),
+        "%H" => two_digits(time.hour()),
+        "%M" => two_digits(time.minute()),
+        _ if piece.starts_with('%') => return false,
+        text => out.push_str(text),
+    }
+    true
+}
+
 pub(super) fn write(time: DateTime<Utc>, format: &str, out: &mut Text) -> Result<(), Fault> {
+    let plain = time.naive_utc();
     for piece in pieces(format) {
         let directive = match piece {
             "%g" => "%3f",
@@ -51,7 +71,7 @@ pub(super) fn write(time: DateTime<Utc>, format: &str, out: &mut Text) -> Result
             "%n" => "%9f",
             other => other,
         };
-        if write!(out, "{}", time.format(directive)).is_err() {
+        if !write_common(&plain, piece, out) && write!(out, "{}", time.format(directive)).is_err() {
             return check(piece).and(Err(format!("`{piece}` is only for `strptime`").into()));
         }
         check_length(out.len())?;

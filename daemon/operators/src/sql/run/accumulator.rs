@@ -182,6 +182,25 @@ impl Accumulator {
         }
     }
 
+    /// Takes the stored form of a count or a sum of integers from `rest`, and appends it to `out` with this accumulator
+    /// added. `None` for anything else, which must then be read and merged.
+    #[inline(always)]
+    pub fn add_to_stored(&self, id: u32, rest: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
+        let (tag, count, integers) = match self {
+            Accumulator::Count(count) => (0, *count, None),
+            Accumulator::Sum(Sum { count, integers, float_count: 0, floats: [0, 0] }) => {
+                (1, *count, Some(i64::try_from(*integers).ok()?))
+            }
+            _ => return None,
+        };
+        varint::put(out, varint::take(rest).filter(|&head| head == u64::from(id) << 3 | tag)?);
+        varint::put_signed(out, varint::take_signed(rest)?.checked_add(count)?);
+        if let Some(integers) = integers {
+            varint::put_signed(out, varint::take_signed(rest)?.checked_add(integers)?);
+        }
+        Some(())
+    }
+
     /// The id of the call, and its accumulator. `None` if the bytes are damaged.
     #[inline]
     pub fn read(rest: &mut &[u8]) -> Option<(u32, Accumulator)> {

@@ -82,13 +82,10 @@ impl GroupAggregate {
         for (place, (key, partial)) in partials.iter().enumerate() {
             tables.prefetch(&self.hashes, place);
             let key = tables.key(MAIN, key);
-            if self.groups.touch(tables, rows, key, now).is_err() {
-                continue;
-            }
-            self.groups.merge(tables, rows, partial);
             if self.setup.finite {
-                self.groups.store(tables, key);
-            } else {
+                self.groups.merge_and_store(tables, rows, key, partial, now);
+            } else if self.groups.touch(tables, rows, key, now).is_ok() {
+                self.groups.merge(tables, rows, partial);
                 scope.reset();
                 self.send_and_store(tables, key, &scope, output);
             }

@@ -28,6 +28,7 @@ pub(super) struct Groups {
     pub group: Group,
     entry: Entry,
     values: ValueTable,
+    merged: Vec<u8>,
 }
 
 /// A group as states of version 1 have it.
@@ -80,6 +81,20 @@ impl Group {
     }
 }
 
+/// Replaces `out` with a group's value after adding counts and sums to it, without decoding it. `None` if it has more.
+#[inline(always)]
+fn merge_numbers(mut value: &[u8], later: Partial, ids: &[u32], out: &mut Vec<u8>) -> Option<()> {
+    out.clear();
+    varint::put_signed(out, varint::take_signed(&mut value)? + later.rows);
+    let no_end_and_no_row = [0, 0];
+    value = value.strip_prefix(&no_end_and_no_row)?;
+    out.extend_from_slice(&no_end_and_no_row);
+    for (more, &id) in later.values.iter().zip(ids) {
+        more.add_to_stored(id, &mut value, out)?;
+    }
+    value.is_empty().then_some(())
+}
+
 impl Groups {
     /// `on_group` gets the key and the end of each group that has a window.
     pub fn import(
@@ -120,8 +135,8 @@ impl Groups {
             let why = "its input is a changelog, which would take back rows that the new one has not counted";
             return Err(format!("its state lacks an aggregate that the query now has, and {why}"));
         }
-        let (group, entry, values) = Default::default();
-        Ok(Groups { keyed: Keyed::new(limits.clone(), tables), signature, group, entry, values })
+        let (group, entry, values, merged) = Default::default();
+        Ok(Groups { keyed: Keyed::new(limits.clone(), tables), signature, group, entry, values, merged })
     }
 
     /// Names the aggregates that the stored groups lack.
@@ -217,13 +232,27 @@ impl Groups {
         for (position, (own, more)) in self.group.values.iter_mut().zip(later.values).enumerate() {
             if let Accumulator::Stored(stored) = own {
                 let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
-                for (value, times) in more.counted_values() {
+                // A partial minimum is one value where the input has ceased to be a changelog since the group was stored.
+                let only = if let Accumulator::One(datum) = &more { datum.value() } else { Value::Null };
+                for (value, times) in more.counted_values().chain((!only.is_null()).then_some((only, 1))) {
                     table.add(tables, stored, value, times);
                 }
             } else {
                 own.merge(rows.aggregation.calls[position].function, more);
             }
         }
+    }
+
+    /// Adds rows to a group whose row need not be sent, and stores it.
+    #[inline]
+    pub fn merge_and_store(&mut self, tables: &mut Tables, rows: &Rows, key: Key, later: Partial, now: Micros) {
+        let Ok(mut entry) = self.keyed.touch(tables, key, now) else { return };
+        if merge_numbers(self.keyed.value(), later, &self.signature.call_ids, &mut self.merged).is_some() {
+            return self.keyed.store(tables, key, &mut entry, |out| out.extend_from_slice(&self.merged));
+        }
+        self.decode(tables, rows, entry);
+        self.merge(tables, rows, later);
+        self.store(tables, key);
     }
 
     /// Rejects a row that would give the group more than `max_keys` distinct values.

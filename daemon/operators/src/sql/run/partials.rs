@@ -24,7 +24,9 @@ pub(super) struct Partial<'a> {
 
 impl Partials {
     pub fn new(max_keys: usize, width: usize) -> Partials {
-        let (keys, rows, values, hasher) = Default::default();
+        let (keys, hasher) = Default::default();
+        // Growing would copy them several times, and pages that stay unused cost nothing.
+        let (rows, values) = (Vec::with_capacity(max_keys), Vec::with_capacity(max_keys.min(4_096) * width.min(8)));
         Partials { keys, rows, values, width, slots: vec![0; (2 * max_keys).next_power_of_two()], hasher }
     }
 

@@ -9,6 +9,8 @@ use headgate_state::Tables;
 
 /// The name of the header that holds the signature. A state of version 1 has it as a key, which no group's can be.
 const HEADER: &str = "query";
+/// Marks a minimum or maximum that keeps all its values, so that rows can be taken back. Its state also serves without that.
+const RETRACTING: &str = "retracting ";
 
 /// The serde form of this type is part of the store's format.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -34,7 +36,7 @@ impl Signature {
     pub fn of(step: &Step, lineage: &[String], retracts: bool) -> Signature {
         let of = |formula: &SqlExpr| formula.term.signature();
         let call = |call: &Call| match call.function {
-            Aggregate::Min | Aggregate::Max if retracts => format!("retracting {}", call.signature()),
+            Aggregate::Min | Aggregate::Max if retracts => format!("{RETRACTING}{}", call.signature()),
             _ => call.signature(),
         };
         let (shape, calls) = match step {
@@ -94,7 +96,8 @@ impl Signature {
         let mut known: Vec<_> = stored.calls.iter().zip(stored.call_ids).collect();
         own.next_call_id = stored.next_call_id;
         for (position, (call, id)) in self.calls.iter().zip(&mut own.call_ids).enumerate() {
-            if let Some(place) = known.iter().position(|(stored, _)| *stored == call) {
+            let serves = |stored: &str| stored == call || stored.strip_prefix(RETRACTING) == Some(call);
+            if let Some(place) = known.iter().position(|(stored, _)| serves(stored)) {
                 *id = known.remove(place).1;
             } else {
                 *id = own.next_call_id;
