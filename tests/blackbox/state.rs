@@ -284,3 +284,37 @@ fn expiry_that_cannot_work_is_refused() {
         assert_has(&sandbox.refused("check p.yaml", 2), message);
     }
 }
+
+#[test]
+fn restored_state_moves_to_disk_although_no_event_comes() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", input(0..KEYS));
+    sandbox.start(&COUNTER.replace("1MiB", "1GiB"));
+    sandbox.output(KEYS as usize);
+    sandbox.stop();
+    assert!(state_files(&sandbox).is_empty());
+    sandbox.start(COUNTER);
+    until(|| !state_files(&sandbox).is_empty());
+}
+
+#[test]
+fn finish_runs_once_for_each_key_although_keys_renew_their_deadlines() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", numbered(0..5_000));
+    let config = "daemon: {data_dir: data}
+sources: {logs: {type: file, path: in.jsonl}}
+operators:
+  beat:
+    type: script
+    from: logs
+    key: id
+    state: '0'
+    script: 'expire_in(0.001); abort'
+    expire: 'if $renews { expire_in(0.001) } else { emit({\"id\": key()}) }'
+    finish: 'emit({\"id\": key()})'
+sinks: {out: {type: file, from: beat, path: out.jsonl}}";
+    for renews in [true, false] {
+        sandbox.run(&format!("variables: {{renews: {renews}}}\n{config}"), "", 0);
+        assert!(ids(&sandbox.events("out.jsonl")).into_iter().eq(0..5_000));
+    }
+}

@@ -128,3 +128,35 @@ sinks: {{out: {{type: file, from: q, path: out.jsonl}}}}"
     sandbox.run(&config(false), "", 0);
     assert_eq!(sandbox.events("out.jsonl").last(), Some(&json!({"low": 3, "high": 8})));
 }
+
+#[test]
+fn the_values_of_an_aggregate_that_an_edit_removes_are_freed() {
+    let mut sandbox = Sandbox::new();
+    let query = |text| query(text).replace("state_memory: 1MiB", "checkpoint_interval: 20ms");
+    sandbox.write("in.jsonl", numbered(0..KEYS));
+    sandbox.start(&query("SELECT count(*) AS n, count(DISTINCT id) AS kinds FROM logs"));
+    until(|| sandbox.events("out.jsonl").last().is_some_and(|row| row["kinds"] == KEYS));
+    let before = sandbox.metric("state_memory_bytes", &[]);
+    sandbox.write("p.yaml", query("SELECT count(*) AS n FROM logs"));
+    sandbox.cli("reload");
+    until(|| sandbox.metric("state_memory_bytes", &[]) < before / 4.0);
+    assert_eq!(fold(sandbox.events("out.jsonl")).into_values().collect::<Vec<_>>(), [json!({"n": KEYS})]);
+}
+
+#[test]
+fn extremes_on_disk_follow_values_that_are_taken_back_and_values_beyond_them() {
+    let mut sandbox = Sandbox::new();
+    let rows = |ids: std::ops::Range<u64>, time: fn(u64) -> u64| {
+        ids.map(|id| format!("{{\"id\":{id},\"t\":{}}}\n", time(id))).collect::<String>()
+    };
+    sandbox.write("in.jsonl", rows(0..KEYS, |id| 10 + id));
+    sandbox.start(&query("SELECT min(t) AS low, max(t) AS high FROM (SELECT id, last(t) AS t FROM logs GROUP BY id)"));
+    let then = |input: String, low: u64, high: u64| {
+        sandbox.append("in.jsonl", input);
+        until(|| sandbox.events("out.jsonl").last().is_some_and(|row| row["low"] == low && row["high"] == high));
+    };
+    then(String::new(), 10, KEYS + 9);
+    then(rows(0..500, |_| 9_000) + &rows(KEYS - 500..KEYS, |_| 9_000), 510, KEYS - 491);
+    then(rows(0..2, |id| id * 90_000), 0, 90_000);
+    then(rows(0..2, |_| 9_000), 510, KEYS - 491);
+}

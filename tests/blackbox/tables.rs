@@ -159,7 +159,7 @@ fn a_row_without_a_key_goes_to_err_and_the_run_still_ends() {
     let done = sandbox.run(&config, "", 0);
     assert_eq!(done.events()[0]["error"], "the key `service` is null, not text or a number");
     assert_eq!(done.events()[0]["position"]["line"], 4);
-    assert_has(&done.stderr, "1 rows have the key of an earlier row");
+    assert_has(&done.stderr, "later rows replace 1 of its rows");
     assert_eq!(sandbox.output(1)[0]["team"], "ship");
 }
 
@@ -315,4 +315,16 @@ tests:
     for file in ["p.yaml", "again.sql"] {
         assert_has(&sandbox.cli(&format!("test {file}")), "5 passed");
     }
+}
+
+#[test]
+fn a_reload_to_a_key_that_the_file_lacks_is_refused_and_the_reader_runs_on() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("owners.csv", OWNERS);
+    sandbox.write("in.jsonl", "");
+    sandbox.start(TAGGED);
+    assert_eq!(team_of(&sandbox, "cart"), "pay");
+    sandbox.write("p.yaml", TAGGED.replace("key: service", "key: Service"));
+    assert_has(&sandbox.refused("reload", 1), "Service");
+    assert_eq!(team_of(&sandbox, "cart"), "pay");
 }

@@ -48,7 +48,7 @@ operators:
     expire: emit(state)
   counted: { type: script, from: mixed, key: k, state: "0", script: "state = state + 1; .n = state" }
   limited: { type: throttle, from: mixed, key: k, rate: 1, per: 1h }
-  why: { type: map, from: traces.err, set: { failed: "error LIKE 'expire, line 1: %not this one'" }, remove: [node, error] }
+  why: { type: map, from: traces.err, set: { failed: "error LIKE 'expire, line 1: %not this one; the key is %a%'" }, remove: [node, error] }
 tests:
   - name: it runs exactly when ttl has passed since the key's last event, and the key then starts afresh
     steps:

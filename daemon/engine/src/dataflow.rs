@@ -370,12 +370,7 @@ impl Dataflow {
     /// the batch goes to `err` instead and the run fails.
     pub fn check_state(&mut self, index: usize, batch: &Batch, outputs: Outputs) -> Outputs {
         let (place, node) = self.get_mut(index);
-        if let Some(shard) = node.operator().and_then(OperatorState::shard) {
-            shard.report_memory(|| {
-                let cell = place.stats().cell(stats::STATE_MEMORY, &[]);
-                Box::new(move |bytes| cell.set(bytes as u64))
-            });
-        }
+        report_state_memory(place, node);
         let Some(why) = node.operator().and_then(OperatorState::failure) else { return outputs };
         let outputs = place.run(batch, |output| {
             for event in batch.iter() {
@@ -389,5 +384,24 @@ impl Dataflow {
 
     pub fn set_storage(&mut self, storage: Storage) {
         self.storage = Some(storage);
+    }
+
+    /// Counts restored state against `state_memory`, also that of operators which get no events.
+    pub fn admit_shards(&self) {
+        for (place, node) in self.graph.nodes.iter().zip(&self.nodes) {
+            report_state_memory(place, node);
+            if let Some((storage, shard)) = self.storage.as_ref().zip(node.operator().and_then(OperatorState::shard)) {
+                storage.admit(shard);
+            }
+        }
+    }
+}
+
+fn report_state_memory(place: &GraphNode, node: &Node) {
+    if let Some(shard) = node.operator().and_then(OperatorState::shard) {
+        shard.report_memory(|| {
+            let cell = place.stats().cell(stats::STATE_MEMORY, &[]);
+            Box::new(move |bytes| cell.set(bytes as u64))
+        });
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::outcome::Failure;
 use crate::store::{Store, file_of};
-use headgate_compiler::compile::{Compiled, Compiler, PreviousVersion, builtins};
+use headgate_compiler::compile::{Compiled, Compiler, PreviousVersion, builtins, check_new_tables};
 use headgate_compiler::config::{Configuration, Settings, list_files};
 use headgate_compiler::testbed::{self, Test};
 use headgate_host::Resolver;
@@ -111,6 +111,11 @@ impl Inputs {
             endless: false,
         };
         let pipelines = compiler.compile(plans.collect::<Result<_, String>>().map_err(Failure::Run)?, &mut diagnostics);
+        for (plan, new) in configuration.plans.iter().zip(&pipelines) {
+            if let Some(old) = running(&plan.name).and_then(|past| past.graph).filter(|_| diagnostics.errors() == 0) {
+                check_new_tables(plan, &new.graph, &old, &mut diagnostics);
+            }
+        }
         match diagnostics.errors() {
             0 => Ok(Checked { settings: settings.clone(), plans: configuration.plans.clone(), pipelines, diagnostics }),
             _ => Err(Failure::Config(diagnostics.to_string())),

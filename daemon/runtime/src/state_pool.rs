@@ -8,9 +8,10 @@ use headgate_state::Pool;
 
 use crate::threads::spawn;
 
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// A failure is logged once in this many attempts.
-const ATTEMPTS_FOR_EACH_LOG: u32 = 60;
+const SPILL_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// No event waits for a merge, and each attempt may fill the disk for a moment.
+const MERGE_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The threads start when they first have work, and end with the pool.
 pub(crate) fn start(limit: usize) -> Arc<Pool> {
@@ -28,25 +29,32 @@ fn start_threads(pool: &Weak<Pool>) -> [SyncSender<()>; 2] {
     let ((spill, spills), (merge, merges)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
     let (spilled_pool, merged_pool, after_spill) = (pool.clone(), pool.clone(), merge.clone());
     spawn("state-spill", move || {
-        serve(&spills, &spilled_pool, |pool| pool.spill().inspect(|_| _ = after_spill.try_send(())));
+        serve(&spills, &spilled_pool, SPILL_RETRY_INTERVAL, |pool| {
+            pool.spill().inspect(|_| _ = after_spill.try_send(()))
+        });
     });
-    spawn("state-merge", move || serve(&merges, &merged_pool, Pool::merge));
+    spawn("state-merge", move || serve(&merges, &merged_pool, MERGE_RETRY_INTERVAL, Pool::merge));
     [spill, merge]
 }
 
-fn serve(calls: &Receiver<()>, pool: &Weak<Pool>, step: impl Fn(&Pool) -> Result<bool, String>) {
+fn serve(
+    calls: &Receiver<()>,
+    pool: &Weak<Pool>,
+    retry_interval: Duration,
+    step: impl Fn(&Pool) -> Result<bool, String>,
+) {
     while calls.recv().is_ok() {
-        let mut failures = 0_u32;
+        let mut failures = 0_u64;
         loop {
             match pool.upgrade().map_or(Ok(false), |pool| step(&pool)) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(why) => {
-                    if failures.is_multiple_of(ATTEMPTS_FOR_EACH_LOG) {
+                    if failures.is_multiple_of(LOG_INTERVAL.as_secs() / retry_interval.as_secs()) {
                         tracing::warn!("{why}");
                     }
                     failures += 1;
-                    std::thread::sleep(RETRY_INTERVAL);
+                    std::thread::sleep(retry_interval);
                 }
             }
         }

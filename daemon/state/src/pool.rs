@@ -52,12 +52,20 @@ impl Load {
 }
 
 impl Storage {
-    /// Call this before each batch that the shard's operator is given. It makes the shard part of the pool.
+    /// Makes the shard part of the pool, unless it is.
+    pub fn admit(&self, shard: &Shard) {
+        if shard.disk().get().is_none() && shard.disk().set(self.disk.clone()).is_ok() {
+            self.pool.shards.lock().push(shard.downgrade());
+            if self.pool.load().needs_spill() {
+                (self.pool.on_work)();
+            }
+        }
+    }
+
+    /// Call this before each batch that the shard's operator is given.
     pub fn poll_room(&self, shard: &Shard, waker: &Waker) -> Room {
         let pool = &self.pool;
-        if shard.disk().get().is_none() && shard.disk().set(self.disk.clone()).is_ok() {
-            pool.shards.lock().push(shard.downgrade());
-        }
+        self.admit(shard);
         // The lock keeps a spill from ending between the look at the load and the wait.
         let mut waiting = pool.waiting.lock();
         let load = pool.load();
@@ -137,10 +145,21 @@ impl Pool {
             shard.with(|tables| (tables.older.runs_to_merge(), tables.older.runs().len(), tables.seed));
         if let Some((runs, disk)) = runs.zip(shard.disk().get()) {
             let merged = disk::merge(&runs, runs.len() < all, seed, disk);
-            let merged = merged.map_err(|error| format!("the state on disk cannot be merged: {error}"))?;
+            let merged = merged.map_err(|error| {
+                self.after_failed_merge(&shard, &error);
+                format!("the state on disk cannot be merged: {error}")
+            })?;
             shard.with(|tables| tables.older.replace_runs(&runs, merged));
         }
         Ok(true)
+    }
+
+    /// Lets the other shards go first at the next attempt.
+    fn after_failed_merge(&self, shard: &Shard, error: &std::io::Error) {
+        if error.kind() == std::io::ErrorKind::InvalidData {
+            shard.with(|tables| tables.fail(error));
+        }
+        self.shards.lock().sort_by_key(|member| member.is(shard));
     }
 }
 

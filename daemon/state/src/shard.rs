@@ -38,6 +38,10 @@ pub(crate) struct Usage {
 pub(crate) struct WeakShard(Weak<Shared>);
 
 impl WeakShard {
+    pub fn is(&self, shard: &Shard) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&shard.0)
+    }
+
     pub fn upgrade(&self) -> Option<Shard> {
         self.0.upgrade().map(Shard)
     }
@@ -70,7 +74,7 @@ impl Shard {
         active.store(tables.active.size(), Relaxed);
         frozen.store(tables.older.frozen().map_or(0, |frozen| frozen.size()), Relaxed);
         indexes.store(tables.older.runs().map(|run| run.memory_size()).sum(), Relaxed);
-        needs_merge.store(tables.older.runs_to_merge().is_some(), Relaxed);
+        needs_merge.store(tables.older.runs_to_merge().is_some() && tables.failure().is_none(), Relaxed);
         has_failed.store(tables.failure().is_some(), Relaxed);
         if let Some(gauge) = self.0.gauge.get() {
             gauge(self.memory_size());

@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use advice::state_fed_by_group;
 pub use compiler::Compiler;
 pub use describe::{Stage, stages};
-pub use files::check_files;
+pub use files::{check_files, check_new_tables};
 pub use registry::{RegistryEntry, builtins, option_schemas, table_schemas};
 pub use schema::file_schema;
 

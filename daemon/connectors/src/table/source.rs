@@ -134,7 +134,7 @@ impl FileTable {
         if bytes == 0 {
             node_log!(warn, stats, "{path} has no rows, so no lookup finds anything");
         } else if repeated > 0 {
-            node_log!(warn, stats, "{path}: {repeated} rows have the key of an earlier row, and replace it");
+            node_log!(warn, stats, "{path} repeats keys, so later rows replace {repeated} of its rows");
         }
         stats.dropped("no_key").add(dropped as u64);
         match refused {

@@ -69,6 +69,7 @@ pub(crate) fn commit(flow: &mut Dataflow, history: &mut VariableHistory, prepare
     }
     changed.extend(&removed);
     flow.install(graph.clone(), nodes);
+    flow.admit_shards();
     for &index in &reset {
         flow.rewind(index, positions_after_reset(&graph.nodes[index]));
     }

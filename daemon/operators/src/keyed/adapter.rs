@@ -66,10 +66,12 @@ impl<O: KeyedOperator> OperatorFactory for Factory<O> {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         let log = State::open(state, STATE_VERSION)?;
         let shard = state.and_then(|state| state.shard.clone()).unwrap_or_default();
+        if !log.is_empty() {
+            shard.with(|tables| O::import(&self.0, log, tables)).ok_or("its stored state is damaged")?;
+            // The engine has had no shard to check beforehand.
+            O::check(&self.0, &shard)?;
+        }
         let operator = shard.with(|tables| {
-            if !log.is_empty() {
-                O::import(&self.0, log, tables).ok_or("its stored state is damaged")?;
-            }
             let operator = O::open(self.0.clone(), tables);
             tables.failure().map_or(operator, |why| Err(format!("its state cannot be read: {why}")))
         })?;

@@ -241,10 +241,16 @@ impl Keyed {
         unlist_deadline(tables, &mut entry);
         tables.remove(key);
         if entry.has_map {
-            entry.map_prefix(&mut self.record);
-            remove_prefixed(tables, &self.record, self.record.clone(), REMOVED_AT_ONCE);
-            self.has_abandoned = tables.len(ABANDONED) > 0;
+            let mut prefix = Vec::new();
+            entry.map_prefix(&mut prefix);
+            self.abandon(tables, &prefix);
         }
+    }
+
+    /// Removes the keys in [`MAP`] that start with the prefix. Upkeep goes on with them if they are many.
+    pub fn abandon(&mut self, tables: &mut Tables, prefix: &[u8]) {
+        remove_prefixed(tables, prefix, prefix.to_vec(), REMOVED_AT_ONCE);
+        self.has_abandoned = tables.len(ABANDONED) > 0;
     }
 
     pub fn forget(&mut self, tables: &mut Tables, victim: &Victim) {

@@ -13,6 +13,7 @@ use super::states::States;
 use super::target::View;
 use super::values::Reader;
 use crate::keyed::{Cause, Entry, KeyPolicy, Keyed, KeyedOperator, Log, MAIN, Opened, Sweep, Victim};
+use headgate_data::event::json::excerpt;
 use headgate_data::event::time::{MILLISECOND, Micros, SECOND};
 use headgate_data::event::{Batch, Output};
 use headgate_model::expr::Scope;
@@ -31,12 +32,23 @@ pub(super) struct Stateful {
     keyed: Keyed,
     states: States,
     header: Header,
+    /// When the input ended. Only what was due by then expires, or keys that renew their deadlines would put `finish` off for ever.
+    ended_at: Option<Micros>,
     /// A key's new value.
     value: Vec<u8>,
 }
 
 /// A routine's value, or `None` if it ended in `abort`.
 type Outcome = Result<Option<Value>, String>;
+
+/// Sends what a section has emitted for a key, with no event as its cause.
+fn deliver(outcome: Outcome, view: &mut View, output: &mut Output) {
+    match outcome.and_then(|_| view.deliver(None, output)) {
+        Ok(_) => {}
+        Err(why) if view.key.is_empty() => output.report(None, &why),
+        Err(why) => output.report(None, &format!("{why}; the key is {}", excerpt(&String::from_utf8_lossy(&view.key)))),
+    }
+}
 
 impl Stateful {
     /// Runs a routine with the state of the key in `view`, whose value `keyed` has just read. Returns the generation to
@@ -86,9 +98,7 @@ impl Stateful {
             view.start_run(None);
             view.key.clone_from(&victim.key);
             let (outcome, generation) = self.run(tables, (script, routine), &mut victim.entry, &mut view, now);
-            if let Err(why) = outcome.and_then(|_| view.deliver(None, output)) {
-                output.report(None, &why);
-            }
+            deliver(outcome, &mut view, output);
             let stays = victim.cause != Cause::Eviction && matches!(view.expire_in, Some(Some(_)));
             if let Some(generation) = generation.filter(|_| stays) {
                 return self.store(tables, &victim.key, &mut victim.entry, generation);
@@ -149,11 +159,6 @@ impl Stateful {
     ) -> Progress {
         let reader = Reader::default();
         let mut view = View::new(&script.layout, &reader, "", now);
-        let deliver = |outcome: Outcome, view: &mut View, output: &mut Output| {
-            if let Err(why) = outcome.and_then(|_| view.deliver(None, output)) {
-                output.report(None, &why);
-            }
-        };
         // Without `key`, `finish` runs even if no event arrived.
         if script.key.is_empty() {
             view.start_run(None);
@@ -202,6 +207,7 @@ impl KeyedOperator for Stateful {
             keyed,
             states: States::new(),
             header,
+            ended_at: None,
             value: Vec::new(),
         })
     }
@@ -243,14 +249,24 @@ impl KeyedOperator for Stateful {
         let script = self.setup.prepared.script.clone();
         let is_last = matches!(signal, Signal::End { last: true, .. });
         // At the end of input, every key that is due must expire before `finish` sees the others.
+        let until = if is_last { *self.ended_at.get_or_insert(now) } else { now };
         if self.header.finishing.is_none()
-            && self.expire_due(tables, &script, 0, now, output) == Progress::More
+            && self.expire_due(tables, &script, 0, until, output) == Progress::More
             && is_last
         {
             return Progress::More;
         }
+        self.ended_at = None;
         match script.finish.as_ref().filter(|_| is_last) {
-            Some(routine) => self.finish(tables, &script, routine, now, output),
+            Some(routine) => {
+                let progress = self.finish(tables, &script, routine, now, output);
+                // A later run's `expire` would otherwise send again what `finish` has sent.
+                if progress == Progress::Done && script.expire.is_some() {
+                    self.states = States::new();
+                    self.keyed.clear(tables);
+                }
+                progress
+            }
             None => {
                 self.header.finishing = None;
                 Progress::Done

@@ -7,7 +7,8 @@ use super::step::WindowKind;
 use super::syntax::{Branch, GroupBy, Item, Query, Select, Table, Windowed, default_name};
 
 const MAX_BYTES: usize = 1 << 20;
-const NO_JOIN: &str = "JOIN is not supported; use `lookup()` with a lookup table, or export the job to Flink and join there";
+const NO_JOIN: &str =
+    "JOIN is not supported; use `lookup()` with a lookup table, or export the job to Flink and join there";
 
 /// Clauses that other engines have, each with its error message.
 const UNSUPPORTED: [(&[&str], &str); 9] = [

@@ -21,8 +21,15 @@ impl Store {
         Checkpoint { nodes, buffers, removed, variables }: &Checkpoint,
     ) -> Result<(), String> {
         // A commit that reports an error may still have reached the disk, so its runs are kept in any case.
-        for run in nodes.iter().filter_map(|(_, snapshot)| snapshot.delta.as_ref()).flat_map(|delta| &delta.runs) {
-            run.set_stored(true);
+        for (id, delta) in nodes.iter().filter_map(|(id, snapshot)| Some((id, snapshot.delta.as_ref()?))) {
+            let mut stored = self.stored_runs.lock();
+            for run in &delta.runs {
+                run.set_stored(true);
+                let known = stored.entry(*id).or_default();
+                if known.iter().all(|known| known.id() != run.id()) {
+                    known.push(run.clone());
+                }
+            }
         }
         let batches = buffers.iter().flat_map(|(_, buffer)| &buffer.batches);
         self.write(Sync::Now, batches.map(|(header, _)| header.weight).sum(), |transaction| {

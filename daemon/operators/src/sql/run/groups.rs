@@ -28,6 +28,8 @@ pub(super) struct Groups {
     pub group: Group,
     entry: Entry,
     values: ValueTable,
+    /// The calls whose values that group has in the map table, and no longer needs.
+    obsolete: Vec<u32>,
     merged: Vec<u8>,
 }
 
@@ -56,7 +58,8 @@ impl Group {
 
     /// Calls that the value lacks start afresh, and so does everything if the value is empty.
     #[inline]
-    fn read(&mut self, mut value: &[u8], rows: &Rows, ids: &[u32]) -> Option<()> {
+    fn read(&mut self, mut value: &[u8], rows: &Rows, ids: &[u32], obsolete: &mut Vec<u32>) -> Option<()> {
+        obsolete.clear();
         self.rows = 0;
         self.end = None;
         self.shown.clear();
@@ -69,6 +72,11 @@ impl Group {
         let fresh = |position: usize| Accumulator::stored(rows.aggregation.calls[position].function, rows.retracts);
         while !value.is_empty() {
             let (id, accumulator) = Accumulator::read(&mut value)?;
+            if let Accumulator::Stored(StoredValues { is_sorted, .. }) = accumulator
+                && (!ids.contains(&id) || (is_sorted && !rows.retracts))
+            {
+                obsolete.push(id);
+            }
             if ids.get(self.values.len()) == Some(&id) {
                 self.values.push(accumulator);
             } else if let Some(position) = ids.iter().position(|&known| known == id) {
@@ -135,8 +143,8 @@ impl Groups {
             let why = "its input is a changelog, which would take back rows that the new one has not counted";
             return Err(format!("its state lacks an aggregate that the query now has, and {why}"));
         }
-        let (group, entry, values, merged) = Default::default();
-        Ok(Groups { keyed: Keyed::new(limits.clone(), tables), signature, group, entry, values, merged })
+        let (group, entry, values, obsolete, merged) = Default::default();
+        Ok(Groups { keyed: Keyed::new(limits.clone(), tables), signature, group, entry, values, obsolete, merged })
     }
 
     /// Names the aggregates that the stored groups lack.
@@ -157,9 +165,34 @@ impl Groups {
     #[inline]
     fn decode(&mut self, tables: &mut Tables, rows: &Rows, entry: Entry) {
         self.entry = entry;
-        if self.group.read(self.keyed.value(), rows, &self.signature.call_ids).is_none() {
+        if self.group.read(self.keyed.value(), rows, &self.signature.call_ids, &mut self.obsolete).is_none() {
             tables.fail("a group is damaged");
-            self.group.read(&[], rows, &self.signature.call_ids);
+            self.group.read(&[], rows, &self.signature.call_ids, &mut self.obsolete);
+        }
+        if !self.obsolete.is_empty() && !rows.retracts {
+            self.keep_only_extremes(tables, rows);
+        }
+    }
+
+    /// Where the input has ceased to be a changelog, a minimum or maximum needs only one of its values.
+    #[cold]
+    fn keep_only_extremes(&mut self, tables: &mut Tables, rows: &Rows) {
+        self.find_extremes(tables, rows);
+        for own in &mut self.group.values {
+            if let Accumulator::Stored(StoredValues { is_sorted: true, extreme, .. }) = own {
+                *own = Accumulator::One(std::mem::take(extreme));
+            }
+        }
+    }
+
+    #[inline]
+    fn find_extremes(&mut self, tables: &mut Tables, rows: &Rows) {
+        for (position, own) in self.group.values.iter_mut().enumerate() {
+            if let Accumulator::Stored(StoredValues { is_sorted: true, extreme, .. }) = own {
+                let is_min = rows.aggregation.calls[position].function == Aggregate::Min;
+                let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
+                *extreme = table.extreme(tables, if is_min { Direction::Forward } else { Direction::Backward });
+            }
         }
     }
 
@@ -187,6 +220,9 @@ impl Groups {
 
     #[inline]
     pub fn store(&mut self, tables: &mut Tables, key: Key) {
+        while let Some(id) = self.obsolete.pop() {
+            self.keyed.abandon(tables, self.values.select(&mut self.entry, id).prefix());
+        }
         self.keyed
             .store(tables, key, &mut self.entry, |out| self.group.write(self.signature.call_ids.iter().copied(), out));
     }
@@ -232,9 +268,7 @@ impl Groups {
         for (position, (own, more)) in self.group.values.iter_mut().zip(later.values).enumerate() {
             if let Accumulator::Stored(stored) = own {
                 let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
-                // A partial minimum is one value where the input has ceased to be a changelog since the group was stored.
-                let only = if let Accumulator::One(datum) = &more { datum.value() } else { Value::Null };
-                for (value, times) in more.counted_values().chain((!only.is_null()).then_some((only, 1))) {
+                for (value, times) in more.counted_values() {
                     table.add(tables, stored, value, times);
                 }
             } else {
@@ -297,13 +331,7 @@ impl Groups {
         scope: &Scope,
         out: &mut Vec<u8>,
     ) -> Result<bool, String> {
-        for (position, own) in self.group.values.iter_mut().enumerate() {
-            if let Accumulator::Stored(StoredValues { is_sorted: true, extreme, .. }) = own {
-                let is_min = rows.aggregation.calls[position].function == Aggregate::Min;
-                let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
-                *extreme = table.extreme(tables, if is_min { Direction::Forward } else { Direction::Backward });
-            }
-        }
+        self.find_extremes(tables, rows);
         rows.finish(key, &self.group, scope, out)
     }
 }

@@ -4,11 +4,16 @@
 //! An entry's key is the group's prefix, the id of the call, and the value: its JSON for `count(DISTINCT)`, and its
 //! sortable form for `min` and `max`. The entry holds the value's count, and for the last two the value itself.
 
+use std::collections::HashMap;
+
 use super::accumulator::StoredValues;
 use super::datum::{Datum, read_value, write_sortable, write_value};
 use crate::keyed::{Entry, MAP};
 use headgate_model::expr::Value;
 use headgate_state::{Direction, Tables, varint};
+
+const MAX_STARTS: usize = 4_096;
+const MAX_START_LENGTH: usize = 256;
 
 /// Buffers for one call's values at a time.
 #[derive(Default)]
@@ -16,6 +21,9 @@ pub(super) struct ValueTable {
     key: Vec<u8>,
     prefix_length: usize,
     entry: Vec<u8>,
+    /// By prefix, where the search for an extreme may start. Values that are taken back leave tombstones until their runs
+    /// are merged, and each search would pass them all again.
+    starts: HashMap<Vec<u8>, (Direction, Vec<u8>)>,
 }
 
 impl ValueTable {
@@ -25,6 +33,10 @@ impl ValueTable {
         varint::put(&mut self.key, call.into());
         self.prefix_length = self.key.len();
         self
+    }
+
+    pub fn prefix(&self) -> &[u8] {
+        &self.key[..self.prefix_length]
     }
 
     fn set_key(&mut self, is_sorted: bool, value: Value) {
@@ -56,6 +68,12 @@ impl ValueTable {
             values.len = values.len.saturating_sub(tables.remove(key).into());
         } else {
             tables.put(key, &self.entry);
+            let prefix = &self.key[..self.prefix_length];
+            match self.starts.get_mut(prefix) {
+                Some((Direction::Forward, start)) if self.key < *start => start.clone_from(&self.key),
+                Some((Direction::Backward, start)) if self.key >= *start => *start = [&self.key[..], &[0]].concat(),
+                _ => {}
+            }
             values.len += usize::from(!was_there);
         }
     }
@@ -63,14 +81,23 @@ impl ValueTable {
     /// The least or the greatest of sorted values. A value that was taken back more often than it came does not count.
     pub fn extreme(&mut self, tables: &mut Tables, direction: Direction) -> Datum {
         let prefix = &self.key[..self.prefix_length];
-        let mut from = [prefix, if direction == Direction::Forward { &[] } else { &[0xff] }].concat();
+        let is_forward = direction == Direction::Forward;
+        let outermost = || [prefix, if is_forward { &[] } else { &[0xff] }].concat();
+        let mut from = self.starts.remove(prefix).map_or_else(outermost, |(_, start)| start);
         while let Some((key, entry)) = tables.seek(MAP, &from, prefix, direction) {
             let mut rest = &entry[..];
             if varint::take_signed(&mut rest).is_some_and(|count| count > 0) {
+                if tables.has_spilled() && key.len() <= MAX_START_LENGTH {
+                    if self.starts.len() == MAX_STARTS {
+                        self.starts.clear();
+                    }
+                    let start = if is_forward { key } else { [&key[..], &[0]].concat() };
+                    self.starts.insert(prefix.to_vec(), (direction, start));
+                }
                 return read_value(&mut rest).map_or(Datum::Null, Datum::of);
             }
             from = key;
-            from.extend((direction == Direction::Forward).then_some(0));
+            from.extend(is_forward.then_some(0));
         }
         Datum::Null
     }
