@@ -118,6 +118,11 @@ fn the_boundary_is_clean_under_valgrind() {
         let puppet = Puppet::new(language, options);
         let input = orders(&["side", "make", "later", "report", "reject", "astray", "garble"]) + &numbered(0..50);
         puppet.sandbox.write("p.yaml", puppet.config(false));
+        // A worker must answer within 10 seconds, and valgrind takes half of them to read the symbols.
+        let binary = if options.is_empty() { BINARY } else { "./stripped" };
+        if binary != BINARY {
+            succeed(puppet.sandbox.command("strip").args([BINARY, "-o", binary]));
+        }
         // The second run restores what the first has saved.
         for _ in 0..2 {
             puppet.sandbox.append("in.jsonl", &input);
@@ -126,7 +131,7 @@ fn the_boundary_is_clean_under_valgrind() {
             let mut valgrind = puppet.sandbox.command("valgrind");
             valgrind.args(flags.split(' ')).args((!options.is_empty()).then_some("--trace-children=yes"));
             // A worker's findings show only in the log.
-            let log = succeed(valgrind.args([BINARY, "run", "p.yaml"]));
+            let log = succeed(valgrind.args([binary, "run", "p.yaml"]));
             assert!(!log.contains("== "), "{log}");
         }
         assert_has(&puppet.sandbox.text("out.jsonl"), "{\"total\":100}");
