@@ -10,6 +10,7 @@ from costs import backlog, checkpoints, state, windows
 from growth import growth, workers
 from kafka import kafka
 from keyed_state import key_churn, key_overflow, key_pauses, key_size
+from log_agent import idle_pods, text_logs
 from response import idle, latency, variables
 from sending import archive, bulk, concurrency
 from speed import sizes, speed
@@ -38,6 +39,8 @@ ON_REQUEST: list[Part] = [
     concurrency,
     archive,
     tables,
+    text_logs,
+    idle_pods,
 ]
 
 

@@ -4,6 +4,7 @@
 mod support;
 
 mod abi;
+mod all_errors;
 mod api;
 mod archive;
 mod archive_faults;
@@ -23,15 +24,18 @@ mod file_templates;
 mod files;
 mod finite_runs;
 mod following;
+mod host_facts;
 mod http;
 mod http_bodies;
 mod input_warnings;
+mod journald;
 mod kafka;
 mod kafka_groups;
 mod kafka_refusals;
 mod kafka_stores;
 mod kafka_templates;
 mod kafka_topics;
+mod kubernetes;
 mod limits;
 mod loki;
 mod loops;

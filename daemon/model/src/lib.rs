@@ -3,10 +3,13 @@
 //! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
 
 pub mod expr;
+mod host;
 pub mod lookup;
 pub mod node;
 pub mod plan;
 pub mod vars;
+
+pub use host::host_name;
 
 /// The stack size of threads that evaluate expressions: enough for the deepest one in a debug build. Only the pages that
 /// are touched cost memory.

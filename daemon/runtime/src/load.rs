@@ -56,6 +56,7 @@ impl Inputs {
         let settings = settings.map_err(|why| {
             Failure::Config(if diagnostics.errors() > 0 { diagnostics.to_string() } else { format!("error: {why}") })
         })?;
+        headgate_model::vars::Secrets::set_not_secret(&settings.not_secret);
         Ok(Draft { configuration, settings, diagnostics })
     }
 

@@ -1,5 +1,6 @@
 //! Checks that need the whole linked graph: what cannot work, and what is likely a mistake.
 
+use super::all_errors;
 use headgate_engine::{ControlLink, Graph, GraphNode};
 use headgate_model::expr::unknown;
 use headgate_model::node::{Binding, LoopEdge, Runnable};
@@ -34,6 +35,10 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             diagnostics.error(file, spot, format!("node `{name}`: {what} ({hint})"));
         }
         let unlinked = || node.outputs.iter().zip(&node.links).filter(|(_, targets)| targets.is_empty());
+        let is_unread = || {
+            let mut linked = node.outputs.iter().zip(&node.links).filter(|(_, targets)| !targets.is_empty());
+            linked.all(|(port, _)| port.name == "err" && !all_errors::is_named(plan, &written.name))
+        };
         if node.is_table() {
             if node.is_in_loop() {
                 let message =
@@ -44,7 +49,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             }
         } else if node.keep.is_some() {
             // The node's events are kept as results, so they need no consumer.
-        } else if node.role() != Role::Sink && node.block.is_none() && unlinked().count() == node.outputs.len() {
+        } else if node.role() != Role::Sink && node.block.is_none() && is_unread() {
             diagnostics.warn(file, written.spot, format!("nothing reads from `{name}`, so its events are dropped"));
         } else {
             for (port, _) in unlinked().filter(|(port, _)| port.needs_link) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::reach::reach;
-use super::{blocks, cycles};
+use super::{all_errors, blocks, cycles};
 use headgate_data::event::OUT;
 use headgate_engine::{ControlLink, Graph, GraphNode, TableLink, Target};
 use headgate_model::expr::unknown;
@@ -45,6 +45,7 @@ struct Linker<'a> {
 impl Linker<'_> {
     fn resolve(&mut self, link: &Link) -> Option<(usize, usize)> {
         let found = match self.indices.get(link.node.as_str()) {
+            None if link.node == "*" => Err("`*` stands for every node only in `from: \"*.err\"`".into()),
             None => Err(unknown(
                 "node",
                 &link.node,
@@ -75,28 +76,38 @@ impl Linker<'_> {
         }
     }
 
+    fn input_port(&mut self, index: usize, input: &str, link: &Link) -> Option<usize> {
+        let inputs = &self.graph.nodes[index].unbound.shape.inputs;
+        let port = inputs.iter().position(|name| name == input);
+        if port.is_none() && self.ports_known[index] {
+            let why = unknown("input port", input, inputs.iter().map(String::as_str));
+            self.diagnostics.error(&self.plan.text, link.spot, why);
+        }
+        port
+    }
+
     fn link_data(&mut self) {
         let plan = self.plan;
+        let mut error_readers = Vec::new();
         for (index, written) in plan.nodes.iter().enumerate().filter(|(_, node)| node.role != Role::Source) {
             for (input, link) in &written.inputs {
+                if all_errors::is_wildcard(link) {
+                    error_readers.extend(self.input_port(index, input, link).map(|port| (index, port)));
+                    continue;
+                }
                 let Some((from, output)) = self.resolve(link) else { continue };
-                let inputs = &self.graph.nodes[index].unbound.shape.inputs;
-                let why = match inputs.iter().position(|name| name == input) {
-                    Some(port)
-                        if self.graph.nodes[from].links[output].contains(&Target::Data { node: index, port }) =>
-                    {
-                        format!("`{}` is listed twice, which would double its events", written_name(&link.node))
-                    }
-                    Some(port) => {
-                        self.graph.nodes[from].links[output].push(Target::Data { node: index, port });
-                        self.graph.nodes[index].feeds[port].push(from);
-                        continue;
-                    }
-                    None if !self.ports_known[index] => continue,
-                    None => unknown("input port", input, inputs.iter().map(String::as_str)),
-                };
-                self.diagnostics.error(&plan.text, link.spot, why);
+                let Some(port) = self.input_port(index, input, link) else { continue };
+                if self.graph.nodes[from].links[output].contains(&Target::Data { node: index, port }) {
+                    let why = format!("`{}` is listed twice, which would double its events", written_name(&link.node));
+                    self.diagnostics.error(&plan.text, link.spot, why);
+                } else {
+                    self.graph.nodes[from].links[output].push(Target::Data { node: index, port });
+                    self.graph.nodes[index].feeds[port].push(from);
+                }
             }
+        }
+        for (reader, port) in error_readers {
+            all_errors::link(&mut self.graph, reader, port);
         }
     }
 

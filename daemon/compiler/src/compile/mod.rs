@@ -1,6 +1,7 @@
 //! Turns plans into checked, numbered and named graphs.
 
 mod advice;
+mod all_errors;
 mod blocks;
 mod compiler;
 mod cycles;

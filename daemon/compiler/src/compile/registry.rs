@@ -5,7 +5,7 @@ use std::sync::Arc;
 use headgate_connectors::archive;
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki, postgres, prometheus};
 use headgate_connectors::table::FileTableOptions;
-use headgate_connectors::{discard, file, http, inline, kafka, otlp, socket, stdio, tick};
+use headgate_connectors::{discard, file, http, inline, journald, kafka, kubernetes, otlp, socket, stdio, tick};
 use headgate_host::PluginOptions;
 use headgate_model::node::{Builtin, NodeType, schema_of};
 use headgate_model::plan::Role;
@@ -24,6 +24,8 @@ pub fn builtins() -> Vec<RegistryEntry> {
     vec![
         (Source, "stdin", Builtin::<stdio::StdinOptions>::node_type("StdinSource")),
         (Source, "file", Builtin::<file::SourceOptions>::node_type("FileSource")),
+        (Source, "kubernetes", Builtin::<kubernetes::KubernetesOptions>::node_type("KubernetesSource")),
+        (Source, "journald", Builtin::<journald::JournaldOptions>::node_type("JournaldSource")),
         (Source, "kafka", Builtin::<kafka::SourceOptions>::node_type("KafkaSource")),
         (Source, "http", Builtin::<http::SourceOptions>::node_type("HttpSource")),
         (Source, "http_get", Builtin::<http::GetOptions>::node_type("HttpGetSource")),

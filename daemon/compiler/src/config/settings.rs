@@ -12,6 +12,9 @@ use headgate_model::node::{FilePath, Size, Span, schema_of};
 use headgate_model::plan::Diagnostics;
 use headgate_model::vars::{Binder, Secrets, Spot, Tree};
 
+/// These options are lists or maps, which no flag or `HEADGATE_` variable can give.
+const FILE_ONLY: [&str; 1] = ["not_secret"];
+
 #[derive(Deserialize, JsonSchema)]
 #[schemars(extend("x-fixed" = true))]
 pub struct DaemonOptions {
@@ -40,6 +43,8 @@ pub struct DaemonOptions {
     descriptions: Option<DescriptionStyle>,
     /// The bearer token for the API over TCP. Generated unless set.
     token: Option<String>,
+    /// References whose values are not masked in logs, errors and replies, such as `env:REGION` or `file:zone.txt`.
+    not_secret: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
@@ -80,6 +85,7 @@ pub struct Settings {
     pub operator_names: NameStyle,
     pub descriptions: DescriptionStyle,
     pub token: Option<String>,
+    pub not_secret: Vec<String>,
 }
 
 impl Settings {
@@ -112,6 +118,8 @@ impl Configuration {
             file = bound.as_object().cloned().unwrap_or_default();
             anchor_paths(&mut file, &schema, &section.folder);
         }
+        let (nested, file): (Map<_, _>, Map<_, _>) =
+            file.into_iter().partition(|(name, _)| FILE_ONLY.contains(&name.as_str()));
         // The `config` crate converts types loosely, so it only layers the values as text, and the binder converts the
         // result.
         let layered = || {
@@ -131,7 +139,7 @@ impl Configuration {
             layers.build()?.try_deserialize::<Map<String, Value>>()
         };
         let mut layered = layered().map_err(|error: ::config::ConfigError| error.to_string())?;
-        layered.retain(|name, _| schema["properties"].get(name).is_some());
+        layered.retain(|name, _| schema["properties"].get(name).is_some() && !FILE_ONLY.contains(&name.as_str()));
         anchor_paths(&mut layered, &schema, &std::env::current_dir().unwrap_or_default());
         // These values are already bound, so `$` is escaped to keep the binder from expanding it.
         for value in layered.values_mut() {
@@ -139,9 +147,12 @@ impl Configuration {
         }
         let no_secrets = Secrets::default();
         let mut binder = Binder::new(&|_| None, &no_secrets);
-        let bound = binder.bind(&Tree::of(&layered.into(), Spot::default()), "", &schema);
+        let mut bound = binder.bind(&Tree::of(&layered.into(), Spot::default()), "", &schema);
         if let Some(problem) = binder.problems.first() {
             return Err(format!("in a flag or HEADGATE_ variable, {}", problem.message));
+        }
+        for (name, value) in nested {
+            bound[name] = value;
         }
         let options = DaemonOptions::deserialize(bound).map_err(|error| error.to_string())?;
         let path = |path: Option<FilePath>| path.map(|path| PathBuf::from(path.0));
@@ -153,6 +164,10 @@ impl Configuration {
         }
         if options.state_memory.is_some_and(|size| size.0 < 1 << 20) {
             return Err("`state_memory` must be at least 1MiB".into());
+        }
+        let not_secret = options.not_secret.unwrap_or_default();
+        if not_secret.iter().any(|name| !name.starts_with("env:") && !name.starts_with("file:")) {
+            return Err("`not_secret` lists references without their `${` and `}`, such as `env:REGION`".into());
         }
         Ok(Settings {
             listen: options.listen,
@@ -167,6 +182,7 @@ impl Configuration {
             operator_names: options.operator_names.unwrap_or_default(),
             descriptions: options.descriptions.unwrap_or_default(),
             token: options.token,
+            not_secret,
         })
     }
 }

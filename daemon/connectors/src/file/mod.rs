@@ -18,4 +18,5 @@ mod sink;
 mod source;
 
 pub use sink::SinkOptions;
+pub(crate) use source::FileSource;
 pub use source::SourceOptions;

@@ -89,7 +89,7 @@ impl Reader {
         let tail = content.before(length, TAIL);
         let is_inside_line = tail.last().is_some_and(|&last| last != b'\n');
         FilePosition {
-            frame_position: framer.frame_position().clone().jump(length, is_inside_line),
+            frame_position: framer.frame_position().jump(length, is_inside_line),
             read: Fingerprint { end: length, hash: xxh3_64(&tail) },
             ..FilePosition::default()
         }
@@ -120,7 +120,11 @@ impl Reader {
 
     /// Whether the framer holds an unfinished record.
     pub fn has_partial_record(&self) -> bool {
-        self.framer.pending() > 0
+        self.framer.has_partial_record()
+    }
+
+    pub fn has_unfinished_line(&self) -> bool {
+        self.framer.has_unfinished_line()
     }
 
     /// Whether the file ends in space that its writer may fill without changing its size.
@@ -150,7 +154,7 @@ impl Reader {
             head: xxh3_64(head),
             hashed: Some(head.len()),
             read: self.fingerprint,
-            frame_position: self.framer.frame_position().clone(),
+            frame_position: self.framer.frame_position(),
             packed_size: self
                 .stopped_at
                 .filter(|&(_, is_proper)| is_proper && !self.has_partial_record())
@@ -305,6 +309,14 @@ impl Reader {
         }
     }
 
+    /// Sends the pieces of a container's lines that have no end.
+    pub fn cut_unfinished(&mut self, positions: &mut FilePositions) {
+        while let Some(chunk) = self.framer.cut_unfinished() {
+            self.save(positions);
+            self.send(chunk, positions);
+        }
+    }
+
     /// Sends the unfinished record of a file that is gone, and whose position has been retired.
     pub fn flush_retired(&mut self, positions: &mut FilePositions) {
         while let Some(chunk) = self.framer.cut(Input::Ended) {
@@ -329,6 +341,9 @@ impl Reader {
 
     fn send(&self, mut chunk: Chunk, positions: &mut FilePositions) {
         chunk.provenance.file = Some(self.label.clone());
+        if let Some(logs) = &self.content.decoding.container {
+            chunk.describe_container((logs.describe)(&self.label));
+        }
         positions.send(chunk);
     }
 }

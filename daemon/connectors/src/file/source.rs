@@ -13,7 +13,7 @@ use super::selection::Selection;
 use super::{follow, local, once};
 use crate::multiline::{MultilineOptions, QUIET_AFTER};
 use crate::s3::S3Options;
-use headgate_data::codec::Codec;
+use headgate_data::codec::{Codec, Decoding};
 use headgate_model::node::{
     ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source,
     SourceContext, Span, Start,
@@ -86,10 +86,8 @@ impl Options for SourceOptions {
         let mut decoding = self.decoding.build()?;
         let follow = self.follow.unwrap_or(false);
         let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;
-        if self.start == Some(Start::End) && !follow {
-            return Err(Invalid::new("start", "`end` would read nothing without `follow: true`"));
-        }
         let (start, ignore_older) = (self.start.unwrap_or_default(), self.ignore_older.map(|age| age.0));
+        start.check(follow).map_err(|why| Invalid::new("start", why))?;
         let root = self.root.map(|root| context.path(&root));
         let exclude = self.exclude.unwrap_or_default();
         let keys = KeySelection::new(&self.path, &exclude)?;
@@ -124,9 +122,28 @@ impl Options for SourceOptions {
     }
 }
 
-struct FileSource {
+pub(crate) struct FileSource {
     config: SourceConfig,
     follow: bool,
+}
+
+impl FileSource {
+    /// The reader of local files, for a source that has its own options. `globs` are those to read and to exclude.
+    pub fn of_lines(
+        context: &Context,
+        globs: (&[Glob], &[Glob]),
+        decoding: Decoding,
+        quiet_after: Duration,
+        start: Option<Start>,
+        follow: bool,
+    ) -> Result<FileSource, Invalid> {
+        let start = start.unwrap_or_default();
+        start.check(follow).map_err(|why| Invalid::new("start", why))?;
+        let selection = Selection::new(context.folder, globs.0, globs.1, None)?;
+        let (descriptors, decoding) = (local::DESCRIPTORS.clone(), Arc::new(decoding));
+        let config = SourceConfig { selection, descriptors, decoding, ignore_older: None, start, quiet_after };
+        Ok(FileSource { config, follow })
+    }
 }
 
 impl Source for FileSource {

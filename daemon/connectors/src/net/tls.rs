@@ -233,6 +233,11 @@ impl ServerTls {
 }
 
 impl ClientTls {
+    /// Trusts only these authorities, or else the system's.
+    pub fn trusting(ca: Option<PathBuf>) -> ClientTls {
+        ClientTls { ca, identity: None }
+    }
+
     pub fn has_ca(&self) -> bool {
         self.ca.is_some()
     }

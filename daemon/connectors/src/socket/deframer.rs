@@ -71,7 +71,7 @@ impl Lines<'_> {
     fn skip(&mut self) -> Chunk {
         let mut chunk = Chunk::default();
         chunk.provenance = self.framer.refusal(String::new()).provenance;
-        let position = self.framer.frame_position().clone();
+        let position = self.framer.frame_position();
         let end = position.offset + self.framer.pending() as u64;
         self.framer = Framer::new(self.decoding.clone(), position.jump(end, self.is_inside_line));
         chunk

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::container;
 use super::records::{Frame, Records, line_frames};
 use super::registry::Codec;
 use super::salvage::split_joined;
@@ -12,6 +13,8 @@ pub struct Chunk {
     codec: Codec,
     pub(super) records: Records,
     pub(super) warnings: Vec<InputWarning>,
+    /// The records are from a container's log, and this JSON object describes the container.
+    container: Option<Arc<str>>,
     pub provenance: Provenance,
 }
 
@@ -46,6 +49,10 @@ impl Chunk {
         self.records.byte_count()
     }
 
+    pub fn describe_container(&mut self, description: Arc<str>) {
+        self.container = Some(description);
+    }
+
     /// Adds one record to a framed chunk.
     pub fn push_record(&mut self, origin: u32, record: &[u8]) {
         self.records.push(origin, record);
@@ -61,7 +68,7 @@ impl Chunk {
     }
 
     pub fn decode(self, node: &str) -> Decoded {
-        let Chunk { codec, records: Records { bytes, frames, refused }, mut warnings, provenance } = self;
+        let Chunk { codec, records: Records { bytes, frames, refused }, mut warnings, container, provenance } = self;
         let format = codec.format();
         let framing = codec.framing();
         let mut errors = Builder::default();
@@ -86,6 +93,14 @@ impl Chunk {
                 let events =
                     Builder::from_lines(bytes, |line, raw, error| reject(origin(line), raw, &error.to_string()));
                 events.with_origins(origin)
+            }
+            Some(frames) if let Some(description) = container => {
+                let mut events = Builder::with_room(bytes.len() + frames.len() * (description.len() + 80));
+                for Frame { origin, content } in frames {
+                    replaced +=
+                        container::decode(&bytes[content.unwrap_or_default()], &description, origin, &mut events);
+                }
+                events
             }
             frames => {
                 let mut events = Builder::with_room(bytes.len() + bytes.len() / 4);

@@ -4,11 +4,14 @@
 //! A codec is one file in `formats`, which picks one of the framings, and one variant in `registry.rs`.
 
 mod chunk;
+mod container;
 mod csv;
 mod encoder;
 mod format;
 mod formats;
 mod framing;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod records;
 mod registry;
 mod salvage;
@@ -17,6 +20,7 @@ mod tests;
 mod unpack;
 
 pub use chunk::Chunk;
+pub use container::{ContainerLogs, UNFINISHED_LINE_TIMEOUT};
 pub use encoder::{Encoder, Encoding};
 pub use format::{Format, Framing, WriteOptions};
 pub use framing::{Decoding, FramePosition, Framer, MAX_EVENT_SIZE, READ_SIZE};

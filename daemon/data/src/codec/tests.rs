@@ -27,7 +27,7 @@ fn read_in_steps(decoding: &Decoding, input: &[u8], first: usize, step: usize) -
         while let Some(chunk) = framer.cut(if end == input.len() { Input::Ended } else { Input::Open }) {
             collect(chunk, &mut outcome);
         }
-        frame_position = serde_json::from_str(&serde_json::to_string(framer.frame_position()).unwrap()).unwrap();
+        frame_position = serde_json::from_str(&serde_json::to_string(&framer.frame_position()).unwrap()).unwrap();
     }
     outcome.1.sort();
     outcome

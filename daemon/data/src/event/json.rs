@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use base64::Engine as _;
 
+use super::simd::bits_where;
+
 /// How deeply the objects and lists of an input event may nest.
 pub const MAX_DEPTH: usize = 128;
 
@@ -21,10 +23,16 @@ pub(super) fn unicode_escape(bytes: &[u8]) -> Option<(char, usize)> {
 }
 
 /// Hands `piece` the decoded text between a string's quotes, a part at a time.
-pub fn unescape_with(mut body: &[u8], mut piece: impl FnMut(&str)) {
-    let text = |bytes| std::str::from_utf8(bytes).unwrap_or_default();
-    while let Some(backslash) = memchr::memchr(b'\\', body) {
-        piece(text(&body[..backslash]));
+#[inline]
+pub fn unescape_with(body: &[u8], mut piece: impl FnMut(&str)) {
+    let text = simdutf8::basic::from_utf8(body).unwrap_or_default();
+    // The text before `copied` has been handed on, and no escape starts before `next`.
+    let (mut copied, mut next) = (0, 0);
+    for backslash in memchr::memchr_iter(b'\\', text.as_bytes()) {
+        if backslash < next {
+            continue;
+        }
+        piece(text.get(copied..backslash).unwrap_or_default());
         let (decoded, length) = match body.get(backslash + 1) {
             Some(b'u') => unicode_escape(&body[backslash..]).unwrap_or((char::REPLACEMENT_CHARACTER, 2)),
             Some(b'b') => ('\u{8}', 2),
@@ -32,13 +40,17 @@ pub fn unescape_with(mut body: &[u8], mut piece: impl FnMut(&str)) {
             Some(b'n') => ('\n', 2),
             Some(b'r') => ('\r', 2),
             Some(b't') => ('\t', 2),
-            Some(&other) => (char::from(other), 2),
-            None => return,
+            // The escaped byte stands for itself, so it starts the next part.
+            _ => {
+                (copied, next) = (backslash + 1, backslash + 2);
+                continue;
+            }
         };
         piece(decoded.encode_utf8(&mut [0; 4]));
-        body = &body[backslash + length..];
+        next = backslash + length;
+        copied = next;
     }
-    piece(text(body));
+    piece(text.get(copied..).unwrap_or_default());
 }
 
 pub fn unescape(body: &[u8]) -> Cow<'_, str> {
@@ -150,16 +162,53 @@ pub fn write_compact(out: &mut Vec<u8>, mut value: &[u8]) {
     }
 }
 
+#[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    // Without an early exit the compiler vectorises this check.
-    let has_escapes =
-        || text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
-    if super::words::plain_text(text.as_bytes()).is_none() && has_escapes() {
-        return write_value(out, text);
+    out.push(b'"');
+    if text.len() < 32 && super::words::plain_text(text.as_bytes()).is_some() {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        write_escaped(out, text.as_bytes());
     }
     out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
+}
+
+/// Finds the bytes to escape 32 at a time, and copies the runs between them.
+fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
+    let marks = |block: &[u8; 32]| bits_where(block, |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
+    let (blocks, tail) = bytes.as_chunks::<32>();
+    let last = match bytes.last_chunk() {
+        Some(overlapping) => marks(overlapping) >> (32 - tail.len()),
+        None => marks(&std::array::from_fn(|place| tail.get(place).copied().unwrap_or(b' '))),
+    };
+    let mut copied = 0;
+    for (number, mut mask) in blocks.iter().map(marks).chain([last]).enumerate() {
+        while mask != 0 {
+            let at = number * 32 + mask.trailing_zeros() as usize;
+            out.extend_from_slice(&bytes[copied..at]);
+            write_escape(out, bytes[at]);
+            copied = at + 1;
+            mask &= mask - 1;
+        }
+    }
+    out.extend_from_slice(&bytes[copied..]);
+}
+
+#[inline(always)]
+fn write_escape(out: &mut Vec<u8>, byte: u8) {
+    let letter = match byte {
+        b'"' | b'\\' => byte,
+        b'\n' => b'n',
+        b'\r' => b'r',
+        b'\t' => b't',
+        0x08 => b'b',
+        0x0c => b'f',
+        _ => {
+            let digits = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+            return out.extend_from_slice(&[b'\\', b'u', b'0', b'0', digits[0], digits[1]]);
+        }
+    };
+    out.extend_from_slice(&[b'\\', letter]);
 }
 
 pub fn write_value(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {

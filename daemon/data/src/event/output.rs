@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::batch::Row;
 use super::provenance::{NOTED, Note};
 use super::splice::Splicer;
-use super::{Batch, Builder, Change, Event, Provenance, RowKind, json};
+use super::{Batch, Builder, Change, Event, Provenance, RowKind, RowWriter, json};
 
 /// Every node's first two output ports.
 pub const OUT: usize = 0;
@@ -115,6 +115,30 @@ impl<'a> Output<'a> {
             }
             Ok(())
         })
+    }
+
+    /// Adds the object whose members `write` gives, with the metadata and row kind of `cause`. The row stays only if
+    /// `write` returns `Some(true)`, and that result is passed on. `None` also means that the port is full.
+    #[inline]
+    pub fn emit_row(
+        &mut self,
+        port: usize,
+        cause: Event,
+        write: impl FnOnce(&mut RowWriter) -> Option<bool>,
+    ) -> Option<bool> {
+        let mut is_wanted = None;
+        let _ = self.buffers[port].write(self.input, |builder| {
+            let mut writer = RowWriter::new(builder);
+            is_wanted = write(&mut writer);
+            if is_wanted != Some(true) {
+                writer.cancel();
+                return Err(String::new());
+            }
+            let row = writer.finish();
+            builder.rows.push(Row { origin: cause.row.origin, kind: cause.kind(), ..row });
+            Ok(())
+        });
+        is_wanted
     }
 
     /// Sends a summary along with the rows of `out`.

@@ -1,10 +1,8 @@
 //! Edits an event by copying the fields that stay and writing only those that change.
 
-use std::ops::Range;
-
-use super::batch::{Block, Row};
-use super::index::{Field, GROUP};
-use super::key::Key;
+use super::batch::Row;
+use super::index::GROUP;
+use super::row_writer::RowWriter;
 use super::splice_fast::splice_fast;
 use super::{Builder, Change, Event, Form, Step, json};
 
@@ -26,13 +24,12 @@ impl Splicer {
         let start = out.bytes.len();
         let first_field = out.index.len();
         if splice_fast(event, changes, values, out).is_none() {
-            let written = self.write(event, changes, values, &mut Draft { out, first_field });
-            if let Err(why) = written {
-                out.bytes.truncate(start);
-                out.index.truncate(first_field);
+            let mut row = RowWriter::new(out);
+            if let Err(why) = self.write(event, changes, values, &mut row) {
+                row.cancel();
                 return Err(why);
             }
-            out.bytes.extend_from_slice(b"}\n");
+            row.finish();
         }
         out.rows.push(Row {
             start: start as u32,
@@ -48,14 +45,13 @@ impl Splicer {
     }
 
     #[inline(never)]
-    fn write(&mut self, event: Event, changes: &[Change], values: &[u8], draft: &mut Draft) -> Result<(), String> {
+    fn write(&mut self, event: Event, changes: &[Change], values: &[u8], row: &mut RowWriter) -> Result<(), String> {
         self.done.clear();
         self.done.resize(changes.len(), false);
         let block = event.block;
         let fields = event.row.fields();
         let mut group = fields.start;
         let mut kept_from = fields.start;
-        draft.out.bytes.push(b'{');
         while group < fields.end {
             let mut candidates = 0;
             for change in changes {
@@ -69,15 +65,15 @@ impl Splicer {
                 let is_match =
                     |Change { path, .. }: &Change| path.name.tag == tag && path.name.names(field, &block.bytes);
                 if let Some(first) = changes.iter().position(is_match) {
-                    draft.copy(block, kept_from..place);
+                    row.copy(block, kept_from..place);
                     kept_from = place + 1;
-                    self.write_field(event, changes, first, values, draft)?;
+                    self.write_field(event, changes, first, values, row)?;
                 }
             }
             group += GROUP;
         }
-        draft.copy(block, kept_from..fields.end);
-        (0..changes.len()).try_for_each(|first| self.write_field(event, changes, first, values, draft))
+        row.copy(block, kept_from..fields.end);
+        (0..changes.len()).try_for_each(|first| self.write_field(event, changes, first, values, row))
     }
 
     /// Writes, once, the top-level field that `changes[first]` names, with every change to it.
@@ -88,7 +84,7 @@ impl Splicer {
         changes: &[Change],
         first: usize,
         values: &[u8],
-        draft: &mut Draft,
+        row: &mut RowWriter,
     ) -> Result<(), String> {
         if self.done[first] {
             return Ok(());
@@ -96,10 +92,10 @@ impl Splicer {
         let Change { path, value } = &changes[first];
         self.done[first] = true;
         if !path.steps.is_empty() || changes[first + 1..].iter().any(|later| later.path.name.tag == path.name.tag) {
-            return self.write_merged(event, changes, first, values, draft);
+            return self.write_merged(event, changes, first, values, row);
         }
         if let Some(range) = value {
-            draft.add(&path.name, &values[range.clone()]);
+            row.add(&path.name, &values[range.clone()]);
         }
         Ok(())
     }
@@ -111,7 +107,7 @@ impl Splicer {
         changes: &[Change],
         first: usize,
         values: &[u8],
-        draft: &mut Draft,
+        row: &mut RowWriter,
     ) -> Result<(), String> {
         let name = &changes[first].path.name;
         let mut value = if changes[first].path.steps.is_empty() { None } else { event.field(name) };
@@ -132,48 +128,9 @@ impl Splicer {
             value = exists.then_some(&self.current[..]);
         }
         if let Some(value) = value {
-            draft.add(name, value);
+            row.add(name, value);
         }
         Ok(())
-    }
-}
-
-/// The row being written.
-struct Draft<'a> {
-    out: &'a mut Builder,
-    first_field: usize,
-}
-
-impl Draft<'_> {
-    /// Writes a comma unless the row has no field yet, and returns the offset at which the next field starts.
-    #[inline(always)]
-    fn separate(&mut self) -> u32 {
-        if self.out.index.len() > self.first_field {
-            self.out.bytes.push(b',');
-        }
-        self.out.bytes.len() as u32
-    }
-
-    /// Copies neighbouring fields in one piece.
-    #[inline(always)]
-    fn copy(&mut self, from: &Block, run: Range<usize>) {
-        if !run.is_empty() {
-            let start = from.index.fields[run.start].key;
-            let end = from.index.fields[run.end - 1].end;
-            let distance = self.separate().wrapping_sub(start);
-            self.out.bytes.extend_from_slice(&from.bytes[start as usize..end as usize]);
-            self.out.index.copy(&from.index, run, distance);
-        }
-    }
-
-    #[inline(always)]
-    fn add(&mut self, name: &Key, value: &[u8]) {
-        let key = self.separate();
-        let bytes = &mut self.out.bytes;
-        let start = key + name.written.len() as u32;
-        bytes.extend_from_slice(&name.written);
-        bytes.extend_from_slice(value);
-        self.out.index.push(Field { key, key_end: start - 1, value: start, end: bytes.len() as u32 }, name.tag);
     }
 }
 

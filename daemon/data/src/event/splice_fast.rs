@@ -47,7 +47,7 @@ pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: 
             return None;
         }
     }
-    let mut writer = RowWriter::open(out, room, fields.len() + changes.len());
+    let mut writer = UncheckedWriter::open(out, room, fields.len() + changes.len());
     let mut kept_from = fields.start;
     while changed != 0 {
         let place = changed.trailing_zeros() as usize;
@@ -69,7 +69,7 @@ pub(super) fn splice_fast(event: Event, changes: &[Change], values: &[u8], out: 
 ///
 /// The writer is opened with room for the old event and for every change, and each of those is written at most once. A
 /// run of old fields plus its comma is no longer than the same run was with the comma or brace that followed it.
-struct RowWriter {
+struct UncheckedWriter {
     bytes: *mut u8,
     at: usize,
     fields: *mut Field,
@@ -77,24 +77,24 @@ struct RowWriter {
     count: usize,
 }
 
-impl RowWriter {
+impl UncheckedWriter {
     /// How far a copy of fixed size may write past the end of its data.
     const SLACK: usize = 16;
 
     #[inline(always)]
-    fn open(out: &mut Builder, bytes: usize, fields: usize) -> RowWriter {
+    fn open(out: &mut Builder, bytes: usize, fields: usize) -> UncheckedWriter {
         out.bytes.push(b'{');
-        out.bytes.reserve(bytes + RowWriter::SLACK);
+        out.bytes.reserve(bytes + UncheckedWriter::SLACK);
         out.index.fields.reserve(fields);
-        out.index.tags.reserve(fields + RowWriter::SLACK);
+        out.index.tags.reserve(fields + UncheckedWriter::SLACK);
         let fields = out.index.fields.as_mut_ptr();
         let tags = out.index.tags.as_mut_ptr();
-        RowWriter { bytes: out.bytes.as_mut_ptr(), at: out.bytes.len(), fields, tags, count: out.index.len() }
+        UncheckedWriter { bytes: out.bytes.as_mut_ptr(), at: out.bytes.len(), fields, tags, count: out.index.len() }
     }
 
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
+        // SAFETY: `open` reserved the room, as the comment on `UncheckedWriter` shows.
         unsafe { self.bytes.add(self.at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         self.at += bytes.len();
     }
@@ -108,11 +108,11 @@ impl RowWriter {
         self.write(b",");
         for (offset, start) in (0..).step_by(GROUP).zip(run.step_by(GROUP)) {
             let tags = &from.index.tags[start..start + GROUP];
-            // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
+            // SAFETY: `open` reserved the room, as the comment on `UncheckedWriter` shows.
             unsafe { self.tags.add(self.count + offset).copy_from_nonoverlapping(tags.as_ptr(), GROUP) };
         }
         for field in fields {
-            // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
+            // SAFETY: `open` reserved the room, as the comment on `UncheckedWriter` shows.
             unsafe { self.fields.add(self.count).write(field.moved(distance)) };
             self.count += 1;
         }
@@ -123,13 +123,13 @@ impl RowWriter {
         let (Some(value), Key { written, start, tag, .. }) = (&change.value, &change.path.name) else { return };
         let key = self.at;
         match written.len() {
-            ..=RowWriter::SLACK => self.write(&start.0.to_le_bytes()),
+            ..=UncheckedWriter::SLACK => self.write(&start.0.to_le_bytes()),
             _ => self.write(written),
         }
         self.at = key + written.len();
         self.write(&values[value.clone()]);
         let [key, value, end] = [key, key + written.len(), self.at].map(|at| at as u32);
-        // SAFETY: `open` reserved the room, as the comment on `RowWriter` shows.
+        // SAFETY: `open` reserved the room, as the comment on `UncheckedWriter` shows.
         unsafe {
             self.fields.add(self.count).write(Field { key, key_end: value - 1, value, end });
             self.tags.add(self.count).write(*tag);

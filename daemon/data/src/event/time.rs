@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, SecondsFormat, Timelike, Utc};
 
 /// Microseconds since 1970 UTC.
 pub type Micros = i64;
@@ -41,6 +41,9 @@ impl LastMinute {
             &[b'.', a, b, c, b'Z'] => number(&[a, b, c])? * 1_000,
             [b'.', digits @ .., b'Z'] if (1..=6).contains(&digits.len()) => {
                 number(digits)? * 10u32.pow(6 - digits.len() as u32)
+            }
+            [b'.', digits @ .., b'Z'] if (7..=9).contains(&digits.len()) => {
+                number(digits)? / 10u32.pow(digits.len() as u32 - 6)
             }
             _ => return None,
         };
@@ -104,6 +107,36 @@ pub fn calendar(time: Micros) -> Option<DateTime<Utc>> {
 /// RFC 3339 in UTC, with a fraction only where there is one.
 pub fn format(time: Micros) -> String {
     calendar(time).unwrap_or_default().to_rfc3339_opts(SecondsFormat::AutoSi, true)
+}
+
+/// Appends a JSON string in RFC 3339, with 0, 3, 6 or 9 decimals.
+pub fn write_json(time: DateTime<Utc>, out: &mut Vec<u8>) {
+    let (date, clock) = (time.date_naive(), time.time());
+    let (year @ 0..=9_999, nanos @ ..1_000_000_000) = (date.year(), clock.nanosecond()) else {
+        return super::json::write_string(out, &time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
+    };
+    let mut text = *b"\"0000-00-00T00:00:00.000000000";
+    let mut put = |end: usize, digits: usize, mut number: u32| {
+        for digit in text[end - digits..end].iter_mut().rev() {
+            *digit += (number % 10) as u8;
+            number /= 10;
+        }
+    };
+    put(5, 4, year.cast_unsigned());
+    for (end, number) in
+        [(8, date.month()), (11, date.day()), (14, clock.hour()), (17, clock.minute()), (20, clock.second())]
+    {
+        put(end, 2, number);
+    }
+    put(30, 9, nanos);
+    let length = match nanos {
+        0 => 20,
+        _ if nanos.is_multiple_of(1_000_000) => 24,
+        _ if nanos.is_multiple_of(1_000) => 27,
+        _ => 30,
+    };
+    out.extend_from_slice(&text[..length]);
+    out.extend_from_slice(b"Z\"");
 }
 
 pub fn span(duration: std::time::Duration) -> Micros {

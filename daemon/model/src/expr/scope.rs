@@ -8,7 +8,9 @@ use bumpalo::collections::String as Text;
 
 use super::pattern::Patterns;
 use crate::lookup::Pins;
+use headgate_data::event::json;
 use headgate_data::event::time::Micros;
+use headgate_data::event::words::plain_text;
 
 /// What the evaluations of one batch share: the time, the versions of lookup tables, and memory for the text that they
 /// make.
@@ -43,6 +45,22 @@ impl Scope {
     pub fn reset(&mut self) {
         self.arena.reset();
         self.events += 1;
+    }
+
+    /// Memory that lasts until the next reset.
+    #[inline(always)]
+    pub fn arena(&self) -> &Bump {
+        &self.arena
+    }
+
+    /// The text of a JSON string that the scanner has accepted, given without its quotes.
+    #[inline]
+    pub fn unescape<'a>(&'a self, body: &'a [u8]) -> &'a str {
+        plain_text(body).unwrap_or_else(|| {
+            let mut text = Text::with_capacity_in(body.len(), &self.arena);
+            json::unescape_with(body, |piece| text.push_str(piece));
+            text.into_bump_str()
+        })
     }
 
     pub fn keep(&self, text: &[u8]) -> &[u8] {

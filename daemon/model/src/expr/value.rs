@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Scope;
 use headgate_data::event::time::{self, Micros};
-use headgate_data::event::words::{plain_text, short_decimal};
+use headgate_data::event::words::short_decimal;
 use headgate_data::event::{Raw, Step, json};
 
 #[derive(Clone, Copy, Debug)]
@@ -70,13 +70,8 @@ impl<'a> Value<'a> {
     }
 
     pub fn of_json(text: &'a [u8], scope: &'a Scope) -> Value<'a> {
-        let utf8 = |bytes| std::str::from_utf8(bytes).unwrap_or_default();
         match text {
-            [b'"', body @ .., _] if let Some(text) = plain_text(body) => Value::Text(text),
-            [b'"', body @ .., _] if body.contains(&b'\\') => {
-                Value::Text(scope.text(|out| json::unescape_with(body, |piece| out.push_str(piece))))
-            }
-            [b'"', body @ .., _] => Value::Text(utf8(body)),
+            [b'"', body @ .., _] => Value::Text(scope.unescape(body)),
             [b'{' | b'[', ..] => Value::Json(text),
             [b't', ..] => Value::Bool(true),
             [b'f', ..] => Value::Bool(false),

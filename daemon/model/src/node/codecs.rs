@@ -91,12 +91,11 @@ impl<C: Copy + Into<Codec>> DecodingOptions<C> {
         }
         let mut decoding = Decoding {
             codec,
-            encoding: None,
             delimiter: delimiter(self.delimiter)?,
             columns: self.columns,
             quoting: self.quoting.unwrap_or(true),
-            multiline: None,
             max_event_size,
+            ..Decoding::default()
         };
         if let Some(label) = &self.encoding {
             if !codec.framing().is_text() {

@@ -101,3 +101,9 @@ pub enum Start {
     Beginning,
     End,
 }
+
+impl Start {
+    pub fn check(self, follow: bool) -> Result<(), &'static str> {
+        if self == Start::End && !follow { Err("`end` would read nothing without `follow: true`") } else { Ok(()) }
+    }
+}

@@ -125,6 +125,8 @@ struct Condition {
     reason: Option<String>,
     /// The connector's latest error, and when it was reported.
     last_error: Option<(String, Instant)>,
+    /// A failure that does not stop the connector's main work.
+    side_error: Option<String>,
     error_logged: Option<Instant>,
     backpressured_since: Option<Instant>,
     unsaved_since: Option<Instant>,
@@ -224,7 +226,9 @@ impl Stats {
     pub fn status(&self) -> (Status, Option<String>) {
         let stall = self.stall();
         let condition = self.condition.lock();
-        (condition.status, stall.or_else(|| condition.reason.clone()).or_else(|| Some(condition.last_error.clone()?.0)))
+        let errors = condition.last_error.iter().map(|(what, _)| what).chain(&condition.side_error).cloned();
+        let error = || errors.reduce(|first, second| format!("{first}; {second}"));
+        (condition.status, stall.or_else(|| condition.reason.clone()).or_else(error))
     }
 
     pub fn set_status(&self, status: Status, reason: Option<String>) {
@@ -264,6 +268,17 @@ impl Stats {
         if self.may_log_error() {
             node_log!(warn, self, "{what}");
         }
+    }
+
+    /// Reports or clears a failure beside the connector's main work. It is kept apart from that work's errors.
+    pub fn set_side_error(&self, what: Option<String>) {
+        if let Some(what) = &what {
+            self.cell(CONNECTOR_ERRORS, &[]).add(1);
+            if self.may_log_error() {
+                node_log!(warn, self, "{what}");
+            }
+        }
+        self.condition.lock().side_error = what;
     }
 
     /// Shows an error in the status, without counting or logging it.

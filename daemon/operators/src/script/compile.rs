@@ -7,11 +7,11 @@ use vrl::parser::ast::{self, Ident};
 use vrl::path::OwnedTargetPath;
 use vrl::prelude::Kind;
 
-use super::forms::Shortcut;
 use super::functions::{Findings, LIBRARY, SharedFindings};
 use super::guard::guarded;
 use super::instrument::instrument;
 use super::kinds::{self, Kinds};
+use super::native::{self, NativeProgram};
 use super::sections::Section;
 use super::syntax::ScriptError;
 use headgate_model::lookup::{TableSet, Tables};
@@ -25,7 +25,7 @@ pub(super) struct Routine {
     pub name: String,
     pub text: String,
     pub program: Program,
-    pub shortcut: Option<Shortcut>,
+    pub native: Option<NativeProgram>,
     /// The locals that must not carry over to the next run.
     pub scratch: Vec<Ident>,
     pub emitted: BTreeSet<usize>,
@@ -107,7 +107,7 @@ impl Environment {
     pub fn compile(&self, section: &Section, diagnostics: &mut Diagnostics) -> Option<Routine> {
         let tree =
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
-        let shortcut = Shortcut::of(&tree).filter(|_| self.persistent.is_empty());
+        let native = self.persistent.is_empty().then(|| native::recognise(&tree)).flatten();
         let checked = instrument(tree.clone(), |name| self.persistent.contains_key(name));
         let (compiled, Findings { emitted, sets_deadline, reads, .. }) = self.attempt(section, checked);
         let program = match compiled {
@@ -132,7 +132,7 @@ impl Environment {
             name: section.name.clone(),
             text: section.text.clone(),
             program,
-            shortcut,
+            native,
             scratch,
             emitted,
             sets_deadline,

@@ -59,6 +59,7 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
             ("emit", EMIT, emit),
             ("port", &[], |_, _, _| Ok(HostValue(Channel::Port.path(), Kind::bytes()).as_expr())),
             ("now", &[], |_, _, _| Ok(HostValue(Channel::Now.path(), Kind::timestamp()).as_expr())),
+            ("get_hostname", &[], |_, _, _| Ok(HostName.as_expr())),
             ("key", &[], key),
             ("expire_in", SECONDS, expire_in),
             ("get_enrichment_table_record", enrichment::PARAMETERS, |state, context, arguments| {
@@ -297,6 +298,20 @@ impl FunctionExpression for HostValue {
 
     fn type_def(&self, _: &TypeState) -> TypeDef {
         self.1.clone().into()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct HostName;
+
+impl FunctionExpression for HostName {
+    fn resolve(&self, _: &mut Context) -> Resolved {
+        Ok(Value::from_static_str(headgate_model::host_name()))
+    }
+
+    /// It never fails. But it may in Vector, so scripts from there write `get_hostname!()` or add `??`.
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        TypeDef::bytes().fallible()
     }
 }
 

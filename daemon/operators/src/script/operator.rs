@@ -9,7 +9,7 @@ use vrl::value::Value;
 use super::compile::Routine;
 use super::kinds::Kinds;
 use super::machine::{Bindings, Machine};
-use super::shortcut;
+use super::native;
 use super::target::{Layout, View};
 use super::values::Reader;
 use headgate_data::event::time::Micros;
@@ -77,11 +77,11 @@ impl Prepared {
         let routine = handler.as_ref().unwrap_or(&self.script.main);
         let mut aborted = 0;
         let mut view = View::new(&self.script.layout, reader, name, now);
-        let shortcut = routine.shortcut.as_ref().filter(|_| handler.is_none());
-        let mut shortcut = shortcut.and_then(|shortcut| shortcut::Runner::new(shortcut, &self.bindings, now));
+        let program = routine.native.as_ref().filter(|_| handler.is_none());
+        let mut runner = program.and_then(|program| native::Runner::new(program, &self.bindings, now));
         for event in batch.iter() {
-            if let Some(outcome) = shortcut.as_mut().and_then(|shortcut| shortcut.run(event, output)) {
-                aborted += u64::from(matches!(outcome, shortcut::Outcome::Aborted));
+            if let Some(outcome) = runner.as_mut().and_then(|runner| runner.run(event, output)) {
+                aborted += u64::from(matches!(outcome, native::Outcome::Aborted));
                 continue;
             }
             view.start_run(Some(event));

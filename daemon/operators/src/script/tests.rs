@@ -1,6 +1,5 @@
 //! Compares scripts with plain VRL that runs on a value tree of the whole event.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -9,15 +8,12 @@ use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::{TargetValue, TimeZone};
 use vrl::value::Value;
 
-use super::compile::{Environment, Routine};
+use super::fuzz::routine;
 use super::machine::{Bindings, Machine};
-use super::sections::Section;
-use super::shortcut::Runner;
 use super::target::{Layout, View};
 use super::values::Reader;
 use super::{stored, values};
 use headgate_data::event::{Batch, Builder, OUT, Output};
-use headgate_model::plan::{Diagnostics, SourceText};
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "é f"];
 
@@ -109,15 +105,7 @@ fn batch(lines: &[String]) -> Batch {
 /// For each event, the events and metadata that leave, or `None` if it fails.
 type Outcome = Option<Vec<(String, Json)>>;
 
-fn routine(script: &str) -> Option<Routine> {
-    let file = Arc::new(SourceText { path: "script".into(), text: script.into() });
-    let mut diagnostics = Diagnostics::default();
-    let defaults = BTreeMap::new();
-    let section = Section::parse("script", script, (&file, Default::default()), &defaults, &mut diagnostics)?;
-    Environment { ports: vec!["out".into()], ..Environment::default() }.compile(&section, &mut diagnostics)
-}
-
-/// Runs the script through `Machine`, without the shortcut.
+/// Runs the script through `Machine`, without the native path.
 fn ours(script: &str, events: &Batch) -> Option<Vec<Outcome>> {
     let routine = routine(script)?;
     let layout = Layout::new([&routine.program].into_iter());
@@ -177,81 +165,6 @@ fn random_scripts_give_what_plain_vrl_gives_on_the_whole_event() {
         }
     }
     assert!(compared > 7_000, "only {compared} runs compiled");
-}
-
-/// An expression of the forms that the shortcut runs.
-fn simple_expression(rng: &mut Rng, depth: u32) -> String {
-    let place = pick(rng, &[".a", ".b", ".c", ".d", ".new", ".a.b", ".b[0]"]);
-    let mut inner = rng.fork();
-    let mut inner = || simple_expression(&mut inner, depth + 1);
-    let casts = ["string", "int", "float", "bool", "to_string", "to_int", "to_float", "downcase", "upcase", "strlen"];
-    match rng.u8(..if depth < 2 { 17 } else { 5 }) {
-        ..3 => place.into(),
-        3 => {
-            pick(rng, &["1", "0", "2.5", "null", "true", "false", "\"Ab\"", "\"\"", "s'b'", "9007199254740993"]).into()
-        }
-        4 => "local".into(),
-        5 | 6 => format!("({} {} {})", inner(), pick(rng, &["==", "!=", "||"]), inner()),
-        7..11 => {
-            let code = pick(rng, &["<", "<=", ">", ">=", "+", "-", "*", "/", "&&"]);
-            format!("(({place} {code} {}) ?? {})", pick(rng, &[".a", ".b", ".c", "2", "\"B\"", "0.5"]), inner())
-        }
-        11 => format!("({}({place}) ?? {})", pick(rng, &casts), inner()),
-        12 => format!("{}!({place})", pick(rng, &casts)),
-        13 => format!("({}({place}, .c) ?? null)", pick(rng, &["contains", "starts_with", "ends_with"])),
-        14 => format!("{}({place})", pick(rng, &["exists", "!exists", "is_null", "is_string"])),
-        15 => format!("del({})", pick(rng, &[".a", ".b", ".new"])),
-        _ => format!("{{ if {place} == .d {{ {} }} else {{ {} }} }}", pick(rng, &["abort", "1", ".c = 2"]), inner()),
-    }
-}
-
-#[test]
-fn the_shortcut_writes_the_bytes_that_vrl_writes_or_gives_up() {
-    const VALUES: [&str; 16] = [
-        "null",
-        "true",
-        "false",
-        "0",
-        "2",
-        "-7",
-        "2.50",
-        "3e2",
-        "1e308",
-        "9007199254740992",
-        "\"\"",
-        "\"Ab\"",
-        "\"b\"",
-        "\"12\"",
-        r#""İ\n\u00e9""#,
-        "{\"b\":[1]}",
-    ];
-    let mut taken = 0;
-    let bindings = Bindings::default();
-    for seed in 0..1_500 {
-        let mut rng = Rng::with_seed(seed);
-        let statement = |_| match rng.u8(..8) {
-            0 => format!("del({})", pick(&mut rng, &[".a", ".c", ".new"])),
-            1 => format!("if {} == true {{ abort }}", simple_expression(&mut rng, 1)),
-            _ => format!("{} = {}", pick(&mut rng, &[".a", ".new", ".x", "local"]), simple_expression(&mut rng, 0)),
-        };
-        let ending = if seed % 5 == 0 { "\n." } else { "" };
-        let script = format!("local = .d\n{}{ending}", (0..1 + seed % 3).map(statement).collect::<Vec<_>>().join("\n"));
-        let member = |name| format!("\"{name}\":{}", pick(&mut rng, &VALUES));
-        let members: Vec<_> = ["a", "b", "c", "d"].repeat(20).into_iter().map(member).collect();
-        let events = batch(&members.chunks(4).map(|four| format!("{{{}}}", four.join(","))).collect::<Vec<_>>());
-        let Some((routine, expected)) = routine(&script).zip(ours(&script, &events)) else { continue };
-        let mut runner = Runner::new(routine.shortcut.as_ref().expect(&script), &bindings, 0).unwrap();
-        for (event, expected) in events.iter().zip(expected) {
-            let mut output = Output::new("script", &events, &[true]);
-            if runner.run(event, &mut output).is_some() {
-                let sent = output.finish().remove(OUT).batch.unwrap_or_default();
-                let sent = sent.iter().map(|event| (String::from_utf8_lossy(event.bytes()).into(), json!({})));
-                assert_eq!(Some(sent.collect()), expected, "{script}\n{}", String::from_utf8_lossy(event.bytes()));
-                taken += 1;
-            }
-        }
-    }
-    assert!(taken > 10_000, "the shortcut took only {taken} runs");
 }
 
 #[test]

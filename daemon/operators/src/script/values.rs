@@ -10,7 +10,7 @@ use vrl::prelude::NotNan;
 use vrl::value::{ObjectMap, Value};
 
 use super::limits;
-use headgate_data::event::{MAX_DEPTH, Step, json};
+use headgate_data::event::{MAX_DEPTH, Step, json, time};
 
 const SLAB: usize = 16 << 10;
 
@@ -112,7 +112,7 @@ pub(super) fn write(value: &Value, before: Option<&[u8]>, depth: usize, out: &mu
         Value::String(text) => json::write_string(out, text),
         Value::Bytes(bytes) => json::write_string(out, &String::from_utf8_lossy(bytes)),
         Value::Regex(pattern) => json::write_string(out, pattern.as_str()),
-        Value::Timestamp(time) => json::write_string(out, &time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)),
+        Value::Timestamp(time) => time::write_json(*time, out),
         Value::Array(_) | Value::Object(_) if depth >= MAX_DEPTH => {
             return Err("the result is nested deeper than 128 levels".into());
         }

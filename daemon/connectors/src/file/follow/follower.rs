@@ -366,6 +366,7 @@ fn read_one(log: &mut Log, index: usize, positions: &mut FilePositions, now: Dur
     if !log.files[index].reader.content.is_blank() {
         for earlier in log.files[..index].iter_mut().filter(|earlier| !earlier.reader.has_unread()) {
             earlier.flush(positions);
+            earlier.reader.cut_unfinished(positions);
         }
     }
     log.files[index].read(positions, now)

@@ -8,7 +8,7 @@ use crate::file::config::{SourceConfig, unreadable};
 use crate::file::file_system::{FileId, FileStat};
 use crate::file::positions::FilePositions;
 use crate::file::reader::{Reader, Step};
-use headgate_data::codec::{Input, Packing};
+use headgate_data::codec::{Input, Packing, UNFINISHED_LINE_TIMEOUT};
 
 /// A writer may go on with a file that was renamed or deleted until it is told to reopen.
 const LINGER_MOVED: Duration = Duration::from_secs(60);
@@ -167,7 +167,8 @@ impl FollowedFile {
     pub fn next_timer(&self, quiet_after: Duration) -> Option<Duration> {
         let flush = self.awaits_flush().then(|| self.active_at.saturating_add(quiet_after));
         let damage = self.damage.as_ref().map(|_| self.active_at + LINGER_MOVED);
-        [flush, damage, self.finishes_at()].into_iter().flatten().min().filter(|_| !self.may_have_more)
+        let line = self.reader.has_unfinished_line().then(|| self.active_at + UNFINISHED_LINE_TIMEOUT);
+        [flush, line, damage, self.finishes_at()].into_iter().flatten().min().filter(|_| !self.may_have_more)
     }
 
     /// Does what is due for a file that has been read to its end. Returns whether the file is finished.
@@ -186,6 +187,8 @@ impl FollowedFile {
         }
         if is_finished {
             self.reader.cut(Input::Ended, positions);
+        } else if self.reader.has_unfinished_line() && self.active_at + UNFINISHED_LINE_TIMEOUT <= now {
+            self.reader.cut_unfinished(positions);
         } else if self.active_at.saturating_add(quiet_after) <= now {
             self.flush(positions);
         }

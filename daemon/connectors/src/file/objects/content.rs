@@ -179,7 +179,7 @@ impl<'a, 'b> ObjectReader<'a, 'b> {
 
     fn cut(&mut self, framer: &mut Framer, input: Input) {
         while let Some(chunk) = framer.cut(input) {
-            self.positions.send(self.entry, chunk, Progress::Stream(Box::new(framer.frame_position().clone())));
+            self.positions.send(self.entry, chunk, Progress::Stream(Box::new(framer.frame_position())));
         }
     }
 

@@ -1,9 +1,23 @@
 //! `text`: each record is the field `message` of an event.
 
+use std::borrow::Cow;
+
 use crate::codec::format::{Format, Framing, RecordWriter, WriteOptions};
 use crate::event::{Builder, Event, Form, WarningKind, json};
 
 pub struct Text;
+
+/// The bytes as text, and how many invalid UTF-8 sequences that has replaced.
+#[inline]
+pub fn to_text(bytes: &[u8]) -> (Cow<'_, str>, u64) {
+    match simdutf8::basic::from_utf8(bytes) {
+        Ok(text) => (text.into(), 0),
+        Err(_) => {
+            let invalid = bytes.utf8_chunks().filter(|part| !part.invalid().is_empty()).count();
+            (String::from_utf8_lossy(bytes), invalid as u64)
+        }
+    }
+}
 
 impl Format for Text {
     fn framing(&self) -> Framing {
@@ -15,14 +29,9 @@ impl Format for Text {
     }
 
     fn decode(&self, record: &[u8], origin: u32, events: &mut Builder) -> Result<u64, String> {
-        let valid = simdutf8::basic::from_utf8(record).ok();
-        events.push_written(origin, |out| {
-            out.extend_from_slice(b"{\"message\":");
-            json::write_string(out, &valid.map_or_else(|| String::from_utf8_lossy(record), Into::into));
-            out.push(b'}');
-        });
-        let invalid = || record.utf8_chunks().filter(|part| !part.invalid().is_empty()).count() as u64;
-        Ok(if valid.is_some() { 0 } else { invalid() })
+        let (text, replaced) = to_text(record);
+        events.push_members(origin, |row| row.add_with("message", |out| json::write_string(out, &text)));
+        Ok(replaced)
     }
 
     fn writer(&self, options: &WriteOptions, _: &[u8]) -> Box<dyn RecordWriter> {

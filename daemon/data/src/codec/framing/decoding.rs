@@ -2,6 +2,7 @@
 
 use encoding_rs::{Decoder, Encoding};
 
+use crate::codec::container::ContainerLogs;
 use crate::codec::format::Framing;
 use crate::codec::registry::Codec;
 
@@ -21,6 +22,8 @@ pub struct Decoding {
     /// Matches the first line of each event; other lines continue the one before.
     pub multiline: Option<regex::bytes::Regex>,
     pub max_event_size: usize,
+    /// The input is a container's log, whose lines wrap the text.
+    pub container: Option<ContainerLogs>,
 }
 
 impl Decoding {
@@ -47,6 +50,7 @@ impl Default for Decoding {
             quoting: true,
             multiline: None,
             max_event_size: MAX_EVENT_SIZE,
+            container: None,
         }
     }
 }

@@ -2,57 +2,24 @@
 
 use std::io::{self, Read};
 
-use serde::{Deserialize, Serialize};
-
 use super::decoding::{Decoding, transcode};
 use super::documents::Documents;
 use super::layout::{Start, is_object};
+use super::position::{FramePosition, Layout};
 use crate::codec::chunk::Chunk;
+use crate::codec::container::{Joiner, Place};
 use crate::codec::csv::Header;
 use crate::codec::format::Framing;
 use crate::codec::records::{BYTE_ORDER_MARK, Input, Records, line_content, line_ranges};
-use crate::event::{BYTES, InputWarning, WarningKind};
+use crate::event::{BYTES, InputWarning, WarningKind, time};
 
 pub const READ_SIZE: usize = 512 << 10;
+/// Each event of a container repeats its description, so a chunk of short lines can grow a hundredfold.
+const MAX_CONTAINER_RECORDS: usize = 2_048;
 const MAX_WARNINGS: usize = 8;
 const SNIFF_LIMIT: usize = 64 << 10;
 /// This many zero bytes in a row are no text, but space that was never written, as after a power cut.
 const GAP: &[u8] = &[0; 8];
-
-/// A position between two records. Sources store it, so its serde form is part of the store's format.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct FramePosition {
-    /// The number of bytes before this position, after unpacking.
-    pub offset: u64,
-    lines: u64,
-    from_byte: u64,
-    layout: Layout,
-    /// Lines end in a lone carriage return.
-    returns: bool,
-    /// The rest of this line belongs to a record that is not wanted.
-    skipping: bool,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-enum Layout {
-    #[default]
-    Unknown,
-    Lines,
-    Documents(Documents),
-    Csv(Header),
-}
-
-impl FramePosition {
-    /// Jumps to `offset`, keeping what the start of the input has shown about its layout.
-    pub fn jump(self, offset: u64, inside_line: bool) -> FramePosition {
-        let layout = if matches!(self.layout, Layout::Documents(_)) {
-            Layout::Documents(Documents::default())
-        } else {
-            self.layout
-        };
-        FramePosition { offset, lines: 0, from_byte: offset, layout, skipping: inside_line, ..self }
-    }
-}
 
 pub struct Framer {
     decoding: Decoding,
@@ -65,16 +32,44 @@ pub struct Framer {
     decoder: Option<encoding_rs::Decoder>,
     /// Warnings to attach to the next chunk.
     warnings: Vec<InputWarning>,
+    /// Holds the unfinished events of a container's log, whose lines are already before the position.
+    joiner: Option<Box<Joiner>>,
 }
 
 impl Framer {
     pub fn new(decoding: Decoding, position: FramePosition) -> Framer {
         let decoder = decoding.encoding.map(|encoding| encoding.new_decoder());
-        Framer { decoding, position, buffer: Vec::new(), translated: 0, decoder, warnings: Vec::new() }
+        let joiner = decoding.container.as_ref().map(|logs| {
+            let (timeout, sent_before) = (time::span(logs.multiline_timeout), position.sent_before.unwrap_or_default());
+            Box::new(Joiner::new(decoding.multiline.clone(), timeout, decoding.max_event_size, sent_before))
+        });
+        Framer { decoding, position, buffer: Vec::new(), translated: 0, decoder, warnings: Vec::new(), joiner }
     }
 
-    pub fn frame_position(&self) -> &FramePosition {
-        &self.position
+    /// The position from which a new framer gives the records that this one has not given yet.
+    pub fn frame_position(&self) -> FramePosition {
+        let mut position = self.position.clone();
+        if let Some(joiner) = &self.joiner {
+            position.sent_before = Some(joiner.sent_before(position.offset));
+            if let Some(Place { offset, line }) = joiner.oldest() {
+                position = FramePosition { offset, lines: line, skipping: false, ..position };
+            }
+        }
+        position
+    }
+
+    pub fn has_partial_record(&self) -> bool {
+        !self.buffer.is_empty() || self.joiner.as_ref().is_some_and(|joiner| joiner.oldest().is_some())
+    }
+
+    /// Whether a container's log has the first pieces of a line, and not its last.
+    pub fn has_unfinished_line(&self) -> bool {
+        self.joiner.as_ref().is_some_and(|joiner| joiner.has_unfinished_line())
+    }
+
+    /// Takes the unfinished lines of a container's log as they are.
+    pub fn cut_unfinished(&mut self) -> Option<Chunk> {
+        self.cut_container(Input::Quiet, true)
     }
 
     /// Bytes that have been read but belong to no whole record yet.
@@ -136,6 +131,9 @@ impl Framer {
     /// Takes the whole records in the buffer, or returns `None` if the position cannot advance. Call this until it
     /// returns `None`.
     pub fn cut(&mut self, input: Input) -> Option<Chunk> {
+        if self.joiner.is_some() {
+            return self.cut_container(input, input == Input::Ended);
+        }
         let (chunk, warnings) = InputWarning::during(|| self.cut_before_gap(input));
         self.warnings.extend(warnings);
         self.warnings.truncate(MAX_WARNINGS);
@@ -184,11 +182,7 @@ impl Framer {
             self.sniff(input)?;
         }
         self.translate_returns();
-        if self.position.skipping {
-            let newline = memchr::memchr(b'\n', &self.buffer);
-            self.position.skipping = newline.is_none();
-            self.consume(newline.map_or(self.buffer.len(), |newline| newline + 1));
-        }
+        self.skip_unwanted();
         let lines_before = self.position.lines;
         let limit = self.decoding.max_event_size;
         let ended = input == Input::Ended;
@@ -214,6 +208,52 @@ impl Framer {
             self.position.skipping = true;
             self.consume(self.buffer.len());
         }
+        let mut chunk = Chunk::new(self.decoding.codec, records);
+        chunk.provenance.lines_before = lines_before;
+        chunk.provenance.from_byte = self.position.from_byte;
+        (self.position.offset > before || chunk.size() > 0).then_some(chunk)
+    }
+
+    fn skip_unwanted(&mut self) {
+        if self.position.skipping {
+            let newline = memchr::memchr(b'\n', &self.buffer);
+            self.position.skipping = newline.is_none();
+            self.consume(newline.map_or(self.buffer.len(), |newline| newline + 1));
+        }
+    }
+
+    fn cut_container(&mut self, input: Input, ends_lines: bool) -> Option<Chunk> {
+        let before = self.position.offset;
+        self.skip_unwanted();
+        let whole = self.whole_lines(input);
+        let joiner = self.joiner.as_mut()?;
+        let place = |used: usize, count: u64| Place {
+            offset: self.position.offset + used as u64,
+            line: self.position.lines + count,
+        };
+        let (mut used, mut count) = (0, 0);
+        joiner.begin(self.position.lines);
+        for line in line_ranges(&self.buffer[..whole]) {
+            if joiner.count() >= MAX_CONTAINER_RECORDS {
+                break;
+            }
+            joiner.add(&self.buffer[line.clone()], place(used, count));
+            (used, count) = (line.end, count + 1);
+        }
+        if used == whole {
+            if self.buffer.len() - whole > self.decoding.max_event_size + 1 {
+                joiner.refuse_oversized(&self.buffer[whole..], place(used, count));
+                self.position.skipping = true;
+                used = self.buffer.len();
+            }
+            if ends_lines {
+                joiner.finish_all();
+            } else if input == Input::Quiet {
+                joiner.finish_events();
+            }
+        }
+        let (records, lines_before) = joiner.take();
+        self.consume(used);
         let mut chunk = Chunk::new(self.decoding.codec, records);
         chunk.provenance.lines_before = lines_before;
         chunk.provenance.from_byte = self.position.from_byte;

@@ -6,7 +6,9 @@ mod foreign;
 mod framer;
 mod layout;
 mod message;
+mod position;
 
 pub(super) use decoding::transcode;
 pub use decoding::{Decoding, MAX_EVENT_SIZE};
-pub use framer::{FramePosition, Framer, READ_SIZE};
+pub use framer::{Framer, READ_SIZE};
+pub use position::FramePosition;

@@ -8,6 +8,7 @@ pub(in crate::expr) const JOIN: Function =
     function(&["||"], 2..=2, |parts, scope| join("", parts.iter().copied(), scope));
 
 pub(super) const ALL: &[Function] = &[
+    function(&["hostname"], 0..=0, |_, _| Ok(Value::Text(crate::host_name()))),
     function(&["lower"], 1..=1, |args, scope| Ok(Value::Text(scope.lowercase(args[0].string()?)))),
     function(&["upper"], 1..=1, |args, scope| Ok(Value::Text(scope.uppercase(args[0].string()?)))),
     function(&["concat"], 1..=MANY, |args, scope| join("", args.iter().copied(), scope)).taking_null(),

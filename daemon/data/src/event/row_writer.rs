@@ -1,0 +1,86 @@
+//! Writes a new row member by member, and its index as it goes, so that nothing has to scan the row.
+
+use std::ops::Range;
+
+use super::batch::{Block, Row};
+use super::index::Field;
+use super::key::{self, Key};
+use super::{Builder, json};
+
+pub struct RowWriter<'a> {
+    out: &'a mut Builder,
+    start: usize,
+    first_field: usize,
+}
+
+impl<'a> RowWriter<'a> {
+    /// The row must end in [`Self::finish`] or [`Self::cancel`].
+    #[inline(always)]
+    pub(super) fn new(out: &'a mut Builder) -> RowWriter<'a> {
+        let (start, first_field) = (out.bytes.len(), out.index.len());
+        out.bytes.push(b'{');
+        RowWriter { out, start, first_field }
+    }
+
+    /// The present length of the buffer that [`Self::add_with`] hands out.
+    pub fn size(&self) -> usize {
+        self.out.bytes.len()
+    }
+
+    /// Writes a comma unless the row has no field yet, and returns the offset at which the next field starts.
+    #[inline(always)]
+    fn separate(&mut self) -> u32 {
+        if self.out.index.len() > self.first_field {
+            self.out.bytes.push(b',');
+        }
+        self.out.bytes.len() as u32
+    }
+
+    /// Copies neighbouring fields in one piece.
+    #[inline(always)]
+    pub(super) fn copy(&mut self, from: &Block, run: Range<usize>) {
+        if !run.is_empty() {
+            let start = from.index.fields[run.start].key;
+            let end = from.index.fields[run.end - 1].end;
+            let distance = self.separate().wrapping_sub(start);
+            self.out.bytes.extend_from_slice(&from.bytes[start as usize..end as usize]);
+            self.out.index.copy(&from.index, run, distance);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, name: &Key, value: &[u8]) {
+        let key = self.separate();
+        let bytes = &mut self.out.bytes;
+        let start = key + name.written.len() as u32;
+        bytes.extend_from_slice(&name.written);
+        bytes.extend_from_slice(value);
+        self.out.index.push(Field { key, key_end: start - 1, value: start, end: bytes.len() as u32 }, name.tag);
+    }
+
+    /// Adds a member whose value `write` appends. The value must be valid JSON, in UTF-8 and on one line.
+    #[inline(always)]
+    pub fn add_with<T>(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let key = self.separate();
+        let bytes = &mut self.out.bytes;
+        json::write_string(bytes, name);
+        bytes.push(b':');
+        let value = bytes.len() as u32;
+        let result = write(bytes);
+        let field = Field { key, key_end: value - 1, value, end: bytes.len() as u32 };
+        self.out.index.push(field, key::tag(name.as_bytes(), name.len()));
+        result
+    }
+
+    /// Closes the object, and returns its row for the caller to add.
+    #[inline(always)]
+    pub(super) fn finish(self) -> Row {
+        self.out.bytes.extend_from_slice(b"}\n");
+        Row::object(self.start..self.out.bytes.len() - 1, self.first_field..self.out.index.len())
+    }
+
+    pub(super) fn cancel(self) {
+        self.out.bytes.truncate(self.start);
+        self.out.index.truncate(self.first_field);
+    }
+}
