@@ -35,6 +35,8 @@ data:
       listen: 0.0.0.0:9640
       # Without this there would be one for each core of the node.
       workers: 2
+      # Keyed state must move to disk well before the container's memory limit.
+      state_memory: 128MiB
       plugin_dir: /usr/lib/headgate
     sources:
       pods:

@@ -20,7 +20,7 @@ IDLE_SECONDS = 60
 ACCESS = r'^(?P<client>\S+) - \S+ \[(?P<time>[^]]+)\] "(?P<request>[^"]*)" (?P<status>\d+) (?P<size>\d+) "(?P<referer>[^"]*)" "(?P<agent>[^"]*)"$'  # noqa: E501
 CRI = r"^(?P<time>\S+) (?P<stream>stdout|stderr) F (?P<log>.*)$"
 # The native path has no `length`, so a script that starts with it is interpreted.
-INTERPRETED = '_ = length("")\n'
+INTERPRETED = 'unused = length("")\n'
 
 
 def access_line(request: Request) -> str:

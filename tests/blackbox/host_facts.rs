@@ -35,3 +35,30 @@ variables: {{password: '${{env:SAME_AS_ZONE}}'}}"
     assert_has(&shown, "/eu-west-1/${env:KEY}/${env:SAME_AS_ZONE}.log");
     assert_has(&sandbox.run(&config("REGION"), "", 2).stderr, "such as `env:REGION`");
 }
+
+#[test]
+fn not_secret_leaves_a_file_of_the_same_name_in_another_folder_masked() {
+    let sandbox = Sandbox::new();
+    sandbox.write("sub/other.yaml", "sources: {in: {type: file, path: '${file:v.txt}.log'}}");
+    sandbox.write("sub/v.txt", "hunter2");
+    for (listed, shown) in [("v.txt", "/${file:v.txt}.log"), ("./sub/v.txt", "/hunter2.log")] {
+        sandbox.write("main.yaml", format!("daemon: {{not_secret: ['file:{listed}']}}"));
+        assert_has(&sandbox.call(&["run", "main.yaml", "sub/other.yaml"], "", 1).stderr, shown);
+    }
+}
+
+#[test]
+fn not_secret_in_a_refused_reload_shows_nothing() {
+    let config = |listed: &str, sink: &str| {
+        format!(
+            "daemon: {{not_secret: [{listed}]}}
+sources: {{in: {{type: file, path: in.log, follow: true}}}}
+sinks: {{out: {{type: {sink}, from: in}}}}"
+        )
+    };
+    let mut sandbox = Sandbox::new();
+    sandbox.env.push(("FOLDER", "hunter2".into()));
+    sandbox.start(&config("", "stdout"));
+    sandbox.save("p.yaml", config("'env:FOLDER'", "file, path: 'p.yaml/${env:FOLDER}/out'"));
+    assert_has(&sandbox.refused("reload", 1), "/${env:FOLDER}");
+}

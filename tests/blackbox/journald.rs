@@ -20,7 +20,8 @@ sinks: {{out: {{type: file, from: host, path: out.jsonl}}}}"
 fn log(sandbox: &Sandbox, file: &str, second: u64, fields: &[&[u8]]) {
     let micros = (1_767_225_600 + second) * 1_000_000 + 250;
     let times = format!("__REALTIME_TIMESTAMP={micros}\n__MONOTONIC_TIMESTAMP={}\n", second + 1);
-    let mut entry = (times + "_BOOT_ID=0123456789abcdef0123456789abcdef\n").into_bytes();
+    // The machine reboots every 100 seconds.
+    let mut entry = format!("{times}_BOOT_ID={}123456789abcdef0123456789abcdef\n", second / 100).into_bytes();
     for field in fields {
         let (name, value) = field.split_at(field.iter().position(|&byte| byte == b'=').unwrap());
         entry.extend([name, b"\n", &(value.len() as u64 - 1).to_le_bytes(), &value[1..], b"\n"].concat());
@@ -102,6 +103,36 @@ fn entries_after_a_deleted_position_are_all_read_and_the_gap_is_logged() {
     say(&sandbox, "b", 6, "web.service");
     assert_has(&sandbox.run(&config("follow: false"), "", 0).stderr, "no longer has the entry that was read last");
     assert_eq!(messages(&sandbox.events("out.jsonl")), ["1", "5", "6"]);
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn every_boot_is_read() {
+    let mut sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("journal")).unwrap();
+    sandbox.start(&config(""));
+    say(&sandbox, "a", 1, "web.service");
+    sandbox.output(1);
+    sandbox.stop();
+    for second in [2, 103] {
+        say(&sandbox, "a", second, "web.service");
+    }
+    sandbox.resume();
+    sandbox.output(3);
+    say(&sandbox, "a", 204, "web.service");
+    assert_eq!(messages(&sandbox.output(4)), ["1", "2", "103", "204"]);
+}
+
+#[test]
+#[ignore = "needs systemd-journal-remote"]
+fn files_that_end_at_the_same_time_are_not_read_again() {
+    let sandbox = Sandbox::new();
+    log(&sandbox, "a", 1, &[b"MESSAGE=a", b"_SYSTEMD_SLICE=web.slice"]);
+    log(&sandbox, "b", 1, &[b"MESSAGE=b", b"_SYSTEMD_SLICE=web.slice"]);
+    for _ in 0..3 {
+        sandbox.run(&config("follow: false, units: [web.slice]"), "", 0);
+    }
+    assert_eq!(sandbox.events("out.jsonl").len(), 2);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use headgate_host::{Resolver, Version};
 use headgate_model::expr::unknown;
 use headgate_model::node::NodeIds;
 use headgate_model::plan::written_name;
+use headgate_model::vars::Secrets;
 
 use crate::daemon::Daemon;
 use crate::load::{Draft, Inputs};
@@ -109,6 +110,7 @@ impl Deployment {
         let staged = self.stage_all(changed, &node_ids_by_pipeline, reset, &mut started);
         let outcome = staged.map(|staged| {
             self.daemon.settings.write().clone_from(&draft.settings);
+            Secrets::set_not_secret(&draft.settings.not_secret);
             staged.into_iter().flat_map(StagedChange::commit).chain(checked.diagnostics.warnings()).collect::<Vec<_>>()
         });
         for pipeline in running.values().filter(|old| outcome.is_err() || node_ids_by_pipeline.contains_key(&old.name))

@@ -12,7 +12,7 @@ use headgate_compiler::testbed::{self, Test};
 use headgate_host::Resolver;
 use headgate_model::expr::unknown;
 use headgate_model::plan::{Diagnostics, Native, Plan, SourceText};
-use headgate_model::vars::Spot;
+use headgate_model::vars::{Secrets, Spot};
 
 /// What the command line says about what to run.
 pub struct Inputs {
@@ -56,7 +56,6 @@ impl Inputs {
         let settings = settings.map_err(|why| {
             Failure::Config(if diagnostics.errors() > 0 { diagnostics.to_string() } else { format!("error: {why}") })
         })?;
-        headgate_model::vars::Secrets::set_not_secret(&settings.not_secret);
         Ok(Draft { configuration, settings, diagnostics })
     }
 
@@ -82,7 +81,7 @@ impl Inputs {
                 diagnostics.warn(text, Spot::default(), "the file is empty");
             }
         }
-        self.draft(configuration, diagnostics)
+        self.draft(configuration, diagnostics).inspect(|draft| Secrets::set_not_secret(&draft.settings.not_secret))
     }
 
     /// `running` gives the past of a pipeline that runs. The others have theirs in the `data_dir`, if anywhere.

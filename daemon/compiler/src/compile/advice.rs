@@ -114,6 +114,7 @@ fn misleading_options(node: &NodePlan) -> Vec<(Spot, &'static str)> {
     let mut found = Vec::new();
     if let Some(multiline) = node.options.get("multiline")
         && node.role == Role::Source
+        && node.kind.as_ref().is_some_and(|(kind, _)| kind != "kubernetes")
         && text("codec").is_none_or(|codec| codec == "json")
     {
         found.push((

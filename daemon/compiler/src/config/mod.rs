@@ -19,7 +19,7 @@ use parsing::{SpotFinder, read_text};
 pub use settings::{DaemonOptions, DescriptionStyle, LogFormat, NameStyle, Settings};
 
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
-use headgate_model::vars::{Piece, Secrets, Shape, Spot, Tree, pieces};
+use headgate_model::vars::{Piece, SecretOrigin, Secrets, Shape, Spot, Tree, pieces};
 
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "toml", "json", "sql"];
 
@@ -193,7 +193,9 @@ impl Configuration {
                 }
             }
         };
-        Secrets::hide(reference, &value);
+        if let Some(origin) = SecretOrigin::of(inner, folder) {
+            Secrets::hide(reference, &origin, &value);
+        }
         Ok(value)
     }
 }

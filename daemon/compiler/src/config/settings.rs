@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::Configuration;
 use headgate_model::node::{FilePath, Size, Span, schema_of};
 use headgate_model::plan::Diagnostics;
-use headgate_model::vars::{Binder, Secrets, Spot, Tree};
+use headgate_model::vars::{Binder, SecretOrigin, Secrets, Spot, Tree};
 
 /// These options are lists or maps, which no flag or `HEADGATE_` variable can give.
 const FILE_ONLY: [&str; 1] = ["not_secret"];
@@ -85,7 +85,7 @@ pub struct Settings {
     pub operator_names: NameStyle,
     pub descriptions: DescriptionStyle,
     pub token: Option<String>,
-    pub not_secret: Vec<String>,
+    pub not_secret: Vec<SecretOrigin>,
 }
 
 impl Settings {
@@ -165,10 +165,10 @@ impl Configuration {
         if options.state_memory.is_some_and(|size| size.0 < 1 << 20) {
             return Err("`state_memory` must be at least 1MiB".into());
         }
-        let not_secret = options.not_secret.unwrap_or_default();
-        if not_secret.iter().any(|name| !name.starts_with("env:") && !name.starts_with("file:")) {
-            return Err("`not_secret` lists references without their `${` and `}`, such as `env:REGION`".into());
-        }
+        let folder = self.daemon.as_ref().map_or(Path::new(""), |section| &section.folder);
+        let not_secret = (options.not_secret.iter().flatten().map(|name| SecretOrigin::of(name, folder)))
+            .collect::<Option<_>>()
+            .ok_or("`not_secret` lists references without their `${` and `}`, such as `env:REGION`")?;
         Ok(Settings {
             listen: options.listen,
             socket: path(options.socket),

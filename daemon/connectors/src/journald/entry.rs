@@ -16,6 +16,9 @@ impl Units {
     /// As in `journalctl --unit`, a name may be a glob, and a plain one without a type is a service.
     pub fn new(names: &[String]) -> Result<Units, String> {
         let pattern = |name: &String| {
+            if name.starts_with('/') {
+                return Err(format!("`{name}` is a path; give its unit's name, such as `home.mount` for `/home`"));
+            }
             let has_type = name.rsplit_once('.').is_some_and(|(_, suffix)| UNIT_TYPES.contains(&suffix));
             let whole =
                 if has_type || name.contains(['*', '?', '[']) { name.clone() } else { format!("{name}.service") };
@@ -25,7 +28,7 @@ impl Units {
     }
 
     pub fn include(&self, entry: Entry) -> bool {
-        let names = [entry.unit(), entry.text("_SYSTEMD_UNIT")];
+        let names = [entry.unit(), entry.text("_SYSTEMD_UNIT"), entry.text("_SYSTEMD_SLICE")];
         names.iter().flatten().any(|name| self.0.iter().any(|pattern| pattern.matches(name)))
     }
 }

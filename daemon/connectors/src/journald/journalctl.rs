@@ -39,19 +39,20 @@ pub(super) struct Journalctl {
     has_ended: bool,
     /// What the process has written to standard error.
     complaint: Vec<u8>,
+    /// The lines of it that were taken last. They are the cause if the process then fails.
+    last_complaint: String,
 }
 
 impl Journalctl {
     pub fn start(directory: Option<&Path>, range: Range, follow: bool) -> Result<Journalctl, String> {
         let mut command = Command::new("journalctl");
-        // Without `--all`, a field of over 4 KiB is written as null.
-        command.args(["--output=json", "--all", "--no-pager"]);
+        // Without `--all`, a field of over 4 KiB is written as null. Without `--merge`, only one boot is followed.
+        command.args(["--output=json", "--all", "--merge", "--no-pager"]);
         if let Some(directory) = directory {
             command.arg("--directory").arg(directory);
         }
         match range {
-            // Unless it is given a start, a newer `journalctl` follows only the present boot.
-            Range::All => command.args(["--no-tail", "--since=@1"]),
+            Range::All => command.arg("--no-tail"),
             Range::From(cursor) => command.arg("--no-tail").arg(format!("--cursor={cursor}")),
             Range::Last => command.arg("--lines=1"),
         };
@@ -64,7 +65,8 @@ impl Journalctl {
         // An entry with bytes that are not text takes four times its size as JSON.
         let decoding = Decoding { max_event_size: 4 * MAX_EVENT_SIZE, ..Decoding::default() };
         let framer = Framer::new(decoding, Default::default());
-        Ok(Journalctl { stderr: child.stderr.take(), child, stdout, framer, has_ended: false, complaint: Vec::new() })
+        let (stderr, (complaint, last_complaint)) = (child.stderr.take(), Default::default());
+        Ok(Journalctl { child, stdout, stderr, framer, has_ended: false, complaint, last_complaint })
     }
 
     /// Waits a moment at most.
@@ -116,12 +118,13 @@ impl Journalctl {
     }
 
     /// Takes the whole lines that the process has written to standard error, as one line.
-    pub fn take_complaint(&mut self) -> Option<String> {
+    pub fn take_complaint(&mut self) -> Option<&str> {
         let is_whole =
             self.complaint.ends_with(b"\n") || self.complaint.len() == MAX_COMPLAINT || self.stderr.is_none();
         let said =
             is_whole.then(|| std::mem::take(&mut self.complaint)).filter(|said| !said.trim_ascii().is_empty())?;
-        Some(String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" "))
+        self.last_complaint = String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ");
+        Some(&self.last_complaint)
     }
 
     fn finish(&mut self) -> Result<(), String> {
@@ -130,7 +133,8 @@ impl Journalctl {
         if status.success() {
             return Ok(());
         }
-        Err(format!("journalctl failed ({status}): {}", self.take_complaint().unwrap_or_default()))
+        self.take_complaint();
+        Err(format!("journalctl failed ({status}): {}", self.last_complaint))
     }
 }
 

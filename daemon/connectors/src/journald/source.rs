@@ -120,7 +120,7 @@ struct Reader<'a> {
     context: &'a dyn SourceContext,
     units: Option<&'a Units>,
     key: String,
-    /// The cursor of the entry that an earlier run has read last, until the first entry has come.
+    /// The cursor of the entry that an earlier run has read last, until that entry or a later one has come.
     resumed_at: Option<String>,
     /// The cursor of the entry with which the source has caught up.
     awaited: Option<String>,
@@ -163,16 +163,22 @@ impl Reader<'_> {
 
     fn is_repeat(&mut self, entry: Entry) -> bool {
         let Some(resumed_at) = self.resumed_at.take() else { return false };
-        let is_repeat = entry.cursor().is_some_and(|cursor| cursor == resumed_at);
-        if !is_repeat {
-            let stats = self.context.stats();
-            stats.cell(stats::FILE_GAPS, &[("kind", "possible")]).add(1);
-            node_log!(
-                warn,
-                stats,
-                "the journal no longer has the entry that was read last, so later ones may be lost too"
-            );
+        let cursor = entry.cursor().unwrap_or_default();
+        if cursor == resumed_at {
+            return true;
         }
-        is_repeat
+        // Other files are searched by time, so their entries of the same microsecond come before the cursor's again.
+        if time_of(&cursor).is_some_and(|time| Some(time) == time_of(&resumed_at)) {
+            self.resumed_at = Some(resumed_at);
+            return true;
+        }
+        let stats = self.context.stats();
+        stats.cell(stats::FILE_GAPS, &[("kind", "possible")]).add(1);
+        node_log!(warn, stats, "the journal no longer has the entry that was read last, so later ones may be lost too");
+        false
     }
+}
+
+fn time_of(cursor: &str) -> Option<&str> {
+    cursor.split(';').find_map(|part| part.strip_prefix("t="))
 }

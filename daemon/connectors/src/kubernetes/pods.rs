@@ -22,7 +22,9 @@ const MAX_METADATA_SIZE: usize = 16 << 10;
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The lines of a pod that the watch has not told of yet wait this long for it.
 const NEW_POD_TIMEOUT: Duration = Duration::from_secs(1);
-/// After a wait in vain there is none for this long, so that the folders of long-gone pods cannot hold up the others.
+/// A log that has not changed for this long is not that of a new pod.
+const NEW_LOG_AGE: Duration = Duration::from_secs(60);
+/// After a wait in vain there is none for this long, so that pods which the watch leaves out cannot hold up the others.
 const WAIT_PAUSE: Duration = Duration::from_secs(5);
 
 /// `kubectl apply` keeps the whole manifest here, with the values of its environment variables.
@@ -188,7 +190,9 @@ impl Pods {
             return description.clone();
         }
         let Some(LogPath { namespace, pod, uid, container }) = LogPath::of(Path::new(path)) else { return "{}".into() };
-        if known.last_vain_wait.is_none_or(|ended| ended.elapsed() >= WAIT_PAUSE) {
+        let changed_at = Path::new(path).metadata().and_then(|about| about.modified());
+        let is_old = changed_at.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > NEW_LOG_AGE));
+        if !is_old && known.last_vain_wait.is_none_or(|ended| ended.elapsed() >= WAIT_PAUSE) {
             let is_awaited = |known: &mut Known| known.is_connected == Some(true) && !known.by_uid.contains_key(&uid);
             if self.changed.wait_while_for(&mut known, is_awaited, NEW_POD_TIMEOUT).timed_out() {
                 known.last_vain_wait = Some(Instant::now());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::Notify;
+use tokio::sync::oneshot;
 
 use super::api::{Api, ApiOptions};
 use super::pods::Pods;
@@ -78,10 +78,10 @@ impl Source for Kubernetes {
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let Some(api) = &self.api else { return self.files.run(context) };
-        let done = Notify::new();
+        let (reading, done) = oneshot::channel::<()>();
         let watch = || {
             let watched = block_on(async {
-                tokio::select! { () = watch::run(api, &self.pods, context.stats()) => {}, () = done.notified() => {} }
+                tokio::select! { () = watch::run(api, &self.pods, context.stats()) => {}, _ = done => {} }
                 Ok(())
             });
             context.stats().set_side_error(watched.err());
@@ -89,10 +89,10 @@ impl Source for Kubernetes {
         std::thread::scope(|threads| {
             let watcher = std::thread::Builder::new().name("pods".into()).spawn_scoped(threads, watch);
             watcher.map_err(|error| ConnectorError::Temporary(format!("cannot start a thread: {error}")))?;
+            // The watch ends when this is dropped, also by a panic.
+            let _reading = reading;
             self.pods.await_first_list(|| context.stopping());
-            let outcome = self.files.run(context);
-            done.notify_one();
-            outcome
+            self.files.run(context)
         })
     }
 }

@@ -6,6 +6,8 @@ use super::format::Framing;
 use crate::event::Form;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// This many zero bytes in a row are no text, but space that was never written, as after a power cut.
+pub(super) const GAP: &[u8] = &[0; 8];
 /// How much of an oversized record its `err` event shows.
 const SHOWN_BYTES: usize = 1024;
 

@@ -28,9 +28,10 @@ pub fn unescape_with(body: &[u8], mut piece: impl FnMut(&str)) {
     let text = simdutf8::basic::from_utf8(body).unwrap_or_default();
     // The text before `copied` has been handed on, and no escape starts before `next`.
     let (mut copied, mut next) = (0, 0);
-    for backslash in memchr::memchr_iter(b'\\', text.as_bytes()) {
+    let is_backslash = |byte| byte == b'\\';
+    for_each_place(text.as_bytes(), is_backslash, |backslash| {
         if backslash < next {
-            continue;
+            return;
         }
         piece(text.get(copied..backslash).unwrap_or_default());
         let (decoded, length) = match body.get(backslash + 1) {
@@ -43,13 +44,13 @@ pub fn unescape_with(body: &[u8], mut piece: impl FnMut(&str)) {
             // The escaped byte stands for itself, so it starts the next part.
             _ => {
                 (copied, next) = (backslash + 1, backslash + 2);
-                continue;
+                return;
             }
         };
         piece(decoded.encode_utf8(&mut [0; 4]));
         next = backslash + length;
         copied = next;
-    }
+    });
     piece(text.get(copied..).unwrap_or_default());
 }
 
@@ -173,24 +174,32 @@ pub fn write_string(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
 }
 
-/// Finds the bytes to escape 32 at a time, and copies the runs between them.
-fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    let marks = |block: &[u8; 32]| bits_where(block, |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
+/// Visits the offset of each byte that `is_wanted`, which a space must not be. It tests 32 bytes at a time.
+#[inline(always)]
+fn for_each_place(bytes: &[u8], is_wanted: impl Fn(u8) -> bool + Copy, mut visit: impl FnMut(usize)) {
+    let marks = |block: &[u8; 32]| bits_where(block, is_wanted);
     let (blocks, tail) = bytes.as_chunks::<32>();
     let last = match bytes.last_chunk() {
         Some(overlapping) => marks(overlapping) >> (32 - tail.len()),
         None => marks(&std::array::from_fn(|place| tail.get(place).copied().unwrap_or(b' '))),
     };
-    let mut copied = 0;
-    for (number, mut mask) in blocks.iter().map(marks).chain([last]).enumerate() {
+    for number in 0..=blocks.len() {
+        let mut mask = blocks.get(number).map_or(last, marks);
         while mask != 0 {
-            let at = number * 32 + mask.trailing_zeros() as usize;
-            out.extend_from_slice(&bytes[copied..at]);
-            write_escape(out, bytes[at]);
-            copied = at + 1;
+            visit(number * 32 + mask.trailing_zeros() as usize);
             mask &= mask - 1;
         }
     }
+}
+
+fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
+    let needs_escape = |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
+    let mut copied = 0;
+    for_each_place(bytes, needs_escape, |at| {
+        out.extend_from_slice(&bytes[copied..at]);
+        write_escape(out, bytes[at]);
+        copied = at + 1;
+    });
     out.extend_from_slice(&bytes[copied..]);
 }
 

@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use bind::{Binder, Problem, escape_glob};
 pub use convert::{convert_to_default_type, parse_duration, parse_size, parse_typed, parse_value};
 pub use message::{ArrivalClock, Message, read_time};
-pub use secrets::{Secrets, scrub};
+pub use secrets::{SecretOrigin, Secrets, scrub};
 pub use text::{Piece, pieces};
 pub use tree::{Entry, Shape, Spot, Tree};
 pub use values::{Stamp, VariableValues, Written};

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use parking_lot::RwLock;
 
@@ -11,16 +12,34 @@ use super::url::for_url;
 const SHORTEST_HIDDEN: usize = 4;
 const MAX_HIDDEN: usize = 4_096;
 
-/// Spellings of the values in use, each with its reference, oldest first.
-static HIDDEN: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
+/// The values in use, oldest first.
+static HIDDEN: RwLock<Vec<Hidden>> = RwLock::new(Vec::new());
 
-/// The references whose values are not masked, as [`identity`] spells them.
-static NOT_SECRET: RwLock<Vec<String>> = RwLock::new(Vec::new());
+/// The origins whose values are not masked.
+static NOT_SECRET: RwLock<Vec<SecretOrigin>> = RwLock::new(Vec::new());
 
-/// What a reference names, without its braces and its fallback: `env:A` for `${env:A:-b}`.
-fn identity(reference: &str) -> &str {
-    let inner = reference.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or(reference);
-    inner.split_once(":-").filter(|_| inner.starts_with("env:")).map_or(inner, |(name, _)| name)
+#[derive(PartialEq)]
+struct Hidden {
+    spelling: String,
+    reference: String,
+    origin: SecretOrigin,
+}
+
+/// Where a reference takes its value from.
+#[derive(Clone, PartialEq)]
+pub enum SecretOrigin {
+    Environment(String),
+    File(PathBuf),
+}
+
+impl SecretOrigin {
+    /// `name` is a reference without its braces, such as `env:A:-b`. `folder` is that of the file which holds it.
+    pub fn of(name: &str, folder: &Path) -> Option<SecretOrigin> {
+        if let Some(path) = name.strip_prefix("file:") {
+            return Some(SecretOrigin::File(folder.join(path)));
+        }
+        name.strip_prefix("env:")?.split(":-").next().map(|name| SecretOrigin::Environment(name.into()))
+    }
 }
 
 /// Each reference of one file, with its value or the reason that it has none.
@@ -36,13 +55,13 @@ impl Secrets {
         }
     }
 
-    /// From now on [`scrub`] leaves the values of these references, and of no others.
-    pub fn set_not_secret(references: &[String]) {
-        *NOT_SECRET.write() = references.to_vec();
+    /// From now on [`scrub`] leaves the values from these origins, and no others.
+    pub fn set_not_secret(origins: &[SecretOrigin]) {
+        *NOT_SECRET.write() = origins.to_vec();
     }
 
     /// From now on [`scrub`] replaces this value, since libraries quote addresses and paths in their errors.
-    pub fn hide(reference: &str, value: &str) {
+    pub fn hide(reference: &str, origin: &SecretOrigin, value: &str) {
         if value.len() < SHORTEST_HIDDEN || matches!(value, "true" | "false") {
             return;
         }
@@ -57,7 +76,8 @@ impl Secrets {
         let mut hidden = HIDDEN.write();
         for spelling in [value, &once, &twice, &in_url] {
             // A value that two references share stays masked while either of them is secret.
-            let entry = (spelling.to_owned(), reference.replace(['"', '\\'], ""));
+            let reference = reference.replace(['"', '\\'], "");
+            let entry = Hidden { spelling: spelling.into(), reference, origin: origin.clone() };
             hidden.retain(|known| *known != entry);
             hidden.push(entry);
         }
@@ -68,15 +88,15 @@ impl Secrets {
 
 /// The text with each hidden value, where it stands as a word of its own, replaced by its reference.
 pub fn scrub(text: &str) -> Cow<'_, str> {
-    let hidden = HIDDEN.read();
+    let (hidden, not_secret) = (HIDDEN.read(), NOT_SECRET.read());
     let joined =
         |at: usize| text[..at].ends_with(char::is_alphanumeric) && text[at..].starts_with(char::is_alphanumeric);
     let mut found: Vec<_> = (hidden.iter().rev())
-        .flat_map(|(value, reference)| {
-            text.match_indices(value.as_str()).map(move |(at, _)| (at, at + value.len(), reference))
+        .filter(|hidden| !not_secret.contains(&hidden.origin))
+        .flat_map(|Hidden { spelling, reference, .. }| {
+            text.match_indices(spelling.as_str()).map(move |(at, _)| (at, at + spelling.len(), reference))
         })
         .filter(|&(start, end, _)| end - start >= 12 || !(joined(start) || joined(end)))
-        .filter(|(.., reference)| !NOT_SECRET.read().iter().any(|plain| plain == identity(reference)))
         .collect();
     if found.is_empty() {
         return Cow::Borrowed(text);

@@ -73,8 +73,8 @@ fn a_variable_stays_text_in_a_path_or_url() {
 
 #[test]
 fn hidden_values_are_replaced_by_their_references() {
-    Secrets::hide("${env:A}", "kafka-7.internal:9092");
-    Secrets::hide("${env:B}", "q\"zx");
+    Secrets::hide("${env:A}", &SecretOrigin::Environment("A".into()), "kafka-7.internal:9092");
+    Secrets::hide("${env:B}", &SecretOrigin::Environment("B".into()), "q\"zx");
     assert_eq!(scrub("kafka-7.internal:9092/1: down, q\\\"zx, aq\"zxa"), "${env:A}/1: down, ${env:B}, aq\"zxa");
 }
 

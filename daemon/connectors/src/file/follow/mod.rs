@@ -31,7 +31,7 @@ use headgate_model::node::{Room, SourceContext};
 
 /// Scans also come unasked, for file systems that send no notifications.
 const IDLE_SCAN_INTERVAL: Duration = Duration::from_millis(500);
-const MAX_IDLE_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_IDLE_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 const BUSY_SCAN_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_BUSY_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 /// A full pipeline is waited for in steps of this, so that new files are opened before rotation deletes them.

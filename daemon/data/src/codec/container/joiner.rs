@@ -7,7 +7,7 @@ use regex::bytes::Regex;
 
 use super::UNFINISHED_LINE_TIMEOUT;
 use super::piece::Piece;
-use crate::codec::records::{BYTE_ORDER_MARK, Records};
+use crate::codec::records::{BYTE_ORDER_MARK, GAP, Records};
 use crate::event::time::{self, Micros};
 
 /// In the list of offsets, the lines that went to `err` count as a third stream.
@@ -106,9 +106,22 @@ impl Joiner {
     /// Adds one line of the file.
     pub fn add(&mut self, line: &[u8], place: Place) {
         // A power cut can leave zeros where lines were never written.
-        let line = &line[line.iter().take_while(|&&byte| byte == 0).count()..];
+        let line = without_leading_zeros(line);
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        // The zeros may also follow a torn line, and the first line after the reboot then follows them.
+        if memchr::memchr(0, line).is_some()
+            && let Some((torn, rest)) = memchr::memmem::find(line, GAP).map(|gap| line.split_at(gap))
+            && let next = without_leading_zeros(rest)
+            && Piece::parse(next).is_ok()
+        {
+            self.add_whole(torn, place);
+            return self.add_whole(next, place);
+        }
+        self.add_whole(line, place);
+    }
+
+    fn add_whole(&mut self, line: &[u8], place: Place) {
         if line.len() > self.max_size {
             return self.refuse_oversized(line, place);
         }
@@ -221,6 +234,10 @@ impl Joiner {
             out.extend_from_slice(message);
         });
     }
+}
+
+fn without_leading_zeros(line: &[u8]) -> &[u8] {
+    &line[line.iter().take_while(|&&byte| byte == 0).count()..]
 }
 
 /// The time, the stream and the message of a record.

@@ -66,6 +66,14 @@ fn a_busy_stream_ends_the_other_ones_wait_by_the_times_in_the_log() {
 }
 
 #[test]
+fn the_zeros_of_a_power_cut_end_a_torn_line() {
+    let [torn, after] = [["00 out F torn"], ["09 out F a\0\0\0\0\0\0\0\0b"]].map(|line| cri(&line));
+    let file = [torn.trim_ascii_end(), &[0; 64], &after].concat();
+    let [events, _] = read(&decoding(None, 1 << 20), &file, file.len(), || false);
+    assert_eq!(messages(&events), ["torn", "a\0\0\0\0\0\0\0\0b"]);
+}
+
+#[test]
 fn a_pause_ends_a_multiline_event_but_not_a_line() {
     let mut framer = Framer::new(decoding(Some(r"^\S"), 1 << 20), FramePosition::default());
     framer.push(&cri(&["00 out F a", "00 out P  b", "00 err F c"]));

@@ -10,7 +10,7 @@ use crate::codec::chunk::Chunk;
 use crate::codec::container::{Joiner, Place};
 use crate::codec::csv::Header;
 use crate::codec::format::Framing;
-use crate::codec::records::{BYTE_ORDER_MARK, Input, Records, line_content, line_ranges};
+use crate::codec::records::{BYTE_ORDER_MARK, GAP, Input, Records, line_content, line_ranges};
 use crate::event::{BYTES, InputWarning, WarningKind, time};
 
 pub const READ_SIZE: usize = 512 << 10;
@@ -18,8 +18,6 @@ pub const READ_SIZE: usize = 512 << 10;
 const MAX_CONTAINER_RECORDS: usize = 2_048;
 const MAX_WARNINGS: usize = 8;
 const SNIFF_LIMIT: usize = 64 << 10;
-/// This many zero bytes in a row are no text, but space that was never written, as after a power cut.
-const GAP: &[u8] = &[0; 8];
 
 pub struct Framer {
     decoding: Decoding,

@@ -64,7 +64,11 @@ impl AccessLog {
         let object = |fields: &[Field<'e>]| {
             debug_assert!(fields.is_sorted_by(|left, right| compare(left.0, right.0).is_lt()));
             let mut members = ArenaVec::with_capacity_in(fields.len(), scope.arena());
-            members.extend(fields.iter().filter_map(|&(name, value)| Some((name, value?))));
+            for (name, value) in fields {
+                if let Some(value) = value {
+                    members.push((*name, *value));
+                }
+            }
             Value::Object(members.into_bump_slice())
         };
         let parsed = match self.layout {
@@ -194,7 +198,9 @@ fn is_digits(text: &str) -> bool {
 }
 
 fn integer(text: &str) -> Option<Value<'static>> {
-    is_digits(text).then(|| text.parse().ok().map(Value::Int))?
+    let add = |number: i64, byte: u8| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0'));
+    // 18 digits cannot overflow.
+    (1..=18).contains(&text.len()).then(|| text.bytes().try_fold(0, add).map(Value::Int))?
 }
 
 fn decimal(text: &str) -> Option<Value<'static>> {
@@ -209,7 +215,7 @@ fn number(text: &str, read: fn(&str) -> Option<Value<'static>>) -> Option<Option
 
 /// Whether the time holds nothing by which VRL could find its ends elsewhere.
 fn is_simple_time(time: &str) -> bool {
-    time.len() > 1 && !time.bytes().any(|byte| matches!(byte, b'"' | b'[' | b'\n'))
+    time.len() > 1 && memchr::memchr3(b'"', b'[', b'\n', time.as_bytes()).is_none()
 }
 
 /// VRL drops white space from the start of Apache's headers, and may stop at a dash there.

@@ -2,8 +2,11 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::script::native::value::{Member, Value, compare};
+use crate::script::native::value::{Member, Stop, Value, compare};
 use headgate_model::expr::Scope;
+
+/// Each key may search the whole rest of the text, so a text with more goes to the interpreter, which has a `timeout`.
+const MAX_PAIRS: usize = 256;
 
 pub(in crate::script::native) struct KeyValue {
     /// What stands between a key and its value.
@@ -24,15 +27,18 @@ impl KeyValue {
         (!equals.is_empty() && !separator.is_empty()).then_some(parser)
     }
 
-    pub(super) fn parse<'e>(&self, text: &'e str, scope: &'e Scope) -> Option<Value<'e>> {
+    pub(super) fn parse<'e>(&self, text: &'e str, scope: &'e Scope) -> Result<Value<'e>, Stop> {
         let mut pairs = ArenaVec::with_capacity_in(16, scope.arena());
-        let (first, mut rest) = self.pair(text, scope)?;
+        let (first, mut rest) = self.pair(text, scope).ok_or(Stop::Error)?;
         pairs.push(first);
         while let Some((pair, after)) = after_delimiter(rest, &self.separator).and_then(|next| self.pair(next, scope)) {
+            if pairs.len() == MAX_PAIRS {
+                return Err(Stop::GiveUp);
+            }
             pairs.push(pair);
             rest = after;
         }
-        rest.trim().is_empty().then(|| grouped(pairs, scope))
+        rest.trim().is_empty().then(|| grouped(pairs, scope)).ok_or(Stop::Error)
     }
 
     fn pair<'e>(&self, text: &'e str, scope: &'e Scope) -> Parsed<'e, Member<'e>> {

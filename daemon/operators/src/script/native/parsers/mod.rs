@@ -11,6 +11,7 @@ use chrono::DateTime;
 use vrl::parser::ast::{Expr, Literal};
 
 use super::value::{Stop, Value};
+use crate::script::guard::guarded;
 use access_log::{AccessLog, Layout};
 use headgate_model::expr::Scope;
 use key_value::KeyValue;
@@ -99,10 +100,15 @@ impl Parser {
             Value::Text(_) | Value::Time(_) | Value::ErrorText => return Err(Stop::GiveUp),
             _ => return Err(Stop::Error),
         };
+        // If a library panics, the interpreter meets the same panic and reports it for the event.
+        guarded(|| self.parse_text(text, scratch, scope)).unwrap_or(Err(Stop::GiveUp))
+    }
+
+    fn parse_text<'e>(&'e self, text: &'e str, scratch: &mut Scratch, scope: &'e Scope) -> Result<Value<'e>, Stop> {
         match self {
             Parser::AccessLog(log) => log.parse(text, &mut scratch.last_time, scope).ok_or(Stop::GiveUp),
             Parser::Json => json::parse(text, scope),
-            Parser::KeyValue(pairs) => pairs.parse(text, scope).ok_or(Stop::Error),
+            Parser::KeyValue(pairs) => pairs.parse(text, scope),
             Parser::Pattern(pattern) => pattern.parse(text, &mut scratch.groups, scope).ok_or(Stop::Error),
             Parser::Syslog => syslog::parse(text, &mut scratch.calendar, scope),
             Parser::Timestamp(format) => format.parse(text, &mut scratch.last_time).map(Value::Time),
