@@ -31,7 +31,7 @@ groups:
           summary: "No checkpoint covers what {{ $labels.pipeline }}/{{ $labels.operator }} has read"
           description: "A sink or the store is not keeping up, and a crash would repeat all since."
       - alert: HeadgateEventsDropped
-        expr: rate(headgate_events_dropped_total[5m]) > 0
+        expr: rate(headgate_events_dropped_total{reason!="abort"}[5m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.pipeline }}/{{ $labels.operator }} gives events up ({{ $labels.reason }})"
@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has refused its configuration"
           description: "The files are not what runs, and the next start may fail. `headgate reload` says why."
+      - alert: HeadgateDiffersFromFiles
+        expr: headgate_config_differs_from_files == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not run what its files hold"
+          description: "A reload was refused, rolled back or never asked for. `headgate status` says which."
       - alert: HeadgatePluginSwapFailed
         expr: increase(headgate_plugin_reloads_total{result="failed"}[15m]) > 0
         labels: { severity: warning }

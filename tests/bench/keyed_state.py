@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -118,6 +119,13 @@ def pauses_of(versions: list[Node]) -> list[float]:
             is_reloaded.clear()
             threading.Thread(target=edit, args=[node]).start()
             pauses.append(longest_trip(link, is_reloaded.is_set))
+        (SCRATCH / "draft.json").write_text(path.read_text())
+        flags = ["--for", "1s", "--json", "--socket", str(SCRATCH / "socket")]
+        arguments = [str(BUILD / "headgate"), "shadow", str(SCRATCH / "draft.json"), *flags]
+        with subprocess.Popen(arguments, stdout=subprocess.PIPE) as shadow:
+            pauses.append(longest_trip(link, lambda: shadow.poll() is not None))
+        if shadow.returncode != 0:
+            raise SystemExit("the shadow run has not found the same")
     if edited != versions[1:]:
         raise SystemExit("an edit was refused")
     return pauses
@@ -139,7 +147,7 @@ def key_pauses(runs: int) -> None:
     }
     for name, versions in edits.items():
         pauses = [pauses_of(list(versions.values())) for _ in range(runs)]
-        for place, cause in enumerate(versions):
+        for place, cause in enumerate([*versions, "a shadow run"]):
             print(f"{name}, {cause}: the longest round trip is {spread([run[place] for run in pauses])} ms")
 
 

@@ -2,6 +2,7 @@
 //! `FAULTS` sets how many things, and `SEED` which.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Stdio;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -24,12 +25,16 @@ enum Fault {
     Reload,
     Set,
     Swap,
+    RollBack,
+    Replay,
+    Rewind,
+    Restore,
 }
 
 use Fault::*;
 
 /// These are shuffled and then all played, so that even a short run has every kind.
-const FAULTS: [Fault; 14] = [
+const FAULTS: [Fault; 18] = [
     Kill,
     Kill,
     Kill,
@@ -44,6 +49,10 @@ const FAULTS: [Fault; 14] = [
     Reload,
     Set,
     Swap,
+    RollBack,
+    Replay,
+    Rewind,
+    Restore,
 ];
 
 fn config(brokers: &str, topic: &str, url: &str, round: u64) -> String {
@@ -51,17 +60,20 @@ fn config(brokers: &str, topic: &str, url: &str, round: u64) -> String {
     let (extra, last) = if round % 3 == 1 { ("extra: {type: map, from: mark}", "extra") } else { ("", "mark") };
     format!(
         "daemon: {{data_dir: data, checkpoint_interval: 100ms, workers: {workers}}}
-variables: {{left: 0, right: 0}}
+variables: {{left: 0, right: 0, open: false}}
 sources:
   file: {{type: file, path: 'logs/app.log*', follow: true, max_event_size: {workers}MiB}}
   topic: {{type: kafka, brokers: '{brokers}', topics: [{topic}], max_event_size: {workers}MiB}}
+  again: {{type: kafka, brokers: '{brokers}', topics: [{topic}]}}
 operators:
+  gate: {{type: script, from: again, script: 'assert!($open || mod(int!(.id), 10) != 0)'}}
   count_file: {{type: plugin, from: file, plugin: tally}}
   count_topic: {{type: plugin, from: topic, plugin: tally}}
   left: {{type: map, from: [count_file, count_topic], set: {{left: $left}}}}
   mark: {{type: map, from: left, set: {{right: $right}}}}
   {extra}
 sinks:
+  gated: {{type: file, from: gate, path: gated.jsonl}}
   out: {{type: http, from: {last}, url: '{url}', retry: {{max_backoff: 50ms}}, batch: {{timeout: 10ms}}, buffer: {{max_size: 64KiB, when_full: {when_full}}}}}"
     )
 }
@@ -150,6 +162,38 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                     sandbox.save("p.yaml", config(&kafka.brokers, &topic, &server.url, rng.u64(..6)));
                     sandbox.cli("reload");
                 }
+                RollBack => {
+                    let text = config(&kafka.brokers, &topic, &server.url, rng.u64(..6));
+                    sandbox.save("p.yaml", format!("{text}\n# {round}"));
+                    sandbox.cli("reload");
+                    sandbox.cli("rollback");
+                }
+                Replay => {
+                    sandbox.cli("set open=true --for 300ms");
+                    let mut replay = sandbox.command(BINARY);
+                    let mut replay = replay
+                        .args(["replay", "gate.err"])
+                        .stdout(Stdio::null())
+                        .stderr(Stdio::null())
+                        .spawn()
+                        .unwrap();
+                    pause(rng.u64(..100));
+                    sandbox.kill();
+                    replay.wait().unwrap();
+                    sandbox.resume();
+                }
+                // The broker may still be starting.
+                Rewind => until(|| {
+                    let mut rewind = sandbox.command(BINARY);
+                    rewind.args(["rewind", "again", "--to", "beginning"]).output().unwrap().status.success()
+                }),
+                Restore => {
+                    sandbox.cli("backup saved");
+                    pause(rng.u64(..500));
+                    sandbox.kill();
+                    sandbox.cli("restore saved --data-dir data");
+                    sandbox.resume();
+                }
                 Set => {
                     value += 1;
                     sandbox.cli(&format!("set left={value} right={value}"));
@@ -178,6 +222,11 @@ fn no_fault_loses_an_event_or_miscounts_one() {
     kafka.flush();
     let is_last = |event: &&Value| event["id"] == total + 3;
     until(|| server.taken().iter().filter(is_last).count() == 2);
+    sandbox.cli("set open=true");
+    sandbox.cli("replay gate.err");
+    let whole_lines =
+        || sandbox.text("gated.jsonl").rsplit_once('\n').map(|(lines, _)| parse_lines(lines)).unwrap_or_default();
+    until(|| distinct(&whole_lines(), "topic", "id").into_iter().eq(0..total + 4));
     sandbox.stop();
     let events = server.taken();
     assert_eq!(

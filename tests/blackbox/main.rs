@@ -1,7 +1,13 @@
 //! Tests of the binary, as users meet it. They are one program, since each more would be linked anew.
 #![allow(clippy::unwrap_used)]
 
+mod history;
+mod remote;
+mod replays;
+mod rollbacks;
+mod shadow;
 mod support;
+mod verdicts;
 
 mod abi;
 mod all_errors;

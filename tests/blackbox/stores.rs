@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::support::web::Server;
 use crate::support::*;
 
-const NEWEST_FORMAT: u32 = 3;
+const NEWEST_FORMAT: u32 = 4;
 
 fn frozen(format: u32) -> PathBuf {
     project(&format!("tests/stores/format-{format}.sqlite.zst"))

@@ -27,7 +27,7 @@ def test_every_answer_fits_the_openapi_document(daemon):
             schema = {**content["application/json"]["schema"], "components": document["components"]}
             OAS31Validator(schema).validate(daemon.get(path.removeprefix("/v1/").format(pipeline="p", node="some")))
             checked += 1
-    assert checked == 7
+    assert checked == 9
 
 
 def test_the_websocket_sends_every_port_and_then_what_changes(daemon):

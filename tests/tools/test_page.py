@@ -3,18 +3,12 @@
 import csv
 import http.server
 import json
-import os
 import re
-import shutil
 import sys
 import threading
-from pathlib import Path
 
-import pytest
-from conftest import ROOT, TOKEN, until
-from playwright.sync_api import expect, sync_playwright
-
-expect.set_options(timeout=30_000)
+from conftest import ROOT, TOKEN, card, picture, until, visit
+from playwright.sync_api import expect
 
 LIVE = """
 name: alerts
@@ -34,37 +28,6 @@ sinks:
   archive: {type: discard, from: slow.unmatched}
   dead: {type: discard, from: parse.err}
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    flags = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture
-def page(browser):
-    page, faults = browser.new_page(viewport={"width": 1360, "height": 860}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    yield page
-    page.close()
-    assert not faults
-
-
-def visit(page, daemon, config):
-    daemon.start(config)
-    page.goto(daemon.cli("ui").strip())
-
-
-def card(page, name):
-    return page.locator(".card", has=page.get_by_text(name, exact=True))
-
-
-def picture(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.wait_for_timeout(4000)
-        page.screenshot(path=Path(folder, f"{name}.png"))
 
 
 def rate(page, name):
@@ -248,6 +211,9 @@ def test_a_hundred_operators_stay_apart_and_within_reach_of_the_keyboard(page, d
 def test_without_the_token_it_asks_for_one(page, daemon):
     daemon.start(LIVE)
     page.goto(f"http://{daemon.address}/")
+    page.get_by_label("Token").fill("made up")
+    page.get_by_role("button", name="Connect").click()
+    expect(page.get_by_role("alert")).to_contain_text("does not accept")
     page.get_by_label("Token").fill(TOKEN)
     expect(page.locator(".card")).to_have_count(0)
     page.get_by_role("button", name="Connect").click()

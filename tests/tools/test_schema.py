@@ -7,7 +7,7 @@ import subprocess
 import jsonschema
 import pytest
 import yaml
-from conftest import BINARY, ROOT
+from conftest import BINARY, ROOT, Loader
 
 SCHEMA = json.loads(subprocess.run([BINARY, "schema"], check=True, capture_output=True).stdout)
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
@@ -21,13 +21,6 @@ operators:
   balancer: {type: route, from: orders, routes: {config: quota > 0}}
 sinks: {rest: {type: discard, from: slow}}
 """
-
-
-class Loader(yaml.SafeLoader):
-    """As in YAML 1.2, a time is text."""
-
-
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
 
 
 def faults(text):

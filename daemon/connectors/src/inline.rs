@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use headgate_data::codec::{Chunk, Codec};
 use headgate_model::node::{
-    ConnectorError, Context, Invalid, JsonText, NodeShape, Options, Runnable, Source, SourceContext,
+    ConnectorError, Context, Invalid, JsonText, NodeShape, Options, Positions, Rewind, Runnable, Source, SourceContext,
 };
 
 const POSITION: &str = "inline";
@@ -33,6 +33,10 @@ impl Options for InlineOptions {
 struct Inline(String);
 
 impl Source for Inline {
+    fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
+        to.as_start(false)
+    }
+
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         // A restart must not count the same events into state again, but edited events are new ones.
         let digest = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(self.0.as_bytes()));

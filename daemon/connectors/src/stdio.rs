@@ -44,6 +44,10 @@ struct Stdin {
 }
 
 impl Source for Stdin {
+    fn decoding(&self) -> Option<&Decoding> {
+        Some(&self.decoding)
+    }
+
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let stdin = io::stdin();
         if !rustix::fs::fstat(&stdin).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file()) {

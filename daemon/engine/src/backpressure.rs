@@ -101,6 +101,10 @@ impl IdleTimeouts {
             if let Some(operator) = flow.node_mut(index).operator_mut() {
                 operator.suspend_idle_timeouts(now);
             }
+            let graph = flow.graph().clone();
+            if let Some(tracer) = flow.tracer() {
+                tracer.idle_suspended(&graph.nodes[index], now);
+            }
         }
     }
 

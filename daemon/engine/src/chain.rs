@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use headgate_data::codec::Chunk;
 use headgate_data::event::time::Micros;
-use headgate_data::event::{Batch, Produced};
-use headgate_model::node::{Runnable, Transform, stats};
+use headgate_data::event::{Batch, ERR, Produced};
+use headgate_model::node::{Runnable, Tape, Transform, stats};
 use headgate_model::plan::Role;
 
 use crate::dataflow::Dataflow;
 use crate::graph::{Graph, Target};
+use crate::shadow::{Call, Cause, Record, ShadowPlan};
 
 /// A source and the stateless operators that only it feeds. A chain never changes, so workers need no lock.
 pub(crate) struct ParallelChain {
@@ -17,6 +18,7 @@ pub(crate) struct ParallelChain {
     source: usize,
     /// The operators in the chain, by their indices in the graph.
     members: Vec<Option<Arc<dyn Transform>>>,
+    shadow: Option<Arc<ShadowPlan>>,
 }
 
 impl ParallelChain {
@@ -33,7 +35,7 @@ impl ParallelChain {
                 members[index] = Some(transform.clone());
             }
         }
-        ParallelChain { graph, source, members }
+        ParallelChain { graph, source, members, shadow: flow.shadow_plan().cloned() }
     }
 
     pub fn source(&self) -> usize {
@@ -60,6 +62,8 @@ pub(crate) type Exit = (usize, usize, Batch);
 pub struct FinishedJob {
     pub(crate) number: u64,
     pub(crate) exits: Vec<Exit>,
+    /// For a shadow run.
+    pub(crate) records: Vec<Record>,
 }
 
 impl Job {
@@ -82,19 +86,40 @@ impl Job {
             source.stats().cell(stats::INVALID_UTF8, &[]).add(decoded.replaced);
         }
         let outputs = source.emit(vec![Produced::from(decoded.events), Produced::from(decoded.errors)]);
-        let (mut work, mut exits) = (vec![(chain.source, outputs)], Vec::new());
+        let (mut work, mut exits, mut records) = (vec![(chain.source, outputs)], Vec::new(), Vec::new());
         while let Some((from, outputs)) = work.pop() {
             for (port, batch) in outputs {
+                if let Some(plan) = &chain.shadow {
+                    plan.note_output(&nodes[from], port, &batch, now, &mut records);
+                }
                 let targets = &nodes[from].links[port];
                 for target in targets {
                     if let Target::Data { node, port } = *target
                         && let Some(transform) = &chain.members[node]
                     {
                         nodes[node].count_in(port, batch.len());
-                        work.push((node, nodes[node].run(&batch, |output| transform.apply(port, &batch, now, output))));
+                        let run =
+                            || nodes[node].take(port, &batch, |output| transform.apply(port, &batch, now, output));
+                        if chain.shadow.as_ref().is_some_and(|plan| plan.traces(&nodes[node])) {
+                            let ((outputs, tape), id) = (Tape::record(run), nodes[node].id);
+                            work.push((node, outputs.clone()));
+                            let cause = Cause::Batch { port, batch: batch.clone(), was_buffered: false };
+                            records.push(Record::of_call(Call {
+                                node: id,
+                                cause,
+                                now,
+                                tape,
+                                outputs,
+                                timer: None,
+                                has_more: false,
+                            }));
+                        } else {
+                            work.push((node, run()));
+                        }
                     }
                 }
                 if targets.is_empty()
+                    || port == ERR
                     || nodes[from].is_watched(port)
                     || !targets.iter().all(|&target| chain.serves(target))
                 {
@@ -104,6 +129,6 @@ impl Job {
                 }
             }
         }
-        FinishedJob { number, exits }
+        FinishedJob { number, exits, records }
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, ERR};
-use headgate_model::node::{Epoch, NodeId, Positions, Runnable, WhenFull, Work, stats};
+use headgate_model::node::{Epoch, NodeId, Positions, Runnable, Tape, WhenFull, Work, stats};
 use headgate_model::plan::Role;
 use headgate_state::Storage;
 
@@ -18,6 +18,7 @@ use crate::graph::{Graph, GraphNode, Target};
 use crate::node::{Node, OperatorState, Phase};
 use crate::origin::Origin;
 use crate::ports::Outputs;
+use crate::shadow::{Call, Cause, Record, ShadowPlan, Tracer};
 use crate::storage::StoreRequest;
 
 /// Jobs that were out when a sink's buffer filled still arrive. This much of them stays in memory.
@@ -58,6 +59,7 @@ pub(crate) struct Dataflow {
     /// These wait for the engine to come to rest.
     controls: Vec<ControlBatch>,
     effects: Vec<Effect>,
+    tracer: Option<Tracer>,
 }
 
 impl Dataflow {
@@ -74,6 +76,7 @@ impl Dataflow {
             chain_revision: 0,
             controls: Vec::new(),
             effects: Vec::new(),
+            tracer: None,
         }
     }
 
@@ -84,6 +87,7 @@ impl Dataflow {
     /// Takes the graph and its nodes away, for a reload that gives new ones to [`Dataflow::install`].
     pub fn uninstall(&mut self) -> (Arc<Graph>, Vec<Node>) {
         self.indices.clear();
+        self.tracer = None;
         (std::mem::take(&mut self.graph), std::mem::take(&mut self.nodes))
     }
 
@@ -184,6 +188,24 @@ impl Dataflow {
         self.chain_revision += 1;
     }
 
+    /// `None` unless a shadow run follows the graph.
+    pub fn tracer(&mut self) -> Option<&mut Tracer> {
+        self.tracer.as_mut()
+    }
+
+    pub fn shadow_plan(&self) -> Option<&Arc<ShadowPlan>> {
+        self.tracer.as_ref().map(|tracer| &tracer.plan)
+    }
+
+    pub fn next_tick(&self) -> Option<Micros> {
+        self.tracer.as_ref().map(Tracer::next_tick)
+    }
+
+    pub fn set_tracer(&mut self, tracer: Option<Tracer>) {
+        self.tracer = tracer;
+        self.invalidate_chains();
+    }
+
     pub fn has_controls(&self) -> bool {
         !self.controls.is_empty()
     }
@@ -259,39 +281,53 @@ impl Dataflow {
 
     /// Sends what left a node to everything linked to it, and on from there, until each batch has stopped somewhere.
     pub fn route(&mut self, from: usize, outputs: Outputs, origin: &Origin, now: Micros) {
-        self.route_except(from, outputs, |_| false, origin, now);
+        self.route_except(from, outputs, None, origin, now);
     }
 
-    /// Like [`Dataflow::route`], but passes over those links of `from` that a worker has already served.
+    /// Gives a batch to an input port as if a link had brought it, and routes what comes of it.
+    pub fn send_to(&mut self, target: Target, batch: &Batch, origin: &Origin, now: Micros) {
+        if let Some((index, outputs)) = self.enter(target, batch, origin, now) {
+            self.route(index, outputs, origin, now);
+        }
+    }
+
+    /// Like [`Dataflow::route`]. For outputs that a worker has made and traced, `is_served` picks the links of `from` that
+    /// it has followed too.
     pub fn route_except(
         &mut self,
         from: usize,
         outputs: Outputs,
-        is_served: impl Fn(Target) -> bool,
+        mut is_served: Option<&dyn Fn(Target) -> bool>,
         origin: &Origin,
         now: Micros,
     ) {
         let graph = self.graph.clone();
-        let (mut work, mut is_first) = (VecDeque::from([(from, outputs)]), true);
+        let mut work = VecDeque::from([(from, outputs)]);
         while let Some((from, outputs)) = work.pop_front() {
             for (port, batch) in outputs {
-                self.leave(from, port, &batch, origin);
+                if let Some(Tracer { plan, records, .. }) = self.tracer.as_mut().filter(|_| is_served.is_none()) {
+                    plan.note_output(&graph.nodes[from], port, &batch, now, records);
+                }
+                self.leave(from, port, &batch, origin, now);
                 for &target in &graph.nodes[from].links[port] {
-                    if !(is_first && is_served(target)) {
+                    if !is_served.is_some_and(|is_served| is_served(target)) {
                         work.extend(self.enter(target, &batch, origin, now));
                     }
                 }
             }
-            is_first = false;
+            is_served = None;
         }
     }
 
     /// Hands a batch that leaves a port to all but the port's data links.
-    fn leave(&mut self, from: usize, port: usize, batch: &Batch, origin: &Origin) {
+    fn leave(&mut self, from: usize, port: usize, batch: &Batch, origin: &Origin, now: Micros) {
         let node = &self.graph.nodes[from];
         if node.links[port].is_empty() && port == ERR {
             self.effects.push(Effect::Unhandled(node.id, batch.clone()));
-            if self.is_durable {
+        }
+        if port == ERR {
+            node.note_errors(batch, now);
+            if self.is_durable && (node.links[port].is_empty() || node.keep.is_some()) {
                 self.nodes[from].add_unkept_errors(batch.weight());
                 self.effects.push(Effect::Store(StoreRequest::KeepErrors(node.id, batch.clone())));
             }
@@ -313,8 +349,11 @@ impl Dataflow {
         } else if place.role() == Role::Sink {
             self.enqueue_for_sink(index, batch.clone(), origin);
         } else if node.is_open() && place.block.is_none() && self.poll_ready(index, Work::Batch(port, batch), now) {
-            return Some((index, self.process(index, port, batch, now)));
+            return Some((index, self.process(index, port, batch, false, now)));
         } else {
+            if let Some(tracer) = &mut self.tracer {
+                tracer.buffered(&self.graph.nodes[index]);
+            }
             self.buffer(index, port, batch.clone(), origin, self.nodes[index].config().limits().memory);
         }
         None
@@ -351,19 +390,48 @@ impl Dataflow {
     }
 
     /// Runs an operator, for which [`Dataflow::poll_ready`] has just returned true.
-    pub fn process(&mut self, index: usize, port: usize, batch: &Batch, now: Micros) -> Outputs {
-        let (place, node) = self.get_mut(index);
-        place.count_in(port, batch.len());
-        node.mark_dirty();
-        let outputs = place.run(batch, |output| {
-            if let Some(Runnable::Stateless(transform)) = node.config().runnable() {
-                transform.apply(port, batch, now, output);
-            } else if let Some(operator) = node.operator_mut() {
-                debug_assert!(operator.has_instance(), "only ready operators are given batches");
-                operator.process(port, batch, now, output);
-            }
+    pub fn process(&mut self, index: usize, port: usize, batch: &Batch, was_buffered: bool, now: Micros) -> Outputs {
+        let cause = || Cause::Batch { port, batch: batch.clone(), was_buffered };
+        let outputs = self.call(index, cause, now, |place, node| {
+            place.count_in(port, batch.len());
+            node.mark_dirty();
+            place.take(port, batch, |output| {
+                if let Some(Runnable::Stateless(transform)) = node.config().runnable() {
+                    transform.apply(port, batch, now, output);
+                } else if let Some(operator) = node.operator_mut() {
+                    debug_assert!(operator.has_instance(), "only ready operators are given batches");
+                    operator.process(port, batch, now, output);
+                }
+            })
         });
         self.check_state(index, batch, outputs)
+    }
+
+    /// Calls an operator, and records the call if a shadow run follows it.
+    pub fn call(
+        &mut self,
+        index: usize,
+        cause: impl FnOnce() -> Cause,
+        now: Micros,
+        work: impl FnOnce(&GraphNode, &mut Node) -> Outputs,
+    ) -> Outputs {
+        let (place, node) = (&self.graph.nodes[index], &mut self.nodes[index]);
+        let Some(tracer) = self.tracer.as_mut().filter(|tracer| tracer.plan.traces(place)) else {
+            return work(place, node);
+        };
+        let (outputs, tape) = Tape::record(|| work(place, node));
+        let timer = node.operator().and_then(OperatorState::timer);
+        let has_more = node.operator().is_some_and(|operator| operator.signal().is_some());
+        tracer.records.push(Record::of_call(Call {
+            node: place.id,
+            cause: cause(),
+            now,
+            tape,
+            outputs: outputs.clone(),
+            timer,
+            has_more,
+        }));
+        outputs
     }
 
     /// Call this with what an operator has made of a batch. If its state could not be read meanwhile, that is wrong, so

@@ -5,6 +5,7 @@ use headgate_model::node::{ChunkNumber, NodeId, Positions, Runnable};
 
 use crate::binding::BindRequest;
 use crate::storage::StoreRequest;
+use crate::variable_change::VariableChange;
 
 pub enum Effect {
     /// Stop this node's connector if one is running, and then run the given one.
@@ -25,6 +26,8 @@ pub enum Effect {
     Unhandled(NodeId, Batch),
     /// These events left by a port, given by its index, that a view or a tap watches.
     Observed(NodeId, usize, Batch),
+    /// A control message or the end of a value has changed variables, or was refused.
+    VariablesChanged(Box<VariableChange>),
     /// The node is no longer in the graph.
     Removed(NodeId),
     /// The run cannot go on.

@@ -1,5 +1,6 @@
 //! The engine as its caller sees it. Each method hands its work to the part that owns it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
 use headgate_model::node::stats::{self, node_log};
-use headgate_model::node::{Ack, ChunkNumber, NodeId, SinkInput, SinkPosition, SinkProgress};
+use headgate_model::node::{Ack, ChunkNumber, NodeId, Runnable, SinkInput, SinkPosition, SinkProgress, Source};
 use headgate_model::plan::Role;
 
 use crate::backpressure::{self, IdleTimeouts};
@@ -21,12 +22,16 @@ use crate::loops::Loops;
 use crate::node::{Arrival, Node, OperatorState, Phase, SourceState, Suspension};
 use crate::release::Releaser;
 use crate::reload::{self, PreparedReload, Reload, ReloadError};
+use crate::replay::{self, Replayed};
 use crate::reports::Reporter;
 use crate::scheduler::{self, Scheduler};
+use crate::shadow::{self, Fork, Record, ShadowPlan};
 use crate::status::{self, StatusPublisher};
 use crate::storage::{ReadError, StoreReply, Variable};
 use crate::variables::{self, ControlPorts, PendingWrite, Refusal, VariableHistory, VariableView, WriteStep};
 use crate::{operators, sinks};
+
+const NODE_IS_GONE: &str = "a reload has removed the node";
 
 /// Moves the events of one pipeline, and takes its checkpoints.
 ///
@@ -48,6 +53,7 @@ use crate::{operators, sinks};
 /// For a change, the caller starts no job until [`is_at_rest`](Self::is_at_rest), and then does one of these:
 ///
 /// - It calls [`write`](Self::write), until that says that it is done.
+/// - It calls [`replay`](Self::replay) once, or [`poll_fork`](Self::poll_fork) until that gives a fork.
 /// - It calls [`poll_reload`](Self::poll_reload) until that succeeds, then [`prepare_reload`](Self::prepare_reload),
 ///   then [`commit_reload`](Self::commit_reload) with no other call in between, and last [`resume`](Self::resume),
 ///   which also ends a reload that was refused.
@@ -174,7 +180,11 @@ impl Engine {
         let (flow, history) = (&mut self.flow, &mut self.history);
         let mut has_progressed = self.control_ports.deliver_deferred(flow, history, now);
         if self.scheduler.running_jobs() == 0 {
+            has_progressed |= self.control_ports.expire(flow, history, now);
             has_progressed |= self.control_ports.deliver_routed(flow, history, now);
+        }
+        if has_progressed {
+            shadow::trace_values(flow, Some(history));
         }
         if flow.has_controls() {
             return has_progressed;
@@ -209,7 +219,8 @@ impl Engine {
 
     /// The next chunk to decode. Run the job on any thread, and give the result to [`Engine::complete`].
     pub fn next_job(&mut self, now: Micros) -> Option<Job> {
-        if self.flow.has_controls() || self.checkpointer.wants_rest() {
+        let has_value_ended = self.history.next_end().is_some_and(|end| end <= now);
+        if self.flow.has_controls() || self.checkpointer.wants_rest() || has_value_ended {
             return None;
         }
         self.scheduler.next_job(&mut self.flow, now)
@@ -249,11 +260,13 @@ impl Engine {
         self.flow.take_effects()
     }
 
-    /// When an operator's timer, a report or the timeout of a control input is due.
+    /// When an operator's timer, a report, the timeout of a control input or the end of a value is due.
     pub fn next_timer(&self) -> Option<Micros> {
         let timers =
             [operators::next_timer(&self.flow), self.reporter.next_timer(&self.flow), self.releaser.next_timer()];
-        timers.into_iter().flatten().min()
+        // A value ends at rest, which the last running job reports by itself.
+        let end = self.history.next_end().filter(|_| self.scheduler.running_jobs() == 0);
+        timers.into_iter().chain([end, self.flow.next_tick()]).flatten().min()
     }
 
     pub fn next_checkpoint_timer(&self, uptime: Duration) -> Option<Duration> {
@@ -294,13 +307,54 @@ impl Engine {
     }
 
     pub fn variables(&self, node: Option<&str>) -> Result<Vec<VariableView>, Refusal> {
-        variables::list(&self.flow, node)
+        variables::list(&self.flow, &self.history, node)
     }
 
     /// Takes a write of the API one step further.
     pub fn write(&mut self, write: &mut PendingWrite, now: Micros) -> Result<WriteStep, Refusal> {
         debug_assert!(self.is_at_rest());
-        write.step(&mut self.flow, &mut self.history, now)
+        let step = write.step(&mut self.flow, &mut self.history, now);
+        shadow::trace_values(&mut self.flow, Some(&self.history));
+        step
+    }
+
+    /// What a source runs with at present.
+    pub fn source(&self, id: NodeId) -> Option<Arc<dyn Source>> {
+        match self.flow.node(self.flow.index(id)?).config().runnable()? {
+            Runnable::Source(source) => Some(source.clone()),
+            _ => None,
+        }
+    }
+
+    /// Begins a shadow run. `None` means that an operator is not ready: ask again, or call [`Engine::stop_shadow`].
+    pub fn poll_fork(&mut self, plan: &Arc<ShadowPlan>, now: Micros) -> Result<Option<Fork>, String> {
+        debug_assert!(self.is_at_rest());
+        shadow::poll_fork(&mut self.flow, &self.history, plan, now)
+    }
+
+    /// What has happened since the last call, for the candidate. `None` if no run is under way. A reload ends one.
+    pub fn take_records(&mut self, now: Micros) -> Option<Vec<Record>> {
+        self.flow.tracer().map(|tracer| tracer.take(now))
+    }
+
+    pub fn stop_shadow(&mut self) {
+        self.flow.set_tracer(None);
+        shadow::resume(&mut self.flow);
+    }
+
+    /// Whether a node can be given events to replay now.
+    pub fn can_replay(&self, node: NodeId) -> Result<bool, String> {
+        replay::has_room(&self.flow, self.flow.index(node).ok_or(NODE_IS_GONE)?)
+    }
+
+    /// Sends events through a node again. [`Engine::change_status`] tells when a checkpoint covers them.
+    pub fn replay(&mut self, node: NodeId, replayed: Replayed, now: Micros) -> Result<(), String> {
+        debug_assert!(self.is_at_rest());
+        let index = self.flow.index(node).ok_or(NODE_IS_GONE)?;
+        replay::send(&mut self.flow, index, replayed, now)?;
+        self.checkpointer.graph_changing(&mut self.flow);
+        self.checkpointer.graph_changed(&self.flow, &BTreeSet::from([node]), Vec::new());
+        Ok(())
     }
 
     /// The store has lost its values of these variables to a refused write, so the present ones are stored again.

@@ -1,6 +1,7 @@
 //! A checked pipeline: nodes, the links between their ports, and what follows from those.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
@@ -116,6 +117,8 @@ pub struct GraphNode {
     pub is_inner: bool,
     /// Set when the graph begins to run, so that a graph that never runs leaves no series behind.
     meters: OnceLock<Meters>,
+    /// A shadow run needs the events of all its ports.
+    is_observed: AtomicBool,
 }
 
 impl Graph {
@@ -299,6 +302,7 @@ impl GraphNode {
             keep: None,
             is_inner: false,
             meters: OnceLock::new(),
+            is_observed: AtomicBool::new(false),
             id,
             description: name.clone(),
             name,
@@ -350,6 +354,14 @@ impl GraphNode {
     /// Whether a view or a tap wants what leaves by this port.
     pub(crate) fn is_watched(&self, port: usize) -> bool {
         (self.keep.is_some() || self.stats().is_tapped()) && self.shows(port)
+    }
+
+    pub(crate) fn is_observed(&self) -> bool {
+        self.is_observed.load(Relaxed)
+    }
+
+    pub(crate) fn set_observed(&self, is_observed: bool) {
+        self.is_observed.store(is_observed, Relaxed);
     }
 
     pub fn metrics_port(&self) -> usize {

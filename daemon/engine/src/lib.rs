@@ -24,11 +24,14 @@ mod pipeline;
 mod ports;
 mod release;
 mod reload;
+mod replay;
 mod reports;
 mod scheduler;
+mod shadow;
 mod sinks;
 mod status;
 mod storage;
+mod variable_change;
 mod variables;
 
 pub use binding::{BindRequest, BindResult};
@@ -40,8 +43,11 @@ pub use graph::{Block, ControlLink, Graph, GraphNode, TableLink, Target};
 pub use node::{Arrival, ArrivedChunk};
 pub use pipeline::{Environment, Notice, Now, Pipeline, RunId};
 pub use reload::{PreparedReload, Reload, ReloadError};
+pub use replay::Replayed;
+pub use shadow::{Candidate, CandidateHost, Difference, DifferenceKind, Fork, PortReport, Record, ShadowPlan};
 pub use storage::{
     BatchHeader, BufferRange, BufferSnapshot, Checkpoint, CheckpointError, NodeSnapshot, ReadError, Scope, StoreReply,
     StoreRequest, Stored, StoredNode, Variable,
 };
+pub use variable_change::{ShownValues, VariableChange};
 pub use variables::{PendingWrite, Refusal, VariableView, Write, WriteStep};

@@ -18,6 +18,7 @@ use crate::graph::Block;
 use crate::node::{Frame, OperatorState, Suspension, scoped_value, written_value};
 use crate::origin::Origin;
 use crate::ports::Outputs;
+use crate::shadow;
 
 /// The most input that a loop takes as `rows`. As values, rows need several times this much memory.
 const MAX_ROWS_WEIGHT: usize = 256 << 20;
@@ -202,6 +203,7 @@ impl Loop<'_> {
             }
         }
         self.flow.invalidate_chains();
+        shadow::trace_iteration(self.flow, self.index);
         for (source, why) in refusals {
             self.flow.report_error(source, &cause.event, &why, &cause.origin, self.now);
         }

@@ -6,6 +6,7 @@ use headgate_model::node::Work;
 
 use crate::dataflow::{Dataflow, Stopping};
 use crate::node::{OperatorState, Suspension};
+use crate::shadow::Cause;
 
 /// Does one unit of an operator's work, and returns whether there was any.
 pub(crate) fn step(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
@@ -44,7 +45,9 @@ fn may_work(flow: &Dataflow, index: usize) -> bool {
             return false;
         }
     }
-    if node.is_suspended_for(Suspension::Checkpoint) && !operator.is_flushing() {
+    if (node.is_suspended_for(Suspension::Checkpoint) || node.is_suspended_for(Suspension::Fork))
+        && !operator.is_flushing()
+    {
         // The checkpoint waits for the call that is under way, so its output is taken even under backpressure.
         return operator.is_busy() || (operator.is_delayed() && !node.pressure().is_backpressured);
     }
@@ -111,13 +114,20 @@ fn deliver_signal(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
     if !flow.poll_ready(index, Work::Signal(signal), now) {
         return false;
     }
-    let (place, node) = flow.get_mut(index);
-    let Some(operator) = node.operator_mut() else { return false };
     let mut has_ended = false;
-    let outputs = place.run(&Batch::default(), |output| has_ended = operator.deliver_signal(now, output));
-    if operator.has_instance() {
-        node.mark_dirty();
-    }
+    let outputs = flow.call(
+        index,
+        || Cause::Signal(signal),
+        now,
+        |place, node| {
+            let Some(operator) = node.operator_mut() else { return Vec::new() };
+            let outputs = place.run(&Batch::default(), |output| has_ended = operator.deliver_signal(now, output));
+            if operator.has_instance() {
+                node.mark_dirty();
+            }
+            outputs
+        },
+    );
     let outputs = flow.check_state(index, &Batch::default(), outputs);
     // A reload may have linked new input while the operator was flushing.
     if has_ended && flow.has_input_ended(index) {
@@ -138,7 +148,7 @@ fn process_buffered(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
     }
     let origin = flow.buffered_origin(index, 1);
     flow.node_mut(index).buffer_mut().remove_events(batch.len());
-    let outputs = flow.process(index, port, &batch, now);
+    let outputs = flow.process(index, port, &batch, true, now);
     flow.route(index, outputs, &origin, now);
     let node = flow.node(index);
     if node.buffer().is_empty() && !node.operator().is_some_and(OperatorState::has_instance) {

@@ -1,8 +1,9 @@
 //! Runs a piece of a node's work, holds its output to the ports' schemas, and counts what goes in and out.
 
+use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, ERR, InputWarning, Output, Produced};
-use headgate_model::node::Port;
 use headgate_model::node::stats::Cell;
+use headgate_model::node::{Port, RecentError};
 
 use crate::graph::GraphNode;
 
@@ -18,6 +19,13 @@ impl GraphNode {
     /// Events that have left by a port so far.
     pub fn events_out(&self, port: usize) -> u64 {
         self.meters().and_then(|meters| meters.events_out(port)).map_or(0, Cell::get)
+    }
+
+    /// Remembers the last of these `err` events, so that `status` can show why they fail.
+    pub(crate) fn note_errors(&self, errors: &Batch, now: Micros) {
+        for event in errors.iter().skip(errors.len().saturating_sub(RecentError::KEPT)) {
+            self.stats().note_error(RecentError::of(event, now));
+        }
     }
 
     pub(crate) fn count_in(&self, port: usize, events: usize) {
@@ -49,9 +57,21 @@ impl GraphNode {
         self.timed(|| self.emit(self.collect(input, work)))
     }
 
+    /// Like [`GraphNode::run`], for a batch that has come in by an input port.
+    pub(crate) fn take(&self, port: usize, input: &Batch, work: impl FnOnce(&mut Output)) -> Outputs {
+        self.run(input, |output| {
+            output.set_input_port(self.id, port);
+            work(output);
+        })
+    }
+
     fn collect(&self, input: &Batch, work: impl FnOnce(&mut Output)) -> Vec<Produced> {
         let is_wanted = |(index, port): (usize, &Port)| {
-            index == ERR || !self.links[index].is_empty() || port.has_schema() || self.is_watched(index)
+            index == ERR
+                || !self.links[index].is_empty()
+                || port.has_schema()
+                || self.is_watched(index)
+                || self.is_observed()
         };
         let wanted: Vec<_> = self.outputs.iter().enumerate().map(is_wanted).collect();
         let mut output = Output::new(self.config_name(), input, &wanted);

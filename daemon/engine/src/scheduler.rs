@@ -7,7 +7,7 @@ use headgate_data::event::time::Micros;
 use headgate_model::node::{ChunkNumber, NodeId, PositionUpdates};
 use headgate_model::plan::Role;
 
-use crate::chain::{Exit, FinishedJob, Job, ParallelChain};
+use crate::chain::{FinishedJob, Job, ParallelChain};
 use crate::dataflow::Dataflow;
 use crate::effect::Effect;
 use crate::node::{Arrival, ArrivedChunk, Phase, SourceState};
@@ -18,7 +18,7 @@ struct RunningJob {
     chunk_number: ChunkNumber,
     position_updates: PositionUpdates,
     /// `None` until the job has finished.
-    exits: Option<Vec<Exit>>,
+    finished: Option<FinishedJob>,
 }
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ impl Scheduler {
             size: chunk.size(),
             chunk_number: number,
             position_updates,
-            exits: None,
+            finished: None,
         });
         Some(Job::new(job_number, chain, chunk, now))
     }
@@ -83,13 +83,19 @@ impl Scheduler {
         self.chains.clear();
     }
 
-    pub fn complete(&mut self, flow: &mut Dataflow, FinishedJob { number, exits }: FinishedJob, now: Micros) {
-        self.running[(number - self.first_number) as usize].exits = Some(exits);
-        while let Some(job) = self.running.pop_front_if(|job| job.exits.is_some()) {
+    pub fn complete(&mut self, flow: &mut Dataflow, finished: FinishedJob, now: Micros) {
+        let place = (finished.number - self.first_number) as usize;
+        self.running[place].finished = Some(finished);
+        while let Some(mut job) = self.running.pop_front_if(|job| job.finished.is_some())
+            && let Some(FinishedJob { exits, records, .. }) = job.finished.take()
+        {
             self.first_number += 1;
+            if let Some(tracer) = flow.tracer() {
+                tracer.records.extend(records);
+            }
             let (index, origin) = (job.chain.source(), flow.own_origin(job.chain.source()));
-            for (from, port, batch) in job.exits.into_iter().flatten() {
-                flow.route_except(from, vec![(port, batch)], |target| job.chain.serves(target), &origin, now);
+            for (from, port, batch) in exits {
+                flow.route_except(from, vec![(port, batch)], Some(&|target| job.chain.serves(target)), &origin, now);
             }
             let node = flow.node_mut(index);
             node.mark_dirty();

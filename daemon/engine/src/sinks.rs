@@ -108,7 +108,7 @@ fn sort_out(sink: &GraphNode, batch: &Batch, offset: usize, refused: &[(usize, S
     let is_watched = sink.is_watched(OUT);
     let batch = &if is_watched { batch.clone().with_kinds_written() } else { batch.clone() };
     let (mut accepted, mut bytes) = (batch.len(), batch.size());
-    let outputs = sink.run(batch, |output| {
+    let outputs = sink.take(0, batch, |output| {
         for (position, why) in refused {
             let Some(event) = batch.get(position - offset) else { continue };
             output.reject(event, why);

@@ -84,11 +84,18 @@ pub struct Resolver {
     versions: Mutex<BTreeMap<PathBuf, Arc<Version>>>,
     /// Every path that was looked at, so that its appearing or changing can be noticed.
     wanted: Mutex<BTreeSet<PathBuf>>,
+    isolates_all: bool,
 }
 
 impl Resolver {
     pub fn new(plugin_dir: Option<PathBuf>, versions: BTreeMap<PathBuf, Arc<Version>>) -> Resolver {
-        Resolver { plugin_dir, versions: Mutex::new(versions), wanted: Mutex::default() }
+        Resolver { plugin_dir, versions: Mutex::new(versions), wanted: Mutex::default(), isolates_all: false }
+    }
+
+    /// Has every plugin run in a worker, whatever its node says. The workers end when the nodes are dropped.
+    pub fn isolating(plugin_dir: Option<PathBuf>, versions: &BTreeMap<PathBuf, Arc<Version>>) -> Resolver {
+        let copies = versions.iter().map(|(file, version)| (file.clone(), Arc::new(version.without_workers())));
+        Resolver { isolates_all: true, ..Resolver::new(plugin_dir, copies.collect()) }
     }
 
     pub fn wanted(&self) -> BTreeSet<PathBuf> {
@@ -126,7 +133,8 @@ impl Resolver {
             let own = PluginOptions::deserialize(bound).map_err(|error| Invalid::new("", error))?;
             let version = self.resolve(&own.plugin, folder).map_err(|why| Invalid::new("plugin", why))?;
             let (is_isolated, launch) = own.launch(&version.file, folder)?;
-            let (placement, manifest) = version.load(is_isolated, launch).map_err(|why| Invalid::new("plugin", why))?;
+            let (placement, manifest) =
+                version.load(is_isolated || self.isolates_all, launch).map_err(|why| Invalid::new("plugin", why))?;
             Ok(PluginNodeType { version, placement, manifest, spot: options.spot })
         };
         load().map_err(|invalid| vec![locate(options, invalid)])

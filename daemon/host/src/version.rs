@@ -37,13 +37,16 @@ impl Version {
     /// Reads the file once. None of the plugin's code runs yet.
     pub fn read(file: &Path) -> Result<Version, String> {
         let image = Image::read(file).map_err(|why| cannot_load(file, &why))?;
-        Ok(Version {
-            file: file.into(),
-            image: Arc::new(image),
-            identity: OnceLock::new(),
-            launchers: Mutex::default(),
-            refusal: Mutex::default(),
-        })
+        Ok(Version::new(file, Arc::new(image)))
+    }
+
+    fn new(file: &Path, image: Arc<Image>) -> Version {
+        let (identity, launchers, refusal) = Default::default();
+        Version { file: file.into(), image, identity, launchers, refusal }
+    }
+
+    pub(crate) fn without_workers(&self) -> Version {
+        Version::new(&self.file, self.image.clone())
     }
 
     pub fn digest(&self) -> &str {

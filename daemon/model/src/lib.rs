@@ -7,6 +7,7 @@ mod host;
 pub mod lookup;
 pub mod node;
 pub mod plan;
+mod tape;
 pub mod vars;
 
 pub use host::host_name;

@@ -9,12 +9,13 @@ use headgate_compiler::compile::{Compiled, PreviousVersion, state_fed_by_group};
 use headgate_engine::Stored;
 use headgate_host::{Resolver, Version};
 use headgate_model::expr::unknown;
-use headgate_model::node::NodeIds;
-use headgate_model::plan::written_name;
+use headgate_model::node::{NodeId, NodeIds, Positions};
+use headgate_model::plan::{Plan, written_name};
 use headgate_model::vars::Secrets;
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, Running};
 use crate::load::{Draft, Inputs};
+use crate::node_changes::{NodeChange, node_changes};
 use crate::outcome::{Failure, Report};
 use crate::pipeline::{Change, Handle, StagedChange};
 use crate::store::{Store, file_of};
@@ -30,6 +31,17 @@ fn named_in(pipeline: &str, names: &[String]) -> Vec<String> {
         name.split_once('/').map_or(Some(name.clone()), |(owner, node)| (owner == pipeline).then(|| node.into()))
     };
     names.iter().filter_map(own).collect()
+}
+
+/// What goes with a new configuration.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// The nodes that may lose their state.
+    pub reset: Vec<String>,
+    /// A change that would delete any state is refused.
+    pub must_keep_state: bool,
+    /// A pipeline, one of its sources that is reset, and the positions from which that goes on.
+    pub rewind: Option<(String, NodeId, Positions)>,
 }
 
 /// What is running, and the files that it was made from.
@@ -81,20 +93,30 @@ impl Deployment {
         self.wanted_files = files;
     }
 
-    /// `reset` names the nodes that may lose their state. Plugin files that `versions` lacks are loaded as they are.
-    pub(crate) fn apply(&mut self, draft: &Draft, versions: Versions, reset: &[String]) -> Result<Report, Failure> {
+    /// Plugin files that `versions` lacks are loaded as they are.
+    pub(crate) fn apply(&mut self, draft: &Draft, versions: Versions, extras: &Extras) -> Result<Report, Failure> {
+        let reset = &extras.reset[..];
         let running = self.daemon.pipelines.read().clone();
         let plugins = Resolver::new(draft.settings.plugin_dir.clone(), versions);
         let past = |name: &str| {
             Some(PreviousVersion {
                 graph: Some(running.get(name)?.graph()),
                 node_ids: self.node_ids_by_pipeline.get(name)?.clone(),
+                keeps_running: false,
             })
         };
         let checked = self.inputs.compile(draft, &plugins, past);
         self.wanted_files.extend(plugins.wanted());
         let checked = checked?;
         self.check_request(draft, &checked.pipelines, reset).map_err(|why| Failure::Config(format!("error: {why}")))?;
+        let nodes = self.node_changes(draft, &checked.pipelines);
+        let lost_state =
+            reset.first().or(nodes.iter().find(|node| node.deletes_state()).map(|node| &node.node)).cloned();
+        if let Some(node) = lost_state.as_ref().filter(|_| extras.must_keep_state) {
+            return Err(Failure::Run(format!(
+                "the change would delete the state of `{node}`, which a rollback cannot bring back; reload without `--guard`"
+            )));
+        }
 
         let node_ids_by_pipeline = checked
             .pipelines
@@ -107,7 +129,7 @@ impl Deployment {
             changed.iter().map(|new| format!("{} the pipeline `{}`", verb(&new.graph.name), new.graph.name)).collect();
         let changed_names: Vec<_> = changed.iter().map(|new| new.graph.name.clone()).collect();
         let mut started = Vec::new();
-        let staged = self.stage_all(changed, &node_ids_by_pipeline, reset, &mut started);
+        let staged = self.stage_all(changed, &node_ids_by_pipeline, extras, &mut started);
         let outcome = staged.map(|staged| {
             self.daemon.settings.write().clone_from(&draft.settings);
             Secrets::set_not_secret(&draft.settings.not_secret);
@@ -135,7 +157,34 @@ impl Deployment {
         self.versions = plugins.versions();
         self.accepted = draft.clone();
         self.used_files = plugins.wanted().into_iter().chain(draft.configuration.included.iter().cloned()).collect();
-        Ok(Report { changes, warnings })
+        Ok(Report { changes, warnings, nodes, lost_state })
+    }
+
+    fn node_changes(&self, draft: &Draft, pipelines: &[Compiled]) -> Vec<NodeChange> {
+        let graphs: Vec<_> = self.daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
+        let old = graphs.iter().filter_map(|graph| Some((&graph.name, (self.plan(&graph.name)?, &**graph))));
+        let mut old: BTreeMap<_, _> = old.collect();
+        let mut changes = Vec::new();
+        for (plan, new) in draft.configuration.plans.iter().zip(pipelines) {
+            changes.extend(node_changes(old.remove(&plan.name), Some((plan, &new.graph))));
+        }
+        changes.extend(old.into_values().flat_map(|removed| node_changes(Some(removed), None)));
+        changes
+    }
+
+    pub fn describe(&self, pipeline: &str) -> Option<Running> {
+        Some(Running {
+            plan: self.plan(pipeline)?.clone(),
+            graph: self.daemon.pipelines.read().get(pipeline)?.graph(),
+            node_ids: self.node_ids_by_pipeline.get(pipeline)?.clone(),
+            settings: self.accepted.settings.clone(),
+            overrides: self.inputs.overrides.clone(),
+            versions: self.versions.clone(),
+        })
+    }
+
+    fn plan(&self, pipeline: &str) -> Option<&Plan> {
+        self.accepted.configuration.plans.iter().find(|plan| plan.name == pipeline)
     }
 
     fn check_request(&self, draft: &Draft, pipelines: &[Compiled], reset: &[String]) -> Result<(), String> {
@@ -195,7 +244,7 @@ impl Deployment {
         &self,
         changed: Vec<Compiled>,
         node_ids_by_pipeline: &BTreeMap<String, NodeIds>,
-        reset: &[String],
+        Extras { reset, rewind, .. }: &Extras,
         started: &mut Vec<Arc<Handle>>,
     ) -> Result<Vec<StagedChange>, String> {
         let (running, mut changes) = (self.daemon.pipelines.read().clone(), Vec::new());
@@ -209,7 +258,10 @@ impl Deployment {
                     (pipeline, stored)
                 }
             };
-            let change = Change::new(pipeline, new, stored, reset);
+            let mut change = Change::new(pipeline, new, stored, reset);
+            if let Some((_, source, positions)) = rewind.as_ref().filter(|(pipeline, ..)| *pipeline == name) {
+                change.rewind(*source, positions.clone());
+            }
             change.check_store().and_then(|()| change.wait_for_loops()).map_err(within(&name))?;
             changes.push(change);
         }

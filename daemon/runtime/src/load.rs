@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::outcome::Failure;
 use crate::store::{Store, file_of};
 use headgate_compiler::compile::{Compiled, Compiler, PreviousVersion, builtins, check_new_tables};
-use headgate_compiler::config::{Configuration, Settings, list_files};
+use headgate_compiler::config::{Configuration, Settings, Texts, list_files};
 use headgate_compiler::testbed::{self, Test};
 use headgate_host::Resolver;
 use headgate_model::expr::unknown;
@@ -21,6 +21,8 @@ pub struct Inputs {
     pub flags: Vec<(&'static str, String)>,
     pub overrides: BTreeMap<String, String>,
     pub embedded: Option<Embedded>,
+    /// For a check on a machine that lacks the secrets.
+    pub allows_missing_secrets: bool,
 }
 
 /// A pipeline that another program runs. That program's logging, and its life, stay its own.
@@ -38,6 +40,16 @@ pub(crate) struct Draft {
     pub configuration: Configuration,
     pub settings: Settings,
     pub diagnostics: Diagnostics,
+    /// It comes from the history, and not from the files.
+    pub is_saved_copy: bool,
+}
+
+impl Draft {
+    pub fn of_texts(texts: &Texts, settings: Settings) -> Draft {
+        let mut diagnostics = Diagnostics::default();
+        let configuration = Configuration::of_texts(texts, None, &mut diagnostics);
+        Draft { configuration, settings, diagnostics, is_saved_copy: true }
+    }
 }
 
 pub struct Checked {
@@ -54,13 +66,17 @@ impl Inputs {
         let settings = configuration.settings(&self.flags, &mut diagnostics);
         // A fault in the file's `daemon` section has its place in the diagnostics, and goes first.
         let settings = settings.map_err(|why| {
-            Failure::Config(if diagnostics.errors() > 0 { diagnostics.to_string() } else { format!("error: {why}") })
+            if diagnostics.errors() > 0 {
+                Failure::Diagnosed(diagnostics.clone())
+            } else {
+                Failure::Config(format!("error: {why}"))
+            }
         })?;
-        Ok(Draft { configuration, settings, diagnostics })
+        Ok(Draft { configuration, settings, diagnostics, is_saved_copy: false })
     }
 
     pub(crate) fn configuration(&self, files: &[PathBuf], diagnostics: &mut Diagnostics) -> Configuration {
-        let mut configuration = Configuration::read(files, diagnostics);
+        let mut configuration = Configuration::read(files, self.allows_missing_secrets, diagnostics);
         if let Some(Embedded { text, closures }) = &self.embedded {
             configuration.add(text.clone(), diagnostics);
             for function in configuration.plans.iter_mut().flat_map(|plan| &mut plan.functions) {
@@ -96,7 +112,7 @@ impl Inputs {
             let store = settings.data_dir.as_ref().map(|folder| Store::inspect(&file_of(folder, name))).transpose()?;
             Ok::<_, String>(PreviousVersion {
                 node_ids: store.flatten().map(|store| store.node_ids()).transpose()?.unwrap_or_default(),
-                graph: None,
+                ..PreviousVersion::default()
             })
         };
         let plans = configuration
@@ -118,7 +134,7 @@ impl Inputs {
         }
         match diagnostics.errors() {
             0 => Ok(Checked { settings: settings.clone(), plans: configuration.plans.clone(), pipelines, diagnostics }),
-            _ => Err(Failure::Config(diagnostics.to_string())),
+            _ => Err(Failure::Diagnosed(diagnostics)),
         }
     }
 
@@ -153,7 +169,7 @@ impl Inputs {
             .iter()
             .flat_map(|plan| testbed::prepare(plan, &compiler, &mut diagnostics))
             .collect();
-        if diagnostics.errors() == 0 { Ok(tests) } else { Err(Failure::Config(diagnostics.to_string())) }
+        if diagnostics.errors() == 0 { Ok(tests) } else { Err(Failure::Diagnosed(diagnostics)) }
     }
 
     pub(crate) fn check_draft(&self, draft: &Draft) -> Result<Checked, Failure> {

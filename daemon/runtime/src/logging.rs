@@ -4,10 +4,10 @@ use std::fmt::{self, Write as _};
 use std::io::{self, IsTerminal, Write};
 
 use tracing::field::Field;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::registry::LookupSpan;
 
 use headgate_compiler::config::LogFormat;
@@ -21,7 +21,8 @@ pub(crate) fn start(format: LogFormat) {
     // The Kafka client's own lines repeat what its error callback reports, without a limit on their rate.
     let filter = EnvFilter::try_from_env("HEADGATE_LOG")
         .unwrap_or_else(|_| EnvFilter::new("warn,headgate=info,librdkafka=off,rdkafka=off"));
-    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Scrubbed).log_internal_errors(false);
+    let writer = Stderr { adds_priority: format == LogFormat::Json && is_journal() };
+    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).log_internal_errors(false);
     let _ = match format {
         LogFormat::Json => builder
             .json()
@@ -50,12 +51,41 @@ pub fn printable(text: &str) -> String {
     scrub(text).chars().map(spell).collect()
 }
 
+/// The start of a line from which the journal takes the priority.
+fn priority(level: Level) -> &'static str {
+    match level {
+        Level::ERROR => "<3>",
+        Level::WARN => "<4>",
+        Level::INFO => "<6>",
+        _ => "<7>",
+    }
+}
+
+struct Stderr {
+    adds_priority: bool,
+}
+
+impl MakeWriter<'_> for Stderr {
+    type Writer = Scrubbed;
+
+    fn make_writer(&self) -> Scrubbed {
+        Scrubbed { lead: "" }
+    }
+
+    fn make_writer_for(&self, metadata: &Metadata) -> Scrubbed {
+        Scrubbed { lead: if self.adds_priority { priority(*metadata.level()) } else { "" } }
+    }
+}
+
 /// It is given one whole entry at a time.
-struct Scrubbed;
+struct Scrubbed {
+    lead: &'static str,
+}
 
 impl Write for Scrubbed {
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
-        io::stderr().write_all(scrub(&String::from_utf8_lossy(entry)).as_bytes()).map(|()| entry.len())
+        let line = [self.lead, &scrub(&String::from_utf8_lossy(entry))].concat();
+        io::stderr().write_all(line.as_bytes()).map(|()| entry.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -79,11 +109,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         });
         let level = *event.metadata().level();
         let (lead, continuation) = if self.journal {
-            let priority = [(Level::ERROR, 3), (Level::WARN, 4), (Level::INFO, 6)]
-                .iter()
-                .find(|(known, _)| *known == level)
-                .map_or(7, |found| found.1);
-            (format!("<{priority}>"), format!("\n<{priority}>  "))
+            (priority(level).into(), format!("\n{}  ", priority(level)))
         } else {
             let now = time::calendar(time::now() / MILLISECOND * MILLISECOND).unwrap_or_default().format("%FT%T%.3fZ");
             (format!("{}{now} {level:>5} ", if self.terminal { CLEAR_LINE } else { "" }), "\n  ".into())

@@ -13,6 +13,7 @@ use headgate_model::node::stats::{self, Labels, Metric};
 impl Daemon {
     pub fn metrics_page(&self) -> String {
         let mut series = self.stats.read();
+        series.extend(process_usage().into_iter().flatten().map(|(metric, value)| (metric, Labels::new(), value)));
         let (mut from_events, mut written) = (String::new(), HashSet::new());
         for graph in self.pipelines().iter().map(|pipeline| pipeline.graph()) {
             for node in &graph.nodes {
@@ -41,6 +42,16 @@ impl Daemon {
         }
         render(series) + &from_events
     }
+}
+
+fn process_usage() -> Option<[(Metric, f64); 2]> {
+    let [stat, status] = ["stat", "status"].map(|name| std::fs::read_to_string(format!("/proc/self/{name}")).ok());
+    let (stat, status) = (stat?, status?);
+    // The user and system times, in hundredths of a second, are the 12th and 13th fields after the program's name.
+    let ticks: f64 = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).flat_map(str::parse::<f64>).sum();
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok())?;
+    Some([(stats::PROCESS_CPU, ticks / 100.0), (stats::PROCESS_MEMORY, kibibytes * 1024.0)])
 }
 
 fn render(series: Vec<(Metric, Labels, f64)>) -> String {

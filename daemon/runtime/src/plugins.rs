@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::daemon::PluginView;
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, Extras};
 use crate::outcome::{Failure, Report};
 use headgate_host::Version;
 use headgate_model::expr::unknown;
@@ -29,6 +29,13 @@ impl PluginPast {
         let is_news = found.digest() != running.digest() && self.passed_over.is_none();
         self.error.take_if(|_| !is_news);
         is_news
+    }
+
+    /// The version before is running again, and the file's present content is not to run.
+    pub fn rolled_back(&mut self, running: &Version) {
+        while self.earlier.pop().is_some_and(|earlier| earlier.digest() != running.digest()) {}
+        self.passed_over = Version::read(&running.file).ok().map(|found| found.digest().into());
+        self.error = None;
     }
 
     pub fn swapped(&mut self, old: Option<&Arc<Version>>) {
@@ -96,7 +103,8 @@ impl PluginHistory {
         }
         let mut versions = deployment.versions().clone();
         versions.extend(earlier.iter().map(|version| (version.file.clone(), version.clone())));
-        let applied = deployment.apply(&deployment.accepted().clone(), versions, &[]).map_err(Failure::into_text);
+        let applied =
+            deployment.apply(&deployment.accepted().clone(), versions, &Extras::default()).map_err(Failure::into_text);
         deployment
             .daemon()
             .stats
@@ -107,10 +115,7 @@ impl PluginHistory {
             .inspect_err(|why| tracing::error!("{why}"))?;
         let mut report = Report::default();
         for version in earlier {
-            let past = self.by_file.entry(version.file.clone()).or_default();
-            past.earlier.pop();
-            past.passed_over = Version::read(&version.file).ok().map(|found| found.digest().into());
-            past.error = None;
+            self.of(&version.file).rolled_back(&version);
             let change = format!(
                 "rolled the plugin `{name}` back to version {}, until its file changes or the daemon restarts",
                 version.version()

@@ -1,16 +1,26 @@
 //! Tries events on a copy of a node, made from the files and plugin versions that run.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc;
 
 use serde_json::Value;
 
-use crate::daemon::{Attempt, Daemon, Event};
-use crate::deployment::Deployment;
+use crate::daemon::{Daemon, Running};
 use crate::pipeline::Handle;
 use headgate_compiler::compile::{Compiler, builtins};
 use headgate_compiler::testbed::{Scratch, Tried};
 use headgate_data::event::time;
 use headgate_host::Resolver;
+
+/// Events to try on a copy of a node.
+pub struct Attempt {
+    pub node: String,
+    pub input: Option<String>,
+    /// As JSON text.
+    pub events: Vec<String>,
+    /// These go before the node's present values.
+    pub variables: BTreeMap<String, Value>,
+}
 
 impl Daemon {
     /// Waits for the outcome. The supervisor only hands over what it takes, and goes on with its own work.
@@ -24,25 +34,12 @@ impl Daemon {
         for variable in written.filter(|variable| variable.stamp.is_some() || variable.is_scoped) {
             attempt.variables.entry(variable.name).or_insert_with(|| Value::clone(&variable.value));
         }
-        let (reply, outcome) = mpsc::channel();
-        let _ = self.events.send(Event::Try { pipeline: pipeline.name.clone(), attempt, reply });
-        outcome.recv().unwrap_or_else(|_| Err("the pipeline has shut down".into()))
-    }
-}
-
-impl Deployment {
-    pub(crate) fn try_events(&self, pipeline: &str, attempt: Attempt, reply: mpsc::Sender<Result<Tried, String>>) {
-        let plan = self.accepted().configuration.plans.iter().find(|plan| plan.name == pipeline).cloned();
-        let Some((plan, running)) = plan.zip(self.daemon().pipelines.read().get(pipeline).map(|handle| handle.graph()))
-        else {
-            return;
-        };
-        let (mut overrides, plugins) = (
-            self.inputs().overrides.clone(),
-            Resolver::new(self.accepted().settings.plugin_dir.clone(), self.versions().clone()),
-        );
+        let Running { plan, graph, settings, mut overrides, versions, .. } = self.running(&pipeline.name)?;
         overrides.extend(attempt.variables.iter().map(|(name, value)| (name.clone(), value.to_string())));
+        let (reply, outcome) = mpsc::channel();
+        // The caller's thread may have too small a stack for a script.
         crate::threads::spawn("try", move || {
+            let plugins = Resolver::new(settings.plugin_dir, versions);
             let compiler = Compiler {
                 types: &builtins(),
                 overrides: &overrides,
@@ -50,8 +47,9 @@ impl Deployment {
                 durable: false,
                 endless: false,
             };
-            let scratch = Scratch::new(&plan, &running, &attempt.node, attempt.input.as_deref(), &compiler);
+            let scratch = Scratch::new(&plan, &graph, &attempt.node, attempt.input.as_deref(), &compiler);
             let _ = reply.send(scratch.and_then(|scratch| scratch.run(attempt.events, time::now())));
         });
+        outcome.recv().unwrap_or_else(|_| Err("the pipeline has shut down".into()))
     }
 }

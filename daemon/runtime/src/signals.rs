@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::daemon::{Daemon, Event};
+use crate::daemon::{Daemon, Event, ReloadOrder};
+use crate::history::Requester;
 use headgate_connectors::net::block_on;
 
 /// Past `shutdown_timeout`, for a supervisor that is stuck in a reload and cannot keep its own deadline.
@@ -24,7 +25,8 @@ pub(crate) fn listen(daemon: Arc<Daemon>, is_embedded: bool) -> Result<(), Strin
             let _ = report.send(Ok(()));
             while tokio::select! { _ = hang_up.recv() => true, _ = terminate.recv() => false, _ = interrupt.recv() => false }
             {
-                let _ = daemon.events.send(Event::Reload { reset: Vec::new(), reply: None });
+                let order = ReloadOrder { reset: Vec::new(), guard: None, by: Requester::named("SIGHUP") };
+                let _ = daemon.events.send(Event::Reload(order, None));
             }
             tracing::info!("stopping");
             headgate_host::set_stopping();

@@ -7,8 +7,9 @@ use headgate_compiler::config::list_files;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::daemon::{Daemon, Event};
-use crate::deployment::Deployment;
-use crate::load::Inputs;
+use crate::deployment::{Deployment, Extras};
+use crate::history::{History, digest_of};
+use crate::load::{Draft, Inputs};
 use crate::outcome::Failure;
 use crate::reload::Reloader;
 use crate::store::DataDir;
@@ -17,6 +18,7 @@ use crate::{logging, signals, systemd};
 
 /// Past `shutdown_timeout`, for an engine that is stuck in an operator and cannot keep its own deadline.
 const OVERTIME: Duration = Duration::from_secs(2);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq)]
 pub enum Ending {
@@ -30,16 +32,25 @@ pub struct Supervisor {
     pub daemon: Arc<Daemon>,
     reloader: Reloader,
     events: mpsc::Receiver<Event>,
+    /// The digest of the configuration that ran before this start.
+    last_run: Option<String>,
     _data_dir: Option<DataDir>,
 }
 
 impl Supervisor {
     /// Checks the configuration and takes the `data_dir`. Nothing runs yet.
     pub fn new(inputs: Inputs) -> Result<Supervisor, Failure> {
-        let draft = inputs.read()?;
+        let mut draft = inputs.read()?;
         let is_embedded = inputs.embedded.is_some();
         if !is_embedded {
             logging::start(draft.settings.log_format);
+        }
+        let history =
+            History::open(draft.settings.data_dir.as_deref().filter(|_| !is_embedded)).map_err(Failure::Run)?;
+        let (last_run, hold) = history.last_run().map_err(Failure::Run)?;
+        let hold = hold.filter(|hold| hold.files == digest_of(&draft.configuration.as_read));
+        if let Some(hold) = &hold {
+            draft = Draft::of_texts(&hold.texts, draft.settings);
         }
         let pipelines = inputs.check_draft(&draft)?.pipelines;
         if pipelines.is_empty() && !inputs.paths.iter().any(|path| path.is_dir()) {
@@ -51,14 +62,15 @@ impl Supervisor {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let (sender, events) = mpsc::channel();
-        let daemon = Arc::new(Daemon::new(draft.settings.clone(), sender));
+        let daemon = Arc::new(Daemon::new(draft.settings.clone(), history, sender));
         // A handler stays for good, so another program gets one only where nothing else would end the run.
         if !is_embedded || !pipelines.iter().all(|pipeline| pipeline.graph.is_finite()) {
             signals::listen(daemon.clone(), is_embedded).map_err(Failure::Run)?;
         }
         Ok(Supervisor {
             _data_dir: draft.settings.data_dir.as_deref().map(DataDir::lock).transpose().map_err(Failure::Run)?,
-            reloader: Reloader::new(Deployment::new(daemon.clone(), inputs, draft)),
+            reloader: Reloader::new(Deployment::new(daemon.clone(), inputs, draft), hold),
+            last_run,
             daemon,
             events,
         })
@@ -66,7 +78,7 @@ impl Supervisor {
 
     /// Starts the pipelines. `reset` names the nodes whose stored state is dropped.
     pub fn start(&mut self, reset: &[String]) -> Result<(), Failure> {
-        let report = self.reloader.start(reset)?;
+        let report = self.reloader.start(reset, self.last_run.take())?;
         for warning in &report.warnings {
             tracing::warn!("{warning}");
         }
@@ -79,32 +91,55 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Runs until a signal, a failure or, unless `hold`, the end of all input.
+    /// Runs until a signal, a failure or the end of all input. With `hold`, a run that would end by itself waits for a
+    /// signal however it has ended.
     pub fn run(mut self, hold: bool) -> Ending {
-        let mut watch = None;
+        let mut watch: Option<Watch> = None;
         // A short run is over before the files are worth watching.
-        let mut due =
+        let first_look =
             Instant::now() + if self.daemon.is_finite() { Duration::from_millis(500) } else { Duration::ZERO };
-        while !self.has_failed() && (hold || !self.has_finished()) {
+        let mut sampled_at = None::<Instant>;
+        while (hold && self.daemon.is_finite()) || (!self.has_failed() && (hold || !self.has_finished())) {
+            let look = watch.as_ref().map_or(first_look, |watch| watch.due);
+            let look = self.reloader.due().map_or(look, |due| due.min(look));
+            let due = self.reloader.next_guard_check().map_or(look, |check| check.min(look));
             match self.events.recv_timeout(due.saturating_duration_since(Instant::now())) {
                 Ok(Event::Stop) => break,
-                Ok(Event::Reload { reset, reply }) => {
-                    let outcome = self.reloader.reload(Some(&reset));
-                    if let Some(reply) = reply {
-                        let _ = reply.send(outcome);
-                    }
-                }
-                Ok(Event::RollBack { plugin, reply }) => _ = reply.send(self.reloader.roll_back(&plugin)),
-                Ok(Event::Try { pipeline, attempt, reply }) => {
-                    self.reloader.deployment().try_events(&pipeline, attempt, reply)
-                }
-                Ok(Event::FilesTouched) if let Some(watch) = &mut watch => Watch::touched(watch),
-                Ok(Event::FilesTouched | Event::PipelineChanged) => {}
+                Ok(Event::FilesTouched) if let Some(watch) = &mut watch => watch.touched(),
+                Ok(event) => self.handle(event),
+                Err(_) if look > Instant::now() => {}
                 Err(_) => self.look_at_files(watch.get_or_insert_with(|| Watch::new(self.daemon.events.clone()))),
             }
-            due = watch.iter().map(|watch| watch.due).chain(self.reloader.due()).min().unwrap_or(due);
+            self.reloader.check_guard();
+            if sampled_at.is_none_or(|time| time.elapsed() >= SAMPLE_INTERVAL) {
+                sampled_at = Some(Instant::now());
+                for pipeline in self.daemon.pipelines() {
+                    pipeline.activity().sample(&pipeline.graph());
+                }
+            }
         }
-        self.shut_down()
+        let history = self.daemon.history().clone();
+        let ending = self.shut_down();
+        history.flush();
+        ending
+    }
+
+    fn handle(&mut self, event: Event) {
+        let reloader = &mut self.reloader;
+        match event {
+            Event::Reload(order, reply) => reloader.reload(Some(order), reply),
+            Event::RollBack { number, reset, by, reply } => _ = reply.send(reloader.roll_back(number, reset, &by)),
+            Event::RollBackPlugin { plugin, by, reply } => _ = reply.send(reloader.roll_back_plugin(&plugin, &by)),
+            Event::Rewind { reset, source, reply } => {
+                let _ =
+                    reply.send(reloader.apply_again(&Extras { reset, must_keep_state: false, rewind: Some(source) }));
+            }
+            Event::Describe { pipeline, reply } => {
+                let _ =
+                    reply.send(reloader.deployment().describe(&pipeline).ok_or("the pipeline has been removed".into()));
+            }
+            Event::Stop | Event::FilesTouched | Event::PipelineChanged => {}
+        }
     }
 
     fn look_at_files(&mut self, watch: &mut Watch) {
@@ -112,9 +147,11 @@ impl Supervisor {
             (self.reloader.deployment(), self.reloader.due().is_some_and(|due| due <= Instant::now()));
         let paths = &deployment.inputs().paths;
         let files = list_files(paths).into_iter().chain(deployment.watched_files().cloned());
-        if watch.look(files.collect(), paths) || is_due {
-            // The outcome has been logged and counted, and nobody is waiting for it.
-            let _ = self.reloader.reload(None);
+        let has_changed = watch.look(files.collect(), paths);
+        if is_due || (has_changed && deployment.accepted().settings.watch) {
+            self.reloader.reload(None, None);
+        } else if has_changed {
+            self.reloader.publish_status();
         }
     }
 

@@ -1,5 +1,8 @@
 //! Starts the daemon's threads, and ends the process when one of them panics.
 
+/// A panic on the thread of this name ends only a shadow run, which nothing else depends on.
+pub(crate) const CANDIDATE_THREAD: &str = "candidate";
+
 /// Starts a thread. A daemon that cannot have one is missing a part, and must not run on.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     if let Err(error) = std::thread::Builder::new().name(name.into()).stack_size(headgate_model::STACK_SIZE).spawn(work)
@@ -18,7 +21,9 @@ pub fn exit_on_panic() {
             && !headgate_operators::script::expects_panic()
         {
             report(panic);
-            std::process::exit(1);
+            if std::thread::current().name() != Some(CANDIDATE_THREAD) {
+                std::process::exit(1);
+            }
         }
     }));
 }

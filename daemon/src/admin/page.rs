@@ -16,8 +16,8 @@ macro_rules! embedded {
 
 pub(super) fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = embedded!(
-        "index.html" "frame.html" "icon.svg" "style.css" "api.js" "app.js" "details.js" "dom.js" "graph.js" "layout.js"
-        "rates.js" "results.js" "table.js" "variables.js" "verdict.js"
+        "index.html" "frame.html" "icon.svg" "style.css" "api.js" "app.js" "changes.js" "details.js" "dom.js"
+        "graph.js" "layout.js" "rates.js" "results.js" "table.js" "variables.js" "verdict.js"
     );
     files.into_iter().fold(Router::new(), |router, (name, text)| {
         let media_type = match name.rsplit('.').next() {

@@ -1,6 +1,7 @@
 //! What the handlers share: path parameters, pipeline lookup and error responses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -12,7 +13,7 @@ use serde::Deserialize;
 use super::wire;
 use headgate_engine::Refusal;
 use headgate_model::expr::unknown;
-use headgate_model::vars::{parse_value, scrub};
+use headgate_model::vars::{parse_duration, parse_value, scrub};
 use headgate_runtime::{Daemon, Handle};
 
 pub(super) type DaemonState = State<Arc<Daemon>>;
@@ -72,8 +73,26 @@ pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> ApiResult
         .map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
+/// Like [`blocking`], for work that compiles scripts, and needs the stack of the daemon's own threads.
+pub(super) async fn with_stack<T: Send + 'static>(
+    work: impl FnOnce() -> ApiResult<T> + Send + 'static,
+) -> ApiResult<T> {
+    let (reply, outcome) = tokio::sync::oneshot::channel();
+    headgate_runtime::spawn("request", move || _ = reply.send(work()));
+    outcome.await.map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+}
+
 pub(super) fn parse_body<T: serde::de::DeserializeOwned>(body: &[u8], wanted: &str) -> ApiResult<T> {
     parse_value(body)
         .and_then(serde_json::from_value)
         .map_err(|error| ApiError(StatusCode::BAD_REQUEST, format!("the body must be {wanted}: {error}")))
+}
+
+pub(super) fn parse_optional_body<T: Default + serde::de::DeserializeOwned>(body: &[u8], wanted: &str) -> ApiResult<T> {
+    if body.is_empty() { Ok(T::default()) } else { parse_body(body, wanted) }
+}
+
+pub(super) fn duration(name: &str, text: Option<String>) -> ApiResult<Option<Duration>> {
+    let invalid = || ApiError(StatusCode::BAD_REQUEST, format!("`{name}` must be a duration such as 30s or 15m"));
+    text.map(|text| parse_duration(&text).filter(|span| !span.is_zero()).ok_or_else(invalid)).transpose()
 }

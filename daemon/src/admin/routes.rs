@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::IntoResponse;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{Method, StatusCode, header};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use serde_json::{Map, Value};
-use subtle::ConstantTimeEq;
 
+use super::access::{ReasonQuery, check_token};
 use super::openapi::{Route, document};
 use super::request::{ApiError, DaemonState};
-use super::{control, live, page, results, wire};
-use headgate_connectors::net::has_token;
-use headgate_runtime::Daemon;
+use super::{changes, control, live, page, results, wire};
+use headgate_runtime::{CandidateFiles, Daemon, Diff, HistoryEntry, ReplayReport, ShadowReport};
 
 /// Slightly more than a node may hold in variables, so that a client sees the error that names that limit instead.
 const MAX_BODY_BYTES: usize = 17 << 20;
@@ -59,6 +56,7 @@ fn api() -> Vec<Route> {
         .takes::<wire::TryRequest>()
         .gives::<wire::Tried>(),
         Route::new(Method::POST, "reload", "Apply the files as they are now", control::reload)
+            .query::<ReasonQuery>()
             .may_take::<wire::ReloadRequest>()
             .gives::<wire::Reloaded>(),
         Route::new(Method::GET, "plugins", "List the plugins that run", control::list_plugins)
@@ -69,35 +67,55 @@ fn api() -> Vec<Route> {
             "Swap a plugin's last version back in",
             control::roll_back,
         )
+        .query::<ReasonQuery>()
         .gives::<wire::Reloaded>(),
         Route::new(Method::GET, "openapi.json", "Describe this API", async || Json(document(&api())))
             .gives::<Map<String, Value>>(),
     ];
-    routes.into_iter().chain(variables(pipeline, "a pipeline")).chain(variables(node, "a node")).collect()
+    let variables = variables(pipeline, "a pipeline").into_iter().chain(variables(node, "a node"));
+    routes.into_iter().chain(variables).chain(for_safe_changes(pipeline, node)).collect()
 }
 
-/// Whoever can open the socket may do anything, and may learn the token.
+fn for_safe_changes(pipeline: &str, node: &str) -> [Route; 8] {
+    let local = |summary: &str| format!("{summary}. Only on the socket, for root and the daemon's user");
+    let shadow = format!("{pipeline}/shadow");
+    [
+        Route::new(Method::GET, "history", "List changes, newest first", changes::history)
+            .query::<changes::HistoryQuery>()
+            .gives::<Vec<HistoryEntry>>(),
+        Route::new(Method::POST, &format!("{pipeline}/diff"), &local("Show what a file would change"), changes::diff)
+            .takes::<CandidateFiles>()
+            .gives::<Diff>(),
+        Route::new(Method::POST, &shadow, &local("Run a candidate beside a pipeline"), changes::shadow)
+            .takes::<wire::ShadowRequest>()
+            .gives::<ShadowReport>(),
+        Route::new(Method::GET, &shadow, "Show the last shadow run, or null", changes::last_shadow)
+            .gives::<Option<ShadowReport>>(),
+        Route::new(Method::POST, "rollback", &local("Run an earlier configuration"), changes::roll_back)
+            .query::<ReasonQuery>()
+            .may_take::<wire::RollbackRequest>()
+            .gives::<wire::Reloaded>(),
+        Route::new(Method::POST, &format!("{node}/replay"), "Send kept `err` events through again", changes::replay)
+            .query::<ReasonQuery>()
+            .gives::<ReplayReport>(),
+        Route::new(Method::POST, &format!("{node}/rewind"), &local("Move a source"), changes::rewind)
+            .query::<ReasonQuery>()
+            .takes::<wire::RewindRequest>()
+            .gives::<wire::Reloaded>(),
+        Route::new(Method::POST, "backup", &local("Download a copy of the stores"), changes::back_up)
+            .query::<ReasonQuery>()
+            .streams(&["application/x-tar"]),
+    ]
+}
+
+/// Whoever can open the socket may learn the token, and do all that does not need the daemon's owner.
 pub(super) fn for_socket(daemon: Arc<Daemon>, access: wire::Token) -> Router {
     guarded().route("/v1/token", get(async move || Json(access))).merge(open()).with_state(daemon)
 }
 
-/// Looks for the token among the WebSocket subprotocols, since a browser cannot set any other header on a WebSocket.
-fn has_token_as_protocol(headers: &HeaderMap, token: &str) -> bool {
-    let offered = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter().flat_map(|value| value.to_str());
-    let mut given =
-        offered.flat_map(|list| list.split(',')).filter_map(|protocol| protocol.trim().strip_prefix("bearer."));
-    given.next().is_some_and(|given| given.as_bytes().ct_eq(hex::encode(token).as_bytes()).into())
-}
-
 pub(super) fn for_network(daemon: Arc<Daemon>, token: String) -> Router {
-    let check = async |State(token): State<Arc<str>>, request: Request, next: Next| {
-        if has_token(request.headers(), &token) || has_token_as_protocol(request.headers(), &token) {
-            return next.run(request).await;
-        }
-        let why = "this needs `Authorization: Bearer` with the daemon's token; `headgate token` prints it";
-        ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError(StatusCode::UNAUTHORIZED, why.into())).into_response()
-    };
-    guarded().layer(middleware::from_fn_with_state(Arc::<str>::from(token), check)).merge(open()).with_state(daemon)
+    let check = middleware::from_fn_with_state((daemon.clone(), Arc::<str>::from(token)), check_token);
+    guarded().layer(check).merge(open()).with_state(daemon)
 }
 
 fn open() -> Router<Arc<Daemon>> {

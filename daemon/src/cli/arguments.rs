@@ -11,6 +11,8 @@ use headgate_runtime::{Failure, Inputs};
 const EXIT_STATUSES: &str = "The exit status is 0 for success, 1 for a failed run or a refused request, 2 for bad usage or \
     configuration, and 3 when all input was read and some went to an `err` port with no link.";
 
+const REMOTE: &str = "From another machine";
+
 /// A streaming pipeline daemon that you change while it runs.
 #[derive(Parser)]
 #[command(name = "headgate", version, after_long_help = EXIT_STATUSES)]
@@ -45,11 +47,23 @@ pub(super) enum Command {
     Check {
         #[command(flatten)]
         files: Files,
+        /// Fail on warnings too
+        #[arg(long)]
+        deny_warnings: bool,
+        /// Accept `${env:…}` and `${file:…}` that have no value here, and check those nodes less
+        #[arg(long)]
+        without_secrets: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Run the `tests` of pipeline files, on a virtual clock and with no connectors
     Test {
         #[command(flatten)]
         files: Files,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Show the stages and operators of pipelines
     Explain {
@@ -78,8 +92,11 @@ pub(super) enum Command {
         /// A value is JSON, or else a string. `limits.acme=5` changes one key of an object
         #[arg(required = true, value_name = "NAME=VALUE")]
         assignments: Vec<String>,
+        /// End the values after this long, such as `15m`. The ones before them then return
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        span: Option<String>,
         #[command(flatten)]
-        target: Target,
+        write: WriteFlags,
     },
     /// Return variables to their defaults
     Unset {
@@ -87,7 +104,7 @@ pub(super) enum Command {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
         #[command(flatten)]
-        target: Target,
+        write: WriteFlags,
     },
     /// List each node's variables, with when and where they were written
     Vars {
@@ -100,7 +117,7 @@ pub(super) enum Command {
     /// Show each operator's status and counts
     Status {
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -108,11 +125,18 @@ pub(super) enum Command {
     /// Apply the configuration and plugin files as they are now, and wait for the outcome
     Reload {
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
         /// Let this node lose its state, its position, or the events that it holds if it is removed
         #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
+        /// Watch the change for this long, such as `1m`, and roll it back if it makes things worse
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        guard: Option<String>,
+        #[command(flatten)]
+        change: ChangeFlags,
     },
+    #[command(flatten)]
+    Change(ChangeCommand),
     /// Print the kept events of a node with `view: true`, or of an `err` port, oldest first
     Results(ResultsRequest),
     /// Print events as they leave a port, without slowing the pipeline
@@ -125,23 +149,26 @@ pub(super) enum Command {
         /// The most events a second; the rest are skipped and counted
         #[arg(long, value_name = "COUNT", default_value = "1000")]
         rate: NonZeroUsize,
+        /// Print each sample as one JSON object with `rows` and `skipped`
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
     },
     /// Watch each operator's rates, live
     Top {
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
     },
     /// Print the address of the web page, with its token
     Ui {
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
     },
     /// Print the bearer token of the API over TCP
     Token {
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
     },
     /// Start, check, list and roll back plugins
     #[command(subcommand)]
@@ -187,7 +214,7 @@ pub(super) enum PluginCommand {
     /// List the plugins that the daemon runs, with any swap that failed
     List {
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -197,8 +224,155 @@ pub(super) enum PluginCommand {
         /// As `plugin list` shows it
         name: String,
         #[command(flatten)]
-        daemon: DaemonSocket,
+        daemon: DaemonAddress,
+        #[command(flatten)]
+        change: ChangeFlags,
     },
+}
+
+#[derive(Subcommand)]
+pub(super) enum ChangeCommand {
+    /// List who has changed what, newest first
+    History {
+        /// Print at most this many [default: 50, and all with `--json`]
+        #[arg(long, value_name = "COUNT")]
+        limit: Option<usize>,
+        #[command(flatten)]
+        daemon: DaemonAddress,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a reload with this file would add, remove and edit, and which state it would keep
+    Diff {
+        /// The new version of a pipeline's file
+        file: PathBuf,
+        #[command(flatten)]
+        beside: Beside,
+    },
+    /// Run a candidate beside the live pipeline, on a copy of its state, and report the differences
+    Shadow(ShadowRequest),
+    /// Run the configuration from before the last reload, until the files change
+    Rollback {
+        /// Go back to before this entry of the history instead
+        number: Option<u64>,
+        /// Let this node lose its state, if that does not fit the earlier configuration
+        #[arg(long, value_name = "[PIPELINE/]NODE")]
+        reset_state: Vec<String>,
+        #[command(flatten)]
+        daemon: DaemonAddress,
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
+    /// Send the kept events of an `err` port through their node again
+    Replay {
+        /// The port
+        #[arg(value_name = "NODE.err")]
+        port: String,
+        /// The node's pipeline, where several have such a node
+        #[arg(long)]
+        pipeline: Option<String>,
+        #[command(flatten)]
+        daemon: DaemonAddress,
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
+    /// Move a source to the beginning or the end of its input, or a Kafka source to a time
+    Rewind {
+        /// The source's name
+        source: String,
+        /// `beginning`, `end`, or a time such as 2026-01-31T10:00:00Z
+        #[arg(long, value_name = "PLACE")]
+        to: String,
+        /// Let this node start without its state, so that it does not count events twice
+        #[arg(long, value_name = "NODE")]
+        reset_state: Vec<String>,
+        /// The source's pipeline, where several have such a source
+        #[arg(long)]
+        pipeline: Option<String>,
+        #[command(flatten)]
+        daemon: DaemonAddress,
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
+    /// Copy the stores of the running daemon to a file
+    Backup {
+        /// A tar file, which is replaced if it exists
+        file: PathBuf,
+        #[command(flatten)]
+        daemon: DaemonAddress,
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
+    /// Replace the stores of a stopped daemon with those in a backup
+    Restore {
+        /// What `backup` has written
+        file: PathBuf,
+        /// The daemon's `data_dir`
+        #[arg(long, value_name = "FOLDER", env = "HEADGATE_DATA_DIR")]
+        data_dir: PathBuf,
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct ShadowRequest {
+    /// The new version of a pipeline's file
+    #[arg(required_unless_present = "plugin")]
+    pub file: Option<PathBuf>,
+    /// Run this file in place of the plugin with this name
+    #[arg(long, value_name = "NAME=FILE")]
+    pub plugin: Vec<String>,
+    /// End after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration, default_value = "30s")]
+    pub span: String,
+    /// End sooner, after this many events
+    #[arg(long, value_name = "COUNT")]
+    pub events: Option<NonZeroUsize>,
+    /// Leave this field out of the comparison
+    #[arg(long, value_name = "FIELD")]
+    pub ignore: Vec<String>,
+    #[command(flatten)]
+    pub beside: Beside,
+}
+
+#[derive(Args)]
+pub(super) struct Beside {
+    /// The pipeline to compare with [default: the one of the file's name, or the only one]
+    #[arg(long)]
+    pub pipeline: Option<String>,
+    #[command(flatten)]
+    pub daemon: DaemonAddress,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(super) struct ChangeFlags {
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(super) struct WriteFlags {
+    /// Write to the topic of this Kafka control source, so that every daemon which reads it follows
+    #[arg(long, value_name = "SOURCE", conflicts_with = "node")]
+    pub via: Option<String>,
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub change: ChangeFlags,
+}
+
+fn duration(text: &str) -> Result<String, &'static str> {
+    let span = headgate_model::vars::parse_duration(text).filter(|span| !span.is_zero());
+    span.map(|_| text.into()).ok_or("expected a duration such as 30s or 15m")
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -239,10 +413,28 @@ pub(super) struct Files {
 }
 
 #[derive(Args)]
-pub(super) struct DaemonSocket {
+pub(super) struct DaemonAddress {
     /// The daemon's Unix socket [default: your own daemon's, else the systemd service's]
     #[arg(long, value_name = "PATH", env = "HEADGATE_SOCKET")]
     pub socket: Option<PathBuf>,
+    /// Call a daemon's `listen` address instead, such as https://edge-1:9640
+    #[arg(long, env = "HEADGATE_URL", help_heading = REMOTE)]
+    pub url: Option<String>,
+    /// The bearer token. Other users can see a command line, so prefer the variable or `--token-file`
+    #[arg(long, env = "HEADGATE_TOKEN", hide_env_values = true, help_heading = REMOTE)]
+    pub token: Option<String>,
+    /// A file that holds the token
+    #[arg(long, value_name = "FILE", requires = "url", help_heading = REMOTE)]
+    pub token_file: Option<PathBuf>,
+    /// Trust only the authorities in this PEM file
+    #[arg(long, value_name = "FILE", requires = "url", help_heading = REMOTE)]
+    pub ca: Option<PathBuf>,
+    /// A certificate to show, if the daemon has `tls.client_ca`
+    #[arg(long, value_name = "FILE", requires_all = ["url", "key"], help_heading = REMOTE)]
+    pub cert: Option<PathBuf>,
+    /// The key of `--cert`
+    #[arg(long, value_name = "FILE", requires = "cert", help_heading = REMOTE)]
+    pub key: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -254,7 +446,7 @@ pub(super) struct Target {
     #[arg(long)]
     pub node: Option<String>,
     #[command(flatten)]
-    pub daemon: DaemonSocket,
+    pub daemon: DaemonAddress,
 }
 
 #[derive(Args)]
@@ -293,7 +485,7 @@ pub(super) struct ResultsRequest {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub daemon: DaemonSocket,
+    pub daemon: DaemonAddress,
 }
 
 pub(super) fn assignment(text: &str) -> Result<(String, String), Failure> {
@@ -308,6 +500,7 @@ impl Files {
         Ok(Inputs {
             paths: self.paths,
             embedded: None,
+            allows_missing_secrets: false,
             flags: flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
             overrides: self.set.iter().map(|text| assignment(text)).collect::<Result<_, _>>()?,
         })

@@ -1,19 +1,67 @@
-//! Calls a running daemon over its Unix socket.
+//! Calls a running daemon over its Unix socket, or over TCP.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Method;
+use reqwest::redirect::Policy;
+use reqwest::{Method, Url};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::arguments::{DaemonSocket, PortName};
+use super::arguments::{DaemonAddress, PortName};
 use crate::admin::{socket_to_call, wire};
-use headgate_connectors::net::block_on;
+use headgate_connectors::net::{ClientTls, block_on};
 use headgate_runtime::Failure;
 
 pub(super) struct Client {
-    socket: PathBuf,
+    http: reqwest::Client,
+    /// The socket's path or the URL, for messages.
+    place: String,
+    /// With a `/` at its end.
+    base: String,
+    token: Option<String>,
+}
+
+/// A client for `--url`, with that URL and the token.
+fn remote(daemon: &DaemonAddress, url: &str) -> Result<(reqwest::ClientBuilder, String, String), String> {
+    let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.ok_or("--url must start with https://, or with http:// for this machine")?;
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    if url.scheme() == "http" && !is_loopback {
+        return Err(
+            "--url would send the token unencrypted; give the daemon `tls` and use https://, or use a tunnel".into()
+        );
+    }
+    let read = |file: &PathBuf| {
+        std::fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
+    };
+    let in_file = daemon.token_file.as_ref().map(read).transpose()?;
+    let token = in_file.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()).or(daemon.token.clone());
+    let token = token
+        .filter(|token| !token.is_empty())
+        .ok_or("--url needs a token: give --token-file, --token or HEADGATE_TOKEN")?;
+    if token.contains(char::is_control) {
+        return Err("the token must be one line of UTF-8 text".into());
+    }
+    let mut tls = ClientTls::trusting(daemon.ca.clone());
+    if let Some((cert, key)) = daemon.cert.clone().zip(daemon.key.clone()) {
+        tls = tls.showing(cert, key);
+    }
+    let builder = reqwest::Client::builder().redirect(Policy::none()).connect_timeout(Duration::from_secs(10));
+    let builder = tls.configure(if is_loopback { builder.no_proxy() } else { builder })?;
+    Ok((builder, format!("{}{}/", url.origin().ascii_serialization(), url.path().trim_end_matches('/')), token))
+}
+
+/// Adds the parameters that have a value to a route's query.
+pub(super) fn with_query(route: &str, parameters: &[(&str, &Option<String>)]) -> String {
+    let given = parameters.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+    given.fold(route.into(), |route, (name, value)| {
+        format!("{route}{}{name}={}", if route.contains('?') { '&' } else { '?' }, encoded(value))
+    })
 }
 
 pub(super) fn encoded(text: &str) -> String {
@@ -30,8 +78,27 @@ pub(super) fn route_of(pipeline: &str, node: Option<&str>) -> String {
 }
 
 impl Client {
-    pub fn new(daemon: &DaemonSocket) -> Client {
-        Client { socket: daemon.socket.clone().unwrap_or_else(socket_to_call) }
+    pub fn new(daemon: &DaemonAddress) -> Result<Client, Failure> {
+        let (builder, place, base, token) = match &daemon.url {
+            Some(url) => {
+                let (builder, base, token) =
+                    remote(daemon, url).map_err(|why| Failure::Config(format!("error: {why}")))?;
+                (builder, base.clone(), base, Some(token))
+            }
+            None => {
+                let socket = daemon.socket.clone().unwrap_or_else(socket_to_call);
+                let builder = reqwest::Client::builder().unix_socket(socket.as_path()).tls_certs_only([]);
+                (builder, socket.display().to_string(), "http://headgate/".into(), None)
+            }
+        };
+        // Each call has a runtime of its own, which its connection does not outlast.
+        let http = builder.pool_max_idle_per_host(0).build().map_err(|error| Failure::Run(error.to_string()))?;
+        Ok(Client { http, place, base, token })
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Failure> {
+        let body = serde_json::to_value(body).map_err(|error| Failure::Run(error.to_string()))?;
+        self.call(Method::POST, route, Some(&body))
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
@@ -56,8 +123,10 @@ impl Client {
         mut take: impl FnMut(&[u8]) -> bool,
     ) -> Result<(), Failure> {
         let exchange = async {
-            let client = reqwest::Client::builder().unix_socket(self.socket.as_path()).tls_certs_only([]).build()?;
-            let mut request = client.request(method, format!("http://headgate/v1/{route}"));
+            let mut request = self.http.request(method, format!("{}v1/{route}", self.base));
+            if let Some(token) = &self.token {
+                request = request.bearer_auth(token);
+            }
             if let Some(body) = body {
                 request = request.json(body);
             }
@@ -82,14 +151,16 @@ impl Client {
     fn unreachable(&self, error: &reqwest::Error) -> String {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        let hint = if !error.is_connect() {
+        let hint = if self.token.is_some() && cause.contains("certificate verify failed") {
+            "; name the authority that has signed its certificate with `--ca`"
+        } else if !error.is_connect() || self.token.is_some() {
             ""
         } else if cause.starts_with("Permission denied") {
             "; only the daemon's user and group may use it"
         } else {
             "; start one, or name its socket with `--socket`"
         };
-        format!("no daemon answers at {}: {cause}{hint}", self.socket.display())
+        format!("no daemon answers at {}: {cause}{hint}", self.place)
     }
 
     /// Just `wanted` if it is given, or else the names of all pipelines that have `node`, if that is given.

@@ -16,6 +16,7 @@ pub(super) fn explain(checked: &Checked, format: Option<Format>, json: bool) -> 
     let as_text = |style| graphs.clone().map(|graph| text(graph, names, style)).collect::<Vec<_>>().join("\n\n");
     match if json { Some(Format::Json) } else { format } {
         Some(Format::Json) => print_json(&wire::Pipelines {
+            configuration: None,
             pipelines: graphs.map(|graph| wire::Pipeline::planned(graph, style)).collect(),
         }),
         Some(Format::Dot) => {

@@ -1,6 +1,9 @@
 //! The command line: arguments in, text and an exit status out.
 
 mod arguments;
+mod candidate;
+mod changes;
+mod check;
 mod client;
 mod explain;
 mod export;
@@ -18,13 +21,12 @@ mod top;
 
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command, Files};
+use arguments::{Arguments, Command};
 use clap::Parser;
-use output::{print, print_json, print_stderr};
+use output::{print_json, print_stderr};
 
-use crate::admin::Admin;
-use headgate_compiler::compile::check_files;
-use headgate_runtime::{Ending, Failure, Supervisor};
+use crate::admin::{Admin, wire};
+use headgate_runtime::{Ending, Failure, Inputs, Supervisor};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -44,6 +46,7 @@ pub fn main() -> ExitCode {
 fn report_failure(failure: Failure) -> ExitCode {
     let (text, status) = match failure {
         Failure::Config(text) => (text, BAD_USAGE),
+        Failure::Diagnosed(diagnostics) => (diagnostics.to_string(), BAD_USAGE),
         Failure::Run(why) => (format!("error: {why}"), FAILED),
     };
     print_stderr(&text);
@@ -58,18 +61,25 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             inputs.flags.extend(flags.into_iter().filter_map(|(name, value)| Some((name, value?))));
             return run(Supervisor::new(inputs)?, &reset_state, hold);
         }
-        Command::Check { files } => check(files)?,
-        Command::Test { files } => test::test(files.into_inputs()?.tests()?)?,
+        Command::Check { files, deny_warnings, without_secrets, json } => check::check(
+            &Inputs { allows_missing_secrets: without_secrets, ..files.into_inputs()? },
+            deny_warnings,
+            json,
+        )?,
+        Command::Test { files, json } => test::test(files.into_inputs()?.tests()?, json)?,
         Command::Explain { files, format, json } => explain::explain(&files.into_inputs()?.check()?, format, json)?,
         Command::Export { files, dialect, sample } => export::export(files, dialect, &sample)?,
-        Command::Set { assignments, target } => remote::set(&assignments, &target)?,
-        Command::Unset { names, target } => remote::unset(&names, &target)?,
+        Command::Set { assignments, span, write } => remote::set(&assignments, span, &write)?,
+        Command::Unset { names, write } => remote::unset(&names, &write)?,
         Command::Vars { target, json } => remote::vars(&target, json)?,
         Command::Status { daemon, json } => remote::status(&daemon, json)?,
-        Command::Reload { daemon, reset_state } => remote::reload(&daemon, reset_state)?,
+        Command::Reload { daemon, reset_state, guard, change } => {
+            remote::reload(&daemon, &wire::ReloadRequest { reset_state, guard }, &change)?
+        }
+        Command::Change(command) => changes::execute(command)?,
         Command::Results(request) => results::results(&request)?,
-        Command::Tap { port, limit, rate, daemon } => {
-            tap::tap(&port, limit.map_or(usize::MAX, Into::into), rate.into(), &daemon)?
+        Command::Tap { port, limit, rate, json, daemon } => {
+            tap::tap(&port, limit.map_or(usize::MAX, Into::into), rate.into(), json, &daemon)?
         }
         Command::Top { daemon } => top::top(&daemon)?,
         Command::Ui { daemon } => remote::ui(&daemon)?,
@@ -99,22 +109,4 @@ fn run(mut supervisor: Supervisor, reset: &[String], hold: bool) -> Result<ExitC
             UNHANDLED.into()
         }
     })
-}
-
-fn check(files: Files) -> Result<(), Failure> {
-    let mut checked = files.into_inputs()?.check()?;
-    for (plan, pipeline) in checked.plans.iter().zip(&checked.pipelines) {
-        check_files(plan, &pipeline.graph, &mut checked.diagnostics);
-    }
-    if checked.diagnostics.errors() > 0 {
-        return Err(Failure::Config(checked.diagnostics.to_string()));
-    }
-    let warnings = checked.diagnostics.to_string();
-    if !warnings.is_empty() {
-        print_stderr(&warnings);
-    }
-    for pipeline in &checked.pipelines {
-        print(&format!("{}: ok, {} nodes", pipeline.graph.name, pipeline.graph.nodes.len()))?;
-    }
-    Ok(())
 }

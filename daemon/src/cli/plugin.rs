@@ -4,13 +4,11 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use reqwest::Method;
-
 use super::arguments::PluginCommand;
 use super::client::{Client, encoded};
 use super::output::{print, print_json, print_stderr};
-use super::scaffold;
 use super::table::table;
+use super::{remote, scaffold};
 use crate::admin::wire;
 use headgate_data::event::{Batch, Builder};
 use headgate_host::{PluginCheck, Verdict};
@@ -33,14 +31,11 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
             report(&file, &PluginCheck::run(&file, python.as_deref(), options, &events).map_err(Failure::Run)?, json)
         }
         PluginCommand::List { daemon, json } => {
-            let plugins: Vec<wire::Plugin> = Client::new(&daemon).get("plugins")?;
+            let plugins: Vec<wire::Plugin> = Client::new(&daemon)?.get("plugins")?;
             if json { print_json(&plugins) } else { list(&plugins) }
         }
-        PluginCommand::Rollback { name, daemon } => {
-            let route = format!("plugins/{}/rollback", encoded(&name));
-            print(&printable(
-                &Client::new(&daemon).call::<wire::Reloaded>(Method::POST, &route, None)?.changes.join("\n"),
-            ))
+        PluginCommand::Rollback { name, daemon, change } => {
+            remote::change(&Client::new(&daemon)?, &format!("plugins/{}/rollback", encoded(&name)), &(), &change)
         }
     }
 }

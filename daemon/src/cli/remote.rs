@@ -1,9 +1,10 @@
 //! The commands that query or change a running daemon.
 
 use reqwest::Method;
+use serde_json::{Value, json};
 
-use super::arguments::{DaemonSocket, Target, assignment};
-use super::client::{Client, encoded, only_one, route_of};
+use super::arguments::{ChangeFlags, DaemonAddress, Target, WriteFlags, assignment};
+use super::client::{Client, encoded, only_one, route_of, with_query};
 use super::output::{print, print_json, print_stderr};
 use super::table::table;
 use crate::admin::wire;
@@ -11,14 +12,15 @@ use headgate_model::vars::parse_typed;
 use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;
 
-pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure> {
+pub(super) fn set(assignments: &[String], span: Option<String>, flags: &WriteFlags) -> Result<(), Failure> {
+    let target = &flags.target;
     let typed = assignments.iter().map(|text| assignment(text)).collect::<Result<Vec<_>, _>>()?;
     if typed.iter().any(|(name, _)| name == "@time") {
         return Err(Failure::Config(
             "error: `set` takes no `@time`; it always stamps later than the present value".into(),
         ));
     }
-    let client = Client::new(&target.daemon);
+    let client = Client::new(&target.daemon)?;
     let route = route_for(&client, &typed[0].0, target)?;
     // The variables' present types are fetched only for a number that would print differently, such as `1.50`, which
     // must keep its spelling if the variable holds text.
@@ -30,12 +32,23 @@ pub(super) fn set(assignments: &[String], target: &Target) -> Result<(), Failure
         let value = parse_typed(&text, present.iter().find(|known| known.name == name).map(|known| &known.value));
         (name, value)
     };
-    client.call(Method::PATCH, &route, Some(&typed.into_iter().map(value).collect()))
+    let message: Value = typed.into_iter().map(value).collect();
+    write(&client, Method::PATCH, &with_query(&route, &[("for", &span)]), message, flags)
 }
 
-pub(super) fn unset(names: &[String], target: &Target) -> Result<(), Failure> {
-    let client = Client::new(&target.daemon);
-    client.call(Method::DELETE, &route_for(&client, &names[0], target)?, Some(&names.into()))
+pub(super) fn unset(names: &[String], flags: &WriteFlags) -> Result<(), Failure> {
+    let client = Client::new(&flags.target.daemon)?;
+    write(&client, Method::DELETE, &route_for(&client, &names[0], &flags.target)?, names.into(), flags)
+}
+
+fn write(client: &Client, method: Method, route: &str, body: Value, flags: &WriteFlags) -> Result<(), Failure> {
+    let key = if method == Method::DELETE { "unset" } else { "set" };
+    client.call::<()>(
+        method,
+        &with_query(route, &[("via", &flags.via), ("reason", &flags.change.reason)]),
+        Some(&body),
+    )?;
+    if flags.change.json { print_json(&json!({key: body, "via": flags.via})) } else { Ok(()) }
 }
 
 /// The route to the variables of the one pipeline that uses `name`. A write is atomic, so it never goes to several
@@ -68,7 +81,7 @@ fn route_for(client: &Client, name: &str, target: &Target) -> Result<String, Fai
 }
 
 pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
-    let client = Client::new(&target.daemon);
+    let client = Client::new(&target.daemon)?;
     let node = target.node.as_deref();
     let mut variables = Vec::new();
     for pipeline in client.pipelines(target.pipeline.as_deref(), node)? {
@@ -78,24 +91,53 @@ pub(super) fn vars(target: &Target, json: bool) -> Result<(), Failure> {
         return print_json(&variables);
     }
     let row = |variable: wire::Variable| {
-        let value = headgate_data::event::json::excerpt(&variable.value.to_string()).into_owned();
-        [variable.pipeline, variable.node, variable.name, value, variable.origin, variable.time.unwrap_or_default()]
+        let shown = |value: &Value| headgate_data::event::json::excerpt(&value.to_string()).into_owned();
+        let wire::Variable { pipeline, node, name, value, time, origin, until, hides } = variable;
+        let hides = hides.map(|hidden| format!("hides {} from {}", shown(&hidden.value), hidden.origin));
+        let remarks: Vec<_> = until.map(|until| format!("until {until}")).into_iter().chain(hides).collect();
+        [pipeline, node, name, shown(&value), origin, time.unwrap_or_default(), remarks.join(", ")]
     };
-    print(&table(["PIPELINE", "NODE", "NAME", "VALUE", "ORIGIN", "TIME"], variables.into_iter().map(row)))
+    print(&table(["PIPELINE", "NODE", "NAME", "VALUE", "ORIGIN", "TIME", ""], variables.into_iter().map(row)))
 }
 
-pub(super) fn status(daemon: &DaemonSocket, json: bool) -> Result<(), Failure> {
-    let reply = Client::new(daemon).get::<wire::Pipelines>("pipelines")?;
+pub(super) fn status(daemon: &DaemonAddress, json: bool) -> Result<(), Failure> {
+    let reply = Client::new(daemon)?.get::<wire::Pipelines>("pipelines")?;
     if json {
         return print_json(&reply);
     }
     print(&status_table(&reply.pipelines))?;
-    for pipeline in &reply.pipelines {
-        for hindrance in &pipeline.hindrances {
-            print(&printable(&format!("{}: {}", pipeline.name, hindrance.message)))?;
-        }
+    verdict_lines(&reply).iter().try_for_each(|(_, line)| print(&printable(line)))
+}
+
+/// What there is to say of the configuration, and of each pipeline.
+pub(super) fn verdict_lines(reply: &wire::Pipelines) -> Vec<(wire::Tone, String)> {
+    let mut lines = Vec::new();
+    if let Some(configuration) = &reply.configuration {
+        let differs = match configuration.rolled_back {
+            true => "a rollback holds, so the running configuration differs from the files until they change",
+            false => "the running configuration differs from the files",
+        };
+        lines.extend(
+            configuration.refusal.iter().map(|why| (wire::Tone::Bad, format!("the last reload was refused: {why}"))),
+        );
+        lines.extend(configuration.differs_from_files.then(|| (wire::Tone::Warn, differs.into())));
+        lines.extend(
+            configuration
+                .guarded_until
+                .iter()
+                .map(|until| (wire::Tone::Calm, format!("a change is guarded until {until}"))),
+        );
     }
-    Ok(())
+    for wire::Pipeline { name, verdict, hindrances, .. } in &reply.pipelines {
+        let Some(wire::Verdict { tone, title, findings }) = verdict else {
+            // A daemon of an earlier release gives only these.
+            lines.extend(hindrances.iter().map(|found| (wire::Tone::Bad, format!("{name}: {}", found.message))));
+            continue;
+        };
+        lines.push((*tone, format!("{name}: {}", title.to_lowercase())));
+        lines.extend(findings.iter().map(|found| (*tone, format!("{name}: {}", found.message))));
+    }
+    lines
 }
 
 pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
@@ -115,25 +157,43 @@ pub(super) fn status_table(pipelines: &[wire::Pipeline]) -> String {
     table(["PIPELINE", "OPERATOR", "NODE", "STATUS", "IN", "OUT", "ERR", ""], rows)
 }
 
-pub(super) fn reload(daemon: &DaemonSocket, reset_state: Vec<String>) -> Result<(), Failure> {
-    let request = serde_json::to_value(wire::ReloadRequest { reset_state }).ok();
-    let reloaded: wire::Reloaded = Client::new(daemon).call(Method::POST, "reload", request.as_ref())?;
+pub(super) fn reload(
+    daemon: &DaemonAddress,
+    request: &wire::ReloadRequest,
+    flags: &ChangeFlags,
+) -> Result<(), Failure> {
+    change(&Client::new(daemon)?, "reload", request, flags)
+}
+
+/// Asks for a change of what runs, and prints what has come of it.
+pub(super) fn change(
+    client: &Client,
+    route: &str,
+    request: &impl serde::Serialize,
+    flags: &ChangeFlags,
+) -> Result<(), Failure> {
+    let reloaded: wire::Reloaded = client.post(&with_query(route, &[("reason", &flags.reason)]), request)?;
+    if flags.json {
+        return print_json(&reloaded);
+    }
     for warning in &reloaded.warnings {
         print_stderr(&format!("warning: {warning}"));
     }
-    print(&if reloaded.changes.is_empty() {
-        "the daemon runs the files as they are".into()
-    } else {
-        reloaded.changes.join("\n")
-    })
+    match &reloaded.changes[..] {
+        [] if reloaded.warnings.iter().any(|warning| warning.starts_with("a rollback holds")) => {
+            print("nothing has changed")
+        }
+        [] => print("the daemon runs the files as they are"),
+        changes => print(&printable(&changes.join("\n"))),
+    }
 }
 
-pub(super) fn token(daemon: &DaemonSocket) -> Result<(), Failure> {
-    print(&Client::new(daemon).get::<wire::Token>("token")?.token)
+pub(super) fn token(daemon: &DaemonAddress) -> Result<(), Failure> {
+    print(&Client::new(daemon)?.get::<wire::Token>("token")?.token)
 }
 
-pub(super) fn ui(daemon: &DaemonSocket) -> Result<(), Failure> {
-    let wire::Token { token, listen } = Client::new(daemon).get("token")?;
+pub(super) fn ui(daemon: &DaemonAddress) -> Result<(), Failure> {
+    let wire::Token { token, listen, tls } = Client::new(daemon)?.get("token")?;
     let unserved = || {
         Failure::Run(
             "the daemon serves no page; start it with `--listen 127.0.0.1:9640`, or set `daemon.listen`".into(),
@@ -141,5 +201,5 @@ pub(super) fn ui(daemon: &DaemonSocket) -> Result<(), Failure> {
     };
     let address = listen.ok_or_else(unserved)?.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:");
     // A browser does not send what follows `#`, so the token stays out of any proxy's log.
-    print(&format!("http://{address}/#token={}", encoded(&token)))
+    print(&format!("{}://{address}/#token={}", if tls { "https" } else { "http" }, encoded(&token)))
 }

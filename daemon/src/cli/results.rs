@@ -24,7 +24,7 @@ pub(super) fn results(request: &ResultsRequest) -> Result<(), Failure> {
                 .map_err(Failure::Run)?
         }
         None => {
-            let client = Client::new(&request.daemon);
+            let client = Client::new(&request.daemon)?;
             let route = client.port_route(&request.port, "results")?;
             Results::gather(after, limit, |after, limit| client.get(&format!("{route}&after={after}&limit={limit}")))?
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 
-use super::arguments::{DaemonSocket, PortName};
+use super::arguments::{DaemonAddress, PortName};
 use super::client::{Client, parse};
 use super::output::{print_data, print_stderr};
 use crate::admin::wire::Sample;
@@ -12,8 +12,14 @@ use headgate_runtime::Failure;
 
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &DaemonSocket) -> Result<(), Failure> {
-    let client = Client::new(daemon);
+pub(super) fn tap(
+    port: &PortName,
+    mut left: usize,
+    rate: usize,
+    json: bool,
+    daemon: &DaemonAddress,
+) -> Result<(), Failure> {
+    let client = Client::new(daemon)?;
     let route = format!("{}&rate={rate}", client.port_route(port, "tap")?);
     let mut is_open = false;
     let mut skipped = 0;
@@ -24,7 +30,9 @@ pub(super) fn tap(port: &PortName, mut left: usize, rate: usize, daemon: &Daemon
             print_stderr(&format!("tapping {}.{}", port.parts().0, port.parts().1));
         }
         let rows: Vec<_> = sample.rows.iter().take(left).map(|row| row.get()).collect();
-        if !rows.is_empty() {
+        if json && (!rows.is_empty() || sample.skipped > 0) {
+            print_data(&format!("{{\"rows\":[{}],\"skipped\":{}}}", rows.join(","), sample.skipped))?;
+        } else if !rows.is_empty() {
             print_data(&rows.join("\n"))?;
         }
         left -= rows.len();

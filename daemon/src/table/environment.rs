@@ -125,7 +125,13 @@ fn run(text: String, context: Arc<dyn SqlSerializationContext>) -> Result<(), Er
     let closures = Box::new(move |identifier: &str| context.registered_function(identifier)?.native().cloned());
     let embedded = Some(Embedded { text: Arc::new(SourceText { path: "pipeline.sql".into(), text }), closures });
     let work = move || {
-        let inputs = Inputs { paths: Vec::new(), flags: Vec::new(), overrides: Default::default(), embedded };
+        let inputs = Inputs {
+            paths: Vec::new(),
+            flags: Vec::new(),
+            overrides: Default::default(),
+            embedded,
+            allows_missing_secrets: false,
+        };
         let mut supervisor = Supervisor::new(inputs).map_err(headgate_runtime::Failure::into_text)?;
         supervisor.start(&[]).map_err(headgate_runtime::Failure::into_text)?;
         let pipelines = supervisor.daemon.pipelines();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::disk::{Disk, Run};
+use crate::disk::Run;
 use crate::tables::Tables;
 use crate::varint;
 
@@ -49,10 +49,19 @@ impl Delta {
 impl Tables {
     pub(crate) fn take_delta(&mut self) -> Delta {
         let stored_end = self.stored_end.replace(self.active.page_numbers().end);
-        let from = stored_end.unwrap_or(0);
-        self.active.seal_from(from);
         let mut freed = std::mem::take(&mut self.freed);
         freed.extend(self.active.take_freed());
+        self.delta_since(stored_end, freed)
+    }
+
+    /// Everything, without a change to what the next delta will hold.
+    pub(crate) fn whole_delta(&mut self) -> Delta {
+        self.delta_since(None, Vec::new())
+    }
+
+    fn delta_since(&mut self, stored_end: Option<u64>, mut freed: Vec<u64>) -> Delta {
+        let from = stored_end.unwrap_or(0);
+        self.active.seal_from(from);
         let memtables = || self.older.frozen().map(|frozen| &**frozen).into_iter().chain([&self.active]);
         let pages_from = |number| memtables().flat_map(move |memtable| memtable.sealed_from(number));
         let first_page = memtables().next().map_or(0, |oldest| oldest.page_numbers().start);
@@ -75,7 +84,11 @@ impl Tables {
     }
 
     /// `pages` are in the order of their numbers.
-    pub(crate) fn restore(manifest: &[u8], pages: Vec<(u64, Bytes)>, disk: &Arc<dyn Disk>) -> Result<Tables, String> {
+    pub(crate) fn restore(
+        manifest: &[u8],
+        pages: Vec<(u64, Bytes)>,
+        open_run: impl Fn(u64) -> Result<Arc<Run>, String>,
+    ) -> Result<Tables, String> {
         let mut rest = manifest;
         let mut number = || varint::take(&mut rest).ok_or(DAMAGED);
         if number()? > VERSION {
@@ -89,7 +102,7 @@ impl Tables {
             *length = number()?;
         }
         for _ in 0..number()? {
-            tables.older.add_run(Arc::new(Run::open(disk, number()?).map_err(|error| error.to_string())?));
+            tables.older.add_run(open_run(number()?)?);
         }
         while !rest.is_empty() {
             let (name, value) = varint::take_bytes(&mut rest).zip(varint::take_bytes(&mut rest)).ok_or(DAMAGED)?;

@@ -27,5 +27,5 @@ pub use delta::Delta;
 pub use disk::{Disk, MemoryDisk, Run, RunFile};
 pub use key::{Key, Table};
 pub use pool::{Pool, Room, Storage};
-pub use shard::{Gauge, Shard};
+pub use shard::{Gauge, Shard, Snapshot};
 pub use tables::{Direction, Tables};

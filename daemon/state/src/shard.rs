@@ -35,6 +35,19 @@ pub(crate) struct Usage {
     pub has_failed: AtomicBool,
 }
 
+/// A shard at one moment. It shares the shard's pages and runs, which never change.
+pub struct Snapshot(Delta);
+
+impl Snapshot {
+    /// A shard of its own, which belongs to no pool. Making it indexes every key that is in memory.
+    pub fn open(self) -> Result<Shard, String> {
+        let Delta { manifest, pages, runs, .. } = self.0;
+        let find_run =
+            |id| runs.iter().find(|run| run.id() == id).cloned().ok_or_else(|| "a run is missing".to_owned());
+        Tables::restore(&manifest, pages.into_iter().collect(), find_run).map(Shard::new)
+    }
+}
+
 pub(crate) struct WeakShard(Weak<Shared>);
 
 impl WeakShard {
@@ -63,7 +76,13 @@ impl Shard {
 
     /// The shard that a store holds. `pages` are in the order of their numbers.
     pub fn restore(manifest: &[u8], pages: Vec<(u64, Bytes)>, disk: &Arc<dyn Disk>) -> Result<Shard, String> {
-        Tables::restore(manifest, pages, disk).map(Shard::new)
+        let open_run = |id| Run::open(disk, id).map(Arc::new).map_err(|error| error.to_string());
+        Tables::restore(manifest, pages, open_run).map(Shard::new)
+    }
+
+    /// The shard as it is now. This takes time for each page, and none for each key.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.with(Tables::whole_delta))
     }
 
     pub fn with<T>(&self, work: impl FnOnce(&mut Tables) -> T) -> T {

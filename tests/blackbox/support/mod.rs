@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, TOKEN};
 pub use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_headgate");

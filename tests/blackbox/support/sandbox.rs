@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{BINARY, Value, free_port, parse_lines, project, succeed, until, web};
 
-const TOKEN: &str = "token-of-the-tests";
+pub const TOKEN: &str = "token-of-the-tests";
 
 pub struct Sandbox {
     folder: tempfile::TempDir,
@@ -128,6 +128,39 @@ impl Sandbox {
         self.call(&line.split(' ').collect::<Vec<_>>(), "", 0).stdout
     }
 
+    /// What a command prints with `--json`.
+    #[track_caller]
+    pub fn json(&self, line: &str, status: i32) -> Value {
+        let arguments: Vec<_> = line.split(' ').chain(["--json"]).collect();
+        serde_json::from_str(&self.call(&arguments, "", status).stdout).unwrap()
+    }
+
+    /// The history's entries of one kind, newest first.
+    #[track_caller]
+    pub fn history(&self, kind: &str) -> Vec<Value> {
+        self.json("history", 0).as_array().unwrap().iter().filter(|entry| entry["kind"] == kind).cloned().collect()
+    }
+
+    /// Appends numbered events to `in.jsonl` while `work` runs, and returns how many the file then has.
+    pub fn with_traffic(&self, work: impl FnOnce()) -> u64 {
+        let (path, mut next) = (self.path("in.jsonl"), self.text("in.jsonl").lines().count() as u64);
+        let (working, is_over) = std::sync::mpsc::channel::<()>();
+        let writer = std::thread::spawn(move || {
+            let mut file = File::options().create(true).append(true).open(path).unwrap();
+            while is_over
+                .recv_timeout(std::time::Duration::from_millis(10))
+                .is_err_and(|why| why == std::sync::mpsc::RecvTimeoutError::Timeout)
+            {
+                file.write_all(super::numbered(next..next + 4).as_bytes()).unwrap();
+                next += 4;
+            }
+            next
+        });
+        work();
+        drop(working);
+        writer.join().unwrap()
+    }
+
     /// The complaint of a command that exits with this status.
     #[track_caller]
     pub fn refused(&self, line: &str, status: i32) -> String {
@@ -214,7 +247,8 @@ impl Sandbox {
     /// The sum of the series of `headgate_NAME` whose lines hold all the parts.
     pub fn metric(&self, name: &str, parts: &[&str]) -> f64 {
         let is_wanted = |line: &&str| {
-            line.starts_with(&format!("headgate_{name}{{")) && parts.iter().all(|part| line.contains(part))
+            line.split(['{', ' ']).next() == Some(&format!("headgate_{name}"))
+                && parts.iter().all(|part| line.contains(part))
         };
         self.metrics()
             .lines()

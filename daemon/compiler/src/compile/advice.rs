@@ -1,11 +1,11 @@
 //! Checks that need the whole linked graph: what cannot work, and what is likely a mistake.
 
-use super::all_errors;
+use super::{all_errors, habits};
 use headgate_engine::{ControlLink, Graph, GraphNode};
 use headgate_model::expr::unknown;
 use headgate_model::node::{Binding, LoopEdge, Runnable};
-use headgate_model::plan::{Diagnostics, NodePlan, Plan, Role};
-use headgate_model::vars::{Spot, Tree};
+use headgate_model::plan::{Diagnostics, Plan, Role};
+use headgate_model::vars::Spot;
 
 pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut Diagnostics) {
     let file = &plan.text;
@@ -87,16 +87,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
                 ),
             );
         }
-        for (spot, why) in misleading_options(written) {
-            diagnostics.warn(file, spot, format!("node `{name}`: {why}"));
-        }
-        written.options.each_text(&mut |text| {
-            if node.unbound.is_expression(text) && (text.contains("${env:") || text.contains("${file:")) {
-                let message =
-                    "`${…}` is not replaced inside an expression; give it to a variable, and use `$name` here";
-                diagnostics.warn(file, written.spot, message);
-            }
-        });
+        habits::check(plan, written, node, diagnostics);
         if let Some(stateful) = state_fed_by_group(graph, index) {
             let mut message = format!("`{name}` feeds the state of `{stateful}`, which is local to this daemon");
             message += "; daemons that share the group each keep their own";
@@ -106,42 +97,6 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             diagnostics.warn(file, written.spot, message);
         }
     }
-}
-
-/// Options that are valid, but do not do what they do in other tools.
-fn misleading_options(node: &NodePlan) -> Vec<(Spot, &'static str)> {
-    let text = |option| node.options.get(option).and_then(Tree::scalar);
-    let mut found = Vec::new();
-    if let Some(multiline) = node.options.get("multiline")
-        && node.role == Role::Source
-        && node.kind.as_ref().is_some_and(|(kind, _)| kind != "kubernetes")
-        && text("codec").is_none_or(|codec| codec == "json")
-    {
-        found.push((
-            multiline.spot,
-            "`multiline` joins lines that must then be JSON; for a text log, add `codec: text`",
-        ));
-    }
-    let is_file_sink = node.role == Role::Sink && node.kind.as_ref().is_some_and(|(kind, _)| kind == "file");
-    for option in ["path", "path_template"] {
-        let Some(path) = node.options.get(option).filter(|_| is_file_sink) else { continue };
-        let name = path.scalar().unwrap_or_default();
-        let has_any = |text: &str, marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
-        let other_templates = ["%{", "%Y", "%y", "%m", "%d", "%H", "%F"];
-        let mut fixed_parts = name.split("}}").filter_map(|part| part.split("{{").next());
-        if option == "path" && (name.contains("{{") || has_any(name, &other_templates)) {
-            found.push((path.spot, "`path` has no templates for fields or dates; use `path_template` in its place"));
-        } else if fixed_parts.any(|part| has_any(part, &other_templates)) {
-            found.push((path.spot, "`%` is taken as it is written; a date is `{{ strftime(timestamp, '%Y-%m-%d') }}`"));
-        }
-        let ends_in = |extensions: &[&str]| extensions.iter().any(|extension| name.ends_with(extension));
-        if ends_in(&[".xz", ".bz2", ".zip", ".parquet"]) {
-            found.push((path.spot, "the file is in the sink's `codec` and `compression`, whatever its name ends in"));
-        } else if ends_in(&[".gz", ".zst"]) && node.options.get("compression").is_none() {
-            found.push((path.spot, "the file is plain text, whatever its name ends in; set `compression`"));
-        }
-    }
-    found
 }
 
 /// The name of a downstream sink that writes to a file which `source` reads. Options are bound to their defaults.

@@ -8,6 +8,7 @@ mod cycles;
 mod describe;
 mod files;
 mod flows;
+mod habits;
 mod links;
 mod nodes;
 mod queries;
@@ -35,6 +36,8 @@ pub struct PreviousVersion {
     pub node_ids: NodeIds,
     /// The running graph. A node that is also in the new graph keeps its counters.
     pub graph: Option<std::sync::Arc<Graph>>,
+    /// The new graph is to run beside the old one. It shares the lookup tables, but has counters of its own.
+    pub keeps_running: bool,
 }
 
 pub struct Compiled {
@@ -52,8 +55,8 @@ impl Compiler<'_> {
             node_types.extend(of_queries);
             let (plan, node_types) = (&plan, &node_types);
             let node_ids = register(plan, &past.node_ids);
-            let (nodes, ports_known) =
-                nodes::build(self, plan, node_types, &node_ids, past.graph.as_deref(), diagnostics);
+            let replaced = past.graph.as_deref().filter(|_| !past.keeps_running);
+            let (nodes, ports_known) = nodes::build(self, plan, node_types, &node_ids, replaced, diagnostics);
             let mut graph = links::connect(plan, nodes, &ports_known, diagnostics);
             flows::trace(plan, &mut graph, self.endless, diagnostics);
             advice::check(plan, &graph, self.durable, diagnostics);

@@ -111,7 +111,9 @@ fn defaults(entries: &[Entry], plan: &Plan, problems: &mut Vec<Problem>) -> BTre
         let value = Arc::new(typed_reference(&entry.value, &value).unwrap_or(value));
         let as_written = || Arc::new(serde_json::from_str(&entry.value.to_json()).unwrap_or_default());
         let shown = if binder.secrets_used.is_empty() { value.clone() } else { as_written() };
-        (entry.key.clone(), VariableDefault { value, shown })
+        // In a check without the secrets, a reference stands in for its value.
+        let is_excused = plan.secrets.excused().any(|excused| binder.secrets_used.iter().any(|used| used == excused));
+        (entry.key.clone(), VariableDefault { value: if is_excused { shown.clone() } else { value }, shown })
     };
     entries.iter().map(default).collect()
 }

@@ -7,6 +7,7 @@ mod reader;
 mod script_files;
 mod settings;
 mod tests_section;
+mod texts;
 mod toml;
 mod yaml;
 
@@ -15,8 +16,9 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parsing::{SpotFinder, read_text};
-pub use settings::{DaemonOptions, DescriptionStyle, LogFormat, NameStyle, Settings};
+use parsing::{SpotFinder, name_no_break_space, read_text};
+pub use settings::{Access, DaemonOptions, DescriptionStyle, LogFormat, NameStyle, NamedToken, Settings};
+pub use texts::Texts;
 
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
 use headgate_model::vars::{Piece, SecretOrigin, Secrets, Shape, Spot, Tree, pieces};
@@ -34,6 +36,9 @@ pub struct Configuration {
     pub empty: Vec<Arc<SourceText>>,
     /// The files that `${file:…}` and `script_file` read.
     pub included: Vec<PathBuf>,
+    /// All that was read, whether it is valid or not.
+    pub as_read: Texts,
+    allows_missing_secrets: bool,
 }
 
 #[derive(Clone)]
@@ -63,15 +68,36 @@ pub fn list_files(paths: &[PathBuf]) -> Vec<PathBuf> {
     paths.iter().flat_map(expand).collect::<indexmap::IndexSet<_>>().into_iter().collect()
 }
 
+fn folder_of(file: &Path) -> PathBuf {
+    let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    std::path::absolute(parent).unwrap_or_else(|_| parent.into())
+}
+
 impl Configuration {
-    pub fn read(files: &[PathBuf], diagnostics: &mut Diagnostics) -> Configuration {
-        let mut configuration = Configuration::default();
+    pub fn read(files: &[PathBuf], allows_missing_secrets: bool, diagnostics: &mut Diagnostics) -> Configuration {
+        let mut configuration = Configuration { allows_missing_secrets, ..Configuration::default() };
         for path in files {
             let source = |text| Arc::new(SourceText { path: path.clone(), text });
             match read_text(path) {
                 Ok(text) => configuration.add(source(text), diagnostics),
                 Err(why) => diagnostics.error(&source(String::new()), Spot::default(), why),
             }
+        }
+        configuration
+    }
+
+    /// Reads saved files. Their secrets have today's values. With `folder`, the files count as lying there.
+    pub fn of_texts(texts: &Texts, folder: Option<&Path>, diagnostics: &mut Diagnostics) -> Configuration {
+        let mut configuration = Configuration::default();
+        for (path, text) in &texts.files {
+            let own_folder = folder_of(path);
+            let folder = folder.unwrap_or(&own_folder);
+            for (script, text) in &texts.scripts {
+                let moved = folder.join(script.strip_prefix(&own_folder).unwrap_or(script));
+                configuration.as_read.scripts.insert(moved, text.clone());
+            }
+            let text = Arc::new(SourceText { path: path.clone(), text: text.clone() });
+            configuration.add_in(text, folder.into(), diagnostics);
         }
         configuration
     }
@@ -91,6 +117,11 @@ impl Configuration {
     }
 
     pub fn add(&mut self, text: Arc<SourceText>, diagnostics: &mut Diagnostics) {
+        self.add_in(text.clone(), folder_of(&text.path), diagnostics);
+    }
+
+    fn add_in(&mut self, text: Arc<SourceText>, folder: PathBuf, diagnostics: &mut Diagnostics) {
+        self.as_read.files.push((folder.join(text.path.file_name().unwrap_or_default()), text.text.clone()));
         let mut functions = Vec::new();
         let parsed = match text.path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             _ if text.text.trim().is_empty() => Ok(Tree::default()),
@@ -113,11 +144,9 @@ impl Configuration {
                 return self.empty.push(text);
             }
             Ok(tree) => tree,
-            Err(problem) => return diagnostics.problems(&text, [problem]),
+            Err(problem) => return diagnostics.problems(&text, [name_no_break_space(problem, &text.text)]),
         };
         self.texts.push(text.clone());
-        let parent = text.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let folder = std::path::absolute(parent).unwrap_or_else(|_| parent.into());
         let of_functions = functions
             .iter()
             .flat_map(|function| function.options.iter().map(|option| &option.value).chain([&function.body]));
@@ -145,7 +174,7 @@ impl Configuration {
         }
         let Some(mut plan) = pipeline::read(&tree, &text, folder, secrets, diagnostics) else { return };
         plan.functions = functions;
-        self.included.extend(script_files::read(&mut plan, diagnostics));
+        self.included.extend(script_files::read(&mut plan, &mut self.as_read.scripts, diagnostics));
         match self.plans.iter().find(|other| other.name == plan.name) {
             Some(other) => {
                 let message = format!(
@@ -170,6 +199,9 @@ impl Configuration {
         };
         for tree in trees {
             tree.each_text(&mut visit);
+        }
+        if self.allows_missing_secrets {
+            secrets.excuse_missing();
         }
         secrets
     }

@@ -31,6 +31,17 @@ pub(super) fn problem(spot: Spot, message: impl Into<String>) -> Problem {
     Problem { spot, message: message.into() }
 }
 
+/// A no-break space looks like a space, and a parser reports only what it leads to, often a line later.
+pub(super) fn name_no_break_space(mut problem: Problem, text: &str) -> Problem {
+    let near = problem.spot.line.saturating_sub(1)..=problem.spot.line + 1;
+    if let Some((_, number)) =
+        text.lines().zip(1..).find(|(line, number)| near.contains(number) && line.contains('\u{a0}'))
+    {
+        problem.message += &format!("; line {number} has a no-break space (U+00A0), which is not a space here");
+    }
+    problem
+}
+
 /// Makes a map of the entries. A repeated key is an error.
 pub(super) fn map_of(entries: Vec<Entry>) -> Result<Shape, Problem> {
     let mut seen = std::collections::HashMap::new();

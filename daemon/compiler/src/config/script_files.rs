@@ -1,5 +1,6 @@
 //! Reads the files that `script_file` options name.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,8 +9,12 @@ use super::yaml;
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
 use headgate_model::vars::{Binder, Entry, Shape, Spot, Tree};
 
-/// Gives each node its file, and returns the paths to watch.
-pub(super) fn read(plan: &mut Plan, diagnostics: &mut Diagnostics) -> Vec<PathBuf> {
+/// Gives each node its file, and returns the paths to watch. A file that `known` lacks is read, and added to it.
+pub(super) fn read(
+    plan: &mut Plan,
+    known: &mut BTreeMap<PathBuf, String>,
+    diagnostics: &mut Diagnostics,
+) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for node in &mut plan.nodes {
         let Some(written) = node.options.get("script_file") else { continue };
@@ -17,7 +22,9 @@ pub(super) fn read(plan: &mut Plan, diagnostics: &mut Diagnostics) -> Vec<PathBu
         let name = Binder::new(&|_| None, &plan.secrets).bind(written, "", &serde_json::json!({"type": "string"}));
         let Some(name) = name.as_str() else { continue };
         let shown = plan.text.path.parent().map_or_else(|| name.into(), |folder| folder.join(name));
-        let text = match read_text(paths.push_mut(plan.folder.join(name))) {
+        let path = paths.push_mut(plan.folder.join(name));
+        let read = known.get(path).cloned().map_or_else(|| read_text(path), Ok);
+        let text = match read.inspect(|text| _ = known.insert(path.clone(), text.clone())) {
             // An editor may be halfway through saving the file, and an empty program would pass every event unchanged.
             Ok(text) if text.trim().is_empty() => Err("the file is empty".into()),
             read => read,

@@ -1,5 +1,6 @@
 //! The daemon's own options, layered: the file's `daemon` section, then `HEADGATE_*` variables, then flags.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,12 +9,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Configuration;
+use headgate_connectors::net::TlsOptions;
 use headgate_model::node::{FilePath, Size, Span, schema_of};
 use headgate_model::plan::Diagnostics;
 use headgate_model::vars::{Binder, SecretOrigin, Secrets, Spot, Tree};
 
 /// These options are lists or maps, which no flag or `HEADGATE_` variable can give.
-const FILE_ONLY: [&str; 1] = ["not_secret"];
+const FILE_ONLY: [&str; 3] = ["not_secret", "tls", "tokens"];
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(extend("x-fixed" = true))]
@@ -45,6 +47,29 @@ pub struct DaemonOptions {
     token: Option<String>,
     /// References whose values are not masked in logs, errors and replies, such as `env:REGION` or `file:zone.txt`.
     not_secret: Option<Vec<String>>,
+    /// Further tokens, each under the name by which the history knows its user.
+    tokens: Option<BTreeMap<String, NamedToken>>,
+    /// Serves `listen` over TLS.
+    tls: Option<TlsOptions>,
+    /// Reloads when a file changes. Default: true.
+    watch: Option<bool>,
+    /// Watches every reload and plugin swap for this long, and takes it back if it makes things worse.
+    guard: Option<Span>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema, PartialEq)]
+pub struct NamedToken {
+    /// The bearer token.
+    pub token: String,
+    /// `read` allows the GET routes only.
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
@@ -86,6 +111,11 @@ pub struct Settings {
     pub descriptions: DescriptionStyle,
     pub token: Option<String>,
     pub not_secret: Vec<SecretOrigin>,
+    pub tokens: BTreeMap<String, NamedToken>,
+    /// With the folder that its paths start from.
+    pub tls: Option<(TlsOptions, PathBuf)>,
+    pub watch: bool,
+    pub guard: Option<Duration>,
 }
 
 impl Settings {
@@ -101,6 +131,7 @@ impl Settings {
             ("workers", undo(&self.workers, &mut new.workers)),
             ("log_format", undo(&self.log_format, &mut new.log_format)),
             ("token", undo(&self.token, &mut new.token)),
+            ("tls", undo(&self.tls, &mut new.tls)),
         ];
         differences.into_iter().filter(|&(_, differs)| differs).map(|(name, _)| name).collect()
     }
@@ -169,7 +200,22 @@ impl Configuration {
         let not_secret = (options.not_secret.iter().flatten().map(|name| SecretOrigin::of(name, folder)))
             .collect::<Option<_>>()
             .ok_or("`not_secret` lists references without their `${` and `}`, such as `env:REGION`")?;
+        let tokens = options.tokens.unwrap_or_default();
+        let mut seen = Vec::from_iter(&options.token);
+        for (name, NamedToken { token, .. }) in &tokens {
+            if token.is_empty() || seen.contains(&token) {
+                return Err(format!("`tokens.{name}.token` is empty, or the same as another token"));
+            }
+            seen.push(token);
+        }
+        if let Some(tls) = &options.tls {
+            tls.clone().server_in(folder).map_err(|_| "`tls` needs `cert` and `key`")?;
+        }
         Ok(Settings {
+            tokens,
+            tls: options.tls.map(|tls| (tls, folder.into())),
+            watch: options.watch.unwrap_or(true),
+            guard: options.guard.map(|guard| guard.0).filter(|guard| !guard.is_zero()),
             listen: options.listen,
             socket: path(options.socket),
             data_dir: path(options.data_dir),

@@ -3,11 +3,15 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::parsing::{SpotFinder, problem};
+use super::parsing::{MAX_VALUES, SpotFinder, problem};
 use super::yaml;
 use headgate_model::vars::{Entry, Problem, Shape, Spot, Tree};
 
 pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
+    // The parser takes 200 bytes for a value before it returns any, so they are counted by their separators first.
+    if text.bytes().filter(|byte| b",=[.".contains(byte)).count() > MAX_VALUES {
+        return Err(problem(Spot::default(), "the file has more than 2,000,000 values"));
+    }
     let mut spots = SpotFinder::new(text);
     let table = DeTable::parse(text).map_err(|error| {
         problem(

@@ -154,8 +154,7 @@ impl Player {
             let value = json.as_ref().map(|json| parse_value(json.as_bytes())).transpose();
             Ok((Path::parse(name)?, value.map_err(|error| error.to_string())?))
         };
-        let request =
-            Write { node: None, time: None, changes: writes.iter().map(change).collect::<Result<_, String>>()? };
+        let request = Write { changes: writes.iter().map(change).collect::<Result<_, String>>()?, ..Write::default() };
         let mut write = PendingWrite::new(request);
         loop {
             match self.engine.write(&mut write, self.now) {

@@ -8,7 +8,7 @@ use super::file_system::{Inode, Nanos};
 use super::names::{is_rotation_of, related_stems, stem};
 use super::position::{FilePosition, HEAD};
 use headgate_data::codec::Chunk;
-use headgate_model::node::SourceContext;
+use headgate_model::node::{Rewind, SourceContext, Start};
 
 const PREFIX: &str = "file:";
 /// This says that the source has run. Its value is the horizon of logs that have yet to appear.
@@ -32,6 +32,8 @@ pub(super) struct FilePositions<'a> {
     /// The keys that have been sent, so that a key which came and went meanwhile leaves no trace in `unsent`.
     sent: BTreeSet<Key>,
     pub has_run_before: bool,
+    /// Takes the place of the option `start`.
+    pub rewound_to: Option<Start>,
     pub horizon_of_new_logs: Option<Nanos>,
 }
 
@@ -48,6 +50,7 @@ impl<'a> FilePositions<'a> {
             unsent: BTreeMap::new(),
             sent: BTreeSet::new(),
             has_run_before: stored.keys().any(|key| key == STARTED || key.starts_with(PREFIX)),
+            rewound_to: Rewind::start(&stored),
             horizon_of_new_logs: stored.get(STARTED).and_then(|text| text.parse().ok()),
         };
         for (key, text) in stored.iter().filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?.parse().ok()?, text)))

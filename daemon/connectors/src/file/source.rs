@@ -15,8 +15,8 @@ use crate::multiline::{MultilineOptions, QUIET_AFTER};
 use crate::s3::S3Options;
 use headgate_data::codec::{Codec, Decoding};
 use headgate_model::node::{
-    ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Runnable, Source,
-    SourceContext, Span, Start,
+    ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Positions, Rewind, Runnable,
+    Source, SourceContext, Span, Start,
 };
 
 const FOLDER_POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -147,6 +147,14 @@ impl FileSource {
 }
 
 impl Source for FileSource {
+    fn decoding(&self) -> Option<&Decoding> {
+        Some(&self.config.decoding)
+    }
+
+    fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
+        to.as_start(self.follow)
+    }
+
     fn reserve(&self) -> Result<(), String> {
         if self.follow { Ok(()) } else { once::list_whole(&self.config).map(drop) }
     }

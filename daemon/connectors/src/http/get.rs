@@ -142,6 +142,10 @@ impl HttpGet {
 }
 
 impl Source for HttpGet {
+    fn decoding(&self) -> Option<&Decoding> {
+        Some(&self.decoding)
+    }
+
     fn reserve(&self) -> Result<(), String> {
         self.client().map(drop)
     }

@@ -18,7 +18,7 @@ use crate::net::{
     AsyncSourceContext, ListenSocket, Resumption, Stream, TlsOptions, accept_each, block_on, has_token, serve_http,
     serve_http1_or_2, until_stop,
 };
-use headgate_data::codec::Chunk;
+use headgate_data::codec::{Chunk, Decoding};
 use headgate_model::node::{
     ConnectorError, Context, Invalid, NodeShape, Runnable, Size, Source, SourceContext, Span, Stats, stats,
 };
@@ -48,6 +48,11 @@ pub trait Api: Send + Sync + 'static {
     type Format: Send;
     /// What the client is told about a body that was taken.
     type Receipt: Send;
+
+    /// See [`Source::decoding`].
+    fn decoding(&self) -> Option<&Decoding> {
+        None
+    }
 
     fn format(&self, head: &Parts) -> Result<Self::Format, Refusal>;
 
@@ -260,6 +265,10 @@ impl<A: Api> Receiver<A> {
 }
 
 impl<A: Api> Source for HttpSource<A> {
+    fn decoding(&self) -> Option<&Decoding> {
+        self.0.api.decoding()
+    }
+
     fn reserve(&self) -> Result<(), String> {
         self.0.listen_socket.open().map(drop)
     }

@@ -37,6 +37,10 @@ impl Api for CodecApi {
     type Format = BodyFormat;
     type Receipt = ();
 
+    fn decoding(&self) -> Option<&Decoding> {
+        Some(&self.0)
+    }
+
     fn format(&self, head: &Parts) -> Result<BodyFormat, Refusal> {
         if ![Method::POST, Method::PUT].contains(&head.method) {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "send events with POST"));

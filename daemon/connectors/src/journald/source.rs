@@ -12,7 +12,8 @@ use headgate_data::codec::{Chunk, Codec};
 use headgate_data::event::{Batch, json};
 use headgate_model::node::stats::{self, node_log};
 use headgate_model::node::{
-    ConnectorError, Context, FilePath, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Start,
+    ConnectorError, Context, FilePath, Invalid, NodeShape, Options, Positions, Rewind, Runnable, Source, SourceContext,
+    Start,
 };
 
 /// Reads the systemd journal. It needs the program `journalctl`.
@@ -51,6 +52,10 @@ struct Journald {
 }
 
 impl Source for Journald {
+    fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
+        to.as_start(self.follow)
+    }
+
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
         let outcome = self.read(&**context);
         context.stats().set_side_error(None);
@@ -88,7 +93,11 @@ impl Journald {
         let Some(last) = self.last_cursor(context)? else { return Ok(()) };
         let mut cursor = context.positions().remove(&key);
         if cursor.is_none() {
-            cursor = Some(if self.start == Start::End { last.clone() } else { String::new() });
+            cursor = Some(if Rewind::start(&context.positions()).unwrap_or(self.start) == Start::End {
+                last.clone()
+            } else {
+                String::new()
+            });
             context.send(Chunk::default(), vec![(key.clone(), cursor.clone())]);
         }
         let resumed_at = cursor.filter(|cursor| !cursor.is_empty());

@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod control;
 mod identity;
 mod membership;
 mod notices;
@@ -19,5 +20,6 @@ mod topic_config;
 mod topic_template;
 
 pub use records::expects_panic;
+pub use resume::STORE_ID;
 pub use sink::SinkOptions;
 pub use source::SourceOptions;

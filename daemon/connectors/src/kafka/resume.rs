@@ -6,7 +6,7 @@ use super::identity::TopicIdentity;
 use headgate_model::node::{Positions, SourceContext};
 
 /// The position under which a source keeps the random id of its store.
-const STORE_ID: &str = "kafka-store-id";
+pub const STORE_ID: &str = "kafka-store-id";
 
 /// A source's position in one partition. Its serde form is part of the store's format.
 #[derive(Deserialize, Serialize)]

@@ -12,15 +12,17 @@ use serde::Deserialize;
 
 use super::client::{ClientOptions, Connection, check_topic, explain};
 use super::cluster::Topics;
+use super::control;
 use super::membership::{Client, Membership};
 use super::notices::DEBUG_CONTEXT;
 use super::progress::Progress;
 use super::reader::{Ending, Reader};
 use super::resume::Signature;
 use crate::POLL_INTERVAL;
-use headgate_data::codec::Decoding;
+use headgate_data::codec::{Codec, Decoding};
 use headgate_model::node::{
-    ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Start,
+    ConnectorError, Context, ControlRecord, DecodingOptions, Invalid, NodeShape, Options, Positions, Rewind, Runnable,
+    Source, SourceContext, Start,
 };
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -130,6 +132,22 @@ struct KafkaSource {
 impl Source for KafkaSource {
     fn topics(&self) -> &[String] {
         &self.topics
+    }
+
+    fn decoding(&self) -> Option<&Decoding> {
+        Some(&self.decoding)
+    }
+
+    fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
+        control::positions_at(&self.connection, &self.topics, self.has_group, to)
+    }
+
+    fn publish(&self, records: &[ControlRecord]) -> Result<(), String> {
+        match &self.topics[..] {
+            _ if self.decoding.codec != Codec::Json => Err("it does not read JSON".into()),
+            [topic] => control::publish(&self.connection, topic, records),
+            _ => Err("it reads several topics, so the one to write to is not known".into()),
+        }
     }
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {

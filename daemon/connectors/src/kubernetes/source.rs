@@ -15,7 +15,8 @@ use crate::multiline::{MultilineOptions, QUIET_AFTER};
 use crate::net::block_on;
 use headgate_data::codec::{Codec, ContainerLogs, Decoding};
 use headgate_model::node::{
-    ConnectorError, Context, Glob, Invalid, NodeShape, Options, Runnable, Source, SourceContext, Start,
+    ConnectorError, Context, Glob, Invalid, NodeShape, Options, Positions, Rewind, Runnable, Source, SourceContext,
+    Start,
 };
 
 const POD_LOGS: &str = "/var/log/pods/*/*/*.log";
@@ -64,6 +65,10 @@ struct Kubernetes {
 }
 
 impl Source for Kubernetes {
+    fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
+        self.files.positions_at(to)
+    }
+
     fn reserve(&self) -> Result<(), String> {
         self.check_files().and_then(|()| self.files.reserve())
     }

@@ -1,5 +1,6 @@
 //! Addresses and listening sockets. A socket outlives the node that bound it if its successor wants the same address.
 
+use std::any::Any;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
@@ -157,11 +158,17 @@ impl Bound {
     }
 }
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Duplex: Any + AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+impl<T: Any + AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
+
+/// The id of the user at the other end of a Unix socket, as the kernel knows it.
+pub fn peer_user(stream: &Stream) -> Option<u32> {
+    let stream: &dyn Any = &**stream;
+    Some(stream.downcast_ref::<tokio::net::UnixStream>()?.peer_cred().ok()?.uid())
+}
 
 pub enum Listener {
     Tcp(tokio::net::TcpListener),

@@ -10,10 +10,10 @@ use std::future::Future;
 use std::sync::Arc;
 
 pub(super) use listen_socket::ListenSocket;
-pub use listener::{Address, Bound, Listener, Stream};
+pub use listener::{Address, Bound, Listener, Stream, peer_user};
 pub(super) use serve::serve_http1_or_2;
 pub use serve::{accept_each, has_token, serve_http};
-pub(super) use tls::{ClientTls, Resumption, ServerTls, TlsOptions};
+pub use tls::{ClientTls, Resumption, ServerTls, TlsOptions};
 use tokio::sync::Notify;
 
 use super::POLL_INTERVAL;

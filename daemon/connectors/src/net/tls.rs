@@ -30,7 +30,7 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 const HTTP_VERSIONS: &[u8] = b"\x02h2\x08http/1.1";
 
 /// PEM files.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema, PartialEq)]
 pub struct TlsOptions {
     /// For a client, the only authorities to trust, which may be intermediate ones. For a server, those to send along with `cert`.
     ca: Option<FilePath>,
@@ -82,9 +82,9 @@ pub enum HandshakeError {
 }
 
 impl TlsOptions {
-    fn identity(&self, context: &Context) -> Result<Option<Identity>, Invalid> {
+    fn identity(&self, folder: &Path) -> Result<Option<Identity>, Invalid> {
         match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => Ok(Some(Identity { cert: context.path(cert), key: context.path(key) })),
+            (Some(cert), Some(key)) => Ok(Some(Identity { cert: folder.join(&cert.0), key: folder.join(&key.0) })),
             (None, None) => Ok(None),
             _ => Err(Invalid::new("tls", "`cert` and `key` go together")),
         }
@@ -94,13 +94,18 @@ impl TlsOptions {
         if self.client_ca.is_some() {
             return Err(Invalid::new("tls.client_ca", "applies only to a node that listens; a client trusts `ca`"));
         }
-        Ok(ClientTls { identity: self.identity(context)?, ca: self.ca.map(|ca| context.path(&ca)) })
+        Ok(ClientTls { identity: self.identity(context.folder)?, ca: self.ca.map(|ca| context.path(&ca)) })
     }
 
     pub fn server(self, context: &Context) -> Result<ServerTls, Invalid> {
+        self.server_in(context.folder)
+    }
+
+    /// Relative paths start from `folder`.
+    pub fn server_in(self, folder: &Path) -> Result<ServerTls, Invalid> {
         let identity =
-            self.identity(context)?.ok_or_else(|| Invalid::new("tls", "a node that listens needs `cert` and `key`"))?;
-        let [ca, client_ca] = [self.ca, self.client_ca].map(|path| path.map(|path| context.path(&path)));
+            self.identity(folder)?.ok_or_else(|| Invalid::new("tls", "a node that listens needs `cert` and `key`"))?;
+        let [ca, client_ca] = [self.ca, self.client_ca].map(|path| path.map(|path| folder.join(path.0)));
         Ok(ServerTls { identity, ca, client_ca, offers_http2: false, loaded: Mutex::default() })
     }
 }
@@ -236,6 +241,11 @@ impl ClientTls {
     /// Trusts only these authorities, or else the system's.
     pub fn trusting(ca: Option<PathBuf>) -> ClientTls {
         ClientTls { ca, identity: None }
+    }
+
+    /// Shows this certificate to a server that asks for one.
+    pub fn showing(self, cert: PathBuf, key: PathBuf) -> ClientTls {
+        ClientTls { identity: Some(Identity { cert, key }), ..self }
     }
 
     pub fn has_ca(&self) -> bool {

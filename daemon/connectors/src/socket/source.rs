@@ -11,6 +11,7 @@ use super::datagrams::DatagramSocket;
 use super::framing::Framing;
 use crate::multiline::MultilineOptions;
 use crate::net::{AsyncSourceContext, Bound, ListenSocket, TlsOptions, block_on};
+use headgate_data::codec::Decoding;
 use headgate_model::node::{
     ConnectorError, Context, DecodingOptions, Invalid, NodeShape, Options, Runnable, Source, SourceContext,
 };
@@ -50,6 +51,10 @@ impl Options for SourceOptions {
 struct SocketSource(Arc<SourceConfig>);
 
 impl Source for SocketSource {
+    fn decoding(&self) -> Option<&Decoding> {
+        Some(&self.0.decoding)
+    }
+
     fn reserve(&self) -> Result<(), String> {
         self.0.listen_socket.open().map(drop)
     }

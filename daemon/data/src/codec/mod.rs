@@ -3,6 +3,7 @@
 //!
 //! A codec is one file in `formats`, which picks one of the framings, and one variant in `registry.rs`.
 
+mod again;
 mod chunk;
 mod container;
 mod csv;
@@ -19,11 +20,11 @@ mod salvage;
 mod tests;
 mod unpack;
 
-pub use chunk::Chunk;
+pub use chunk::{Chunk, Decoded};
 pub use container::{ContainerLogs, UNFINISHED_LINE_TIMEOUT};
 pub use encoder::{Encoder, Encoding};
 pub use format::{Format, Framing, WriteOptions};
 pub use framing::{Decoding, FramePosition, Framer, MAX_EVENT_SIZE, READ_SIZE};
-pub use records::Input;
+pub use records::{Input, is_oversized_error};
 pub use registry::Codec;
 pub use unpack::{Packing, unpack};

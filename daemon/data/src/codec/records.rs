@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::format::Framing;
 use crate::event::Form;
 
+const ONLY_ITS_START: &str = "only its start is shown";
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// This many zero bytes in a row are no text, but space that was never written, as after a power cut.
 pub(super) const GAP: &[u8] = &[0; 8];
@@ -34,6 +35,11 @@ pub(super) struct Frame {
     pub origin: u32,
     /// Where the record lies, or what stands for a message that has no content.
     pub content: Result<Range<usize>, Form>,
+}
+
+/// Whether an `err` event with this error holds only the start of its record.
+pub fn is_oversized_error(error: &str) -> bool {
+    error.ends_with(ONLY_ITS_START)
 }
 
 impl Records {
@@ -74,7 +80,7 @@ impl Records {
         let shown = &raw[..raw.len().min(SHOWN_BYTES)];
         let whole_characters = std::str::from_utf8(shown).err().filter(|error| error.error_len().is_none());
         let shown = whole_characters.map_or(shown, |error| &shown[..error.valid_up_to()]);
-        self.refuse(origin, shown, format!("larger than max_event_size ({limit} bytes); only its start is shown"));
+        self.refuse(origin, shown, format!("larger than max_event_size ({limit} bytes); {ONLY_ITS_START}"));
     }
 
     pub fn push_blank(&mut self, origin: u32, form: Form) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::index::{Field, GROUP, Index};
 use super::key::{self, Key};
 use super::pool::BYTES;
-use super::{KafkaRecord, Path, Provenance, Raw, RowKind, json, simd};
+use super::{Form, KafkaRecord, Path, Provenance, Raw, RowKind, json, simd};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
@@ -36,17 +36,6 @@ impl Row {
     pub fn fields(&self) -> Range<usize> {
         self.first_field as usize..self.first_field as usize + self.field_count as usize
     }
-}
-
-/// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
-    Object,
-    /// Bytes with no fields, from the `bytes` codec.
-    Opaque,
-    Tombstone,
-    Empty,
-    Null,
 }
 
 pub(super) struct Block {

@@ -110,6 +110,28 @@ impl Builder {
         self.push_row(bytes, Row { origin, ..self.fieldless(bytes.len(), Form::Opaque) });
     }
 
+    /// Adds an event as [`Event::write_json`] has written it, given whether it was opaque bytes or a row of a changelog.
+    pub fn push_restored(&mut self, text: &[u8], (form, kind): (Form, RowKind), origin: u32) -> Result<(), String> {
+        match form {
+            Form::Object if kind == RowKind::Plain => {
+                self.push_json(text, origin).map_err(|error| error.to_string())?
+            }
+            Form::Object => self.push_written(origin, |out| {
+                out.push(b'{');
+                for (place, (key, value)) in json::members(text).filter(|(key, _)| *key != b"@op").enumerate() {
+                    out.extend([if place > 0 { &b",\""[..] } else { b"\"" }, key, b"\":", value].concat());
+                }
+                out.push(b'}');
+            }),
+            Form::Opaque => self.push_opaque(&json::read_raw_member(text).ok_or("it holds no bytes")?, origin),
+            _ => self.push_blank(form, origin),
+        }
+        if let Some(row) = self.rows.last_mut() {
+            row.kind = kind;
+        }
+        Ok(())
+    }
+
     /// Adds `{}` for a message that has no object.
     pub fn push_blank(&mut self, form: Form, origin: u32) {
         self.push_row(b"{}", Row { origin, ..self.fieldless(2, form) });
@@ -161,6 +183,12 @@ impl Batch {
             }
         }
         builder.finish(self.block.provenance.clone())
+    }
+
+    /// The metadata of these events alone, and each event's origin in it.
+    pub fn own_provenance(&self) -> (Provenance, Vec<u32>) {
+        let mut origins: Vec<_> = self.rows.iter().map(|row| row.origin).collect();
+        (self.block.provenance.only_for(origins.iter_mut()), origins)
     }
 
     /// The same events, copied if they are a small part of the memory that they keep alive.

@@ -260,6 +260,15 @@ pub fn write_raw_member(out: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
+/// The bytes that [`write_raw_member`] has put in an object.
+pub fn read_raw_member(object: &[u8]) -> Option<Vec<u8>> {
+    members(object).find_map(|(key, value)| match key {
+        b"raw" => Some(as_text(value).into_owned().into_bytes()),
+        b"raw_base64" => base64::engine::general_purpose::STANDARD.decode(string_body(value)?).ok(),
+        _ => None,
+    })
+}
+
 /// The start of a user's text, short enough for a message.
 pub fn excerpt(text: &str) -> Cow<'_, str> {
     match text.char_indices().nth(80) {

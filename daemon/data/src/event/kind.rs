@@ -1,6 +1,6 @@
 //! What a row of a changelog does to the result.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 pub enum RowKind {
     /// An event that is no part of a changelog.
     #[default]
@@ -27,4 +27,15 @@ impl RowKind {
     pub fn label(self) -> Option<&'static str> {
         [None, Some("+I"), Some("-U"), Some("+U"), Some("-D")][self as usize]
     }
+}
+
+/// What a row stands for. The last three read as `{}`, and let a message sink write back what was read.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+pub enum Form {
+    Object,
+    /// Bytes with no fields, from the `bytes` codec.
+    Opaque,
+    Tombstone,
+    Empty,
+    Null,
 }

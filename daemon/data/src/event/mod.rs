@@ -30,11 +30,11 @@ mod warning;
 mod wire;
 pub mod words;
 
-pub use batch::{Batch, Event, Form};
+pub use batch::{Batch, Event};
 pub use builder::Builder;
 pub use change::Change;
 pub use json::MAX_DEPTH;
-pub use kind::RowKind;
+pub use kind::{Form, RowKind};
 pub use output::{ERR, OUT, Output, Produced, write_undecoded};
 pub use path::{Path, Step};
 pub use pool::BYTES;

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::batch::Row;
-use super::provenance::{NOTED, Note};
+use super::provenance::{FailedInput, NOTED, Note};
 use super::splice::Splicer;
-use super::{Batch, Builder, Change, Event, Provenance, RowKind, RowWriter, json};
+use super::{Batch, Builder, Change, Event, Form, Provenance, RowKind, RowWriter, json};
 
 /// Every node's first two output ports.
 pub const OUT: usize = 0;
@@ -38,6 +38,9 @@ pub struct Output<'a> {
     /// Metadata that the operator wrote. `finish` appends it to the notes of the input's provenance.
     notes: Vec<Note>,
     summary: Option<Arc<dyn Any + Send + Sync>>,
+    input_port: Option<(u32, usize)>,
+    /// See [`FailedInput::unusual`].
+    unusual: Vec<(usize, Form, RowKind)>,
 }
 
 impl<'a> Output<'a> {
@@ -52,6 +55,8 @@ impl<'a> Output<'a> {
             splicer: Splicer::default(),
             notes: Vec::new(),
             summary: None,
+            input_port: None,
+            unusual: Vec::new(),
         }
     }
 
@@ -63,6 +68,8 @@ impl<'a> Output<'a> {
 
     /// Takes over the rows of a draft.
     pub fn absorb(&mut self, draft: Output) {
+        let errors = if let PortBuffer::Built(builder) = &self.buffers[ERR] { builder.rows.len() } else { 0 };
+        self.unusual.extend(draft.unusual.iter().map(|&(number, form, kind)| (errors + number, form, kind)));
         for (port, buffer) in draft.buffers.into_iter().enumerate() {
             match (&mut self.buffers[port], buffer) {
                 (PortBuffer::Unlinked(count), PortBuffer::Unlinked(more)) => *count += more,
@@ -79,6 +86,11 @@ impl<'a> Output<'a> {
                 }
             }
         }
+    }
+
+    /// Says by which node's port the input has come, so that what fails can be replayed there.
+    pub fn set_input_port(&mut self, node: u32, port: usize) {
+        self.input_port = Some((node, port));
     }
 
     pub fn ports(&self) -> usize {
@@ -176,6 +188,10 @@ impl<'a> Output<'a> {
     /// Sends an error to `err`, with the event that caused it if one did.
     pub fn report(&mut self, cause: Option<Event>, error: &str) {
         let node = self.node;
+        if let Some(event) = cause.filter(|event| (event.form(), event.kind()) != (Form::Object, RowKind::Plain)) {
+            let number = self.buffers[ERR].builder(self.input).rows.len();
+            self.unusual.push((number, event.form(), event.kind()));
+        }
         self.buffers[ERR].builder(self.input).push_written(origin(cause), |out| {
             write_error_start(out, node, error);
             out.extend_from_slice(b"\"event\":");
@@ -192,8 +208,15 @@ impl<'a> Output<'a> {
         if !self.notes.is_empty() {
             Arc::make_mut(&mut provenance).notes.extend(self.notes);
         }
-        let mut produced: Vec<_> =
-            self.buffers.into_iter().map(|buffer| buffer.finish(self.input, &provenance)).collect();
+        let finish = |(port, buffer): (usize, PortBuffer)| match buffer {
+            PortBuffer::Built(_) if port == ERR && (self.input_port.is_some() || provenance.failed_input.is_some()) => {
+                let failed = |(node, port)| Arc::new(FailedInput { node, port, unusual: self.unusual.clone() });
+                let marked = Provenance { failed_input: self.input_port.map(failed), ..Provenance::clone(&provenance) };
+                buffer.finish(self.input, &Arc::new(marked))
+            }
+            _ => buffer.finish(self.input, &provenance),
+        };
+        let mut produced: Vec<_> = self.buffers.into_iter().enumerate().map(finish).collect();
         if let Some(batch) = &mut produced[OUT].batch {
             batch.summary = self.summary;
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Path, Step};
+use super::{Form, Path, RowKind, Step};
 
 /// A buffered batch is stored with its provenance, so the serde form is part of the store's format.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -29,6 +29,18 @@ pub struct Provenance {
     /// Every partition that the source was reading, or had yet to read, when it read these events.
     #[serde(skip)]
     pub partitions: Option<Arc<[Partition]>>,
+    #[serde(skip)]
+    pub failed_input: Option<Arc<FailedInput>>,
+}
+
+/// Says of a batch of `err` events that each holds an input of its node, which a replay can therefore give it again.
+#[derive(Debug)]
+pub struct FailedInput {
+    pub node: u32,
+    /// The index of the input port.
+    pub port: usize,
+    /// The rows whose event was no plain object, which its JSON text does not show for certain.
+    pub unusual: Vec<(usize, Form, RowKind)>,
 }
 
 /// A piece of a source's input that has an order of its own: a file, or a topic's partition.
@@ -204,7 +216,7 @@ impl Provenance {
         let file = self.file.clone();
         let peer = self.peer.clone();
         let partitions = self.partitions.clone();
-        Provenance { file, peer, kafka, notes, partitions, ..*self }
+        Provenance { file, peer, kafka, notes, partitions, failed_input: self.failed_input.clone(), ..*self }
     }
 
     /// The memory that the metadata takes.

@@ -61,6 +61,8 @@ pub(crate) enum Suspension {
     Reload = 2,
     /// A checkpoint needs it to be between two calls or two iterations.
     Checkpoint = 4,
+    /// A shadow run needs it to be between two calls.
+    Fork = 8,
 }
 
 pub(crate) struct Node {

@@ -28,7 +28,7 @@ pub(crate) struct Committed {
 }
 
 pub(crate) fn commit(flow: &mut Dataflow, history: &mut VariableHistory, prepared: PreparedReload) -> Committed {
-    let PreparedReload { graph, nodes: prepared_nodes, orphans } = prepared;
+    let PreparedReload { graph, nodes: prepared_nodes, orphans, mut rewound } = prepared;
     graph.install_meters();
     let (old_graph, old_nodes) = flow.uninstall();
     let mut old_nodes: Vec<_> = old_nodes.into_iter().map(Some).collect();
@@ -71,7 +71,8 @@ pub(crate) fn commit(flow: &mut Dataflow, history: &mut VariableHistory, prepare
     flow.install(graph.clone(), nodes);
     flow.admit_shards();
     for &index in &reset {
-        flow.rewind(index, positions_after_reset(&graph.nodes[index]));
+        let given = rewound.take_if(|(id, _)| *id == graph.nodes[index].id).map(|(_, positions)| positions);
+        flow.rewind(index, given.unwrap_or_else(|| positions_after_reset(&graph.nodes[index])));
     }
     drop_what_is_read_again(flow, &reset);
     reopen_files(flow);
@@ -154,7 +155,8 @@ fn migrate(place: &GraphNode, node: &mut Node, prepared: PreparedNode, history: 
     let PreparedNode { plan, bound, state, .. } = prepared;
     history.hand_over(place.id);
     for (name, value) in plan.written.iter() {
-        if node.config().written().get(name) != Some(value) {
+        history.expect_end(value.until);
+        if !node.config().written().writes(name).contains(value) {
             history.mark_unsaved(Scope::Node(place.id), name.clone());
         }
     }
@@ -182,7 +184,7 @@ fn migrate(place: &GraphNode, node: &mut Node, prepared: PreparedNode, history: 
         node.rebind(bound);
     }
     if !place.unbound.uses.is_empty() || !place.controls.is_empty() {
-        for result in ["applied", "stale", "refused"] {
+        for result in ["applied", "unused", "stale", "refused"] {
             place.stats().cell(stats::CONTROL_UPDATES, &[("result", result)]);
         }
     }

@@ -8,4 +8,5 @@ mod warnings;
 
 pub(crate) use commit::commit;
 pub(crate) use plan::holds_events;
+pub(crate) use plan::inherit_values;
 pub use prepare::{PreparedReload, Reload, ReloadError};

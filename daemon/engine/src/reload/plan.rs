@@ -107,7 +107,12 @@ fn loops_around(graph: &Graph, node: &GraphNode) -> Vec<NodeId> {
 }
 
 /// A node's own written values, with whatever its control inputs and the API wrote before it could hear them.
-fn inherit_values(flow: &Dataflow, history: &VariableHistory, graph: &Graph, node: &GraphNode) -> VariableValues {
+pub(crate) fn inherit_values(
+    flow: &Dataflow,
+    history: &VariableHistory,
+    graph: &Graph,
+    node: &GraphNode,
+) -> VariableValues {
     let old = flow.index(node.id).map(|old| flow.get(old));
     let own = old.map(|(_, old)| old.config().written()).or(history.get(&Scope::Node(node.id)));
     let mut written = own.cloned().unwrap_or_default();
@@ -132,7 +137,7 @@ fn inherit_values(flow: &Dataflow, history: &VariableHistory, graph: &Graph, nod
         })
     };
     for (name, value) in candidates.flat_map(VariableValues::iter) {
-        if written.get(name).is_none_or(|own| own.stamp < value.stamp)
+        if written.writes(name).iter().all(|own| own.stamp != value.stamp)
             && node.unbound.uses.contains_key(name)
             && !was_listening(name)
             && let Ok(value) = convert_to_default(&node.unbound, name, value)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headgate_model::node::{KEYS_CHECKED_AT_ONCE, NodeId, Runnable, SaveStatus, State};
+use headgate_model::node::{KEYS_CHECKED_AT_ONCE, NodeId, Positions, Runnable, SaveStatus, State};
 use headgate_model::plan::{Role, written_name};
 
 use super::check::StateCheck;
@@ -28,6 +28,7 @@ pub struct Reload {
     graph: Arc<Graph>,
     stored: Stored,
     reset: Vec<String>,
+    rewound: Option<(NodeId, Positions)>,
     requests: Vec<BindRequest>,
     results: BTreeMap<NodeId, BindResult>,
     checks: Vec<StateCheck>,
@@ -44,6 +45,7 @@ pub struct PreparedReload {
     pub(super) nodes: Vec<PreparedNode>,
     /// The nodes that only the store knows.
     pub(super) orphans: Vec<NodeId>,
+    pub(super) rewound: Option<(NodeId, Positions)>,
 }
 
 pub(super) struct PreparedNode {
@@ -88,7 +90,12 @@ impl Reload {
     /// that may be removed with events in their buffers.
     pub fn new(graph: Graph, stored: Stored, reset: Vec<String>) -> Reload {
         let (requests, results, checks, verdicts, states) = Default::default();
-        Reload { graph: Arc::new(graph), stored, reset, requests, results, checks, verdicts, states }
+        Reload { graph: Arc::new(graph), stored, reset, rewound: None, requests, results, checks, verdicts, states }
+    }
+
+    /// Has one of the sources that are reset go on from these positions.
+    pub fn rewind(&mut self, source: NodeId, positions: Positions) {
+        self.rewound = Some((source, positions));
     }
 
     pub fn graph(&self) -> &Arc<Graph> {
@@ -179,7 +186,7 @@ impl Reload {
             nodes.push(self.prepare_node(flow, node, plan).map_err(refusal(node))?);
         }
         let orphans = self.stored.nodes.keys().copied().filter(|&id| graph.index(id).is_none()).collect();
-        Ok(PreparedReload { graph, nodes, orphans })
+        Ok(PreparedReload { graph, nodes, orphans, rewound: self.rewound.clone() })
     }
 
     /// A start must not lose the events that the store has for a node which is gone, nor the state of a query.

@@ -15,6 +15,8 @@ pub(crate) struct VariableHistory {
     /// What each port and the API have written, for nodes that a reload adds. At a start, each node's own values too.
     scopes: BTreeMap<Scope, VariableValues>,
     unsaved: BTreeSet<(Scope, String)>,
+    /// No write ends before this time.
+    next_end: Option<Micros>,
 }
 
 impl VariableHistory {
@@ -24,8 +26,25 @@ impl VariableHistory {
             if !written.stamp.origin.contains('/') {
                 self.arrivals.pass(written.stamp.sequence);
             }
+            self.expect_end(written.until);
             self.scopes.entry(scope).or_default().merge(&name, &written);
         }
+    }
+
+    pub fn expect_end(&mut self, until: Option<Micros>) {
+        self.next_end = [self.next_end, until].into_iter().flatten().min();
+    }
+
+    pub fn next_end(&self) -> Option<Micros> {
+        self.next_end
+    }
+
+    /// Forgets the writes that have ended. The caller does so for the nodes, and says when their next ones end.
+    pub fn expire(&mut self, now: Micros) {
+        for values in self.scopes.values_mut() {
+            values.expire(now);
+        }
+        self.next_end = self.scopes.values().filter_map(VariableValues::next_end).min();
     }
 
     /// A reading of the clock that is later than all earlier ones.
@@ -45,6 +64,7 @@ impl VariableHistory {
         for (name, written) in writes {
             if values.merge(name, written) {
                 self.unsaved.insert((scope.clone(), name.clone()));
+                self.next_end = [self.next_end, written.until].into_iter().flatten().min();
             }
         }
     }
@@ -73,8 +93,9 @@ impl VariableHistory {
                 Scope::Node(id) => flow.node(flow.index(id)?).config().written(),
                 _ => self.scopes.get(&scope)?,
             };
-            Some(Variable { written: values.get(&name)?.clone(), scope, name })
+            let writes = values.writes(&name).iter().cloned();
+            Some(writes.map(move |written| Variable { written, scope: scope.clone(), name: name.clone() }))
         };
-        std::mem::take(&mut self.unsaved).into_iter().filter_map(present).collect()
+        std::mem::take(&mut self.unsaved).into_iter().filter_map(present).flatten().collect()
     }
 }

@@ -14,16 +14,19 @@ use super::update::{Update, refuse};
 use super::view::{Refusal, nodes_named};
 use crate::binding::{BindRequest, BindResult, Bound, bind};
 use crate::dataflow::Dataflow;
-use crate::node::written_value;
 use crate::storage::{Scope, Variable};
+use crate::variable_change::VariableChange;
 
 /// Control messages can change a node between two steps of a write, which then takes more steps, up to this many.
 const MAX_STEPS: usize = 32;
 
 /// A request from the API. A change without a value is an unset.
+#[derive(Default)]
 pub struct Write {
     pub node: Option<String>,
     pub time: Option<Micros>,
+    /// When the write ends.
+    pub until: Option<Micros>,
     pub changes: Vec<(Path, Option<Value>)>,
 }
 
@@ -45,11 +48,37 @@ pub struct PendingWrite {
     requests: Vec<BindRequest>,
     results: Vec<BindResult>,
     stored: Vec<Variable>,
+    change: VariableChange,
+    /// The write is only checked, and its message is kept.
+    checked: Option<Vec<(String, Written)>>,
 }
 
 impl PendingWrite {
     pub fn new(request: Write) -> PendingWrite {
-        PendingWrite { request, stamp: None, steps: 0, requests: Vec::new(), results: Vec::new(), stored: Vec::new() }
+        let (requests, results, stored, change) = Default::default();
+        PendingWrite { request, stamp: None, steps: 0, requests, results, stored, change, checked: None }
+    }
+
+    /// A write that changes nothing, and is refused if the real one would be.
+    pub fn dry_run(request: Write) -> PendingWrite {
+        PendingWrite { checked: Some(Vec::new()), ..PendingWrite::new(request) }
+    }
+
+    /// After a dry run, what each node would be sent.
+    pub fn checked(&self) -> &[(String, Written)] {
+        self.checked.as_deref().unwrap_or_default()
+    }
+
+    /// The values before and after the write. For one that was refused, those that it asked for.
+    pub fn change(&self) -> VariableChange {
+        let asked =
+            |(path, value): &(Path, Option<Value>)| (path.to_string(), Arc::new(value.clone().unwrap_or_default()));
+        let mut change = self.change.clone();
+        if change.after.is_empty() {
+            change.after = self.request.changes.iter().map(asked).collect();
+        }
+        let is_unset = self.request.changes.iter().all(|(_, value)| value.is_none());
+        VariableChange { until: self.request.until, is_unset, ..change }
     }
 
     /// Asks the workers of isolated plugins whether they take the new values. This blocks.
@@ -85,20 +114,27 @@ impl PendingWrite {
             Some(stamp) => stamp,
             None => self.stamp.insert(self.request.stamp(flow, &receivers, history.next_arrival(now), now)?).clone(),
         };
+        if self.request.until.is_some_and(|until| until <= now) {
+            return Err(Refusal::Invalid("the time at which the write ends has passed already".into()));
+        }
         let (mut updates, mut pipeline_writes) = (Vec::new(), Vec::new());
         for index in receivers {
             let checked = self.request.message_for(flow, index, &stamp).and_then(|message| {
-                let update = Update::new(flow, index, &message)?;
+                let update = Update::new(flow, index, &message, now)?;
                 Ok((self.bind_here(flow, &update)?, update, message))
             });
             let (bound, update, message) = checked.map_err(|why| self.request.refuse(flow, index, why, now))?;
             updates.push((update, bound));
-            if self.request.node.is_none() {
+            if self.request.node.is_none() || self.checked.is_some() {
                 pipeline_writes.extend(message.writes);
             }
         }
         if !self.requests.is_empty() {
             return Ok(WriteStep::Bind);
+        }
+        if let Some(checked) = &mut self.checked {
+            *checked = pipeline_writes;
+            return Ok(WriteStep::Done);
         }
         let by_node = updates
             .iter()
@@ -107,7 +143,8 @@ impl PendingWrite {
         if flow.is_durable() && !all.iter().all(|variable| self.stored.contains(variable)) {
             return Ok(WriteStep::Store(all));
         }
-        for (update, bound) in updates {
+        for (mut update, bound) in updates {
+            self.change.add(std::mem::take(&mut update.change));
             let from_worker = self.find_result(flow, &update).map(|position| self.results.swap_remove(position));
             update.apply(flow, history, bound.or_else(|| from_worker?.into_outcome().ok()));
         }
@@ -191,14 +228,17 @@ impl Write {
                 values.insert(path.name.to_string(), new.clone());
                 continue;
             }
-            let default =
-                unbound.spec.defaults.get(&*path.name).filter(|_| written_value(written, &path.name).is_none());
+            // The other keys are those of the write that is in force when this one ends, or a value that was meant for a
+            // while would last.
+            let outlasts = |known: &&Written| known.until.is_none_or(|end| self.until.is_some_and(|own| own <= end));
+            let base = written.writes(&path.name).iter().find(outlasts).and_then(|known| known.value.clone());
+            let default = unbound.spec.defaults.get(&*path.name).filter(|_| base.is_none());
             if default.is_some_and(|default| default.shown != default.value) && !values.contains_key(&*path.name) {
                 return Err(format!(
                     "${path}: the default holds a secret, which this would copy; give it a variable of its own"
                 ));
             }
-            let present = || unbound.value(&path.name, &|name| written_value(written, name)).map(Arc::unwrap_or_clone);
+            let present = || unbound.value(&path.name, &|_| base.clone()).map(Arc::unwrap_or_clone);
             let value = values.entry(path.name.to_string()).or_insert_with(present);
             put(value.get_or_insert_default(), &path.steps, new).map_err(|why| format!("${path}: {why}"))?;
         }
@@ -206,7 +246,7 @@ impl Write {
             let size = value.as_ref().map_or(0, |value| value.to_string().len());
             (name, value, size)
         };
-        Ok(Message::new(stamp, values.into_iter().map(with_size)))
+        Ok(Message::new(stamp, self.until, values.into_iter().map(with_size)))
     }
 
     /// Sends the request to the `err` port of the node that refuses it.

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// How many chunks a source may be ahead of the engine.
 const WINDOW: usize = 3;
-const POSITION: &str = "next";
+pub const POSITION: &str = "next";
 
 /// What a run has said, and the pipeline has yet to hear.
 pub enum Message {
@@ -147,7 +147,7 @@ impl Environment for Threads {
         }
     }
 
-    fn apply(&mut self, _: &Graph, effect: Effect) {
+    fn apply(&mut self, graph: &Graph, effect: Effect) {
         match effect {
             Effect::AddSource(id, positions) => _ = self.sources.insert(id, Source { positions, ..Source::default() }),
             Effect::Rewind(id, positions) => self.sources.get_mut(&id).unwrap().positions = positions,
@@ -161,8 +161,9 @@ impl Environment for Threads {
             Effect::Store(request) => self.store_requests.push_back(request),
             Effect::Bind(request) => self.bind_requests.push(*request),
             Effect::Removed(id) => _ = self.sources.remove(&id),
+            Effect::Unhandled(id, _) if graph.node(id).is_some_and(|node| node.config_name() == "gate") => {}
             Effect::Unhandled(_, batch) => panic!("{}", String::from_utf8_lossy(batch.get(0).unwrap().bytes())),
-            Effect::Observed(..) => {}
+            Effect::Observed(..) | Effect::VariablesChanged(_) => {}
             Effect::Connect(..) | Effect::Failed(_) => unreachable!("the pipeline handles these itself"),
         }
     }

@@ -8,11 +8,14 @@ use headgate_engine::{BatchHeader, Checkpoint, CheckpointError, StoreReply, Stor
 use headgate_model::node::{NodeId, NodeIds};
 use headgate_state::{Delta, MemoryDisk, Shard};
 
-#[derive(Default)]
+/// A copy is a backup, as long as no state has moved to files.
+#[derive(Clone, Default)]
 pub struct Disk {
     /// While the disk is full, every write fails.
     pub is_full: bool,
     pub state_files: Arc<MemoryDisk>,
+    /// The batches of `err` events, oldest first.
+    pub kept_errors: Vec<Batch>,
     stored: Stored,
     /// All of each shard, as one delta.
     shards: BTreeMap<NodeId, Delta>,
@@ -64,7 +67,9 @@ impl Disk {
                 self.spool.retain(|&(owner, number), _| owner != node || number >= end);
                 return None;
             }
-            StoreRequest::KeepErrors(node, batch) => StoreReply::ErrorsKept(node, batch.weight()),
+            StoreRequest::KeepErrors(node, batch) => {
+                StoreReply::ErrorsKept(node, self.kept_errors.push_mut(batch).weight())
+            }
             StoreRequest::WriteCheckpoint(checkpoint) => {
                 StoreReply::CheckpointWritten(self.write_checkpoint(checkpoint).map_err(CheckpointError::Retry))
             }

@@ -6,6 +6,7 @@ mod connectors;
 mod disk;
 mod finite;
 mod nodes;
+mod recovery;
 mod stage;
 mod streaming;
 mod transactional;
@@ -47,4 +48,9 @@ fn no_schedule_makes_a_transactional_sink_lose_or_repeat_an_event() {
 #[test]
 fn without_a_store_nothing_is_acknowledged_while_it_is_only_staged() {
     play_schedules(60, transactional::without_a_store);
+}
+
+#[test]
+fn no_schedule_of_rollbacks_replays_rewinds_and_restores_loses_an_event() {
+    play_schedules(200, recovery::play);
 }

@@ -8,18 +8,18 @@ use std::time::Duration;
 
 use headgate_compiler::compile::{Compiler, PreviousVersion};
 use headgate_compiler::config::Configuration;
-use headgate_data::event::Path;
 use headgate_data::event::time::{self, SECOND};
+use headgate_data::event::{Batch, Builder, Path};
 use headgate_engine::{
-    ChangeStatus, Engine, Job, Notice, Now, PendingWrite, Pipeline, Reload, ReloadError, RunId, Stored, Write,
-    WriteStep,
+    ChangeStatus, Engine, Job, Notice, Now, PendingWrite, Pipeline, Reload, ReloadError, Replayed, RunId, Stored,
+    Write, WriteStep,
 };
 use headgate_model::node::{Ack, ConnectorError, NodeId, NodeIds};
 use headgate_model::plan::{Diagnostics, SourceText};
 use headgate_state::{Pool, Storage};
 use serde_json::Value;
 
-use crate::connectors::{Message, Threads, key_of};
+use crate::connectors::{Message, POSITION, Threads, key_of};
 use crate::disk::Disk;
 use crate::nodes::TYPES;
 use crate::stage::Stage;
@@ -106,27 +106,53 @@ impl World {
             .set_checkpoint_interval(Duration::from_millis([20, 200, 3_600_000][fastrand::usize(..3)]));
         self.node_ids = self.disk.node_ids();
         let stored = self.disk.load();
-        self.change(text, stored, reset)
+        self.change(text, stored, reset, None)
     }
 
     /// Takes the supervisor's steps up to the commit. The change may not be stored yet.
     pub fn reload(&mut self, text: &str, reset: &[String]) -> Result<(), String> {
-        self.change(text, Stored::default(), reset)
+        self.change(text, Stored::default(), reset, None)
     }
 
-    fn change(&mut self, text: &str, stored: Stored, reset: &[String]) -> Result<(), String> {
+    /// A reload in which `a` goes on from this event. `reset` must name it.
+    pub fn rewind(&mut self, text: &str, reset: &[String], next: usize) -> Result<(), String> {
+        self.change(text, Stored::default(), reset, Some(next))
+    }
+
+    /// Gives a node the events that these `err` events hold, and returns whether it had room for them.
+    pub fn replay(&mut self, node: &str, errors: &Batch) -> bool {
+        let mut events = Builder::default();
+        for error in errors.iter() {
+            events.push_json(error.field("event").unwrap(), 0).unwrap();
+        }
+        self.come_to_rest();
+        let (now, engine) = (self.now(), self.pipeline.engine_mut());
+        let id = engine.graph().first_id(node).unwrap();
+        let has_room = engine.can_replay(id).unwrap();
+        if has_room {
+            engine.replay(id, Replayed::Input("in".into(), events.finish(Arc::default())), now.wall).unwrap();
+        }
+        has_room
+    }
+
+    fn change(&mut self, text: &str, stored: Stored, reset: &[String], rewind: Option<usize>) -> Result<(), String> {
         let (mut configuration, mut diagnostics) = (Configuration::default(), Diagnostics::default());
         configuration.add(Arc::new(SourceText { path: "/p.yaml".into(), text: text.into() }), &mut diagnostics);
         let (overrides, plugins) = (BTreeMap::new(), Default::default());
         let compiler =
             Compiler { types: &TYPES, overrides: &overrides, plugins: &plugins, durable: true, endless: false };
         let running = self.pipeline.engine().graph().clone();
-        let past = PreviousVersion { node_ids: self.node_ids.clone(), graph: Some(running.clone()) };
+        let past =
+            PreviousVersion { node_ids: self.node_ids.clone(), graph: Some(running.clone()), keeps_running: false };
         let compiled = compiler.compile(vec![(&configuration.plans[0], past)], &mut diagnostics).remove(0);
         assert_eq!(diagnostics.errors(), 0, "{diagnostics}");
         let leaving: Vec<_> =
             running.nodes.iter().map(|node| node.id).filter(|&id| compiled.graph.index(id).is_none()).collect();
-        let outcome = self.commit(Reload::new(compiled.graph, stored, reset.to_vec()), leaving);
+        let mut reload = Reload::new(compiled.graph, stored, reset.to_vec());
+        if let Some((source, next)) = running.first_id("a").zip(rewind) {
+            reload.rewind(source, [(POSITION.into(), next.to_string())].into());
+        }
+        let outcome = self.commit(reload, leaving);
         if outcome.is_ok() {
             self.disk.register(compiled.node_ids.clone());
             self.node_ids = compiled.node_ids;
@@ -170,7 +196,7 @@ impl World {
     /// Writes `$set` as the API does, and returns whether that was confirmed.
     pub fn set(&mut self, value: i64) -> bool {
         let changes = vec![(Path::field("set"), Some(value.into()))];
-        let mut write = PendingWrite::new(Write { node: None, time: None, changes });
+        let mut write = PendingWrite::new(Write { changes, ..Write::default() });
         loop {
             self.come_to_rest();
             let now = self.now();

@@ -68,7 +68,12 @@ pub(super) fn parse(text: &str) -> Result<Expr, String> {
         next if next.token == Token::EOF => Ok(expr),
         next => parser.expected("an operator or the end", next),
     });
-    parsed.map_err(explain)
+    let is_vrl = text
+        .trim_start_matches([' ', '(', '!'])
+        .strip_prefix('.')
+        .is_some_and(|rest| rest.starts_with(char::is_alphabetic));
+    let hint = if is_vrl { "; this is SQL, where `.level == \"debug\"` is written `level = 'debug'`" } else { "" };
+    parsed.map_err(|error| explain(error) + hint)
 }
 
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {

@@ -2,8 +2,8 @@
 
 use headgate_data::event::json;
 
-/// What other pipeline daemons call our options.
-const FOREIGN_OPTION_NAMES: [(&str, &str); 11] = [
+/// What Vector, Fluent Bit and Flink call our options and node types, with our names.
+const FOREIGN_NAMES: [(&str, &str); 27] = [
     ("format", "codec"),
     ("topic", "topics"),
     ("include", "path"),
@@ -13,27 +13,57 @@ const FOREIGN_OPTION_NAMES: [(&str, &str); 11] = [
     ("group_id", "group"),
     ("address", "listen"),
     ("uri", "url"),
+    ("endpoint", "url"),
+    ("endpoints", "url"),
     ("encoding", "codec"),
     ("decoding", "codec"),
+    ("read_from", "start"),
+    ("auto_offset_reset", "start"),
+    ("transforms", "operators"),
+    ("enrichment_tables", "tables"),
+    ("remap", "script"),
+    ("sample", "split"),
+    ("tail", "file"),
+    ("console", "stdout"),
+    ("blackhole", "discard"),
+    ("kubernetes_logs", "kubernetes"),
+    ("opentelemetry", "otlp"),
+    ("aws_s3", "archive"),
+    ("http_server", "http"),
+    ("prometheus_exporter", "prometheus"),
 ];
+
+/// Their options and functions for which we have another way.
+const FOREIGN_FEATURES: [(&str, &str); 5] = [
+    ("acknowledgements", "acknowledgements are always on"),
+    ("get_env_var", "give `${env:NAME}` to a variable, and use `$name` here"),
+    ("get_secret", "give `${env:NAME}` or `${file:PATH}` to a variable, and use `$name` here"),
+    ("hour", "write `extract(hour FROM …)`"),
+    ("minute", "write `extract(minute FROM …)`"),
+];
+
+/// The known name that `name` is likely a misspelling of.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = json::excerpt(name).to_lowercase();
+    let likeness = |other: &str| strsim::jaro_winkler(&name, &other.to_lowercase());
+    let nearest = known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    (likeness(nearest) >= 0.8 || strsim::levenshtein(&name, nearest) == 1).then_some(nearest)
+}
 
 pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known = Vec::from_iter(known.into_iter().collect::<indexmap::IndexSet<_>>());
-    let shown = json::excerpt(name);
-    let likeness = |other: &str| strsim::jaro_winkler(&shown.to_lowercase(), &other.to_lowercase());
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let translation = FOREIGN_OPTION_NAMES.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
-    let hint = match nearest {
-        _ if let Some((_, ours)) = translation => format!("; did you mean `{ours}`?"),
-        Some(nearest) if likeness(nearest) >= 0.8 || strsim::levenshtein(&shown, nearest) == 1 => {
-            format!("; did you mean `{nearest}`?")
-        }
-        Some(only) if known.len() == 1 => format!("; there is only `{only}`"),
-        Some(nearest) if known.len() > 16 => format!("; the nearest is `{nearest}`"),
-        Some(_) => format!("; expected one of `{}`", known.join("`, `")),
-        None => String::new(),
+    let translation = FOREIGN_NAMES.iter().find(|(theirs, ours)| *theirs == name && known.contains(ours));
+    let is_feature = ["option", "function"].iter().any(|kind| what.ends_with(kind));
+    let advice = FOREIGN_FEATURES.iter().find(|(theirs, _)| is_feature && name.eq_ignore_ascii_case(theirs));
+    let hint = match (translation.map(|(_, ours)| *ours).or_else(|| nearest(name, known.clone())), &known[..]) {
+        _ if name.contains('\u{a0}') => "; it holds a no-break space (U+00A0), as text from a web page may".into(),
+        _ if let Some((_, advice)) = advice => format!("; {advice}"),
+        (Some(meant), _) => format!("; did you mean `{meant}`?"),
+        (None, [only]) => format!("; there is only `{only}`"),
+        (None, _) if (2..=24).contains(&known.len()) => format!("; expected one of `{}`", known.join("`, `")),
+        (None, _) => String::new(),
     };
-    format!("unknown {what} `{shown}`{hint}")
+    format!("unknown {what} `{}`{hint}", json::excerpt(name))
 }
 
 /// A regex error on one line. The library's own text draws the pattern over several lines, and ends with the reason.

@@ -28,7 +28,7 @@ pub use eval::Row;
 pub use functions::clock::unit_length;
 pub use functions::definition::Custom;
 pub use functions::names as function_names;
-pub use hints::{bad_pattern, unknown};
+pub use hints::{bad_pattern, nearest, unknown};
 pub use lower::{Calls, find_table, lower};
 pub use operators::{Arithmetic, Comparison, order};
 pub use pattern::Syntax;

@@ -124,7 +124,8 @@ impl Pins {
     pub fn version(&self, table: &Arc<Table>) -> &Version {
         let mut pins = self;
         loop {
-            let pin = || Box::new(Pin { table: table.clone(), version: table.pin(), others: Pins::default() });
+            let version = || crate::tape::Tape::constant(Arc::as_ptr(table).addr() as u64, || table.pin());
+            let pin = || Box::new(Pin { table: table.clone(), version: version(), others: Pins::default() });
             let pin = pins.0.get_or_init(pin);
             if Arc::ptr_eq(&pin.table, table) {
                 return &pin.version;

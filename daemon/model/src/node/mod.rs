@@ -10,6 +10,7 @@ mod node_type;
 mod operator;
 mod options;
 mod ports;
+mod recent_error;
 mod shape;
 mod sink;
 mod source;
@@ -19,6 +20,7 @@ mod template;
 mod unbound;
 mod variable_default;
 
+pub use crate::tape::Tape;
 pub use code::{Code, CompileContext};
 pub use codecs::{CodecTuning, DecodingOptions, EncodingOptions};
 pub use connector::{Backoff, ConnectorError};
@@ -33,9 +35,12 @@ pub use options::{
     FilePath, Glob, JsonText, PathTemplateText, QueryText, Size, Span, Sql, Start, TemplateText, Url, Vrl,
 };
 pub use ports::{Port, PortKind, PortOptions};
+pub use recent_error::RecentError;
 pub use shape::{LoopEdge, NodeShape};
 pub use sink::{Ack, Barrier, Epoch, Next, Sink, SinkContext, SinkInput, SinkPosition, SinkProgress};
-pub use source::{ChunkNumber, POSITIONS_WERE_RESET, PositionUpdates, Positions, Room, Source, SourceContext};
+pub use source::{
+    ChunkNumber, ControlRecord, POSITIONS_WERE_RESET, PositionUpdates, Positions, Rewind, Room, Source, SourceContext,
+};
 pub use state::State;
 pub use stats::{Stats, Status};
 pub use template::{PathTemplate, Template};

@@ -43,7 +43,7 @@ pub struct QueryText(serde::de::IgnoredAny);
 #[derive(Deserialize)]
 pub struct Vrl(serde::de::IgnoredAny);
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, PartialEq)]
 pub struct FilePath(pub String);
 
 #[derive(Deserialize)]

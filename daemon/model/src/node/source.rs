@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ConnectorError, Stats};
+use super::{ConnectorError, Start, Stats};
 use crate::lookup::Version;
-use headgate_data::codec::Chunk;
+use headgate_data::codec::{Chunk, Decoding};
 use headgate_data::event::Partition;
+use headgate_data::event::time::Micros;
 
 /// How far a source has read, under keys of its own choosing: a file, a partition.
 pub type Positions = BTreeMap<String, String>;
@@ -19,6 +20,41 @@ pub type ChunkNumber = u64;
 /// The only position key that `--reset-state` leaves to a source whose upstream system remembers how far it has read.
 /// The source must then ignore what that system remembers, and remove this key.
 pub const POSITIONS_WERE_RESET: &str = "reset";
+
+/// The position that a rewind leaves to a source which has none yet. It takes the place of the source's `start`.
+const REWOUND: &str = "rewound";
+
+/// Where `headgate rewind` moves a source to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rewind {
+    Beginning,
+    End,
+    Time(Micros),
+}
+
+impl Rewind {
+    /// The positions for a source that can begin at either end of its input. Only one that follows can begin at the end.
+    pub fn as_start(self, follows: bool) -> Result<Positions, String> {
+        let start = match self {
+            Rewind::Beginning => "beginning",
+            Rewind::End if follows => "end",
+            Rewind::End => return Err("it does not follow its input, so there is nothing to read after the end".into()),
+            Rewind::Time(_) => return Err("only a Kafka source can be moved to a time".into()),
+        };
+        Ok(Positions::from([(REWOUND.to_owned(), start.to_owned())]))
+    }
+
+    /// Where a rewind has told a source with these positions to begin.
+    pub fn start(positions: &Positions) -> Option<Start> {
+        positions.get(REWOUND).map(|start| if start == "end" { Start::End } else { Start::Beginning })
+    }
+}
+
+/// A record for a control topic. One without a message is a tombstone.
+pub struct ControlRecord {
+    pub key: String,
+    pub message: Option<String>,
+}
 
 pub trait Source: Send + Sync {
     /// Claims what could be refused, such as a port, so that a start or reload fails before anything changes.
@@ -44,6 +80,21 @@ pub trait Source: Send + Sync {
     /// The Kafka topics that the source reads.
     fn topics(&self) -> &[String] {
         &[]
+    }
+
+    /// How the source decodes its records, if one that has failed can be decoded again by itself.
+    fn decoding(&self) -> Option<&Decoding> {
+        None
+    }
+
+    /// The positions that make the source go on from `to`. This may use the network.
+    fn positions_at(&self, _to: Rewind) -> Result<Positions, String> {
+        Err("a source of its type cannot read its input again".into())
+    }
+
+    /// Writes control messages to where the source reads them, and waits until they are stored there.
+    fn publish(&self, _records: &[ControlRecord]) -> Result<(), String> {
+        Err("it is no Kafka source".into())
     }
 
     /// Reads until the input ends or the context says stop. After an error the source may be run again.

@@ -1,13 +1,14 @@
 //! A node's counters and status. The node owns them, not a global registry, so they are removed with the node.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::recent_error::RecentError;
 use headgate_data::event::{InputWarning, WarningKind};
 
 /// A name that ends in `_total` is a counter. Cells hold durations in nanoseconds, and ratios and points in time in
@@ -50,6 +51,8 @@ metrics! {
     SINK_SPOOL "sink_spool_bytes" "Size of the spool in which an archive's unpublished files wait."
     NODE_UP "node_up" "1 unless the node is waiting, paused or failing."
     FILE_GAPS "file_gaps_total" "Times that rotation has taken away lines before they were read, or may have."
+    FILE_LAG "file_lag_bytes" "Bytes in the followed files that a source has not read yet."
+    FILES_FOLLOWED "files_followed" "Files that a source follows."
     KAFKA_LAG "kafka_lag_records" "Records that a Kafka source has not read yet."
     WATERMARK "watermark_timestamp_seconds" "The event time, since 1970, up to which an operator has closed its windows."
     TABLE_ROWS "table_rows" "Rows in a lookup table."
@@ -60,6 +63,12 @@ metrics! {
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
     PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
     CONFIG_RELOADS "config_reloads_total" "Attempts to reload the configuration, by result."
+    CONFIG_DIFFERS "config_differs_from_files" "1 while what runs is not what the files hold."
+    CONFIG_REFUSED "config_last_reload_refused" "1 from a refused reload or swap until the next one that is not refused."
+    ROLLBACKS "config_rollbacks_total" "Changes that were taken back, by cause."
+    BUILD_INFO "build_info" "The version of Headgate."
+    PROCESS_CPU "process_cpu_seconds_total" "CPU time of the daemon, without that of plugins' workers."
+    PROCESS_MEMORY "process_resident_memory_bytes" "Memory of the daemon, without that of plugins' workers."
 }
 
 /// A node that takes this long for one batch says so in its status.
@@ -109,6 +118,8 @@ pub struct Stats {
     series: Mutex<BTreeMap<(Metric, Labels), Cell>>,
     condition: Mutex<Condition>,
     is_tapped: AtomicBool,
+    /// Newest first.
+    recent_errors: Mutex<VecDeque<RecentError>>,
     attachment: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -235,6 +246,22 @@ impl Stats {
         let mut condition = self.condition.lock();
         condition.status = status;
         condition.reason = reason;
+    }
+
+    pub fn note_error(&self, error: RecentError) {
+        let mut recent = self.recent_errors.lock();
+        recent.truncate(RecentError::KEPT - 1);
+        recent.push_front(error);
+    }
+
+    /// Newest first.
+    pub fn recent_errors(&self) -> Vec<RecentError> {
+        self.recent_errors.lock().iter().cloned().collect()
+    }
+
+    /// The sum of a metric's series.
+    pub fn total(&self, metric: Metric) -> u64 {
+        self.series.lock().iter().filter(|((known, _), _)| *known == metric).map(|(_, cell)| cell.get()).sum()
     }
 
     pub fn is_tapped(&self) -> bool {

@@ -236,7 +236,12 @@ impl UnboundNode {
             return Err(binder.problems);
         }
         let missing: Vec<_> = self.uses.keys().filter(|name| lookup(name).is_none()).cloned().collect();
-        if !missing.is_empty() {
+        let defaults = || self.uses.keys().filter_map(|name| self.spec.defaults.get(name));
+        let is_needed = |reference: &str| {
+            self.secrets_used.iter().any(|used| used == reference)
+                || defaults().any(|default| default.shown.to_string().contains(reference))
+        };
+        if !missing.is_empty() || secrets.excused().any(is_needed) {
             return Ok(Binding::Missing(missing, CommonOptions::deserialize(&options).unwrap_or_default().limits(0)));
         }
         let mut prepare = || {

@@ -79,6 +79,24 @@ impl Diagnostics {
         self.0.iter().filter(|diagnostic| diagnostic.is_error).count()
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        let one = |Diagnostic { file, spot, is_error, message }: &Diagnostic| {
+            let [line, column] = [spot.line, spot.column].map(|number| (spot.line > 0).then_some(number));
+            let (level, message) = (if *is_error { "error" } else { "warning" }, crate::vars::scrub(message));
+            serde_json::json!({"level": level, "file": file.path.to_string_lossy(), "line": line, "column": column, "message": message})
+        };
+        self.shown().into_iter().map(one).collect()
+    }
+
+    /// In file order. Warnings are left out while there are errors, which may well have caused them.
+    fn shown(&self) -> Vec<&Diagnostic> {
+        let has_errors = self.errors() > 0;
+        let mut sorted: Vec<_> = self.0.iter().filter(|diagnostic| diagnostic.is_error == has_errors).collect();
+        sorted.sort_by_key(|diagnostic| (&diagnostic.file.path, diagnostic.spot));
+        sorted.dedup_by_key(|diagnostic| (&diagnostic.file.path, diagnostic.spot, &diagnostic.message));
+        sorted
+    }
+
     /// Each warning on one line, for a log.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let warnings = self.0.iter().filter(|diagnostic| !diagnostic.is_error).take(MAX_SHOWN);
@@ -107,13 +125,9 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// In file order. Warnings are left out while there are errors, which may well have caused them.
 impl fmt::Display for Diagnostics {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let has_errors = self.errors() > 0;
-        let mut sorted: Vec<_> = self.0.iter().filter(|diagnostic| diagnostic.is_error == has_errors).collect();
-        sorted.sort_by_key(|diagnostic| (&diagnostic.file.path, diagnostic.spot));
-        sorted.dedup_by_key(|diagnostic| (&diagnostic.file.path, diagnostic.spot, &diagnostic.message));
+        let sorted = self.shown();
         sorted.iter().take(MAX_SHOWN).try_for_each(|diagnostic| diagnostic.fmt(out))?;
         match sorted.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),

@@ -240,7 +240,8 @@ impl<'a> Binder<'a> {
                 Piece::Literal(part) => Some(Ok(part.to_owned())),
                 Piece::Secret(reference) => {
                     self.secrets_used.push(reference.into());
-                    Some(self.secrets.get(reference).map(Into::into))
+                    let is_excused = self.secrets.excused().any(|excused| excused == reference);
+                    (!is_excused).then(|| self.secrets.get(reference).map(Into::into))
                 }
                 Piece::Whole(name) | Piece::Variable(name) => {
                     self.variable(name, spot, context).map(|value| inline(name, &value, format, &expanded))

@@ -32,23 +32,29 @@ impl ArrivalClock {
 /// Writes that apply together or not at all.
 pub struct Message {
     pub writes: Vec<(String, Written)>,
+    /// Who the message says has sent it.
+    pub claimed_by: Option<String>,
 }
 
-/// Reads the value of `@time`.
-pub fn read_time(value: &Value) -> Result<Micros, String> {
+/// Reads the value of `@time` or `@until`.
+pub fn read_time(key: &str, value: &Value) -> Result<Micros, String> {
     let time = value.as_str().map_or_else(|| time::from_millis(value.as_f64()?), time::parse_strict);
     time.ok_or_else(|| {
-        format!("`@time` must be RFC 3339 or epoch milliseconds, found {}", json::excerpt(&value.to_string()))
+        format!("`{key}` must be RFC 3339 or epoch milliseconds, found {}", json::excerpt(&value.to_string()))
     })
 }
 
 impl Message {
-    pub fn new(stamp: &Stamp, values: impl IntoIterator<Item = (String, Option<Value>, usize)>) -> Message {
+    pub fn new(
+        stamp: &Stamp,
+        until: Option<Micros>,
+        values: impl IntoIterator<Item = (String, Option<Value>, usize)>,
+    ) -> Message {
         let write = |(name, value, size): (String, Option<Value>, usize)| {
             let size = size + name.len();
-            (name, Written { value: value.map(Arc::new), stamp: stamp.clone(), size, hidden_default: None })
+            (name, Written { value: value.map(Arc::new), stamp: stamp.clone(), until, size, hidden_default: None })
         };
-        Message { writes: values.into_iter().map(write).collect() }
+        Message { writes: values.into_iter().map(write).collect(), claimed_by: None }
     }
 
     pub fn check_time(time: Micros, now: Micros) -> Result<Micros, String> {
@@ -72,17 +78,22 @@ impl Message {
             },
             None => Stamp { time: arrival, origin: origin.clone(), sequence: arrival },
         };
-        let mut values = IndexMap::new();
+        let (mut values, mut until, mut claimed_by) = (IndexMap::new(), None, None);
         if event.form() == Form::Tombstone {
             let key = event.kafka().and_then(|(records, record)| std::str::from_utf8(records.key(record)?).ok());
-            values.insert(key.ok_or("a tombstone needs the name of a variable as its key")?.to_owned(), (None, 0));
+            let key = key.ok_or("a tombstone needs the name of a variable as its key")?;
+            // The tombstone of `NAME@UNTIL` only lets compaction remove that record. The one of `NAME` is the unset.
+            if !key.contains('@') {
+                values.insert(key.to_owned(), (None, 0));
+            }
         } else {
             for (name, text) in event.members().take(2_000) {
                 let value = super::parse_value(text).map_err(|error| format!("`{}`: {error}", json::excerpt(&name)))?;
-                if name == "@time" {
-                    stamp.time = read_time(&value)?;
-                } else {
-                    values.insert(name.into_owned(), (Some(value), text.len()));
+                match &*name {
+                    "@time" => stamp.time = read_time(&name, &value)?,
+                    "@until" => until = Some(read_time(&name, &value)?),
+                    "@by" => claimed_by = Some(json::excerpt(&json::as_text(text)).into_owned()),
+                    _ => _ = values.insert(name.into_owned(), (Some(value), text.len())),
                 }
             }
             if event.members().nth(2_000).is_some() {
@@ -90,6 +101,7 @@ impl Message {
             }
         }
         Message::check_time(stamp.time, arrival)?;
-        Ok(Message::new(&stamp, values.into_iter().map(|(name, (value, size))| (name, value, size))))
+        let values = values.into_iter().map(|(name, (value, size))| (name, value, size));
+        Ok(Message { claimed_by, ..Message::new(&stamp, until, values) })
     }
 }

@@ -55,6 +55,18 @@ impl Secrets {
         }
     }
 
+    /// Lets the references that have no value pass a check. The options that hold them then count as unknown.
+    pub fn excuse_missing(&mut self) {
+        self.0.values_mut().filter_map(|value| value.as_mut().err()).for_each(String::clear);
+    }
+
+    pub fn excused(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(|(_, value)| value.as_ref().is_err_and(String::is_empty))
+            .map(|(reference, _)| &**reference)
+    }
+
     /// From now on [`scrub`] leaves the values from these origins, and no others.
     pub fn set_not_secret(origins: &[SecretOrigin]) {
         *NOT_SECRET.write() = origins.to_vec();

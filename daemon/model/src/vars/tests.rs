@@ -87,7 +87,7 @@ fn stamped_writes_converge_under_any_interleaving() {
             let stamp = Stamp { time: rng.i64(..4), origin: rng.choice(["a", "b"]).unwrap().into(), sequence };
             let values =
                 ["x", "y", "z"].map(|name| (name.to_owned(), rng.bool().then(|| json!(sequence)), rng.usize(..9)));
-            writes.extend(Message::new(&stamp, values.into_iter().filter(|_| rng.bool())).writes);
+            writes.extend(Message::new(&stamp, None, values.into_iter().filter(|_| rng.bool())).writes);
         }
         let latest = |name: &str| {
             writes.iter().filter(|write| write.0 == name).map(|write| &write.1).max_by_key(|written| &written.stamp)
@@ -101,6 +101,38 @@ fn stamped_writes_converge_under_any_interleaving() {
             }
             for name in ["x", "y", "z"] {
                 assert_eq!(values.get(name), latest(name));
+            }
+        }
+    }
+}
+
+#[test]
+fn any_order_of_writes_that_end_gives_the_same_value_at_every_time() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    for _ in 0..1_000 {
+        let write = |sequence| {
+            let stamp = Stamp { time: rng.i64(..6), origin: rng.choice(["a", "b"]).unwrap().into(), sequence };
+            let value = (rng.u8(..6) > 0).then(|| json!(sequence));
+            let until = (value.is_some() && rng.u8(..4) > 0).then(|| rng.i64(1..20));
+            Message::new(&stamp, until, [("x".to_owned(), value, 1)]).writes.remove(0).1
+        };
+        let writes: Vec<Written> = (0..12).map(write).collect();
+        for _ in 0..5 {
+            // Each write arrives once or twice, at any time.
+            let arrivals: Vec<_> = writes.iter().chain(&writes[..4]).map(|written| (rng.i64(..10), written)).collect();
+            let mut values = VariableValues::default();
+            for now in 0..21 {
+                let mut arriving: Vec<_> = arrivals.iter().filter(|(at, _)| *at == now).collect();
+                rng.shuffle(&mut arriving);
+                for (_, written) in arriving {
+                    let foreseen = values.get_with("x", Some(written), now).cloned();
+                    values.merge("x", written);
+                    values.expire(now);
+                    assert_eq!(values.get("x"), foreseen.as_ref());
+                }
+                values.expire(now);
+                let in_force = arrivals.iter().filter(|(at, written)| *at <= now && !written.has_ended(now));
+                assert_eq!(values.get("x"), in_force.map(|(_, written)| *written).max_by_key(|written| &written.stamp));
             }
         }
     }

@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use vrl::prelude::*;
+use xxhash_rust::xxh3::xxh3_64;
+
+use headgate_model::node::Tape;
 
 use super::arguments::{self, Arguments, Check};
 use super::limits::{self, Verdict};
@@ -115,6 +118,8 @@ impl Expression for Argument {
     }
 }
 
+const RANDOM: [&str; 6] = ["random_bool", "random_bytes", "random_float", "random_int", "uuid_v4", "uuid_v7"];
+
 /// A function whose calls are limited.
 #[derive(Debug)]
 pub(super) struct Limited(pub Box<dyn Function>);
@@ -154,8 +159,17 @@ impl Function for Limited {
 
     fn compile(&self, state: &TypeState, context: &mut FunctionCompileContext, list: ArgumentList) -> Compiled {
         let frame = Frame::of_call(self.identifier(), &list, state);
+        let tape_key = RANDOM.contains(&self.identifier()).then(|| {
+            let given = self
+                .parameters()
+                .iter()
+                .map(|parameter| parameter.keyword)
+                .filter(|&name| list.optional(name).is_some());
+            let given = given.map(|name| list.required_expr(name));
+            xxh3_64(given.fold(self.identifier().to_owned(), |call, argument| format!("{call} {argument}")).as_bytes())
+        });
         let plain = self.0.compile(state, context, list)?;
-        let body = Body { plain, frame, type_requests: AtomicUsize::new(0), last_type: Mutex::new(None) };
+        let body = Body { plain, frame, tape_key, type_requests: AtomicUsize::new(0), last_type: Mutex::new(None) };
         Ok(Box::new(Call(Arc::new(body))))
     }
 }
@@ -168,6 +182,8 @@ struct Call(Arc<Body>);
 struct Body {
     plain: Box<dyn Expression>,
     frame: Option<Frame>,
+    /// Set for a call whose result is left to chance. Calls that are written alike have the same key.
+    tape_key: Option<u64>,
     type_requests: AtomicUsize,
     /// VRL types a call's arguments twice, so without this cache nested calls would double the work at each level.
     last_type: Mutex<Option<(TypeState, TypeInfo)>>,
@@ -176,7 +192,10 @@ struct Body {
 impl Expression for Call {
     fn resolve(&self, context: &mut Context) -> Resolved {
         limits::check_deadline()?;
-        let Body { plain, frame, .. } = &*self.0;
+        let Body { plain, frame, tape_key, .. } = &*self.0;
+        if let Some(key) = tape_key {
+            return plain.resolve(context).map(|value| Tape::next(*key, || value)).map_err(limits::unwrap_error);
+        }
         let Some(frame) = frame else { return plain.resolve(context).map_err(limits::unwrap_error) };
         if frame.pending == 0 {
             (frame.check)(&frame.arguments)?;

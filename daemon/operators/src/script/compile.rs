@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use headgate_model::expr::unknown;
 use vrl::compiler::{CompileConfig, Compiler, Program};
+use vrl::diagnostic::Diagnostic;
 use vrl::parser::ast::{self, Ident};
 use vrl::path::OwnedTargetPath;
 use vrl::prelude::Kind;
@@ -45,6 +47,17 @@ pub(super) struct Environment {
     pub tables: Tables,
 }
 
+/// VRL suggests some function for any unknown name, however far off.
+fn explain(error: Diagnostic, text: &str) -> ScriptError {
+    let span = error.labels.first().map(|label| label.span).filter(|_| error.message == "call to undefined function");
+    match span.and_then(|span| Some((span.start(), text.get(span.range())?))) {
+        Some((offset, name)) => {
+            ScriptError::new(offset, unknown("function", name, LIBRARY.iter().map(|function| function.identifier())))
+        }
+        None => error.into(),
+    }
+}
+
 impl Environment {
     fn attempt(&self, section: &Section, tree: ast::Program) -> (Result<Program, Vec<ScriptError>>, Findings) {
         let shared = SharedFindings::new(
@@ -66,7 +79,9 @@ impl Environment {
         let compiled =
             guarded(|| Compiler::compile(&LIBRARY, tree, &state, config)).map_err(|why| vec![ScriptError::new(0, why)]);
         let compiled = compiled.and_then(|compiled| {
-            compiled.map(|done| done.program).map_err(|errors| errors.into_iter().map(ScriptError::from).collect())
+            compiled
+                .map(|done| done.program)
+                .map_err(|errors| errors.into_iter().map(|error| explain(error, &section.text)).collect())
         });
         (compiled, std::mem::take(&mut *shared.lock()))
     }

@@ -97,7 +97,7 @@ impl Machine {
     /// Returns the routine's value, or `None` if the routine ended in `abort`.
     #[inline]
     pub fn run(&mut self, routine: &Routine, view: &mut View) -> Result<Option<Value>, String> {
-        limits::set_deadline(self.timeout.and_then(Deadline::after));
+        limits::set_deadline(Deadline::of_work(self.timeout));
         let outcome = guarded(|| {
             let result = routine.program.resolve(&mut Context::new(view, &mut self.locals, &self.zone));
             limits::check_deadline().and(result).map_err(limits::unwrap_error)

@@ -9,6 +9,7 @@ use headgate_engine::{Engine, Now, Pipeline};
 use headgate_state::Storage;
 
 use super::inbox::Message;
+use super::shadow_feed::FeedEnd;
 use super::shared::Shared;
 use super::threads::Threads;
 use crate::store::Store;
@@ -58,6 +59,7 @@ impl EngineThread {
             let mut is_busy = self.pipeline.step(self.now(), &mut self.threads);
             is_busy |= self.run_command();
             is_busy |= self.start_job();
+            self.feed_shadow();
             self.publish_failure();
             if !is_busy {
                 self.publish_finished();
@@ -66,6 +68,15 @@ impl EngineThread {
             }
         }
         self.close();
+    }
+
+    fn feed_shadow(&mut self) {
+        let (Some(feed), engine) = (&self.threads.shadow_feed, self.pipeline.engine_mut()) else { return };
+        if !engine.take_records(time::now()).is_some_and(|records| feed.push(records)) {
+            feed.close(FeedEnd::Interrupted);
+            engine.stop_shadow();
+            self.threads.shadow_feed = None;
+        }
     }
 
     fn apply_settings(&mut self) {

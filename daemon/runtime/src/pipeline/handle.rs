@@ -4,15 +4,16 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use headgate_data::event::ERR;
-use headgate_engine::{Graph, GraphNode, Now, PendingWrite, Pipeline, Refusal, VariableView, Write, WriteStep};
-use parking_lot::Mutex;
+use headgate_engine::{Graph, GraphNode, Now, Pipeline, Refusal, VariableView};
+use headgate_model::node::{NodeId, Source};
 
+use super::activity::Activity;
 use super::engine_thread::{Command, EngineThread};
 use super::inbox::Message;
 use super::shared::{Outcome, Services, Shared};
 use super::taps::{Listener, Sample};
 use super::threads::Threads;
-use crate::store::{Page, Store};
+use crate::store::{Page, Store, StoreSnapshot};
 use crate::threads::spawn;
 
 pub(super) const HAS_CLOSED: &str = "the pipeline has shut down";
@@ -21,8 +22,6 @@ pub struct Handle {
     pub name: String,
     shared: Arc<Shared>,
     commands: mpsc::Sender<Command>,
-    /// Held during a write, since a change to one key of a value must start from the last write's result.
-    write_turn: Mutex<()>,
 }
 
 /// Reads a port's kept events, given the number to start after and how many are wanted.
@@ -34,7 +33,7 @@ impl Handle {
         let (shared, (commands, receiver)) = (Arc::new(Shared::new(name, store, services.clone())), mpsc::channel());
         let own = shared.clone();
         spawn("engine", move || EngineThread::new(own, receiver).run());
-        Arc::new(Handle { name: name.into(), shared, commands, write_turn: Mutex::default() })
+        Arc::new(Handle { name: name.into(), shared, commands })
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
@@ -70,40 +69,17 @@ impl Handle {
         self.ask(|_, _, _| ())
     }
 
-    /// Returns once the write is refused, or is stored and seen by every later batch. The waiting for the store and for
-    /// plugins' workers is done on the caller's thread.
-    pub fn write(&self, request: Write) -> Result<(), Refusal> {
-        let (_turn, mut write) = (self.write_turn.lock(), PendingWrite::new(request));
-        loop {
-            let stepping = self.ask(move |pipeline, now, _| (pipeline.engine_mut().write(&mut write, now.wall), write));
-            let step;
-            (step, write) = stepping.recv().map_err(|_| Refusal::Unavailable(HAS_CLOSED.into()))?;
-            match step {
-                Ok(WriteStep::Done) => return Ok(()),
-                Ok(WriteStep::Bind) => write.bind(),
-                Ok(WriteStep::Store(variables)) => {
-                    let save = move |store: &Store| store.save_variables(&variables).map(|()| variables);
-                    write.mark_stored(self.shared.store_thread.wait_for(save).map_err(Refusal::Unavailable)?);
-                }
-                Err(refusal) => {
-                    self.take_back(&write);
-                    return Err(refusal);
-                }
-            }
-        }
+    pub fn activity(&self) -> &Activity {
+        &self.shared.activity
     }
 
-    /// A write that was stored and then refused must not come into force at the next start.
-    fn take_back(&self, write: &PendingWrite) {
-        let stored = write.stored().to_vec();
-        if stored.is_empty() {
-            return;
-        }
-        let own = stored.clone();
-        if let Err(why) = self.shared.store_thread.wait_for(move |store| store.delete_variables(&own)) {
-            tracing::warn!(pipeline = %self.name, "a refused write is still in the store: {why}");
-        }
-        self.ask(move |pipeline, _, _| pipeline.engine_mut().store_again(stored));
+    /// What a source runs with at present.
+    pub(crate) fn source(&self, id: NodeId) -> Option<Arc<dyn Source>> {
+        self.ask(move |pipeline, _, _| pipeline.engine().source(id)).recv().ok()?
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<StoreSnapshot, String> {
+        self.shared.store_thread.wait_for(Store::snapshot)
     }
 
     pub fn variables(&self, node: Option<String>) -> Result<Vec<VariableView>, Refusal> {

@@ -1,11 +1,15 @@
 //! One running pipeline: the thread that owns its engine, and the threads of its connectors and its store.
 
+mod activity;
 mod control_topics;
 mod engine_thread;
+mod forking;
 mod handle;
 mod inbox;
 mod read_ahead;
 mod reloading;
+mod replay;
+mod shadow_feed;
 mod shared;
 mod sink_context;
 mod sink_folders;
@@ -15,8 +19,12 @@ mod taps;
 mod threads;
 mod unhandled;
 mod views;
+mod writing;
 
+pub use activity::Counts;
 pub use handle::{Handle, Pages, Tap};
 pub(crate) use reloading::{Change, StagedChange};
+pub use replay::ReplayReport;
+pub(crate) use shadow_feed::{FeedEnd, ShadowFeed};
 pub(crate) use shared::Services;
 pub use taps::Sample;

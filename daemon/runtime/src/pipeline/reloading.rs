@@ -11,7 +11,7 @@ use headgate_compiler::compile::Compiled;
 use headgate_compiler::config::NameStyle;
 use headgate_engine::{ChangeStatus, GraphNode, PreparedReload, Reload, ReloadError, Stored};
 use headgate_model::node::stats::Subject;
-use headgate_model::node::{NodeId, NodeIds};
+use headgate_model::node::{NodeId, NodeIds, Positions};
 
 use super::handle::{HAS_CLOSED, Handle};
 use super::shared::Shared;
@@ -72,6 +72,11 @@ impl Change {
             *node.stats().subject.lock() = Subject { pipeline: graph.name.clone(), operator: node.name.clone() };
         }
         Change { reload: Box::new(Reload::new(graph, stored, reset.clone())), pipeline, node_ids, reset, bindings: 0 }
+    }
+
+    /// Has a source that is reset go on from these positions.
+    pub fn rewind(&mut self, source: NodeId, positions: Positions) {
+        self.reload.rewind(source, positions);
     }
 
     /// A change that could not be stored is refused while that is still possible.
@@ -224,19 +229,24 @@ impl Handle {
 
     /// Returns a warning if the change is in force but a crash would still undo it.
     pub(crate) fn wait_until_change_is_stored(&self) -> Option<String> {
-        let began = Instant::now();
-        let why = loop {
-            match self.ask(|pipeline, _, _| pipeline.engine().change_status()).recv().ok()? {
-                ChangeStatus::Stored => return None,
-                ChangeStatus::Failing(why) => break why,
-                ChangeStatus::WaitingFor(node) if began.elapsed() > CUT_TIMEOUT => {
-                    break format!("its checkpoint waits for `{node}` to end an iteration, a call or a flush");
-                }
-                _ if began.elapsed() > STORE_TIMEOUT => break "the store is still writing".into(),
-                ChangeStatus::WaitingFor(_) | ChangeStatus::UnderWay => std::thread::sleep(POLL_INTERVAL),
-            }
-        };
+        let why = self.wait_for_change().err().filter(|why| why != HAS_CLOSED)?;
         let consequence = "until it is, a crash would apply the new files to the checkpoint from before the change";
         Some(format!("pipeline `{}`: the change is in force but not stored yet ({why}); {consequence}", self.name))
+    }
+
+    /// Waits for the checkpoint that covers a reload or a replay.
+    pub(super) fn wait_for_change(&self) -> Result<(), String> {
+        let began = Instant::now();
+        loop {
+            match self.ask(|pipeline, _, _| pipeline.engine().change_status()).recv().map_err(|_| HAS_CLOSED)? {
+                ChangeStatus::Stored => return Ok(()),
+                ChangeStatus::Failing(why) => return Err(why),
+                ChangeStatus::WaitingFor(node) if began.elapsed() > CUT_TIMEOUT => {
+                    return Err(format!("its checkpoint waits for `{node}` to end an iteration, a call or a flush"));
+                }
+                _ if began.elapsed() > STORE_TIMEOUT => return Err("the store is still writing".into()),
+                ChangeStatus::WaitingFor(_) | ChangeStatus::UnderWay => std::thread::sleep(POLL_INTERVAL),
+            }
+        }
     }
 }

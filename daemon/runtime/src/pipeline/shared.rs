@@ -1,23 +1,27 @@
 //! What a pipeline's threads share with each other and with the rest of the daemon.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use headgate_compiler::config::Settings;
 use headgate_engine::Graph;
 use parking_lot::{Mutex, RwLock};
 
+use super::activity::Activity;
 use super::control_topics::ControlTopics;
 use super::inbox::Inbox;
 use super::sink_folders::SinkFolders;
 use super::store_thread::StoreThread;
 use super::taps::Taps;
 use super::views::Views;
+use crate::history::History;
 use crate::store::Store;
 use crate::workers::Workers;
 
 /// What the daemon provides to all its pipelines.
 pub(crate) struct Services {
     pub settings: Arc<RwLock<Settings>>,
+    pub history: Arc<History>,
     pub workers: Workers,
     pub state_pool: Arc<headgate_state::Pool>,
     pub control_topics: Arc<ControlTopics>,
@@ -46,6 +50,12 @@ pub(super) struct Shared {
     pub outcome: Mutex<Outcome>,
     pub views: Views,
     pub taps: Taps,
+    pub activity: Activity,
+    /// Held during a write, since a change to one key of a value must start from the last write's result.
+    pub write_turn: Mutex<()>,
+    pub replay_turn: Mutex<()>,
+    pub has_candidate: AtomicBool,
+    pub last_shadow: Mutex<Option<serde_json::Value>>,
     graph: Mutex<Arc<Graph>>,
 }
 
@@ -62,6 +72,11 @@ impl Shared {
             outcome: Mutex::default(),
             views: Views::default(),
             taps: Taps::default(),
+            activity: Activity::default(),
+            write_turn: Mutex::default(),
+            replay_turn: Mutex::default(),
+            has_candidate: AtomicBool::new(false),
+            last_shadow: Mutex::default(),
             graph: Mutex::default(),
         }
     }

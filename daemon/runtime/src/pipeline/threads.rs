@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use headgate_data::codec::{Chunk, READ_SIZE};
-use headgate_data::event::{Batch, Provenance};
+use headgate_data::event::{Batch, ERR, Provenance};
 use headgate_engine::{
     Checkpoint, CheckpointError, Effect, Environment, Graph, GraphNode, Notice, RunId, StoreReply, StoreRequest,
 };
@@ -12,11 +12,12 @@ use headgate_model::node::{NodeId, Runnable, Sink, SinkInput, SinkProgress, Sour
 
 use super::inbox::Message;
 use super::read_ahead::ReadAhead;
+use super::shadow_feed::{FeedEnd, ShadowFeed};
 use super::shared::Shared;
 use super::sink_context::SinkRun;
 use super::source_context::SourceRun;
 use super::unhandled::UnhandledLog;
-use crate::store::Store;
+use crate::store::{KeptErrors, Store};
 use crate::threads::spawn;
 
 /// Sinks that were replaced are synced without waiting for a checkpoint once there are this many.
@@ -35,12 +36,14 @@ pub(super) struct Threads {
     /// The sinks that have confirmed events since the last checkpoint, whether they still run or not.
     unsynced: Vec<Arc<dyn Sink>>,
     unhandled: UnhandledLog,
+    /// Set while a shadow run follows the pipeline.
+    pub shadow_feed: Option<Arc<ShadowFeed>>,
 }
 
 impl Threads {
     pub fn new(shared: Arc<Shared>) -> Threads {
         let (read_aheads, runs, unsynced, unhandled) = Default::default();
-        Threads { shared, read_aheads, runs, unsynced, unhandled }
+        Threads { shared, read_aheads, runs, unsynced, unhandled, shadow_feed: None }
     }
 
     /// A run has confirmed events, so its sink must be synced before the next checkpoint is stored.
@@ -62,6 +65,9 @@ impl Threads {
 
     pub fn close(&self, graph: &Graph) {
         self.unhandled.close(graph);
+        if let Some(feed) = &self.shadow_feed {
+            feed.close(FeedEnd::Interrupted);
+        }
         self.shared.services.control_topics.close(&self.shared.name);
     }
 
@@ -119,10 +125,15 @@ impl Threads {
     fn keep_errors(&self, graph: &Graph, id: NodeId, batch: Batch) {
         let Some(node) = graph.node(id) else { return };
         let (owner, stats) = (graph.first_id(node.config_name()).unwrap_or(id), node.stats().clone());
+        let failed = batch.provenance().failed_input.clone().filter(|failed| failed.node == id);
+        let input = failed.and_then(|failed| Some((id, node.unbound.shape.inputs.get(failed.port)?.clone())));
+        let is_only_copy = node.links[ERR].is_empty();
         self.ask_store(move |store| {
-            if let Err(why) = store.keep_errors(owner, &batch) {
+            if let Err(why) = store.keep_errors(owner, &KeptErrors::new(&batch, input)) {
                 stats.report_error(format!("`err` events cannot be kept: {why}"));
-                stats.cell(stats::DROPPED, &[("reason", "unlinked_err")]).add(batch.len() as u64);
+                if is_only_copy {
+                    stats.dropped("unlinked_err").add(batch.len() as u64);
+                }
             }
             StoreReply::ErrorsKept(id, batch.weight())
         });
@@ -214,6 +225,7 @@ impl Environment for Threads {
                 self.shared.taps.offer(node, port, &batch);
                 self.shared.views.add(node, port, batch);
             }
+            Effect::VariablesChanged(change) => self.shared.services.history.report(&self.shared.name, *change),
             Effect::Removed(id) => {
                 self.read_aheads.remove(&id);
                 self.unhandled.forget(id);

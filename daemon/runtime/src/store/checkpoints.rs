@@ -36,6 +36,7 @@ impl Store {
             for id in removed {
                 transaction.execute("DELETE FROM nodes WHERE id = ?", [id])?;
                 transaction.execute("DELETE FROM variables WHERE node = ?", [id])?;
+                transaction.execute("DELETE FROM ending_variables WHERE node = ?", [id])?;
             }
             nodes.iter().try_for_each(|(id, snapshot)| write_node(transaction, *id, snapshot))?;
             buffers.iter().try_for_each(|(id, buffer)| write_buffer(transaction, *id, buffer))?;

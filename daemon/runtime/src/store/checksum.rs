@@ -6,9 +6,11 @@ use rusqlite::types::ValueRef;
 
 use super::fault::Fault;
 
-/// The checksums of a row of `positions` and of a row of `variables`, as SQL.
+/// The checksums of a row of `positions`, of `variables` and of `ending_variables`, as SQL.
 pub(super) const OF_POSITION: &str = "checksum(node, key, value)";
 pub(super) const OF_VARIABLE: &str = "checksum(node, port, name, time, origin, sequence, hidden_default, value)";
+pub(super) const OF_ENDING_VARIABLE: &str =
+    "checksum(node, port, name, time, origin, sequence, hidden_default, value, until)";
 
 /// Gives SQL the function `checksum`: the CRC-32 of its arguments, each as a type byte, a length and its bytes.
 pub(super) fn register(connection: &Connection) -> rusqlite::Result<()> {

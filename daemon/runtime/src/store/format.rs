@@ -8,8 +8,9 @@ use rusqlite::Connection;
 use super::checksum::{OF_POSITION, OF_VARIABLE};
 use super::fault::Fault;
 
-pub(super) const FORMAT: u32 = 3;
+pub(super) const FORMAT: u32 = 4;
 const SHARD_TABLES: &str = include_str!("shards.sql");
+const CHANGE_TABLES: &str = include_str!("changes.sql");
 /// "Hdgt", by which SQLite files of other programs are told apart.
 const APPLICATION: u32 = 0x4864_6774;
 /// SQLite takes a file that is shorter than its header for an empty database, and deletes the log beside it.
@@ -53,13 +54,14 @@ pub(super) fn recognise(connection: &Connection) -> Result<u32, Fault> {
 pub(super) fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(&format!(
         "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL;
-         BEGIN; {} {SHARD_TABLES} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;",
+         BEGIN; {} {SHARD_TABLES} {CHANGE_TABLES}
+         PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;",
         include_str!("schema.sql")
     ))
 }
 
 /// Writes a file under a temporary name, so that a crash never leaves a part of it under its own.
-fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<(), Fault>) -> Result<(), Fault> {
+pub(super) fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<(), Fault>) -> Result<(), Fault> {
     let temporary = beside(path, ".new");
     for leftover in [&temporary, &beside(&temporary, "-journal")] {
         let _ = fs::remove_file(leftover);
@@ -101,7 +103,7 @@ pub(super) fn upgrade(connection: &Connection, path: &Path, found: u32) -> Resul
          UPDATE positions SET crc = {OF_POSITION};
          UPDATE variables SET crc = {OF_VARIABLE};"
     );
-    let steps = [to_format_2.as_str(), SHARD_TABLES][found as usize - 1..].concat();
+    let steps = [to_format_2.as_str(), SHARD_TABLES, CHANGE_TABLES][found as usize - 1..].concat();
     connection.execute_batch(&format!("BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
     let (path, copy) = (path.display(), copy.display());
     tracing::info!("upgraded the store {path} to format {FORMAT}; its copy in format {found} is {copy}");

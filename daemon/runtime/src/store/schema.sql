@@ -1,4 +1,4 @@
--- Format 3, with shards.sql. A change to these tables, or to the bytes in them, needs a new version and a migration.
+-- Format 4, with shards.sql and changes.sql. A change to these tables, or to the bytes in them, needs a new version and a migration.
 
 -- The key is never reused, and `sqlite_sequence` remembers the highest.
 CREATE TABLE nodes (

@@ -34,7 +34,7 @@ impl StateFolder {
         }
     }
 
-    fn path_of(&self, id: u64) -> PathBuf {
+    pub fn path_of(&self, id: u64) -> PathBuf {
         self.path.join(format!("{id:016x}.run"))
     }
 

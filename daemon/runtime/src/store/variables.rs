@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use headgate_data::event::time;
 use headgate_engine::{Scope, Variable};
 use headgate_model::node::NodeId;
 use headgate_model::vars::{Stamp, Written};
 use rusqlite::Connection;
 
-use super::checksum::OF_VARIABLE;
+use super::checksum::{OF_ENDING_VARIABLE, OF_VARIABLE};
 use super::connection::{Store, Sync};
 use super::fault::Fault;
 use super::node_ids::is_registered;
@@ -20,11 +21,12 @@ impl Store {
     /// Deletes values that were saved for a write which was then refused, unless later ones have replaced them.
     pub fn delete_variables(&self, variables: &[Variable]) -> Result<(), String> {
         self.write(Sync::Now, 0, |transaction| {
-            let mut delete = transaction.prepare(
-                "DELETE FROM variables WHERE (node, port, name, time, origin, sequence) = (?, ?, ?, ?, ?, ?)",
-            )?;
-            for Variable { scope, name, written: Written { stamp, .. } } in variables {
+            for Variable { scope, name, written: Written { stamp, until, .. } } in variables {
                 let (node, port) = owner(scope);
+                let table = if until.is_some() { "ending_variables" } else { "variables" };
+                let mut delete = transaction.prepare_cached(&format!(
+                    "DELETE FROM {table} WHERE (node, port, name, time, origin, sequence) = (?, ?, ?, ?, ?, ?)"
+                ))?;
                 delete.execute((node, port, name, stamp.time, &stamp.origin, stamp.sequence))?;
             }
             Ok(())
@@ -46,8 +48,24 @@ pub(super) fn save(connection: &Connection, Variable { scope, name, written }: &
     if node > 0 && !is_registered(connection, node)? {
         return Ok(());
     }
-    let Written { value, stamp, hidden_default, .. } = written;
+    let Written { value, stamp, hidden_default, until, .. } = written;
     let (value, hidden_default) = (value.as_ref().map(ToString::to_string), hidden_default.map(u64::cast_signed));
+    let mut forget = connection.prepare_cached(
+        "DELETE FROM ending_variables WHERE (node, port, name) = (?, ?, ?)
+         AND (((time, origin, sequence) < (?, ?, ?) AND until <= ?) OR until <= ?)",
+    )?;
+    let end = until.unwrap_or(i64::MAX);
+    forget.execute((node, port, name, stamp.time, &stamp.origin, stamp.sequence, end, time::now()))?;
+    if until.is_some() {
+        let mut upsert = connection.prepare_cached(
+            "INSERT INTO ending_variables
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, checksum(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9))
+             ON CONFLICT DO UPDATE SET hidden_default = ?7, value = ?8, crc = excluded.crc
+             WHERE (?4, ?5, ?6) = (time, origin, sequence)",
+        )?;
+        upsert.execute((node, port, name, stamp.time, &stamp.origin, stamp.sequence, hidden_default, value, until))?;
+        return Ok(());
+    }
     let mut upsert = connection.prepare_cached(
         "INSERT INTO variables VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, checksum(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8))
          ON CONFLICT DO UPDATE SET time = ?4, origin = ?5, sequence = ?6, hidden_default = ?7, value = ?8, crc = excluded.crc
@@ -57,11 +75,14 @@ pub(super) fn save(connection: &Connection, Variable { scope, name, written }: &
     Ok(())
 }
 
+/// The writes that have ended are left out.
 pub(super) fn load(connection: &Connection) -> Result<Vec<Variable>, Fault> {
+    let columns = "node, port, name, time, origin, sequence, hidden_default, value";
     let mut query = connection.prepare(&format!(
-        "SELECT node, port, name, time, origin, sequence, hidden_default, value, crc = {OF_VARIABLE} FROM variables"
+        "SELECT {columns}, crc = {OF_VARIABLE}, NULL FROM variables UNION ALL
+         SELECT {columns}, crc = {OF_ENDING_VARIABLE}, until FROM ending_variables WHERE until > ?"
     ))?;
-    let (mut rows, mut variables) = (query.query([])?, Vec::new());
+    let (mut rows, mut variables) = (query.query([time::now()])?, Vec::new());
     while let Some(row) = rows.next()? {
         let scope = match (row.get(0)?, row.get::<_, String>(1)?) {
             (0, _) => Scope::Pipeline,
@@ -76,6 +97,7 @@ pub(super) fn load(connection: &Connection) -> Result<Vec<Variable>, Fault> {
         let written = Written {
             value: value.map_err(|error| Fault::Damaged(format!("${name}: {error}")))?.map(Arc::new),
             stamp: Stamp { time: row.get(3)?, origin: row.get(4)?, sequence: row.get(5)? },
+            until: row.get(9)?,
             size: name.len() + text.map_or(0, |text| text.len()),
             hidden_default: row.get::<_, Option<i64>>(6)?.map(i64::cast_unsigned),
         };

@@ -5,11 +5,22 @@
  * @typedef {{from: number, port: string, to: number, kind: "data" | "control" | "feedback" | "table"}} Link
  * @typedef {{name: string, description: string, operators: number[]}} Stage
  * @typedef {{operator: number, message: string}} Hindrance
- * @typedef {{name: string, operators: Operator[], stages: Stage[], links: Link[], hindrances?: Hindrance[]}} Pipeline
- * @typedef {{node: string, name: string, value: unknown, time: string | null, origin: string}} Variable
+ * @typedef {{tone: "good" | "calm" | "warn" | "bad", title: string, findings: Hindrance[]}} Verdict
+ * @typedef {{name: string, operators: Operator[], stages: Stage[], links: Link[], verdict?: Verdict}} Pipeline
+ * @typedef {{differs_from_files: boolean, rolled_back: boolean, refusal: string | null, guarded_until: string | null}} Configuration
+ * @typedef {{time: string, error: string, place: string | null, input: string}} RecentError
  * @typedef {Record<string, unknown>} Row
  * @typedef {{kind: Port["kind"], rows: Row[], next: number, dropped: number, last: number}} Results
  * @typedef {Record<string, Record<string, {count: number, last: number | null}>>} Updates
+ *
+ * @typedef {object} Variable
+ * @property {string} node
+ * @property {string} name
+ * @property {unknown} value
+ * @property {string | null} time
+ * @property {string} origin
+ * @property {string} [until]
+ * @property {{value: unknown, origin: string}} [hides]
  *
  * @typedef {object} Operator
  * @property {number} id
@@ -27,6 +38,7 @@
  * @property {boolean} backpressure
  * @property {number | null} buffer_fill
  * @property {number | null} busy_seconds
+ * @property {RecentError[]} [recent_errors]
  *
  * @typedef {object} Plugin
  * @property {string} name

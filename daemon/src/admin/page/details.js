@@ -1,6 +1,7 @@
 // The panel beside the graph: for the pipeline, a stage or a node.
 
 import { routeOf } from "./api.js";
+import { history, lastShadow } from "./changes.js";
 import { button, draw, fill, make, prose, section, setText, short, showing, whole } from "./dom.js";
 import { condition } from "./graph.js";
 import { given } from "./rates.js";
@@ -51,20 +52,28 @@ const stageButton = ({ name, operators }, select) =>
  * @param {Select} select
  * @returns {Panel}
  */
-export function overview({ name, operators, stages }, select) {
+export function overview({ name, operators }, select) {
   const names = [...new Set(operators.flatMap((operator) => operator.variables))].sort();
   const [knobs, plugins] = [variables(routeOf(name), names), pluginList("Plugins")];
+  const [changes, shadow, stages] = [history(name), lastShadow(name), make("section")];
+  const showStages = showing(stages, (/** @type {Stage[]} */ all) => [
+    make("h3", {}, "Stages"),
+    ...all.map((stage) => stageButton(stage, select)),
+  ]);
   return {
     children: [
       make("h2", {}, name),
       make("p", { className: "about" }, "Select an operator to see its ports, variables and results."),
       names.length > 0 && section("Variables", knobs.element),
       plugins.element,
-      section("Stages", ...stages.map((stage) => stageButton(stage, select))),
+      shadow.element,
+      changes.element,
+      stages,
     ],
     update(survey) {
-      knobs.update();
+      [knobs, shadow, changes].forEach(({ update }) => update());
       plugins.show(survey.plugins);
+      showStages(survey.pipeline.stages);
     },
   };
 }
@@ -152,7 +161,10 @@ export function nodePanel(pipeline, operator, select, signal) {
   ];
   const [badge, load, problem] = [make("span"), make("span"), make("p", { className: "problem" })];
   const showProblem = showing(problem, prose);
-  const stage = pipeline.stages.find(({ operators }) => operators.includes(id));
+  const [description, stage] = [make("pre", { className: "description" }), make("section")];
+  const showStage = showing(stage, (/** @type {Stage | undefined} */ own) =>
+    own ? [make("h3", {}, "Stage"), stageButton(own, select)] : [],
+  );
   const heading = make("h2");
   fill(heading, operator.name, badge);
   return {
@@ -161,20 +173,23 @@ export function nodePanel(pipeline, operator, select, signal) {
       heading,
       make("p", { className: "about" }, `The ${operator.role} `, make("code", {}, node), load),
       problem,
-      make("pre", { className: "description" }, operator.description),
+      description,
       names.length > 0 && section("Variables", knobs.element),
       section(members.length > 1 ? "Results of the whole query" : "Results", kept.element),
       section("Ports", make("table", { className: "ports" }, ...lines.map(({ element }) => element))),
       plugin.element,
-      stage && section("Stage", stageButton(stage, select)),
+      stage,
     ],
-    update({ pipeline: { operators }, rates, plugins }) {
+    update({ pipeline: { operators, stages }, rates, plugins }) {
       const present = operators.find((other) => other.id === id) ?? operator;
       const [word, tone] = condition(present);
       badge.className = `badge ${tone}`;
       setText(badge, word);
       const share = present.buffer_fill ?? rates.of(id, (one) => one.busy_seconds ?? 0);
       setText(load, `, ${present.buffer_fill === null ? "busy" : "buffer at"} ${Math.round(share * 100)}%`);
+      setText(description, present.description);
+      showStage(stages.find((one) => one.operators.includes(id)));
+      kept.showRecentErrors(operators.filter((other) => other.node === node).flatMap((one) => one.recent_errors ?? []));
       showProblem(present.error ?? "");
       lines.forEach(({ update }) => update(present, rates));
       plugin.show(plugins.filter(({ nodes }) => nodes.some((user) => user.node === node)));

@@ -79,6 +79,7 @@ export class Graph {
   #viewport = byId("viewport");
   #select;
   #zoom = 1;
+  #pipeline = "";
   #layout = layOut({ name: "", operators: [], stages: [], links: [] });
   /** @type {Map<number, ReturnType<typeof card>>} */
   #cards = new Map();
@@ -100,6 +101,8 @@ export class Graph {
 
   /** @param {Pipeline} pipeline */
   build(pipeline) {
+    const isAnother = this.#pipeline !== (this.#pipeline = pipeline.name);
+    const [focused] = [...this.#cards].find(([, { element }]) => element === document.activeElement) ?? [];
     const { corners, wires, width, height } = (this.#layout = layOut(pipeline));
     this.#cards = new Map(pipeline.operators.map((one) => [one.id, card(one, () => this.#select(one.id))]));
     this.#wires = wires.map(wire);
@@ -115,8 +118,9 @@ export class Graph {
       ...drawn,
     );
     fill(byId("canvas"), sheet, ...Array.from(this.#cards.values(), ({ element }) => element));
-    this.#scale(Math.max(READABLE, this.#fitting()));
-    this.#cards.values().next().value?.element.scrollIntoView({ block: "center", inline: "center" });
+    this.#scale(isAnother ? Math.max(READABLE, this.#fitting()) : this.#zoom);
+    if (focused !== undefined) this.focus(focused);
+    if (isAnother) this.#cards.values().next().value?.element.scrollIntoView({ block: "center", inline: "center" });
   }
 
   /**
@@ -129,10 +133,11 @@ export class Graph {
   }
 
   /**
-   * Marks these operators, and brings the first into view. Tab stops at that one alone, and arrows lead on from it.
+   * Marks these operators. Tab stops at the first alone, and arrows lead on from it.
    * @param {number[]} ids
+   * @param {boolean} isNew Brings the first into view.
    */
-  mark(ids) {
+  mark(ids, isNew) {
     const stop = ids[0] ?? this.#cards.keys().next().value;
     for (const [id, { element }] of this.#cards) {
       element.ariaPressed = String(ids.includes(id));
@@ -141,7 +146,7 @@ export class Graph {
     for (const { link, line } of this.#wires) {
       line.classList.toggle("marked", ids.includes(link.from) || ids.includes(link.to));
     }
-    this.#cards.get(ids[0])?.element.scrollIntoView({ block: "nearest", inline: "nearest" });
+    if (isNew) this.#cards.get(ids[0])?.element.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 
   /** @param {number} id */

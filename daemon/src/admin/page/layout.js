@@ -67,10 +67,12 @@ const top = ({ row }) => MARGIN + row * ROW;
 
 /**
  * @param {Link} link
- * @param {Spot[]} chain
+ * @param {Spot[]} spots
+ * @param {number} shift How far it runs beside the middle, to keep clear of other links between the same two.
  * @returns {Wire}
  */
-function downwards(link, chain) {
+function downwards(link, spots, shift) {
+  const chain = spots.map((spot) => (spot.width ? { ...spot, x: spot.x + shift } : spot));
   const steps = chain.slice(1).map((spot, place) => {
     const [from, middle] = [chain[place], top(spot) - (ROW - HEIGHT) / 2];
     // A control port is beside the data's.
@@ -137,7 +139,9 @@ export function layOut(pipeline) {
 
   const wire = (/** @type {Link} */ link) => {
     const chain = chains.get(link);
-    return chain ? downwards(link, chain) : backwards(link, card(link.from), card(link.to));
+    const parallel = links.filter(({ from, to, kind }) => from === link.from && to === link.to && kind === link.kind);
+    const shift = ((parallel.indexOf(link) + 0.5) / parallel.length - 0.5) * WIDTH * 0.8;
+    return chain ? downwards(link, chain, shift) : backwards(link, card(link.from), card(link.to));
   };
   return {
     corners: new Map(pipeline.operators.map(({ id }) => [id, { x: card(id).x - WIDTH / 2, y: top(card(id)) }])),

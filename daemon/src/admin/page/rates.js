@@ -13,8 +13,6 @@ const sum = (counts) => Object.values(counts).reduce((total, count) => total + c
 /** @type {(port: string) => Count} */
 export const given = (port) => (operator) => operator.out[port] ?? 0;
 /** @type {Count} */
-export const taken = (operator) => sum(operator.in);
-/** @type {Count} */
 export const passed = (operator) => sum({ ...operator.out, err: 0, metrics: 0 });
 
 export class Rates {
@@ -25,11 +23,6 @@ export class Rates {
   add(pipeline) {
     const operators = new Map(pipeline.operators.map((operator) => [operator.id, operator]));
     this.#surveys = [...this.#surveys.slice(1 - KEPT), { time: performance.now() / 1000, operators }];
-  }
-
-  /** Whether a rate of zero means anything yet. */
-  get isSettled() {
-    return this.#surveys.length > SPAN;
   }
 
   /**

@@ -1,11 +1,11 @@
 // A node's results: a tab for each port, with its kept events or a live sample.
 
 import { call, getExactly, lines, parse } from "./api.js";
-import { button, fill, make, prose, reason, setText, short, whole } from "./dom.js";
+import { button, fill, make, prose, reason, setText, short, showing, whole } from "./dom.js";
 import { table, visualization } from "./table.js";
 
-/** @import {Port, Results, Row, Updates} from "./api.js" */
-/** @typedef {{element: HTMLElement, refresh: () => void}} View */
+/** @import {Port, RecentError, Results, Row, Updates} from "./api.js" */
+/** @typedef {{element: HTMLElement, refresh: () => void, leave?: () => void}} View */
 
 const PAGE = 50;
 
@@ -32,7 +32,7 @@ function kept(route, node, port) {
   const query = `port=${encodeURIComponent(port.name)}`;
   const [body, place] = [make("div", { className: "sheet", tabIndex: 0 }), make("span", { className: "place" })];
   // While it follows, it shows the newest page. Otherwise its page stays as it was read.
-  let [after, follows, shown, asked] = [0, false, "", 0];
+  let [after, follows, shown, asked] = [0, port.name === "err", "", 0];
   const complain = (/** @type {unknown} */ error) => {
     shown = "";
     fill(body, notice(reason(error)));
@@ -47,11 +47,12 @@ function kept(route, node, port) {
     const isStill = !isMove && !follows && port.kind === "table" && body.querySelectorAll("tbody tr").length === PAGE;
     if (!isStill) after = next - rows.length;
     if (!isStill && shown !== (shown = `${after} ${next}`)) {
-      if (!rows.length) fill(body, notice("No event has left by this port."));
+      if (!rows.length) fill(body, notice(last ? "No event is kept." : "No event has left by this port."));
       else fill(body, port.kind === "table" ? table(rows, after + 1) : visualization(rows[0], port.label ?? port.name));
+      if (follows || isMove) body.scrollTop = follows ? body.scrollHeight : 0;
     }
     const end = isStill ? after + PAGE : next;
-    setText(place, last ? `${whole(after + 1)}–${whole(end)} of ${whole(last)}` : "");
+    setText(place, rows.length ? `${whole(after + 1)}–${whole(end)} of ${whole(last)}` : "");
     place.title = dropped ? `The first ${whole(dropped)} are no longer kept` : "";
     oldest.disabled = previous.disabled = after <= dropped;
     later.disabled = end >= last;
@@ -79,21 +80,40 @@ function kept(route, node, port) {
     make("span", { className: "lead" }, "Export"),
     exports,
   );
-  return { element: make("div", {}, body, tools), refresh: () => read(false).catch(complain) };
+  const refresh = () => read(false).catch(complain);
+  return { element: make("div", {}, body, tools, port.name === "err" && replayer(route, refresh)), refresh };
+}
+
+/**
+ * @param {string} route The node's.
+ * @param {() => void} refresh
+ */
+function replayer(route, refresh) {
+  const outcome = make("span", { className: "place", ariaLive: "polite" });
+  const replay = async () => {
+    start.disabled = true;
+    try {
+      const { replayed, kept } = await (await call(`${route}/replay`, { method: "POST" })).json();
+      fill(outcome, `Replayed: ${whole(replayed)}. Kept now: ${whole(kept)}.`);
+    } catch (error) {
+      fill(outcome, ...prose(reason(error)));
+    }
+    start.disabled = false;
+    refresh();
+  };
+  const start = button("Replay", () => confirm("Send all kept events through this node again?") && replay());
+  return make("div", { className: "tools" }, start, outcome);
 }
 
 /**
  * @param {string} route The node's.
  * @param {Port} port
  * @param {AbortSignal} signal
+ * @param {HTMLElement} atFirst What shows until there is a sample.
  * @returns {View}
  */
-function sampled(route, port, signal) {
-  const body = make(
-    "div",
-    { className: "sheet", tabIndex: 0 },
-    notice("This port keeps no events. With `view: true` on the node, it would."),
-  );
+function sampled(route, port, signal, atFirst) {
+  const body = make("div", { className: "sheet", tabIndex: 0 }, atFirst);
   /** @type {AbortController | undefined} */
   let tap;
   const listen = async (/** @type {AbortSignal} */ stop) => {
@@ -112,7 +132,11 @@ function sampled(route, port, signal) {
     const stop = tap && AbortSignal.any([signal, tap.signal]);
     if (stop) listen(stop).catch((error) => stop.aborted || fill(body, notice(reason(error))));
   });
-  return { element: make("div", {}, body, make("div", { className: "tools" }, toggle)), refresh: () => {} };
+  // A browser has only six connections to a server, so a sample that nobody sees must give its own back.
+  const leave = () => tap && toggle.click();
+  const leaveIfHidden = () => document.hidden && leave();
+  document.addEventListener("visibilitychange", leaveIfHidden, { signal });
+  return { element: make("div", {}, body, make("div", { className: "tools" }, toggle)), refresh: () => {}, leave };
 }
 
 /**
@@ -122,9 +146,15 @@ function sampled(route, port, signal) {
  * @param {AbortSignal} signal
  */
 export function results(route, node, ports, signal) {
+  const recent = make("div");
+  const showRecentErrors = showing(recent, (/** @type {RecentError[]} */ errors) => [
+    errors.length > 0 && table(errors.map(({ error, input, place, time }) => ({ error, input, place, time }))),
+  ]);
   const tabs = ports.map((port, place) => {
     const count = make("span", { className: "count" });
-    const view = port.isKept ? kept(route, node, port) : sampled(route, port, signal);
+    const atFirst =
+      port.name === "err" ? recent : notice("This port keeps no events. With `view: true` on the node, it would.");
+    const view = port.isKept ? kept(route, node, port) : sampled(route, port, signal, atFirst);
     const tab = make("button", { type: "button", role: "tab", id: `tab-${place}`, onclick: () => open(place) });
     fill(tab, port.label ?? port.name, count);
     // `err` gets its tab with its first event.
@@ -139,6 +169,7 @@ export function results(route, node, ports, signal) {
     panel.role = list.hidden ? null : "tabpanel";
   };
   const open = (/** @type {number} */ place) => {
+    if (current !== tabs[place]) current.view.leave?.();
     current = tabs[place];
     tabs.forEach(({ tab }, other) =>
       Object.assign(tab, { ariaSelected: String(other === place), tabIndex: other === place ? 0 : -1 }),
@@ -168,5 +199,5 @@ export function results(route, node, ports, signal) {
     }
     arrange();
   };
-  return { element: make("div", { className: "results" }, list, panel), update };
+  return { element: make("div", { className: "results" }, list, panel), update, showRecentErrors };
 }

@@ -25,15 +25,17 @@ function asJson(text, present) {
  * @param {() => Promise<void>} refresh
  */
 function editor(route, name, refresh) {
-  const input = make("input", { ariaLabel: `$${name}`, spellcheck: false, autocomplete: "off" });
+  // An `input` would strip the line ends from a text.
+  const input = make("textarea", { ariaLabel: `$${name}`, spellcheck: false, rows: 1 });
   const [about, problem] = [make("small"), make("p", { className: "problem", role: "alert" })];
   /** @type {unknown} */
   let present;
+  let [shown, nodesDiffer, isDefault] = ["", false, false];
   const write = async (/** @type {string} */ method, /** @type {string} */ body) => {
     try {
       await call(route, { method, body });
       fill(problem);
-      input.value = input.defaultValue;
+      input.value = shown;
       await refresh();
     } catch (error) {
       fill(problem, ...prose(reason(error)));
@@ -50,26 +52,46 @@ function editor(route, name, refresh) {
     about,
     problem,
   );
+  input.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    element.requestSubmit();
+  };
   element.onsubmit = (event) => {
     event.preventDefault();
-    // What is shown may be the mask of a secret, which must not take its place.
-    if (input.value === input.defaultValue && present !== undefined) return;
-    write("PATCH", `{${JSON.stringify(name)}:${asJson(input.value, present)}}`);
+    const reference = /\$\{(env|file):/;
+    // What is shown of a secret is its reference, which must not take its place.
+    if (isDefault && reference.test(shown) && reference.test(input.value)) {
+      fill(
+        problem,
+        ...prose(
+          "The value holds a secret, and `${…}` would replace it as plain text. Give the secret a variable of its own.",
+        ),
+      );
+    } else if (input.value === shown && present !== undefined && !nodesDiffer) {
+      fill(problem, "That is the value already.");
+    } else {
+      write("PATCH", `{${JSON.stringify(name)}:${asJson(input.value, present)}}`);
+    }
   };
   const update = (/** @type {Variable[]} */ holders) => {
     const [first] = holders;
     const text = typeof first?.value === "string" ? first.value : (JSON.stringify(first?.value) ?? "");
+    const lines = text.split(/\r\n?|\n/);
     // What is being typed stays.
-    if (input.value === input.defaultValue && input.value !== text) input.value = text;
-    [input.defaultValue, present] = [text, first?.value];
+    if (input.value === shown && shown !== lines.join("\n")) input.value = text;
+    [shown, present, isDefault] = [lines.join("\n"), first?.value, !first?.time];
+    input.rows = Math.min(lines.length, 8);
     unset.disabled = !holders.some(({ time }) => time);
     element.classList.toggle("missing", !first);
-    const differs = new Set(holders.map(({ value }) => JSON.stringify(value))).size > 1;
-    const stamp = first?.time ? `from ${first.origin}, ${new Date(first.time).toLocaleString()}` : first?.origin;
-    setText(
-      about,
-      first ? `${stamp}${differs ? ` in ${first.node}; other nodes differ` : ""}` : "no value has arrived",
-    );
+    nodesDiffer = new Set(holders.map(({ value }) => JSON.stringify(value))).size > 1;
+    const remarks = first && [
+      first.time ? `from ${first.origin}, ${new Date(first.time).toLocaleString()}` : first.origin,
+      nodesDiffer && ` in ${first.node}; other nodes differ`,
+      first.until && `; ends ${new Date(first.until).toLocaleString()}`,
+      first.hides && `; hides ${JSON.stringify(first.hides.value)} from ${first.hides.origin}`,
+    ];
+    setText(about, remarks?.filter(Boolean).join("") ?? "no value has arrived");
   };
   return { element, update };
 }

@@ -2,6 +2,7 @@
 
 mod pipeline;
 mod results;
+mod verdict;
 
 use std::sync::Arc;
 
@@ -10,11 +11,12 @@ pub(crate) use results::{Results, Row, Rows, Sample, Tried, TryRequest, Update, 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use verdict::{Tone, Verdict};
 
 use headgate_data::event::time;
 use headgate_engine::{Graph, GraphNode, VariableView};
 use headgate_model::vars::scrub;
-use headgate_runtime::{Daemon, PluginView};
+use headgate_runtime::{CandidateFiles, Daemon, PluginView, Report};
 
 /// A default has no time, and its origin is `default`.
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -25,6 +27,18 @@ pub(crate) struct Variable {
     pub value: Value,
     pub time: Option<String>,
     pub origin: String,
+    /// When the value ends, and the one before it returns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// What a control input has written, while a write through the API hides it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hides: Option<HiddenValue>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct HiddenValue {
+    pub value: Value,
+    pub origin: String,
 }
 
 #[derive(Default, Deserialize, JsonSchema, Serialize)]
@@ -32,12 +46,52 @@ pub(crate) struct Variable {
 pub(crate) struct ReloadRequest {
     #[serde(default)]
     pub reset_state: Vec<String>,
+    /// Watches the change for this long, such as `1m`, and takes it back if it makes things worse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RollbackRequest {
+    /// A history entry. Default: the last reload.
+    pub number: Option<u64>,
+    #[serde(default)]
+    pub reset_state: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RewindRequest {
+    /// `beginning`, `end` or a time.
+    pub to: String,
+    #[serde(default)]
+    pub reset_state: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct ShadowRequest {
+    #[serde(flatten)]
+    pub candidate: CandidateFiles,
+    /// Default: `30s`.
+    pub r#for: Option<String>,
+    /// Ends the run sooner, after this many events.
+    pub events: Option<usize>,
+    /// Fields to leave out of the comparison.
+    #[serde(default)]
+    pub ignore: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema, Serialize)]
 pub(crate) struct Reloaded {
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+impl From<Report> for Reloaded {
+    fn from(report: Report) -> Reloaded {
+        Reloaded { changes: report.changes, warnings: report.warnings.iter().map(|text| scrub(text).into()).collect() }
+    }
 }
 
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -90,6 +144,8 @@ pub(crate) struct Token {
     pub token: String,
     /// The TCP address that it is for.
     pub listen: Option<String>,
+    #[serde(default)]
+    pub tls: bool,
 }
 
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -98,10 +154,17 @@ pub(crate) struct Error {
 }
 
 impl Variable {
-    pub fn new(pipeline: &str, VariableView { node, name, value, stamp, is_scoped }: VariableView) -> Variable {
+    pub fn new(
+        pipeline: &str,
+        VariableView { node, name, value, stamp, is_scoped, ends, hidden }: VariableView,
+    ) -> Variable {
         let time = stamp.as_ref().map(|stamp| time::format(stamp.time));
         let origin =
             stamp.map_or(if is_scoped { "loop" } else { "default" }.into(), |stamp| scrub(&stamp.origin).into_owned());
-        Variable { pipeline: pipeline.into(), node, name, value: Value::clone(&value), time, origin }
+        let until = ends.first().map(|&end| time::format(end));
+        let hides = hidden.and_then(|hidden| {
+            Some(HiddenValue { value: Value::clone(&*hidden.value?), origin: scrub(&hidden.stamp.origin).into() })
+        });
+        Variable { pipeline: pipeline.into(), node, name, value: Value::clone(&value), time, origin, until, hides }
     }
 }

@@ -4,18 +4,22 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::verdict::{Hindrance, Verdict, hindrances};
 use headgate_compiler::compile::stages;
 use headgate_compiler::config::DescriptionStyle;
+use headgate_data::event::time;
 use headgate_engine::{Graph, GraphNode, Target};
 use headgate_model::node::stats::{self, Metric};
 use headgate_model::node::{PortKind, Status};
-use headgate_model::plan::Role;
 use headgate_model::vars::scrub;
-use headgate_runtime::Handle;
+use headgate_runtime::{ConfigurationStatus, Handle};
 
 #[derive(Deserialize, JsonSchema, Serialize)]
 pub(crate) struct Pipelines {
     pub pipelines: Vec<Pipeline>,
+    /// Only from a running daemon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<ConfigurationStatus>,
 }
 
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -27,6 +31,9 @@ pub(crate) struct Pipeline {
     /// What keeps events from coming out, causes before their effects. Absent if nothing does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hindrances: Vec<Hindrance>,
+    /// Only for a pipeline that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
 }
 
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -68,6 +75,19 @@ pub(crate) struct Live {
     /// For a sink: from 0 to 1.
     pub buffer_fill: Option<f64>,
     pub busy_seconds: Option<f64>,
+    /// The last events that have left by `err`, newest first, whatever that port is linked to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recent_errors: Vec<RecentError>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub(crate) struct RecentError {
+    pub time: String,
+    pub error: String,
+    /// The file and line, or the like.
+    pub place: Option<String>,
+    /// The start of the event or record.
+    pub input: String,
 }
 
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -86,13 +106,6 @@ pub(crate) struct Link {
     pub to: u32,
     /// `data`, `control`, `feedback` for data that closes a cycle, or `table` from a lookup table to a reader.
     pub kind: String,
-}
-
-#[derive(Deserialize, JsonSchema, Serialize)]
-pub(crate) struct Hindrance {
-    /// The id of the one to look at.
-    pub operator: u32,
-    pub message: String,
 }
 
 impl Pipeline {
@@ -121,6 +134,7 @@ impl Pipeline {
             stages: stages(graph).map(stage).collect(),
             links: graph.links().map(link).chain(graph.table_links().map(table_link)).collect(),
             hindrances: Vec::new(),
+            verdict: None,
         }
     }
 
@@ -130,11 +144,8 @@ impl Pipeline {
         for (operator, node) in pipeline.operators.iter_mut().zip(&graph.nodes) {
             operator.live = Some(Live::of(handle, node));
         }
-        let mut hindrances: Vec<_> = (0..graph.nodes.len()).filter_map(|index| hindrance(&graph, index)).collect();
-        hindrances.sort_by_key(|(rank, _)| *rank);
-        // The operators of one query report the same message, which should appear only once.
-        hindrances.dedup_by(|(_, later), (_, earlier)| later.message == earlier.message);
-        Pipeline { hindrances: hindrances.into_iter().map(|(_, hindrance)| hindrance).collect(), ..pipeline }
+        let hindrances = hindrances(&graph);
+        Pipeline { verdict: Some(Verdict::of(handle, &graph, &hindrances)), hindrances, ..pipeline }
     }
 }
 
@@ -166,6 +177,12 @@ impl Live {
             own(wanted).filter_map(|(_, labels, count)| Some((labels.first()?.1.clone(), *count as u64))).collect()
         };
         let kept = node.outputs.iter().enumerate().filter(|&(place, _)| handle.keeps(node, place));
+        let recent = |known: headgate_model::node::RecentError| RecentError {
+            time: time::format(known.time),
+            error: scrub(&known.error).into(),
+            place: known.place.map(|place| scrub(&place).into()),
+            input: scrub(&known.input).into(),
+        };
         Live {
             status,
             error: error.map(|error| scrub(&error).into_owned()),
@@ -175,41 +192,7 @@ impl Live {
             backpressure: node.stats().is_backpressured(),
             buffer_fill: own(stats::BUFFER_FILL).next().map(|(.., value)| *value),
             busy_seconds: own(stats::BUSY).next().map(|(.., value)| *value),
+            recent_errors: node.stats().recent_errors().into_iter().map(recent).collect(),
         }
     }
-}
-
-/// What holds up the node, if anything, with a rank that sorts causes before their effects.
-fn hindrance(graph: &Graph, index: usize) -> Option<(u8, Hindrance)> {
-    let node = &graph.nodes[index];
-    let name = node.config_name();
-    let (status, error) = node.stats().status();
-    let listed = |nodes: Vec<&GraphNode>| {
-        nodes.iter().map(|node| format!("`{}`", node.config_name())).collect::<Vec<_>>().join(", ")
-    };
-    let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-    let (rank, message) = match status {
-        Status::Paused => (0, format!("`{name}` is paused{cause}")),
-        _ if node.role() == Role::Sink && node.stats().is_backpressured() => {
-            let is_held =
-                |&source: &usize| graph.nodes[source].role() == Role::Source && graph.downstream([source])[index];
-            let sources = (0..graph.nodes.len()).filter(is_held).map(|source| &graph.nodes[source]);
-            (1, format!("the sink `{name}` is full, and holds back {}{cause}", listed(sources.collect())))
-        }
-        Status::Waiting => {
-            let awaited = node.controls.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
-            let tables = node.tables.iter().filter(|link| link.awaited).map(|link| &graph.nodes[link.node]);
-            let tables = tables.filter(|table| !table.is_loaded_file());
-            let awaited: Vec<_> =
-                [("its control input", listed(awaited.collect())), ("the table", listed(tables.collect()))]
-                    .into_iter()
-                    .filter(|(_, names)| !names.is_empty())
-                    .map(|(what, names)| format!("{what} {names}"))
-                    .collect();
-            let awaited = Some(awaited.join(" and ")).filter(|awaited| !awaited.is_empty())?;
-            (3, format!("`{name}` waits for {awaited} to catch up{cause}"))
-        }
-        _ => (2, format!("the {} `{name}` is failing: {}", node.noun(), error?)),
-    };
-    Some((rank, Hindrance { operator: node.id, message: scrub(&message).into_owned() }))
 }

@@ -6,14 +6,16 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use ratatui::widgets::TableState;
 
-use crate::admin::wire::{Live, Operator, Pipelines};
+use crate::admin::wire::{Live, Operator, Pipelines, Tone};
+use crate::cli::remote::verdict_lines;
 
 pub(super) const ORDERS: [&str; 4] = ["file order", "events", "busy", "errors"];
 
 #[derive(Default)]
 pub(super) struct Board {
     pub entries: Vec<Entry>,
-    pub hindrances: Vec<String>,
+    /// The worst first.
+    pub verdict: Vec<(Tone, String)>,
     /// Why the last poll failed.
     pub poll_error: Option<String>,
     pub cursor: TableState,
@@ -54,11 +56,10 @@ impl Board {
         let selected = self.selected().map(Entry::key);
         let before: HashMap<_, _> = self.entries.drain(..).map(|entry| (entry.key(), entry.live)).collect();
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
-        self.hindrances.clear();
+        self.verdict = verdict_lines(&snapshot);
+        self.verdict.sort_by_key(|(tone, _)| std::cmp::Reverse(*tone));
         self.poll_error = None;
         for pipeline in snapshot.pipelines {
-            self.hindrances
-                .extend(pipeline.hindrances.iter().map(|found| format!("{}: {}", pipeline.name, found.message)));
             for mut operator in pipeline.operators {
                 let Some(live) = operator.live.take() else { continue };
                 let old = before.get(&(pipeline.name.clone(), operator.id));

@@ -11,7 +11,7 @@ use board::Board;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
-use super::arguments::DaemonSocket;
+use super::arguments::DaemonAddress;
 use super::client::Client;
 use crate::admin::wire::Pipelines;
 use headgate_runtime::Failure;
@@ -23,8 +23,8 @@ enum Message {
     Terminal(std::io::Result<Event>),
 }
 
-pub(super) fn top(daemon: &DaemonSocket) -> Result<(), Failure> {
-    let client = Client::new(daemon);
+pub(super) fn top(daemon: &DaemonAddress) -> Result<(), Failure> {
+    let client = Client::new(daemon)?;
     let mut board = Board::default();
     board.update(client.get("pipelines")?, Instant::now());
     if !std::io::stdout().is_terminal() {

@@ -7,12 +7,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Wrap};
 
 use super::board::{Board, Entry, ORDERS};
+use crate::admin::wire::Tone;
 use headgate_model::node::Status;
 use headgate_runtime::logging::printable;
 
 const TITLES: [&str; 9] = ["PIPELINE", "OPERATOR", "NODE", "STATUS", "IN/s", "OUT/s", "ERRORS", "BUSY", "BUFFER"];
 const FIRST_NUMBER: usize = 4;
-const MAX_HINDRANCES: usize = 3;
+const MAX_VERDICT_LINES: usize = 4;
 
 fn plain(text: &str) -> String {
     printable(text).replace('\n', " ")
@@ -74,23 +75,22 @@ fn details(entry: &Entry) -> Paragraph<'static> {
 
 pub(super) fn draw(frame: &mut Frame, board: &mut Board) {
     let alerts: Vec<_> = match &board.poll_error {
-        Some(poll_error) => vec![plain(poll_error)],
-        None => board.hindrances.iter().take(MAX_HINDRANCES).map(|hindrance| plain(hindrance)).collect(),
+        Some(poll_error) => vec![(Tone::Bad, plain(poll_error))],
+        None => board.verdict.iter().take(MAX_VERDICT_LINES).map(|(tone, line)| (*tone, plain(line))).collect(),
     };
     let width = usize::from(frame.area().width.max(1));
     let height =
-        alerts.iter().map(|alert| (alert.chars().count() + 8).div_ceil(width).min(2)).sum::<usize>().max(1) as u16;
+        alerts.iter().map(|(_, alert)| (alert.chars().count() + 8).div_ceil(width).min(2)).sum::<usize>().max(1) as u16;
     let heights = [Constraint::Length(height + 1), Constraint::Fill(1), Constraint::Length(5), Constraint::Length(1)];
     let [top, middle, bottom, keys] = frame.area().layout(&Layout::vertical(heights));
 
-    let headline = if alerts.is_empty() {
-        vec![Line::from_iter([
-            "Headgate".bold(),
-            format!("  {} operators, and nothing holds them up", board.entries.len()).green(),
-        ])]
-    } else {
-        alerts.into_iter().map(|alert| alert.red().bold().into()).collect()
+    let line = |(tone, text): (Tone, String)| match tone {
+        Tone::Good => Line::from(text.green()),
+        Tone::Calm => text.into(),
+        Tone::Warn => text.yellow().bold().into(),
+        Tone::Bad => text.red().bold().into(),
     };
+    let headline: Vec<_> = alerts.into_iter().map(line).collect();
     frame.render_widget(Paragraph::new(headline).wrap(Wrap { trim: false }), top);
 
     let rows: Vec<_> = board.entries.iter().map(cells).collect();

@@ -194,7 +194,8 @@ impl<'a, 'p> Admission<'a, 'p> {
             Some(Verdict::Outdated) => self.outcome(*index).needs_another_survey = true,
             Some(Verdict::New) => {
                 self.outcome(*index).new_keys.insert(order);
-                let position = if is_first_start && self.config.start == Start::End {
+                let position = if is_first_start && self.positions.rewound_to.unwrap_or(self.config.start) == Start::End
+                {
                     Reader::end_of(content)
                 } else if self.config.is_too_old(&content.stat) {
                     Reader::skipping(content)

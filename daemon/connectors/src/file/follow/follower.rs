@@ -15,8 +15,10 @@ use crate::file::file_system::{FileId, FileStat, Nanos};
 use crate::file::names::are_related;
 use crate::file::positions::FilePositions;
 use crate::file::selection::Listing;
+use headgate_data::codec::Packing;
 use headgate_data::event::Partition;
 use headgate_model::node::SourceContext;
+use headgate_model::node::stats;
 
 /// A log may be rotated just before it is first seen, so its rotated files of this last minute count as its generations.
 const NEW_LOG_MARGIN: Nanos = 60_000_000_000;
@@ -142,9 +144,19 @@ impl<'a> Follower<'a> {
         let own_faults =
             self.logs.values().flat_map(|log| log.files.iter().map(|file| &file.fault).chain([&log.fault]));
         self.show(fault.or_else(|| own_faults.flatten().next().cloned()).or(mismatch));
+        self.publish_gauges();
         self.has_scanned = true;
         self.next_timer = Some(now);
         self.check_caught_up();
+    }
+
+    /// The sizes are those of the scan. How much a compressed file holds is not known, so it counts as nothing.
+    fn publish_gauges(&self) {
+        let readers = || self.logs.values().flat_map(|log| &log.files).map(|file| &file.reader);
+        let plain = readers().filter(|reader| reader.content.packing != Packing::Compressed);
+        let lag = plain.map(|reader| reader.content.stat.size.saturating_sub(reader.offset())).sum();
+        self.context.stats().cell(stats::FILE_LAG, &[]).set(lag);
+        self.context.stats().cell(stats::FILES_FOLLOWED, &[]).set(readers().count() as u64);
     }
 
     fn log_name(&self, path: &Path, matched: &HashSet<&Path>) -> PathBuf {

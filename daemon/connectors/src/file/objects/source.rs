@@ -7,8 +7,9 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use super::content::{Format, ObjectReader};
 use super::positions::{ObjectPositions, Progress};
 use super::store::{Entry, Failure, Origin, Store};
+use headgate_data::codec::Decoding;
 use headgate_data::event::Partition;
-use headgate_model::node::{ConnectorError, Source, SourceContext, Start};
+use headgate_model::node::{ConnectorError, Positions, Rewind, Source, SourceContext, Start};
 
 /// How long a followed Parquet file without a footer must stay unchanged before it counts as damaged.
 const UNFINISHED_PERIOD: Duration = Duration::from_secs(60);
@@ -23,6 +24,14 @@ pub(in crate::file) struct ObjectSource {
 }
 
 impl Source for ObjectSource {
+    fn decoding(&self) -> Option<&Decoding> {
+        if let Format::Stream(decoding) = &self.format { Some(decoding) } else { None }
+    }
+
+    fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
+        to.as_start(self.poll_interval.is_some())
+    }
+
     fn reserve(&self) -> Result<(), String> {
         self.origin.reserve(self.poll_interval.is_some())
     }
@@ -87,7 +96,8 @@ impl Run<'_> {
         }
         if !self.positions.has_run_before {
             self.positions.save_start();
-            for entry in listing.entries.iter().filter(|_| self.source.start == Start::End) {
+            let start = Rewind::start(&self.context.positions()).unwrap_or(self.source.start);
+            for entry in listing.entries.iter().filter(|_| start == Start::End) {
                 self.positions.save(entry, Progress::Finished);
             }
         }
