@@ -76,7 +76,7 @@ fn freeze_a_store_with_every_kind_of_state() {
 #[test]
 fn every_kind_of_state_goes_on_as_if_this_version_had_written_it() {
     let expected = expected();
-    for format in [1, 3] {
+    for format in [1, 3, 4] {
         for ((sink, found), expected) in SINKS.iter().zip(continued(prepared(Some(format)))).zip(&expected) {
             assert!(found == *expected, "format {format}, sink {sink}");
         }
