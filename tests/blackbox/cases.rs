@@ -79,7 +79,7 @@ fn across_a_restart() {
 fn across_a_reload() {
     each_case(|sandbox, config, first, second| {
         let has_ended =
-            |sandbox: &Sandbox| !sandbox.cli("status").lines().skip(1).any(|line| !line.contains(" ended "));
+            |sandbox: &Sandbox| sandbox.cli("status").contains(": finished");
         sandbox.write("input", first);
         sandbox.write("p.yaml", config);
         sandbox.launch(sandbox.command(BINARY).args(["run", "p.yaml", "--hold"]));

@@ -25,7 +25,7 @@ fn a_store_that_cannot_be_used_is_refused_untouched() {
         fs::read(&file).unwrap()
     };
     for (content, why) in [
-        (edited("PRAGMA user_version = 4"), "has format 4, and this version reads up to 3"),
+        (edited("PRAGMA user_version = 5"), "has format 5, and this version reads up to 4"),
         (edited("PRAGMA application_id = 7"), "belongs to another program"),
         (edited("UPDATE state SET bytes = zeroblob(length(bytes))"), "a checksum does not match"),
         (edited("UPDATE positions SET value = value || ' '"), "checksum of a source's position"),

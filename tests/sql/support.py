@@ -6,13 +6,18 @@ import random
 import signal
 import subprocess
 import time
+from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
+
+import duckdb
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("HEADGATE_BINARY", str(ROOT / "target/debug/headgate"))
 START = datetime(2025, 3, 1, tzinfo=UTC)
 DISORDER = 40
+COLUMNS = "{id: BIGINT, ts: VARCHAR, k: VARCHAR, g: BIGINT, x: BIGINT, f: DOUBLE, ok: BOOLEAN, u: 'STRUCT(c VARCHAR, n BIGINT)'}"
 
 
 def make_events(seed, count):
@@ -40,7 +45,8 @@ def write_lines(path, events):
 
 
 def read_lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    """Leaves out a last line that is still being written."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
 def headgate(folder, *arguments):
@@ -99,9 +105,11 @@ def plain(value):
     """Leaves out what engines may spell differently: nulls, the last digits of a float, and `.0`."""
     if isinstance(value, dict):
         return {key: plain(member) for key, member in sorted(value.items()) if member is not None}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
     if isinstance(value, datetime):
         return value.replace(tzinfo=UTC).isoformat(timespec="milliseconds").replace(".000", "").replace("+00:00", "Z")
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         return float(f"{value:.9e}") + 0.0
     return value
 
@@ -112,11 +120,26 @@ def as_bag(rows):
 
 def fold(changelog):
     """Fails if a row is taken back that is not there."""
-    rows = []
+    rows = Counter()
     for change in changelog:
-        row = {key: value for key, value in change.items() if key != "@op"}
-        if change.get("@op") in ("-U", "-D"):
-            rows.remove(row)
-        else:
-            rows.append(row)
-    return rows
+        row = json.dumps({key: value for key, value in change.items() if key != "@op"})
+        rows[row] += -1 if change.get("@op") in ("-U", "-D") else 1
+        assert rows[row] >= 0, change
+    return [json.loads(row) for row in rows.elements()]
+
+
+def oracle(folder, queries, **tables):
+    """DuckDB's rows for each query."""
+    with duckdb.connect() as db:
+        db.sql("SET TimeZone = 'UTC'; CREATE MACRO count_true(x) AS count(*) FILTER (x)")
+        for name, events in tables.items():
+            write_lines(folder / "events", events)
+            db.sql(f"CREATE TABLE {name} AS FROM read_ndjson('{folder / 'events'}', columns = {COLUMNS})")
+        answers = [db.sql(query) for query in queries]
+        return [[dict(zip(answer.columns, row, strict=True)) for row in answer.fetchall()] for answer in answers]
+
+
+def assert_same(queries, found, expected):
+    for query, own, theirs in zip(queries, found, expected, strict=True):
+        assert as_bag(own) == as_bag(theirs), query
+    assert sum(len(rows) > 1 for rows in expected) > len(queries) / 2

@@ -3,35 +3,18 @@
 import os
 from datetime import datetime
 
-import duckdb
 import pytest
 from queries import Maker
-from support import DISORDER, as_bag, fold, make_events, run_endless, run_finite, write_lines
+from support import DISORDER, assert_same, fold, make_events, oracle, run_endless, run_finite
 
 SEEDS = range(int(os.environ.get("SEEDS", "4")))
-COLUMNS = "{id: BIGINT, ts: VARCHAR, k: VARCHAR, g: BIGINT, x: BIGINT, f: DOUBLE, ok: BOOLEAN, u: 'STRUCT(c VARCHAR, n BIGINT)'}"
-
-
-def oracle(folder, events, queries):
-    write_lines(folder / "events", events)
-    with duckdb.connect() as db:
-        db.sql("SET TimeZone = 'UTC'")
-        db.sql(f"CREATE TABLE t AS FROM read_ndjson('{folder / 'events'}', columns = {COLUMNS})")
-        answers = [db.sql(query) for query in queries]
-        return [[dict(zip(answer.columns, row, strict=True)) for row in answer.fetchall()] for answer in answers]
-
-
-def assert_same(queries, found, expected):
-    for query, own, theirs in zip(queries, found, expected, strict=True):
-        assert as_bag(own) == as_bag(theirs), query
-    assert sum(len(rows) > 1 for rows in expected) > len(queries) / 2
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_queries_and_their_folded_changelogs(tmp_path, seed):
     maker, events = Maker(seed), make_events(seed, 300)
     ours, theirs = zip(*(maker.unwindowed() for _ in range(100)), strict=True)
-    expected = oracle(tmp_path, events, theirs)
+    expected = oracle(tmp_path, theirs, t=events)
     assert_same(ours, run_finite(tmp_path / "finite", events, ours), expected)
     changelogs = run_endless(tmp_path / "endless", events, ours, seed)
     assert_same(ours, map(fold, changelogs), expected)
@@ -42,7 +25,7 @@ def test_queries_and_their_folded_changelogs(tmp_path, seed):
 def test_windows_that_are_held_and_windows_that_close(tmp_path, seed):
     maker, events, lateness = Maker(seed), make_events(seed, 300), f"{DISORDER + 1}s"
     ours, theirs = zip(*(maker.windowed() for _ in range(60)), strict=True)
-    expected = oracle(tmp_path, events, theirs)
+    expected = oracle(tmp_path, theirs, t=events)
     assert_same(ours, run_finite(tmp_path / "held", events, ours), expected)
     assert_same(ours, run_finite(tmp_path / "closing", events, ours, lateness=lateness), expected)
     assert_same(ours, run_endless(tmp_path / "endless", events, ours, seed, lateness=lateness), expected)

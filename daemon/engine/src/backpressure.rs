@@ -9,7 +9,7 @@ use headgate_model::plan::Role;
 
 use crate::dataflow::Dataflow;
 use crate::node::{Node, OperatorState, Phase, Pressure, SourceState, Suspension};
-use crate::sinks;
+use crate::{sinks, watermarks};
 
 /// The most that one node may have waiting in memory for the store to write it.
 const MAX_STORE_BACKLOG: usize = 16 << 20;
@@ -80,6 +80,7 @@ pub(crate) struct IdleTimeouts {
 
 impl IdleTimeouts {
     pub fn update(&mut self, flow: &mut Dataflow, now: Micros) {
+        let ahead = watermarks::sources_ahead(flow);
         for index in flow.indices() {
             let (place, node) = flow.get(index);
             if place.unbound.inflow.sources.is_empty() {
@@ -89,7 +90,8 @@ impl IdleTimeouts {
             let is_paused = |source: usize| {
                 let (place, node) = flow.get(source);
                 let is_failing = || !node.is_ready() || place.stats().status().1.is_some();
-                (node.pressure().is_backpressured && node.source().is_some_and(SourceState::has_queued))
+                ((node.pressure().is_backpressured || ahead.contains(&source))
+                    && node.source().is_some_and(SourceState::has_queued))
                     || (is_due && !node.has_ended() && is_failing())
             };
             let has_paused_source = place.unbound.inflow.sources.iter().filter_map(|&id| flow.index(id)).any(is_paused);

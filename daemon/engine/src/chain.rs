@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use headgate_data::codec::Chunk;
 use headgate_data::event::time::Micros;
-use headgate_data::event::{Batch, ERR, Produced};
+use headgate_data::event::{Batch, ERR};
 use headgate_model::node::{Runnable, Tape, Transform, stats};
 use headgate_model::plan::Role;
 
@@ -85,7 +85,7 @@ impl Job {
         if decoded.replaced > 0 {
             source.stats().cell(stats::INVALID_UTF8, &[]).add(decoded.replaced);
         }
-        let outputs = source.emit(vec![Produced::from(decoded.events), Produced::from(decoded.errors)]);
+        let outputs = source.emit_decoded(decoded);
         let (mut work, mut exits, mut records) = (vec![(chain.source, outputs)], Vec::new(), Vec::new());
         while let Some((from, outputs)) = work.pop() {
             for (port, batch) in outputs {

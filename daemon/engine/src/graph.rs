@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 
-use headgate_data::event::{ERR, OUT};
+use headgate_data::event::{ERR, OUT, Spelling};
 use headgate_model::node::{NodeId, Port, Stats, UnboundNode};
 use headgate_model::plan::Role;
 
@@ -275,6 +275,7 @@ impl GraphNode {
             ("damaged", self.role() != Role::Source),
             ("unlinked_err", self.links[ERR].is_empty()),
             ("after_end", self.is_in_loop()),
+            ("tombstone", self.unbound.changelog == Some(Spelling::Debezium)),
         ];
         for (reason, applies) in reasons {
             if applies {

@@ -33,6 +33,7 @@ mod status;
 mod storage;
 mod variable_change;
 mod variables;
+mod watermarks;
 
 pub use binding::{BindRequest, BindResult};
 pub use chain::{FinishedJob, Job};

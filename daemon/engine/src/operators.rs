@@ -1,4 +1,4 @@
-//! The work that an operator could not do when a batch was routed to it: buffered batches, timers and ends.
+//! The work that an operator could not do when a batch was routed to it: buffered batches, and signals.
 
 use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
@@ -7,6 +7,7 @@ use headgate_model::node::Work;
 use crate::dataflow::{Dataflow, Stopping};
 use crate::node::{OperatorState, Suspension};
 use crate::shadow::Cause;
+use crate::watermarks;
 
 /// Does one unit of an operator's work, and returns whether there was any.
 pub(crate) fn step(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
@@ -90,7 +91,8 @@ pub(crate) fn ended_port(flow: &Dataflow, index: usize) -> Option<usize> {
 fn raise_due_signal(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
     let ended_port = ended_port(flow, index);
     let is_timer_due = flow.stopping() == Stopping::No && flow.node(index).timer().is_some_and(|due| due <= now);
-    if ended_port.is_none() && !is_timer_due {
+    let watermark = watermarks::due_signal(flow, index).filter(|_| flow.stopping() == Stopping::No);
+    if ended_port.is_none() && !is_timer_due && watermark.is_none() {
         return false;
     }
     let node = flow.node_mut(index);
@@ -102,7 +104,7 @@ fn raise_due_signal(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
         node.end();
         return true;
     }
-    operator.raise_signal(ended_port, is_timer_due);
+    operator.raise_signal(ended_port, is_timer_due, watermark);
     if !is_backpressured || !operator.has_instance() {
         deliver_signal(flow, index, now);
     }

@@ -1,5 +1,6 @@
 //! Runs a piece of a node's work, holds its output to the ports' schemas, and counts what goes in and out.
 
+use headgate_data::codec::Decoded;
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, ERR, InputWarning, Output, Produced};
 use headgate_model::node::stats::Cell;
@@ -77,6 +78,18 @@ impl GraphNode {
         let mut output = Output::new(self.config_name(), input, &wanted);
         work(&mut output);
         output.finish()
+    }
+
+    /// Like [`GraphNode::emit`], for what a source has decoded.
+    pub(crate) fn emit_decoded(&self, Decoded { events, errors, .. }: Decoded) -> Outputs {
+        let Some(spelling) = self.unbound.changelog else { return self.emit(vec![events.into(), errors.into()]) };
+        let read = self.timed(|| events.read_changelog(spelling, self.config_name()));
+        if read.tombstones > 0 {
+            self.stats().dropped("tombstone").add(read.tombstones as u64);
+        }
+        let mut outputs = self.emit(vec![read.rows.into(), errors.into()]);
+        outputs.extend(self.emit(vec![Produced::default(), read.errors.into()]));
+        outputs
     }
 
     /// Checks each port's events against its schema, and counts them.

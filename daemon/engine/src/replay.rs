@@ -38,8 +38,8 @@ pub(crate) fn send(flow: &mut Dataflow, index: usize, replayed: Replayed, now: M
             let port = port.ok_or_else(|| format!("it no longer has the input port `{name}`"))?;
             flow.send_to(Target::Data { node: index, port }, &batch, &origin, now);
         }
-        Replayed::Output(Decoded { events, errors, .. }) => {
-            let outputs = place.emit(vec![events.into(), errors.into()]);
+        Replayed::Output(decoded) => {
+            let outputs = place.emit_decoded(decoded);
             flow.route(index, outputs, &origin, now);
         }
     }

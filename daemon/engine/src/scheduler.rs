@@ -11,6 +11,7 @@ use crate::chain::{FinishedJob, Job, ParallelChain};
 use crate::dataflow::Dataflow;
 use crate::effect::Effect;
 use crate::node::{Arrival, ArrivedChunk, Phase, SourceState};
+use crate::watermarks;
 
 struct RunningJob {
     chain: Arc<ParallelChain>,
@@ -48,9 +49,11 @@ impl Scheduler {
 
     /// The next chunk that may be decoded. Sources take turns, so control messages never queue behind data.
     pub fn next_job(&mut self, flow: &mut Dataflow, now: Micros) -> Option<Job> {
+        let ahead = if self.only_sources.is_empty() { watermarks::sources_ahead(flow) } else { Vec::new() };
         let can_start = |&index: &usize| {
             let (place, node) = flow.get(index);
             node.source().is_some_and(SourceState::has_chunk)
+                && !ahead.contains(&index)
                 && (self.only_sources.is_empty() || self.only_sources.contains(&place.id) || place.is_in_loop())
                 // At a stop, chunks that cannot be read again must go into the buffers.
                 && (!node.pressure().is_backpressured || flow.is_stopping(index))

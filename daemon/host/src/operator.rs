@@ -69,6 +69,8 @@ impl Instance {
         let (name, hook, port, last) = match signal {
             None => ("process", hooks.process, inputs[port].as_str(), false),
             Some(Signal::Timer) => ("timer", hooks.timer, "", false),
+            // A plugin asks for no watermarks.
+            Some(Signal::Watermark { .. }) => return Ok(Progress::Done),
             Some(Signal::End { port, last }) => ("end", hooks.end, inputs[port].as_str(), last),
         };
         let Some(hook) = hook else { return Ok(Progress::Done) };

@@ -40,6 +40,7 @@ fn type_in_words(schema: &Value) -> String {
         ("string", Some("vrl")) => "VRL".into(),
         ("string", Some("path-template")) => "path template".into(),
         ("string", Some("json")) => "object".into(),
+        ("string", Some("timeout")) => "duration".into(),
         ("string", Some(format)) => format.into(),
         (kind, _) => kind.into(),
     }

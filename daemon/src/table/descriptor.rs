@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Error, Expression, ExpressionSerializationContext, InlineFunction, OperationSerializationContext, option_value,
 };
-use headgate_operators::sql::text::{name, string, with};
+use headgate_operators::sql::text::{interval, name, string, with};
 
 type Properties = BTreeMap<String, String>;
 
@@ -23,10 +23,6 @@ pub struct Schema {
 enum Column {
     Typed(String),
     Computed(Expression),
-}
-
-pub(super) fn interval(length: Duration) -> String {
-    format!("INTERVAL '{}' MILLISECOND", length.as_micros() as f64 / 1e3)
 }
 
 impl Schema {

@@ -11,7 +11,7 @@ use super::{
     RegisteringContext, SqlSerializationContext, Table, TableDescriptor, option_value,
 };
 use headgate_model::plan::SourceText;
-use headgate_operators::sql::text::{name, string};
+use headgate_operators::sql::text::{name, string, with};
 use headgate_runtime::{Embedded, Ending, Inputs, Supervisor};
 
 /// Makes an [`Environment`].
@@ -48,6 +48,7 @@ pub struct Environment {
     context: Arc<dyn SqlSerializationContext>,
     settings: IndexMap<String, Value>,
     variables: Vec<(String, Value)>,
+    lookup_tables: Vec<(String, Vec<(String, Value)>)>,
     /// Sources and sinks by name. A sink also has the query that fills it.
     tables: Vec<(String, TableDescriptor, Option<Table>)>,
 }
@@ -60,6 +61,7 @@ impl Environment {
             context: Arc::new(DefaultContext),
             settings,
             variables: Vec::new(),
+            lookup_tables: Vec::new(),
             tables: Vec::new(),
         })
     }
@@ -73,6 +75,11 @@ impl Environment {
     pub fn create_table(&mut self, name: &str, source: TableDescriptor) -> Table {
         self.tables.push((name.into(), source, None));
         Table::scan(name)
+    }
+
+    /// Adds a lookup table for [`Table::join_lookup`], with the options that it has in a pipeline file.
+    pub fn create_lookup_table<'a>(&mut self, name: &str, options: impl IntoIterator<Item = (&'a str, Value)>) {
+        self.lookup_tables.push((name.into(), options.into_iter().map(|(key, value)| (key.into(), value)).collect()));
     }
 
     /// Adds a sink for a table's rows.
@@ -102,6 +109,10 @@ impl Environment {
     fn write(&self, context: &dyn SqlSerializationContext) -> Result<String, Error> {
         let writer = Writer { context, functions: RefCell::default() };
         let mut tables = Vec::new();
+        for (table, options) in &self.lookup_tables {
+            let options = options.iter().map(|(key, value)| format!("{} = {}", string(key), option_value(value)));
+            tables.push(format!("CREATE LOOKUP TABLE {}{};", name(table), with(options)));
+        }
         for (table, descriptor, rows) in &self.tables {
             tables.push(descriptor.definition(table, &writer)?);
             if let Some(rows) = rows {

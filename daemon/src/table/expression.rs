@@ -1,11 +1,12 @@
 //! Expressions, as pieces of SQL around the inline functions that they call.
 
 use std::ops;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::{Error, ExpressionSerializationContext, InlineFunction};
-use headgate_operators::sql::text::{name, string};
+use headgate_operators::sql::text::{interval as interval_literal, name, string};
 
 /// A value that is computed for each row. `+`, `-`, `*`, `/` and `%` calculate, and `&`, `|` and `!` are AND, OR and NOT.
 ///
@@ -76,6 +77,23 @@ pub fn sql(expression: &str) -> Expression {
     text(if expression.contains("--") { format!("({expression}\n)") } else { format!("({expression})") })
 }
 
+/// A length of time, to add to a time or to take from it.
+pub fn interval(length: Duration) -> Expression {
+    text(interval_literal(length))
+}
+
+/// The rows before the present one that an aggregate with [`Expression::over`] takes in.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Frame {
+    /// All of them. A rank and `lag` take only this.
+    Unbounded,
+    /// This many.
+    Rows(u64),
+    /// Those that are at most this much earlier.
+    Range(Duration),
+}
+
 impl InlineFunction {
     /// The function's value for these arguments.
     pub fn call(&self, arguments: impl IntoIterator<Item = Expression>) -> Expression {
@@ -99,9 +117,36 @@ impl Expression {
         Expression { alias: None, ..self }
     }
 
+    /// Appends the items with commas between them, and `opening` before the first.
+    fn with_list(self, opening: &str, items: impl IntoIterator<Item = Expression>) -> Expression {
+        let add = |all: Expression, (place, item)| all.then(text(if place > 0 { ", " } else { opening })).then(item);
+        items.into_iter().enumerate().fold(self, add)
+    }
+
     fn with_arguments(self, arguments: impl IntoIterator<Item = Expression>) -> Expression {
-        let add = |all: Expression, (place, argument)| all.then(text(if place > 0 { ", " } else { "" })).then(argument);
-        arguments.into_iter().enumerate().fold(self.then(text("(")), add).then(text(")"))
+        self.then(text("(")).with_list("", arguments).then(text(")"))
+    }
+
+    /// Makes a [`call`] of an aggregate, of `lag` or of a rank go over the rows that have the same keys, in this order.
+    #[must_use]
+    pub fn over(
+        self,
+        keys: impl IntoIterator<Item = Expression>,
+        order: impl IntoIterator<Item = Expression>,
+        frame: Frame,
+    ) -> Expression {
+        let frame = match frame {
+            Frame::Unbounded => text(")"),
+            Frame::Rows(count) => text(format!(" ROWS {count} PRECEDING)")),
+            Frame::Range(length) => text(" RANGE ").then(interval(length)).then(text(" PRECEDING)")),
+        };
+        self.then(text(" OVER (")).with_list("PARTITION BY ", keys).with_list(" ORDER BY ", order).then(frame)
+    }
+
+    /// In an order, puts the greatest first.
+    #[must_use]
+    pub fn desc(self) -> Expression {
+        self.then(text(" DESC"))
     }
 
     fn infix(self, symbol: &str, other: Expression) -> Expression {

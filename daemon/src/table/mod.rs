@@ -37,9 +37,9 @@ pub use context::{
 };
 pub use descriptor::{Model, Schema, TableDescriptor};
 pub use environment::{Environment, EnvironmentBuilder};
-pub use expression::{Expression, call, col, lit, sql, var};
+pub use expression::{Expression, Frame, call, col, interval, lit, sql, var};
 pub use function::InlineFunction;
-pub use operation::{Table, Window};
+pub use operation::{JoinKind, Table, Window};
 
 /// Why a pipeline could not be written or run. Its text names the place and the cause.
 #[derive(Clone, Debug)]

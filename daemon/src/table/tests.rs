@@ -36,6 +36,40 @@ fn each_operation_runs() {
 }
 
 #[test]
+fn joins_ranks_and_frames_run() {
+    let (key, second) = (|| [col("t").get("k")], Duration::from_secs(1));
+    let [a, b] = ["a", "b"].map(|side| move |field| col(side).get(field));
+    let soon = || a("t").eq(b("t")) & b("ts").gt(a("ts")) & b("ts").le(a("ts") + interval(3 * second));
+    let n = || [call("coalesce", [b("n"), lit(0)]).alias("n")];
+    assert_eq!(rows(|t| t.join(JoinKind::Inner, t, ["a", "b"], soon(), n())).unwrap(), [4]);
+    assert_eq!(rows(|t| t.join(JoinKind::Left, t, ["a", "b"], soon(), n())).unwrap(), [4, 0, 0]);
+    assert_eq!(rows(|t| t.unnest(call("array", [col("n"), lit(9)]), "n")).unwrap(), [1, 9, 2, 9, 4, 9]);
+    assert_eq!(rows(|t| t.union_all(t).distinct()).unwrap(), [1, 2, 4]);
+    assert_eq!(rows(|t| t.order_by([col("n").desc()], Some(lit(2)))).unwrap(), [4, 2]);
+    let rank = |keys: Vec<Expression>| call("rank", []).over(keys, [col("n").desc()], Frame::Unbounded);
+    assert_eq!(rows(|t| t.top(rank(key().into()), lit(1), "place")).unwrap(), [4, 2]);
+    let windows = |t: &Table| t.with_windows(Window::tumble(col("ts"), second));
+    assert_eq!(rows(|t| windows(t).top(rank(vec![col("window_start"), col("window_end")]), lit(1), "place")).unwrap(), [2, 4]);
+    for (frame, sums) in [(Frame::Rows(1), [1, 3, 6]), (Frame::Range(second), [1, 3, 4]), (Frame::Unbounded, [1, 3, 7])] {
+        assert_eq!(rows(|t| t.select([call("sum", [col("n")]).over([], [col("ts")], frame).alias("n")])).unwrap(), sums);
+    }
+}
+
+#[test]
+fn a_lookup_table_is_joined() {
+    let folder = tempfile::tempdir().unwrap();
+    let [users, out] = ["users.csv", "out"].map(|name| folder.path().join(name));
+    std::fs::write(&users, "id,name\n1,Ann\n").unwrap();
+    let mut env = Environment::builder().build();
+    env.create_lookup_table("users", [("path", json!(users)), ("key", json!("id"))]);
+    let orders = env.create_table("t", TableDescriptor::new("inline").option("events", json!([{"by": 1}, {"by": 2}])));
+    let named = orders.join_lookup(JoinKind::Left, "users", ["o", "u"], col("o").get("by").eq(col("u").get("id")), [col("u").get("name")]);
+    env.insert_into("out", TableDescriptor::new("file").option("path", out.to_str()), named);
+    env.run().unwrap();
+    assert_eq!(std::fs::read_to_string(out).unwrap(), "{\"name\":\"Ann\"}\n{\"name\":null}\n");
+}
+
+#[test]
 fn functions_run_in_operations_expressions_and_models() {
     let times = |factor: i64| InlineFunction::closure(move |[n]| Ok(json!(n.as_i64().unwrap_or(0) * factor)));
     let double = times(2);

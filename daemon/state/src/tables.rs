@@ -205,6 +205,24 @@ impl Tables {
         }
     }
 
+    /// Gives `visit` the entries of an ordered table from `key` on that start with `prefix`, until it returns false.
+    #[inline]
+    pub fn walk(&mut self, table: Table, key: &[u8], prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> bool) {
+        if self.older.is_empty() {
+            for (key, value) in self.active.range(table, (Bound::Included(key), Bound::Unbounded)) {
+                if !key.starts_with(prefix) || value.is_some_and(|value| !visit(key, value)) {
+                    break;
+                }
+            }
+            return;
+        }
+        let mut next = self.seek(table, key, prefix, Direction::Forward);
+        while let Some((mut key, _)) = next.filter(|(key, value)| visit(key, value)) {
+            key.push(0);
+            next = self.seek(table, &key, prefix, Direction::Forward);
+        }
+    }
+
     /// Like [`Tables::seek`], but the entry may be a tombstone.
     #[expect(clippy::type_complexity, reason = "it is an entry with an optional value")]
     fn nearest(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::describe;
 use headgate_data::event::ERR;
-use headgate_engine::Graph;
+use headgate_engine::{Graph, GraphNode, Target};
 use headgate_model::node::{Changelog, Inflow, Outflow};
 use headgate_model::plan::{Diagnostics, Plan, Role};
 use headgate_model::vars::Problem;
@@ -23,7 +23,11 @@ pub(super) fn trace(plan: &Plan, graph: &mut Graph, endless: bool, diagnostics: 
 
 /// Returns the errors and the warnings.
 fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] {
-    let mut inflows = vec![Inflow::default(); graph.nodes.len()];
+    let blank = |node: &GraphNode| {
+        let count = if node.feeds.len() > 1 { node.feeds.len() } else { 0 };
+        Inflow { ports: vec![Inflow::default(); count], ..Inflow::default() }
+    };
+    let mut inflows: Vec<_> = graph.nodes.iter().map(blank).collect();
     let mut problems = Vec::new();
     let nowhere = BTreeSet::from([0]);
     let mut warnings = Vec::new();
@@ -78,22 +82,28 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
                 port.needs_link = closes_early;
             }
         }
+        flow.changelog = flow.changelog.max(node.unbound.shape.changelog);
         node.description = describe::description(node, &plan.nodes[index], flow.changelog);
         for port in 0..node.links.len() {
             let is_late = node.outputs[port].name == "late";
-            for next in node.consumers_of(port) {
-                let is_report = port == node.metrics_port();
-                inflows[next].changelog = inflows[next].changelog.max(if port == ERR || is_report {
-                    Changelog::Inserts
-                } else {
-                    flow.changelog
-                });
-                inflows[next].delay = inflows[next].delay.max(flow.delay);
-                inflows[next].sources.extend(match port {
-                    _ if is_report => &nowhere,
-                    _ if port == ERR || is_late => &received,
-                    _ => &flow.sources,
-                });
+            let is_report = port == node.metrics_port();
+            let changelog = if port == ERR || is_report { Changelog::Inserts } else { flow.changelog };
+            let sources = match port {
+                _ if is_report => &nowhere,
+                _ if port == ERR || is_late => &received,
+                _ => &flow.sources,
+            };
+            let add = |inflow: &mut Inflow| {
+                inflow.changelog = inflow.changelog.max(changelog);
+                inflow.delay = inflow.delay.max(flow.delay);
+                inflow.sources.extend(sources);
+            };
+            for target in &node.links[port] {
+                let Target::Data { node: next, port: input } = *target else { continue };
+                add(&mut inflows[next]);
+                if let Some(own) = inflows[next].ports.get_mut(input) {
+                    add(own);
+                }
             }
         }
     }

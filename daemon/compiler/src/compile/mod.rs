@@ -16,6 +16,7 @@ mod reach;
 mod registry;
 mod schema;
 mod tables;
+mod upserts;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -51,8 +52,9 @@ impl Compiler<'_> {
         let mut claims = HashMap::new();
         let mut compile = |(plan, past): (&Plan, PreviousVersion)| {
             let (plan, mut node_types) = tables::declare(plan, past.graph.as_deref());
-            let (plan, of_queries) = queries::expand(&plan, diagnostics);
+            let (mut plan, of_queries) = queries::expand(&plan, upserts::with_default_key, diagnostics);
             node_types.extend(of_queries);
+            upserts::normalize(&mut plan, &mut node_types, diagnostics);
             let (plan, node_types) = (&plan, &node_types);
             let node_ids = register(plan, &past.node_ids);
             let replaced = past.graph.as_deref().filter(|_| !past.keeps_running);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use headgate_model::expr::unknown;
 use headgate_model::node::NodeType;
-use headgate_model::plan::{Diagnostics, Language, Link, NodePlan, Plan, Role};
+use headgate_model::plan::{Diagnostics, Language, Link, NodePlan, Plan};
 use headgate_model::vars::{self, Entry, Shape, Tree, pieces};
-use headgate_operators::sql::{Functions, Piece, Work, plan_node};
+use headgate_operators::sql::{Catalog, Functions, Piece, Work, plan_node};
 
 /// The types of the added nodes, by node name.
 pub(super) type NodeTypes = HashMap<String, Arc<dyn NodeType>>;
@@ -15,20 +15,23 @@ pub(super) type NodeTypes = HashMap<String, Arc<dyn NodeType>>;
 /// The names of one query's operators, and whether each has a `late` port.
 type Members = Vec<(String, bool)>;
 
-pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, NodeTypes) {
-    let functions = Functions::new(written, diagnostics);
+/// Completes a node that is no query from what the catalog knows of its input.
+type Completion = fn(&NodePlan, &Plan, &Catalog, &mut Diagnostics) -> NodePlan;
+
+pub(super) fn expand(written: &Plan, complete: Completion, diagnostics: &mut Diagnostics) -> (Plan, NodeTypes) {
+    let (functions, mut catalog) = (Functions::new(written, diagnostics), Catalog::new(written, diagnostics));
+    let mut planned = HashMap::new();
+    while let Some(node) = catalog.next_query() {
+        planned.insert(std::ptr::from_ref(node), plan_node(written, node, &functions, &mut catalog, diagnostics));
+    }
     let mut plan = Plan { nodes: Vec::new(), ..written.clone() };
     let mut node_types = NodeTypes::new();
     let mut queries = HashMap::new();
     for node in &written.nodes {
-        let is_query = node.role == Role::Operator && node.kind.as_ref().is_some_and(|(kind, _)| kind == "sql");
-        if !is_query {
-            plan.nodes.push(node.clone());
-            continue;
-        }
-        match plan_node(written, node, &functions, diagnostics) {
-            None => plan.nodes.push(NodePlan { inputs: Vec::new(), ..node.clone() }),
-            Some(mut pieces) => {
+        match planned.remove(&std::ptr::from_ref(node)) {
+            None => plan.nodes.push(complete(node, written, &catalog, diagnostics)),
+            Some(None) => plan.nodes.push(NodePlan { inputs: Vec::new(), ..node.clone() }),
+            Some(Some(mut pieces)) => {
                 alias_tables(written, node, &mut pieces, diagnostics);
                 queries.insert(
                     node.name.as_str(),
@@ -49,6 +52,12 @@ pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, No
         }
         owners.into_iter().map(|(name, _)| Link { node: name.clone(), ..link.clone() }).collect()
     };
+    redirect_links(&mut plan, redirect);
+    (plan, node_types)
+}
+
+/// Replaces each link of the plan by those that `redirect` gives for it.
+pub(super) fn redirect_links(plan: &mut Plan, redirect: impl Fn(&Link) -> Vec<Link> + Copy) {
     plan.control = plan.control.iter().flat_map(redirect).collect();
     for node in &mut plan.nodes {
         node.control = node.control.iter().flat_map(redirect).collect();
@@ -58,7 +67,6 @@ pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, No
             .flat_map(|(port, link)| redirect(link).into_iter().map(|link| (port.clone(), link)))
             .collect();
     }
-    (plan, node_types)
 }
 
 /// Applies a `sql` node's optional `from`. A map says which nodes each table name stands for. Any other form may only
@@ -66,8 +74,12 @@ pub(super) fn expand(written: &Plan, diagnostics: &mut Diagnostics) -> (Plan, No
 fn alias_tables(plan: &Plan, node: &NodePlan, pieces: &mut [Piece], diagnostics: &mut Diagnostics) {
     let name =
         |link: &Link| if link.port == "out" { link.node.clone() } else { format!("{}.{}", link.node, link.port) };
-    let tables: Vec<_> =
-        pieces.iter().flat_map(|piece| &piece.inputs).map(name).filter(|name| !name.contains('#')).collect();
+    let tables: Vec<_> = pieces
+        .iter()
+        .flat_map(|piece| &piece.inputs)
+        .map(|(_, link)| name(link))
+        .filter(|name| !name.contains('#'))
+        .collect();
     for (alias, link) in &node.inputs {
         if !tables.contains(alias) && (alias != "in" || !tables.contains(&name(link))) {
             let stray = if alias == "in" { name(link) } else { alias.clone() };
@@ -77,10 +89,14 @@ fn alias_tables(plan: &Plan, node: &NodePlan, pieces: &mut [Piece], diagnostics:
         }
     }
     for piece in pieces {
-        let stand_ins = |table: &Link| {
-            let links: Vec<_> =
-                node.inputs.iter().filter(|(alias, _)| *alias == name(table)).map(|(_, link)| link.clone()).collect();
-            if links.is_empty() { vec![table.clone()] } else { links }
+        let stand_ins = |(port, table): &(&'static str, Link)| {
+            let links: Vec<_> = node
+                .inputs
+                .iter()
+                .filter(|(alias, _)| *alias == name(table))
+                .map(|(_, link)| (*port, link.clone()))
+                .collect();
+            if links.is_empty() { vec![(*port, table.clone())] } else { links }
         };
         piece.inputs = piece.inputs.iter().flat_map(stand_ins).collect();
     }
@@ -106,7 +122,7 @@ fn as_nodes(node: &NodePlan, all: Vec<Piece>, node_types: &mut NodeTypes) -> Vec
         let listens = piece.has_variables || options_vary || (number == count && !any_varies);
         let mut own = NodePlan {
             name: piece.name,
-            inputs: piece.inputs.into_iter().map(|link| ("in".into(), link)).collect(),
+            inputs: piece.inputs.into_iter().map(|(port, link)| (port.into(), link)).collect(),
             control: if listens { node.control.clone() } else { Vec::new() },
             outputs,
             ..node.clone()

@@ -1,5 +1,6 @@
 //! Kafka, through librdkafka.
 
+mod changelog;
 mod client;
 mod cluster;
 mod control;
@@ -18,6 +19,7 @@ mod sink;
 mod source;
 mod topic_config;
 mod topic_template;
+mod written;
 
 pub use records::expects_panic;
 pub use resume::STORE_ID;

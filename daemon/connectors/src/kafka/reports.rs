@@ -15,6 +15,8 @@ pub(super) enum Outcome {
     Refused(String),
     /// The event is not at fault, so it is sent again by a new client.
     Failed(Code),
+    /// The event is a part of the next event's record, and is confirmed or refused together with that.
+    AsNext,
 }
 
 impl Outcome {
@@ -151,22 +153,25 @@ impl Reports {
     /// Removes the events before the first that is neither delivered nor refused.
     pub fn take_ack(&mut self) -> Ack {
         let mut ack = Ack::default();
-        while let Some(outcome) =
-            self.outcomes.pop_front_if(|outcome| matches!(outcome, Some(Outcome::Delivered | Outcome::Refused(_))))
-        {
-            if let Some(Outcome::Refused(why)) = outcome {
-                ack.refused.push((ack.events, why));
+        while let Some(outcome @ (Outcome::Delivered | Outcome::Refused(_))) = self.first_outcome() {
+            if let Outcome::Refused(why) = outcome {
+                ack.refused.push((ack.events, why.clone()));
             }
+            self.outcomes.pop_front();
             ack.events += 1;
         }
         self.first += ack.events;
         ack
     }
 
+    fn first_outcome(&self) -> Option<&Outcome> {
+        self.outcomes.iter().find(|outcome| !matches!(outcome, Some(Outcome::AsNext)))?.as_ref()
+    }
+
     /// Why the earliest unconfirmed event has failed.
     pub fn failure(&self) -> Option<Code> {
-        match self.outcomes.front() {
-            Some(Some(Outcome::Failed(code))) => Some(*code),
+        match self.first_outcome() {
+            Some(Outcome::Failed(code)) => Some(*code),
             _ => None,
         }
     }

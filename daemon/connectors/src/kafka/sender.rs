@@ -107,6 +107,12 @@ impl<'a> Sender<'a> {
         self.reports().record(number, Outcome::Refused(why));
     }
 
+    /// The event needs no record, since the next event's says all.
+    pub fn merge_into_next(&mut self, number: usize) {
+        self.unconfirmed.push_back(Unconfirmed { topic: 0, timestamp: None });
+        self.reports().record(number, Outcome::AsNext);
+    }
+
     pub fn send(&mut self, record: Record) -> Result<(), Interruption> {
         // For a single topic this compares the names, and computes no hash.
         let topic = match self.topics.get_index_of(record.topic) {

@@ -10,13 +10,15 @@ use rdkafka::producer::{BaseProducer, BaseRecord};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::changelog::{Spelling, is_update, write_envelope};
 use super::client::{ClientOptions, Connection};
 use super::sender::{Interruption, REPORT_WAIT, Record, Sender};
 use super::topic_config::TopicConfig;
 use super::topic_template::{check_template, render_topic};
+use super::written;
 use crate::event_time::EventTime;
-use headgate_data::codec::{Encoder, Encoding};
-use headgate_data::event::{Batch, Event, KafkaRecords, time};
+use headgate_data::codec::{Codec, Encoder, Encoding};
+use headgate_data::event::{Batch, Event, Form, KafkaRecords, time};
 use headgate_model::expr::{Expression, Scope};
 use headgate_model::node::{
     ConnectorError, Context, EncodingOptions, Invalid, Next, Options, Runnable, Sink, SinkContext, SinkInput, Sql,
@@ -45,6 +47,9 @@ pub struct SinkOptions {
     headers: Option<IndexMap<String, TemplateText>>,
     /// The record's timestamp. Default: the clock.
     time: Option<Sql>,
+    /// How the rows of a [changelog](changelogs.md) are written. Default: `op`.
+    #[schemars(extend("x-fixed" = true))]
+    changelog: Option<Spelling>,
     #[serde(flatten)]
     client: ClientOptions,
     #[serde(flatten)]
@@ -60,13 +65,18 @@ impl Options for SinkOptions {
             let value = context.template("headers", &text)?.of_entry(&name);
             headers.push((name, value));
         }
+        let (changelog, encoding) = (self.changelog.unwrap_or_default(), self.encoding.build()?);
+        if changelog == Spelling::Debezium && encoding.codec != Codec::default() {
+            return Err(Invalid::new("changelog", "`debezium` applies only with `codec: json`"));
+        }
         Ok(Runnable::Sink(Arc::new(KafkaSink {
             connection: self.client.build::<BaseProducer>(context, DEFAULTS)?,
             topic,
             headers,
             time: self.time.map(|time| EventTime::new(Some(&time), context)).transpose()?,
             key: self.key.map(|key| context.expression("key", &key)).transpose()?,
-            encoding: self.encoding.build()?,
+            encoding,
+            changelog,
             stats: context.stats.clone(),
         })))
     }
@@ -79,6 +89,7 @@ struct KafkaSink {
     time: Option<EventTime>,
     key: Option<Expression>,
     encoding: Encoding,
+    changelog: Spelling,
     stats: Arc<Stats>,
 }
 
@@ -111,7 +122,9 @@ impl KafkaSink {
     ) -> Result<Record<'a>, String> {
         let mut record = BaseRecord::with_opaque_to(topic, number);
         record.payload = value;
-        if let Some((records, origin)) = event.kafka() {
+        if let Some(written) = event.written_kafka() {
+            written::apply(written, event, scope, &mut record)?;
+        } else if let Some((records, origin)) = event.kafka() {
             record.key = records.key(origin);
             for (name, value) in records.headers(origin) {
                 let header = Header { key: &String::from_utf8_lossy(name), value };
@@ -119,7 +132,7 @@ impl KafkaSink {
             }
         }
         // A tombstone has no fields to make a key of, and means nothing without the one that it came with.
-        if let Some(key) = self.key.as_ref().filter(|_| value.is_some()) {
+        if let Some(key) = self.key.as_ref().filter(|_| event.form() != Form::Tombstone) {
             let text = key.value(event, scope).and_then(|key| (!key.is_null()).then(|| key.text(scope)).transpose());
             let text = text.map_err(|fault| format!("key: {fault}"))?;
             // The text that `META` gives for a binary key stands for that key's bytes.
@@ -129,6 +142,9 @@ impl KafkaSink {
             if !is_own_key {
                 record.key = text.map(str::as_bytes);
             }
+        }
+        if self.changelog == Spelling::Upsert && record.key.is_none() {
+            return Err("`changelog: upsert` needs a key for each record, and this one's is missing or NULL".into());
         }
         Ok(record)
     }
@@ -154,11 +170,21 @@ impl KafkaSink {
         }
         match self.time.as_ref().map_or(Ok(None), |time| time.of(event, scope)) {
             // The client takes 0 for the clock.
-            Ok(nanos) => record.timestamp = nanos.map(|nanos| (nanos / 1_000_000).max(1)),
+            Ok(nanos) => record.timestamp = nanos.map(|nanos| (nanos / 1_000_000).max(1)).or(record.timestamp),
             Err(_) if is_tombstone => {}
             Err(why) => return Err(why),
         }
         Ok(())
+    }
+
+    /// Whether the record for the new row of an update also does away with the old one, by having its topic and key.
+    fn replaces(&self, old: Event, new: Event, scope: &Scope) -> bool {
+        let place = |event| {
+            let mut topic = String::new();
+            self.topic.render(event, scope, &mut topic).ok()?;
+            Some((self.record(0, "", event, None, scope).ok()?.key, topic))
+        };
+        is_update(old, new) && place(old).is_some_and(|own| Some(own) == place(new))
     }
 
     fn send_batch(
@@ -171,14 +197,27 @@ impl KafkaSink {
     ) -> Result<(), Interruption> {
         let (mut scope, control_topics) = (Scope::new(time::now()), context.control_topics());
         let Buffers { value, topic, header } = buffers;
-        for (number, event) in (sender.expect(batch.len())..).zip(batch.iter()) {
+        let (first, mut old_row) = (sender.expect(batch.len()), None);
+        for (number, event) in (first..).zip(batch.iter()) {
             value.clear();
             scope.reset();
+            if event.kind().retracts()
+                && batch.get(number - first + 1).is_some_and(|next| self.replaces(event, next, &scope))
+            {
+                old_row = Some(event);
+                sender.merge_into_next(number);
+                continue;
+            }
+            let has_value = match (self.changelog, old_row.take()) {
+                (Spelling::Debezium, old_row) => write_envelope(old_row, event, scope.now(), value),
+                (Spelling::Upsert, _) if event.kind().retracts() => Ok(false),
+                _ => encoder.message(event, value),
+            };
             let name = match self.topic.constant() {
                 Some(name) => Ok(name),
                 None => render_topic(&self.topic, event, &scope, &control_topics, topic).map(|()| topic.as_str()),
             };
-            let encoded = name.and_then(|name| Ok((name, encoder.message(event, value)?)));
+            let encoded = name.and_then(|name| Ok((name, has_value?)));
             let record = encoded.and_then(|(name, has_value)| {
                 let mut record = self.record(number, name, event, has_value.then_some(&value[..]), &scope)?;
                 self.add_headers_and_time(&mut record, event, &scope, header).map(|()| record)
@@ -209,6 +248,10 @@ impl KafkaSink {
 }
 
 impl Sink for KafkaSink {
+    fn takes_row_kinds(&self) -> bool {
+        self.changelog != Spelling::Op
+    }
+
     fn run(&self, context: &dyn SinkContext) -> Result<(), ConnectorError> {
         let Connection { config, token_file } = &self.connection;
         let name = self.topic.constant();

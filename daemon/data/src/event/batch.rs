@@ -267,7 +267,7 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// Appends all of the event's metadata except `kafka`, as an object.
+    /// Appends all of the event's metadata as an object. It has `kafka` only if a script has written that.
     pub fn write_own_metadata(self, out: &mut Vec<u8>) {
         self.block.provenance.write_own_metadata(self.row.origin, out);
     }
@@ -278,6 +278,12 @@ impl<'a> Event<'a> {
 
     pub fn kafka(self) -> Option<(&'a super::KafkaRecords, &'a KafkaRecord)> {
         self.block.provenance.kafka(self.row.origin)
+    }
+
+    /// The JSON that a script has put in place of the metadata `kafka`.
+    #[inline]
+    pub fn written_kafka(self) -> Option<&'a [u8]> {
+        self.block.provenance.written_kafka(self.row.origin)
     }
 
     /// Where the event was read, as text for a message.

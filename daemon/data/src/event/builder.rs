@@ -126,10 +126,15 @@ impl Builder {
             Form::Opaque => self.push_opaque(&json::read_raw_member(text).ok_or("it holds no bytes")?, origin),
             _ => self.push_blank(form, origin),
         }
+        self.set_kind_of_last(kind);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn set_kind_of_last(&mut self, kind: RowKind) {
         if let Some(row) = self.rows.last_mut() {
             row.kind = kind;
         }
-        Ok(())
     }
 
     /// Adds `{}` for a message that has no object.

@@ -22,6 +22,12 @@ impl RowKind {
         matches!(self, RowKind::Before | RowKind::Delete)
     }
 
+    /// The kind that has this [`RowKind::label`].
+    pub fn named(label: &str) -> Result<RowKind, String> {
+        let kind = RowKind::ALL.into_iter().find(|kind| kind.label() == Some(label));
+        kind.ok_or_else(|| format!("a row's kind is +I, -U, +U or -D, not {:?}", super::json::excerpt(label)))
+    }
+
     /// The value of `@op`.
     #[inline]
     pub fn label(self) -> Option<&'static str> {

@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod change;
+mod changelog;
 mod fast_scan;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -33,6 +34,7 @@ pub mod words;
 pub use batch::{Batch, Event};
 pub use builder::Builder;
 pub use change::Change;
+pub use changelog::{ChangelogRows, Spelling};
 pub use json::MAX_DEPTH;
 pub use kind::{Form, RowKind};
 pub use output::{ERR, OUT, Output, Produced, write_undecoded};

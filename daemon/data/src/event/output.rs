@@ -122,11 +122,37 @@ impl<'a> Output<'a> {
     pub fn emit_as(&mut self, port: usize, kind: RowKind, cause: Option<Event>, text: &[u8]) -> Result<(), String> {
         self.buffers[port].write(self.input, |builder| {
             builder.push_json(text, origin(cause)).map_err(|error| error.to_string())?;
-            if let Some(row) = builder.rows.last_mut() {
-                row.kind = kind;
-            }
+            builder.set_kind_of_last(kind);
             Ok(())
         })
+    }
+
+    /// Adds the object whose members `write` gives, with the metadata of `cause`.
+    #[inline]
+    pub fn emit_members(
+        &mut self,
+        port: usize,
+        kind: RowKind,
+        cause: Option<Event>,
+        write: impl FnOnce(&mut RowWriter),
+    ) -> Result<(), String> {
+        self.buffers[port].write(self.input, |builder| {
+            builder.push_members(origin(cause), write);
+            builder.set_kind_of_last(kind);
+            Ok(())
+        })
+    }
+
+    pub fn set_kind_of_last(&mut self, port: usize, kind: RowKind) {
+        match &mut self.buffers[port] {
+            PortBuffer::Unlinked(_) => {}
+            PortBuffer::Picked(rows) => {
+                if let Some(row) = rows.last_mut() {
+                    row.kind = kind;
+                }
+            }
+            PortBuffer::Built(builder) => builder.set_kind_of_last(kind),
+        }
     }
 
     /// Adds the object whose members `write` gives, with the metadata and row kind of `cause`. The row stays only if
@@ -200,6 +226,16 @@ impl<'a> Output<'a> {
                 None => out.extend_from_slice(b"null"),
             }
             out.push(b'}');
+        });
+    }
+
+    /// Sends an error to `err`, with the text of an event that came in an earlier batch.
+    #[cold]
+    pub fn report_with_event(&mut self, event: &[u8], error: &str) {
+        let node = self.node;
+        self.buffers[ERR].builder(self.input).push_written(Provenance::NOWHERE, |out| {
+            write_error_start(out, node, error);
+            out.extend([b"\"event\":", event, b"}"].concat());
         });
     }
 

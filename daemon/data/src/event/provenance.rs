@@ -62,7 +62,7 @@ pub(super) const NOTED: u32 = 1 << 31;
 pub struct Note {
     /// The line or record that the row stems from.
     pub origin: u32,
-    /// All of the row's metadata except `kafka`, as a JSON object.
+    /// All of the row's metadata, as a JSON object. It has `kafka` only if a script has written that.
     pub metadata: Arc<str>,
 }
 
@@ -189,6 +189,11 @@ impl Provenance {
         Some((records, records.records.get(self.input_origin(origin) as usize)?))
     }
 
+    #[inline]
+    pub(super) fn written_kafka(&self, origin: u32) -> Option<&[u8]> {
+        Step::member(self.note(origin)?.metadata.as_bytes(), "kafka")
+    }
+
     /// Whether a batch with this many events uses less than half of the metadata.
     pub(super) fn is_mostly_unused(&self, events: usize) -> bool {
         self.kafka.as_ref().map_or(0, |kafka| kafka.records.len()).max(self.notes.len()) > 2 * events
@@ -284,7 +289,7 @@ impl Provenance {
         };
         match (&*path.name, self.kafka(origin), steps) {
             (name, ..)
-                if name != "kafka"
+                if (name != "kafka" || self.written_kafka(origin).is_some())
                     && let Some(note) = self.note(origin) =>
             {
                 out.extend_from_slice(Step::member(note.metadata.as_bytes(), name).unwrap_or_default());

@@ -48,8 +48,9 @@ impl<'a> RowWriter<'a> {
         }
     }
 
+    /// The value must be valid JSON, in UTF-8 and on one line.
     #[inline(always)]
-    pub(super) fn add(&mut self, name: &Key, value: &[u8]) {
+    pub fn add(&mut self, name: &Key, value: &[u8]) {
         let key = self.separate();
         let bytes = &mut self.out.bytes;
         let start = key + name.written.len() as u32;

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, SecondsFormat, Timelike, Utc};
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime, SecondsFormat, Timelike, Utc};
 
 /// Microseconds since 1970 UTC.
 pub type Micros = i64;
 
 pub const MILLISECOND: Micros = 1_000;
 pub const SECOND: Micros = 1_000_000;
+pub const DAY: Micros = 86_400 * SECOND;
 
 /// Reads RFC 3339.
 pub fn parse_strict(text: &str) -> Option<Micros> {
@@ -83,7 +84,14 @@ pub fn parse(text: &str) -> Option<Micros> {
     })
 }
 
-fn offset(zone: &str) -> Option<Micros> {
+/// Whether a time that [`parse`] reads is spelt without an offset.
+pub fn is_local(text: &str) -> bool {
+    let clock = text.trim().get(10..).unwrap_or_default();
+    parse(text).is_some() && !clock.contains(['+', '-', 'Z', 'z', 'U', 'G'])
+}
+
+/// Reads an offset such as `+02`, `+0200` or `+02:00`. No text and `Z` are UTC.
+pub fn offset(zone: &str) -> Option<Micros> {
     let (sign, hours, minutes) = match *zone.as_bytes() {
         [] | [b'Z'] => return Some(0),
         [sign, a, b] => (sign, [a, b], *b"00"),
@@ -102,6 +110,18 @@ pub fn from_millis(millis: f64) -> Option<Micros> {
 
 pub fn calendar(time: Micros) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(time)
+}
+
+/// A day that the later month lacks becomes that month's last.
+pub fn add_months(time: Micros, months: i32) -> Option<Micros> {
+    let (time, count) = (calendar(time)?, Months::new(months.unsigned_abs()));
+    let moved = if months < 0 { time.checked_sub_months(count) } else { time.checked_add_months(count) };
+    moved.map(|time| time.timestamp_micros())
+}
+
+/// The date this many days after 1970 began, as `2026-01-31`.
+pub fn format_date(days: i32) -> String {
+    calendar(Micros::from(days).saturating_mul(DAY)).unwrap_or_default().date_naive().to_string()
 }
 
 /// RFC 3339 in UTC, with a fraction only where there is one.

@@ -12,6 +12,7 @@ pub enum WarningKind {
     FieldName,
     TextOrder,
     TimeUnit,
+    Changelog,
 }
 
 #[derive(Debug)]

@@ -50,6 +50,10 @@ impl OperatorState {
         self.instance.is_some()
     }
 
+    pub fn instance(&self) -> Option<&dyn Operator> {
+        self.instance.as_deref()
+    }
+
     pub fn dormant(&self) -> Option<&State> {
         self.dormant.as_ref()
     }
@@ -73,7 +77,8 @@ impl OperatorState {
         self.dormant = state;
         self.has_finished = old.has_finished && !is_reset;
         if old.ports_ended.len() == inputs {
-            self.signal = old.signal;
+            // The successor may go by other times, and asks for its own watermark.
+            self.signal = old.signal.filter(|signal| !matches!(signal, Signal::Watermark { .. }));
             self.ports_ended = old.ports_ended;
         }
     }
@@ -164,13 +169,14 @@ impl OperatorState {
         (0..self.ports_ended.len()).filter(|&port| !self.ports_ended[port])
     }
 
-    /// Chooses the next signal, given a port that has just ended and whether the timer is due.
-    pub fn raise_signal(&mut self, ended_port: Option<usize>, is_timer_due: bool) {
+    /// Chooses the next signal, given a port that has just ended, whether the timer is due, and a new watermark.
+    pub fn raise_signal(&mut self, ended_port: Option<usize>, is_timer_due: bool, watermark: Option<Signal>) {
         self.signal = match ended_port {
             // A timer goes first, but only once, or one that is always due would keep the end away.
             Some(port) if !is_timer_due || self.has_deferred_end => {
                 Some(Signal::End { port, last: self.open_ports().count() == 1 })
             }
+            None if watermark.is_some() => watermark,
             _ if is_timer_due => Some(Signal::Timer),
             _ => return,
         };
@@ -181,7 +187,7 @@ impl OperatorState {
     pub fn deliver_signal(&mut self, now: Micros, output: &mut Output) -> bool {
         let Some(signal) = self.signal else { return false };
         let progress = self.instance.as_mut().map_or(Progress::Done, |instance| instance.signal(signal, now, output));
-        self.is_flushing = progress == Progress::More && signal != Signal::Timer;
+        self.is_flushing = progress == Progress::More && matches!(signal, Signal::End { .. });
         if progress == Progress::More {
             return false;
         }
@@ -207,8 +213,8 @@ impl OperatorState {
         for (has_ended, is_fed) in self.ports_ended.iter_mut().zip(is_fed) {
             *has_ended &= !is_fed;
         }
-        // An end that is half delivered must be finished. One that is not may no longer be true.
-        let is_stale = |signal: &mut Signal| matches!(signal, Signal::End { .. }) && !self.is_flushing;
+        // An end that is half delivered must be finished. One that is not may no longer be true, and nor may a watermark.
+        let is_stale = |signal: &mut Signal| *signal != Signal::Timer && !self.is_flushing;
         if self.signal.take_if(is_stale).is_some() {
             self.delay = None;
         }

@@ -189,6 +189,11 @@ impl<'a> Candidate<'a> {
                 self.take_inputs(id, None, false)?;
                 let own = match signal {
                     Signal::Timer => self.timer(id).is_some_and(|due| due <= now).then_some(signal),
+                    Signal::Watermark { port, time } => {
+                        let instance = self.members.get(&id).and_then(|member| member.instance.as_ref());
+                        let wants = |&port: &usize| instance.is_some_and(|it| it.input_watermark(port).is_some());
+                        own_port(port).filter(wants).map(|port| Signal::Watermark { port, time })
+                    }
                     Signal::End { port, last } => own_port(port).map(|port| Signal::End { port, last }),
                 };
                 let is_done = match own.filter(|_| !has_ended) {
@@ -196,7 +201,7 @@ impl<'a> Candidate<'a> {
                     None => true,
                 };
                 if let Some(member) = self.members.get_mut(&id) {
-                    member.has_ended = is_done && has_more && signal != Signal::Timer;
+                    member.has_ended = is_done && has_more && matches!(signal, Signal::End { .. });
                 }
             }
         }

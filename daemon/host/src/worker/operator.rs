@@ -213,7 +213,8 @@ fn call_for(work: Work, now: Micros) -> Call {
         Work::Batch(port, batch) => {
             Call { request: Request::Process { port, now, provenance: None }, batch: Some(batch.clone()) }
         }
-        Work::Signal(Signal::Timer) => Call { request: Request::Timer { now }, batch: None },
+        // A plugin asks for no watermarks.
+        Work::Signal(Signal::Timer | Signal::Watermark { .. }) => Call { request: Request::Timer { now }, batch: None },
         Work::Signal(Signal::End { port, last }) => Call { request: Request::End { port, last, now }, batch: None },
     }
 }

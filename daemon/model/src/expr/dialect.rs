@@ -4,7 +4,7 @@ use sqlparser::ast::Expr;
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError, Whitespace};
 
 pub(super) const MAX_DEPTH: usize = 1_000;
 pub(super) const TOO_DEEP: &str = "the expression is nested deeper than 1,000 levels";
@@ -34,6 +34,14 @@ impl Dialect for Headgate {
         true
     }
 
+    fn supports_dictionary_syntax(&self) -> bool {
+        true
+    }
+
+    fn supports_named_fn_args_with_colon_operator(&self) -> bool {
+        true
+    }
+
     /// Logs have fields called `user`, `date` and `interval`, so a keyword is one only where its syntax follows.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
@@ -42,16 +50,13 @@ impl Dialect for Headgate {
             parser.advance_token();
             return Some(if keyword == Keyword::NOT { parser.parse_not() } else { parser.parse_case_expr() });
         }
-        if matches!(
-            word.keyword,
-            Keyword::CURRENT_DATE | Keyword::CURRENT_TIME | Keyword::LOCALTIME | Keyword::LOCALTIMESTAMP
-        ) {
+        if matches!(word.keyword, Keyword::CURRENT_TIME | Keyword::LOCALTIME | Keyword::LOCALTIMESTAMP) {
             let why = format!("{word} is not supported; write now(), or \"{word}\" for a field of that name");
             return Some(Err(ParserError::ParserError(why)));
         }
         let is_syntax = match (word.keyword, &parser.peek_nth_token_ref(1).token) {
             (Keyword::TRUE | Keyword::FALSE | Keyword::NULL, _) => true,
-            (Keyword::CURRENT_TIMESTAMP | Keyword::SELECT, _) => true,
+            (Keyword::CURRENT_DATE | Keyword::CURRENT_TIMESTAMP | Keyword::SELECT, _) => true,
             (Keyword::ARRAY, Token::LBracket) | (Keyword::INTERVAL, Token::Number(..)) => true,
             (_, next) => matches!(next, Token::LParen | Token::SingleQuotedString(_)),
         };
@@ -77,7 +82,8 @@ pub(super) fn parse(text: &str) -> Result<Expr, String> {
 }
 
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
-    let tokens = Tokenizer::new(&Headgate, text).tokenize_with_location()?;
+    let mut tokens = Tokenizer::new(&Headgate, text).tokenize_with_location()?;
+    blank_key_words(&mut tokens);
     // Otherwise `1_000` would be 1, in a column that is called `_000`.
     match tokens.windows(2).find(|pair| matches!((&pair[0].token, &pair[1].token), (Token::Number(..), Token::Word(_))))
     {
@@ -86,6 +92,20 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
             location: pair[0].span.start,
         }),
         None => Ok(tokens),
+    }
+}
+
+/// In `JSON_OBJECT(KEY 'a' VALUE x)`, the word KEY adds nothing, and the parser does not know it.
+fn blank_key_words(tokens: &mut [TokenWithSpan]) {
+    let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
+    for place in 0..tokens.len() {
+        let mut words = tokens[place..].iter().map(|it| &it.token).filter(|it| !matches!(it, Token::Whitespace(_)));
+        if is(&tokens[place].token, Keyword::KEY)
+            && matches!(words.nth(1), Some(Token::SingleQuotedString(_)))
+            && words.next().is_some_and(|word| is(word, Keyword::VALUE))
+        {
+            tokens[place].token = Token::Whitespace(Whitespace::Space);
+        }
     }
 }
 
@@ -124,8 +144,8 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<(), String> {
     for token in tokens {
         match &token.token {
             Token::Whitespace(_) => {}
-            Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut level)),
-            Token::RParen | Token::RBracket => {
+            Token::LParen | Token::LBracket | Token::LBrace => outer.push(std::mem::take(&mut level)),
+            Token::RParen | Token::RBracket | Token::RBrace => {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default()).deepest;
                 level.chain += 1;
                 level.inner = level.inner.max(inner);

@@ -1,10 +1,12 @@
 //! Evaluates terms for one event.
 
+use std::sync::{Arc, LazyLock};
+
 use super::operators::{Comparison, equal};
 use super::term::{Lookup, Term};
-use super::{Fault, Scope, Value, cast, lookup};
+use super::{Fault, Kind, Scope, Value, cast, lookup};
 use crate::lookup::Field;
-use headgate_data::event::Event;
+use headgate_data::event::{Batch, Builder, Event, Form, Provenance, time};
 
 pub struct Row<'a> {
     pub event: Event<'a>,
@@ -16,6 +18,17 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn new(event: Event<'a>, scope: &'a Scope) -> Row<'a> {
         Row { event, scope, slots: &[] }
+    }
+
+    /// A row that has no fields.
+    #[inline]
+    pub fn of_slots(slots: &'a [Value<'a>], scope: &'a Scope) -> Row<'a> {
+        static BLANK: LazyLock<Batch> = LazyLock::new(|| {
+            let mut builder = Builder::default();
+            builder.push_blank(Form::Object, Provenance::NOWHERE);
+            builder.finish(Arc::default())
+        });
+        BLANK.get(0).map_or_else(|| unreachable!("the batch has one row"), |event| Row { event, scope, slots })
     }
 }
 
@@ -48,8 +61,22 @@ impl Term {
         }
         match self {
             Term::Compare(..) => self.truth(row)?.map_or(Value::Null, Value::Bool).write_json(out),
+            Term::Declared(Kind::Date | Kind::Decimal(None), field) if matches!(**field, Term::Field(_)) => {
+                field.write_json(row, out)
+            }
             _ => self.value(row)?.write_json(out),
         }
+    }
+
+    /// Like [`Term::value`], but a field's number has all the digits that it is written with.
+    fn exact_value<'a>(&'a self, row: &Row<'a>) -> Result<Value<'a>, Fault> {
+        if let Term::Field(path) = self
+            && let Some(text @ [b'-' | b'0'..=b'9', ..]) = row.event.get(path)
+            && text.contains(&b'.')
+        {
+            return Ok(Kind::read(Some(Kind::Decimal(None)), text, row.scope));
+        }
+        self.value(row)
     }
 
     /// `None` is SQL's unknown. Comparing a field with a constant is inlined, as leaves are.
@@ -93,6 +120,10 @@ impl Term {
         Ok(match self {
             Term::Constant(_) | Term::Field(_) => return self.value(row),
             Term::Variable(name) => return Err(format!("${name} has no value").into()),
+            Term::Event => Value::Json(if row.event.form() == Form::Opaque { b"{}" } else { row.event.bytes() }),
+            Term::Declared(kind @ Kind::Decimal(_), term) => kind.convert(term.exact_value(row)?),
+            Term::Declared(kind, term) => kind.convert(term.value(row)?),
+            Term::AsTimes(term) => return compare_as_times(term, row),
             Term::Slot(place) => row.slots.get(*place).copied().unwrap_or(Value::Null),
             Term::Custom(function, terms) => {
                 let values = arguments(terms, row)?;
@@ -107,10 +138,7 @@ impl Term {
             Term::Compare(..) | Term::Logic { .. } | Term::Not(_) => known(self.decide(row)?),
             Term::Index(pair) => pair[0].value(row)?.index(pair[1].value(row)?, row.scope)?,
             Term::IsNull(term) => Value::Bool(term.value(row)?.is_null()),
-            Term::Distinct(pair) => Value::Bool(match (pair[0].value(row)?, pair[1].value(row)?) {
-                (Value::Null, other) | (other, Value::Null) => !other.is_null(),
-                (left, right) => !equal(left, right)?,
-            }),
+            Term::Distinct(pair) => is_distinct(pair[0].value(row)?, pair[1].value(row)?)?,
             Term::Arithmetic(arithmetic, pair) => arithmetic.apply(pair[0].value(row)?, pair[1].value(row)?)?,
             Term::In(terms, set) => match (terms[0].value(row)?, set) {
                 (Value::Text(text), Some(set)) => Value::Bool(set.contains(text)),
@@ -121,10 +149,13 @@ impl Term {
                 let mut values = terms.iter().map(|term| term.value(row));
                 return values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null));
             }
-            Term::Cast { term, to, or_null } => match cast::cast(term.value(row)?, *to, row.scope) {
-                Err(_) if *or_null => Value::Null,
-                result => result?,
-            },
+            Term::Cast { term, to, or_null } => {
+                let value = if to.reads_digits() { term.exact_value(row)? } else { term.value(row)? };
+                match cast::cast(value, *to, row.scope) {
+                    Err(_) if *or_null => Value::Null,
+                    result => result?,
+                }
+            }
             Term::Call(function, terms) if let [term] = &terms[..] => function.run(&[term.value(row)?], row.scope)?,
             Term::Call(function, terms) => function.run(arguments(terms, row)?, row.scope)?,
             Term::Lookup(call) => look_up(call, row).map_err(|fault| format!("lookup: {fault}"))?,
@@ -177,6 +208,39 @@ fn look_up<'a>(call: &'a Lookup, row: &Row<'a>) -> Result<Value<'a>, Fault> {
         _ => None,
     };
     lookup::run(&call.table, parts, call.field.as_ref().or(computed.as_ref()), row.scope)
+}
+
+fn is_distinct(left: Value, right: Value) -> Result<Value<'static>, Fault> {
+    Ok(Value::Bool(match (left, right) {
+        (Value::Null, other) | (other, Value::Null) => !other.is_null(),
+        _ => !equal(left, right)?,
+    }))
+}
+
+#[inline(never)]
+fn compare_as_times<'a>(comparison: &'a Term, row: &Row<'a>) -> Result<Value<'a>, Fault> {
+    let operands = match comparison {
+        Term::Compare(_, pair) | Term::Distinct(pair) => &pair[..],
+        Term::In(terms, _) | Term::Call(_, terms) => terms,
+        _ => return comparison.value(row),
+    };
+    let (written, times) = (arguments(operands, row)?, row.scope.values(operands.len()));
+    for (time, value) in times.iter_mut().zip(written) {
+        *time = Kind::Timestamp.convert(*value);
+    }
+    let is_read = times.iter().all(|time| !matches!(time, Value::Text(_) | Value::Json(_) | Value::Tree(_)));
+    let known = |truth: Option<bool>| truth.map_or(Value::Null, Value::Bool);
+    Ok(match (comparison, written, &*times) {
+        _ if !is_read => return comparison.value(row),
+        // Times keep microseconds, so finer digits decide between two that are level.
+        (Term::Compare(comparison, _), [Value::Text(left), Value::Text(right)], [Value::Time(a), Value::Time(b)]) => {
+            Value::Bool(comparison.holds_for((a, time::below_micros(left)).cmp(&(b, time::below_micros(right)))))
+        }
+        (Term::Compare(comparison, _), _, &[left, right]) => known(comparison.apply(left, right)?),
+        (Term::Distinct(_), _, &[left, right]) => is_distinct(left, right)?,
+        (Term::Call(function, _), ..) => function.run(times, row.scope)?,
+        _ => known(is_among(times[0], &operands[1..], row)?),
+    })
 }
 
 /// A candidate that is a list stands for its items, so `x IN ($allowed)` works.

@@ -34,12 +34,10 @@ const FOREIGN_NAMES: [(&str, &str); 27] = [
 ];
 
 /// Their options and functions for which we have another way.
-const FOREIGN_FEATURES: [(&str, &str); 5] = [
+const FOREIGN_FEATURES: [(&str, &str); 3] = [
     ("acknowledgements", "acknowledgements are always on"),
     ("get_env_var", "give `${env:NAME}` to a variable, and use `$name` here"),
     ("get_secret", "give `${env:NAME}` or `${file:PATH}` to a variable, and use `$name` here"),
-    ("hour", "write `extract(hour FROM …)`"),
-    ("minute", "write `extract(minute FROM …)`"),
 ];
 
 /// The known name that `name` is likely a misspelling of.

@@ -85,7 +85,11 @@ fn push_part(key: &mut Vec<u8>, value: Value) -> Result<(), Fault> {
         Value::Wide(digits) => _ = key::push_json(key, digits.as_bytes()),
         Value::Bool(flag) => key::push_text(key, if flag { "true" } else { "false" }),
         Value::Time(moment) => key::push_text(key, &time::format(moment)),
-        Value::Null | Value::Interval(_) | Value::Json(_) | Value::Tree(_) => return Err(not_a_key(value)),
+        Value::Date(days) => key::push_text(key, &time::format_date(days)),
+        Value::Decimal(exact) => _ = key::push_json(key, exact.trimmed(0).to_string().as_bytes()),
+        Value::Null | Value::Interval(_) | Value::Months(_) | Value::Json(_) | Value::Tree(_) => {
+            return Err(not_a_key(value));
+        }
     }
     Ok(())
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use sqlparser::ast::{self, AccessExpr, BinaryOperator as Op, CastKind, DataType, Expr, UnaryOperator};
 
-use super::cast::Type;
+use super::Decimal;
+use super::cast::{BARE_DECIMAL, Type};
 use super::constant::Constant;
 use super::dialect::{MAX_DEPTH, TOO_DEEP, is_variable_name};
+use super::functions::clock::{AT_TIME_ZONE, unit_length, unit_months};
 use super::functions::{self, definition::Custom};
 use super::hints::unknown;
 use super::lookup::wrong_width;
@@ -15,6 +17,7 @@ use super::operators::{Arithmetic, Comparison};
 use super::pattern::Syntax;
 use super::term::{Lookup, Term};
 use super::value::{self, Value};
+use super::zone::Zone;
 use crate::lookup::{Table, TableSet};
 use headgate_data::event::{Path, Step, json, time};
 
@@ -30,6 +33,9 @@ pub trait Calls {
     fn custom(&self, _name: &str, _arguments: usize) -> Option<Result<Arc<dyn Custom>, String>> {
         None
     }
+
+    /// Takes a warning about something that is valid, but likely a mistake.
+    fn warn(&mut self, _why: &str) {}
 
     /// The tables that `lookup` can read.
     fn tables(&self) -> Option<&TableSet> {
@@ -145,12 +151,16 @@ impl Lowering<'_> {
             }
             Expr::Value(value) => self.literal(&value.value)?,
             Expr::TypedString(ast::TypedString { data_type, value, uses_odbc_syntax: false }) => {
-                match (cast_type(data_type)?, value.value.clone().into_string().as_deref().and_then(time::parse)) {
+                let to = self.cast_type(data_type)?;
+                match (to, value.value.clone().into_string().as_deref().and_then(time::parse)) {
                     (Type::Timestamp, Some(time)) => plain(Value::Time(time)),
+                    (Type::Date, Some(time)) => plain(Value::Date(time.div_euclid(time::DAY) as i32)),
+                    (Type::Date, None) => return Err(format!("`{expr}` is not a date such as DATE '2026-01-01'")),
                     _ => return Err(format!("`{expr}` is not a time such as TIMESTAMP '2026-01-01 00:00:00'")),
                 }
             }
-            Expr::Interval(interval) => Term::Constant(Constant::interval(interval_length(interval)?)),
+            Expr::Interval(interval) => plain(interval_length(interval)?),
+            Expr::AtTimeZone { timestamp, time_zone } => self.at_time_zone(timestamp, time_zone)?,
             Expr::UnaryOp { op: UnaryOperator::Not, expr } => not_if(true, self.term(expr)?),
             Expr::UnaryOp { op: op @ (UnaryOperator::Minus | UnaryOperator::Plus), expr: inner } => match &**inner {
                 Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => {
@@ -198,11 +208,18 @@ impl Lowering<'_> {
                     arms,
                 }
             }
-            Expr::Cast { kind, expr, data_type, format: None } => Term::Cast {
-                term: Box::new(self.term(expr)?),
-                to: cast_type(data_type)?,
-                or_null: matches!(kind, CastKind::TryCast | CastKind::SafeCast),
-            },
+            Expr::Cast { kind, expr, data_type, format: None } => {
+                let (term, to) = (self.term(expr)?, self.cast_type(data_type)?);
+                // A number that is written out may have more digits than a float.
+                let exact = match (to, &term) {
+                    (Type::Decimal { .. }, Term::Constant(Constant::Plain(Value::Float(_)))) => {
+                        Decimal::parse(expr.to_string().as_bytes(), None).map(|exact| plain(Value::Decimal(exact)))
+                    }
+                    _ => None,
+                };
+                let or_null = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
+                Term::Cast { term: Box::new(exact.unwrap_or(term)), to, or_null }
+            }
             Expr::Function(function) => match self.calls.lower(function, self.variables) {
                 Some(term) => term?,
                 None => self.function(function)?,
@@ -211,12 +228,47 @@ impl Lowering<'_> {
         })
     }
 
+    fn cast_type(&mut self, data_type: &DataType) -> Result<Type, String> {
+        let name = data_type.to_string();
+        if ["DECIMAL", "NUMERIC"].contains(&&*name) {
+            self.calls.warn(BARE_DECIMAL);
+        }
+        Type::parse(&name)
+    }
+
+    fn at_time_zone(&mut self, time: &Expr, zone: &Expr) -> Lowered {
+        let (written, zone) = (time.to_string(), self.term(zone)?);
+        zone.constant_text().map(Zone::named).transpose().map_err(|fault| fault.to_string())?;
+        let mut time = self.term(time)?;
+        let literal = written.strip_prefix("TIMESTAMP '").and_then(|rest| rest.strip_suffix('\''));
+        if let Some(local) = literal.filter(|text| time::is_local(text)) {
+            time = Term::text(local);
+        }
+        // `date_trunc` gives an instant, so the usual way to a local day's start and back would go wrong step by step.
+        if let Term::Call(outer, arguments) = &time
+            && let ("date_trunc", [unit, Term::Call(inner, local)]) = (outer.name(), &arguments[..])
+            && inner.name() == AT_TIME_ZONE.name()
+            && local[1].signature() == zone.signature()
+        {
+            return functions::call("date_trunc", vec![unit.clone(), local[0].clone(), zone]);
+        }
+        Ok(Term::Call(&AT_TIME_ZONE, vec![time, zone]))
+    }
+
     /// Functions that SQL writes with keywords between their arguments.
     fn keyword_call(&mut self, expr: &Expr) -> Lowered {
         use ast::{CeilFloorKind::DateTimeField, DateTimeField::NoDateTime, TrimWhereField};
         let (name, arguments) = match expr {
             Expr::Ceil { expr, field: DateTimeField(NoDateTime) } => ("ceil", self.terms([&**expr])?),
             Expr::Floor { expr, field: DateTimeField(NoDateTime) } => ("floor", self.terms([&**expr])?),
+            Expr::Floor { expr, field: DateTimeField(unit) } => {
+                ("date_trunc", vec![Term::text(&unit.to_string()), self.term(expr)?])
+            }
+            Expr::Dictionary(fields) => {
+                let member =
+                    |field: &ast::DictionaryField| Ok([Term::text(&field.key.value), self.term(&field.value)?]);
+                ("json_object", fields.iter().map(member).collect::<Result<Vec<_>, String>>()?.concat())
+            }
             Expr::Position { expr, r#in } => ("strpos", self.terms([&**r#in, expr])?),
             Expr::Extract { field, expr, .. } => ("date_part", vec![Term::text(&field.to_string()), self.term(expr)?]),
             Expr::Array(array) => ("array", self.terms(&array.elem)?),
@@ -262,15 +314,20 @@ impl Lowering<'_> {
             }
             _ => return refuse(function),
         };
-        let arguments = listed.iter().map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.term(expr),
-            _ => refuse(function),
-        });
-        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let name = match &name.0[..] {
             [ast::ObjectNamePart::Identifier(name)] => name.value.to_lowercase(),
             _ => name.to_string(),
         };
+        let mut arguments = Vec::new();
+        for argument in listed {
+            match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => arguments.push(self.term(expr)?),
+                FunctionArg::Named { name: key, arg: FunctionArgExpr::Expr(expr), .. } if name == "json_object" => {
+                    arguments.extend([Term::text(&key.value), self.term(expr)?]);
+                }
+                _ => return refuse(function),
+            }
+        }
         match self.calls.custom(&name, arguments.len()) {
             Some(function) => Ok(Term::Custom(function?, arguments)),
             None if name == "lookup" => self.lookup(arguments),
@@ -337,19 +394,7 @@ fn index(mut container: Term, key: Term) -> Lowered {
     Ok(container)
 }
 
-fn cast_type(data_type: &DataType) -> Result<Type, String> {
-    let name = data_type.to_string().to_uppercase();
-    Ok(match name.as_str() {
-        "BOOLEAN" | "BOOL" => Type::Bool,
-        "BIGINT" | "INT" | "INTEGER" => Type::Int,
-        "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => Type::Float,
-        "VARCHAR" | "STRING" | "TEXT" => Type::Text,
-        "TIMESTAMP" | "TIMESTAMP(3)" | "TIMESTAMP(6)" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" => Type::Timestamp,
-        _ => return Err(unknown("type", &name, ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMP"])),
-    })
-}
-
-fn interval_length(interval: &ast::Interval) -> Result<time::Micros, String> {
+fn interval_length(interval: &ast::Interval) -> Result<Value<'static>, String> {
     let ast::Interval {
         value,
         leading_field,
@@ -367,10 +412,13 @@ fn interval_length(interval: &ast::Interval) -> Result<time::Micros, String> {
     );
     let length = || {
         let [count, unit] = text.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-        let length = count.parse::<f64>().ok()? * functions::clock::unit_length(unit)? as f64;
-        (length.abs() < 1e18).then_some(length.round() as time::Micros)
+        if let Some(months) = unit_months(unit) {
+            return count.parse::<i32>().ok()?.checked_mul(months as i32).map(Value::Months);
+        }
+        let length = count.parse::<f64>().ok()? * unit_length(unit)? as f64;
+        (length.abs() < 1e18).then_some(Value::Interval(length.round() as time::Micros))
     };
     length().ok_or_else(|| {
-        format!("`{interval}` is not a fixed length such as INTERVAL '5' MINUTE; the units go from MILLISECOND to WEEK")
+        format!("`{interval}` is not a length such as INTERVAL '5' MINUTE; the units go from MILLISECOND to YEAR")
     })
 }

@@ -2,10 +2,12 @@
 
 mod cast;
 mod constant;
+mod decimal;
 pub mod dialect;
 mod eval;
 mod functions;
 mod hints;
+mod kind;
 mod lookup;
 mod lower;
 mod operators;
@@ -17,23 +19,26 @@ mod term;
 mod tests;
 mod value;
 mod warnings;
+mod zone;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use cast::Type;
+pub use cast::{BARE_DECIMAL, Type, cast};
 pub use constant::Constant;
+pub use decimal::Decimal;
 pub use dialect::is_variable_name;
 pub use eval::Row;
 pub use functions::clock::unit_length;
 pub use functions::definition::Custom;
-pub use functions::names as function_names;
+pub use functions::{call, is_reserved as is_reserved_function, names as function_names};
 pub use hints::{bad_pattern, nearest, unknown};
+pub use kind::Kind;
 pub use lower::{Calls, find_table, lower};
 pub use operators::{Arithmetic, Comparison, order};
 pub use pattern::Syntax;
 pub use scope::Scope;
-pub use term::Term;
+pub use term::{Lookup, Term};
 pub use value::{Fault, Value};
 
 use crate::lookup::TableSet;

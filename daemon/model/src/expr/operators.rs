@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::value::read_number;
-use super::{Constant, Fault, Value};
+use super::{Constant, Decimal, Fault, Value};
 use headgate_data::event::json::excerpt;
 use headgate_data::event::{Raw, WarningKind, time, words};
 
@@ -44,9 +44,17 @@ impl Comparison {
             _ => return None,
         };
         let left = raw.short_decimal().map(|(digits, scale)| digits as f64 / scale)?;
-        // For each comparison, a bit each for whether it holds if the left is less, equal and greater.
-        let outcomes = [0b010, 0b101, 0b001, 0b011, 0b100, 0b110][self as usize];
-        Some(outcomes >> (u8::from(left >= right) + u8::from(left > right)) & 1 == 1)
+        Some(self.outcomes() >> (u8::from(left >= right) + u8::from(left > right)) & 1 == 1)
+    }
+
+    /// A bit each for whether the comparison holds if the left is less, equal and greater.
+    #[inline(always)]
+    fn outcomes(self) -> u8 {
+        [0b010, 0b101, 0b001, 0b011, 0b100, 0b110][self as usize]
+    }
+
+    pub(super) fn holds_for(self, order: Ordering) -> bool {
+        self.outcomes() >> (order as i8 + 1) & 1 == 1
     }
 
     /// `None` is SQL's unknown.
@@ -97,7 +105,15 @@ fn order_mixed(left: Value, right: Value) -> Option<Ordering> {
         }
         (Value::Bool(left), Value::Bool(right)) => return Some(left.cmp(&right)),
         (Value::Interval(left), Value::Interval(right)) => return Some(left.cmp(&right)),
-        (Value::Time(_), _) | (_, Value::Time(_)) => return Some(left.time().ok()?.cmp(&right.time().ok()?)),
+        (Value::Months(left), Value::Months(right)) => return Some(left.cmp(&right)),
+        (Value::Time(_) | Value::Date(_), _) | (_, Value::Time(_) | Value::Date(_)) => {
+            return Some(left.time().ok()?.cmp(&right.time().ok()?));
+        }
+        (Value::Decimal(_), _) | (_, Value::Decimal(_))
+            if let (Ok(left), Ok(right)) = (left.decimal(), right.decimal()) =>
+        {
+            return Some(left.compare(right));
+        }
         _ => {}
     }
     let sign = |digits: &str| if digits.starts_with('-') { Ordering::Less } else { Ordering::Greater };
@@ -161,17 +177,22 @@ pub(super) fn overflow() -> Fault {
     "the result overflows a 64-bit integer".into()
 }
 
+pub(super) fn too_many_digits() -> Fault {
+    "the result has more than 38 digits".into()
+}
+
 impl Arithmetic {
     pub fn symbol(self) -> &'static str {
         ["+", "-", "*", "/", "%"][self as usize]
     }
 
     pub fn apply(self, left: Value, right: Value) -> Result<Value<'static>, Fault> {
-        let is_temporal = |value| matches!(value, Value::Time(_) | Value::Interval(_));
         if left.is_null() || right.is_null() {
             return Ok(Value::Null);
-        } else if is_temporal(left) || is_temporal(right) {
+        } else if left.is_temporal() || right.is_temporal() {
             return self.on_times(left, right);
+        } else if matches!(left, Value::Decimal(_)) || matches!(right, Value::Decimal(_)) {
+            return self.on_decimals(left.decimal()?, right.decimal()?);
         }
         let (left, right) = (left.number()?, right.number()?);
         if matches!(self, Arithmetic::Divide | Arithmetic::Remainder) && right.float()? == 0.0 {
@@ -192,6 +213,7 @@ impl Arithmetic {
             Value::Wide(digits) => digits.parse().map_err(|_| overflow()),
             _ => Err(overflow()),
         };
+        let is_wide = matches!(left, Value::Wide(_)) || matches!(right, Value::Wide(_));
         let (left, right) = (wide(left)?, wide(right)?);
         let result = match self {
             Arithmetic::Add => left.checked_add(right),
@@ -199,13 +221,48 @@ impl Arithmetic {
             Arithmetic::Multiply => left.checked_mul(right),
             Arithmetic::Divide | Arithmetic::Remainder => left.checked_rem(right),
         };
-        result.and_then(|result| result.try_into().ok()).map(Value::Int).ok_or_else(overflow)
+        match result.map(|result| (i64::try_from(result), result)) {
+            Some((Ok(result), _)) => Ok(Value::Int(result)),
+            // A sum may be beyond 64 bits, and what is calculated from it stays exact.
+            Some((_, result)) if is_wide => Decimal::new(result, 0).map(Value::Decimal).ok_or_else(too_many_digits),
+            _ => Err(overflow()),
+        }
+    }
+
+    fn on_decimals(self, left: Decimal, right: Decimal) -> Result<Value<'static>, Fault> {
+        let result = match self {
+            Arithmetic::Divide | Arithmetic::Remainder if right.digits() == 0 => return Err("division by zero".into()),
+            Arithmetic::Add => left.checked_add(right),
+            Arithmetic::Subtract => left.checked_add(right.negated()),
+            Arithmetic::Multiply => left.checked_mul(right),
+            Arithmetic::Divide => left.checked_div(right),
+            Arithmetic::Remainder => left.checked_rem(right),
+        };
+        result.map(Value::Decimal).ok_or_else(too_many_digits)
     }
 
     fn on_times(self, left: Value, right: Value) -> Result<Value<'static>, Fault> {
         use Arithmetic::{Add, Multiply, Subtract};
         let time = |time: Option<i64>| time.filter(|&time| time::calendar(time).is_some()).map(Value::Time);
+        let date = |days: i32, more: Option<i64>| {
+            let later = more?.checked_add(days.into())?;
+            time(later.checked_mul(time::DAY)).map(|_| Value::Date(later as i32))
+        };
         let result = match (self, left, right) {
+            (Add, Value::Months(left), Value::Months(right)) => left.checked_add(right).map(Value::Months),
+            (Subtract, Value::Months(left), Value::Months(right)) => left.checked_sub(right).map(Value::Months),
+            (Add, Value::Months(months), other) | (Add, other, Value::Months(months)) => {
+                time(time::add_months(other.time()?, months))
+            }
+            (Subtract, other, Value::Months(months)) => time(time::add_months(other.time()?, months.saturating_neg())),
+            (Multiply, Value::Months(months), other) | (Multiply, other, Value::Months(months)) => {
+                other.integer()?.checked_mul(months.into()).and_then(|months| months.try_into().ok()).map(Value::Months)
+            }
+            (Add, Value::Date(days), Value::Int(more)) | (Add, Value::Int(more), Value::Date(days)) => {
+                date(days, Some(more))
+            }
+            (Subtract, Value::Date(days), Value::Int(fewer)) => date(days, fewer.checked_neg()),
+            (Subtract, Value::Date(left), Value::Date(right)) => Some(Value::Int(i64::from(left) - i64::from(right))),
             (Add, Value::Interval(left), Value::Interval(right)) => left.checked_add(right).map(Value::Interval),
             (Subtract, Value::Interval(left), Value::Interval(right)) => left.checked_sub(right).map(Value::Interval),
             (Add, Value::Interval(length), other) | (Add, other, Value::Interval(length)) => {

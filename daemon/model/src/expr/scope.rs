@@ -7,6 +7,7 @@ use bumpalo::Bump;
 use bumpalo::collections::String as Text;
 
 use super::pattern::Patterns;
+use super::zone::Zone;
 use crate::lookup::Pins;
 use headgate_data::event::json;
 use headgate_data::event::time::Micros;
@@ -20,6 +21,8 @@ pub struct Scope {
     pub(super) patterns: RefCell<Patterns>,
     pub(super) scratch: RefCell<Vec<u8>>,
     pub(super) pins: Pins,
+    /// The time zone that was last used, with its name.
+    pub(super) zone: RefCell<Option<(String, Zone)>>,
     /// How many events this scope has been used for.
     pub(super) events: usize,
 }
@@ -32,6 +35,7 @@ impl Scope {
             patterns: RefCell::default(),
             scratch: RefCell::default(),
             pins: Pins::default(),
+            zone: RefCell::default(),
             events: 0,
         }
     }

@@ -3,7 +3,6 @@
 
 use std::fmt::Write;
 
-use super::Value;
 use super::pattern::Syntax;
 use super::term::Term;
 
@@ -20,9 +19,11 @@ impl Term {
                 let value = constant.value();
                 let mut json = Vec::new();
                 let _ = value.write_json(&mut json);
-                let mark = if matches!(value, Value::Time(_) | Value::Interval(_)) { "@" } else { "" };
+                let mark = if value.is_temporal() { "@" } else { "" };
                 write!(out, "{mark}{}", String::from_utf8_lossy(&json))
             }
+            Term::Declared(..) | Term::AsTimes(_) => return self.bare().clone().write_signature(out),
+            Term::Event => write!(out, "event"),
             Term::Variable(name) => write!(out, "${name}"),
             Term::Field(path) => write!(out, "field {}", serde_json::Value::from(path.to_string())),
             Term::Metadata(path) => write!(out, "meta {}", serde_json::Value::from(path.to_string())),

@@ -8,6 +8,7 @@ use regex::Regex;
 use super::cast::Type;
 use super::constant::Constant;
 use super::functions::definition::{Custom, Function};
+use super::kind::Kind;
 use super::operators::{Arithmetic, Comparison};
 use super::pattern::Syntax;
 use super::value::Value;
@@ -20,6 +21,8 @@ pub enum Term {
     /// Only before binding.
     Variable(String),
     Field(Path),
+    /// The whole event, as an object.
+    Event,
     Metadata(Path),
     /// A value that is given with the row, such as an aggregate.
     Slot(usize),
@@ -52,6 +55,10 @@ pub enum Term {
     /// A function whose second argument is a pattern, compiled here if it is constant.
     Match(Syntax, Vec<Term>, Option<Regex>),
     Lookup(Box<Lookup>),
+    /// A term whose value is known to be of this kind, which its JSON does not show.
+    Declared(Kind, Box<Term>),
+    /// A comparison whose operands count as times if all of them read as such.
+    AsTimes(Box<Term>),
 }
 
 /// A call of `lookup`.
@@ -71,16 +78,29 @@ impl Term {
         Term::Constant(Constant::Text(text.into()))
     }
 
+    pub const fn integer(number: i64) -> Term {
+        Term::Constant(Constant::Plain(Value::Int(number)))
+    }
+
+    /// The term without what [`Term::declare`] has put around it.
+    pub fn bare(&self) -> &Term {
+        if let Term::Declared(_, term) | Term::AsTimes(term) = self { term.bare() } else { self }
+    }
+
     pub fn constant_text(&self) -> Option<&str> {
         if let Term::Constant(Constant::Text(text)) = self { Some(text) } else { None }
     }
 
     pub fn children(&mut self) -> impl Iterator<Item = &mut Term> {
         let (one, many): (Option<&mut Term>, &mut [Term]) = match self {
-            Term::Constant(_) | Term::Variable(_) | Term::Field(_) | Term::Metadata(_) | Term::Slot(_) => {
-                (None, &mut [])
-            }
+            Term::Constant(_)
+            | Term::Variable(_)
+            | Term::Field(_)
+            | Term::Event
+            | Term::Metadata(_)
+            | Term::Slot(_) => (None, &mut []),
             Term::Not(term) | Term::IsNull(term) | Term::Cast { term, .. } => (Some(term), &mut []),
+            Term::Declared(_, term) | Term::AsTimes(term) => (Some(term), &mut []),
             Term::Index(pair) | Term::Compare(_, pair) | Term::Distinct(pair) | Term::Arithmetic(_, pair) => {
                 (None, &mut **pair)
             }

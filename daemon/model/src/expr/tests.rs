@@ -227,3 +227,117 @@ fn every_function_is_in_the_manual() {
     let missing: Vec<_> = functions::names().filter(|name| !manual.contains(&format!("`{name}"))).collect();
     assert_eq!(missing, [""; 0]);
 }
+
+#[test]
+fn decimals_are_exact() {
+    check(
+        r#"
+        CAST('0.1' AS DECIMAL(5, 2)) + 0.2 => 0.30
+        CAST(f AS DECIMAL(2, 0)) => 3
+        CAST(-f AS DECIMAL(2, 0)) => -3
+        CAST(1.005 AS DECIMAL(5, 2)) => 1.01
+        CAST(-0.004 AS DECIMAL(5, 2)) => 0.00
+        CAST(e AS DECIMAL(5, 5)) => 0.00030
+        CAST(big AS DECIMAL(38, 8)) + 0.00000001 => 123456789012345678901234567890.00000001
+        CAST(12345678901234567890.12 AS NUMERIC(22, 2)) * 3 => 37037036703703703670.36
+        CAST(999.995 AS DECIMAL(5, 2)) => !fits DECIMAL(5, 2)
+        TRY_CAST(s AS DECIMAL(5, 2)) => null
+        CAST(1 AS DECIMAL(39, 0)) => !1 to 38 digits
+        CAST(10 AS DECIMAL(4, 2)) / 4 => 2.50
+        CAST(2 AS DECIMAL(4, 2)) / -3 => -0.66666666666666666667
+        CAST(2 AS DECIMAL(4, 2)) / 0 => !division by zero
+        CAST(7.5 AS DECIMAL(4, 1)) % 2 => 1.5
+        CAST(big AS DECIMAL(38, 0)) * big => !more than 38 digits
+        CAST(1.5 AS DECIMAL(38, 30)) * CAST(2 AS DECIMAL(38, 30)) => 3.0000000000000000000000000000000000000
+        CAST(big AS DECIMAL(38, 0)) > CAST(0.5 AS DECIMAL(38, 38)) => true
+        CAST(2.50 AS DECIMAL(4, 2)) = f => true
+        round(CAST(2.345 AS DECIMAL(5, 3)), 2) => 2.35
+        floor(CAST(-2.1 AS DECIMAL(5, 3))) => -3
+        CAST(CAST(2.5 AS DECIMAL(5, 3)) AS VARCHAR) => "2.500"
+        CAST(f AS DECIMAL) => 2.5
+        trunc(19.99, 2) => 19.99
+        round(1e21, 2) = 1e21 => true
+        round(1250, -2) => 1300
+        CAST('9007199254740993.0' AS BIGINT) => 9007199254740993
+        big + 1 => 123456789012345678901234567891
+    "#,
+    );
+}
+
+#[test]
+fn decimal_arithmetic_agrees_with_whole_numbers() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..5_000 {
+        let mut number = || Decimal::new(random.i128(-1_000_000_000..1_000_000_000), random.u8(0..9)).unwrap();
+        let (left, right) = (number(), number());
+        let scaled = |number: Decimal, places: u8| number.digits() * 10_i128.pow((places - number.scale()).into());
+        assert_eq!(Decimal::parse(left.to_string().as_bytes(), None).map(|it| scaled(it, 8)), Some(scaled(left, 8)));
+        assert_eq!(left.compare(right), scaled(left, 8).cmp(&scaled(right, 8)));
+        assert_eq!(scaled(left.checked_add(right).unwrap(), 8), scaled(left, 8) + scaled(right, 8));
+        let product = left.checked_mul(right).unwrap();
+        assert_eq!(scaled(product, 16), scaled(left, 8) * scaled(right, 8));
+        assert!(product.checked_div(right).unwrap().compare(left).is_eq(), "{product} / {right}");
+    }
+}
+
+#[test]
+fn dates_months_and_zones() {
+    check(
+        r#"
+        CAST(date AS DATE) => "2026-03-04"
+        DATE '2026-03-01' - 1 => "2026-02-28"
+        DATE '2026-03-01' - DATE '2025-03-01' => 365
+        DATE '2026-03-04' < date => true
+        current_date => "1970-01-02"
+        TIMESTAMP '2026-01-31 10:00' + INTERVAL '1' MONTH => "2026-02-28T10:00:00Z"
+        DATE '2024-02-29' - 2 * INTERVAL '1' YEAR => "2022-02-28T00:00:00Z"
+        date_diff('month', '2026-01-31', '2026-03-30') => 1
+        date_diff('year', '2026-03-01', '2024-02-29') => -2
+        date_diff('fortnight', date, date) => !a unit of time
+        extract(epoch FROM date) => 1772597167.5
+        date AT TIME ZONE 'Asia/Tokyo' => "2026-03-04T13:06:07.500"
+        TIMESTAMP '2026-07-01 12:00' AT TIME ZONE 'Europe/Berlin' => "2026-07-01T10:00:00Z"
+        '2026-03-29 02:30' AT TIME ZONE 'Europe/Berlin' => "2026-03-29T01:30:00Z"
+        hour(date AT TIME ZONE '-08:00') => 20
+        date_trunc('day', date AT TIME ZONE 'Asia/Tokyo') AT TIME ZONE 'Asia/Tokyo' => "2026-03-03T15:00:00Z"
+        date_trunc('day', '2026-03-29T20:00:00Z', 'Europe/Berlin') => "2026-03-28T23:00:00Z"
+        date_trunc('hour', '2026-10-25T01:30:00Z', 'Europe/Berlin') => "2026-10-25T01:00:00Z"
+        strftime('2026-07-01T10:00:00Z', '%H:%M %Z %z', 'Europe/Berlin') => "12:00 CEST +0200"
+        strptime('01.07.2026 12:00', '%d.%m.%Y %H:%M', 'Europe/Berlin') => "2026-07-01T10:00:00Z"
+        strptime('2026-10-25 02:30 CET', '%F %R %Z', 'Europe/Berlin') => "2026-10-25T01:30:00Z"
+        strptime('2026-07-01 12:00+0000', '%F %R%z', 'Europe/Berlin') => "2026-07-01T12:00:00Z"
+        date AT TIME ZONE 'Mars/Olympus' => !is not known
+        date_trunc('day', date, '../../etc/passwd') => !is not known
+    "#,
+    );
+}
+
+#[test]
+fn flinks_names_and_constructors() {
+    check(
+        r#"
+        DATE_FORMAT(date, 'yyyy-MM-dd''T''HH:mm:ss.SSS ''at'' h a %') => "2026-03-04T04:06:07.500 at 4 AM %"
+        DATE_FORMAT(date, 'YYYY') => !`YYYY` is not supported
+        TO_TIMESTAMP('04/03/2026 05:06', 'dd/MM/yyyy HH:mm') => "2026-03-04T05:06:00Z"
+        TO_TIMESTAMP_LTZ(1500, 3) => "1970-01-01T00:00:01.500Z"
+        TO_TIMESTAMP_LTZ(1772597167000001, 6) => "2026-03-04T04:06:07.000001Z"
+        TO_DATE('20260304', 'yyyyMMdd') => "2026-03-04"
+        [YEAR(date), MONTH(date), DAYOFMONTH(date), DAYOFWEEK(date), HOUR(date), MINUTE(date)] => [2026,3,4,4,4,6]
+        UNIX_TIMESTAMP('1970-01-01 00:01:00') => 60
+        TIMESTAMPDIFF(HOUR, '2026-03-04', date) => 4
+        TIMESTAMPADD(MONTH, 1, '2026-01-31') => "2026-02-28T00:00:00Z"
+        FLOOR(date TO HOUR) => "2026-03-04T04:00:00Z"
+        CONVERT_TZ('2026-07-01 12:00:00', 'UTC', 'Europe/Berlin') => "2026-07-01 14:00:00"
+        [SPLIT_INDEX('a/b', '/', 1), SPLIT_INDEX('a/b', '/', 2), LOCATE('b', 'ab')] => ["b",null,2]
+        JSON_VALUE('{"a": [1, {"b c": true}]}', '$.a[1]."b c"') => "true"
+        [JSON_VALUE(user, '$.country'), JSON_VALUE(s, '$'), JSON_VALUE(user, '$')] => ["DE",null,null]
+        JSON_QUERY('{"a":[1]}', '$.a') => "[1]"
+        JSON_VALUE(user, '$.*') => !with no wildcard
+        {'n': n, "odd name": tags, none: nil} => {"n":7,"odd name":["a","b"],"none":null}
+        JSON_OBJECT(KEY 'a' VALUE n, 'b': 1) => {"a":7,"b":1}
+        json_object('a') => !names and values in turn
+        tags || ARRAY[9] => ["a","b",9]
+        random() BETWEEN 0 AND 1 AND random() <> random() => true
+    "#,
+    );
+}

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Scope;
+use super::decimal::Decimal;
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::words::short_decimal;
 use headgate_data::event::{Raw, Step, json};
@@ -15,14 +16,21 @@ pub enum Value<'a> {
     Float(f64),
     /// An integer beyond 64 bits, as written. It compares and prints exactly.
     Wide(&'a str),
+    Decimal(Decimal),
     Text(&'a str),
     Time(Micros),
+    /// Days since 1970.
+    Date(i32),
     Interval(Micros),
+    /// An interval of months, which have no fixed length.
+    Months(i32),
     /// An object or list, as JSON text.
     Json(&'a [u8]),
     /// An object or list from a variable, whose keys are found without a scan.
     Tree(&'a serde_json::Value),
 }
+
+const _: () = assert!(size_of::<Value>() <= 3 * size_of::<u64>(), "values are copied all along the per-event path");
 
 /// Why an expression has no value for an event. Boxed so that results stay small.
 #[derive(Debug)]
@@ -105,6 +113,11 @@ impl<'a> Value<'a> {
         matches!(self, Value::Null)
     }
 
+    #[inline]
+    pub(super) fn is_temporal(self) -> bool {
+        matches!(self, Value::Time(_) | Value::Date(_) | Value::Interval(_) | Value::Months(_))
+    }
+
     /// A member by name or an item from 1. What is not there is NULL.
     pub(super) fn index(self, key: Value, scope: &'a Scope) -> Result<Value<'a>, Fault> {
         let position = || Ok::<_, Fault>(usize::try_from(key.integer()?).ok().and_then(|number| number.checked_sub(1)));
@@ -123,7 +136,7 @@ impl<'a> Value<'a> {
     }
 
     /// The items, if the value is a list.
-    pub(super) fn items(self, scope: &'a Scope) -> Option<impl Iterator<Item = Value<'a>>> {
+    pub fn items(self, scope: &'a Scope) -> Option<impl Iterator<Item = Value<'a>>> {
         let (text, trees) = match self {
             Value::Json(list @ [b'[', ..]) => (list, &[][..]),
             Value::Tree(serde_json::Value::Array(list)) => (&[][..], &list[..]),
@@ -137,7 +150,7 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn number(self) -> Result<Value<'a>, Fault> {
         match self {
-            Value::Int(_) | Value::Float(_) | Value::Wide(_) => Ok(self),
+            Value::Int(_) | Value::Float(_) | Value::Wide(_) | Value::Decimal(_) => Ok(self),
             Value::Text(text) => read_number(text).ok_or_else(|| self.is_not("a number")),
             _ => Err(self.is_not("a number")),
         }
@@ -148,14 +161,34 @@ impl<'a> Value<'a> {
             Value::Int(number) => number as f64,
             Value::Float(number) => number,
             Value::Wide(digits) => digits.parse().unwrap_or(f64::INFINITY),
+            Value::Decimal(exact) => exact.to_float(),
             _ => return Err(self.is_not("a number")),
         })
+    }
+
+    /// The number as it is written.
+    #[inline]
+    pub fn decimal(self) -> Result<Decimal, Fault> {
+        let exact = match self {
+            Value::Decimal(exact) => Some(exact),
+            Value::Int(number) => Some(Decimal::of_integer(number)),
+            Value::Float(number) => Decimal::of_float(number),
+            Value::Wide(text) | Value::Text(text) => Decimal::parse(text.as_bytes(), None),
+            _ => None,
+        };
+        exact.ok_or_else(|| self.number().err().unwrap_or_else(|| self.is_not("a number of at most 38 digits")))
     }
 
     pub fn integer(self) -> Result<i64, Fault> {
         match self.number()? {
             Value::Int(number) => Ok(number),
             Value::Float(number) if number.fract() == 0.0 && number.abs() < 9.2e18 => Ok(number as i64),
+            Value::Decimal(exact)
+                if let (whole, 0) = exact.split()
+                    && let Ok(whole) = whole.try_into() =>
+            {
+                Ok(whole)
+            }
             _ => Err(self.is_not("a 64-bit integer")),
         }
     }
@@ -168,6 +201,7 @@ impl<'a> Value<'a> {
     pub fn time(self) -> Result<Micros, Fault> {
         let time = match self {
             Value::Time(time) => Some(time),
+            Value::Date(days) => Some(Micros::from(days) * time::DAY),
             Value::Text(text) => time::parse(text),
             _ => None,
         };
@@ -185,6 +219,7 @@ impl<'a> Value<'a> {
             Value::Text(text) | Value::Wide(text) => text,
             Value::Int(number) => scope.show(number),
             Value::Time(time) => scope.show(time::format(time)),
+            Value::Date(days) => scope.show(time::format_date(days)),
             _ => {
                 let mut text = Vec::new();
                 self.write_json(&mut text)?;
@@ -209,12 +244,15 @@ impl<'a> Value<'a> {
             Value::Interval(length) => json::write_float(out, length as f64 / 1e3)?,
             Value::Json(text) => out.extend_from_slice(text),
             Value::Tree(tree) => json::write_value(out, tree),
+            Value::Decimal(exact) => exact.write_json(out),
+            Value::Date(days) => json::write_string(out, &time::format_date(days)),
+            Value::Months(months) => json::write_string(out, &format!("P{months}M")),
         }
         Ok(())
     }
 
     #[cold]
-    pub(super) fn is_not(self, wanted: &str) -> Fault {
+    pub fn is_not(self, wanted: &str) -> Fault {
         format!("expected {wanted}, found {self}").into()
     }
 }
@@ -245,7 +283,10 @@ impl fmt::Display for Value<'_> {
             Value::Wide(digits) => write!(out, "the number {}", json::excerpt(digits)),
             Value::Text(text) => write!(out, "the string {:?}", json::excerpt(text)),
             Value::Time(time) => write!(out, "the time {}", time::format(time)),
+            Value::Decimal(exact) => write!(out, "the number {exact}"),
+            Value::Date(days) => write!(out, "the date {}", time::format_date(days)),
             Value::Interval(_) => out.write_str("an interval"),
+            Value::Months(_) => out.write_str("an interval of months"),
             Value::Json(text) => out.write_str(json::type_name(text)),
             Value::Tree(tree) => out.write_str(if tree.is_array() { "a list" } else { "an object" }),
         }

@@ -25,6 +25,14 @@ pub struct Inflow {
     pub delay: Micros,
     /// For a transactional sink: the fields and types of the schema that all ports which feed it have, if they agree.
     pub columns: Vec<(String, &'static str)>,
+    /// For a node with several input ports: the sources and the kinds of rows of each.
+    pub ports: Vec<Inflow>,
+}
+
+impl Inflow {
+    pub fn port(&self, port: usize) -> &Inflow {
+        self.ports.get(port).unwrap_or(self)
+    }
 }
 
 /// What the output is like, for an operator whose output depends on its [`Inflow`].

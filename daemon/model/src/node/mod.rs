@@ -32,7 +32,7 @@ pub use operator::{
     Delay, KEYS_CHECKED_AT_ONCE, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, Transform, Work,
 };
 pub use options::{
-    FilePath, Glob, JsonText, PathTemplateText, QueryText, Size, Span, Sql, Start, TemplateText, Url, Vrl,
+    FilePath, Glob, JsonText, PathTemplateText, QueryText, Size, Span, Sql, Start, TemplateText, Timeout, Url, Vrl,
 };
 pub use ports::{Port, PortKind, PortOptions};
 pub use recent_error::RecentError;

@@ -47,6 +47,21 @@ pub trait Operator: Any + Send {
         None
     }
 
+    /// The last [`Signal::Watermark`] that this port has had. `None` if the operator wants none there.
+    fn input_watermark(&self, _port: usize) -> Option<Micros> {
+        None
+    }
+
+    /// The event time up to which the operator has sent all its rows, if it goes by event time.
+    fn output_watermark(&self) -> Option<Micros> {
+        None
+    }
+
+    /// Of two input ports, the one that is behind in event time. The operator stores what the other is ahead by.
+    fn lagging_port(&self) -> Option<usize> {
+        None
+    }
+
     /// The operator's sources have been kept from sending until now, so that time must not count as idle.
     fn suspend_idle_timeouts(&mut self, _now: Micros) {}
 
@@ -106,6 +121,11 @@ pub trait OperatorFactory: Any + Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Signal {
     Timer,
+    /// Every operator that feeds this port has sent all its rows up to this event time.
+    Watermark {
+        port: usize,
+        time: Micros,
+    },
     /// Nothing more will come on this input port. `last` says that no other port is still open.
     End {
         port: usize,

@@ -21,7 +21,7 @@ macro_rules! formats {
 }
 
 formats!(Sql: "sql", QueryText: "query", Vrl: "vrl", FilePath: "path", Glob: "glob", Url: "url", JsonText: "json", Span: "duration", Size: "size");
-formats!(TemplateText: "template", PathTemplateText: "path-template");
+formats!(TemplateText: "template", PathTemplateText: "path-template", Timeout: "timeout");
 
 /// An expression, in which `$name` is a bound value and never text.
 #[derive(Deserialize)]
@@ -63,6 +63,19 @@ pub struct Span(pub Duration);
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Size(pub usize);
+
+/// A duration, or `never`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Timeout(pub Option<Duration>);
+
+impl TryFrom<String> for Timeout {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Timeout, Self::Error> {
+        if text == "never" { Ok(Timeout(None)) } else { Span::try_from(text).map(|span| Timeout(Some(span.0))) }
+    }
+}
 
 impl Span {
     pub fn or(span: Option<Span>, default: Duration) -> Duration {

@@ -4,10 +4,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::expr::{Scope, Value, unknown};
+use crate::expr::{Kind, Scope, Type, Value, cast, unknown};
 use headgate_data::event::{Batch, Change, ERR, Event, Output, Path, json, time};
 
-const TYPES: [&str; 8] = ["string", "int", "float", "bool", "timestamp", "object", "array", "any"];
+const TYPES: [&str; 10] =
+    ["string", "int", "float", "decimal(p, s)", "bool", "timestamp", "date", "object", "array", "any"];
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Port {
@@ -42,6 +43,8 @@ pub struct PortOptions {
 struct Column {
     path: Path,
     kind: &'static str,
+    /// For a decimal or a date: the cast that makes a value fit.
+    cast: Option<Type>,
     optional: bool,
 }
 
@@ -58,8 +61,13 @@ impl Port {
         self.kind = options.kind.unwrap_or(self.kind);
         let column = |(name, text): (String, String)| {
             let bare = text.strip_suffix('?').unwrap_or(&text);
-            let kind = TYPES.into_iter().find(|kind| *kind == bare).ok_or_else(|| unknown("type", bare, TYPES))?;
-            Ok::<_, String>(Column { path: Path::field(&name), kind, optional: text.ends_with('?') })
+            let (kind, cast) = match bare {
+                "decimal" => ("float", None),
+                "date" => ("date", Some(Type::Date)),
+                _ if bare.starts_with("decimal(") => ("decimal", Some(Type::parse(bare)?)),
+                _ => (TYPES.into_iter().find(|kind| *kind == bare).ok_or_else(|| unknown("type", bare, TYPES))?, None),
+            };
+            Ok::<_, String>(Column { path: Path::field(&name), kind, cast, optional: text.ends_with('?') })
         };
         if let Some(schema) = options.schema {
             self.columns = schema.into_iter().map(column).collect::<Result<_, _>>()?;
@@ -139,6 +147,17 @@ impl Column {
             ("int", _) => value.integer().ok().map(Value::Int),
             ("float", _) => value.number().ok(),
             ("timestamp", _) => value.time().ok().map(Value::Time),
+            (_, Value::Bool(_)) => None,
+            _ if let Some(to) = self.cast => {
+                let exact = Kind::read(Kind::of(to), raw, scope);
+                let fitted = cast(exact, to, scope).map_err(|fault| format!("`{}`: {fault}", self.path))?;
+                let start = out.len();
+                fitted.write_json(out).map_err(|fault| fault.to_string())?;
+                if out[start..] == *raw {
+                    out.truncate(start);
+                }
+                return Ok(());
+            }
             _ => None,
         };
         let converted = converted.ok_or_else(|| format!("`{}` must be {}, found {value}", self.path, self.kind))?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::inflow::Changelog;
 use super::ports::Port;
 
 #[derive(Clone, PartialEq)]
@@ -10,6 +11,8 @@ pub struct NodeShape {
     /// `out` and `err` come first.
     pub outputs: Vec<Port>,
     pub stateful: bool,
+    /// The kinds of rows that the node may send, even if it gets only plain events.
+    pub changelog: Changelog,
     /// Pairs of an input and an output port that no event can pass between.
     pub silent: Vec<(usize, usize)>,
     pub loop_edge: Option<LoopEdge>,
@@ -48,6 +51,7 @@ impl Default for NodeShape {
             inputs: vec!["in".into()],
             outputs,
             stateful: false,
+            changelog: Changelog::Inserts,
             silent: Vec::new(),
             loop_edge: None,
             finite: false,

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::ids::NodeId;
 use super::recent_error::RecentError;
-use headgate_data::event::{InputWarning, WarningKind};
+use headgate_data::event::{InputWarning, Partition, WarningKind};
 
 /// A name that ends in `_total` is a counter. Cells hold durations in nanoseconds, and ratios and points in time in
 /// thousandths.
@@ -144,6 +145,7 @@ struct Condition {
     /// When each of the batches that the node is working on began, oldest first. There is at most one for each thread.
     working_since: Vec<Instant>,
     warned_kinds: Vec<WarningKind>,
+    silent_input: Option<(NodeId, Partition)>,
 }
 
 /// Logs a line about a node, given its [`Stats`].
@@ -246,6 +248,16 @@ impl Stats {
         let mut condition = self.condition.lock();
         condition.status = status;
         condition.reason = reason;
+    }
+
+    /// The source, and the file or partition of it, whose silence holds the node's watermark back. Source 0 stands for rows
+    /// that an operator makes.
+    pub fn silent_input(&self) -> Option<(NodeId, Partition)> {
+        self.condition.lock().silent_input.clone()
+    }
+
+    pub fn set_silent_input(&self, input: Option<(NodeId, Partition)>) {
+        self.condition.lock().silent_input = input;
     }
 
     pub fn note_error(&self, error: RecentError) {

@@ -9,12 +9,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, VariableDefault, schema_of,
+    Changelog, Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, VariableDefault,
+    schema_of,
 };
 use crate::expr::Parsed;
 use crate::lookup::{Table, TableSet, Tables};
 use crate::plan::{NodePlan, Role};
 use crate::vars::{Binder, Lookup, Problem, Secrets, Spot, Tree};
+use headgate_data::event::Spelling;
 use headgate_data::event::time::{self, MILLISECOND, Micros, SECOND};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -25,6 +27,21 @@ struct CommonOptions {
     max_spill: Option<Size>,
     /// What the sink has not confirmed yet.
     buffer: Option<BufferOptions>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SourceOptions {
+    /// Reads the events as a [changelog](changelogs.md). `upsert` is only for `kafka`.
+    #[schemars(extend("x-fixed" = true))]
+    changelog: Option<ChangelogOption>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum ChangelogOption {
+    Op,
+    Debezium,
+    Upsert,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -85,6 +102,10 @@ pub fn with_limits(mut schema: Value, role: Role) -> Value {
     for &name in shared {
         schema["properties"][name] = COMMON["properties"][name].clone();
     }
+    if role == Role::Source {
+        static SOURCE: LazyLock<Value> = LazyLock::new(schema_of::<SourceOptions>);
+        schema["properties"]["changelog"] = SOURCE["properties"]["changelog"].clone();
+    }
     schema
 }
 
@@ -130,6 +151,8 @@ pub struct UnboundNode {
     /// The lookup table that the node is.
     pub table: Option<Arc<Table>>,
     pub schema: Value,
+    /// For a source: how its events spell their row kinds.
+    pub changelog: Option<Spelling>,
     /// Left at its default for a node type that works the same on any input.
     pub inflow: Inflow,
     parsed: HashMap<String, Parsed>,
@@ -165,13 +188,27 @@ impl UnboundNode {
                 Err(why) => problems.push(Problem { spot, message: format!("`{option}`: {why}") }),
             }
         }
-        let shape = match spec.shape(&options) {
+        let mut shape = match spec.shape(&options) {
             Ok(shape) => shape,
             Err(invalid) => {
                 problems.push(locate(&spec.options, invalid));
                 NodeShape::default()
             }
         };
+        let given = SourceOptions::deserialize(&options).ok().filter(|_| spec.role == Role::Source);
+        let changelog = match given.and_then(|given| given.changelog) {
+            Some(_) if spec.tables.get(&spec.node).is_some() => {
+                problems.push(locate(&spec.options, Invalid::new("changelog", "a table's file is read whole")));
+                None
+            }
+            Some(ChangelogOption::Op) => Some(Spelling::Op),
+            Some(ChangelogOption::Debezium) => Some(Spelling::Debezium),
+            // Upserts take state, so an operator reads them.
+            Some(ChangelogOption::Upsert) | None => None,
+        };
+        if changelog.is_some() {
+            shape.changelog = Changelog::Deletes;
+        }
         if let Some(code) = &spec.code {
             uses.extend(code.uses.clone());
         }
@@ -183,6 +220,7 @@ impl UnboundNode {
             uses,
             reads,
             schema,
+            changelog,
             inflow: Inflow::default(),
             parsed,
             secrets_used,

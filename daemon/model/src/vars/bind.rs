@@ -186,6 +186,7 @@ impl<'a> Binder<'a> {
             ("template" | "path-template", _) => "a template, in quotes if it starts with `{{`",
             ("vrl", _) => "VRL text, in quotes if it starts with a bracket",
             ("duration", _) => "a duration such as 250ms, 5s or 1m",
+            ("timeout", _) => "a duration such as 250ms, 5s or 1m, or `never`",
             ("size", _) => "a size such as 64KiB or 1GiB",
             (_, "integer") => "a whole number",
             (_, "number") => "a number",
@@ -199,7 +200,8 @@ impl<'a> Binder<'a> {
     /// `text` is the tree's text after expansion. Messages quote the tree, which never holds a secret.
     fn scalar(&mut self, text: &str, tree: &Tree, context: OptionContext) -> Option<Value> {
         let converted = match (context.schema.kind(), context.schema.format(), &tree.shape) {
-            (_, "duration", _) => convert::parse_duration(text).map(|_| text.into()),
+            (_, "timeout", _) if text == "never" => Some(text.into()),
+            (_, "duration" | "timeout", _) => convert::parse_duration(text).map(|_| text.into()),
             (_, "size", _) => convert::parse_size(text).map(|_| text.into()),
             ("integer", ..) => convert::integer(text).map(Value::Number),
             ("", _, Shape::Number(_)) if convert::is_too_wide(text.as_bytes()) => Some(text.into()),

@@ -84,7 +84,7 @@ fn stamped_writes_converge_under_any_interleaving() {
     for _ in 0..500 {
         let mut writes: Vec<(String, Written)> = Vec::new();
         for sequence in 0..rng.i64(1..20) {
-            let stamp = Stamp { time: rng.i64(..4), origin: rng.choice(["a", "b"]).unwrap().into(), sequence };
+            let stamp = Stamp { time: rng.i64(0..4), origin: rng.choice(["a", "b"]).unwrap().into(), sequence };
             let values =
                 ["x", "y", "z"].map(|name| (name.to_owned(), rng.bool().then(|| json!(sequence)), rng.usize(..9)));
             writes.extend(Message::new(&stamp, None, values.into_iter().filter(|_| rng.bool())).writes);
@@ -111,7 +111,7 @@ fn any_order_of_writes_that_end_gives_the_same_value_at_every_time() {
     let mut rng = fastrand::Rng::with_seed(5);
     for _ in 0..1_000 {
         let write = |sequence| {
-            let stamp = Stamp { time: rng.i64(..6), origin: rng.choice(["a", "b"]).unwrap().into(), sequence };
+            let stamp = Stamp { time: rng.i64(0..6), origin: rng.choice(["a", "b"]).unwrap().into(), sequence };
             let value = (rng.u8(..6) > 0).then(|| json!(sequence));
             let until = (value.is_some() && rng.u8(..4) > 0).then(|| rng.i64(1..20));
             Message::new(&stamp, until, [("x".to_owned(), value, 1)]).writes.remove(0).1
@@ -119,7 +119,7 @@ fn any_order_of_writes_that_end_gives_the_same_value_at_every_time() {
         let writes: Vec<Written> = (0..12).map(write).collect();
         for _ in 0..5 {
             // Each write arrives once or twice, at any time.
-            let arrivals: Vec<_> = writes.iter().chain(&writes[..4]).map(|written| (rng.i64(..10), written)).collect();
+            let arrivals: Vec<_> = writes.iter().chain(&writes[..4]).map(|written| (rng.i64(0..10), written)).collect();
             let mut values = VariableValues::default();
             for now in 0..21 {
                 let mut arriving: Vec<_> = arrivals.iter().filter(|(at, _)| *at == now).collect();

@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod map;
+pub mod normalize;
 pub mod route;
 pub mod split;
 pub mod table;

@@ -21,8 +21,10 @@ pub trait KeyedOperator: Send + Sized + 'static {
     /// The prepared options.
     type Setup: Send + Sync + 'static;
 
-    /// Fills empty tables from a state of version 1. `None` if that is damaged.
-    fn import(setup: &Self::Setup, log: Log, tables: &mut Tables) -> Option<()>;
+    /// Fills empty tables from a state of version 1. `None` if that is damaged, or the operator never had that version.
+    fn import(_setup: &Self::Setup, _log: Log, _tables: &mut Tables) -> Option<()> {
+        None
+    }
 
     /// Makes an instance, or refuses the state. It must not write, since its reload may yet be refused.
     fn open(setup: Arc<Self::Setup>, tables: &mut Tables) -> Result<Self, String>;
@@ -47,6 +49,21 @@ pub trait KeyedOperator: Send + Sized + 'static {
     fn signal(&mut self, tables: &mut Tables, signal: Signal, now: Micros, output: &mut Output) -> Progress;
 
     fn timer(&self) -> Option<Micros>;
+
+    /// See [`Operator::input_watermark`].
+    fn input_watermark(&self, _port: usize) -> Option<Micros> {
+        None
+    }
+
+    /// See [`Operator::output_watermark`].
+    fn output_watermark(&self) -> Option<Micros> {
+        None
+    }
+
+    /// See [`Operator::lagging_port`].
+    fn lagging_port(&self) -> Option<usize> {
+        None
+    }
 
     fn suspend_idle_timeouts(&mut self, _now: Micros) {}
 
@@ -103,6 +120,18 @@ impl<O: KeyedOperator> Operator for Instance<O> {
 
     fn timer(&self) -> Option<Micros> {
         self.operator.timer()
+    }
+
+    fn input_watermark(&self, port: usize) -> Option<Micros> {
+        self.operator.input_watermark(port)
+    }
+
+    fn output_watermark(&self) -> Option<Micros> {
+        self.operator.output_watermark()
+    }
+
+    fn lagging_port(&self) -> Option<usize> {
+        self.operator.lagging_port()
     }
 
     fn suspend_idle_timeouts(&mut self, now: Micros) {

@@ -25,6 +25,7 @@ pub fn write_canonical<'a>(term: &'a Term, row: &Row<'a>, out: &mut Vec<u8>) -> 
 pub(super) fn write_canonical_value(value: Value, out: &mut Vec<u8>) -> Result<(), Fault> {
     match value {
         Value::Float(number) if number.fract() == 0.0 && number.abs() < 9e15 => json::write_integer(out, number as i64),
+        Value::Decimal(exact) => exact.trimmed(0).write_json(out),
         Value::Json(text) => json::write_compact(out, text),
         value => value.write_json(out)?,
     }

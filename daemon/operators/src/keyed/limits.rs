@@ -130,6 +130,22 @@ impl KeyLimits {
         KeyLimits { ttl: None, max_keys, evicts: false, may_evict: false, warns: false, expired, evicted, stats }
     }
 
+    /// The same limits without a refusal, for an operator that calls [`KeyLimits::check_room`] when a row comes, and
+    /// adds its key only later.
+    pub fn unchecked(&self) -> KeyLimits {
+        KeyLimits { max_keys: if self.evicts { self.max_keys } else { usize::MAX }, ..self.clone() }
+    }
+
+    #[inline]
+    pub fn check_room(&self, tables: &mut Tables, key: &[u8]) -> Result<(), String> {
+        let is_full = !self.evicts && tables.len(MAIN) >= self.max_keys;
+        if is_full && tables.get(tables.key(MAIN, key)).is_none() {
+            Err(self.refusal(tables.len(MAIN)))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Reports the keys that expire, by `ttl` or by deadlines of their own.
     pub fn count_expiry(&mut self) {
         self.expired = self.stats.cell(stats::KEYS_FORGOTTEN, &[("reason", "ttl")]);

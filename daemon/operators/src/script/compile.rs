@@ -32,6 +32,7 @@ pub(super) struct Routine {
     pub scratch: Vec<Ident>,
     pub emitted: BTreeSet<usize>,
     pub sets_deadline: bool,
+    pub sets_row_kind: bool,
     /// The lookup tables that the section reads.
     pub reads: TableSet,
 }
@@ -72,8 +73,6 @@ impl Environment {
         );
         let mut config = CompileConfig::default();
         config.set_custom(shared.clone());
-        // The Kafka sink passes on the record as it was read, so a write there would silently do nothing.
-        config.set_read_only_path(OwnedTargetPath::metadata(vrl::owned_value_path!("kafka")), true);
         let locals = self.persistent.iter().chain(&section.variables).filter(|(_, kind)| !kind.is_never());
         let state = kinds::declare(&locals.map(|(name, kind)| (name.clone(), kind.clone())).collect());
         let compiled =
@@ -124,7 +123,7 @@ impl Environment {
             if section.name == "script" { section.syntax.without_closing_dot() } else { section.syntax.tree.clone() };
         let native = self.persistent.is_empty().then(|| native::recognise(&tree)).flatten();
         let checked = instrument(tree.clone(), |name| self.persistent.contains_key(name));
-        let (compiled, Findings { emitted, sets_deadline, reads, .. }) = self.attempt(section, checked);
+        let (compiled, Findings { emitted, sets_deadline, sets_row_kind, reads, .. }) = self.attempt(section, checked);
         let program = match compiled {
             Ok(program) => program,
             Err(errors) => {
@@ -136,6 +135,10 @@ impl Environment {
                 return None;
             }
         };
+        if program.info().target_assignments.contains(&OwnedTargetPath::metadata(vrl::owned_value_path!("op"))) {
+            let why = "`%op` is ordinary metadata; to make the event a row of a changelog, call `set_row_kind(\"-D\")`";
+            section.warn(section.text.find("%op").unwrap_or_default(), why, diagnostics);
+        }
         let scratch = section
             .syntax
             .assigned
@@ -151,6 +154,7 @@ impl Environment {
             scratch,
             emitted,
             sets_deadline,
+            sets_row_kind,
             reads,
         })
     }

@@ -17,7 +17,7 @@ use super::limits;
 use super::operations::Operation;
 use super::syntax::PROBE;
 use super::target::Channel;
-use headgate_data::event::ERR;
+use headgate_data::event::{ERR, RowKind};
 use headgate_model::expr::{find_table, unknown};
 use headgate_model::lookup::{TableSet, Tables};
 
@@ -32,6 +32,7 @@ pub(super) struct Findings {
     pub has_key: bool,
     pub has_state: bool,
     pub sets_deadline: bool,
+    pub sets_row_kind: bool,
     pub tables: Tables,
     /// The tables that the section reads.
     pub reads: TableSet,
@@ -51,6 +52,7 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
         ];
         const SECONDS: &[Parameter] =
             &[Parameter::required("seconds", kind::INTEGER | kind::FLOAT | kind::NULL, "The time from now.")];
+        const KIND: &[Parameter] = &[Parameter::required("kind", kind::BYTES, "One of +I, -U, +U and -D.")];
         const PROBED: &[Parameter] =
             &[Parameter::required("name", kind::BYTES, ""), Parameter::required("value", kind::ANY, "")];
         const REPORTED: &[Parameter] =
@@ -62,6 +64,7 @@ pub(super) static LIBRARY: LazyLock<Vec<Box<dyn Function>>> =
             ("get_hostname", &[], |_, _, _| Ok(HostName.as_expr())),
             ("key", &[], key),
             ("expire_in", SECONDS, expire_in),
+            ("set_row_kind", KIND, set_row_kind),
             ("get_enrichment_table_record", enrichment::PARAMETERS, |state, context, arguments| {
                 search_table(Wanted::One, state, context, &arguments)
             }),
@@ -264,6 +267,19 @@ fn expire_in(_: &TypeState, context: &mut FunctionCompileContext, arguments: Arg
     }
     findings.sets_deadline = true;
     Ok(Emit { value: Some(arguments.required("seconds")), channel: Channel::ExpireIn.path() }.as_expr())
+}
+
+fn set_row_kind(state: &TypeState, context: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
+    let (kind, shared) = (arguments.required("kind"), findings(context));
+    let mut findings = shared.lock();
+    if findings.ports.is_empty() {
+        return refuse(context, "this section sends no rows".into());
+    } else if let Some(Err(why)) = kind.resolve_constant(state).and_then(|it| Some(RowKind::named(&it.to_str_lossy()?)))
+    {
+        return refuse(context, why);
+    }
+    findings.sets_row_kind = true;
+    Ok(Emit { value: Some(kind), channel: Channel::RowKind.path() }.as_expr())
 }
 
 fn search_table(

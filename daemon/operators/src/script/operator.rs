@@ -29,6 +29,7 @@ pub(super) struct Script {
     pub expire: Option<Routine>,
     /// Some section calls `expire_in`.
     pub sets_deadlines: bool,
+    pub sets_row_kinds: bool,
     pub persistent: Kinds,
     pub variables: Kinds,
     pub layout: Layout,

@@ -20,7 +20,9 @@ use crate::keyed::{Factory, KeyedOptions};
 use headgate_data::event::{ERR, OUT};
 use headgate_model::expr::unknown;
 use headgate_model::lookup::TableSet;
-use headgate_model::node::{Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Span, Vrl};
+use headgate_model::node::{
+    Changelog, Code, CompileContext, Context, FilePath, Invalid, NodeShape, Options, Runnable, Span, Vrl,
+};
 use headgate_model::plan::{Diagnostics, check_name};
 use headgate_model::vars::{self, Spot, Tree};
 
@@ -68,6 +70,9 @@ impl Options for ScriptOptions {
         };
         shape.stateful = sections.iter().any(|section| [STATE, "finish"].contains(&&*section.name));
         if let Some(script) = &script {
+            if script.sets_row_kinds {
+                shape.changelog = Changelog::Deletes;
+            }
             for (input, (_, handler)) in script.inputs.iter().enumerate() {
                 let reaches = |port: &usize| match handler {
                     Some(handler) => handler.emitted.contains(port) || *port == ERR,
@@ -229,6 +234,7 @@ fn compile(
     }
     let layout = Layout::new(routines.values().chain(&state).map(|routine| &routine.program));
     let sets_deadlines = routines.values().chain(&state).any(|routine| routine.sets_deadline);
+    let sets_row_kinds = routines.values().any(|routine| routine.sets_row_kind);
     let state_text = named(STATE).map(|section| &section.text);
     let state_digest = xxhash_rust::xxh3::xxh3_64(format!("{state_text:?} {:?}", environment.persistent).as_bytes());
     let inputs =
@@ -238,6 +244,7 @@ fn compile(
         finish: routines.remove("finish"),
         expire: routines.remove("expire"),
         sets_deadlines,
+        sets_row_kinds,
         state_digest,
         variables: sections.iter().flat_map(|section| section.variables.clone()).collect(),
         key: key.map(Tree::to_string).unwrap_or_default(),

@@ -62,6 +62,14 @@ impl Section {
         );
     }
 
+    pub fn warn(&self, offset: usize, why: &str, diagnostics: &mut Diagnostics) {
+        diagnostics.warn(
+            &self.file,
+            self.file.locate(self.spot, &self.text, offset),
+            format!("`{}`: {why}", self.name),
+        );
+    }
+
     /// Adds the section's variables to `uses`, with their locations in the pipeline's file. If the section is in
     /// another file, the location is `elsewhere`.
     pub fn note_uses(&self, setting: &CompileContext, elsewhere: Spot, uses: &mut BTreeMap<String, Spot>) {

@@ -142,11 +142,13 @@ fn value(cursor: &mut Cursor, spot: &dyn Fn(usize) -> Spot) -> Parsed<Tree> {
 }
 
 /// The type of a port's schema that an SQL type stands for.
-fn column_type(cursor: &mut Cursor) -> Parsed<&'static str> {
-    const TYPES: [(&str, &[&str]); 8] = [
+fn column_type(cursor: &mut Cursor) -> Parsed<String> {
+    const TYPES: [(&str, &[&str]); 10] = [
         ("string", &["STRING", "VARCHAR", "TEXT"]),
         ("int", &["BIGINT", "INT", "INTEGER", "SMALLINT", "TINYINT"]),
-        ("float", &["DOUBLE", "FLOAT", "REAL", "DECIMAL", "NUMERIC"]),
+        ("float", &["DOUBLE", "FLOAT", "REAL"]),
+        ("decimal", &["DECIMAL", "NUMERIC"]),
+        ("date", &["DATE"]),
         ("bool", &["BOOLEAN", "BOOL"]),
         ("timestamp", &["TIMESTAMP", "TIMESTAMP_LTZ", "TIMESTAMPTZ"]),
         ("object", &["OBJECT", "ROW", "MAP"]),
@@ -162,10 +164,14 @@ fn column_type(cursor: &mut Cursor) -> Parsed<&'static str> {
         return refuse(cursor.at(), format!("the types inside a column are not supported; write `{text}` alone"));
     } else if *cursor.peek(0) == Token::LParen && *kind == "timestamp" {
         cursor.in_parentheses(Cursor::expression)?;
+    } else if *cursor.peek(0) == Token::LParen && *kind == "decimal" {
+        let sizes = cursor.in_parentheses(|cursor| cursor.list(|cursor| cursor.expression().map(|size| size.text)))?;
+        let exact = expr::Type::parse(&format!("DECIMAL({})", sizes.join(", "))).or_else(|why| refuse(at, why))?;
+        return Ok(exact.name().to_lowercase());
     } else if *cursor.peek(0) == Token::LParen {
         return refuse(cursor.at(), format!("a length or precision is not supported; write `{text}` alone"));
     }
-    Ok(kind)
+    Ok((*kind).into())
 }
 
 /// The lateness that `FOR ts AS ts - INTERVAL '5' SECOND` stands for.
@@ -184,7 +190,7 @@ fn watermark(cursor: &mut Cursor, table: &Table) -> Parsed<Micros> {
     }
     cursor.expect("AS")?;
     let expression = cursor.expression()?;
-    let is_column = |term: &Term| super::grouping::is_field(term, &column.text);
+    let is_column = |term: &Term| super::terms::is_field(term, &column.text);
     match expr::lower(&expression.expr, &mut Default::default(), &mut ()).or_else(|why| refuse(expression.at, why))? {
         ref term if is_column(term) => Ok(0),
         Term::Arithmetic(expr::Arithmetic::Subtract, ref pair)

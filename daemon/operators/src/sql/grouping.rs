@@ -1,17 +1,14 @@
 //! Plans GROUP BY: finds the keys, and makes the SELECT list and HAVING read only those and the aggregates.
 
 use super::cursor::{Name, Parsed, SourceExpr, SqlError, refuse};
-use super::lowering::{Lowering, RANK, check_fixed, search};
-use super::step::{Aggregation, Projection, SqlExpr, WINDOW_COLUMNS, Window, WindowKind};
+use super::lowering::{Lowering, RANK};
+use super::step::{Aggregation, Call, Projection, SqlExpr, WINDOW_COLUMNS, Window, WindowKind};
 use super::syntax::GroupBy;
-use headgate_data::event::{Path, Step};
+use super::terms::{check_fixed, descend, is_field, search};
+use headgate_data::event::Path;
 use headgate_model::expr::{Constant, Term, Value};
 
 pub(super) type Columns = Vec<(Name, SqlExpr)>;
-
-pub(super) fn is_field(term: &Term, name: &str) -> bool {
-    matches!(term, Term::Field(path) if *path.name == *name && path.steps.is_empty())
-}
 
 fn has_aggregate(formula: &SqlExpr) -> bool {
     search(&formula.term, |term| matches!(term, Term::Slot(_)).then_some(())).is_some()
@@ -58,8 +55,8 @@ fn one_key(expression: &SourceExpr, columns: &Columns, lowering: &mut Lowering) 
     }
     // An input field takes precedence over an alias. Without a schema, only a use elsewhere shows that the field
     // exists.
-    let is_input = |name: &str| match &lowering.columns {
-        Some(known) => known.iter().any(|known| known == name),
+    let is_input = |name: &str| match lowering.names.listed() {
+        Some(known) => known.contains(&name),
         None => {
             let mut formulas =
                 columns.iter().map(|(_, formula)| formula).chain(lowering.calls.values().map(|call| &call.argument));
@@ -81,7 +78,7 @@ pub(super) fn unseen_aliases(
     let ranking = lowering
         .ranking
         .iter()
-        .flat_map(|(ranking, _)| ranking.keys.iter().chain(ranking.order.iter().map(|sort| &sort.by)));
+        .flat_map(|(_, ranking, _)| ranking.keys.iter().chain(ranking.order.iter().map(|sort| &sort.by)));
     let computed = columns.iter().map(|(_, formula)| formula).filter(|formula| !matches!(formula.term, Term::Field(_)));
     let readers: Vec<_> = condition.into_iter().chain(qualify).chain(ranking).chain(computed).collect();
     let reads =
@@ -97,7 +94,7 @@ pub(super) fn unseen_aliases(
         );
         Some(SqlError { at: *at, why })
     };
-    columns.iter().filter(|_| lowering.columns.is_none()).filter_map(warning).collect()
+    columns.iter().filter(|_| lowering.names.listed().is_none()).filter_map(warning).collect()
 }
 
 pub(super) fn is_window_column(key: &SqlExpr) -> bool {
@@ -116,11 +113,10 @@ pub(super) struct Grouped {
 }
 
 impl Grouped {
-    pub fn plan(self, lowering: Lowering) -> Parsed<Aggregation> {
+    pub fn plan(self, calls: Vec<Call>) -> Parsed<Aggregation> {
         let Grouped { at, window, condition, keys, mut columns, having } = self;
         let keys = keys.into_iter().map(|(_, key)| key).filter(|key| window.is_none() || !is_window_column(key));
         let keys: Vec<_> = keys.collect();
-        let calls: Vec<_> = lowering.calls.into_values().collect();
         let own = keys.iter().map(|key| key.term.clone()).zip(WINDOW_COLUMNS.len() + calls.len()..);
         let windows =
             WINDOW_COLUMNS.iter().map(|name| Term::Field(Path::field(name))).zip(0..).filter(|_| window.is_some());
@@ -155,8 +151,15 @@ impl Grouped {
         }
         let columns = columns.into_iter().map(|(name, formula)| (Path::field(&name.text), formula)).collect();
         let window = window.map(|(window, _)| window);
-        let select = Projection { except: None, columns };
-        Ok(Aggregation { window, condition, keys, calls, having, select })
+        Ok(Aggregation {
+            window,
+            condition,
+            keys,
+            key_kinds: Vec::new(),
+            calls,
+            having,
+            select: Projection::of(columns),
+        })
     }
 }
 
@@ -192,10 +195,6 @@ impl Slots {
             Term::Field(key) if key.name == path.name => Some((*slot, path.steps.strip_prefix(&key.steps[..])?)),
             _ => None,
         })?;
-        let index = |step: &Step| match step {
-            Step::Key(name) => Term::text(name),
-            Step::Index(index) => Term::Constant(Constant::Plain(Value::Int(*index as i64 + 1))),
-        };
-        Some(rest.iter().fold(Term::Slot(slot), |term, step| Term::Index(Box::new([term, index(step)]))))
+        Some(descend(Term::Slot(slot), rest))
     }
 }

@@ -1,11 +1,11 @@
 //! A stateful step's position in its query. State from another position is not reused, even if the keys are the same.
 
-use super::planner::{Planned, Task, Upstream};
+use super::relation::{Planned, Task, Upstream};
 use super::step::Step;
 
 fn stateful(planned: &Planned) -> Option<&Step> {
     let Task::Step(step) = &planned.task else { return None };
-    matches!(**step, Step::Global(_) | Step::Deduplicate(_)).then_some(step)
+    step.is_stateful().then_some(step)
 }
 
 /// Lists the stateful steps upstream and downstream of the step `own`. A step is named by its number among the steps

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::catalog::Catalog;
 use super::cursor::SqlError;
+use super::functions::Functions;
 use super::lineage::lineage;
-use super::lowering::Functions;
 use super::options::SqlOptions;
-use super::planner::{self, Planned, Task, Upstream};
-use super::step::{Aggregate, Aggregation, Step};
+use super::planner::{self, QueryPlan};
+use super::relation::{Planned, Task, Upstream};
+use super::step::{Aggregate, Aggregation, Join, JoinKind, Step};
 use super::{parse, run};
 use headgate_data::event::time::{self, Micros};
 use headgate_model::expr::Term;
@@ -27,8 +29,8 @@ use headgate_model::vars::{Problem, Spot, parse_duration};
 pub struct Piece {
     pub name: String,
     pub work: Work,
-    /// The nodes that FROM names, and other pieces.
-    pub inputs: Vec<Link>,
+    /// The nodes that FROM names and other pieces, each with the input port that it leads to.
+    pub inputs: Vec<(&'static str, Link)>,
     pub has_variables: bool,
     pub has_late: bool,
 }
@@ -61,20 +63,24 @@ struct StepType {
     lineage: Vec<String>,
 }
 
-fn is_windowed(step: &Step) -> bool {
-    matches!(step, Step::Global(aggregation) if aggregation.window.is_some())
+fn input_ports(step: &Step) -> &'static [&'static str] {
+    if matches!(step, Step::Join(_)) { &["left", "right"] } else { &["in"] }
 }
 
 /// The longest time for which a step delays a row. An option that is a variable counts as its default.
 fn delay(step: &Step, node: &NodePlan) -> Micros {
-    let Step::Global(Aggregation { window: Some(window), .. }) = step else { return 0 };
+    let own = match step {
+        _ if !step.has_watermark() => return 0,
+        Step::Global(Aggregation { window: Some(window), .. }) => window.size,
+        Step::Join(Join { times: Some(times), .. }) => {
+            run::time_bounds(times).map_or(0, |[low, high]| high.max(low.saturating_neg()).max(0))
+        }
+        _ => 0,
+    };
     let option = |name, default| {
         node.options.get(name).and_then(|value| parse_duration(value.scalar()?)).map_or(default, time::span)
     };
-    window
-        .size
-        .saturating_add(option("lateness", 0))
-        .saturating_add(option("idle_timeout", time::span(run::IDLE_TIMEOUT)))
+    own.saturating_add(option("lateness", 0)).saturating_add(option("idle_timeout", time::span(run::IDLE_TIMEOUT)))
 }
 
 fn has_variables(step: &Step) -> bool {
@@ -84,27 +90,31 @@ fn has_variables(step: &Step) -> bool {
 
 /// Plans a `sql` node's operators, the last of which gives its result. Returns `None` if the query has errors, which
 /// have been reported.
-pub fn plan_node(
+pub fn plan_node<'a>(
     plan: &Plan,
-    node: &NodePlan,
+    node: &'a NodePlan,
     functions: &Functions,
+    catalog: &mut Catalog<'a>,
     diagnostics: &mut Diagnostics,
 ) -> Option<Vec<Piece>> {
     let written = node.options.get("query")?;
     let text = written.scalar()?;
     let spot = |at: usize| plan.text.locate(written.spot, text, at);
-    let planned = parse::parse(text).and_then(|query| planner::plan(&query, functions));
+    let planned = parse::parse(text).and_then(|query| {
+        Ok((planner::plan(&query, functions, &|table| catalog.of_table(node, table))?, query.may_have_watermark()))
+    });
     let report = |SqlError { at, why }| diagnostics.error(&plan.text, spot(at), format!("`query`: {why}"));
-    let (planned, variables, warnings) = planned.map_err(report).ok()?;
-    for SqlError { at, why } in warnings {
+    let (QueryPlan { steps: planned, schema, findings }, may_have_watermark) = planned.map_err(report).ok()?;
+    catalog.set_result(node, schema);
+    for SqlError { at, why } in findings.warnings {
         diagnostics.warn(&plan.text, spot(at), format!("`query`: {why}"));
     }
     let lineages: Vec<_> = (0..planned.len()).map(|index| lineage(&planned, index)).collect();
     let step = |planned: &Planned| if let Task::Step(step) = &planned.task { Some(Step::clone(step)) } else { None };
     let steps: Arc<Vec<_>> = Arc::new(planned.iter().filter_map(step).collect());
-    check_options(plan, node, &steps, diagnostics);
+    check_options(plan, node, &steps, may_have_watermark, diagnostics);
 
-    let uses: BTreeMap<_, _> = variables.into_iter().map(|(name, at)| (name, spot(at))).collect();
+    let uses: BTreeMap<_, _> = findings.variables.into_iter().map(|(name, at)| (name, spot(at))).collect();
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     for function in &plan.functions {
         (&function.name, &function.parameters, function.body.scalar()).hash(&mut hasher);
@@ -117,7 +127,8 @@ pub fn plan_node(
             Upstream::Table(name) => Link::parse(&name.text, spot(name.at)),
             Upstream::Step(index) => Link::parse(&pieces[*index].name, node.spot),
         };
-        let inputs = upstreams.iter().map(link).collect();
+        let ports = if let Task::Step(step) = &task { input_ports(step) } else { &["in"] };
+        let inputs = ports.iter().copied().cycle().zip(upstreams.iter().map(link)).collect();
         let (title, has_variables, has_late, work) = match task {
             Task::Call(function) => {
                 let mut has_dollar = function.body.to_json().contains('$');
@@ -137,7 +148,7 @@ pub fn plan_node(
                     delay: delay(&step, node),
                     lineage,
                 };
-                (step.title().into(), has_variables, is_windowed(&step), Work::Step(Arc::new(kind)))
+                (step.title().into(), has_variables, step.has_watermark(), Work::Step(Arc::new(kind)))
             }
         };
         // Operators are numbered per title, so that a stateful one keeps its name and state after an edit elsewhere.
@@ -149,18 +160,37 @@ pub fn plan_node(
 }
 
 /// Reports the options that would have no effect on this query.
-fn check_options(plan: &Plan, node: &NodePlan, steps: &[Step], diagnostics: &mut Diagnostics) {
-    let has_windows = steps.iter().any(is_windowed);
-    let has_keys =
-        steps.iter().any(|step| matches!(step, Step::Global(_) | Step::Deduplicate(_)) && !is_windowed(step));
+fn check_options(
+    plan: &Plan,
+    node: &NodePlan,
+    steps: &[Step],
+    may_have_watermark: bool,
+    diagnostics: &mut Diagnostics,
+) {
+    let has_watermark = steps.iter().any(Step::has_watermark);
+    let forgets = |step: &Step| match step {
+        Step::Over(_) => true,
+        Step::Rank(rank) if rank.is_sort => false,
+        _ => step.is_stateful() && !step.has_watermark(),
+    };
     for option in node.options.entries() {
         let needed = match &*option.key {
-            "lateness" | "idle_timeout" | "max_future" if !has_windows => "a window that is grouped by",
-            "ttl" | "when_full" if !has_keys => "ROW_NUMBER(), or an aggregate without a window",
-            "max_keys" if !has_keys && !has_windows => "ROW_NUMBER() or an aggregate",
+            "lateness" | "idle_timeout" | "max_future" if !has_watermark => {
+                "a window that is grouped, ranked or joined by, an interval join, or OVER by time"
+            }
+            "ttl" | "when_full" if !steps.iter().any(forgets) => {
+                "state that no watermark frees, as of an aggregate without a window"
+            }
+            "max_keys" if !steps.iter().any(Step::is_stateful) => "state, as of an aggregate, a join or OVER",
             _ => continue,
         };
-        diagnostics.error(&plan.text, option.spot, format!("`{}`: applies only to a query with {needed}", option.key));
+        let message = format!("`{}`: applies only to a query with {needed}", option.key);
+        // A WATERMARK gives its lateness to every view that may need one, at the place of the view's name.
+        if option.key != "lateness" || !may_have_watermark {
+            diagnostics.error(&plan.text, option.spot, message);
+        } else if option.spot != node.spot {
+            diagnostics.warn(&plan.text, option.spot, message);
+        }
     }
 }
 
@@ -192,15 +222,28 @@ impl NodeType for StepType {
         let updates = if inflow.finite { Changelog::Inserts } else { Changelog::Updates };
         let refuse = |what: &str| {
             let message = format!(
-                "`query`: {what} cannot take a changelog, which an unwindowed aggregate or ROW_NUMBER() gives on endless input"
+                "`query`: {what} cannot take a changelog, such as an unwindowed aggregate, a rank or an outer join gives on endless input"
             );
             Err(Problem { spot: self.spot, message })
         };
+        let deletes = if inflow.finite { Changelog::Inserts } else { Changelog::Deletes };
         let made = |changelog| Ok(Outflow { changelog, creates_rows: true, delay: self.delay });
         Some(match self.query.step() {
-            Step::Calc(_) | Step::Union | Step::Windows(_) => return None,
+            Step::Calc(_) | Step::Union | Step::Windows(_) | Step::Correlate(_) => return None,
             Step::Local(_) => Ok(Outflow { changelog: inflow.changelog, creates_rows: false, delay: 0 }),
-            Step::Deduplicate(_) if retracts => refuse("ROW_NUMBER()"),
+            Step::Rank(rank) if rank.is_sort && !inflow.finite => Err(Problem {
+                spot: self.spot,
+                message: "`query`: ORDER BY and LIMIT need input that ends; for the top rows of a stream, write QUALIFY ROW_NUMBER() OVER (ORDER BY …) <= 10".into(),
+            }),
+            Step::Rank(rank) if rank.window.is_some() && retracts => refuse("a rank for each window"),
+            Step::Rank(rank) if rank.window.is_some() => made(Changelog::Inserts),
+            Step::Rank(_) => made(deletes),
+            Step::Over(_) if retracts => refuse("OVER"),
+            Step::Join(Join { times: Some(_), .. }) if retracts => refuse("an interval join or a window join"),
+            Step::Over(_) | Step::Join(Join { times: Some(_), .. }) => made(Changelog::Inserts),
+            Step::Join(_) if retracts => made(Changelog::Deletes),
+            Step::Join(join) => made(if join.pairing.kind == JoinKind::Inner { Changelog::Inserts } else { deletes }),
+            Step::Deduplicate(_) if retracts => made(deletes),
             Step::Deduplicate(ranking) if ranking.order.is_empty() && !ranking.keeps_last => {
                 Ok(Outflow { changelog: Changelog::Inserts, creates_rows: false, delay: 0 })
             }
@@ -225,9 +268,9 @@ impl NodeType for StepType {
 
     fn shape(&self, _: &Value) -> Result<NodeShape, Invalid> {
         let step = self.query.step();
-        let mut shape =
-            NodeShape { stateful: matches!(step, Step::Global(_) | Step::Deduplicate(_)), ..NodeShape::default() };
-        if is_windowed(step) {
+        let inputs = input_ports(step).iter().map(|&port| port.into()).collect();
+        let mut shape = NodeShape { inputs, stateful: step.is_stateful(), ..NodeShape::default() };
+        if step.has_watermark() {
             shape.add_output("late").map_err(|why| Invalid::new("", why))?;
         }
         Ok(shape)
@@ -240,7 +283,7 @@ impl NodeType for StepType {
             for term in step.terms() {
                 term.bind(&|name| context.variable(name)).map_err(|why| Invalid::new("query", why))?;
             }
-            Ok(step)
+            run::check_constants(&step).map(|()| step).map_err(|why| Invalid::new("query", why))
         };
         // Every step rejects a variable's value that any step rejects. Otherwise the steps would run with different
         // values.
@@ -260,13 +303,7 @@ impl NodeType for StepType {
                 context.variable(name).hash(&mut hasher);
             }
         }
-        Ok(run::runnable(
-            self.query.step(),
-            &self.lineage,
-            bound(self.query.step())?,
-            hasher.finish(),
-            &options,
-            context,
-        ))
+        run::runnable(self.query.step(), &self.lineage, bound(self.query.step())?, hasher.finish(), &options, context)
+            .map_err(|why| Invalid::new("query", why))
     }
 }

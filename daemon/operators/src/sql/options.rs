@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::keyed::WhenFull;
-use headgate_model::node::{Code, CompileContext, Context, Invalid, NodeShape, Options, QueryText, Runnable, Span};
+use headgate_model::node::{
+    Code, CompileContext, Context, Invalid, NodeShape, Options, QueryText, Runnable, Span, Timeout,
+};
 use headgate_model::plan::Diagnostics;
 
 /// Runs a query over the nodes that its FROM names: see [SQL](sql.md).
@@ -15,15 +17,15 @@ pub struct SqlOptions {
     /// The query.
     #[expect(dead_code, reason = "`plan_node` reads it with its place")]
     query: QueryText,
-    /// How far a window's events may be out of order. Default: 0s, and no limit on finite input.
+    /// How far events may be out of order, for windows, interval joins and OVER. Default: 0s, and no limit on finite input.
     pub(super) lateness: Option<Span>,
-    /// After this long without an event, an input holds no window open. Default: 1m.
-    pub(super) idle_timeout: Option<Span>,
+    /// After this long without an event, an input holds the watermark back no longer. `never` turns that off. Default: 1m.
+    pub(super) idle_timeout: Option<Timeout>,
     /// An event whose time is further ahead of the clock goes to `err`. Default: 1h.
     pub(super) max_future: Option<Span>,
-    /// On endless input, a group or a deduplicated key that no event has had for this long is forgotten.
+    /// On endless input, a key of a group, a join, a rank or OVER that no event has had for this long is forgotten.
     pub(super) ttl: Option<Span>,
-    /// The most groups of one operator, and the most distinct values of one group. Default: 1,000,000.
+    /// The most keys of one operator, the most rows or distinct values of one key, and the most rows that wait for the watermark. Default: 1,000,000.
     #[schemars(range(min = 1))]
     pub(super) max_keys: Option<usize>,
     /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.

@@ -3,28 +3,26 @@
 use sqlparser::tokenizer::Token;
 
 use super::cursor::{Cursor, Name, Parsed, refuse};
-use super::step::WindowKind;
-use super::syntax::{Branch, GroupBy, Item, Query, Select, Table, Windowed, default_name};
+use super::step::{JoinKind, WindowKind};
+use super::syntax::{
+    Branch, Ending, GroupBy, Item, Join, Joined, OrderKey, Query, Select, Table, Windowed, default_name,
+};
 
 const MAX_BYTES: usize = 1 << 20;
-const NO_JOIN: &str =
-    "JOIN is not supported; use `lookup()` with a lookup table, or export the job to Flink and join there";
 
 /// Clauses that other engines have, each with its error message.
-const UNSUPPORTED: [(&[&str], &str); 9] = [
-    (&["JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL"], NO_JOIN),
-    (&["ORDER"], "ORDER BY is not supported, since a stream has no end to sort at"),
-    (&["LIMIT", "OFFSET", "FETCH"], "{} is not supported; `throttle` and `split` thin a stream out"),
-    (&["INTERSECT", "EXCEPT"], "{} between queries is not supported; UNION ALL is"),
-    (&["UNION"], "UNION without ALL is not supported; write UNION ALL, and GROUP BY to remove repeats"),
+const UNSUPPORTED: [(&[&str], &str); 7] = [
+    (&["NATURAL"], "NATURAL JOIN is not supported; name the columns in USING (…)"),
+    (&["INTERSECT", "EXCEPT"], "{} between queries is not supported; UNION and UNION ALL are"),
     (&["WINDOW"], "a WINDOW clause is not supported; write the window in OVER (…)"),
     (&["VALUES"], "VALUES is not supported; an `inline` source holds literal events"),
     (&["WITH"], "WITH is not supported here"),
-    (
-        &["MATCH_RECOGNIZE", "LATERAL", "UNNEST", "FOR", "INTO", "TABLESAMPLE", "PIVOT", "UNPIVOT"],
-        "{} is not supported",
-    ),
+    (&["UNNEST"], "UNNEST is supported only after a table, as in FROM t CROSS JOIN UNNEST(t.list) AS u(item)"),
+    (&["MATCH_RECOGNIZE", "LATERAL", "FOR", "INTO", "TABLESAMPLE", "PIVOT", "UNPIVOT"], "{} is not supported"),
 ];
+/// The words that make a JOIN one of a kind which does not run. They must not be taken for a table's alias.
+const OTHER_JOINS: [&str; 4] = ["SEMI", "ANTI", "ASOF", "POSITIONAL"];
+const MAX_JOINS: usize = 64;
 
 /// Parses text that must be exactly one query.
 pub(super) fn parse(text: &str) -> Parsed<Query> {
@@ -38,7 +36,7 @@ pub fn trimmed_query(text: &str) -> &str {
 
 /// The nodes and ports that a query reads, each once.
 pub fn tables_of(text: &str) -> Vec<String> {
-    let tables = parse(text).into_iter().flat_map(|query| query.summary().tables).map(|table| table.text);
+    let tables = parse(text).into_iter().flat_map(|query| query.tables()).map(|table| table.text);
     tables.collect::<indexmap::IndexSet<_>>().into_iter().collect()
 }
 
@@ -61,11 +59,41 @@ impl Cursor<'_> {
         }
         let with = if self.takes("WITH") { self.list(Self::cte)? } else { Vec::new() };
         let mut branches = vec![self.branch()?];
-        while self.takes("UNION ALL") {
+        let mut distinct_branches = 0;
+        while self.takes("UNION") {
+            if !self.takes("ALL") {
+                self.takes("DISTINCT");
+                distinct_branches = branches.len() + 1;
+            }
             branches.push(self.branch()?);
         }
+        let ending = self.ending()?;
         self.refuse_unsupported()?;
-        Ok(Query { with, branches })
+        Ok(Query { with, branches, distinct_branches, ending })
+    }
+
+    fn ending(&mut self) -> Parsed<Option<Ending>> {
+        let at = self.at();
+        let order = if self.takes("ORDER BY") { self.list(Self::order_key)? } else { Vec::new() };
+        let mut limit = self.takes("LIMIT").then(|| self.expression()).transpose()?;
+        let offset = self.takes("OFFSET").then(|| self.expression()).transpose()?;
+        let _ = offset.is_some() && (self.takes("ROWS") || self.takes("ROW"));
+        if limit.is_none() && (self.takes("FETCH FIRST") || self.takes("FETCH NEXT")) {
+            limit = Some(self.expression()?);
+            if !self.takes("ROWS ONLY") && !self.takes("ROW ONLY") {
+                return self.expected("ROWS ONLY");
+            }
+        }
+        Ok((self.at() != at).then_some(Ending { at, order, limit, offset }))
+    }
+
+    fn order_key(&mut self) -> Parsed<OrderKey> {
+        if self.sees("ALL") {
+            return refuse(self.at(), "ORDER BY ALL is not supported; list the columns");
+        }
+        let by = self.expression()?;
+        let descending = !self.takes("ASC") && self.takes("DESC");
+        Ok(OrderKey { by, descending, nulls_first: !self.takes("NULLS LAST") && self.takes("NULLS FIRST") })
     }
 
     fn refuse_unsupported(&self) -> Parsed<()> {
@@ -97,9 +125,10 @@ impl Cursor<'_> {
         }
         self.refuse_unsupported()?;
         self.expect("SELECT")?;
-        if self.sees("DISTINCT") {
-            return refuse(self.at(), "SELECT DISTINCT is not supported; GROUP BY the same columns");
+        if self.sees("DISTINCT ON") {
+            return refuse(self.at(), "DISTINCT ON is not supported; write QUALIFY ROW_NUMBER() OVER (…) = 1");
         }
+        let is_distinct = self.takes("DISTINCT");
         if !matches!(self.peek(1), Token::Comma | Token::Period)
             && !matches!(self.word(1).as_deref(), Some("FROM" | "AS"))
         {
@@ -111,21 +140,102 @@ impl Cursor<'_> {
         let from = self.table()?;
         let alias = self.alias("a table's name")?;
         self.refuse_column_list()?;
-        if *self.peek(0) == Token::Comma {
-            return refuse(self.at(), NO_JOIN);
-        }
+        let joins = self.joins()?;
         let condition = self.takes("WHERE").then(|| self.expression()).transpose()?;
         let group_by = self.takes("GROUP BY").then(|| self.group_by()).transpose()?;
         let having = self.takes("HAVING").then(|| self.expression()).transpose()?;
         let qualify = self.takes("QUALIFY").then(|| self.expression()).transpose()?;
-        Ok(Branch::Select(Box::new(Select { at, items, from, alias, condition, group_by, having, qualify })))
+        Ok(Branch::Select(Box::new(Select {
+            at,
+            is_distinct,
+            items,
+            from,
+            alias,
+            joins,
+            condition,
+            group_by,
+            having,
+            qualify,
+        })))
+    }
+
+    fn joins(&mut self) -> Parsed<Vec<Join>> {
+        let (mut joins, mut has_comma) = (Vec::new(), false);
+        loop {
+            let at = self.at();
+            let is_comma = self.takes_token(&Token::Comma);
+            let is_cross = is_comma || self.takes("CROSS JOIN");
+            let Some(kind) = (if is_cross { Some(JoinKind::Inner) } else { self.join_kind()? }) else {
+                return Ok(joins);
+            };
+            has_comma |= is_comma;
+            if has_comma && kind.pads(0) {
+                return refuse(at, "a RIGHT or FULL JOIN after a comma is not supported; write JOIN for the comma");
+            } else if joins.len() == MAX_JOINS {
+                return refuse(at, "a FROM has at most 64 joins");
+            }
+            let (table, alias) = self.joined_table()?;
+            let mut join = Join { at, kind, table, alias, condition: None, using: Vec::new() };
+            if is_cross {
+                // The equality of such a join stands in WHERE.
+            } else if self.takes("USING") {
+                join.using = self.in_parentheses(|cursor| cursor.list(|cursor| cursor.name("a column's name")))?;
+            } else {
+                self.expect("ON")?;
+                join.condition = Some(self.expression()?);
+            }
+            joins.push(join);
+        }
+    }
+
+    fn join_kind(&mut self) -> Parsed<Option<JoinKind>> {
+        let kinds = [
+            ("INNER", JoinKind::Inner),
+            ("LEFT", JoinKind::Left),
+            ("RIGHT", JoinKind::Right),
+            ("FULL", JoinKind::Full),
+        ];
+        let kind = kinds.into_iter().find(|(word, _)| self.takes(word)).map(|(_, kind)| kind);
+        if let Some(word) = OTHER_JOINS.iter().find(|word| self.sees(word)) {
+            return refuse(self.at(), format!("{word} JOIN is not supported; INNER, LEFT, RIGHT and FULL are"));
+        } else if kind.is_none() {
+            return Ok(self.takes("JOIN").then_some(JoinKind::Inner));
+        }
+        self.takes("OUTER");
+        self.expect("JOIN").map(|()| kind)
+    }
+
+    fn joined_table(&mut self) -> Parsed<(Joined, Option<Name>)> {
+        if self.takes("LATERAL UNNEST") || (*self.peek(1) == Token::LParen && self.takes("UNNEST")) {
+            let list = Box::new(self.in_parentheses(Self::expression)?);
+            let (count, alias) = (1 + usize::from(self.takes("WITH ORDINALITY")), self.alias("a table's name")?);
+            let (at, mut columns) = (self.at(), Vec::new());
+            if *self.peek(0) == Token::LParen {
+                columns = self.in_parentheses(|cursor| cursor.list(|cursor| cursor.name("a column's name")))?;
+            }
+            if alias.is_none() || (columns.len() != count && (count, columns.len()) != (1, 0)) {
+                return refuse(at, "write UNNEST(list) AS u(item), or UNNEST(list) WITH ORDINALITY AS u(item, number)");
+            }
+            return Ok((Joined::Unnest { list, columns }, alias));
+        }
+        let table = match self.table()? {
+            Table::Named(name) if self.takes("FOR SYSTEM_TIME AS OF") => {
+                self.expression().map(|_| Joined::Lookup(name))?
+            }
+            table => Joined::Table(table),
+        };
+        let alias = self.alias("a table's name")?;
+        self.refuse_column_list().map(|()| (table, alias))
     }
 
     fn alias(&mut self, what: &str) -> Parsed<Option<Name>> {
         if let Some(word @ ("ISNULL" | "NOTNULL")) = self.word(0).as_deref() {
             return refuse(self.at(), format!("{word} is not supported; write IS NULL or IS NOT NULL"));
         }
-        let is_clause = ["TABLESAMPLE", "PIVOT", "UNPIVOT"].iter().any(|word| self.sees(word));
+        let is_clause = ["TABLESAMPLE", "PIVOT", "UNPIVOT"].iter().any(|word| self.sees(word))
+            || (self.sees("USING") && *self.peek(1) == Token::LParen)
+            || (OTHER_JOINS.iter().any(|word| self.sees(word))
+                && matches!(self.word(1).as_deref(), Some("JOIN" | "LEFT")));
         (self.takes("AS") || (self.sees_name() && !is_clause)).then(|| self.name(what)).transpose()
     }
 

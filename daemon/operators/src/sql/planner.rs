@@ -1,369 +1,281 @@
-//! Plans a query as a list of steps, in which each step comes after its inputs.
+//! Plans a query: its CTEs, its unions, the tables of each FROM, and ORDER BY with LIMIT.
 
-use std::collections::{BTreeMap, HashSet};
-
-use super::cursor::{Name, Parsed, SourceExpr, SqlError, refuse};
-use super::grouping::{self, Columns, Grouped, is_field, is_window_column};
-use super::lowering::{Functions, Lowering, RANK, check_fixed};
-use super::step::{Calc, Projection, SqlExpr, Step, WINDOW_COLUMNS, Window, WindowKind};
-use super::syntax::{Branch, Item, Query, Select, Table, Windowed};
+use super::cursor::{Name, Parsed, SourceExpr, refuse};
+use super::functions::Functions;
+use super::joins::{Joining, RightSide, split};
+use super::lowering::{Findings, Lowering};
+use super::names::{FromTable, Names};
+use super::relation::{Planned, Relation, Steps, Task, Upstream};
+use super::schema::{Column, Extent, Schema};
+use super::select::{self, Selected, Source, distinct};
+use super::select_list::listed_column;
+use super::step::{Calc, Projection, Rank, RankFunction, Ranking, Sort, SqlExpr, Step, Window, WindowKind};
+use super::syntax::{Branch, Ending, Join, Joined, OrderKey, Query, Select, Table, Windowed};
+use super::terms::{check_fixed, is_constant};
 use headgate_data::event::Path;
 use headgate_data::event::time::Micros;
-use headgate_model::expr::{Comparison, Constant, Term, Value, unknown};
-use headgate_model::plan::FunctionPlan;
+use headgate_model::expr::{Comparison, Constant, Term, Value, find_table};
 
-const MAX_STEPS: usize = 1_000;
 /// The most HOP windows that may overlap. Each row is added to all of them.
 const MAX_OVERLAP: Micros = 10_000;
-const ONLY_THE_FIRST: &str = "ROW_NUMBER() is supported only to keep one row for each key: filter on it with `= 1`, in QUALIFY or in the WHERE around this query";
 
-#[derive(Clone)]
-pub(super) enum Upstream {
-    Table(Name),
-    Step(usize),
-}
-
-pub(super) enum Task {
-    Step(Box<Step>),
-    /// A script or plugin that takes a table.
-    Call(Box<FunctionPlan>),
-}
-
-pub(super) struct Planned {
-    pub task: Task,
-    pub upstreams: Vec<Upstream>,
-    pub at: usize,
-}
-
-#[derive(Clone)]
-struct Relation {
-    upstream: Upstream,
-    /// `None` if rows may have any fields.
-    columns: Option<Vec<String>>,
-    /// A ROW_NUMBER() column. Only the rows numbered 1 are produced, so the reader must filter on it.
-    rank: Option<Name>,
+pub(super) struct QueryPlan {
+    /// The last gives the result.
+    pub steps: Vec<Planned>,
+    pub schema: Schema,
+    pub findings: Findings,
 }
 
 struct Planner<'a> {
     functions: &'a Functions,
-    steps: Vec<Planned>,
+    schema_of: &'a dyn Fn(&str) -> Schema,
+    steps: Steps,
     ctes: Vec<(String, Relation)>,
-    warnings: Vec<SqlError>,
+    findings: Findings,
 }
 
-/// Returns the steps, the variables with the offset of each one's first use, and warnings about likely mistakes.
-pub(super) fn plan(query: &Query, functions: &Functions) -> Parsed<(Vec<Planned>, Variables, Vec<SqlError>)> {
-    let mut planner = Planner { functions, steps: Vec::new(), ctes: Vec::new(), warnings: Vec::new() };
-    let mut variables = BTreeMap::new();
-    let result = planner.query(query, &mut variables)?.unranked()?;
-    let last = planner.own_step(result.upstream, 0)?;
-    Ok((without_unused(planner.steps, last), variables, planner.warnings))
+/// `schema_of` says what is known of a table that the query does not define itself.
+pub(super) fn plan(query: &Query, functions: &Functions, schema_of: &dyn Fn(&str) -> Schema) -> Parsed<QueryPlan> {
+    let (steps, ctes, findings) = Default::default();
+    let mut planner = Planner { functions, schema_of, steps, ctes, findings };
+    let Relation { upstream, schema, .. } = planner.query(query)?.unranked()?;
+    Ok(QueryPlan { steps: planner.steps.finish(upstream)?, schema, findings: planner.findings })
 }
 
-/// Drops the steps that `last` does not depend on. An unused CTE has been checked, and need not run.
-fn without_unused(mut steps: Vec<Planned>, last: usize) -> Vec<Planned> {
-    let mut is_used = vec![false; steps.len()];
-    is_used[last] = true;
-    for index in (0..=last).rev() {
-        for upstream in &steps[index].upstreams {
-            if let (Upstream::Step(upstream), true) = (upstream, is_used[index]) {
-                is_used[*upstream] = true;
-            }
-        }
-    }
-    for upstream in steps.iter_mut().flat_map(|step| &mut step.upstreams) {
-        if let Upstream::Step(index) = upstream {
-            *index = is_used[..*index].iter().filter(|used| **used).count();
-        }
-    }
-    steps.into_iter().zip(is_used).filter_map(|(step, is_used)| is_used.then_some(step)).collect()
+fn only_table(alias: Option<String>, schema: Schema) -> Names {
+    Names { tables: vec![FromTable { alias, schema, is_unnest: false }], ..Names::default() }
 }
-
-impl Relation {
-    fn unranked(self) -> Parsed<Relation> {
-        self.rank.as_ref().map(|rank| rank.at).map_or(Ok(self), |at| refuse(at, ONLY_THE_FIRST))
-    }
-}
-
-fn field(name: &str) -> SqlExpr {
-    SqlExpr { term: Term::Field(Path::field(name)), text: name.into() }
-}
-
-/// Whether the condition can be true only if the term that `is_rank` accepts is 1.
-fn keeps_only_first(condition: &Term, is_rank: &dyn Fn(&Term) -> bool) -> bool {
-    let is =
-        |term: &Term, wanted| matches!(term, Term::Constant(Constant::Plain(Value::Int(number))) if *number == wanted);
-    match condition {
-        Term::Logic { stops_at: false, terms } => terms.iter().any(|term| keeps_only_first(term, is_rank)),
-        Term::Compare(Comparison::Equal, pair) if is(&pair[0], 1) => is_rank(&pair[1]),
-        Term::Compare(Comparison::Equal | Comparison::AtMost, pair) => is_rank(&pair[0]) && is(&pair[1], 1),
-        Term::Compare(Comparison::Less, pair) => is_rank(&pair[0]) && is(&pair[1], 2),
-        _ => false,
-    }
-}
-
-type Variables = BTreeMap<String, usize>;
 
 impl Planner<'_> {
-    fn add(&mut self, task: Task, upstreams: Vec<Upstream>, at: usize) -> Parsed<Upstream> {
-        if self.steps.len() == MAX_STEPS {
-            return refuse(at, "a query has at most 1,000 operators");
-        }
-        self.steps.push(Planned { task, upstreams, at });
-        Ok(Upstream::Step(self.steps.len() - 1))
+    fn lowering(&mut self, names: Names) -> Lowering<'_> {
+        Lowering::new(self.functions, &mut self.findings, names)
     }
 
-    fn then(&mut self, upstream: Upstream, step: Step, at: usize) -> Parsed<Upstream> {
-        match &step {
-            Step::Calc(Calc { condition: None, select }) if select.is_all() => Ok(upstream),
-            _ => self.add(Task::Step(Box::new(step)), vec![upstream], at),
-        }
-    }
-
-    fn pass(&mut self, upstream: Upstream, at: usize) -> Parsed<Upstream> {
-        self.add(
-            Task::Step(Box::new(Step::Calc(Calc { condition: None, select: Projection::all() }))),
-            vec![upstream],
-            at,
-        )
-    }
-
-    /// The index of the step that gives this input. A bare table gets a pass-through step.
-    fn own_step(&mut self, upstream: Upstream, at: usize) -> Parsed<usize> {
-        match upstream {
-            Upstream::Step(index) => Ok(index),
-            table => self.pass(table, at).map(|_| self.steps.len() - 1),
-        }
-    }
-
-    fn query(&mut self, query: &Query, variables: &mut Variables) -> Parsed<Relation> {
+    fn query(&mut self, query: &Query) -> Parsed<Relation> {
         let outer = self.ctes.len();
         for (name, cte) in &query.with {
             if self.ctes[outer..].iter().any(|(known, _)| *known == name.text) {
                 return refuse(name.at, format!("`{}` is defined twice", name.text));
             }
-            let relation = self.query(cte, variables)?;
+            let relation = self.query(cte)?;
             self.ctes.push((name.text.clone(), relation));
         }
-        let branch = |branch: &Branch| match branch {
-            Branch::Select(select) => Ok((select.at, self.select(select, variables)?)),
-            Branch::Nested(at, query) => Ok((*at, self.query(query, variables)?)),
+        let order = query.ending.as_ref().map_or(&[][..], |ending| &ending.order);
+        let selected = match &query.branches[..] {
+            [Branch::Select(select)] => self.select(select, order)?,
+            _ => {
+                let relation = self.branches(query)?;
+                let order = order.iter().map(|key| self.sort_key(key, &relation.schema)).collect::<Parsed<_>>()?;
+                Selected { relation, order, hidden: Vec::new() }
+            }
         };
-        let mut branches = query.branches.iter().map(branch).collect::<Parsed<Vec<_>>>()?;
         self.ctes.truncate(outer);
+        match &query.ending {
+            Some(ending) => self.sort(selected, ending),
+            None => Ok(selected.relation),
+        }
+    }
+
+    fn branches(&mut self, query: &Query) -> Parsed<Relation> {
+        let mut branches = Vec::new();
+        for (branch, count) in query.branches.iter().zip(1..) {
+            branches.push(match branch {
+                Branch::Select(select) => (select.at, self.select(select, &[])?.relation),
+                Branch::Nested(at, query) => (*at, self.query(query)?),
+            });
+            if count == query.distinct_branches {
+                let (at, all) = (branches[0].0, self.union(std::mem::take(&mut branches))?);
+                branches.push((at, distinct(all, at, &mut self.steps)?));
+            }
+        }
         if branches.len() == 1 { Ok(branches.remove(0).1) } else { self.union(branches) }
     }
 
     /// Columns are matched by position where both sides list theirs.
     fn union(&mut self, branches: Vec<(usize, Relation)>) -> Parsed<Relation> {
-        let at = branches[0].0;
-        let names = branches[0].1.columns.clone();
-        let columns = names.clone().filter(|_| branches.iter().all(|(_, branch)| branch.columns.is_some()));
-        let mut upstreams = Vec::new();
+        let (at, first) = (branches[0].0, branches[0].1.schema.clone());
+        let (mut upstreams, mut schema) = (Vec::new(), None::<Schema>);
         for (at, branch) in branches {
-            let branch = branch.unranked()?;
-            upstreams.push(match (&names, branch.columns, branch.upstream) {
-                (Some(names), Some(own), _) if names.len() != own.len() => {
-                    return refuse(
-                        at,
-                        format!("this side of UNION ALL has {} columns, and the first has {}", own.len(), names.len()),
-                    );
+            let mut branch = branch.unranked()?;
+            match (first.names(), branch.schema.names()) {
+                (Some(names), Some(own)) if names.len() != own.len() => {
+                    let why =
+                        format!("this side of UNION ALL has {} columns, and the first has {}", own.len(), names.len());
+                    return refuse(at, why);
                 }
-                (Some(names), Some(own), upstream) if *names != own => {
-                    let columns = names.iter().zip(own).map(|(name, own)| (Path::field(name), field(&own))).collect();
-                    self.then(
-                        upstream,
-                        Step::Calc(Calc { condition: None, select: Projection { except: None, columns } }),
-                        at,
-                    )?
+                (Some(names), Some(own)) if names != own => {
+                    let columns = names.iter().zip(own).map(|(name, own)| (Path::field(name), SqlExpr::field(own)));
+                    let renaming = Calc { condition: None, select: Projection::of(columns.collect()) };
+                    branch = self.steps.then(branch, Step::Calc(renaming), at)?;
                 }
-                // A repeated input gets a pass-through step, since two links between the same ports are an error.
-                (.., Upstream::Step(step))
-                    if !upstreams.iter().any(|known| matches!(known, Upstream::Step(known) if *known == step)) =>
+                _ => {}
+            }
+            upstreams.push(match branch.upstream {
+                Upstream::Step(step)
+                    if !upstreams.iter().any(|known| matches!(known, Upstream::Step(it) if *it == step)) =>
                 {
                     Upstream::Step(step)
                 }
-                (.., upstream) => self.pass(upstream, at)?,
+                // A repeated input gets a pass-through step, since two links between the same ports are an error.
+                upstream => self.steps.pass(upstream, at)?,
             });
+            schema = Some(schema.map_or_else(|| branch.schema.clone(), |all| all.unite(&branch.schema)));
         }
-        Ok(Relation { upstream: self.add(Task::Step(Box::new(Step::Union)), upstreams, at)?, columns, rank: None })
+        Ok(Relation::new(self.steps.add(Task::Step(Box::new(Step::Union)), upstreams, at)?, schema.unwrap_or_default()))
+    }
+
+    /// A key of the ORDER BY after a union, which can read only the result's columns.
+    fn sort_key(&mut self, key: &OrderKey, schema: &Schema) -> Parsed<Sort> {
+        let names = schema.names();
+        match listed_column(key, names.as_deref().unwrap_or_default(), names.is_some())? {
+            Some(name) => Ok(key.sort(&name)),
+            None => Ok(Sort {
+                by: self.lowering(only_table(None, schema.clone())).plain(&key.by, "ORDER BY")?,
+                ..key.sort("")
+            }),
+        }
+    }
+
+    fn sort(&mut self, Selected { relation, order, hidden }: Selected, ending: &Ending) -> Parsed<Relation> {
+        let mut count = |written: &Option<SourceExpr>, clause| {
+            let Some(written) = written else { return Ok(None) };
+            let count = self.lowering(only_table(None, Schema::default())).plain(written, clause)?;
+            if is_constant(&count.term) {
+                Ok(Some(count))
+            } else {
+                refuse(written.at, format!("{clause} takes a number or a variable"))
+            }
+        };
+        let sort = Rank {
+            ranking: Ranking { keys: Vec::new(), order, keeps_last: false },
+            function: RankFunction::RowNumber,
+            limit: count(&ending.limit, "LIMIT")?,
+            offset: count(&ending.offset, "OFFSET")?,
+            column: None,
+            window: None,
+            is_sort: true,
+        };
+        let sorted = self.steps.then(relation.unranked()?, Step::Rank(sort), ending.at)?;
+        let select = Projection { except: Some(hidden), ..Projection::default() };
+        self.steps.then(sorted, Step::Calc(Calc { condition: None, select }), ending.at)
     }
 
     /// Plans a FROM table. The caller adds a window's step, once it knows whether the rows are grouped.
-    fn table(&mut self, table: &Table, variables: &mut Variables) -> Parsed<Relation> {
-        let open = |upstream| Relation { upstream, columns: None, rank: None };
+    fn table(&mut self, table: &Table) -> Parsed<Relation> {
         match table {
-            Table::Named(name) => {
-                let cte = self.ctes.iter().rfind(|(known, _)| *known == name.text);
-                Ok(cte.map_or_else(|| open(Upstream::Table(name.clone())), |(_, relation)| relation.clone()))
+            Table::Named(name) if let Some((_, cte)) = self.ctes.iter().rfind(|(known, _)| *known == name.text) => {
+                Ok(cte.clone())
             }
-            Table::Nested(query) => self.query(query, variables),
-            Table::Windowed(windowed) => self.table(&windowed.table, variables)?.unranked(),
+            Table::Named(name) if self.functions.tables().get(&name.text).is_some() => {
+                let usage = format!("JOIN {} FOR SYSTEM_TIME AS OF PROCTIME() ON …", name.text);
+                refuse(name.at, format!("`{}` is a lookup table; after another table, write {usage}", name.text))
+            }
+            Table::Named(name) => Ok(Relation::new(Upstream::Table(name.clone()), (self.schema_of)(&name.text))),
+            Table::Nested(query) => self.query(query),
+            Table::Windowed(windowed) => self.table(&windowed.table)?.unranked(),
             Table::Call(name, table) => {
                 let function = self.functions.of_tables(&name.text).or_else(|why| refuse(name.at, why))?.clone();
-                let upstream = self.table(table, variables)?.unranked()?.upstream;
-                self.add(Task::Call(Box::new(function)), vec![upstream], name.at).map(open)
+                let upstream = self.table(table)?.unranked()?.upstream;
+                Ok(Relation::new(
+                    self.steps.add(Task::Call(Box::new(function)), vec![upstream], name.at)?,
+                    Schema::default(),
+                ))
             }
         }
     }
 
-    fn select(&mut self, select: &Select, variables: &mut Variables) -> Parsed<Relation> {
-        let at = select.at;
-        let Relation { mut upstream, columns: known, rank } = self.table(&select.from, variables)?;
-        let mut lowering = Lowering::new(self.functions, variables);
+    fn select(&mut self, select: &Select, order: &[OrderKey]) -> Parsed<Selected> {
+        let (source, names) =
+            if select.joins.is_empty() { self.single_table(select)? } else { self.joined_tables(select)? };
+        select::plan(select, source, order, Lowering::new(self.functions, &mut self.findings, names), &mut self.steps)
+    }
+
+    fn single_table(&mut self, select: &Select) -> Parsed<(Source, Names)> {
+        let first = self.table(&select.from)?;
         let named = if let Table::Named(name) = &select.from { Some(name) } else { None };
-        lowering.table = select.alias.as_ref().or(named).map(|name| name.text.clone());
-        lowering.columns = known;
-        let mut window =
-            if let Table::Windowed(windowed) = &select.from { Some(window(windowed, &mut lowering)?) } else { None };
-
-        let mut condition =
-            select.condition.as_ref().map(|condition| lowering.plain(condition, "WHERE")).transpose()?;
-        if let Some(rank) = rank.filter(|rank| {
-            !condition.as_ref().is_some_and(|own| keeps_only_first(&own.term, &|term| is_field(term, &rank.text)))
-        }) {
-            return refuse(rank.at, ONLY_THE_FIRST);
+        let alias = select.alias.as_ref().or(named).map(|name| name.text.clone());
+        let mut lowering = self.lowering(only_table(alias, first.schema.clone()));
+        let window = if let Table::Windowed(it) = &select.from { Some(window(it, &mut lowering)?) } else { None };
+        if let Some((window, _)) = &window {
+            lowering.names.tables[0].schema.add_window_columns(window);
         }
-        let (except, mut columns) = items(&select.items, &mut lowering)?;
-        let aliases: Vec<_> = columns.iter().map(|(name, _)| &*name.text).collect();
-        let mut late = |clause: &Option<SourceExpr>| {
-            clause.as_ref().map(|expression| Ok((expression.at, lowering.any(expression, &aliases)?))).transpose()
-        };
-        let having = late(&select.having)?;
-        let mut qualify = late(&select.qualify)?;
-        self.warnings.extend(grouping::unseen_aliases(
-            &columns,
-            condition.as_ref(),
-            qualify.as_ref().map(|(_, qualify)| qualify),
-            &lowering,
-        ));
-        let keys =
-            select.group_by.as_ref().map(|group_by| grouping::keys(group_by, &columns, &mut lowering)).transpose()?;
-        let names = except.is_none().then(|| columns.iter().map(|(name, _)| name.text.clone()).collect());
+        Ok((Source { first, window, joins: Vec::new() }, lowering.names))
+    }
 
-        if let Some((window, _)) = window.take_if(|_| !keys.iter().flatten().any(|(_, key)| is_window_column(key))) {
-            if window.kind == WindowKind::Session {
-                return refuse(at, "SESSION needs GROUP BY window_start, window_end");
-            }
-            upstream = self.then(upstream, Step::Windows(window), at)?;
+    /// One side of a join. A window around it only adds its columns.
+    fn side(&mut self, table: &Table) -> Parsed<Relation> {
+        let relation = self.table(table)?.unranked()?;
+        let Table::Windowed(windowed) = table else { return Ok(relation) };
+        if windowed.kind == WindowKind::Session {
+            return refuse(windowed.at, "SESSION needs GROUP BY window_start, window_end");
         }
-        let is_grouped = keys.is_some() || having.is_some() || !lowering.calls.is_empty();
-        if window.is_none() && (is_grouped || lowering.ranking.is_some()) {
-            upstream =
-                self.then(upstream, Step::Calc(Calc { condition: condition.take(), select: Projection::all() }), at)?;
-        }
-        let rank = match (lowering.ranking.take(), &qualify) {
-            (Some((_, at)), _) if is_grouped => {
-                return refuse(
-                    at,
-                    "ROW_NUMBER() cannot stand beside GROUP BY or an aggregate; put it in a query around this one",
-                );
-            }
-            (None, Some((at, _))) => return refuse(*at, "QUALIFY needs ROW_NUMBER()"),
-            (None, None) => None,
-            (Some((ranking, at)), _) => {
-                upstream = self.then(upstream, Step::Deduplicate(ranking), at)?;
-                let rank = replace_rank(&mut columns, qualify.as_mut().map(|(_, qualify)| qualify), at)?;
-                // A QUALIFY that only compares with 1 is now always true, so it is dropped.
-                condition =
-                    qualify.map(|(_, qualify)| qualify).filter(|qualify| matches!(qualify.term, Term::Logic { .. }));
-                rank
-            }
-        };
-        if !is_grouped {
-            let columns = columns.into_iter().map(|(name, formula)| (Path::field(&name.text), formula)).collect();
-            upstream =
-                self.then(upstream, Step::Calc(Calc { condition, select: Projection { except, columns } }), at)?;
-        } else if except.is_some() {
-            return refuse(at, "* cannot stand beside GROUP BY or an aggregate; list the columns");
-        } else {
-            let is_session = window.as_ref().is_some_and(|(window, _)| window.kind == WindowKind::Session);
-            let aggregation =
-                Grouped { at, window, condition, keys: keys.unwrap_or_default(), columns, having }.plan(lowering)?;
-            if !is_session {
-                let local =
-                    super::step::Aggregation { having: None, select: Projection::default(), ..aggregation.clone() };
-                upstream = self.then(upstream, Step::Local(local), at)?;
-            }
-            upstream = self.then(upstream, Step::Global(aggregation), at)?;
-        }
-        Ok(Relation { upstream, columns: names, rank })
+        let (window, _) = window(windowed, &mut self.lowering(only_table(None, relation.schema.clone())))?;
+        self.steps.then(relation, Step::Windows(window), windowed.at)
     }
-}
 
-/// Replaces ROW_NUMBER() by 1. Returns its column, unless QUALIFY has already kept only the first rows.
-fn replace_rank(columns: &mut Columns, mut qualify: Option<&mut SqlExpr>, at: usize) -> Parsed<Option<Name>> {
-    let is_rank = |term: &Term| matches!(term, Term::Slot(RANK));
-    let column = columns.iter().find(|(_, formula)| is_rank(&formula.term)).map(|(name, _)| name.clone());
-    let is_it = |term: &Term| is_rank(term) || column.as_ref().is_some_and(|name| is_field(term, &name.text));
-    if !qualify.as_ref().map_or(column.is_some(), |qualify| keeps_only_first(&qualify.term, &is_it)) {
-        return refuse(at, ONLY_THE_FIRST);
-    }
-    let replace = |formula: &mut SqlExpr, is_meant: &dyn Fn(&Term) -> bool| {
-        let _ = formula.term.walk(&mut |term| {
-            if is_meant(term) {
-                *term = Term::Constant(Constant::Plain(Value::Int(1)));
-            }
-            Ok::<_, ()>(())
-        });
-    };
-    if let Some(qualify) = &mut qualify {
-        replace(qualify, &is_it);
-    }
-    for (_, formula) in columns.iter_mut().filter(|(_, formula)| is_rank(&formula.term)) {
-        replace(formula, &is_rank);
-        formula.text = "1".into();
-    }
-    Ok(column.filter(|_| qualify.is_none()))
-}
-
-/// Lowers the SELECT list. A `*` is expanded if the table's columns are known. Otherwise the fields that it excludes
-/// are returned beside the columns.
-fn items(items: &[Item], lowering: &mut Lowering) -> Parsed<(Option<Vec<Path>>, Columns)> {
-    let mut left_out = None;
-    let mut columns = Columns::new();
-    let mut has_star = false;
-    let mut replaceable = BTreeMap::new();
-    for item in items {
-        let (at, of, except) = match item {
-            Item::Column(expression, name) => {
-                let column = (name.clone(), lowering.any(expression, &[])?);
-                match replaceable.remove(&name.text) {
-                    Some(place) => columns[place] = column,
-                    None => columns.push(column),
+    fn joined_tables(&mut self, select: &Select) -> Parsed<(Source, Names)> {
+        let first = self.side(&select.from)?;
+        let (mut names, mut joins) = (Names { is_join: true, ..Names::default() }, Vec::new());
+        let own_name = |table: &Table| if let Table::Named(name) = table { Some(name.clone()) } else { None };
+        add_table(&mut names, (select.alias.as_ref(), own_name(&select.from)), first.schema.clone(), false)?;
+        for Join { at, kind, table, alias, condition, using } in &select.joins {
+            let (right, name, schema) = match table {
+                Joined::Table(table) => {
+                    let relation = self.side(table)?;
+                    (RightSide::Rows(relation.clone()), own_name(table), relation.schema)
                 }
-                continue;
+                Joined::Lookup(name) => {
+                    let table = find_table(self.functions.tables(), &name.text).or_else(|why| refuse(name.at, why))?;
+                    (RightSide::Lookup(table), Some(name.clone()), Schema::default())
+                }
+                Joined::Unnest { list, columns } => {
+                    let mut lowering = self.lowering(names);
+                    let list = lowering.plain(list, "UNNEST")?;
+                    names = lowering.names;
+                    let extent = if columns.is_empty() { Extent::Open } else { Extent::Closed };
+                    let columns = columns.iter().map(|name| (name.text.clone(), Column::default())).collect();
+                    (RightSide::Unnest(list), None, Schema { columns, extent, ..Schema::default() })
+                }
+            };
+            add_table(&mut names, (alias.as_ref(), name), schema, matches!(right, RightSide::Unnest(_)))?;
+            let mut lowering = self.lowering(names);
+            let condition = condition.as_ref().map(|condition| lowering.plain(condition, "ON")).transpose()?;
+            names = lowering.names;
+            let mut conditions: Vec<_> = condition.iter().flat_map(split).collect();
+            for name in using {
+                let pair = names.share(name, *kind).or_else(|why| refuse(name.at, why))?;
+                let text = format!("USING ({})", name.text);
+                conditions.push(SqlExpr { term: Term::Compare(Comparison::Equal, Box::new(pair)), text });
             }
-            Item::Star { at, .. } if std::mem::replace(&mut has_star, true) => {
-                return refuse(*at, "a SELECT takes one *");
-            }
-            Item::Star { at, of, except } => (*at, of, except),
-        };
-        if let Some(of) = of.as_ref().filter(|of| lowering.table.as_ref() != Some(&of.text)) {
-            return refuse(at, format!("`{}.*` is not supported, since that is not the table's name", of.text));
+            joins.push(Joining { at: *at, kind: *kind, right, conditions });
         }
-        let Some(known) = &lowering.columns else {
-            left_out = Some(except.iter().map(|name| Path::field(&name.text)).collect());
-            continue;
-        };
-        if let Some(stray) = except.iter().find(|name| !known.contains(&name.text)) {
-            return refuse(stray.at, unknown("column", &stray.text, known.iter().map(String::as_str)));
-        }
-        for name in known.iter().filter(|name| !except.iter().any(|other| other.text == **name)) {
-            if columns.iter().all(|(listed, _)| listed.text != *name) {
-                replaceable.insert(name.clone(), columns.len());
-                columns.push((Name { text: name.clone(), at }, field(name)));
-            }
-        }
-    }
-    let mut seen = HashSet::new();
-    match columns.iter().find(|(name, _)| !seen.insert(&name.text)) {
-        Some((name, _)) => refuse(name.at, format!("two columns are called `{}`; rename one with AS", name.text)),
-        None => Ok((left_out, columns)),
+        Ok((Source { first, window: None, joins }, names))
     }
 }
 
-/// Plans a window and its PARTITION BY keys, and adds the window's columns to the table's.
+/// Brings a table of a join into scope, under its alias or else its own name. That of `node.port` is `port`.
+fn add_table(
+    names: &mut Names,
+    (alias, own): (Option<&Name>, Option<Name>),
+    schema: Schema,
+    is_unnest: bool,
+) -> Parsed<()> {
+    let own = own.map(|name| Name { text: name.text.rsplit('.').next().unwrap_or_default().into(), ..name });
+    let alias = match alias.cloned().or(own) {
+        Some(name) if name.text.contains('.') => {
+            return refuse(name.at, "the alias of a table in a join cannot hold a `.`");
+        }
+        Some(name) if names.position(&name.text).is_some() => {
+            return refuse(name.at, format!("two tables are called `{}`; give one an alias with AS", name.text));
+        }
+        Some(name) => name.text,
+        None => format!("#{}", names.tables.len() + 1),
+    };
+    names.tables.push(FromTable { alias: Some(alias), schema, is_unnest });
+    Ok(())
+}
+
+/// Plans a window and its PARTITION BY keys.
 fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<SqlExpr>)> {
     let kind = written.kind;
     let time = lowering.plain(&written.time, "DESCRIPTOR")?;
@@ -391,9 +303,5 @@ fn window(written: &Windowed, lowering: &mut Lowering) -> Parsed<(Window, Vec<Sq
     } else if size % slide != 0 || size / slide > MAX_OVERLAP {
         return refuse(written.at, "HOP takes its slide and then its size, which must be 1 to 10,000 whole slides");
     }
-    if let Some(columns) = &mut lowering.columns {
-        columns.retain(|name| !WINDOW_COLUMNS.contains(&&**name));
-        columns.extend(WINDOW_COLUMNS.map(String::from));
-    }
-    Ok((Window { kind, time, size, slide, offset: offset.rem_euclid(slide) }, partition))
+    Ok((Window { kind, time, attribute: None, size, slide, offset: offset.rem_euclid(slide) }, partition))
 }

@@ -1,8 +1,8 @@
-//! What each operator of a query does, and the text that describes it.
+//! What each operator of a query does.
 
 use headgate_data::event::Path;
 use headgate_data::event::time::Micros;
-use headgate_model::expr::Term;
+use headgate_model::expr::{Kind, Term};
 
 /// The columns that a window adds. They are also the first slots of an aggregated row.
 pub const WINDOW_COLUMNS: [&str; 3] = ["window_start", "window_end", "window_time"];
@@ -17,6 +17,12 @@ pub enum Step {
     Local(Aggregation),
     Global(Aggregation),
     Deduplicate(Ranking),
+    /// Top-N, and ORDER BY with LIMIT.
+    Rank(Rank),
+    Over(Over),
+    Join(Join),
+    /// A join that keeps no state: UNNEST, or a lookup.
+    Correlate(Correlate),
 }
 
 /// A term, with its text as it was typed.
@@ -36,7 +42,25 @@ pub struct Calc {
 pub struct Projection {
     /// `Some` keeps all fields but these.
     pub except: Option<Vec<Path>>,
+    /// For the `*` of a join: where the fields that are kept come from. The first of a name wins.
+    pub spread: Vec<Spread>,
     pub columns: Vec<(Path, SqlExpr)>,
+}
+
+#[derive(Clone)]
+pub enum Spread {
+    /// The members of the object in this field.
+    Members(Path),
+    Column(Path, SqlExpr),
+}
+
+/// Says that a column of times follows the watermark of an operator upstream, which is sent on as a signal.
+#[derive(Clone, Copy, PartialEq)]
+pub struct TimeAttribute {
+    /// No row is yet to come whose time is further behind that watermark.
+    pub lag: Micros,
+    /// The rows come in the order of their times, so each of them moves the watermark too.
+    pub is_ordered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +74,7 @@ pub enum WindowKind {
 pub struct Window {
     pub kind: WindowKind,
     pub time: SqlExpr,
+    pub attribute: Option<TimeAttribute>,
     /// A session's gap is both its size and its slide.
     pub size: Micros,
     pub slide: Micros,
@@ -57,12 +82,13 @@ pub struct Window {
 }
 
 /// `having` and `select` read slots: the window's columns, then the calls, then the keys.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Aggregation {
     pub window: Option<Window>,
     /// A window applies WHERE itself, since the rows that fail the condition still advance the watermark.
     pub condition: Option<SqlExpr>,
     pub keys: Vec<SqlExpr>,
+    pub key_kinds: Vec<Option<Kind>>,
     pub calls: Vec<Call>,
     pub having: Option<SqlExpr>,
     pub select: Projection,
@@ -73,18 +99,40 @@ pub struct Call {
     pub function: Aggregate,
     /// Rows for which the argument is NULL do not count.
     pub argument: SqlExpr,
+    /// Of the argument.
+    pub kind: Option<Kind>,
+    /// What `arg_min` and `arg_max` compare, and the order of a list.
+    pub order: Vec<Sort>,
+    /// A percentile or a separator. It reads no field, and only the result depends on it.
+    pub parameter: Option<SqlExpr>,
+    /// A list has each value once.
+    pub is_distinct: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Aggregate {
     Count,
     CountDistinct,
+    ApproxCountDistinct,
     Sum,
+    SumDistinct,
+    DecimalSum,
     Avg,
+    AvgDistinct,
+    DecimalAvg,
     Min,
     Max,
     First,
     Last,
+    ArgMin,
+    ArgMax,
+    VarSamp,
+    VarPop,
+    StddevSamp,
+    StddevPop,
+    ApproxPercentile,
+    ArrayAgg,
+    ListAgg,
 }
 
 #[derive(Clone)]
@@ -103,15 +151,193 @@ pub struct Sort {
     pub nulls_first: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum RankFunction {
+    RowNumber,
+    Rank,
+    DenseRank,
+}
+
+#[derive(Clone)]
+pub struct Rank {
+    pub ranking: Ranking,
+    pub function: RankFunction,
+    /// How many ranks are sent, after those that `offset` skips. Neither reads a field.
+    pub limit: Option<SqlExpr>,
+    pub offset: Option<SqlExpr>,
+    /// The field that a row's rank is written to, if anything reads it.
+    pub column: Option<Path>,
+    /// The window that each row belongs to, if the keys have one.
+    pub window: Option<EventTime>,
+    /// The step is a query's ORDER BY or LIMIT.
+    pub is_sort: bool,
+}
+
+/// How an operator reads the time of its input's rows.
+#[derive(Clone)]
+pub struct EventTime {
+    /// The row's time, or the end of its window.
+    pub time: SqlExpr,
+    /// The start of the row's window. The input's time is known to have got that far.
+    pub window_start: Option<SqlExpr>,
+    pub attribute: Option<TimeAttribute>,
+}
+
+/// The calls of one SELECT that have OVER with the same keys and order.
+#[derive(Clone)]
+pub struct Over {
+    pub keys: Vec<SqlExpr>,
+    /// `None` for the order of arrival.
+    pub time: Option<EventTime>,
+    /// The order of rows that have the same time.
+    pub ties: Vec<Sort>,
+    /// The frames are RANGE, so their lengths are in time, and rows that are level are in each other's frames.
+    pub is_range: bool,
+    pub aggregates: Vec<OverAggregate>,
+    pub lags: Vec<Lag>,
+}
+
+#[derive(Clone)]
+pub struct OverAggregate {
+    pub column: Path,
+    pub call: Call,
+    /// How far the frame reaches back, in rows or in time. `None` is UNBOUNDED.
+    pub preceding: Option<i64>,
+}
+
+#[derive(Clone)]
+pub struct Lag {
+    pub column: Path,
+    pub value: SqlExpr,
+    pub offset: u64,
+    pub default: SqlExpr,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+}
+
+#[derive(Clone)]
+pub struct Join {
+    pub sides: [JoinSide; 2],
+    pub pairing: Pairing,
+    /// With times, the watermark frees the rows.
+    pub times: Option<Box<JoinTimes>>,
+}
+
+#[derive(Clone, Default)]
+pub struct JoinSide {
+    /// Rows that fail it are dropped before they are joined.
+    pub filter: Option<SqlExpr>,
+    pub keys: Vec<SqlExpr>,
+    pub fields: Vec<JoinField>,
+}
+
+/// A value that a join takes from one of its sides.
+#[derive(Clone)]
+pub struct JoinField {
+    /// The top-level field. `None` is the whole row, or UNNEST's item.
+    pub source: Option<Path>,
+    pub kind: Option<Kind>,
+}
+
+/// What is made of a row from each side. A slot is the index of a field: those of the left side, and then the right.
+#[derive(Clone)]
+pub struct Pairing {
+    pub kind: JoinKind,
+    /// What the keys, the filters and the times do not already ensure. It reads slots.
+    pub condition: Option<SqlExpr>,
+    pub columns: Vec<(Path, usize)>,
+    /// The whole condition, as it was written.
+    pub text: String,
+}
+
+#[derive(Clone)]
+pub struct JoinTimes {
+    pub sides: [EventTime; 2],
+    /// The least and the most by which the right row's time may be later than the left's. Both are intervals.
+    pub bounds: [SqlExpr; 2],
+}
+
+#[derive(Clone)]
+pub struct Correlate {
+    pub left: JoinSide,
+    /// Gives the list of UNNEST, or the row of a lookup table.
+    pub source: SqlExpr,
+    /// The name of the lookup table.
+    pub table: Option<String>,
+    pub right: Vec<JoinField>,
+    /// The index among `right` of the field that has the item's number.
+    pub ordinal: Option<usize>,
+    pub pairing: Pairing,
+}
+
+impl SqlExpr {
+    pub fn field(name: &str) -> SqlExpr {
+        SqlExpr { term: Term::Field(Path::field(name)), text: name.into() }
+    }
+}
+
 impl Aggregate {
+    /// Stored state holds this name, so it never changes.
     pub fn name(self) -> &'static str {
-        ["count", "count distinct", "sum", "avg", "min", "max", "first", "last"][self as usize]
+        match self {
+            Aggregate::Count => "count",
+            Aggregate::CountDistinct => "count distinct",
+            Aggregate::ApproxCountDistinct => "approx_count_distinct",
+            Aggregate::Sum => "sum",
+            Aggregate::SumDistinct => "sum distinct",
+            Aggregate::DecimalSum => "decimal sum",
+            Aggregate::Avg => "avg",
+            Aggregate::AvgDistinct => "avg distinct",
+            Aggregate::DecimalAvg => "decimal avg",
+            Aggregate::Min => "min",
+            Aggregate::Max => "max",
+            Aggregate::First => "first",
+            Aggregate::Last => "last",
+            Aggregate::ArgMin => "arg_min",
+            Aggregate::ArgMax => "arg_max",
+            Aggregate::VarSamp => "var_samp",
+            Aggregate::VarPop => "var_pop",
+            Aggregate::StddevSamp => "stddev_samp",
+            Aggregate::StddevPop => "stddev_pop",
+            Aggregate::ApproxPercentile => "approx_percentile",
+            Aggregate::ArrayAgg => "array_agg",
+            Aggregate::ListAgg => "listagg",
+        }
+    }
+
+    /// Whether the result is the least or the greatest of the inputs.
+    #[inline]
+    pub(super) fn is_extreme(self) -> bool {
+        matches!(self, Aggregate::Min | Aggregate::Max | Aggregate::ArgMin | Aggregate::ArgMax)
+    }
+
+    #[inline]
+    pub(super) fn is_list(self) -> bool {
+        matches!(self, Aggregate::ArrayAgg | Aggregate::ListAgg)
     }
 }
 
 impl Call {
     pub(super) fn signature(&self) -> String {
-        format!("{} {}", self.function.name(), self.argument.term.signature())
+        let order: String = self.order.iter().map(|sort| format!(" {}", sort.signature())).collect();
+        let distinct = if self.is_distinct { " distinct" } else { "" };
+        format!("{} {}{order}{distinct}", self.function.name(), self.argument.term.signature())
+    }
+
+    fn formulas(&mut self) -> impl Iterator<Item = &mut SqlExpr> {
+        [&mut self.argument].into_iter().chain(sorted_by(&mut self.order)).chain(&mut self.parameter)
+    }
+}
+
+impl Sort {
+    pub(super) fn signature(&self) -> String {
+        format!("by {} {} {}", self.descending, self.nulls_first, self.by.term.signature())
     }
 }
 
@@ -121,47 +347,54 @@ impl WindowKind {
     }
 }
 
+impl RankFunction {
+    pub fn name(self) -> &'static str {
+        ["ROW_NUMBER", "RANK", "DENSE_RANK"][self as usize]
+    }
+}
+
+impl JoinKind {
+    /// Whether this side is filled with NULL beside a row of the other side that has no partner. 0 is the left.
+    pub fn pads(self, side: usize) -> bool {
+        self == JoinKind::Full || self == [JoinKind::Right, JoinKind::Left][side]
+    }
+}
+
 impl Projection {
     pub fn all() -> Projection {
-        Projection { except: Some(Vec::new()), columns: Vec::new() }
+        Projection { except: Some(Vec::new()), ..Projection::default() }
+    }
+
+    pub fn of(columns: Vec<(Path, SqlExpr)>) -> Projection {
+        Projection { columns, ..Projection::default() }
     }
 
     pub fn is_all(&self) -> bool {
-        self.except.as_ref().is_some_and(Vec::is_empty) && self.columns.is_empty()
+        self.except.as_ref().is_some_and(Vec::is_empty) && self.spread.is_empty() && self.columns.is_empty()
     }
 
-    fn detail(&self) -> String {
-        let star = self.except.as_ref().map(|except| match &except[..] {
-            [] => "*".into(),
-            _ => format!("* EXCEPT ({})", joined(except.iter().map(|path| path.name.to_string()))),
+    fn formulas(&mut self) -> impl Iterator<Item = &mut SqlExpr> {
+        let spread = self.spread.iter_mut().filter_map(|part| match part {
+            Spread::Column(_, formula) => Some(formula),
+            Spread::Members(_) => None,
         });
-        let column = |(name, SqlExpr { text, .. }): &(Path, SqlExpr)| {
-            if **text == *name.name { text.clone() } else { format!("{text} AS {name}") }
-        };
-        format!("select=[{}]", joined(star.into_iter().chain(self.columns.iter().map(column))))
+        spread.chain(self.columns.iter_mut().map(|(_, formula)| formula))
     }
 }
 
-fn joined(texts: impl Iterator<Item = String>) -> String {
-    texts.collect::<Vec<_>>().join(", ")
+fn sorted_by(order: &mut [Sort]) -> impl Iterator<Item = &mut SqlExpr> {
+    order.iter_mut().map(|sort| &mut sort.by)
 }
 
-fn listed<'a>(label: &str, formulas: impl IntoIterator<Item = &'a SqlExpr>) -> Option<String> {
-    let text = joined(formulas.into_iter().map(|formula| formula.text.clone()));
-    (!text.is_empty()).then(|| format!("{label}=[{text}]"))
+impl Ranking {
+    fn formulas(&mut self) -> impl Iterator<Item = &mut SqlExpr> {
+        self.keys.iter_mut().chain(sorted_by(&mut self.order))
+    }
 }
 
-impl Window {
-    fn detail(&self) -> String {
-        let length =
-            |length: Micros| humantime::format_duration(std::time::Duration::from_micros(length.unsigned_abs()));
-        let lengths = match self.kind {
-            WindowKind::Tumble => format!("size=[{}]", length(self.size)),
-            WindowKind::Hop => format!("size=[{}], slide=[{}]", length(self.size), length(self.slide)),
-            WindowKind::Session => format!("gap=[{}]", length(self.size)),
-        };
-        let offset = if self.offset == 0 { String::new() } else { format!(", offset=[{}]", length(self.offset)) };
-        format!("window=[{}(time=[{}], {lengths}{offset})]", self.kind.name(), self.time.text)
+impl EventTime {
+    fn formulas(&mut self) -> impl Iterator<Item = &mut SqlExpr> {
+        [&mut self.time].into_iter().chain(&mut self.window_start)
     }
 }
 
@@ -179,62 +412,67 @@ impl Step {
                 Some(_) => "GlobalWindowAggregate",
             },
             Step::Deduplicate(_) => "Deduplicate",
+            Step::Rank(Rank { is_sort: true, .. }) => "Sort",
+            Step::Rank(Rank { window: Some(_), .. }) => "WindowRank",
+            Step::Rank(_) => "Rank",
+            Step::Over(_) => "OverAggregate",
+            Step::Join(Join { times: None, .. }) => "Join",
+            Step::Join(Join { times: Some(times), .. }) if times.sides[0].window_start.is_some() => "WindowJoin",
+            Step::Join(_) => "IntervalJoin",
+            Step::Correlate(Correlate { table: Some(_), .. }) => "LookupJoin",
+            Step::Correlate(_) => "Correlate",
         }
     }
 
-    pub(super) fn detail(&self) -> Vec<String> {
-        let shared = |aggregation: &Aggregation| {
-            vec![
-                listed("groupBy", &aggregation.keys),
-                aggregation.window.as_ref().map(Window::detail),
-                listed("where", &aggregation.condition),
-            ]
-        };
-        let details = match self {
-            Step::Calc(Calc { condition, select }) => vec![Some(select.detail()), listed("where", condition)],
-            Step::Union => vec![Some("all=[true]".into())],
-            Step::Windows(window) => vec![Some(window.detail())],
-            Step::Local(aggregation) => {
-                [shared(aggregation), vec![listed("partial", aggregation.calls.iter().map(|call| &call.argument))]]
-                    .concat()
-            }
-            Step::Global(aggregation) => {
-                [shared(aggregation), vec![Some(aggregation.select.detail()), listed("having", &aggregation.having)]]
-                    .concat()
-            }
-            Step::Deduplicate(Ranking { keys, order, keeps_last }) => {
-                let sort = |sort: &Sort| {
-                    let way = if sort.descending { "DESC" } else { "ASC" };
-                    let nulls = if sort.nulls_first { " NULLS FIRST" } else { "" };
-                    format!("{} {way}{nulls}", sort.by.text)
-                };
-                let arrival = if *keeps_last { "last to arrive" } else { "first to arrive" };
-                let order = if order.is_empty() { arrival.into() } else { joined(order.iter().map(sort)) };
-                vec![listed("key", keys), Some(format!("order=[{order}]"))]
-            }
-        };
-        details.into_iter().flatten().collect()
+    pub(super) fn is_stateful(&self) -> bool {
+        matches!(self, Step::Global(_) | Step::Deduplicate(_) | Step::Rank(_) | Step::Over(_) | Step::Join(_))
+    }
+
+    /// Whether the step goes by event time, and so has a `late` port.
+    pub(super) fn has_watermark(&self) -> bool {
+        match self {
+            Step::Global(aggregation) => aggregation.window.is_some(),
+            Step::Rank(rank) => rank.window.is_some(),
+            Step::Over(over) => over.time.is_some(),
+            Step::Join(join) => join.times.is_some(),
+            _ => false,
+        }
     }
 
     /// Every term that the step evaluates.
     pub fn terms(&mut self) -> Vec<&mut Term> {
-        fn columns(select: &mut Projection) -> impl Iterator<Item = &mut SqlExpr> {
-            select.columns.iter_mut().map(|(_, formula)| formula)
-        }
         let formulas: Vec<&mut SqlExpr> = match self {
-            Step::Calc(Calc { condition, select }) => condition.iter_mut().chain(columns(select)).collect(),
+            Step::Calc(Calc { condition, select }) => condition.iter_mut().chain(select.formulas()).collect(),
             Step::Union => Vec::new(),
             Step::Windows(window) => vec![&mut window.time],
             Step::Local(aggregation) | Step::Global(aggregation) => {
-                let Aggregation { window, condition, keys, calls, having, select } = aggregation;
+                let Aggregation { window, condition, keys, calls, having, select, .. } = aggregation;
                 let read = window.iter_mut().map(|window| &mut window.time).chain(condition).chain(keys);
-                read.chain(calls.iter_mut().map(|call| &mut call.argument))
-                    .chain(having)
-                    .chain(columns(select))
-                    .collect()
+                read.chain(calls.iter_mut().flat_map(Call::formulas)).chain(having).chain(select.formulas()).collect()
             }
-            Step::Deduplicate(Ranking { keys, order, .. }) => {
-                keys.iter_mut().chain(order.iter_mut().map(|sort| &mut sort.by)).collect()
+            Step::Deduplicate(ranking) => ranking.formulas().collect(),
+            Step::Rank(Rank { ranking, limit, offset, window, .. }) => ranking
+                .formulas()
+                .chain(limit)
+                .chain(offset)
+                .chain(window.iter_mut().flat_map(EventTime::formulas))
+                .collect(),
+            Step::Over(Over { keys, time, ties, aggregates, lags, .. }) => {
+                let order = time.iter_mut().flat_map(EventTime::formulas).chain(sorted_by(ties));
+                let lags = lags.iter_mut().flat_map(|lag| [&mut lag.value, &mut lag.default]);
+                let calls = aggregates.iter_mut().flat_map(|aggregate| aggregate.call.formulas());
+                keys.iter_mut().chain(order).chain(calls).chain(lags).collect()
+            }
+            Step::Join(Join { sides, pairing, times }) => {
+                let sides = sides.iter_mut().flat_map(|side| side.filter.iter_mut().chain(&mut side.keys));
+                let times = times.iter_mut().flat_map(|times| {
+                    let JoinTimes { sides, bounds } = &mut **times;
+                    sides.iter_mut().flat_map(EventTime::formulas).chain(bounds)
+                });
+                sides.chain(times).chain(&mut pairing.condition).collect()
+            }
+            Step::Correlate(Correlate { left, source, pairing, .. }) => {
+                left.filter.iter_mut().chain([source]).chain(&mut pairing.condition).collect()
             }
         };
         formulas.into_iter().map(|formula| &mut formula.term).collect()

@@ -11,7 +11,7 @@ use headgate_model::vars::{Entry, Shape, Spot, Tree};
 
 pub(super) struct Column {
     pub name: Name,
-    pub kind: &'static str,
+    pub kind: String,
     pub is_optional: bool,
 }
 
@@ -219,7 +219,7 @@ impl Builder<'_> {
     /// Propagates lateness until nothing changes, since a statement may read one that comes later in the file.
     fn spread_lateness(&mut self, operators: &[Declared]) {
         let links = |operator: &Declared| match operator {
-            Ok(view) => (view.name.text.clone(), links(&view.options, view.query.summary().tables)),
+            Ok(view) => (view.name.text.clone(), links(&view.options, view.query.tables())),
             Err((name, options)) => (name.text.clone(), links(options, Vec::new())),
         };
         let nodes: Vec<_> = operators.iter().map(links).collect();
@@ -233,12 +233,11 @@ impl Builder<'_> {
     }
 
     fn view(&mut self, name: String, View { name: Name { at, .. }, mut options, text: query, query: parsed }: View) {
-        let summary = parsed.summary();
         let spot = (self.spot)(at);
-        let tables: BTreeSet<_> = summary.tables.into_iter().map(|table| table.text).collect();
+        let tables: BTreeSet<_> = parsed.tables().into_iter().map(|table| table.text).collect();
         let has = |options: &[Entry], key: &str| options.iter().any(|option| option.key == key);
         let lateness = self.inherit(&name, &Vec::from_iter(tables.iter().cloned()));
-        if let Some(lateness) = lateness.filter(|_| summary.has_windowed_aggregate && !has(&options, "lateness")) {
+        if let Some(lateness) = lateness.filter(|_| parsed.may_have_watermark() && !has(&options, "lateness")) {
             let length = humantime::format_duration(std::time::Duration::from_micros(lateness as u64));
             options.push(text("lateness", spot, &length.to_string()));
         }

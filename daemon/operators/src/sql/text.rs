@@ -54,6 +54,10 @@ pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+pub fn interval(length: std::time::Duration) -> String {
+    format!("INTERVAL '{}' MILLISECOND", length.as_micros() as f64 / 1e3)
+}
+
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

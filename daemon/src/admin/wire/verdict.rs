@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use headgate_data::event::{ERR, json};
+use headgate_data::event::{ERR, Partition, json};
 use headgate_engine::{Graph, GraphNode};
 use headgate_model::node::Status;
 use headgate_model::plan::Role;
@@ -113,7 +113,8 @@ impl Verdict {
         } else {
             (unless_errors(Tone::Calm), "Idle, since no source is sending", Vec::new())
         };
-        Verdict { tone, title: title.into(), findings: causes.into_iter().chain(errors).collect() }
+        let silences = graph.nodes.iter().filter_map(|node| silence(graph, node));
+        Verdict { tone, title: title.into(), findings: silences.chain(causes).chain(errors).collect() }
     }
 }
 
@@ -127,6 +128,21 @@ fn carries_data(graph: &Graph) -> Vec<bool> {
         }
     }
     carries
+}
+
+/// Names the input that holds the node's watermark back by sending nothing.
+fn silence(graph: &Graph, node: &GraphNode) -> Option<Hindrance> {
+    let (source, Partition { name, number }) = node.stats().silent_input()?;
+    let input = match graph.node(source) {
+        None => "an operator before it".into(),
+        Some(source) if name.is_empty() => format!("`{}`", source.config_name()),
+        Some(source) if source.unbound.spec.kind.title().starts_with("Kafka") => {
+            format!("partition {number} of the topic `{name}`")
+        }
+        Some(_) => format!("the file {name}"),
+    };
+    let advice = "until that sends an event, or `idle_timeout` has passed";
+    Some(finding(node, format!("the watermark of `{}` waits for {input}, {advice}", node.config_name())))
 }
 
 fn erring(node: &GraphNode, counts: Counts, is_total: bool) -> Option<Hindrance> {

@@ -12,8 +12,7 @@ use headgate_data::event::OUT;
 use headgate_engine::GraphNode;
 use headgate_model::vars::{Binder, Secrets};
 
-const SAMPLED_EVENTS: usize = 10_000;
-const SAMPLED_BYTES: u64 = 16 << 20;
+const SAMPLED_BYTES: u64 = 64 << 20;
 
 pub(super) type Options = Vec<(String, String)>;
 
@@ -108,17 +107,21 @@ pub(super) fn source(node: &GraphNode, kind: &str) -> Result<Options, String> {
     let mut table;
     match kind {
         "file" if at_end => return Err("it cannot start at the end of files".into()),
+        "file" if !node.finite => {
+            return Err("it reads a file once, and would miss the lines that `follow` finds appended".into());
+        }
         "file" => {
             check_taken(&options, &["path", "follow", "start", "codec"])?;
             table = [pairs([("connector", "filesystem"), ("format", "json")]), files(&pattern_of(node, &options)?)?]
                 .concat();
-            if !node.finite {
-                table.extend(pairs([("source.monitor-interval", "1s")]));
-            }
         }
         "kafka" => {
             check_taken(&options, &["brokers", "topics", "group", "start", "until", "properties", "codec"])?;
             table = kafka(&options, &text(&options["topics"]).replace(',', ";"), "json");
+            // The Java client would also deliver the records of aborted transactions.
+            if options["properties"].get("isolation.level").is_none() {
+                table.extend(pairs([("properties.isolation.level", "read_committed")]));
+            }
             let reset = if at_end { "latest" } else { "earliest" };
             table.extend(match options["group"].as_str() {
                 Some(group) => pairs([
@@ -167,46 +170,51 @@ pub(super) fn sink(node: &GraphNode, kind: &str, updates: bool) -> Result<Option
     check_taken(&options, taken).map(|()| table)
 }
 
-/// A source's columns: what its schema declares, and whatever else the sample or its own first file shows.
+/// A source's columns: what its schema declares, and whatever else the sample or its own files show. If some events were
+/// not seen, the columns that had only integers so far are named too.
 pub(super) fn columns(
     node: &GraphNode,
     kind: &str,
     sample: Option<&PathBuf>,
-) -> Result<IndexMap<String, Type>, String> {
+) -> Result<(IndexMap<String, Type>, Vec<String>), String> {
     let own = || {
-        glob::glob(pattern_of(node, &options_of(node, true).ok()?).ok()?.to_str()?)
-            .ok()?
-            .flatten()
-            .find(|path| path.is_file())
+        let paths = glob::glob(pattern_of(node, &options_of(node, true).ok()?).ok()?.to_str()?).ok()?;
+        Some(paths.flatten().filter(|path| path.is_file()).collect())
     };
+    let paths: Vec<_> =
+        sample.map(|path| vec![path.clone()]).or_else(|| own().filter(|_| kind == "file")).unwrap_or_default();
     let declared: IndexMap<_, _> =
         node.outputs[OUT].columns().map(|(name, kind)| (name, Type::declared(kind))).collect();
-    let mut columns = IndexMap::<String, Type>::new();
-    if let Some(path) = sample.cloned().or_else(|| (kind == "file").then(own).flatten()) {
+    let is_declared = |name: &str| declared.get(name).is_some_and(Option::is_some);
+    let (mut columns, mut room) = (IndexMap::<String, Type>::new(), SAMPLED_BYTES);
+    for path in paths {
         let unreadable = |error: std::io::Error| format!("cannot read the sample {}: {error}", path.display());
-        let lines = BufReader::new(
-            std::fs::File::open(&path)
-                .and_then(|file| unpack(file, &Decoding::default()))
-                .map_err(unreadable)?
-                .take(SAMPLED_BYTES),
-        );
-        let lines = lines.split(b'\n').take(SAMPLED_EVENTS).collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
-        let events = lines.iter().filter_map(|line| serde_json::from_slice::<serde_json::Map<_, _>>(line).ok());
-        for (name, value) in events.flatten() {
-            let is_declared = declared.get(&*name).is_some_and(Option::is_some);
-            let column = columns.entry(name.clone()).or_insert(Type::Unknown);
-            if !is_declared {
-                let found = Type::of(&value).and_then(|found| column.unite(&found));
-                *column =
-                    found.map_err(|why| format!("the field `{name}` needs a type in `outputs.out.schema`: {why}"))?;
+        let file =
+            std::fs::File::open(&path).and_then(|file| unpack(file, &Decoding::default())).map_err(unreadable)?;
+        let mut lines = BufReader::new(file.take(room));
+        for line in lines.by_ref().split(b'\n') {
+            let event = serde_json::from_slice::<serde_json::Map<_, _>>(&line.map_err(unreadable)?);
+            for (name, value) in event.unwrap_or_default() {
+                let column = columns.entry(name.clone()).or_insert(Type::Unknown);
+                if !is_declared(&name) {
+                    let found = Type::of(&value).and_then(|found| column.unite(&found));
+                    *column = found
+                        .map_err(|why| format!("the field `{name}` needs a type in `outputs.out.schema`: {why}"))?;
+                }
             }
         }
+        room = lines.get_ref().limit();
     }
-    for (name, kind) in declared {
+    let mut guessed = Vec::new();
+    for (name, kind) in columns.iter_mut().filter(|(name, _)| (sample.is_some() || room == 0) && !is_declared(name)) {
+        if *kind == Type::Int { guessed.push(name.clone()) } else { kind.widen_integers() }
+    }
+    for (name, kind) in &declared {
         let kind = kind
-            .or_else(|| columns.get(name).cloned())
+            .clone()
+            .or_else(|| columns.get(*name).cloned())
             .ok_or_else(|| format!("it needs a sample that shows what is in `{name}`"))?;
-        columns.insert(name.into(), kind);
+        columns.insert((*name).into(), kind);
     }
     if columns.is_empty() {
         Err(format!(
@@ -214,6 +222,6 @@ pub(super) fn columns(
             node.config_name()
         ))
     } else {
-        Ok(columns)
+        Ok((columns, guessed))
     }
 }

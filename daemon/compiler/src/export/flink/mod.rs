@@ -1,6 +1,7 @@
 //! A pipeline as a script for Apache Flink's SQL client: a table for each connector, and a view for each operator.
 
 mod connectors;
+mod joins;
 mod terms;
 mod types;
 mod views;
@@ -11,17 +12,18 @@ use std::path::PathBuf;
 use serde_json::Value;
 use terms::typed;
 use types::{Type, name};
-use views::{ROWTIME, Relation, interval};
+use views::{RECORD, ROWTIME, Relation, interval};
 
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{ERR, OUT, Path};
 use headgate_engine::{Graph, GraphNode};
 use headgate_model::expr::{Parsed, Term, unknown};
+use headgate_model::node::Port;
 use headgate_model::plan::{Plan, Role};
 use headgate_model::vars::parse_duration;
-use headgate_operators::sql::Query;
 use headgate_operators::sql::step::{Aggregation, Calc, Projection, SqlExpr, Step, WindowKind};
 use headgate_operators::sql::text::{string, with};
+use headgate_operators::sql::{Query, time_bounds};
 
 /// The SQL for a source's event time, and its lateness. There is no lateness if windows stay open until the input ends.
 type EventTime = (String, Option<Micros>);
@@ -129,13 +131,13 @@ impl Script<'_> {
         Relation { sql: own, ..query }
     }
 
-    fn input(&mut self, index: usize) -> Result<Relation, String> {
+    fn input(&mut self, index: usize, input: usize) -> Result<Relation, String> {
         let graph = self.graph;
         let mut sides = Vec::new();
         for (from, feeder) in graph.nodes.iter().enumerate() {
-            for port in (0..feeder.links.len()).filter(|&port| {
-                feeder.links[port].iter().any(|target| target.data().is_some_and(|(to, _)| to == index))
-            }) {
+            for port in (0..feeder.links.len())
+                .filter(|&port| feeder.links[port].iter().any(|target| target.data() == Some((index, input))))
+            {
                 let missing = || {
                     format!(
                         "it reads `{}.{}`, and Flink has no such port",
@@ -149,7 +151,11 @@ impl Script<'_> {
         if sides.len() == 1 {
             Ok(sides.remove(0))
         } else {
-            Ok(self.view(&graph.nodes[index], "input", Relation::union(&sides)?))
+            Ok(self.view(
+                &graph.nodes[index],
+                &graph.nodes[index].unbound.shape.inputs[input].replace("in", "input"),
+                Relation::union(&sides)?,
+            ))
         }
     }
 
@@ -159,6 +165,8 @@ impl Script<'_> {
         let kind = written.and_then(|written| written.kind.as_ref()).map_or("", |(kind, _)| kind);
         if !node.controls.is_empty() {
             return Err("it has no control ports".into());
+        } else if node.outputs.iter().flat_map(Port::columns).any(|(_, kind)| ["decimal", "date"].contains(&kind)) {
+            return Err(terms::NO_EXACT_TYPES.into());
         } else if node.role() == Role::Source {
             return self.source(index, kind);
         }
@@ -168,7 +176,7 @@ impl Script<'_> {
             let kind = if kind == "sql" { "table function" } else { kind };
             return Err(format!("it has no `{kind}`; `filter`, `map`, `route` and `sql` are exported"));
         }
-        let input = self.input(index)?;
+        let input = self.input(index, 0)?;
         let options = connectors::options_of(node, false)?;
         let outputs = match (step_of(node), kind) {
             _ if node.role() == Role::Sink => return self.sink(node, kind, &input),
@@ -176,7 +184,7 @@ impl Script<'_> {
                 self.relations.insert((index, OUT), input);
                 return Ok(());
             }
-            (Some(step), _) => vec![(OUT, self.step(node, step.clone(), &input, &options)?)],
+            (Some(step), _) => vec![(OUT, self.step(index, step.clone(), &input, &options)?)],
             (_, "map") => vec![(OUT, input.calc(&map(node, &options)?)?)],
             _ => route(node, &options, &input)?,
         };
@@ -190,10 +198,16 @@ impl Script<'_> {
 
     fn source(&mut self, index: usize, kind: &str) -> Result<(), String> {
         let node = &self.graph.nodes[index];
-        let options = connectors::source(node, kind)?;
-        let columns = connectors::columns(node, kind, self.samples.get(node.config_name()))?;
+        let mut options = connectors::source(node, kind)?;
+        let (columns, guessed) = connectors::columns(node, kind, self.samples.get(node.config_name()))?;
+        let read_as = |column, kind: &Type| if guessed.contains(column) { Type::Text.sql() } else { kind.sql() };
         let mut listed: Vec<_> =
-            columns.iter().map(|(column, kind)| format!("{} {}", name(column), kind.sql())).collect();
+            columns.iter().map(|(column, kind)| format!("{} {}", name(column), read_as(column, kind))).collect();
+        let is_kafka_sink = |other: &GraphNode| other.unbound.spec.kind.title() == "KafkaSink";
+        let has_record = kind == "kafka" && self.graph.nodes.iter().any(is_kafka_sink);
+        if has_record {
+            add_record(&mut listed, &mut options);
+        }
         if let Some((time, lateness)) = self.event_times.get(&index) {
             let watermark = lateness.map_or(Ok("TO_TIMESTAMP_LTZ(0, 3)".into()), |lateness| {
                 interval(lateness).map(|lateness| format!("{ROWTIME} - {lateness}"))
@@ -204,31 +218,44 @@ impl Script<'_> {
             ]);
         }
         self.table(node.config_name(), listed, options);
-        let column = |(column, kind): (String, Type)| {
-            (column.clone(), (kind.clone(), vec![(index, typed(kind, name(&column)))]))
+        // Flink would cut the fraction off a number in a BIGINT column. This cast fails the job instead.
+        let value = |column: &String| {
+            if guessed.contains(column) {
+                format!("CAST(REPLACE({}, '.', ' is no integer: .') AS BIGINT)", name(column))
+            } else {
+                name(column)
+            }
         };
-        let columns = columns.into_iter().map(column).collect();
-        let has_rowtime = self.event_times.contains_key(&index);
-        self.relations
-            .insert((index, OUT), Relation { sql: name(node.config_name()), columns, has_rowtime, updates: false });
+        let column = |(column, kind): (String, Type)| {
+            (column.clone(), (kind.clone(), vec![(index, typed(kind, value(&column)))]))
+        };
+        let (columns, has_rowtime) = (columns.into_iter().map(column).collect(), self.event_times.contains_key(&index));
+        let mut rows = Relation { sql: name(node.config_name()), columns, has_rowtime, has_record, updates: false };
+        if !guessed.is_empty() {
+            let values = rows.columns.keys().map(|column| (value(column), name(column)));
+            let list = views::aliased(values.chain(rows.carried().map(|column| (column.into(), column.into()))));
+            rows = self.view(node, "", Relation { sql: format!("SELECT {list}\nFROM {}", rows.sql), ..rows });
+        }
+        self.relations.insert((index, OUT), rows);
         Ok(())
     }
 
     fn sink(&mut self, node: &GraphNode, kind: &str, input: &Relation) -> Result<(), String> {
         let columns = input.columns.iter().map(|(column, (kind, _))| format!("{} {}", name(column), kind.sql()));
-        self.table(node.config_name(), columns.collect(), connectors::sink(node, kind, input.updates)?);
-        let columns = input.columns.keys().map(|column| name(column)).collect::<Vec<_>>().join(", ");
+        let (mut listed, mut options) = (columns.collect(), connectors::sink(node, kind, input.updates)?);
+        let mut columns: Vec<_> = input.columns.keys().map(|column| name(column)).collect();
+        if kind == "kafka" && input.has_record {
+            add_record(&mut listed, &mut options);
+            columns.extend(RECORD.map(|(column, _)| column.into()));
+        }
+        self.table(node.config_name(), listed, options);
+        let columns = columns.join(", ");
         self.inserts.push(format!("INSERT INTO {} SELECT {columns} FROM {};", name(node.config_name()), input.sql));
         Ok(())
     }
 
-    fn step(
-        &mut self,
-        node: &GraphNode,
-        mut step: Step,
-        input: &Relation,
-        options: &Value,
-    ) -> Result<Relation, String> {
+    fn step(&mut self, index: usize, mut step: Step, input: &Relation, options: &Value) -> Result<Relation, String> {
+        let node = &self.graph.nodes[index];
         for term in step.terms() {
             bind(node, term)?;
         }
@@ -243,6 +270,13 @@ impl Script<'_> {
             Step::Union | Step::Local(_) => return input.filter(None),
             Step::Windows(window) => return input.windows(window),
             Step::Deduplicate(ranking) => return input.deduplicate(ranking, self.is_batch),
+            Step::Rank(rank) => return input.top_n(rank, self.is_batch),
+            Step::Over(_) => return Err("OVER with a frame, and LAG, are not exported".into()),
+            Step::Correlate(correlate) => return joins::unnest(correlate, input),
+            Step::Join(join) => {
+                let bounds = join.times.as_deref().map(time_bounds).transpose()?.unwrap_or_default();
+                return joins::join(join, [input, &self.input(index, 1)?], bounds, self.is_batch);
+            }
             Step::Global(aggregation) => aggregation,
         };
         if let Some(window) = aggregation.window.as_ref().filter(|_| !self.is_batch) {
@@ -261,11 +295,20 @@ impl Script<'_> {
                     return Err("all windows over one source must have the same time and lateness".into());
                 }
             }
+            let has_timeout = !node.finite && options["idle_timeout"] != "never";
             self.idle_timeout =
-                self.idle_timeout.max((!node.finite).then(|| length("idle_timeout").unwrap_or(60 * time::SECOND)));
+                self.idle_timeout.max(has_timeout.then(|| length("idle_timeout").unwrap_or(60 * time::SECOND)));
         }
         self.view(node, "rows", input.inputs(aggregation, self.is_batch)?).aggregate(aggregation, self.is_batch)
     }
+}
+
+/// Gives a Kafka table the columns for its records' keys and headers.
+fn add_record(columns: &mut Vec<String>, options: &mut connectors::Options) {
+    let [(key, bytes), (headers, map)] = RECORD;
+    columns.extend([format!("{key} {bytes}"), format!("{headers} {map} METADATA FROM 'headers'")]);
+    let own = [("key.format", "raw"), ("key.fields", key.trim_matches('`')), ("value.fields-include", "EXCEPT_KEY")];
+    options.extend(own.map(|(option, value)| (option.into(), value.into())));
 }
 
 fn map(node: &GraphNode, options: &Value) -> Result<Calc, String> {
@@ -285,7 +328,7 @@ fn map(node: &GraphNode, options: &Value) -> Result<Calc, String> {
         options["set"].as_object().into_iter().flatten().map(|(path, text)| Ok((column(path)?, formula(node, text)?)));
     let mut columns = set.collect::<Result<Vec<_>, String>>()?;
     columns.retain(|(path, _)| !except.contains(path));
-    Ok(Calc { condition: None, select: Projection { except: Some(except), columns } })
+    Ok(Calc { condition: None, select: Projection { except: Some(except), ..Projection::of(columns) } })
 }
 
 /// Exports a `route` or a `filter`. A filter counts as a route with one condition, whose other events leave by its last

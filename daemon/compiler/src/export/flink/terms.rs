@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 
 use super::types::{Type, name};
-use headgate_data::event::time::MILLISECOND;
+use headgate_data::event::time::{self, MILLISECOND};
 use headgate_data::event::{Path, Step};
-use headgate_model::expr::{self, Arithmetic, Constant, Syntax, Term, Value, unknown};
+use headgate_model::expr::{self, Arithmetic, Constant, Kind, Syntax, Term, Value, unknown};
 use headgate_operators::sql::text::string;
 
 #[derive(Clone)]
@@ -32,11 +32,7 @@ impl Typed {
             (Type::Unknown, _) => format!("CAST(NULL AS {})", wanted.sql()),
             (own, _) if own == wanted => return Ok(self),
             (Type::Stamp, Type::Text) | (Type::Int | Type::Span, Type::Time | Type::Int) => self.sql,
-            (Type::Text | Type::Stamp, Type::Time) => format!(
-                "COALESCE(TRY_CAST({sql} AS BIGINT), UNIX_TIMESTAMP(REPLACE(SUBSTR({sql}, 1, 19), 'T', ' ') \
-                 || COALESCE(REGEXP_EXTRACT({sql}, '([+-][0-9]+:[0-9]+)$', 1), 'Z'), 'yyyy-MM-dd HH:mm:ssXXX') * 1000 \
-                 + CAST(RPAD(COALESCE(REGEXP_EXTRACT({sql}, '[.]([0-9]+)', 1), ''), 3, '0') AS BIGINT))"
-            ),
+            (Type::Text | Type::Stamp, Type::Time) => millis_of_text(sql),
             (Type::Time, Type::Stamp | Type::Text) => format!(
                 "(REPLACE(REPLACE(DATE_FORMAT(TO_TIMESTAMP_LTZ({sql}, 3), 'yyyy-MM-dd HH:mm:ss.SSS'), ' ', 'T'), '.000', '') || 'Z')"
             ),
@@ -85,6 +81,25 @@ impl Typed {
     }
 }
 
+/// Reads every spelling of a time that Headgate does. Other text fails the cast, where `UNIX_TIMESTAMP` would give 1970.
+fn millis_of_text(sql: &str) -> String {
+    const DATE: &str = r"^\s*\d{4}[-/]\d\d[-/]\d\d";
+    let part =
+        |pattern: &str, default: &str| format!("COALESCE(REGEXP_EXTRACT({sql}, '{DATE}{pattern}', 1), '{default}')");
+    let (clock, seconds, fraction) =
+        (part(r".(\d\d:\d\d)", "00:00"), part(r".{6}:(\d\d)", "00"), part(r".{9}[.,](\d+)", ""));
+    let (hours, minutes) = (part(r".*([+-]\d\d)", "+00"), part(r".*[+-]\d\d:?(\d\d)", "00"));
+    let whole = format!(r"{DATE}([ Tt]\d\d:\d\d(:\d\d([.,]\d+)?)?\s*([Zz]|[+-]\d\d(:?\d\d)?)?\s*(UTC|GMT)?)?\s*$");
+    format!(
+        "CASE WHEN REGEXP({sql}, '{whole}') THEN UNIX_TIMESTAMP(REPLACE(SUBSTR(TRIM({sql}), 1, 10), '/', '-') || ' ' || {clock} \
+         || ':' || {seconds} || {hours} || ':' || {minutes}, 'yyyy-MM-dd HH:mm:ssXXX') * 1000 \
+         + CAST(RPAD({fraction}, 3, '0') AS BIGINT) ELSE CAST({sql} AS BIGINT) END"
+    )
+}
+
+pub(super) const NO_EXACT_TYPES: &str =
+    "DECIMAL and DATE are not exported, since Flink rounds and reads them by other rules";
+
 fn untyped_field<'a>(field: &str, known: impl Iterator<Item = &'a String>) -> String {
     format!(
         "it needs a type for every field, and neither a schema nor the sample has one: {}",
@@ -93,7 +108,7 @@ fn untyped_field<'a>(field: &str, known: impl Iterator<Item = &'a String>) -> St
 }
 
 /// Casts values to a common type, for comparisons and for alternatives such as the arms of a CASE.
-fn to_common_type(values: Vec<Typed>) -> Result<Vec<Typed>, String> {
+pub(super) fn to_common_type(values: Vec<Typed>) -> Result<Vec<Typed>, String> {
     let has = |kind: Type| values.iter().any(|value| value.kind == kind);
     let common = match values.iter().try_fold(Type::Unknown, |all, value| all.unite(&value.kind)) {
         Ok(common) => common,
@@ -136,6 +151,19 @@ impl Scope {
             }
             Term::Field(path) => return self.field(path),
             Term::Slot(place) => self.slots[*place].clone(),
+            Term::Event => return Err("it cannot take a whole row as a value".into()),
+            Term::Declared(Kind::Timestamp, term) => self.term(term)?.to(&Type::Time)?,
+            Term::Declared(..) => return Err(NO_EXACT_TYPES.into()),
+            Term::AsTimes(comparison) => {
+                let mut comparison = Term::clone(comparison);
+                let is_other_text = |term: &Term| term.constant_text().is_some_and(|text| time::parse(text).is_none());
+                if !comparison.children().any(|operand| is_other_text(operand)) {
+                    for operand in comparison.children() {
+                        *operand = Term::Declared(Kind::Timestamp, Box::new(operand.clone()));
+                    }
+                }
+                return self.term(&comparison);
+            }
             Term::Metadata(_) => return Err("it has no META".into()),
             Term::Lookup(call) => return Err(format!("it cannot read the lookup table `{}`", call.table.name)),
             Term::Custom(function, _) => return Err(format!("it cannot run the function `{}`", function.name())),
@@ -173,7 +201,14 @@ impl Scope {
                 typed(values[0].kind.clone(), format!("COALESCE({})", joined(&values, ", ")))
             }
             Term::Cast { term, to, or_null } => {
-                let wanted = [Type::Bool, Type::Int, Type::Float, Type::Text, Type::Time][*to as usize].clone();
+                let wanted = match to {
+                    expr::Type::Bool => Type::Bool,
+                    expr::Type::Int => Type::Int,
+                    expr::Type::Float => Type::Float,
+                    expr::Type::Text => Type::Text,
+                    expr::Type::Timestamp => Type::Time,
+                    expr::Type::Date | expr::Type::Decimal { .. } => return Err(NO_EXACT_TYPES.into()),
+                };
                 match self.term(term)? {
                     value if *or_null && matches!(value.kind, Type::Text | Type::Stamp) && *to != expr::Type::Text => {
                         match to {
@@ -304,7 +339,7 @@ fn call(function: &str, values: Vec<Typed>, terms: &[Term]) -> Written {
                 format!("CONCAT_WS({}{})", if function == "concat" { "'', " } else { "" }, joined(&texts, ", ")),
             ));
         }
-        ("date_trunc", _)
+        ("date_trunc", 2)
             if let Some(length) =
                 terms[0].constant_text().and_then(expr::unit_length).filter(|length| *length <= 86_400_000_000) =>
         {
@@ -339,6 +374,15 @@ fn call(function: &str, values: Vec<Typed>, terms: &[Term]) -> Written {
         ("sign", _) => (Int, &[Float], "CAST(SIGN({0}) AS BIGINT)"),
         ("power", _) => (Float, &[Float, Float], "POWER({0}, {1})"),
         ("sqrt" | "exp" | "ln" | "log2" | "log10", _) => (Float, &[Float], "{f}({0})"),
+        ("split_index", _) => (Text, &[Text, Text, Int], "SPLIT_INDEX({0}, {1}, CAST({2} AS INT))"),
+        ("json_value", _) if terms[1].constant_text().is_some() && values[0].kind == Text => {
+            let path = string(terms[1].constant_text().unwrap_or_default());
+            return Ok(typed(Text, format!("JSON_VALUE({}, {path})", values[0].sql)));
+        }
+        ("year" | "quarter" | "month" | "dayofyear" | "dayofmonth" | "dayofweek" | "hour" | "minute" | "second", _) => {
+            (Int, &[Time], "{f}(CAST(TO_TIMESTAMP_LTZ({0}, 3) AS TIMESTAMP(3)))")
+        }
+        ("random", _) => (Float, &[], "RAND()"),
         ("pi", _) => (Float, &[], "PI()"),
         _ => return Err(format!("it has no function that does the same as this `{function}`")),
     };

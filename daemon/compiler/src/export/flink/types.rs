@@ -79,6 +79,20 @@ impl Type {
         })
     }
 
+    /// Makes floats of the integers, so that a later fraction is not cut off.
+    pub fn widen_integers(&mut self) {
+        match self {
+            Type::Int => *self = Type::Float,
+            Type::List(item) => item.widen_integers(),
+            Type::Row(fields) => {
+                for field in fields.values_mut() {
+                    field.widen_integers();
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub fn sql(&self) -> String {
         match self {
             Type::Bool => "BOOLEAN".into(),

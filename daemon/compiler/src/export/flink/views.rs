@@ -4,14 +4,18 @@ use indexmap::IndexMap;
 
 use super::terms::{Scope, Typed, typed};
 use super::types::{Type, name};
+use headgate_data::event::Path;
 use headgate_data::event::time::{MILLISECOND, Micros};
 use headgate_model::expr::Term;
 use headgate_operators::sql::step::{
-    Aggregate, Aggregation, Calc, Projection, Ranking, WINDOW_COLUMNS, Window, WindowKind,
+    Aggregate, Aggregation, Calc, Projection, Rank, RankFunction, Ranking, SqlExpr, WINDOW_COLUMNS, Window, WindowKind,
 };
 
 /// The column that carries event time from a source's table to a window.
 pub(super) const ROWTIME: &str = "`$rowtime`";
+
+/// The columns that carry a record's key and headers from a Kafka source to a Kafka sink, with their types.
+pub(super) const RECORD: [(&str, &str); 2] = [("`$key`", "BYTES"), ("`$headers`", "MAP<STRING, BYTES>")];
 
 /// Where a column comes from, if it is a source's field: the source's index, and the field as that table spells it.
 pub(super) type Origins = Vec<(usize, Typed)>;
@@ -22,6 +26,7 @@ pub(super) struct Relation {
     pub sql: String,
     pub columns: IndexMap<String, (Type, Origins)>,
     pub has_rowtime: bool,
+    pub has_record: bool,
     pub updates: bool,
 }
 
@@ -36,7 +41,7 @@ pub(super) fn interval(length: Micros) -> Result<String, String> {
     }
 }
 
-fn aliased(columns: impl IntoIterator<Item = (String, String)>) -> String {
+pub(super) fn aliased(columns: impl IntoIterator<Item = (String, String)>) -> String {
     let column = |(sql, own): (String, String)| if sql == own { sql } else { format!("{sql} AS {own}") };
     columns.into_iter().map(column).collect::<Vec<_>>().join(",\n  ")
 }
@@ -49,6 +54,12 @@ impl Relation {
         }
     }
 
+    /// The columns that go along with the rows, and that no query sees.
+    pub fn carried(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let record = self.has_record.then_some(RECORD.map(|(column, _)| column));
+        self.has_rowtime.then_some(ROWTIME).into_iter().chain(record.into_iter().flatten())
+    }
+
     pub fn origins(&self, term: &Term) -> Origins {
         let Term::Field(path) = term else { return Vec::new() };
         let own = self.columns.get(&*path.name).into_iter().flat_map(|(_, origins)| origins);
@@ -57,7 +68,15 @@ impl Relation {
     }
 
     /// `self.sql` is a table's name, or a query in parentheses.
-    fn select(&self, scope: &Scope, projection: &Projection, condition: Option<String>) -> Result<Relation, String> {
+    pub fn select(
+        &self,
+        scope: &Scope,
+        projection: &Projection,
+        condition: Option<String>,
+    ) -> Result<Relation, String> {
+        if !projection.spread.is_empty() {
+            return Err("it takes no `*` over a join of tables that may have any field; list the columns".into());
+        }
         let is_kept = |column: &&String| {
             projection.except.as_ref().is_some_and(|except| !except.iter().any(|path| *path.name == ***column))
         };
@@ -72,7 +91,7 @@ impl Relation {
         if columns.is_empty() {
             return Err("its rows need at least one column".into());
         }
-        let rowtime = self.has_rowtime.then(|| (ROWTIME.into(), ROWTIME.into()));
+        let rowtime = self.carried().map(|column| (column.into(), column.into()));
         let list = aliased(columns.iter().map(|(column, (value, _))| (value.sql.clone(), name(column))).chain(rowtime));
         let condition = condition.map(|condition| format!("\nWHERE {condition}")).unwrap_or_default();
         let columns = columns.into_iter().map(|(column, (value, origins))| (column, (value.kind, origins))).collect();
@@ -96,6 +115,7 @@ impl Relation {
     pub fn union(sides: &[Relation]) -> Result<Relation, String> {
         let mut all = Relation {
             has_rowtime: sides.iter().all(|side| side.has_rowtime),
+            has_record: sides.iter().any(|side| side.has_record),
             updates: sides.iter().any(|side| side.updates),
             ..Relation::default()
         };
@@ -111,8 +131,11 @@ impl Relation {
                 let own = side.columns.get(column).map_or(Type::Unknown, |(own, _)| own.clone());
                 Ok((typed(own, name(column)).to(kind)?.sql, name(column)))
             };
-            let values =
-                all.columns.iter().map(value).chain(all.has_rowtime.then(|| Ok((ROWTIME.into(), ROWTIME.into()))));
+            let carried = all.carried().map(|column| match RECORD.iter().find(|(own, _)| *own == column) {
+                Some((_, kind)) if !side.has_record => Ok((format!("CAST(NULL AS {kind})"), column.into())),
+                _ => Ok((column.into(), column.into())),
+            });
+            let values = all.columns.iter().map(value).chain(carried);
             Ok(format!("SELECT {}\nFROM {}", aliased(values.collect::<Result<Vec<_>, String>>()?), side.sql))
         };
         all.sql = sides.iter().map(select).collect::<Result<Vec<_>, String>>()?.join("\nUNION ALL\n");
@@ -136,18 +159,51 @@ impl Relation {
             slots: [0, size, size - 1].map(|past| typed(Type::Time, format!("(`$start` + {past})"))).into(),
             ..self.scope()
         };
-        let column = |(column, slot)| {
-            (
-                headgate_data::event::Path::field(column),
-                headgate_operators::sql::step::SqlExpr { term: Term::Slot(slot), text: String::new() },
-            )
-        };
+        let column = |(column, slot)| (Path::field(column), SqlExpr { term: Term::Slot(slot), text: String::new() });
         let projection =
             Projection { columns: WINDOW_COLUMNS.into_iter().zip(0..).map(column).collect(), ..Projection::all() };
         Relation { sql: from, ..self.clone() }.select(&scope, &projection, None)
     }
 
     pub fn deduplicate(&self, ranking: &Ranking, is_batch: bool) -> Result<Relation, String> {
+        let is_key = |column: &String| {
+            let covers = |term: &Term| matches!(term, Term::Field(path) if *path == Path::field(column));
+            ranking.keys.iter().any(|key| matches!(key.term, Term::Event) || covers(&key.term))
+        };
+        if ranking.order.is_empty() && self.columns.keys().all(is_key) && self.carried().next().is_none() {
+            return Relation { sql: format!("(SELECT DISTINCT * FROM {} AS t)", self.sql), ..self.clone() }
+                .filter(None);
+        }
+        self.ranked(ranking, RankFunction::RowNumber, is_batch)?.filter(Some("`$rank` = 1".into()))
+    }
+
+    pub fn top_n(&self, rank: &Rank, is_batch: bool) -> Result<Relation, String> {
+        let limit = match rank.limit.as_ref().map(|limit| &limit.term) {
+            _ if rank.is_sort => {
+                return Err("it writes rows in no order, so ORDER BY and LIMIT are not exported".into());
+            }
+            _ if !is_batch && (rank.window.is_some() || rank.function != RankFunction::RowNumber) => {
+                return Err(
+                    "RANK(), DENSE_RANK() and a rank for each window are exported only for input that ends".into()
+                );
+            }
+            Some(limit) => self.scope().term(limit)?.to(&Type::Int)?.sql,
+            None => return Err("a rank needs a limit".into()),
+        };
+        let rows =
+            Relation { updates: !is_batch, has_rowtime: false, ..self.ranked(&rank.ranking, rank.function, is_batch)? };
+        let scope = Scope { slots: vec![typed(Type::Int, "`$rank`".into())], ..self.scope() };
+        let columns =
+            rank.column.iter().map(|name| (name.clone(), SqlExpr { term: Term::Slot(0), text: String::new() }));
+        rows.select(
+            &scope,
+            &Projection { columns: columns.collect(), ..Projection::all() },
+            Some(format!("`$rank` <= {limit}")),
+        )
+    }
+
+    /// The rows with their rank in the column `$rank`.
+    fn ranked(&self, ranking: &Ranking, function: RankFunction, is_batch: bool) -> Result<Relation, String> {
         let scope = self.scope();
         let keys = ranking
             .keys
@@ -165,7 +221,7 @@ impl Relation {
                 if sort.nulls_first { "FIRST" } else { "LAST" }
             ));
         }
-        let updates = !is_batch && (ranking.keeps_last || !order.is_empty());
+        let updates = self.updates || (!is_batch && (ranking.keeps_last || !order.is_empty()));
         if order.is_empty() && is_batch {
             return Err("it reads files in no order, so ROW_NUMBER() needs ORDER BY".into());
         }
@@ -174,12 +230,12 @@ impl Relation {
         }
         let partition = if keys.is_empty() { String::new() } else { format!("PARTITION BY {} ", keys.join(", ")) };
         let sql = format!(
-            "(SELECT t.*, ROW_NUMBER() OVER ({partition}ORDER BY {}) AS `$rank` FROM {} AS t)",
+            "(SELECT t.*, {}() OVER ({partition}ORDER BY {}) AS `$rank` FROM {} AS t)",
+            function.name(),
             order.join(", "),
             self.sql
         );
-        Relation { sql, updates, has_rowtime: self.has_rowtime && !updates, ..self.clone() }
-            .filter(Some("`$rank` = 1".into()))
+        Ok(Relation { sql, updates, has_rowtime: self.has_rowtime && !updates, ..self.clone() })
     }
 
     /// The input rows of an aggregation, with a column for each key and each aggregate's argument.
@@ -195,8 +251,24 @@ impl Relation {
                 (Aggregate::First | Aggregate::Last, _) => {
                     return Err(format!("`{}` has no fixed result where rows are shuffled", call.function.name()));
                 }
-                (Aggregate::Sum, Type::Int) => typed(Type::Int, format!("CAST({} AS BIGINT)", value.sql)),
-                (Aggregate::Sum | Aggregate::Avg, _) => value.to(&Type::Float)?,
+                (
+                    function @ (Aggregate::ArgMin
+                    | Aggregate::ArgMax
+                    | Aggregate::ApproxCountDistinct
+                    | Aggregate::ApproxPercentile
+                    | Aggregate::ArrayAgg
+                    | Aggregate::ListAgg
+                    | Aggregate::AvgDistinct
+                    | Aggregate::VarSamp
+                    | Aggregate::VarPop
+                    | Aggregate::StddevSamp
+                    | Aggregate::StddevPop),
+                    _,
+                ) => return Err(format!("it has no aggregate that gives the same as `{}`", function.name())),
+                (Aggregate::Sum | Aggregate::SumDistinct, Type::Int) => {
+                    typed(Type::Int, format!("CAST({} AS BIGINT)", value.sql))
+                }
+                (Aggregate::Sum | Aggregate::SumDistinct | Aggregate::Avg, _) => value.to(&Type::Float)?,
                 (Aggregate::Min | Aggregate::Max, Type::Stamp | Type::Time) => value.to(&Type::Time)?,
                 _ => value.stored()?,
             };
@@ -234,6 +306,7 @@ impl Relation {
             let (kind, opening) = match call.function {
                 Aggregate::Count => (Type::Int, "COUNT(".into()),
                 Aggregate::CountDistinct => (Type::Int, "COUNT(DISTINCT ".into()),
+                Aggregate::SumDistinct => (kind, "SUM(DISTINCT ".into()),
                 function => (kind, format!("{}(", function.name().to_uppercase())),
             };
             list.push((format!("{opening}{column}) FILTER (WHERE counts)"), column.clone()));

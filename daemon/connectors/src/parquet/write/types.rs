@@ -50,7 +50,7 @@ impl Kinds {
     /// What a type of a port's schema stands for.
     pub fn declared(name: &str) -> Kinds {
         match name {
-            "string" => Kinds::TEXT,
+            "string" | "date" => Kinds::TEXT,
             "int" => Kinds::INTEGER | Kinds::NEGATIVE,
             "float" => Kinds::FLOAT,
             "bool" => Kinds::BOOL,
@@ -171,7 +171,8 @@ impl Time {
 /// Reads the text between a string's quotes as an RFC 3339 time in UTC, or with `any_spelling` in any zone.
 #[inline]
 pub(super) fn parse_time(body: &[u8], any_spelling: bool, minute: &mut LastMinute) -> Option<Time> {
-    if let Some(micros) = minute.parse_utc(body) {
+    // A longer text has digits that microseconds would lose.
+    if let Some(micros) = minute.parse_utc(body).filter(|_| body.len() <= "1970-01-01T00:00:00.000000Z".len()) {
         return Some(Time { micros, below_micros: 0 });
     }
     let time = parse_longer_utc(body, minute);

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::expr::{Fault, Scope, Value};
+use crate::expr::{Fault, Kind, Scope, Value};
 use crate::lookup::TableSet;
 use headgate_data::event::time::Micros;
 
@@ -15,11 +15,13 @@ pub struct Function {
     pub(super) arguments: RangeInclusive<usize>,
     /// Most functions give NULL, without running, when an argument is NULL.
     takes_null: bool,
+    /// The kind of every value that the function gives, if it is one that JSON lacks.
+    pub(in crate::expr) kind: Option<Kind>,
     body: Body,
 }
 
 pub(super) const fn function(names: &'static [&'static str], arguments: RangeInclusive<usize>, body: Body) -> Function {
-    Function { names, arguments, takes_null: false, body }
+    Function { names, arguments, takes_null: false, kind: None, body }
 }
 
 /// A function that the user has defined.
@@ -42,6 +44,11 @@ impl Function {
 
     pub(super) const fn taking_null(mut self) -> Function {
         self.takes_null = true;
+        self
+    }
+
+    pub(super) const fn giving(mut self, kind: Kind) -> Function {
+        self.kind = Some(kind);
         self
     }
 

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use super::definition::{Function, MANY, check_length, function};
 use crate::expr::operators::{Comparison, order};
-use crate::expr::{Fault, Scope, Value};
+use crate::expr::{Fault, Kind, Scope, Type, Value, cast};
+use crate::tape::Tape;
 use headgate_data::event::{Scanner, json};
 
 pub(super) const ALL: &[Function] = &[
@@ -46,7 +47,9 @@ pub(super) const ALL: &[Function] = &[
             Value::Float(_) => "float",
             Value::Text(_) => "string",
             Value::Time(_) => "timestamp",
-            Value::Interval(_) => "interval",
+            Value::Decimal(_) => "decimal",
+            Value::Date(_) => "date",
+            Value::Interval(_) | Value::Months(_) => "interval",
             container => container.items(scope).map_or("object", |_| "array"),
         }))
     })
@@ -65,6 +68,31 @@ pub(super) const ALL: &[Function] = &[
         })
     }),
 ];
+
+/// A function of the user's may have one of these names, and then takes its place.
+pub(super) const REPLACEABLE: &[Function] = &[
+    function(&["json_object"], 0..=MANY, object).taking_null(),
+    function(&["random", "rand"], 0..=0, |_, _| Ok(Value::Float(Tape::next(RANDOM_KEY, fastrand::f64)))),
+    function(&["current_date"], 0..=0, |_, scope| cast(Value::Time(scope.now), Type::Date, scope)).giving(Kind::Date),
+];
+
+const RANDOM_KEY: u64 = u64::from_be_bytes(*b"random()");
+
+/// `args` has names and values in turn.
+fn object<'a>(args: &[Value<'a>], scope: &'a Scope) -> Result<Value<'a>, Fault> {
+    scope.json(|out| {
+        out.push(b'{');
+        for (index, [name, value]) in args.as_chunks().0.iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            json::write_string(out, name.string()?);
+            out.push(b':');
+            value.write_json(out)?;
+            check_length(out.len())?;
+        }
+        out.push(b'}');
+        Ok(())
+    })
+}
 
 fn extreme<'a>(values: &[Value<'a>], wanted: Ordering) -> Result<Value<'a>, Fault> {
     values.iter().filter(|value| !value.is_null()).try_fold(Value::Null, |best, &value| {

@@ -2,8 +2,10 @@
 
 pub(super) mod clock;
 pub(super) mod definition;
+mod flink;
 mod general;
 mod hash;
+mod java_format;
 mod number;
 mod pattern;
 mod text;
@@ -18,6 +20,8 @@ use super::hints::unknown;
 use super::operators::Arithmetic;
 use super::pattern::Syntax;
 use super::term::Term;
+use super::value::{Fault, Value};
+use super::zone::Zone;
 use definition::{Function, MANY};
 use headgate_data::event::Path;
 
@@ -34,15 +38,26 @@ const SPECIAL: [(&str, RangeInclusive<usize>); 9] = [
     ("regexp_replace", 3..=3),
 ];
 
+/// No function of the user's may have one of these names. The list must not grow, since a new name may be one of theirs.
+const RESERVED: [&[Function]; 5] = [text::ALL, number::ALL, clock::ALL, hash::ALL, general::ALL];
+
 fn library() -> impl Iterator<Item = &'static Function> {
-    [text::ALL, number::ALL, clock::ALL, hash::ALL, general::ALL].into_iter().flatten()
+    RESERVED.into_iter().chain([general::REPLACEABLE, flink::ALL]).flatten()
+}
+
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED.into_iter().flatten().any(|function| function.names.contains(&name))
+        || SPECIAL.iter().any(|(special, _)| *special == name)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    library().flat_map(|function| function.names.iter().copied()).chain(SPECIAL.map(|(name, _)| name))
+    let others = SPECIAL.map(|(name, _)| name).into_iter().chain(flink::ALIASES.map(|(name, _)| name));
+    library().flat_map(|function| function.names.iter().copied()).chain(others)
 }
 
-pub(super) fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String> {
+/// A call of a built-in function.
+pub fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String> {
+    let name = flink::ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, own)| own);
     let plain = library().find(|function| function.names.contains(&name));
     let special = || SPECIAL.into_iter().find(|(special, _)| *special == name).map(|(_, count)| count);
     let count = plain.map(|function| function.arguments.clone()).or_else(special);
@@ -56,8 +71,18 @@ pub(super) fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String>
         };
         return Err(format!("`{name}` takes {wanted}, not {}", arguments.len()));
     }
-    if let ("strftime" | "strptime", [_, Term::Constant(Constant::Text(format))]) = (name, &arguments[..]) {
-        time_format::check(format).map_err(|fault| format!("{name}: {fault}"))?;
+    if let ("timestampadd" | "timestampdiff", [unit, ..]) = (name, &mut arguments[..])
+        && let Term::Field(word) = unit
+    {
+        *unit = Term::text(&word.to_string());
+    }
+    check_constants(name, &arguments).map_err(|fault| format!("{name}: {fault}"))?;
+    // A format that is written out is translated once, and not for each event.
+    if let ("date_format", [_, format]) = (name, &mut arguments[..])
+        && let Some(Ok(translated)) = format.constant_text().map(java_format::translate)
+    {
+        *format = Term::text(&translated);
+        return call("strftime", arguments);
     }
     Ok(match (plain, name) {
         (Some(function), _) => Term::Call(function, arguments),
@@ -74,4 +99,25 @@ pub(super) fn call(name: &str, mut arguments: Vec<Term>) -> Result<Term, String>
         (_, "regexp_replace") => Term::Match(Syntax::Replace, arguments, None),
         _ => Term::Match(Syntax::Search, arguments, None),
     })
+}
+
+/// Refuses a format, a unit, a zone or a path that is written out and would fail for every event.
+fn check_constants(name: &str, arguments: &[Term]) -> Result<(), Fault> {
+    let any_time = Value::Time(0);
+    for (place, text) in arguments.iter().enumerate().filter_map(|(place, term)| Some((place, term.constant_text()?))) {
+        match (name, place) {
+            ("strftime" | "strptime", 1) => time_format::check(text)?,
+            ("date_format" | "to_timestamp" | "to_date" | "unix_timestamp", 1) => _ = java_format::translate(text)?,
+            ("strftime" | "strptime" | "date_trunc", 2) | ("convert_tz", 1 | 2) => _ = Zone::named(text)?,
+            ("date_trunc", 0) => _ = clock::truncate(text, 0)?,
+            ("date_part", 0) => _ = clock::part(text, any_time)?,
+            ("date_diff" | "timestampdiff" | "timestampadd", 0) => _ = clock::difference(text, any_time, any_time)?,
+            ("json_value" | "json_query" | "json_exists", 1) => _ = flink::json_path(text)?,
+            _ => {}
+        }
+    }
+    if name == "json_object" && arguments.len() % 2 == 1 {
+        return Err("it takes names and values in turn, as in json_object('id', id)".into());
+    }
+    Ok(())
 }

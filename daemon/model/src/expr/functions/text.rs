@@ -5,7 +5,10 @@ use crate::expr::{Fault, Scope, Value};
 
 /// The `||` operator.
 pub(in crate::expr) const JOIN: Function =
-    function(&["||"], 2..=2, |parts, scope| join("", parts.iter().copied(), scope));
+    function(&["||"], 2..=2, |parts, scope| match (parts[0].items(scope), parts[1].items(scope)) {
+        (Some(first), Some(second)) => super::general::list(first.chain(second), scope),
+        _ => join("", parts.iter().copied(), scope),
+    });
 
 pub(super) const ALL: &[Function] = &[
     function(&["hostname"], 0..=0, |_, _| Ok(Value::Text(crate::host_name()))),
@@ -25,10 +28,7 @@ pub(super) const ALL: &[Function] = &[
     function(&["rtrim"], 1..=2, |args, _| Ok(Value::Text(args[0].string()?.trim_end_matches(trimmed(args)?)))),
     function(&["starts_with"], 2..=2, |args, _| Ok(Value::Bool(args[0].string()?.starts_with(args[1].string()?)))),
     function(&["ends_with"], 2..=2, |args, _| Ok(Value::Bool(args[0].string()?.ends_with(args[1].string()?)))),
-    function(&["strpos", "instr"], 2..=2, |args, _| {
-        let text = args[0].string()?;
-        Ok(Value::Int(text.find(args[1].string()?).map_or(0, |at| text[..at].chars().count() as i64 + 1)))
-    }),
+    function(&["strpos", "instr"], 2..=2, |args, _| position(args[0], args[1])),
     function(&["substring", "substr"], 2..=3, |args, _| {
         let text = args[0].string()?;
         let start = args[1].integer()?;
@@ -78,7 +78,12 @@ pub(super) const ALL: &[Function] = &[
     }),
 ];
 
-fn separator(value: Value<'_>) -> Result<&str, Fault> {
+pub(super) fn position(text: Value, wanted: Value) -> Result<Value<'static>, Fault> {
+    let text = text.string()?;
+    Ok(Value::Int(text.find(wanted.string()?).map_or(0, |at| text[..at].chars().count() as i64 + 1)))
+}
+
+pub(super) fn separator(value: Value<'_>) -> Result<&str, Fault> {
     Some(value.string()?).filter(|text| !text.is_empty()).ok_or_else(|| "the separator is empty".into())
 }
 

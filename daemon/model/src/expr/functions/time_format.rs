@@ -5,9 +5,10 @@ use std::fmt::Write;
 
 use bumpalo::collections::String as Text;
 use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
-use chrono::{DateTime, Datelike, NaiveDateTime, Timelike, Utc, Weekday};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, Timelike, Utc, Weekday};
 
 use super::definition::check_length;
+use crate::expr::zone::Zone;
 use crate::expr::{Fault, Value};
 use headgate_data::event::json::excerpt;
 use headgate_data::event::time::{Micros, SECOND};
@@ -62,10 +63,18 @@ fn write_common(time: &NaiveDateTime, piece: &str, out: &mut Text) -> bool {
     true
 }
 
-pub(super) fn write(time: DateTime<Utc>, format: &str, out: &mut Text) -> Result<(), Fault> {
-    let plain = time.naive_utc();
+pub(super) fn write(time: DateTime<Utc>, zone: Option<&Zone>, format: &str, out: &mut Text) -> Result<(), Fault> {
+    let offset = zone.map_or(Ok(0), |zone| zone.offset_at(time.timestamp_micros()))?;
+    let time =
+        time.with_timezone(&FixedOffset::east_opt((offset / SECOND) as i32).ok_or("the offset is out of range")?);
+    let plain = time.naive_local();
     for piece in pieces(format) {
+        let name;
         let directive = match piece {
+            "%Z" => {
+                name = zone.map_or_else(|| Ok("UTC".into()), |zone| zone.abbreviation_at(time.timestamp_micros()))?;
+                &name
+            }
             "%g" => "%3f",
             "%f" => "%6f",
             "%n" => "%9f",
@@ -79,7 +88,8 @@ pub(super) fn write(time: DateTime<Utc>, format: &str, out: &mut Text) -> Result
     Ok(())
 }
 
-pub(super) fn read(text: &str, format: &str) -> Result<Micros, Fault> {
+/// A time without an offset is on the clocks of `zone`.
+pub(super) fn read(text: &str, format: &str, zone: Option<&Zone>) -> Result<Micros, Fault> {
     let mismatch = || {
         check(format)
             .err()
@@ -91,12 +101,26 @@ pub(super) fn read(text: &str, format: &str) -> Result<Micros, Fault> {
         return Err(mismatch());
     }
     // A name such as CST or IST stands for several offsets, so only an offset beside it settles the time.
-    if let Some(zone) = fields.zone.filter(|_| fields.parsed.offset().is_none())
-        && !UTC_NAMES.iter().any(|name| zone.eq_ignore_ascii_case(name))
-    {
-        return Err(format!("the time zone {:?} is not known; `%Z` takes UTC, GMT or an offset", excerpt(zone)).into());
+    let is_local = fields.parsed.offset().is_none() && fields.parsed.timestamp().is_none();
+    let name = fields.zone.filter(|_| fields.parsed.offset().is_none());
+    let time = fields.time().ok_or_else(mismatch)?;
+    let instant = zone.filter(|_| is_local).map_or(Ok(time), |zone| zone.instant_of(time))?;
+    match (name, zone) {
+        (None, _) => Ok(instant),
+        (Some(name), _) if UTC_NAMES.iter().any(|utc| name.eq_ignore_ascii_case(utc)) => Ok(time),
+        (Some(name), _) => {
+            // In an hour that comes twice, the name says which is meant.
+            let is_named = |instant: &Micros| {
+                zone.is_some_and(|zone| {
+                    zone.abbreviation_at(*instant).is_ok_and(|own| own == name)
+                        && zone.offset_at(*instant).is_ok_and(|offset| instant + offset == time)
+                })
+            };
+            [instant, instant + 3_600 * SECOND].into_iter().find(is_named).ok_or_else(|| {
+                format!("the time zone {:?} is not known; `%Z` takes UTC, GMT or an offset", excerpt(name)).into()
+            })
+        }
     }
-    fields.time().ok_or_else(mismatch)
 }
 
 /// What has been read of a time so far.

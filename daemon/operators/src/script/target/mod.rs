@@ -15,7 +15,7 @@ use vrl::value::{ObjectMap, Value};
 use super::pins::PinGuard;
 use super::values::Reader;
 use headgate_data::event::time::{self, Micros};
-use headgate_data::event::{Change, Event, Form, Path, Step, json};
+use headgate_data::event::{Change, Event, Form, Path, RowKind, Step, json};
 
 /// How Headgate's functions reach the host: each is encoded as an index into the metadata. Metadata is an object, so no
 /// real path looks like that.
@@ -25,6 +25,7 @@ pub(super) enum Channel {
     Port,
     Key,
     ExpireIn,
+    RowKind,
     Emit(usize),
     EmitEvent(usize),
 }
@@ -36,8 +37,9 @@ impl Channel {
             Channel::Port => 1,
             Channel::Key => 2,
             Channel::ExpireIn => 3,
-            Channel::Emit(port) => 4 + 2 * port,
-            Channel::EmitEvent(port) => 5 + 2 * port,
+            Channel::RowKind => 4,
+            Channel::Emit(port) => 6 + 2 * port,
+            Channel::EmitEvent(port) => 7 + 2 * port,
         };
         OwnedTargetPath::metadata(vec![OwnedSegment::Index(isize::MIN + code as isize)].into())
     }
@@ -49,8 +51,9 @@ impl Channel {
             1 => Channel::Port,
             2 => Channel::Key,
             3 => Channel::ExpireIn,
-            code @ 4..1_000_000 if code % 2 == 0 => Channel::Emit(code / 2 - 2),
-            code @ 4..1_000_000 => Channel::EmitEvent(code / 2 - 2),
+            4 => Channel::RowKind,
+            code @ 6..1_000_000 if code % 2 == 0 => Channel::Emit(code / 2 - 3),
+            code @ 6..1_000_000 => Channel::EmitEvent(code / 2 - 3),
             _ => return None,
         })
     }
@@ -99,6 +102,7 @@ struct PendingEvent {
     content: Content,
     /// The range of `text` that holds the event's metadata, if the script has written any.
     metadata: Option<Range<usize>>,
+    kind: Option<RowKind>,
 }
 
 enum Content {
@@ -126,6 +130,8 @@ pub(super) struct View<'a> {
     whole: OnceCell<Value>,
     metadata: OnceCell<Value>,
     has_new_metadata: bool,
+    /// What `set_row_kind` was last given in this run.
+    kind: Option<RowKind>,
     pending: Vec<PendingEvent>,
     changes: Vec<Change<'a>>,
     text: Vec<u8>,
@@ -150,6 +156,7 @@ impl<'a> View<'a> {
             whole: OnceCell::new(),
             metadata: OnceCell::new(),
             has_new_metadata: false,
+            kind: None,
             pending: Vec::new(),
             changes: Vec::new(),
             text: Vec::new(),
@@ -175,6 +182,7 @@ impl<'a> View<'a> {
         self.text.clear();
         self.event = event;
         self.has_new_metadata = false;
+        self.kind = None;
         self.copied = 0;
     }
 
@@ -200,7 +208,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// The metadata without `%kafka`, which is large and read-only.
+    /// The metadata with no `%kafka` unless a script has written that, since it is large.
     fn metadata(&self) -> &Value {
         self.metadata.get_or_init(|| {
             let mut text = Vec::new();
@@ -217,7 +225,10 @@ impl<'a> View<'a> {
             self.event?.write_metadata(&Path { steps, ..Path::field("kafka") }, &mut text);
             (!text.is_empty()).then(|| self.reader.read(&text))
         };
+        let is_written =
+            || self.has_new_metadata && self.metadata().as_object().is_some_and(|all| all.contains_key("kafka"));
         match &path.segments[..] {
+            _ if is_written() => self.metadata().get(path).cloned(),
             [OwnedSegment::Field(name), OwnedSegment::Field(part), deeper @ ..] if name.as_str() == "kafka" => {
                 kafka(vec![Step::Key(part.as_str().into())])?.get(deeper).cloned()
             }
@@ -250,12 +261,24 @@ impl<'a> View<'a> {
     /// Changes the event or its metadata at `path`. `change` is given an object that holds at least that path's field.
     fn change<T>(&mut self, path: &OwnedTargetPath, change: impl FnOnce(&mut Value) -> T) -> Option<T> {
         if path.prefix == PathPrefix::Metadata {
+            let is_kafka =
+                matches!(path.path.segments.first(), Some(OwnedSegment::Field(name)) if name.as_str() == "kafka");
+            let kafka = is_kafka.then(|| self.read_metadata(&vrl::owned_value_path!("kafka"))).flatten();
             self.metadata();
             self.has_new_metadata = true;
             for cell in &mut self.found {
                 cell.take();
             }
-            return self.metadata.get_mut().map(change);
+            let metadata = self.metadata.get_mut()?;
+            if let (Some(kafka), Some(all)) = (kafka, metadata.as_object_mut()) {
+                all.insert("kafka".into(), kafka);
+            }
+            let outcome = change(metadata);
+            // Without the field, the record's own metadata would count again.
+            if let Some(all) = metadata.as_object_mut().filter(|_| is_kafka) {
+                all.entry("kafka".into()).or_insert(Value::Null);
+            }
+            return Some(outcome);
         }
         let Some(field) = self.layout.field(path).filter(|_| self.whole.get().is_none()) else {
             self.whole();
@@ -327,6 +350,10 @@ impl Target for View<'_> {
         match Channel::of(path).filter(|_| path.prefix == PathPrefix::Metadata) {
             Some(Channel::Emit(port)) => return self.send_value(port, &value),
             Some(Channel::EmitEvent(port)) => return self.send_event(port),
+            Some(Channel::RowKind) => {
+                self.kind = Some(RowKind::named(&value.to_str_lossy().unwrap_or_default())?);
+                return Ok(());
+            }
             Some(Channel::ExpireIn) => {
                 self.expire_in = Some(match value {
                     Value::Integer(seconds) => Some(seconds.saturating_mul(time::SECOND)),

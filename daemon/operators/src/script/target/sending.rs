@@ -18,6 +18,7 @@ impl View<'_> {
             port,
             content,
             metadata: self.has_new_metadata.then_some(start..self.text.len()),
+            kind: self.kind,
         });
         if self.text.len() + self.copied > MAX_EMITTED {
             Err("one run emitted more than 256 MiB".into())
@@ -92,7 +93,7 @@ impl View<'_> {
     /// Sends the queued events, with the metadata of `cause`.
     #[inline]
     pub fn deliver(&self, cause: Option<Event>, output: &mut Output) -> Result<(), String> {
-        for &PendingEvent { port, ref content, ref metadata } in &self.pending {
+        for &PendingEvent { port, ref content, ref metadata, kind } in &self.pending {
             match (content, self.event) {
                 (Content::Text(text), _) => output.emit(port, cause, &self.text[text.clone()])?,
                 (Content::Edited(changes), Some(event)) if changes.is_empty() => output.forward(port, event),
@@ -100,6 +101,9 @@ impl View<'_> {
                     output.edit(port, event, &self.changes[changes.clone()], &self.text)?
                 }
                 (Content::Edited(_), None) => unreachable!("without an event, `.` is sent as text"),
+            }
+            if let Some(kind) = kind {
+                output.set_kind_of_last(port, kind);
             }
             if let Some(metadata) = metadata {
                 output.annotate_last(port, &self.text[metadata.clone()]);

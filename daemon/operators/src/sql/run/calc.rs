@@ -1,9 +1,10 @@
 //! The steps that keep no state: WHERE with the SELECT list, and a window's columns.
 
-use crate::sql::step::{Calc, Projection, SqlExpr, WINDOW_COLUMNS, Window};
+use super::event_time::read_time;
+use crate::sql::step::{Calc, Projection, Spread, SqlExpr, WINDOW_COLUMNS, Window};
 use headgate_data::event::time::{LastMinute, MILLISECOND, Micros};
-use headgate_data::event::{Batch, Change, OUT, Output, Path};
-use headgate_model::expr::{Fault, Row, Scope, Term, Value};
+use headgate_data::event::{Batch, Change, OUT, Output, Path, json};
+use headgate_model::expr::{Fault, Row, Scope, Value};
 use headgate_model::node::Transform;
 
 /// Whether a row passes a clause that may be absent.
@@ -34,6 +35,52 @@ impl Projection {
         out.push(b'}');
         Ok(())
     }
+
+    /// Replaces `out` with the row of a join's `*`. A listed column takes the place of a field with its name.
+    fn write_spread<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
+        // Each member's name, as JSON spells it, and its text or the formula for that.
+        let mut members = bumpalo::collections::Vec::<(&[u8], Result<&[u8], &SqlExpr>)>::new_in(row.scope.arena());
+        let spelt = |name: &'a Path| &name.name.with_colon()[1..name.name.with_colon().len() - 2];
+        for part in &self.spread {
+            let (earlier, (listed, object)) = (
+                members.len(),
+                match part {
+                    Spread::Column(name, formula) => (Some((spelt(name), Err(formula))), &[][..]),
+                    Spread::Members(path) => {
+                        (None, row.event.get(path).filter(|text| text.starts_with(b"{")).unwrap_or_default())
+                    }
+                },
+            );
+            for (name, value) in json::members(object).map(|(name, text)| (name, Ok(text))).chain(listed) {
+                let is_left_out = self.except.iter().flatten().any(|path| json::key_is(name, &path.name));
+                if !is_left_out && members[..earlier].iter().all(|(known, _)| *known != name) {
+                    members.push((name, value));
+                }
+            }
+        }
+        for (name, formula) in &self.columns {
+            match members.iter_mut().rfind(|(known, _)| json::key_is(known, &name.name)) {
+                Some((_, value)) => *value = Err(formula),
+                None => members.push((spelt(name), Err(formula))),
+            }
+        }
+        out.clear();
+        out.push(b'{');
+        for (name, value) in members {
+            out.extend_from_slice(if out.len() > 1 { b",\"" } else { b"\"" });
+            out.extend_from_slice(name);
+            out.extend_from_slice(b"\":");
+            match value {
+                Ok(text) => out.extend_from_slice(text),
+                Err(formula) => formula
+                    .term
+                    .write_json(row, out)
+                    .map_err(|fault| in_column(&Path::field(&json::unescape(name)), fault))?,
+            }
+        }
+        out.push(b'}');
+        Ok(())
+    }
 }
 
 impl Calc {
@@ -48,6 +95,9 @@ impl Calc {
         match &self.select.except {
             _ if !passes("WHERE", &self.condition, row)? => {}
             None => self.select.write(row, text).and_then(|()| output.emit(OUT, Some(row.event), text))?,
+            Some(_) if !self.select.spread.is_empty() => {
+                self.select.write_spread(row, text).and_then(|()| output.emit(OUT, Some(row.event), text))?
+            }
             Some(_) if changes.is_empty() => output.forward(OUT, row.event),
             Some(except) => {
                 text.clear();
@@ -81,31 +131,7 @@ impl Transform for Calc {
 impl Window {
     #[inline(always)]
     pub(super) fn time_of<'a>(&'a self, row: &Row<'a>, minute: &mut LastMinute) -> Result<Micros, String> {
-        if let Term::Field(path) = &self.time.term
-            && let Some([b'"', text @ .., _]) = row.event.get(path)
-            && let Some(time) = minute.parse_utc(text)
-        {
-            return Ok(time);
-        }
-        self.any_time_of(row)
-    }
-
-    fn any_time_of<'a>(&'a self, row: &Row<'a>) -> Result<Micros, String> {
-        let time = match self.time.term.value(row) {
-            Ok(Value::Null) => Err("it is missing or null".into()),
-            value => value.and_then(Value::time).map_err(|fault| {
-                format!("{fault}; it must be RFC 3339 or epoch milliseconds, and `strptime` reads other spellings")
-            }),
-        };
-        // The limit ensures that the bounds of any window around the time can be printed.
-        let time = time.and_then(|time| {
-            if time.abs() < 1 << 58 {
-                Ok(time)
-            } else {
-                Err("it is out of range; a number counts as epoch milliseconds".into())
-            }
-        });
-        time.map_err(|why| format!("the window's time `{}`: {why}", self.time.text))
+        read_time(&self.time, "the window's time", row, minute)
     }
 
     /// The start of the last window that holds this time.

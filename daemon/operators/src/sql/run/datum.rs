@@ -4,9 +4,11 @@ use std::cmp::Ordering;
 
 use serde::Deserialize;
 
-use crate::keyed::ordered_time;
+use super::sum::{put_wide, take_wide};
+use crate::keyed::{MAX_KEY_BYTES, ordered_time};
+use crate::sql::step::Sort;
 use headgate_data::event::time;
-use headgate_model::expr::{self, Fault, Value};
+use headgate_model::expr::{self, Decimal, Fault, Row, Value};
 use headgate_state::varint;
 
 /// Its serde form is how states of version 1 have it.
@@ -22,6 +24,10 @@ pub(super) enum Datum {
     Time(i64),
     Interval(i64),
     Json(String),
+    #[serde(skip)]
+    Decimal(Decimal),
+    #[serde(skip)]
+    Date(i32),
 }
 
 /// Refuses a value that could not be stored.
@@ -29,6 +35,7 @@ pub(super) enum Datum {
 pub(super) fn storable(value: Value) -> Result<Value, Fault> {
     match value {
         Value::Float(number) if !number.is_finite() => Err("the number is too large for a float".into()),
+        Value::Months(_) => Err(value.is_not("a value that can be ordered")),
         _ => Ok(value),
     }
 }
@@ -37,7 +44,9 @@ impl Datum {
     /// Replaces the value. A string reuses the previous string's allocation.
     pub fn set(&mut self, value: Value) {
         *self = match (value, std::mem::take(self)) {
-            (Value::Null, _) => Datum::Null,
+            (Value::Null | Value::Months(_), _) => Datum::Null,
+            (Value::Decimal(exact), _) => Datum::Decimal(exact),
+            (Value::Date(days), _) => Datum::Date(days),
             (Value::Bool(flag), _) => Datum::Bool(flag),
             (Value::Int(number), _) => Datum::Int(number),
             (Value::Float(number), _) => Datum::Float(number),
@@ -72,6 +81,8 @@ impl Datum {
             Datum::Time(time) => Value::Time(*time),
             Datum::Interval(length) => Value::Interval(*length),
             Datum::Json(text) => Value::Json(text.as_bytes()),
+            Datum::Decimal(exact) => Value::Decimal(*exact),
+            Datum::Date(days) => Value::Date(*days),
         }
     }
 }
@@ -90,11 +101,12 @@ pub(super) fn compare(left: Value, right: Value) -> Ordering {
 /// The rank of the value's class, and the value as its class compares it.
 fn classed(value: Value) -> (u8, Value) {
     match value {
-        Value::Null => (0, value),
+        Value::Null | Value::Months(_) => (0, Value::Null),
         Value::Bool(_) => (1, value),
-        Value::Int(_) | Value::Float(_) | Value::Wide(_) => (2, value),
+        Value::Int(_) | Value::Float(_) | Value::Wide(_) | Value::Decimal(_) => (2, value),
         Value::Interval(_) => (3, value),
         Value::Time(_) => (4, value),
+        Value::Date(days) => (4, Value::Time(i64::from(days) * time::DAY)),
         Value::Text(text)
             if text.as_bytes().get(13) == Some(&b':')
                 && let Some(time) = time::parse_strict(text) =>
@@ -147,7 +159,13 @@ pub(super) fn write_sortable(value: Value, out: &mut Vec<u8>) {
     let (class, classed) = classed(value);
     out.push(class);
     match classed {
-        Value::Null => {}
+        Value::Null | Value::Months(_) | Value::Date(_) => {}
+        Value::Decimal(exact) => {
+            let (nearest, (whole, fraction)) = (exact.to_float(), exact.split());
+            write_sortable_number(nearest, || whole.to_string(), out);
+            // Decimals with many digits can share a float.
+            out.extend_from_slice([whole, fraction].map(|part| (part ^ i128::MIN).to_be_bytes()).as_flattened());
+        }
         Value::Bool(flag) => out.push(flag.into()),
         Value::Int(number) => write_sortable_number(number as f64, || number.to_string(), out),
         Value::Float(number) => write_sortable_number(number, || format!("{number:.0}"), out),
@@ -160,6 +178,29 @@ pub(super) fn write_sortable(value: Value, out: &mut Vec<u8>) {
         Value::Json(text) => out.extend_from_slice(text),
         Value::Tree(tree) => out.extend_from_slice(tree.to_string().as_bytes()),
     }
+}
+
+/// Appends bytes that sort as ORDER BY sorts the row. No row's bytes are the start of another's.
+pub(super) fn write_order<'a>(order: &'a [Sort], row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
+    for Sort { by, descending, nulls_first } in order {
+        let value = by.term.value(row).and_then(storable).map_err(|fault| format!("ORDER BY {}: {fault}", by.text))?;
+        out.push(if value.is_null() { 2 * u8::from(!nulls_first) } else { 1 });
+        let start = out.len();
+        write_sortable(value, out);
+        // A 0 inside the value gets a 1 after it, so that two zeros can end the value. A number's length is known anyway.
+        if !matches!(value, Value::Int(_) | Value::Float(_) | Value::Wide(_) | Value::Decimal(_)) {
+            if let Some(first) = memchr::memchr(0, &out[start..]) {
+                for byte in out.split_off(start + first) {
+                    out.extend_from_slice(&[byte, 1][..1 + usize::from(byte == 0)]);
+                }
+            }
+            out.extend([0, 0]);
+        }
+        for byte in out[start..].iter_mut().filter(|_| *descending) {
+            *byte = !*byte;
+        }
+    }
+    if out.len() > MAX_KEY_BYTES { Err("the values of ORDER BY are longer than 1 MiB".into()) } else { Ok(()) }
 }
 
 /// Numbers sort by their nearest float. Large integers can share one, so their digits follow it.
@@ -185,7 +226,12 @@ pub(super) fn write_value(value: Value, out: &mut Vec<u8>) {
         varint::put_signed(out, number);
     };
     let (tag, text) = match value {
-        Value::Null => return out.push(b'n'),
+        Value::Null | Value::Months(_) => return out.push(b'n'),
+        Value::Date(days) => return number(b'y', days.into()),
+        Value::Decimal(exact) => {
+            out.extend([b'D', exact.scale()]);
+            return put_wide(out, exact.digits());
+        }
         Value::Bool(flag) => return out.push(if flag { b't' } else { b'f' }),
         Value::Int(own) => return number(b'i', own),
         Value::Time(own) => return number(b'T', own),
@@ -210,6 +256,11 @@ pub(super) fn read_value<'a>(rest: &mut &'a [u8]) -> Option<Value<'a>> {
         b'T' => Value::Time(varint::take_signed(rest)?),
         b'I' => Value::Interval(varint::take_signed(rest)?),
         b'd' => Value::Float(f64::from_le_bytes(varint::take_array(rest)?)),
+        b'y' => Value::Date(varint::take_signed(rest)?.try_into().ok()?),
+        b'D' => {
+            let scale = *rest.split_off_first()?;
+            Value::Decimal(Decimal::new(take_wide(rest)?, scale)?)
+        }
         b'w' => Value::Wide(str::from_utf8(varint::take_bytes(rest)?).ok()?),
         b's' => Value::Text(str::from_utf8(varint::take_bytes(rest)?).ok()?),
         b'j' => Value::Json(varint::take_bytes(rest)?),

@@ -6,13 +6,15 @@
 use serde::Deserialize;
 
 use super::accumulator::{Accumulator, StoredValues};
+use super::datum::Datum;
+use super::inputs::numbered;
 use super::partials::{Partial, Partials};
 use super::rows::{Group, Rows};
 use super::shown::Columns;
 use super::signature::Signature;
 use super::values::ValueTable;
 use crate::keyed::{Entry, KeyLimits, Keyed, Log, MAP, Opened, Victim};
-use crate::sql::step::Aggregate;
+use crate::sql::step::{Aggregate, Call};
 use headgate_data::event::time::Micros;
 use headgate_model::expr::{Scope, Value};
 use headgate_state::{Direction, Key, Tables, varint};
@@ -72,8 +74,10 @@ impl Group {
         let fresh = |position: usize| Accumulator::stored(rows.aggregation.calls[position].function, rows.retracts);
         while !value.is_empty() {
             let (id, accumulator) = Accumulator::read(&mut value)?;
-            if let Accumulator::Stored(StoredValues { is_sorted, .. }) = accumulator
-                && (!ids.contains(&id) || (is_sorted && !rows.retracts))
+            let needs_only_one =
+                |position: usize| !rows.retracts && rows.aggregation.calls[position].function.is_extreme();
+            if matches!(accumulator, Accumulator::Stored(_))
+                && ids.iter().position(|&known| known == id).is_none_or(needs_only_one)
             {
                 obsolete.push(id);
             }
@@ -101,6 +105,23 @@ fn merge_numbers(mut value: &[u8], later: Partial, ids: &[u32], out: &mut Vec<u8
         more.add_to_stored(id, &mut value, out)?;
     }
     value.is_empty().then_some(())
+}
+
+/// An item of a list with no order goes to the end, unless it may be taken back and so must be found by its value.
+#[inline]
+fn add_stored(
+    tables: &mut Tables,
+    (table, stored): (&mut ValueTable, &mut StoredValues),
+    (rows, call): (&Rows, &Call),
+    value: Value,
+    times: i64,
+) {
+    if call.goes_by_arrival() && !rows.retracts {
+        let scope = Scope::new(0);
+        table.add(tables, stored, numbered(stored.len as u64, value, &scope), times);
+    } else {
+        table.add(tables, stored, value, times);
+    }
 }
 
 impl Groups {
@@ -177,23 +198,33 @@ impl Groups {
     /// Where the input has ceased to be a changelog, a minimum or maximum needs only one of its values.
     #[cold]
     fn keep_only_extremes(&mut self, tables: &mut Tables, rows: &Rows) {
-        self.find_extremes(tables, rows);
-        for own in &mut self.group.values {
-            if let Accumulator::Stored(StoredValues { is_sorted: true, extreme, .. }) = own {
-                *own = Accumulator::One(std::mem::take(extreme));
+        self.look_up_results(tables, rows);
+        for (own, call) in self.group.values.iter_mut().zip(&rows.aggregation.calls) {
+            if let (Accumulator::Stored(StoredValues { result, .. }), true) = (&mut *own, call.function.is_extreme()) {
+                *own = Accumulator::One(std::mem::take(result));
             }
         }
     }
 
+    /// Gives the accumulators whose values are in the map table what they need for their results.
     #[inline]
-    fn find_extremes(&mut self, tables: &mut Tables, rows: &Rows) {
+    pub fn look_up_results(&mut self, tables: &mut Tables, rows: &Rows) {
         for (position, own) in self.group.values.iter_mut().enumerate() {
-            if let Accumulator::Stored(StoredValues { is_sorted: true, extreme, .. }) = own {
-                let is_min = rows.aggregation.calls[position].function == Aggregate::Min;
+            if let Accumulator::Stored(StoredValues { is_sorted: true, result, .. }) = own {
+                let call = &rows.aggregation.calls[position];
                 let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
-                *extreme = table.extreme(tables, if is_min { Direction::Forward } else { Direction::Backward });
+                *result = match call.function {
+                    Aggregate::Min | Aggregate::ArgMin => table.extreme(tables, Direction::Forward),
+                    Aggregate::Max | Aggregate::ArgMax => table.extreme(tables, Direction::Backward),
+                    _ => table.list(tables, call.is_distinct),
+                };
             }
         }
+    }
+
+    /// What the keys in the map table start with that the group has under this id. They are removed with the group.
+    pub fn map_prefix(&mut self, id: u32) -> &[u8] {
+        self.values.select(&mut self.entry, id).prefix()
     }
 
     /// Reads a group without marking it as used, and returns whether it exists.
@@ -235,10 +266,13 @@ impl Groups {
     pub fn take(&mut self, tables: &mut Tables, key: Key) -> (i64, Vec<Accumulator>) {
         let mut values = std::mem::take(&mut self.group.values);
         for (value, &id) in values.iter_mut().zip(&self.signature.call_ids) {
-            if let Accumulator::Stored(_) = value {
-                *value = Accumulator::new(Aggregate::CountDistinct, false);
-                let table = self.values.select(&mut self.entry, id);
-                table.each_text(tables, |text, times| value.add(Aggregate::CountDistinct, Value::Text(text), times));
+            if let Accumulator::Stored(StoredValues { is_sorted, .. }) = *value {
+                let mut items = Vec::new();
+                self.values.select(&mut self.entry, id).each(tables, is_sorted, |item, times| {
+                    items.push((Datum::of(item), times));
+                    true
+                });
+                *value = Accumulator::Items(items);
             }
         }
         self.remove(tables, key);
@@ -252,9 +286,8 @@ impl Groups {
             match own {
                 _ if input.is_null() => {}
                 Accumulator::Stored(stored) => {
-                    self.values
-                        .select(&mut self.entry, self.signature.call_ids[position])
-                        .add(tables, stored, input, sign);
+                    let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
+                    add_stored(tables, (table, stored), (rows, &rows.aggregation.calls[position]), input, sign);
                 }
                 _ => own.add(rows.aggregation.calls[position].function, input, sign),
             }
@@ -269,7 +302,7 @@ impl Groups {
             if let Accumulator::Stored(stored) = own {
                 let table = self.values.select(&mut self.entry, self.signature.call_ids[position]);
                 for (value, times) in more.counted_values() {
-                    table.add(tables, stored, value, times);
+                    add_stored(tables, (table, stored), (rows, &rows.aggregation.calls[position]), value, times);
                 }
             } else {
                 own.merge(rows.aggregation.calls[position].function, more);
@@ -331,7 +364,7 @@ impl Groups {
         scope: &Scope,
         out: &mut Vec<u8>,
     ) -> Result<bool, String> {
-        self.find_extremes(tables, rows);
+        self.look_up_results(tables, rows);
         rows.finish(key, &self.group, scope, out)
     }
 }

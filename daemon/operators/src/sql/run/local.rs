@@ -6,7 +6,7 @@ use super::partials::Partials;
 use super::rows::{Rows, Scratch, set_start};
 use super::watermark::{Input, Inputs};
 use headgate_data::event::time::Micros;
-use headgate_data::event::{Batch, OUT, Output};
+use headgate_data::event::{Batch, OUT, Output, RowKind, WarningKind};
 use headgate_model::expr::Scope;
 use headgate_model::node::Transform;
 
@@ -38,6 +38,11 @@ impl Transform for Local {
         let mut inputs = Inputs::default();
         let mut newest = Micros::MIN;
         let mut slice = 0..0;
+        if batch.get(0).is_some_and(|event| event.kind() == RowKind::Plain && event.field("@op").is_some()) {
+            WarningKind::Changelog.raise(|| {
+                "its events have the field `@op`, but count as new rows; set `changelog: op` on their source".into()
+            });
+        }
         for event in batch.iter() {
             scope.reset();
             let row = match rows.read(event, &scope, now, &mut scratch) {

@@ -26,6 +26,11 @@ impl OpenWindows {
         self.first_end
     }
 
+    /// The time by which every window that ends has been taken off the list, given the watermark.
+    pub fn closed_until(&self, watermark: Micros) -> Micros {
+        self.first_end.map_or(watermark, |first| watermark.min(first - 1))
+    }
+
     fn set_key(&mut self, first: &[u8], second: &[u8]) {
         first.clone_into(&mut self.key);
         self.key.extend_from_slice(second);

@@ -1,14 +1,12 @@
 //! Reads the rows that go into an aggregation, and writes those that come out.
 
-use std::sync::{Arc, LazyLock};
-
 use super::accumulator::Accumulator;
 use super::calc::{passes, window_columns};
 use crate::keyed::{MAX_KEY_BYTES, ordered_time, time_of, write_canonical};
 use crate::sql::step::{Aggregation, SqlExpr, WINDOW_COLUMNS, WindowKind};
 use headgate_data::event::time::{self, Micros};
-use headgate_data::event::{Batch, Builder, Event, Form, Provenance, json};
-use headgate_model::expr::{Row, Scope, Value};
+use headgate_data::event::{Event, Form, Path, json};
+use headgate_model::expr::{Fault, Kind, Row, Scope, Value};
 
 /// The most rows that one call emits when many are due at once.
 pub(super) const MAX_ROWS_PER_CALL: usize = 4_096;
@@ -32,6 +30,36 @@ pub(super) fn write_key<'a>(keys: &'a [SqlExpr], row: &Row<'a>, out: &mut Vec<u8
     }
     out.push(b']');
     if out.len() > MAX_KEY_BYTES { Err("the key is longer than 1 MiB".into()) } else { Ok(()) }
+}
+
+/// The event as an object, without its row kind. Opaque bytes are written to `text` for that.
+#[inline]
+pub(super) fn object_of<'a>(event: Event<'a>, text: &'a mut Vec<u8>) -> &'a [u8] {
+    if event.form() != Form::Opaque {
+        return event.bytes();
+    }
+    text.clear();
+    event.write_json(text);
+    text
+}
+
+/// Replaces `out` with the object and these further members. `write` appends the value of the one with this index.
+pub(super) fn with_members<'a>(
+    object: &[u8],
+    names: impl IntoIterator<Item = &'a Path>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    object.strip_suffix(b"}").unwrap_or(b"{").trim_ascii_end().clone_into(out);
+    for (index, name) in names.into_iter().enumerate() {
+        if out.len() > 1 {
+            out.push(b',');
+        }
+        out.extend_from_slice(name.name.with_colon());
+        write(index, out)?;
+    }
+    out.push(b'}');
+    Ok(())
 }
 
 /// A group, as an operator has it while it works on it.
@@ -111,22 +139,21 @@ impl Rows {
 
     /// Returns whether the group passes HAVING, and if so replaces `out` with its row.
     pub fn finish(&self, key: &[u8], group: &Group, scope: &Scope, out: &mut Vec<u8>) -> Result<bool, String> {
-        static BLANK: LazyLock<Batch> = LazyLock::new(|| {
-            let mut builder = Builder::default();
-            builder.push_blank(Form::Object, Provenance::NOWHERE);
-            builder.finish(Arc::default())
-        });
-        let Aggregation { window, keys, calls, having, select, .. } = &self.aggregation;
+        let Aggregation { window, key_kinds, calls, having, select, .. } = &self.aggregation;
         let list = if window.is_some() { &key[START..] } else { key };
-        let bounds = window_columns(time_of(key), group.end.unwrap_or(0));
-        let results = group.values.iter().zip(calls).map(|(value, call)| value.result(call.function, scope));
-        let values = bounds.into_iter().chain(results).chain(json::items(list).map(|text| Value::of_json(text, scope)));
-        let slots = scope.values(WINDOW_COLUMNS.len() + calls.len() + keys.len());
-        for (slot, value) in slots.iter_mut().zip(values) {
-            *slot = value;
+        let slots = scope.values(WINDOW_COLUMNS.len() + calls.len() + key_kinds.len());
+        let (bounds, rest) = slots.split_at_mut(WINDOW_COLUMNS.len());
+        let (results, keys) = rest.split_at_mut(calls.len());
+        bounds.copy_from_slice(&window_columns(time_of(key), group.end.unwrap_or(0)));
+        for ((slot, text), &kind) in keys.iter_mut().zip(json::items(list)).zip(key_kinds) {
+            *slot = Kind::read(kind, text, scope);
         }
-        let Some(row) = BLANK.get(0).map(|event| Row { event, scope, slots }) else { return Ok(false) };
-        let written = passes("HAVING", having, &row).and_then(|passes| {
+        let filled = results.iter_mut().zip(group.values.iter().zip(calls)).try_for_each(|(slot, (value, call))| {
+            *slot = value.result(call, scope).map_err(|fault| format!("{}: {fault}", call.argument.text))?;
+            Ok(())
+        });
+        let row = Row::of_slots(slots, scope);
+        let written = filled.and_then(|()| passes("HAVING", having, &row)).and_then(|passes| {
             if passes {
                 select.write(&row, out)?;
             }

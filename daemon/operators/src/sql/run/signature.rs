@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::keyed::{DAMAGED, Log, MAIN};
-use crate::sql::step::{Aggregate, Call, SqlExpr, Step};
+use crate::sql::step::{Call, Join, JoinSide, Over, Ranking, Sort, SqlExpr, Step};
 use headgate_data::event::time::Micros;
+use headgate_model::node::{Changelog, Inflow};
 use headgate_state::Tables;
 
 /// The name of the header that holds the signature. A state of version 1 has it as a key, which no group's can be.
@@ -33,11 +34,17 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    pub fn of(step: &Step, lineage: &[String], retracts: bool) -> Signature {
+    pub fn of(step: &Step, lineage: &[String], inflow: &Inflow) -> Signature {
+        let retracts = inflow.changelog != Changelog::Inserts;
         let of = |formula: &SqlExpr| formula.term.signature();
         let call = |call: &Call| match call.function {
-            Aggregate::Min | Aggregate::Max if retracts => format!("{RETRACTING}{}", call.signature()),
+            function if function.is_extreme() && retracts => format!("{RETRACTING}{}", call.signature()),
+            _ if call.goes_by_arrival() && retracts => format!("{} by value", call.signature()),
             _ => call.signature(),
+        };
+        let ranked = |ranking: &Ranking| -> Vec<_> {
+            let own = ranking.keys.iter().map(of).chain(ranking.order.iter().map(Sort::signature));
+            own.chain([format!("last {}", ranking.keeps_last)]).chain(retracts.then(|| "changelog".into())).collect()
         };
         let (shape, calls) = match step {
             Step::Global(aggregation) => {
@@ -54,15 +61,34 @@ impl Signature {
                 });
                 (aggregation.keys.iter().map(of).chain(window).collect(), aggregation.calls.iter().map(call).collect())
             }
-            Step::Deduplicate(ranking) => {
-                let order = ranking
-                    .order
-                    .iter()
-                    .map(|sort| format!("by {} {} {}", sort.descending, sort.nulls_first, of(&sort.by)));
+            Step::Deduplicate(ranking) => (ranked(ranking), Vec::new()),
+            Step::Rank(rank) => {
+                let own = format!("{} numbered {}", rank.function.name(), rank.column.is_some());
+                ([ranked(&rank.ranking), vec![own]].concat(), Vec::new())
+            }
+            // Stored rows have the inputs of all calls by position, so the calls are part of the shape.
+            Step::Over(Over { keys, time, ties, is_range, aggregates, lags }) => {
+                let order =
+                    time.iter().map(|time| format!("at {}", of(&time.time))).chain(ties.iter().map(Sort::signature));
+                let frames =
+                    aggregates.iter().map(|it| format!("{} {is_range} {}", call(&it.call), it.preceding.unwrap_or(-1)));
+                let lags = lags.iter().map(|lag| format!("lag {} {}", of(&lag.value), lag.offset));
                 (
-                    ranking.keys.iter().map(of).chain(order).chain([format!("last {}", ranking.keeps_last)]).collect(),
-                    Vec::new(),
+                    keys.iter().map(of).chain(order).chain(frames).chain(lags).collect(),
+                    aggregates.iter().map(|it| call(&it.call)).collect(),
                 )
+            }
+            Step::Join(Join { sides, pairing, times }) => {
+                let side = |(port, side): (usize, &JoinSide)| {
+                    let keys: Vec<_> = side.keys.iter().map(of).collect();
+                    let time = times.as_ref().map(|times| of(&times.sides[port].time)).unwrap_or_default();
+                    let is_changelog = inflow.port(port).changelog != Changelog::Inserts;
+                    // On finite input, a row that has no partner is not sent before the end.
+                    let alone =
+                        if pairing.kind.pads(1 - port) { u8::from(!inflow.finite || times.is_some()) + 1 } else { 0 };
+                    format!("{} at {time} changelog {is_changelog} alone {alone}", keys.join(" "))
+                };
+                (sides.iter().enumerate().map(side).collect(), Vec::new())
             }
             _ => Default::default(),
         };
@@ -83,10 +109,15 @@ impl Signature {
 
     /// This query's signature for the state in the tables, or why that state does not fit.
     pub fn open(&self, tables: &Tables) -> Result<Signature, String> {
+        self.open_unless(tables, tables.len(MAIN) == 0)
+    }
+
+    /// Like [`Signature::open`]. A state that `is_empty` fits any query.
+    pub fn open_unless(&self, tables: &Tables, is_empty: bool) -> Result<Signature, String> {
         let stored = tables.header(HEADER).map(serde_json::from_slice::<Signature>).transpose().map_err(|_| DAMAGED)?;
         let stored = stored.unwrap_or_default();
         let mut own = Signature { watermark: stored.watermark.filter(|_| stored.shape == self.shape), ..self.clone() };
-        if tables.len(MAIN) == 0 {
+        if is_empty {
             return Ok(own);
         } else if stored.shape != self.shape {
             return Err("its state was kept by other keys, windows or order".into());

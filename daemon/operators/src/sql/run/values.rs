@@ -1,14 +1,16 @@
 //! The distinct values of a stored group, each an entry of the operator's map table. A checkpoint therefore writes only the
 //! values that have changed.
 //!
-//! An entry's key is the group's prefix, the id of the call, and the value: its JSON for `count(DISTINCT)`, and its
-//! sortable form for `min` and `max`. The entry holds the value's count, and for the last two the value itself.
+//! An entry's key is the group's prefix, the id of the call, and the value: its JSON for DISTINCT, and its sortable
+//! form for an extreme or a list. The entry holds the value's count, and for the last two the value itself.
 
 use std::collections::HashMap;
 
 use super::accumulator::StoredValues;
 use super::datum::{Datum, read_value, write_sortable, write_value};
+use super::inputs::split_item;
 use crate::keyed::{Entry, MAP};
+use headgate_data::codec::MAX_EVENT_SIZE;
 use headgate_model::expr::Value;
 use headgate_state::{Direction, Tables, varint};
 
@@ -65,7 +67,7 @@ impl ValueTable {
             None => {}
         }
         if count == 0 {
-            values.len = values.len.saturating_sub(tables.remove(key).into());
+            values.count(value, -i64::from(tables.remove(key)));
         } else {
             tables.put(key, &self.entry);
             let prefix = &self.key[..self.prefix_length];
@@ -74,7 +76,9 @@ impl ValueTable {
                 Some((Direction::Backward, start)) if self.key >= *start => *start = [&self.key[..], &[0]].concat(),
                 _ => {}
             }
-            values.len += usize::from(!was_there);
+            if !was_there {
+                values.count(value, 1);
+            }
         }
     }
 
@@ -102,14 +106,33 @@ impl ValueTable {
         Datum::Null
     }
 
-    /// Gives `visit` each of distinct texts, with its count.
-    pub fn each_text(&mut self, tables: &mut Tables, mut visit: impl FnMut(&str, i64)) {
-        let prefix = &self.key[..self.prefix_length];
-        let mut from = prefix.to_vec();
-        while let Some((key, entry)) = tables.seek(MAP, &from, prefix, Direction::Forward) {
-            visit(&String::from_utf8_lossy(&key[prefix.len()..]), varint::take_signed(&mut &entry[..]).unwrap_or(1));
-            from = key;
-            from.push(0);
-        }
+    /// Gives `visit` each value with its count, in their order, until it returns false.
+    pub fn each(&self, tables: &mut Tables, is_sorted: bool, mut visit: impl FnMut(Value, i64) -> bool) {
+        let prefix = self.prefix();
+        tables.walk(MAP, prefix, prefix, |key, mut entry| {
+            let count = varint::take_signed(&mut entry).unwrap_or(1);
+            let value = if is_sorted {
+                read_value(&mut entry)
+            } else {
+                str::from_utf8(&key[prefix.len()..]).ok().map(Value::Text)
+            };
+            visit(value.unwrap_or(Value::Null), count)
+        });
+    }
+
+    /// The JSON list of ordered items, or NULL if there are none. It is cut short once it is too long for an event.
+    pub fn list(&self, tables: &mut Tables, is_distinct: bool) -> Datum {
+        let mut list = Vec::new();
+        self.each(tables, true, |item, count| {
+            let Value::Json(item) = item else { return true };
+            for _ in 0..if is_distinct { count.min(1) } else { count } {
+                if list.len() <= MAX_EVENT_SIZE {
+                    list.push(if list.is_empty() { b'[' } else { b',' });
+                    list.extend_from_slice(split_item(item).1);
+                }
+            }
+            list.len() <= MAX_EVENT_SIZE
+        });
+        if list.is_empty() { Datum::Null } else { Datum::of(Value::Json(&[&list[..], b"]"].concat())) }
     }
 }

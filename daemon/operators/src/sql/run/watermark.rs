@@ -5,9 +5,15 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use headgate_data::event::time::Micros;
+use crate::sql::step::TimeAttribute;
+use headgate_data::event::time::{MILLISECOND, Micros, SECOND};
 use headgate_data::event::{Batch, Event, Partition};
-use headgate_model::node::NodeId;
+use headgate_model::node::{NodeId, Signal, Stats, stats};
+
+/// The output port for rows that come after the watermark has passed them.
+pub(super) const LATE: usize = 2;
+/// An input that holds the watermark back is named in the status once it has been silent for this long.
+const SILENCE_SHOWN_AFTER: Micros = 5 * SECOND;
 
 /// A source, and one of its files or partitions. The default partition stands for the whole source.
 pub(super) type Input = (NodeId, Partition);
@@ -52,30 +58,83 @@ pub(super) struct WatermarkPolicy {
     pub delay: Micros,
 }
 
+#[derive(Clone)]
+pub(super) struct TimedPort {
+    pub sources: BTreeSet<NodeId>,
+    pub attribute: Option<TimeAttribute>,
+}
+
+#[derive(Clone)]
+pub(super) struct WatermarkSetup {
+    pub policy: WatermarkPolicy,
+    /// One for each input port.
+    pub ports: Vec<TimedPort>,
+    pub max_future: Micros,
+    pub stats: Arc<Stats>,
+}
+
 struct Progress {
     latest: Micros,
     /// When the input last sent a row, by the clock. `None` until the operator is first given the time.
     last_seen: Option<Micros>,
+    /// False if only signals say how far the input has got, because its rows come in no order.
+    follows_rows: bool,
 }
 
 pub(super) struct Watermark {
     /// Windows that end at or before this time are closed.
     pub time: Micros,
     pub policy: WatermarkPolicy,
-    inputs: IndexMap<Input, Progress>,
-    /// The partitions that each source last reported.
-    partitions: BTreeMap<NodeId, Arc<[Partition]>>,
+    setup: WatermarkSetup,
+    /// By input port and input.
+    inputs: IndexMap<(usize, Input), Progress>,
+    /// The partitions that each source last reported, by input port.
+    partitions: BTreeMap<(usize, NodeId), Arc<[Partition]>>,
+    /// The last watermark that each port has been sent as a signal.
+    signalled: Vec<Micros>,
     /// A cache: the index of one input, and the position of the slowest of the others.
     others: Option<(usize, Micros)>,
+    /// When the operator was last called, by the clock.
+    last_called: Micros,
+    /// The index of the input that the status names.
+    shown_silent: Option<usize>,
 }
 
 impl Watermark {
-    pub fn new(time: Option<Micros>, policy: WatermarkPolicy, sources: &BTreeSet<NodeId>) -> Watermark {
-        let inputs = sources
-            .iter()
-            .map(|&source| ((source, Partition::default()), Progress { latest: Micros::MIN, last_seen: None }));
-        let time = time.filter(|_| policy.lateness.is_some()).unwrap_or(Micros::MIN);
-        Watermark { time, policy, inputs: inputs.collect(), partitions: BTreeMap::new(), others: None }
+    pub fn new(time: Option<Micros>, setup: &WatermarkSetup) -> Watermark {
+        let (inputs, partitions, others, last_called) = Default::default();
+        let mut watermark = Watermark {
+            time: time.filter(|_| setup.policy.lateness.is_some()).unwrap_or(Micros::MIN),
+            policy: setup.policy,
+            setup: setup.clone(),
+            signalled: vec![Micros::MIN; setup.ports.len()],
+            shown_silent: Some(usize::MAX),
+            inputs,
+            partitions,
+            others,
+            last_called,
+        };
+        for (port, own) in setup.ports.iter().enumerate() {
+            for &source in &own.sources {
+                watermark.index_of(port, (source, Partition::default()));
+            }
+        }
+        watermark
+    }
+
+    pub fn reconfigure(&mut self, setup: &WatermarkSetup) {
+        (self.policy, self.setup) = (setup.policy, setup.clone());
+    }
+
+    /// What a checkpoint keeps.
+    pub fn stored(&self) -> Option<Micros> {
+        Some(self.time).filter(|&time| time > Micros::MIN)
+    }
+
+    /// The latest time that a row may have.
+    #[inline]
+    pub fn latest_allowed(&self, now: Micros) -> Micros {
+        now.saturating_add(self.setup.max_future)
     }
 
     fn start_clocks(&mut self, now: Micros) {
@@ -85,8 +144,9 @@ impl Watermark {
         }
     }
 
-    /// Restarts the idle timeout of every input that was not yet idle at `since`.
-    pub fn restart_idle_timeouts(&mut self, since: Micros, now: Micros) {
+    /// Restarts the idle timeout of every input that was not yet idle when the operator was last called.
+    pub fn restart_idle_timeouts(&mut self, now: Micros) {
+        let since = std::mem::replace(&mut self.last_called, now);
         let timeout = self.policy.idle_timeout.unwrap_or(Micros::MAX);
         for input in
             self.inputs.values_mut().filter(|input| input.last_seen.is_none_or(|last_seen| since - last_seen < timeout))
@@ -97,27 +157,30 @@ impl Watermark {
 
     /// Call this before adding a batch's rows. From then on, the watermark waits only for the partitions that the
     /// batch's source currently has.
-    pub fn begin(&mut self, batch: &Batch, now: Micros) {
+    pub fn begin(&mut self, port: usize, batch: &Batch, now: Micros) {
         let source = batch.provenance().source;
         if let Some(partitions) = &batch.provenance().partitions
-            && !self.partitions.get(&source).is_some_and(|known| Arc::ptr_eq(known, partitions))
-            && self.inputs.keys().any(|(known, _)| *known == source)
+            && !self.partitions.get(&(port, source)).is_some_and(|known| Arc::ptr_eq(known, partitions))
+            && self.inputs.keys().any(|(own, (known, _))| (*own, *known) == (port, source))
             && !partitions.is_empty()
         {
             let listed: std::collections::HashSet<_> = partitions.iter().collect();
-            self.inputs.retain(|(known, partition), _| *known != source || listed.contains(partition));
+            self.inputs
+                .retain(|(own, (known, partition)), _| (*own, *known) != (port, source) || listed.contains(partition));
             for partition in partitions.iter() {
-                self.index_of((source, partition.clone()));
+                self.index_of(port, (source, partition.clone()));
             }
-            self.partitions.insert(source, partitions.clone());
+            self.partitions.insert((port, source), partitions.clone());
+            self.shown_silent = Some(usize::MAX);
         }
         self.start_clocks(now);
     }
 
-    pub fn index_of(&mut self, input: Input) -> usize {
-        let entry = self.inputs.entry(input);
+    pub fn index_of(&mut self, port: usize, input: Input) -> usize {
+        let follows_rows = self.setup.ports[port].attribute.is_none_or(|attribute| attribute.is_ordered);
+        let entry = self.inputs.entry((port, input));
         let index = entry.index();
-        entry.or_insert(Progress { latest: Micros::MIN, last_seen: None });
+        entry.or_insert(Progress { latest: Micros::MIN, last_seen: None, follows_rows });
         self.others = None;
         index
     }
@@ -135,9 +198,27 @@ impl Watermark {
         }
     }
 
-    /// Notes a time that an input has reached.
+    /// Notes the time of a row that has come by this port. `inputs` is kept for the rows of one batch.
+    #[inline]
+    pub fn observe(
+        &mut self,
+        inputs: &mut Inputs,
+        (port, batch, event): (usize, &Batch, Event),
+        time: Micros,
+        now: Micros,
+    ) {
+        let index = inputs.index_of(batch, event, |input| self.index_of(port, input));
+        self.advance(index, time, now);
+    }
+
+    /// Notes the time of one of an input's rows.
     #[inline]
     pub fn advance(&mut self, index: usize, time: Micros, now: Micros) {
+        self.reach(index, if self.inputs[index].follows_rows { time } else { Micros::MIN }, now);
+    }
+
+    #[inline]
+    fn reach(&mut self, index: usize, time: Micros, now: Micros) {
         let Some(lateness) = self.policy.lateness else { return };
         let input = &mut self.inputs[index];
         input.latest = input.latest.max(time);
@@ -165,9 +246,73 @@ impl Watermark {
         })
     }
 
+    /// Takes a signal. `first_end` is the next watermark that the operator has something to do at, and `last_end` finds the
+    /// last such up to a time.
+    pub fn follow(
+        &mut self,
+        signal: Signal,
+        first_end: Option<Micros>,
+        now: Micros,
+        last_end: impl FnOnce(Micros) -> Option<Micros>,
+    ) {
+        match signal {
+            // The timer may be for upkeep alone, which must not move the watermark.
+            Signal::Timer if first_end.and_then(|end| self.due(end)).is_none_or(|due| due > now) => {}
+            Signal::Timer => self.follow_clock(now, last_end),
+            Signal::Watermark { port, time } => {
+                self.signalled[port] = time;
+                // A signal is certain, so `lateness` must not hold it back.
+                let lag = self.setup.ports[port].attribute.map_or(0, |attribute| attribute.lag);
+                let index = self.index_of(port, Input::default());
+                self.reach(index, time.saturating_sub(lag).saturating_add(self.policy.lateness.unwrap_or(0)), now);
+            }
+            Signal::End { last: true, .. } => self.setup.stats.set_silent_input(None),
+            Signal::End { port, .. } => {
+                for index in 0..self.inputs.len() {
+                    if self.inputs.get_index(index).is_some_and(|((own, _), _)| *own == port) {
+                        self.reach(index, Micros::MAX, now);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The last signal of a port, if the operator goes by that port's signals.
+    pub fn signalled(&self, port: usize) -> Option<Micros> {
+        self.setup.ports[port].attribute.and(self.policy.lateness).map(|_| self.signalled[port])
+    }
+
+    /// The one of two ports whose input is behind.
+    pub fn lagging_port(&self) -> Option<usize> {
+        let slowest =
+            |port| self.inputs.iter().filter(|((own, _), _)| *own == port).map(|(_, input)| input.latest).min();
+        let (left, right) = (slowest(0)?, slowest(1)?);
+        (left != right).then_some(usize::from(right < left))
+    }
+
+    /// Call this at the end of each call. It shows the watermark, and a silent input that holds it back.
+    pub fn publish(&mut self, now: Micros) {
+        self.last_called = now;
+        if self.time > 0 {
+            self.setup.stats.cell(stats::WATERMARK, &[]).set((self.time / MILLISECOND) as u64);
+        }
+        let positions = || self.inputs.values().map(|input| self.position(input, now));
+        let is_silent = |input: &Progress| {
+            input.latest == Micros::MIN || input.last_seen.is_some_and(|seen| now - seen >= SILENCE_SHOWN_AFTER)
+        };
+        let slowest = positions().enumerate().min_by_key(|&(_, position)| position);
+        let silent = slowest
+            .filter(|&(index, position)| is_silent(&self.inputs[index]) && positions().any(|other| other > position));
+        let silent = silent.map(|(index, _)| index);
+        if std::mem::replace(&mut self.shown_silent, silent) != silent {
+            let input = silent.and_then(|index| self.inputs.get_index(index)).map(|((_, input), _)| input.clone());
+            self.setup.stats.set_silent_input(input);
+        }
+    }
+
     /// Lets the clock advance idle inputs, but only as far as the end of an open window that `last_end` finds.
     /// Otherwise all old events that arrive after a pause would be late.
-    pub fn follow_clock(&mut self, now: Micros, last_end: impl FnOnce(Micros) -> Option<Micros>) {
+    fn follow_clock(&mut self, now: Micros, last_end: impl FnOnce(Micros) -> Option<Micros>) {
         self.start_clocks(now);
         let slowest = self.inputs.values().map(|input| self.position(input, now)).min().unwrap_or(now);
         let reached = self.policy.lateness.and_then(|lateness| last_end(slowest.saturating_sub(lateness)));

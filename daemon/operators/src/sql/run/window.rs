@@ -1,6 +1,5 @@
 //! The serial half of a windowed aggregate. Results are as if the watermark moved after every single row.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::groups::Groups;
@@ -9,24 +8,20 @@ use super::open_windows::OpenWindows;
 use super::partials::Partial;
 use super::rows::{InputRow, MAX_ROWS_PER_CALL, Rows, Scratch, set_start};
 use super::signature::Signature;
-use super::watermark::{Inputs, Watermark, WatermarkPolicy};
+use super::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use crate::keyed::{KeyLimits, KeyedOperator, Log, MAIN, time_of};
 use crate::sql::step::{Window, WindowKind};
-use headgate_data::event::time::{MILLISECOND, Micros};
+use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT, Output};
 use headgate_model::expr::Scope;
-use headgate_model::node::{NodeId, Progress, Signal, Stats, stats};
+use headgate_model::node::{Progress, Signal};
 use headgate_state::Tables;
-
-const LATE: usize = 2;
 
 pub(super) struct Setup {
     pub rows: Rows,
     pub limits: KeyLimits,
     pub signature: Signature,
-    pub policy: WatermarkPolicy,
-    pub sources: BTreeSet<NodeId>,
-    pub stats: Arc<Stats>,
+    pub watermark: WatermarkSetup,
 }
 
 impl Setup {
@@ -41,8 +36,6 @@ pub(super) struct WindowAggregate {
     groups: Groups,
     open: OpenWindows,
     watermark: Watermark,
-    /// When the operator was last called, by the clock.
-    last_called: Micros,
 }
 
 impl WindowAggregate {
@@ -68,10 +61,12 @@ impl WindowAggregate {
     /// Merges a whole batch from its summary. Returns false, and merges nothing, if a row may be late or exceed a
     /// limit.
     fn merge(&mut self, tables: &mut Tables, window: &Window, summary: &Summary, now: Micros) -> bool {
-        let (Setup { rows, limits, policy, .. }, partials) = (&*self.setup, &summary.partials);
+        let (Setup { rows, limits, .. }, partials) = (&*self.setup, &summary.partials);
         let mut key = Vec::new();
-        let is_timely =
-            policy.lateness.is_none_or(|lateness| summary.first_end > self.watermark.time && summary.lag < lateness);
+        let follows_rows = window.attribute.is_none_or(|attribute| attribute.is_ordered);
+        let is_timely = self.watermark.policy.lateness.is_none_or(|lateness| {
+            summary.first_end > self.watermark.time && (summary.lag < lateness || !follows_rows)
+        });
         if !is_timely || tables.len(MAIN) + partials.len() * (window.size / window.slide) as usize > limits.max_keys {
             return false;
         }
@@ -99,7 +94,7 @@ impl WindowAggregate {
             }
         }
         for (input, time) in &summary.latest {
-            let index = self.watermark.index_of(input.clone());
+            let index = self.watermark.index_of(0, input.clone());
             self.watermark.advance(index, *time, now);
         }
         true
@@ -245,8 +240,7 @@ impl WindowAggregate {
                     _ => self.add(tables, window, (&row, time), &mut scratch.key, now),
                 };
                 // A row rejected for lack of room still advances the watermark, since only closing windows makes room.
-                let index = inputs.index_of(batch, event, |input| self.watermark.index_of(input));
-                self.watermark.advance(index, time, now);
+                self.watermark.observe(&mut inputs, (0, batch, event), time, now);
                 added
             });
             match taken {
@@ -258,13 +252,6 @@ impl WindowAggregate {
             if window.kind == WindowKind::Session || tables.len(MAIN) * 2 > setup.limits.max_keys {
                 self.close(tables, self.watermark.time, usize::MAX, now, output);
             }
-        }
-    }
-
-    fn publish(&mut self, now: Micros) {
-        self.last_called = now;
-        if self.watermark.time > 0 {
-            self.setup.stats.cell(stats::WATERMARK, &[]).set((self.watermark.time / MILLISECOND) as u64);
         }
     }
 }
@@ -284,8 +271,8 @@ impl KeyedOperator for WindowAggregate {
 
     fn open(setup: Arc<Setup>, tables: &mut Tables) -> Result<WindowAggregate, String> {
         let groups = Groups::new(&setup.rows, &setup.signature, &setup.limits, tables)?;
-        let watermark = Watermark::new(groups.signature.watermark, setup.policy, &setup.sources);
-        Ok(WindowAggregate { setup, groups, open: OpenWindows::new(tables), watermark, last_called: 0 })
+        let watermark = Watermark::new(groups.signature.watermark, &setup.watermark);
+        Ok(WindowAggregate { setup, groups, open: OpenWindows::new(tables), watermark })
     }
 
     fn notice(&self) -> Option<String> {
@@ -294,7 +281,7 @@ impl KeyedOperator for WindowAggregate {
 
     fn reconfigure(&mut self, setup: Arc<Setup>) {
         self.groups.keyed.limits = setup.limits.clone();
-        self.watermark.policy = setup.policy;
+        self.watermark.reconfigure(&setup.watermark);
         self.setup = setup;
     }
 
@@ -305,25 +292,21 @@ impl KeyedOperator for WindowAggregate {
         if window.kind == WindowKind::Session {
             self.close(tables, self.watermark.time, usize::MAX, now, output);
         }
-        self.watermark.begin(batch, now);
+        self.watermark.begin(0, batch, now);
         if !batch.summary().is_some_and(|summary| self.merge(tables, window, summary, now)) {
             self.take_rows(tables, &setup, window, batch, now, output);
         }
         self.close(tables, self.watermark.time, MAX_ROWS_PER_CALL, now, output);
-        self.publish(now);
+        self.watermark.publish(now);
     }
 
     fn signal(&mut self, tables: &mut Tables, signal: Signal, now: Micros, output: &mut Output) -> Progress {
         self.groups.keyed.expire(tables, 0, now);
-        if signal != Signal::Timer {
+        self.watermark.follow(signal, self.open.first_end(), now, |until| OpenWindows::last_end(tables, until));
+        if matches!(signal, Signal::End { .. }) {
             return self.close(tables, Micros::MAX, MAX_ROWS_PER_CALL, now, output);
         }
-        // The timer may be for upkeep alone, which must not move the watermark.
-        if self.open.first_end().and_then(|end| self.watermark.due(end)).is_none_or(|due| due > now) {
-            return Progress::Done;
-        }
-        self.watermark.follow_clock(now, |until| OpenWindows::last_end(tables, until));
-        self.publish(now);
+        self.watermark.publish(now);
         self.close(tables, self.watermark.time, MAX_ROWS_PER_CALL, now, output)
     }
 
@@ -331,12 +314,20 @@ impl KeyedOperator for WindowAggregate {
         self.groups.keyed.timer(0).or_else(|| self.watermark.due(self.open.first_end()?))
     }
 
+    fn input_watermark(&self, port: usize) -> Option<Micros> {
+        self.watermark.signalled(port)
+    }
+
+    fn output_watermark(&self) -> Option<Micros> {
+        Some(self.open.closed_until(self.watermark.time))
+    }
+
     fn suspend_idle_timeouts(&mut self, now: Micros) {
-        self.watermark.restart_idle_timeouts(std::mem::replace(&mut self.last_called, now), now);
+        self.watermark.restart_idle_timeouts(now);
     }
 
     fn flush(&mut self, tables: &mut Tables) {
-        self.groups.signature.watermark = Some(self.watermark.time).filter(|&time| time > Micros::MIN);
+        self.groups.signature.watermark = self.watermark.stored();
         self.groups.flush(tables);
     }
 }

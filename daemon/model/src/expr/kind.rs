@@ -1,0 +1,177 @@
+//! The types that JSON lacks. A query knows them from schemas and casts, and has its terms read fields accordingly.
+
+use super::decimal::{Decimal, MAX_DIGITS, Rounding};
+use super::operators::Arithmetic;
+use super::{Constant, Scope, Term, Type, Value};
+use headgate_data::event::time;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Timestamp,
+    Date,
+    /// With its number of places, if all values have the same.
+    Decimal(Option<u8>),
+}
+
+impl Kind {
+    pub fn of(declared: Type) -> Option<Kind> {
+        match declared {
+            Type::Timestamp => Some(Kind::Timestamp),
+            Type::Date => Some(Kind::Date),
+            Type::Decimal { scale, .. } => Some(Kind::Decimal(Some(scale))),
+            Type::Bool | Type::Int | Type::Float | Type::Text => None,
+        }
+    }
+
+    /// The kind of a column that has values of both kinds.
+    pub fn unite(self, other: Kind) -> Option<Kind> {
+        match (self, other) {
+            (Kind::Decimal(own), Kind::Decimal(more)) => Some(Kind::Decimal(own.zip(more).map(|(a, b)| a.max(b)))),
+            _ => Some(self).filter(|_| self == other),
+        }
+    }
+
+    /// The value of JSON text. A decimal is read from its digits, so no float rounds it.
+    #[inline]
+    pub fn read<'a>(kind: Option<Kind>, text: &'a [u8], scope: &'a Scope) -> Value<'a> {
+        match kind {
+            Some(Kind::Decimal(_)) if let Some(exact) = Decimal::parse(text, None) => Value::Decimal(exact),
+            _ => Value::of_json(text, scope),
+        }
+    }
+
+    /// The value as one of this kind, or as it is if it does not read as one.
+    pub(super) fn convert(self, value: Value) -> Value {
+        let converted = match (self, value) {
+            (Kind::Timestamp, Value::Text(text)) => time::parse(text).map(Value::Time),
+            (Kind::Date, Value::Text(text)) if text.len() == 10 => {
+                time::parse(text).map(|time| Value::Date(time.div_euclid(time::DAY) as i32))
+            }
+            (Kind::Decimal(scale), Value::Int(_) | Value::Float(_) | Value::Wide(_) | Value::Decimal(_)) => {
+                let widened = |exact: Decimal| match scale.filter(|&scale| scale > exact.scale()) {
+                    Some(scale) => exact.with_places(scale.into(), Rounding::Nearest).unwrap_or(exact),
+                    None => exact,
+                };
+                value.decimal().ok().map(widened).map(Value::Decimal)
+            }
+            _ => None,
+        };
+        converted.unwrap_or(value)
+    }
+}
+
+fn is_decimal(kind: &Option<Kind>) -> bool {
+    matches!(kind, Some(Kind::Decimal(_)))
+}
+
+impl Term {
+    /// Makes the term treat each field and slot as the kind that `kind_of` gives for it, and returns the term's own kind.
+    /// The term's signature stays the same.
+    pub fn declare(&mut self, kind_of: &dyn Fn(&Term) -> Option<Kind>) -> Option<Kind> {
+        let kinds: Vec<_> = self.children().map(|child| child.declare(kind_of)).collect();
+        match self {
+            Term::Field(_) | Term::Slot(_) => {
+                let kind = kind_of(self)?;
+                // A timestamp stays text until it is compared, so that it keeps its spelling.
+                if kind != Kind::Timestamp {
+                    self.wrap(|term| Term::Declared(kind, term));
+                }
+                Some(kind)
+            }
+            Term::Constant(constant) => match constant.value() {
+                Value::Time(_) => Some(Kind::Timestamp),
+                Value::Date(_) => Some(Kind::Date),
+                Value::Decimal(exact) => Some(Kind::Decimal(Some(exact.scale()))),
+                _ => None,
+            },
+            Term::Cast { to, .. } => Kind::of(*to),
+            Term::Arithmetic(arithmetic, pair) => {
+                let kind = kind_of_arithmetic(*arithmetic, pair, [kinds[0], kinds[1]]);
+                for (operand, _) in pair.iter_mut().zip(&kinds).filter(|(_, kind)| **kind == Some(Kind::Timestamp)) {
+                    operand.wrap(|term| Term::Declared(Kind::Timestamp, term));
+                }
+                self.read_exactly_beside_decimals(&kinds);
+                kind
+            }
+            Term::Compare(..) | Term::Distinct(_) | Term::In(..) => {
+                self.declare_comparison(&kinds);
+                None
+            }
+            Term::Coalesce(_) => self.declare_choice(kinds.into_iter()),
+            Term::Case { subject, arms } => {
+                let arm_kinds = &kinds[usize::from(subject.is_some())..];
+                let is_result = |place: &usize| place % 2 == 1 || place + 1 == arms.len();
+                let results: Vec<_> = (0..arms.len()).filter(is_result).map(|place| arm_kinds[place]).collect();
+                self.declare_choice(results.into_iter())
+            }
+            Term::Call(function, _) => match function.name() {
+                "between" => {
+                    self.declare_comparison(&kinds);
+                    None
+                }
+                "greatest" | "least" => {
+                    self.declare_comparison(&kinds);
+                    self.declare_choice(kinds.into_iter())
+                }
+                "abs" | "nullif" => kinds[0],
+                "round" | "trunc" | "ceil" | "floor" if is_decimal(&kinds[0]) => Some(Kind::Decimal(None)),
+                _ => function.kind,
+            },
+            _ => None,
+        }
+    }
+
+    fn wrap(&mut self, outer: impl FnOnce(Box<Term>) -> Term) {
+        *self = outer(Box::new(std::mem::replace(self, Term::NULL)));
+    }
+
+    fn read_exactly_beside_decimals(&mut self, kinds: &[Option<Kind>]) {
+        if kinds.iter().any(is_decimal) {
+            for operand in self.children().filter(|operand| matches!(operand, Term::Field(_))) {
+                operand.wrap(|term| Term::Declared(Kind::Decimal(None), term));
+            }
+        }
+    }
+
+    fn declare_comparison(&mut self, kinds: &[Option<Kind>]) {
+        self.read_exactly_beside_decimals(kinds);
+        if kinds.contains(&Some(Kind::Timestamp)) {
+            self.wrap(Term::AsTimes);
+        }
+    }
+
+    /// For a term that gives one of several values. With a decimal among them, `coalesce(price, 0)` is 0.00.
+    fn declare_choice(&mut self, kinds: impl Iterator<Item = Option<Kind>>) -> Option<Kind> {
+        let mut known = kinds.flatten();
+        let first = known.next()?;
+        let kind = known.try_fold(first, Kind::unite)?;
+        if matches!(kind, Kind::Decimal(_)) {
+            self.wrap(|term| Term::Declared(kind, term));
+        }
+        Some(kind)
+    }
+}
+
+fn kind_of_arithmetic(arithmetic: Arithmetic, pair: &[Term; 2], kinds: [Option<Kind>; 2]) -> Option<Kind> {
+    let constants = pair.each_ref().map(|term| match term {
+        Term::Constant(Constant::Plain(value)) => Some(*value),
+        _ => None,
+    });
+    let is_sum = matches!(arithmetic, Arithmetic::Add | Arithmetic::Subtract);
+    let is_interval = |value: &Option<Value>| matches!(value, Some(Value::Interval(_) | Value::Months(_)));
+    if constants.iter().any(is_interval) {
+        return Some(Kind::Timestamp).filter(|_| is_sum && !constants.iter().all(is_interval));
+    } else if !kinds.iter().any(is_decimal) {
+        return Some(Kind::Date)
+            .filter(|_| is_sum && matches!(kinds, [Some(Kind::Date), None] | [None, Some(Kind::Date)]));
+    }
+    let scale = |side: usize| match kinds[side] {
+        Some(Kind::Decimal(scale)) => scale,
+        _ => constants[side]?.decimal().ok().map(Decimal::scale),
+    };
+    Some(Kind::Decimal(scale(0).zip(scale(1)).and_then(|(left, right)| match arithmetic {
+        Arithmetic::Add | Arithmetic::Subtract | Arithmetic::Remainder => Some(left.max(right)),
+        Arithmetic::Multiply => Some(left + right).filter(|&scale| scale <= MAX_DIGITS),
+        Arithmetic::Divide => None,
+    })))
+}
