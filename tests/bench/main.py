@@ -11,6 +11,7 @@ from growth import growth, workers
 from kafka import kafka
 from keyed_state import key_churn, key_overflow, key_pauses, key_size
 from log_agent import idle_pods, text_logs
+from nexmark import join_memory, nexmark
 from response import idle, latency, variables
 from sending import archive, bulk, concurrency
 from speed import sizes, speed
@@ -41,6 +42,8 @@ ON_REQUEST: list[Part] = [
     tables,
     text_logs,
     idle_pods,
+    nexmark,
+    join_memory,
 ]
 
 

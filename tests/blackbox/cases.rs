@@ -78,8 +78,7 @@ fn across_a_restart() {
 #[test]
 fn across_a_reload() {
     each_case(|sandbox, config, first, second| {
-        let has_ended =
-            |sandbox: &Sandbox| sandbox.cli("status").contains(": finished");
+        let has_ended = |sandbox: &Sandbox| sandbox.cli("status").contains(": finished");
         sandbox.write("input", first);
         sandbox.write("p.yaml", config);
         sandbox.launch(sandbox.command(BINARY).args(["run", "p.yaml", "--hold"]));

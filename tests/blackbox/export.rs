@@ -111,7 +111,17 @@ fn flink_gets_a_script_or_the_name_of_the_node_that_it_cannot_express() {
         (counts, "type: postgres, from: op, url: 'postgres://db', table: t", "it has no `postgres` sink"),
         ("type: filter, from: t, where: id > 1", "type: file, from: op, path_template: '{{ k }}'", "`path_template`"),
         (counts, "type: stdout, from: op.err", "node `out`: it reads `op.err`"),
+        (counts, "type: kafka, from: op, brokers: b, topic: b, changelog: upsert", "it has nothing like the option"),
+        ("type: sql, query: 'SELECT LAG(k) OVER (ORDER BY id) AS k FROM t'", stdout, "LAG, are not exported"),
+        ("type: sql, query: 'SELECT id::DECIMAL(9, 2) AS id FROM t'", stdout, "DECIMAL and DATE are not exported"),
+        ("type: sql, query: 'SELECT * FROM t a JOIN t b USING (id)'", stdout, "list the columns"),
     ] {
         assert_has(&export(operator, sink, " --sample t=sample", 2), part);
     }
+    assert_has(&script, "'read_committed'");
+    sandbox.write(
+        "p.yaml",
+        "sources: {t: {type: file, path: sample, follow: true}}\nsinks: {out: {type: stdout, from: t}}",
+    );
+    assert_has(&sandbox.refused("export p.yaml --dialect flink", 2), "the lines that `follow` finds appended");
 }

@@ -224,9 +224,7 @@ fn no_fault_loses_an_event_or_miscounts_one() {
     until(|| server.taken().iter().filter(is_last).count() == 2);
     sandbox.cli("set open=true");
     sandbox.cli("replay gate.err");
-    let whole_lines =
-        || sandbox.text("gated.jsonl").rsplit_once('\n').map(|(lines, _)| parse_lines(lines)).unwrap_or_default();
-    until(|| distinct(&whole_lines(), "topic", "id").into_iter().eq(0..total + 4));
+    until(|| distinct(&parse_lines(&sandbox.text("gated.jsonl")), "topic", "id").into_iter().eq(0..total + 4));
     sandbox.stop();
     let events = server.taken();
     assert_eq!(

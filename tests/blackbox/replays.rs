@@ -142,9 +142,14 @@ fn a_backup_has_the_state_on_disk_and_the_archives_spool() {
     let keyed = "{type: script, from: logs, key: id, state: '{\"n\": 0, \"pad\": \"\"}',
         script: 'state.n = state.n + 1; state.pad = sha2(to_string!(.id)); .n = state.n'}";
     let mut sandbox = Sandbox::new();
-    sandbox.write("in.jsonl", numbered(0..30_000));
-    sandbox
-        .start(&config(FILE, keyed).replace("sinks: {", "sinks: {store: {type: archive, from: logs, to: archive}, "));
+    sandbox.write("in.jsonl", numbered(0..29_999));
+    sandbox.start(
+        &config(FILE, keyed)
+            .replace("sinks: {", "sinks: {store: {type: archive, from: logs, to: archive, compression: none}, "),
+    );
+    sandbox.output(29_999);
+    // The memory is looked at before each batch.
+    sandbox.append("in.jsonl", numbered(29_999..30_000));
     sandbox.output(30_000);
     until(|| std::fs::read_dir(sandbox.path("data/p.state")).is_ok_and(|mut files| files.next().is_some()));
     sandbox.checkpointed();

@@ -1,3 +1,3 @@
 CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR tz AS tz) WITH ('connector' = 'stdin');
 CREATE VIEW a AS SELECT x ISNULL FROM t;
-CREATE VIEW b AS SELECT current_date FROM t;
+CREATE VIEW b AS SELECT current_time FROM t;

@@ -17,7 +17,7 @@ operators:
   variable: { type: script, from: in, variables: { limit: 1 }, script: .a = $limt }
   assigns: { type: script, from: in, variables: { limit: 1 }, script: $limit = 2 }
   keyed: { type: script, from: in, key: user, script: . }
-  outside: { type: script, from: in, script: '.home = get_env_var!("HOME"); %kafka.key = "k"' }
+  outside: { type: script, from: in, script: '.home = get_env_var!("HOME")' }
   unquoted: { type: script, from: in, state: { n: 0 }, script: . }
   file: { type: script, from: in, script_file: nowhere.vrl }
 sinks:

@@ -4,7 +4,7 @@ CREATE TABLE a (id BIGINT, PRIMARY KEY (id) NOT ENFORCED) WITH ('connector' = 's
 CREATE TABLE b (id NUMBER) WITH ('connector' = 'stdin');
 CREATE TABLE c (ts TIMESTAMP, WATERMARK FOR ts AS now()) WITH ('connector' = 'stdin');
 CREATE TABLE d WITH ('connector' = 'stdin', 'codec' = 'csv', 'codec' = 'json');
-CREATE VIEW v AS SELECT * FROM a ORDER BY id;
+CREATE VIEW v AS SELECT * FROM a INTERSECT SELECT * FROM a;
 CREATE FUNCTION f(x) AS 'tally' LANGUAGE PLUGIN;
 CREATE FUNCTION g AS 'com.example.G' LANGUAGE JAVA;
 INSERT OVERWRITE out SELECT * FROM a;

@@ -13,7 +13,10 @@ def both(query):
     """`<ts>` is the time of a row, and `<a.ts>` that of the table `a`."""
     ours, theirs = query, query
     for prefix in ["", "a.", "b."]:
-        ours, theirs = ours.replace(f"<{prefix}ts>", f"{prefix}ts"), theirs.replace(f"<{prefix}ts>", TIME.format(prefix))
+        ours, theirs = (
+            ours.replace(f"<{prefix}ts>", f"{prefix}ts"),
+            theirs.replace(f"<{prefix}ts>", TIME.format(prefix)),
+        )
     return ours, theirs
 
 
@@ -26,7 +29,12 @@ class Relational(Maker):
         return self.choose("t", "t", "c", "c", counted, f"(SELECT * FROM c WHERE {self.condition(1)})")
 
     def equality(self, left="a", right="b"):
-        forms = ["L.id = R.id", "R.id = L.x", "L.id % 30 = R.id % 40 AND L.g = R.g", "L.k = R.k AND L.id % 9 = R.id % 9"]
+        forms = [
+            "L.id = R.id",
+            "R.id = L.x",
+            "L.id % 30 = R.id % 40 AND L.g = R.g",
+            "L.k = R.k AND L.id % 9 = R.id % 9",
+        ]
         return self.choose(*forms).replace("L.", f"{left}.").replace("R.", f"{right}.")
 
     def further(self):
@@ -35,7 +43,9 @@ class Relational(Maker):
     def joined(self):
         condition = self.equality() + self.further()
         tables = f"{self.table()} a {self.choose(*KINDS)} JOIN {self.table()} b ON {condition}"
-        where = self.choose("", "", " WHERE a.g < 3", " WHERE b.id IS NULL", " WHERE b.f > 0 AND coalesce(a.g, 0) <> b.g")
+        where = self.choose(
+            "", "", " WHERE a.g < 3", " WHERE b.id IS NULL", " WHERE b.f > 0 AND coalesce(a.g, 0) <> b.g"
+        )
         third = f"{self.choose(*KINDS)} JOIN {self.table()} d ON {self.equality(self.choose('a', 'b'), 'd')}"
         return both(
             self.choose(
@@ -50,7 +60,10 @@ class Relational(Maker):
         )
 
     def ranked(self):
-        function, keys = self.choose("ROW_NUMBER", "RANK", "DENSE_RANK"), self.choose("", "PARTITION BY k", "PARTITION BY g, k")
+        function, keys = (
+            self.choose("ROW_NUMBER", "RANK", "DENSE_RANK"),
+            self.choose("", "PARTITION BY k", "PARTITION BY g, k"),
+        )
         order = f"{self.choose('x', 'f', 'k', 'g')} {self.choose('ASC', 'DESC', 'DESC NULLS FIRST')}"
         rank = f"{function}() OVER ({keys} ORDER BY {order}{', id, x, f, g, k' * (function == 'ROW_NUMBER')})"
         limit, table = self.choose("<= 3", "< 3", "= 1", "= 2", "BETWEEN 2 AND 4", "<= 25"), self.table()

@@ -110,7 +110,7 @@ def plain(value):
     if isinstance(value, datetime):
         return value.replace(tzinfo=UTC).isoformat(timespec="milliseconds").replace(".000", "").replace("+00:00", "Z")
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        return float(f"{value:.9e}") + 0.0
+        return float(f"{float(value):.9e}") + 0.0
     return value
 
 

@@ -126,7 +126,9 @@ def test_folded_changelogs_at_random_points_with_restarts_between(tmp_path, seed
     for turn in range(1, 5):
         expected = oracle(tmp_path, theirs, t=events[: cuts[0][turn]], c=fold(flat(changes[: cuts[1][turn]])))
         with running(folder):
-            feed(folder, rng, *(rows[at[turn - 1] : at[turn]] for rows, at in zip((events, changes), cuts, strict=True)))
+            feed(
+                folder, rng, *(rows[at[turn - 1] : at[turn]] for rows, at in zip((events, changes), cuts, strict=True))
+            )
             for place, (query, rows) in enumerate(zip(ours, expected, strict=True)):
                 wait_for(lambda place=place: as_bag(fold(read_lines(folder / f"out{place}"))), as_bag(rows), query)
     assert read_lines(folder / "errors") == []

@@ -113,9 +113,10 @@ pub(super) fn status(daemon: &DaemonAddress, json: bool) -> Result<(), Failure> 
 pub(super) fn verdict_lines(reply: &wire::Pipelines) -> Vec<(wire::Tone, String)> {
     let mut lines = Vec::new();
     if let Some(configuration) = &reply.configuration {
-        let differs = match configuration.rolled_back {
-            true => "a rollback holds, so the running configuration differs from the files until they change",
-            false => "the running configuration differs from the files",
+        let differs = if configuration.rolled_back {
+            "a rollback holds, so the running configuration differs from the files until they change"
+        } else {
+            "the running configuration differs from the files"
         };
         lines.extend(
             configuration.refusal.iter().map(|why| (wire::Tone::Bad, format!("the last reload was refused: {why}"))),

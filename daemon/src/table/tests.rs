@@ -49,9 +49,16 @@ fn joins_ranks_and_frames_run() {
     let rank = |keys: Vec<Expression>| call("rank", []).over(keys, [col("n").desc()], Frame::Unbounded);
     assert_eq!(rows(|t| t.top(rank(key().into()), lit(1), "place")).unwrap(), [4, 2]);
     let windows = |t: &Table| t.with_windows(Window::tumble(col("ts"), second));
-    assert_eq!(rows(|t| windows(t).top(rank(vec![col("window_start"), col("window_end")]), lit(1), "place")).unwrap(), [2, 4]);
-    for (frame, sums) in [(Frame::Rows(1), [1, 3, 6]), (Frame::Range(second), [1, 3, 4]), (Frame::Unbounded, [1, 3, 7])] {
-        assert_eq!(rows(|t| t.select([call("sum", [col("n")]).over([], [col("ts")], frame).alias("n")])).unwrap(), sums);
+    assert_eq!(
+        rows(|t| windows(t).top(rank(vec![col("window_start"), col("window_end")]), lit(1), "place")).unwrap(),
+        [2, 4]
+    );
+    for (frame, sums) in [(Frame::Rows(1), [1, 3, 6]), (Frame::Range(second), [1, 3, 4]), (Frame::Unbounded, [1, 3, 7])]
+    {
+        assert_eq!(
+            rows(|t| t.select([call("sum", [col("n")]).over([], [col("ts")], frame).alias("n")])).unwrap(),
+            sums
+        );
     }
 }
 
@@ -63,7 +70,13 @@ fn a_lookup_table_is_joined() {
     let mut env = Environment::builder().build();
     env.create_lookup_table("users", [("path", json!(users)), ("key", json!("id"))]);
     let orders = env.create_table("t", TableDescriptor::new("inline").option("events", json!([{"by": 1}, {"by": 2}])));
-    let named = orders.join_lookup(JoinKind::Left, "users", ["o", "u"], col("o").get("by").eq(col("u").get("id")), [col("u").get("name")]);
+    let named = orders.join_lookup(
+        JoinKind::Left,
+        "users",
+        ["o", "u"],
+        col("o").get("by").eq(col("u").get("id")),
+        [col("u").get("name")],
+    );
     env.insert_into("out", TableDescriptor::new("file").option("path", out.to_str()), named);
     env.run().unwrap();
     assert_eq!(std::fs::read_to_string(out).unwrap(), "{\"name\":\"Ann\"}\n{\"name\":null}\n");

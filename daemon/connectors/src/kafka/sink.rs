@@ -198,7 +198,9 @@ impl KafkaSink {
         let (mut scope, control_topics) = (Scope::new(time::now()), context.control_topics());
         let Buffers { value, topic, header } = buffers;
         let (first, mut old_row) = (sender.expect(batch.len()), None);
-        for (number, event) in (first..).zip(batch.iter()) {
+        // An upsert's value has no `@op`.
+        let values = if self.changelog == Spelling::Upsert { &batch.without_kinds() } else { batch };
+        for ((number, event), row) in (first..).zip(batch.iter()).zip(values.iter()) {
             value.clear();
             scope.reset();
             if event.kind().retracts()
@@ -211,7 +213,7 @@ impl KafkaSink {
             let has_value = match (self.changelog, old_row.take()) {
                 (Spelling::Debezium, old_row) => write_envelope(old_row, event, scope.now(), value),
                 (Spelling::Upsert, _) if event.kind().retracts() => Ok(false),
-                _ => encoder.message(event, value),
+                _ => encoder.message(row, value),
             };
             let name = match self.topic.constant() {
                 Some(name) => Ok(name),

@@ -106,6 +106,12 @@ impl Batch {
         Batch { block: self.block.clone(), rows: Arc::new(self.rows[range].to_vec()), summary: None }
     }
 
+    /// The same rows as plain events.
+    pub fn without_kinds(&self) -> Batch {
+        let rows = self.rows.iter().map(|row| Row { kind: RowKind::Plain, ..*row }).collect();
+        Batch { block: self.block.clone(), rows: Arc::new(rows), summary: None }
+    }
+
     pub fn provenance(&self) -> &Provenance {
         &self.block.provenance
     }

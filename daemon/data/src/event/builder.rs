@@ -6,7 +6,7 @@ use super::batch::{Block, Row};
 use super::grammar::JsonError;
 use super::index::Index;
 use super::pool::BYTES;
-use super::{Batch, Event, Form, Provenance, RowKind, RowWriter, Scanner, json};
+use super::{Batch, Event, Form, Provenance, RowKind, Scanner, json};
 
 /// Rows are stored with a newline after each, so a batch can be written out as JSON lines without a copy.
 #[derive(Default)]
@@ -95,15 +95,6 @@ impl Builder {
             .unwrap_or_else(|_| Row { start: start as u32, ..self.fieldless(self.bytes.len() - start, Form::Opaque) });
         self.rows.push(Row { origin, ..row });
         self.bytes.push(b'\n');
-    }
-
-    /// Adds the object whose members `write` gives.
-    #[inline]
-    pub fn push_members(&mut self, origin: u32, write: impl FnOnce(&mut RowWriter)) {
-        let mut writer = RowWriter::new(self);
-        write(&mut writer);
-        let row = writer.finish();
-        self.rows.push(Row { origin, ..row });
     }
 
     pub fn push_opaque(&mut self, bytes: &[u8], origin: u32) {

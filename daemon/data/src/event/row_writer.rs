@@ -85,3 +85,14 @@ impl<'a> RowWriter<'a> {
         self.out.index.truncate(self.first_field);
     }
 }
+
+impl Builder {
+    /// Adds the object whose members `write` gives.
+    #[inline]
+    pub fn push_members(&mut self, origin: u32, write: impl FnOnce(&mut RowWriter)) {
+        let mut writer = RowWriter::new(self);
+        write(&mut writer);
+        let row = writer.finish();
+        self.rows.push(Row { origin, ..row });
+    }
+}

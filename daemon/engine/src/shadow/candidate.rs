@@ -132,21 +132,23 @@ impl<'a> Candidate<'a> {
                     self.route(&from, &batch, now)?;
                 }
             }
-            Fact::Buffered(id) if let Some(member) = self.members.get_mut(&id) => {
-                if !plan.mirrors.contains(&id) {
-                    member.inputs.push_back(Input::Buffered);
-                }
+            Fact::Buffered(id)
+                if let Some(member) = self.members.get_mut(&id)
+                    && !plan.mirrors.contains(&id) =>
+            {
+                member.inputs.push_back(Input::Buffered);
             }
             Fact::Called(call) => self.follow_call(call)?,
             Fact::Values(id, values) if let Some(member) = self.members.get_mut(&id) => {
                 member.values = values;
                 member.bind(&plan).map_err(within(&plan.candidate.nodes[member.index]))?;
             }
-            Fact::Restarted(id) if let Some(member) = self.members.get_mut(&id) => {
-                if plan.candidate.nodes[member.index].unbound.shape.stateful {
-                    (member.instance, member.dormant, member.live_timer) = (None, None, None);
-                    member.bind(&plan).map_err(within(&plan.candidate.nodes[member.index]))?;
-                }
+            Fact::Restarted(id)
+                if let Some(member) = self.members.get_mut(&id)
+                    && plan.candidate.nodes[member.index].unbound.shape.stateful =>
+            {
+                (member.instance, member.dormant, member.live_timer) = (None, None, None);
+                member.bind(&plan).map_err(within(&plan.candidate.nodes[member.index]))?;
             }
             Fact::IdleSuspended(id, now) => {
                 if let Some(instance) = self.members.get_mut(&id).and_then(|member| member.instance.as_mut()) {

@@ -3,6 +3,7 @@
 mod cast;
 mod constant;
 mod decimal;
+mod declare;
 pub mod dialect;
 mod eval;
 mod functions;

@@ -5,9 +5,9 @@ use std::fmt::{Display, Write};
 
 use bumpalo::Bump;
 use bumpalo::collections::String as Text;
+use jiff::tz::TimeZone;
 
 use super::pattern::Patterns;
-use super::zone::Zone;
 use crate::lookup::Pins;
 use headgate_data::event::json;
 use headgate_data::event::time::Micros;
@@ -22,7 +22,7 @@ pub struct Scope {
     pub(super) scratch: RefCell<Vec<u8>>,
     pub(super) pins: Pins,
     /// The time zone that was last used, with its name.
-    pub(super) zone: RefCell<Option<(String, Zone)>>,
+    pub(super) zone: RefCell<Option<(String, TimeZone)>>,
     /// How many events this scope has been used for.
     pub(super) events: usize,
 }

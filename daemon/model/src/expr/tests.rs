@@ -182,7 +182,7 @@ fn times() {
         strptime('2025 10', '%Y %U') => "2025-03-09T00:00:00Z"
         strptime('1740848645.5 +0200', '%s.%f %z') => "2025-03-01T17:04:05.500Z"
         strptime('2025-02-29', '%F') => !expected a time in the format
-        now() + INTERVAL '1' MONTH => !not a fixed length
+        now() + INTERVAL '1' MONTH => "1970-02-02T00:00:00Z"
     "#,
     );
 }

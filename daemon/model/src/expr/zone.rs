@@ -34,9 +34,9 @@ impl Zone {
         let Some(name) = name.map(|name| name.string()).transpose()? else { return Ok(None) };
         let mut last = scope.zone.borrow_mut();
         if last.as_ref().is_none_or(|(known, _)| known != name) {
-            *last = Some((name.into(), Zone::named(name)?));
+            *last = Some((name.into(), Zone::named(name)?.0));
         }
-        Ok(last.as_ref().map(|(_, zone)| zone.clone()))
+        Ok(last.as_ref().map(|(_, zone)| Zone(zone.clone())))
     }
 
     /// How far the zone's clocks are ahead of UTC at this instant.

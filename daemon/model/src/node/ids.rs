@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::Role;
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Role {
+    Source,
+    Operator,
+    Sink,
+}
 
 /// A node's number in its pipeline. The number stays the same across reloads and is never reused.
 pub type NodeId = u32;

@@ -25,7 +25,7 @@ pub use code::{Code, CompileContext};
 pub use codecs::{CodecTuning, DecodingOptions, EncodingOptions};
 pub use connector::{Backoff, ConnectorError};
 pub use deadline::Deadline;
-pub use ids::{NodeId, NodeIds};
+pub use ids::{NodeId, NodeIds, Role};
 pub use inflow::{Changelog, Inflow, Outflow};
 pub use node_type::{Builtin, Context, Invalid, NodeType, Options, Revision, Runnable, schema_of};
 pub use operator::{

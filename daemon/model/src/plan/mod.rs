@@ -11,6 +11,7 @@ pub use diagnostic::{Diagnostics, SourceText};
 pub use test_events::{TestEvents, TestKafka, TestMetadata};
 
 use crate::lookup::Tables;
+pub use crate::node::Role;
 use crate::vars::{Entry, Secrets, Spot, Tree};
 
 #[derive(Clone)]
@@ -78,13 +79,6 @@ pub enum TestStep {
     Write(Vec<(String, Option<String>)>),
     Advance(std::time::Duration),
     End,
-}
-
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Role {
-    Source,
-    Operator,
-    Sink,
 }
 
 #[derive(Clone)]

@@ -121,7 +121,7 @@ impl Cursor<'_> {
     fn branch(&mut self) -> Parsed<Branch> {
         let at = self.at();
         if *self.peek(0) == Token::LParen {
-            return Ok(Branch::Nested(at, self.in_parentheses(Self::query)?));
+            return Ok(Branch::Nested(at, self.in_parentheses(Self::query)?.into()));
         }
         self.refuse_unsupported()?;
         self.expect("SELECT")?;
@@ -300,7 +300,7 @@ impl Cursor<'_> {
 
     fn plain_table(&mut self) -> Parsed<Table> {
         if *self.peek(0) == Token::LParen {
-            return self.in_parentheses(Self::query).map(Table::Nested);
+            return Ok(Table::Nested(self.in_parentheses(Self::query)?.into()));
         }
         let mut name = self.name("a table's name")?;
         if self.takes_token(&Token::Period) {

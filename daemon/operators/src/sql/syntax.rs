@@ -30,7 +30,7 @@ pub(super) struct OrderKey {
 
 pub(super) enum Branch {
     Select(Box<Select>),
-    Nested(usize, Query),
+    Nested(usize, Box<Query>),
 }
 
 pub(super) struct Select {
@@ -80,7 +80,7 @@ pub(super) enum GroupBy {
 pub(super) enum Table {
     /// A CTE, a node, or `node.port`.
     Named(Name),
-    Nested(Query),
+    Nested(Box<Query>),
     Windowed(Box<Windowed>),
     Call(Name, Box<Table>),
 }

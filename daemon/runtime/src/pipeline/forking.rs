@@ -27,10 +27,10 @@ impl Drop for CandidateTurn {
 
 impl Handle {
     pub(crate) fn candidate_turn(&self) -> Result<CandidateTurn, String> {
-        match self.shared().has_candidate.swap(true, SeqCst) {
-            true => Err("another candidate is running beside this pipeline; try again when it has ended".into()),
-            false => Ok(CandidateTurn(self.shared().clone())),
+        if self.shared().has_candidate.swap(true, SeqCst) {
+            return Err("another candidate is running beside this pipeline; try again when it has ended".into());
         }
+        Ok(CandidateTurn(self.shared().clone()))
     }
 
     /// The report of the last shadow run, as the API gives it.

@@ -88,9 +88,11 @@ impl Handle {
     fn send_again(&self, node: NodeId, mut replayed: Replayed) -> Result<(), String> {
         let began = Instant::now();
         while began.elapsed() < ROOM_TIMEOUT {
-            let sending = self.ask(move |pipeline, now, _| match pipeline.engine().can_replay(node)? {
-                true => pipeline.engine_mut().replay(node, replayed, now.wall).map(|()| None),
-                false => Ok(Some(replayed)),
+            let sending = self.ask(move |pipeline, now, _| {
+                if !pipeline.engine().can_replay(node)? {
+                    return Ok(Some(replayed));
+                }
+                pipeline.engine_mut().replay(node, replayed, now.wall).map(|()| None)
             });
             let Some(unsent) = sending.recv().map_err(|_| HAS_CLOSED)?? else { return Ok(()) };
             replayed = unsent;

@@ -81,14 +81,15 @@ function kept(route, node, port) {
     exports,
   );
   const refresh = () => read(false).catch(complain);
-  return { element: make("div", {}, body, tools, port.name === "err" && replayer(route, refresh)), refresh };
+  const replay = port.name === "err" && replayer(route, () => move(after, true));
+  return { element: make("div", {}, body, tools, replay), refresh };
 }
 
 /**
  * @param {string} route The node's.
- * @param {() => void} refresh
+ * @param {() => void} showNewest
  */
-function replayer(route, refresh) {
+function replayer(route, showNewest) {
   const outcome = make("span", { className: "place", ariaLive: "polite" });
   const replay = async () => {
     start.disabled = true;
@@ -99,7 +100,7 @@ function replayer(route, refresh) {
       fill(outcome, ...prose(reason(error)));
     }
     start.disabled = false;
-    refresh();
+    showNewest();
   };
   const start = button("Replay", () => confirm("Send all kept events through this node again?") && replay());
   return make("div", { className: "tools" }, start, outcome);

@@ -3,12 +3,16 @@
 //! One stream may have an unfinished event while the other goes on. So a restart resumes at the oldest unfinished event,
 //! and knows for each stream up to which offset it has been sent.
 
+use std::time::Duration;
+
 use regex::bytes::Regex;
 
-use super::UNFINISHED_LINE_TIMEOUT;
 use super::piece::Piece;
 use crate::codec::records::{BYTE_ORDER_MARK, GAP, Records};
 use crate::event::time::{self, Micros};
+
+/// How long the pieces of a line wait for its end. A container that dies in the middle of a line never writes one.
+pub const UNFINISHED_LINE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// In the list of offsets, the lines that went to `err` count as a third stream.
 const REFUSED: usize = 2;

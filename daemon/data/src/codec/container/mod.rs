@@ -9,13 +9,11 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use joiner::UNFINISHED_LINE_TIMEOUT;
 pub(super) use joiner::{Joiner, Place};
 use piece::STREAMS;
 
 use crate::event::{Builder, json};
-
-/// How long the pieces of a line wait for its end. A container that dies in the middle of a line never writes one.
-pub const UNFINISHED_LINE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Gives the JSON object that describes the container whose log has this path.
 pub type Describe = dyn Fn(&str) -> Arc<str> + Send + Sync;
