@@ -32,7 +32,7 @@ DUCKDB_VIEWS = {
     "bid_sessions": "SELECT bidder, min(ts) OVER session AS window_start, "
     f"max(ts) OVER session + {TEN_SECONDS} AS window_end FROM "
     "(SELECT bidder, ts, count_if(is_first) OVER (PARTITION BY bidder ORDER BY ts) AS number FROM (SELECT bidder, ts, "
-    f"coalesce(ts >= lag(ts) OVER (PARTITION BY bidder ORDER BY ts) + {TEN_SECONDS}, true) AS is_first FROM bid)) "
+    f"coalesce(ts > lag(ts) OVER (PARTITION BY bidder ORDER BY ts) + {TEN_SECONDS}, true) AS is_first FROM bid)) "
     "WINDOW session AS (PARTITION BY bidder, number)",
     "bid_arrivals": "SELECT bidder, 0 AS window_start, 0 AS window_end FROM bid",
 }
