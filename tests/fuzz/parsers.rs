@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGET").as_deref() {
+    Ok("avro") => headgate_connectors::schemas::fuzz::avro,
     Ok("json_lines") => headgate_data::event::fuzz::json_lines,
     Ok("framing") => headgate_connectors::socket::fuzz::framing,
     Ok("log_lines") => headgate_operators::script::fuzz::log_lines,

@@ -29,7 +29,7 @@ RELATIONAL = [
     " ON a.k = b.k AND a.window_start = b.window_start AND a.window_end = b.window_end",
     "SELECT count(*) AS n FROM t a, t b WHERE a.k = b.k AND a.g = 1",
     "SELECT DISTINCT k, g FROM t",
-    "SELECT t.id, n.item FROM t CROSS JOIN UNNEST(ARRAY[g, x, 7]) AS n (item) WHERE n.item <> t.id",
+    "SELECT t.id, n.item FROM t CROSS JOIN UNNEST(t.tags) AS n (item) WHERE n.item <> t.id",
     "SELECT id, ROW_NUMBER() OVER (PARTITION BY k ORDER BY f DESC, id) AS r FROM t QUALIFY r <= 3",
     "SELECT id, RANK() OVER (PARTITION BY k ORDER BY g) AS r FROM t QUALIFY r <= 30",
     "SELECT id FROM t QUALIFY DENSE_RANK() OVER (ORDER BY g DESC NULLS FIRST) <= 2",
@@ -102,8 +102,9 @@ def test_random_queries(tmp_path):
 
 
 def test_joins_ranks_and_distinct_rows(tmp_path):
+    write_lines(tmp_path / "t.jsonl", [{**event, "tags": [7, event["id"] % 3]} for event in make_events(1, 400)])
     operators = queried(RELATIONAL)
-    compare(tmp_path / "p", files(tmp_path), operators, list(operators))
+    compare(tmp_path / "p", {"type": "file", "path": str(tmp_path / "t.jsonl")}, operators, list(operators))
 
 
 def test_each_spelling_of_a_time_is_the_same_instant(tmp_path):

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headgate_model::node::{Binding, Limits, NodeId, Operator, Prepared, Runnable, State, UnboundNode};
+use headgate_model::node::{Binding, IN_STATE_TOPIC, Limits, NodeId, Operator, Prepared, Runnable, State, UnboundNode};
 use headgate_model::vars::Lookup;
 use serde_json::Value;
 
@@ -72,6 +72,9 @@ pub(crate) fn bind(unbound: &UnboundNode, values: &Values, instance: &Instance) 
         }
     };
     let instance = match (&prepared.body, instance) {
+        (_, Instance::New(Some(state))) if state.version == IN_STATE_TOPIC && unbound.leases.is_none() => {
+            return Err(BindError::Instance("its state is in a state topic, which its source no longer has".into()));
+        }
         (Runnable::Stateful(factory), Instance::New(state)) => {
             Some(factory.build(state.as_ref()).map_err(BindError::Instance)?)
         }

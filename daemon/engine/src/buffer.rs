@@ -364,6 +364,11 @@ impl NodeBuffer {
         self.last_of_origin.iter().any(|(&(source, epoch), &last)| last >= from && matches(source, epoch))
     }
 
+    /// Whether a batch with a number below `end` stems from this source.
+    pub fn has_any_from(&self, source: NodeId, end: u64) -> bool {
+        self.origins().take_while(|(number, _)| *number < end).any(|(_, origin)| origin.sources().contains(&source))
+    }
+
     /// What a checkpoint must store of the batches below `end`.
     pub fn snapshot(&self, end: u64) -> BufferSnapshot {
         let first = self.numbers().start.min(end);

@@ -95,6 +95,13 @@ impl Dataflow {
         for (node, sources) in nodes.iter_mut().zip(graph.upstream_sources()) {
             node.set_sources(sources.into_iter().collect());
         }
+        for (place, node) in graph.nodes.iter().zip(&mut nodes) {
+            if let Some((sink, _)) = node.sink_mut() {
+                sink.staging.set_checkpointed(self.is_durable || place.unbound.leases.is_some());
+            } else if let Some(leases) = place.unbound.leases.as_ref().filter(|_| place.role() == Role::Source) {
+                leases.reset(|name| graph.leased_with(place).all(|other| other.unbound.spec.node != name));
+            }
+        }
         self.indices = graph.nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect();
         self.graph = graph;
         self.nodes = nodes;

@@ -127,6 +127,19 @@ impl Engine {
         }
     }
 
+    /// Sends events to a sink's `err` port that it has confirmed earlier.
+    pub fn reject(
+        &mut self,
+        sink: NodeId,
+        batch: &headgate_data::event::Batch,
+        refused: &[(usize, String)],
+        now: Micros,
+    ) {
+        if let Some(index) = self.flow.index(sink) {
+            sinks::reject(&mut self.flow, index, batch, refused, now);
+        }
+    }
+
     /// The sink's connector has ended, so what it did not confirm is sent again.
     pub fn requeue(&mut self, sink: NodeId) {
         if let Some(node) = self.flow.find_mut(sink) {

@@ -206,6 +206,13 @@ impl Graph {
         })
     }
 
+    /// The nodes that a source's state topic commits for, with the source itself. There are none if it has no such topic.
+    pub fn leased_with<'a>(&'a self, source: &GraphNode) -> impl Iterator<Item = &'a GraphNode> + use<'a> {
+        let leases_of = |node: &GraphNode| node.unbound.leases.as_ref().map(Arc::as_ptr);
+        let own = leases_of(source);
+        self.nodes.iter().filter(move |node| own.is_some() && leases_of(node) == own)
+    }
+
     /// Each lookup table, with a node that reads it.
     pub fn table_links(&self) -> impl Iterator<Item = (&GraphNode, &GraphNode)> {
         self.nodes.iter().flat_map(move |reader| reader.tables.iter().map(move |link| (&self.nodes[link.node], reader)))

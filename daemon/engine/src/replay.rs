@@ -3,6 +3,7 @@
 use headgate_data::codec::Decoded;
 use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
+use headgate_model::plan::Role;
 
 use crate::dataflow::Dataflow;
 use crate::graph::Target;
@@ -21,6 +22,12 @@ pub(crate) fn has_room(flow: &Dataflow, index: usize) -> Result<bool, String> {
     let downstream = flow.graph().downstream([index]);
     if place.is_in_loop() {
         return Err("it is inside a loop, so its events belong to iterations that are over".into());
+    } else if flow
+        .iter()
+        .zip(&downstream)
+        .any(|((other, _), is_fed)| *is_fed && other.role() != Role::Source && other.unbound.leases.is_some())
+    {
+        return Err("its events belong to partitions with a state topic; write them to the source's topic again".into());
     } else if flow.is_stopping(index) {
         return Err("the pipeline is shutting down".into());
     } else if flow.indices().any(|other| downstream[other] && flow.node(other).phase() == Phase::Ended) {

@@ -11,7 +11,10 @@ use crate::ports::Outputs;
 
 /// Ends a sink whose input has ended and is all confirmed. Returns whether it did.
 pub(crate) fn step(flow: &mut Dataflow, index: usize) -> bool {
-    let ends = !flow.node(index).has_ended() && flow.node(index).is_open() && flow.has_input_ended(index);
+    let (place, node) = flow.get(index);
+    // What reads the `err` port must not end while a staged event can still go there.
+    let may_refuse = place.unbound.shape.is_exactly_once && node.staged_events() > 0 && !place.is_in_loop();
+    let ends = !node.has_ended() && node.is_open() && flow.has_input_ended(index) && !may_refuse;
     if ends {
         flow.node_mut(index).end();
     }
@@ -56,7 +59,8 @@ pub(crate) fn progress(flow: &Dataflow, index: usize) -> Option<SinkProgress> {
     // Without a store, a client gets its answer only once its events are delivered.
     let mut sources = node.sources().iter().filter_map(|&id| flow.node(flow.index(id)?).source());
     let is_awaited = !flow.is_durable() && sources.any(SourceState::is_awaited);
-    let has_all_input = node.buffer().is_empty() && (sink.is_flush_requested || flow.is_over(index));
+    let is_ending = place.unbound.shape.is_exactly_once && !place.is_in_loop() && flow.has_input_ended(index);
+    let has_all_input = node.buffer().is_empty() && (sink.is_flush_requested || flow.is_over(index) || is_ending);
     let (confirmed, committed) = (sink.staging.confirmed(), sink.staging.committed());
     Some(SinkProgress { confirmed, committed, must_flush: is_awaited || has_all_input })
 }
@@ -90,6 +94,15 @@ pub(crate) fn ack(flow: &mut Dataflow, index: usize, ack: Ack, position: Option<
         flow.node_mut(index).mark_dirty();
         flow.route(index, outputs, &origin, now);
     }
+}
+
+pub(crate) fn reject(flow: &mut Dataflow, index: usize, batch: &Batch, refused: &[(usize, String)], now: Micros) {
+    let outputs = flow.graph().nodes[index].take(0, batch, |output| {
+        for (event, why) in refused.iter().filter_map(|(position, why)| Some((batch.get(*position)?, why))) {
+            output.reject(event, why);
+        }
+    });
+    flow.route(index, outputs, &flow.own_origin(index), now);
 }
 
 /// Notes the position that a transactional sink has reached by staging this many events of its oldest batch.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headgate_compiler::compile::{Compiled, PreviousVersion, state_fed_by_group};
+use headgate_compiler::compile::{Compiled, PreviousVersion, needs_store, state_fed_by_group};
 use headgate_engine::Stored;
 use headgate_host::{Resolver, Version};
 use headgate_model::expr::unknown;
@@ -197,6 +197,11 @@ impl Deployment {
                     source.config_name()
                 );
                 return Err(format!("{why}; set a `data_dir`"));
+            } else if let Some(sink) = needs_store(graph) {
+                return Err(format!(
+                    "`{}` is `exactly_once`, so it keeps its events on disk; set a `data_dir`",
+                    sink.config_name()
+                ));
             }
         }
         let node_ids_by_pipeline = self

@@ -22,6 +22,10 @@ impl Table {
         Table(ORDERED | number)
     }
 
+    pub fn number(self) -> u8 {
+        self.0
+    }
+
     #[inline]
     pub(crate) fn is_ordered(self) -> bool {
         self.0 & ORDERED != 0

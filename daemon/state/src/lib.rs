@@ -13,6 +13,7 @@
 
 mod delta;
 mod disk;
+mod journal;
 mod key;
 mod layers;
 mod memory;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::{Bound, RangeInclusive};
 
+use crate::journal::Journal;
 use crate::key::{Key, TABLE_COUNT, Table};
 use crate::layers::OlderLayers;
 use crate::memory::Memtable;
@@ -26,6 +27,7 @@ pub struct Tables {
     /// Those of them that were freed before the active memtable began.
     pub(crate) freed: Vec<u64>,
     failure: Option<String>,
+    journal: Option<Box<Journal>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +51,7 @@ impl Tables {
             stored_end: None,
             freed: Vec::new(),
             failure: None,
+            journal: None,
         }
     }
 
@@ -79,6 +82,38 @@ impl Tables {
 
     pub fn set_header(&mut self, name: &str, value: Vec<u8>) {
         self.headers.insert(name.into(), value);
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice()))
+    }
+
+    pub fn clear_headers(&mut self) {
+        self.headers.clear();
+    }
+
+    /// From now on, remembers which keys are written or removed.
+    pub fn start_journal(&mut self) {
+        self.journal.get_or_insert_default();
+    }
+
+    /// Gives `visit` each key that has changed since the last call: its table's number, the key, and its value now.
+    pub fn drain_journal(&mut self, mut visit: impl FnMut(u8, &[u8], Option<&[u8]>)) {
+        for noted in self.journal.as_mut().map(|journal| journal.take()).into_iter().flatten() {
+            if let Some((&table, key)) = noted.split_first() {
+                visit(table, key, self.get(self.key(Table(table), key)));
+            }
+        }
+    }
+
+    /// Makes a change that [`Tables::drain_journal`] has given. `None` if there is no table with that number.
+    pub fn apply(&mut self, table: u8, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+        let key = self.key((usize::from(table) < TABLE_COUNT).then_some(Table(table))?, key);
+        match value {
+            Some(value) => self.put(key, value),
+            None => _ = self.remove(key),
+        }
+        Some(())
     }
 
     pub fn failure(&self) -> Option<&str> {
@@ -115,6 +150,9 @@ impl Tables {
 
     #[inline]
     pub fn put(&mut self, key: Key, value: &[u8]) {
+        if let Some(journal) = &mut self.journal {
+            journal.note(key);
+        }
         let had_value = match self.active.put(key, Some(value), true) {
             Some(had_value) => had_value,
             None => !self.older.is_empty() && checked(self.older.get(key), &mut self.failure).flatten().is_some(),
@@ -131,6 +169,9 @@ impl Tables {
     pub fn remove(&mut self, key: Key) -> bool {
         let is_there = self.get(key).is_some();
         if is_there {
+            if let Some(journal) = &mut self.journal {
+                journal.note(key);
+            }
             self.active.put(key, None, self.older.may_contain(key));
             let length = &mut self.lengths[usize::from(key.table.0)];
             *length = length.saturating_sub(1);
@@ -140,10 +181,28 @@ impl Tables {
 
     /// Removes every key of every table.
     pub fn clear(&mut self) {
+        if let Some(mut journal) = self.journal.take() {
+            for table in (0..TABLE_COUNT as u8).map(Table) {
+                self.for_each_key(table, |key| journal.note(key));
+            }
+            self.journal = Some(journal);
+        }
         self.active = Memtable::new(self.seed, self.active.page_numbers().end);
         self.older = OlderLayers::default();
         self.lengths.fill(0);
         self.floors.clear();
+    }
+
+    fn for_each_key(&mut self, table: Table, mut visit: impl FnMut(Key)) {
+        let seed = self.seed;
+        match self.len(table) {
+            0 => {}
+            _ if table.is_ordered() => self.walk(table, b"", b"", |key, _| {
+                visit(Key::new(seed, table, key));
+                true
+            }),
+            _ => self.scan(table, 0..=u64::MAX, |key, _| visit(key)),
+        }
     }
 
     /// Gives `visit` the keys of a hashed table whose hash is in the range, with their values, in no order. A key's hash

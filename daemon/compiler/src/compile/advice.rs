@@ -90,7 +90,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
         habits::check(plan, written, node, diagnostics);
         if let Some(stateful) = state_fed_by_group(graph, index) {
             let mut message = format!("`{name}` feeds the state of `{stateful}`, which is local to this daemon");
-            message += "; daemons that share the group each keep their own";
+            message += "; daemons that share the group each keep their own, unless it has a `state_topic`";
             if !durable {
                 message += ", and `run` refuses this without a `data_dir`";
             }
@@ -118,7 +118,8 @@ fn sink_read_by(graph: &Graph, source: usize) -> Option<&str> {
 
 /// The first stateful operator downstream of a source whose position is kept externally, as by a Kafka consumer group.
 pub fn state_fed_by_group(graph: &Graph, source: usize) -> Option<&str> {
-    let fed = graph.nodes[source].unbound.shape.shares_progress.then(|| graph.downstream([source]))?;
+    let shape = &graph.nodes[source].unbound.shape;
+    let fed = (shape.shares_progress && !shape.has_state_topic).then(|| graph.downstream([source]))?;
     // State in a loop does not count. It lives only while the loop runs for some events, and their positions are not
     // committed until the loop has finished.
     let lasts = |node: &GraphNode| node.unbound.shape.stateful && node.block.is_none() && !node.is_in_loop();

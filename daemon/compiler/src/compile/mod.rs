@@ -5,6 +5,7 @@ mod all_errors;
 mod blocks;
 mod compiler;
 mod cycles;
+mod delivery;
 mod describe;
 mod files;
 mod flows;
@@ -15,6 +16,7 @@ mod queries;
 mod reach;
 mod registry;
 mod schema;
+mod state_topics;
 mod tables;
 mod upserts;
 
@@ -22,6 +24,7 @@ use std::collections::{BTreeMap, HashMap};
 
 pub use advice::state_fed_by_group;
 pub use compiler::Compiler;
+pub use delivery::needs_store;
 pub use describe::{Stage, stages};
 pub use files::{check_files, check_new_tables};
 pub use registry::{RegistryEntry, builtins, option_schemas, table_schemas};
@@ -61,6 +64,8 @@ impl Compiler<'_> {
             let (nodes, ports_known) = nodes::build(self, plan, node_types, &node_ids, replaced, diagnostics);
             let mut graph = links::connect(plan, nodes, &ports_known, diagnostics);
             flows::trace(plan, &mut graph, self.endless, diagnostics);
+            state_topics::tie(plan, &mut graph, self.endless, diagnostics);
+            delivery::check(plan, &graph, self.durable, diagnostics);
             advice::check(plan, &graph, self.durable, diagnostics);
             for (node, written) in graph.nodes.iter().zip(&plan.nodes) {
                 let shape = &node.unbound.shape;

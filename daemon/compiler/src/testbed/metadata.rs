@@ -27,6 +27,7 @@ fn kafka_chunk(events: &[String], kafka: &TestKafka, sent: u64) -> Chunk {
     let key = kafka.key.as_ref().map(|key| records.keep(key.as_bytes()));
     for (event, origin) in events.iter().zip(0..) {
         records.records.push(KafkaRecord {
+            decoded_key: None,
             topic: 0,
             partition: kafka.partition,
             offset: kafka.offset.unwrap_or(sent as i64).saturating_add(i64::from(origin)),

@@ -3,10 +3,10 @@
 use std::io::{self, BufRead, Read, Write};
 
 use super::file::{Extent, FileCodec, SpooledFile};
-use super::log::Segments;
 use super::record::{HEADER_SIZE, Header, checksum};
 use crate::compression::{Compression, GZIP_LEVEL};
 use crate::parquet::{Columns, Writer, read_lines};
+use crate::segment_log::Segments;
 
 /// Writes the whole file. Returns how many events it had to leave out, because their records are damaged.
 pub fn write(file: &SpooledFile, segments: &Segments, out: &mut (dyn Write + Send)) -> io::Result<usize> {

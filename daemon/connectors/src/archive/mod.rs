@@ -17,7 +17,6 @@ mod content;
 mod file;
 mod folder;
 mod intake;
-mod log;
 mod options;
 mod publisher;
 mod record;

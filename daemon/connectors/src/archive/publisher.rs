@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use super::content;
 use super::file::{Address, ClosedFile};
 use super::folder::Folder;
-use super::log::Segments;
 use super::record::State;
 use super::s3::Prefix;
 use super::target::{MayContinue, Target};
 use crate::POLL_INTERVAL;
 use crate::s3::Bucket;
+use crate::segment_log::Segments;
 use headgate_model::node::stats::{self, node_log};
 use headgate_model::node::{Backoff, Stats};
 

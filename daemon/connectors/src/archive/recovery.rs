@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::file::{ClosedFile, Extent, Settings, SpooledFile};
-use super::log::{Log, Segments};
 use super::record::{HEADER_SIZE, Header, Kind, State, checksum};
+use crate::segment_log::{Log, Segments};
 
 #[derive(Default)]
 pub struct Recovered {

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::{Address, ClosedFile, FileCodec, Settings};
-use super::log::{Log, Segments};
 use super::publisher::attempt;
 use super::recovery::recover;
 use super::spool::{Limits, Now, Spool};
 use super::target::{Content, Target};
 use crate::compression::Compression;
+use crate::segment_log::{Log, Segments};
 use headgate_data::codec::{Codec, Encoding, WriteOptions};
 use headgate_data::event::{Batch, Builder};
 use headgate_model::node::Stats;

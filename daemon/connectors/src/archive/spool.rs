@@ -12,9 +12,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::file::{ClosedFile, Extent, Settings, SpooledFile};
-use super::log::{Log, Segments};
 use super::record::{HEADER_SIZE, Header, Kind, State};
 use super::recovery::Recovered;
+use crate::segment_log::{Log, Segments};
 use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Event, json};

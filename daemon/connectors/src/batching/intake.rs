@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::batcher::Batcher;
 use super::protocol::ItemEncoder;
-use super::request::{Item, Order};
-use headgate_data::event::time::Micros;
+use super::request::{Item, Order, Request, RequestBuilder};
+use headgate_data::event::time::{self, Micros};
 use headgate_data::event::{Batch, Event, RowKind};
 use headgate_model::expr::Scope;
 
@@ -56,5 +56,25 @@ impl<E: ItemEncoder> Intake<E> {
         };
         self.successor.clear();
         self.encoder.encode(next, scope, &mut self.successor).is_ok() && self.successor.identity == self.item.identity
+    }
+}
+
+impl Request {
+    /// One request for all events, for a protocol whose items have no keys. Returns it with the events that are left out.
+    pub fn of_batches(batches: &[Batch], encoder: impl ItemEncoder) -> (Request, Vec<(usize, String)>) {
+        let (mut intake, mut scope) = (Intake::new(encoder), Scope::new(time::now()));
+        let (mut request, mut refused) = (RequestBuilder::new(b"", 0), Vec::new());
+        let mut events = batches.iter().flat_map(Batch::iter).enumerate().peekable();
+        while let Some((position, event)) = events.next() {
+            scope.reset();
+            match intake.encode(event, &scope) {
+                Ok(())
+                    if event.kind() == RowKind::Before
+                        && intake.is_replaced_by(events.peek().map(|(_, next)| *next), &scope) => {}
+                Ok(()) => request.push(position as u64, None, &intake.item),
+                Err(why) => refused.push((position, why)),
+            }
+        }
+        (request.finish(), refused)
     }
 }

@@ -144,6 +144,11 @@ impl Request {
         self.entries.len()
     }
 
+    /// The position of an item's event among all that the run has taken.
+    pub fn position_of(&self, item: usize) -> usize {
+        self.entries[item].number as usize
+    }
+
     /// The bytes of all items, one after the other.
     pub fn bytes(&self) -> Bytes {
         self.bytes.clone()

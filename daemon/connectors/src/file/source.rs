@@ -35,7 +35,7 @@ pub struct SourceOptions {
     root: Option<FilePath>,
     /// Keeps reading as files grow, appear and rotate. Default: false.
     follow: Option<bool>,
-    /// How often `follow` looks for new objects in S3, or for new Parquet files. Default: 10s in S3, and 1s on disk.
+    /// How often `follow` looks for new objects in S3, or for new Parquet and Avro files. Default: 10s in S3, and 1s on disk.
     poll_interval: Option<Span>,
     /// Where the files of the very first start are read from.
     start: Option<Start>,
@@ -47,7 +47,7 @@ pub struct SourceOptions {
     s3: Option<S3Options>,
 }
 
-// Parquet is read from its end, so it is no codec for the nodes that get a stream or a message.
+// Parquet and Avro files have their schema at one end, so they are no codecs for the nodes that get a stream or a message.
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum FileCodec {
@@ -56,13 +56,14 @@ enum FileCodec {
     Csv,
     Bytes,
     Parquet,
+    Avro,
 }
 
 impl From<FileCodec> for Codec {
     fn from(codec: FileCodec) -> Codec {
         match codec {
-            // The reader of Parquet hands on each row as a JSON line.
-            FileCodec::Json | FileCodec::Parquet => Codec::Json,
+            // Their readers hand on each row as a JSON line.
+            FileCodec::Json | FileCodec::Parquet | FileCodec::Avro => Codec::Json,
             FileCodec::Text => Codec::Text,
             FileCodec::Csv => Codec::Csv,
             FileCodec::Bytes => Codec::Bytes,
@@ -76,11 +77,12 @@ impl Options for SourceOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        let is_parquet = self.decoding.codec() == Some(FileCodec::Parquet);
+        let codec = self.decoding.codec();
+        let has_rows = matches!(codec, Some(FileCodec::Parquet | FileCodec::Avro));
         for (option, is_given) in [("encoding", self.decoding.has_encoding()), ("multiline", self.multiline.is_some())]
         {
-            if is_parquet && is_given {
-                return Err(Invalid::new(option, "does not apply to Parquet"));
+            if has_rows && is_given {
+                return Err(Invalid::new(option, "does not apply to Parquet or Avro"));
             }
         }
         let mut decoding = self.decoding.build()?;
@@ -92,8 +94,8 @@ impl Options for SourceOptions {
         let exclude = self.exclude.unwrap_or_default();
         let keys = KeySelection::new(&self.path, &exclude)?;
         match self.poll_interval {
-            Some(_) if !follow || (keys.is_none() && !is_parquet) => {
-                return Err(Invalid::new("poll_interval", "applies only with `follow: true`, to S3 or to Parquet"));
+            Some(_) if !follow || (keys.is_none() && !has_rows) => {
+                return Err(Invalid::new("poll_interval", "applies only with `follow: true`, to S3, Parquet or Avro"));
             }
             Some(Span(Duration::ZERO)) => return Err(Invalid::new("poll_interval", "must be more than 0")),
             _ => {}
@@ -107,7 +109,7 @@ impl Options for SourceOptions {
             None if self.s3.is_some() => return Err(Invalid::new("s3", "needs a `path` that starts with `s3://`")),
             None => {
                 let selection = Selection::new(context.folder, &self.path, &exclude, root)?;
-                if !is_parquet {
+                if !has_rows {
                     let (descriptors, decoding) = (local::DESCRIPTORS.clone(), Arc::new(decoding));
                     let config = SourceConfig { selection, descriptors, decoding, ignore_older, start, quiet_after };
                     return Ok(Runnable::Source(Arc::new(FileSource { config, follow })));
@@ -116,7 +118,11 @@ impl Options for SourceOptions {
             }
         };
         let max_event_size = decoding.max_event_size;
-        let format = if is_parquet { Format::Parquet { max_event_size } } else { Format::Stream(Box::new(decoding)) };
+        let format = match codec {
+            Some(FileCodec::Parquet) => Format::Parquet { max_event_size },
+            Some(FileCodec::Avro) => Format::Avro { max_event_size },
+            _ => Format::Stream(Box::new(decoding)),
+        };
         let poll_interval = follow.then_some(Span::or(self.poll_interval, usual_interval));
         Ok(Runnable::Source(Arc::new(ObjectSource { origin, format, poll_interval, start, ignore_older })))
     }

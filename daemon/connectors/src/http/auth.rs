@@ -1,4 +1,4 @@
-//! The `auth` option of the sinks that speak HTTP.
+//! The `auth` option of the clients that speak HTTP.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,7 +10,7 @@ use headgate_model::node::Invalid;
 
 /// Either `user` and `password`, or `token`.
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct AuthOptions {
+pub(crate) struct AuthOptions {
     /// The user name, for basic authentication.
     user: Option<String>,
     /// The user's password. Default: an empty one.

@@ -1,6 +1,6 @@
 //! HTTP: a source that takes requests, one that fetches, and a sink that posts.
 
-mod auth;
+pub(crate) mod auth;
 pub(crate) mod body;
 mod client;
 pub mod endpoint;

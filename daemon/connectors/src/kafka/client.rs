@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-use rdkafka::ClientConfig;
+use parking_lot::Mutex;
 use rdkafka::client::OAuthToken;
 use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -23,7 +26,7 @@ const RESERVED: [(&str, &str); 11] = [
     ("enable.auto.offset.store", "offsets are committed once the sinks have confirmed"),
     ("enable.partition.eof", "the source needs it to tell when it has caught up"),
     ("delivery.report.only.error", "only a delivery report confirms an event"),
-    ("transactional.id", "transactions are not used"),
+    ("transactional.id", "it is made for `delivery: exactly_once` and for `state_topic`"),
     ("plugin.library.paths", "it loads code"),
     ("sasl.kerberos.kinit.cmd", "it runs a command"),
 ];
@@ -45,6 +48,77 @@ pub(super) struct ClientOptions {
 pub(super) struct Connection {
     pub config: ClientConfig,
     pub token_file: TokenFile,
+}
+
+impl Connection {
+    /// What to make a further client from, beside the node's main one.
+    pub fn for_helper(&self) -> (ClientConfig, QuietCallbacks) {
+        let mut config = self.config.clone();
+        config.remove("debug").remove("group.instance.id").remove("statistics.interval.ms");
+        let (failure, last_error) = Default::default();
+        (config, QuietCallbacks { token_file: self.token_file.clone(), failure, last_error })
+    }
+
+    /// Refuses properties that transactions cannot go with.
+    pub fn check_transactional(&self) -> Result<(), Invalid> {
+        if self.config.get("enable.idempotence").is_some_and(|value| value.trim() == "false") {
+            return Err(Invalid::new("properties", "transactions need `acks: all` and `enable.idempotence`"));
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a client's errors for whoever uses it to ask for.
+pub(super) struct QuietCallbacks {
+    token_file: TokenFile,
+    /// The first record that was not delivered: its topic, and why.
+    failure: Mutex<Option<(String, RDKafkaErrorCode)>>,
+    last_error: Mutex<Option<String>>,
+}
+
+impl QuietCallbacks {
+    pub fn take_failure(&self) -> Option<(String, RDKafkaErrorCode)> {
+        self.failure.lock().take()
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        self.last_error.lock().take()
+    }
+}
+
+impl ClientContext for QuietCallbacks {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    /// The client would warn of each property that is meant for the node's main client.
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if is_informative(&error) {
+            *self.last_error.lock() = Some(reason.into());
+        }
+    }
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        Ok(self.token_file.read()?)
+    }
+}
+
+impl ConsumerContext for QuietCallbacks {}
+
+impl ProducerContext for QuietCallbacks {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult, _: usize) {
+        if let Err((error, message)) = result {
+            let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
+            // The records that a failure takes with it are reported too, and may come first.
+            let is_purged = |code| matches!(code, RDKafkaErrorCode::PurgeQueue | RDKafkaErrorCode::PurgeInflight);
+            let mut failure = self.failure.lock();
+            if failure.as_ref().is_none_or(|&(_, known)| is_purged(known) && !is_purged(code)) {
+                *failure = Some((message.topic().into(), code));
+            }
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -6,10 +6,41 @@ use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::metadata::Metadata;
+use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
+use regex::Regex;
 
 use super::client::explain;
 use headgate_data::event::Partition;
+
+/// The topics that a source reads.
+pub(super) enum Subscription {
+    Names(Vec<String>),
+    /// It matches a whole name.
+    Pattern(Regex),
+}
+
+impl Subscription {
+    /// Fails if no broker answers.
+    pub fn fetch(&self, client: &BaseConsumer<impl ConsumerContext>, timeout: Duration) -> Result<Topics, String> {
+        let pattern = match self {
+            Subscription::Names(names) => return Topics::fetch(client, names.iter().map(String::as_str), timeout),
+            Subscription::Pattern(pattern) => pattern,
+        };
+        let all = client
+            .fetch_metadata(None, timeout)
+            .map_err(|error| format!("cannot list the topics: {}", explain(&error)))?;
+        let mut topics = Topics::default();
+        // Kafka's own topics start with two underscores.
+        topics.add(&all, |name| pattern.is_match(name) && !name.starts_with("__"));
+        Ok(topics)
+    }
+}
+
+pub(super) fn is_missing(error: RDKafkaRespErr) -> bool {
+    RDKafkaErrorCode::from(error) == RDKafkaErrorCode::UnknownTopicOrPartition
+}
 
 /// What the brokers say of some topics.
 #[derive(Default)]
@@ -30,18 +61,22 @@ impl Topics {
         for name in names {
             let metadata =
                 client.fetch_metadata(Some(name), timeout).map_err(|error| unreadable(name, &explain(&error)))?;
-            let is_up = |id: &i32| metadata.brokers().iter().any(|broker| broker.id() == *id);
-            for topic in metadata.topics() {
-                if let Some(error) = topic.error() {
-                    topics.refused.insert(name.into(), error.into());
-                } else {
-                    let partitions = topic.partitions().iter();
-                    let leaders = partitions.map(|partition| (partition.id(), Some(partition.leader()).filter(is_up)));
-                    topics.leaders.insert(name.into(), leaders.collect());
-                }
-            }
+            topics.add(&metadata, |_| true);
         }
         Ok(topics)
+    }
+
+    fn add(&mut self, metadata: &Metadata, is_wanted: impl Fn(&str) -> bool) {
+        let is_up = |id: &i32| metadata.brokers().iter().any(|broker| broker.id() == *id);
+        for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
+            if let Some(error) = topic.error() {
+                self.refused.insert(topic.name().into(), error.into());
+            } else {
+                let partitions = topic.partitions().iter();
+                let leaders = partitions.map(|partition| (partition.id(), Some(partition.leader()).filter(is_up)));
+                self.leaders.insert(topic.name().into(), leaders.collect());
+            }
+        }
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (&str, i32)> {

@@ -1,16 +1,13 @@
 //! What commands ask of a source's topics: `set --via` writes to them, and `rewind` finds offsets in them.
 
-use std::error::Error;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::client::{Connection, TokenFile, explain};
-use super::cluster::{Topics, fetch_bounds, offset_in};
+use super::client::{Connection, QuietCallbacks, explain};
+use super::cluster::{Subscription, fetch_bounds, offset_in};
 use super::resume::PartitionOffset;
 use crate::POLL_INTERVAL;
 use headgate_data::event::Partition;
@@ -19,72 +16,38 @@ use headgate_model::node::{ControlRecord, POSITIONS_WERE_RESET, Positions, Rewin
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Callbacks {
-    token_file: TokenFile,
-    failure: Mutex<Option<String>>,
-}
-
-impl ClientContext for Callbacks {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    /// The client would warn of each property that is meant for the source's own consumer.
-    fn log(&self, _: rdkafka::config::RDKafkaLogLevel, _: &str, _: &str) {}
-
-    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        Ok(self.token_file.read()?)
-    }
-}
-
-impl ConsumerContext for Callbacks {}
-
-impl ProducerContext for Callbacks {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult, (): ()) {
-        if let Err((error, _)) = result {
-            *self.failure.lock() = Some(explain(error));
-        }
-    }
-}
-
-fn settings(connection: &Connection) -> (ClientConfig, Callbacks) {
-    let mut config = connection.config.clone();
-    config.remove("debug").remove("group.instance.id");
-    (config, Callbacks { token_file: connection.token_file.clone(), failure: Mutex::default() })
-}
-
 /// Returns once the brokers have confirmed every record.
 pub(super) fn publish(connection: &Connection, topic: &str, records: &[ControlRecord]) -> Result<(), String> {
-    let (mut config, callbacks) = settings(connection);
+    let (mut config, callbacks) = connection.for_helper();
     // Java's partitioner, so that a name has one partition whoever writes it, which compaction needs.
     config.set("partitioner", "murmur2_random").set("enable.idempotence", "true");
     config.set("message.timeout.ms", TIMEOUT.as_millis().to_string());
     let producer: BaseProducer<_> = config.create_with_context(callbacks).map_err(|error| explain(&error))?;
     for ControlRecord { key, message } in records {
-        let mut record = BaseRecord::<str, str>::to(topic).key(key);
+        let mut record = BaseRecord::<str, str, _>::with_opaque_to(topic, 0).key(key);
         record.payload = message.as_deref();
         producer.send(record).map_err(|(error, _)| explain(&error))?;
     }
     producer.flush(2 * TIMEOUT).map_err(|error| explain(&error))?;
-    let failure = producer.context().failure.lock().take();
-    failure.map_or(Ok(()), |why| Err(format!("cannot write to {topic}: {why}")))
+    let failure = producer.context().take_failure();
+    failure.map_or(Ok(()), |(_, why)| Err(format!("cannot write to {topic}: {why}")))
 }
 
 /// The positions from which a source reads its topics as `to` says, whatever its group has committed.
 pub(super) fn positions_at(
     connection: &Connection,
-    names: &[String],
+    subscription: &Subscription,
     has_group: bool,
     to: Rewind,
 ) -> Result<Positions, String> {
-    let (config, callbacks) = settings(connection);
+    let (config, callbacks) = connection.for_helper();
     let client: BaseConsumer<_> = config.create_with_context(callbacks).map_err(|error| explain(&error))?;
     // The first poll gives the client its token.
     let _ = client.poll(POLL_INTERVAL);
     if has_group {
         check_sole_member(&client, &config)?;
     }
-    let topics = Topics::fetch(&client, names.iter().map(String::as_str), TIMEOUT)?;
+    let topics = subscription.fetch(&client, TIMEOUT)?;
     let partitions: Vec<_> =
         topics.partitions().map(|(name, number)| Partition { name: name.into(), number }).collect();
     let bounds = fetch_bounds(&client, &partitions, TIMEOUT);
@@ -114,7 +77,7 @@ pub(super) fn positions_at(
 }
 
 /// Another member would go on from its own offsets, and commit them over the new ones.
-fn check_sole_member(client: &BaseConsumer<Callbacks>, config: &ClientConfig) -> Result<(), String> {
+fn check_sole_member(client: &BaseConsumer<QuietCallbacks>, config: &ClientConfig) -> Result<(), String> {
     let group = config.get("group.id").unwrap_or_default();
     if config.get("group.protocol").is_some_and(|protocol| protocol.trim() == "consumer") {
         return Err(format!("with `group.protocol: consumer`, the members of the group `{group}` cannot be counted"));

@@ -20,20 +20,21 @@ use super::partition::AssignedPartition;
 use super::progress::Progress;
 use super::records::read_text;
 use super::resume::{Commit, KnownOffsets, PartitionOffset};
+use super::start::KafkaStart;
 use crate::POLL_INTERVAL;
 use headgate_model::node::stats::node_log;
 use headgate_model::node::{POSITIONS_WERE_RESET, SourceContext, Start};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rebalance is held up for the sinks. After that the next owner reads the unconfirmed records again.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Client = BaseConsumer<Membership>;
 
 pub(super) struct Membership {
     pub context: Arc<dyn SourceContext>,
-    pub start: Start,
+    pub start: KafkaStart,
     pub has_group: bool,
     /// How long reading is held up for a broker's answer about topics or offsets.
     pub query_timeout: Duration,
@@ -55,7 +56,7 @@ impl Membership {
             for element in committed.elements() {
                 element.error()?;
             }
-            self.add_partitions(partitions, &committed);
+            self.add_partitions(partitions, &committed, &self.start.offsets(client, partitions, REQUEST_TIMEOUT)?);
             self.find_bounds(client);
             let mut progress = self.progress.lock();
             for mut element in partitions.elements() {
@@ -71,7 +72,12 @@ impl Membership {
         Ok(())
     }
 
-    fn add_partitions(&self, partitions: &TopicPartitionList, committed: &TopicPartitionList) {
+    fn add_partitions(
+        &self,
+        partitions: &TopicPartitionList,
+        committed: &TopicPartitionList,
+        by_time: &TopicPartitionList,
+    ) {
         let positions = self.context.positions();
         let feeds_state = self.context.feeds_state();
         let mut progress = self.progress.lock();
@@ -107,8 +113,12 @@ impl Membership {
             // Outside a group, a partition that is assigned later was made later, so all of it is new.
             let is_new =
                 was_replaced || progress.late_topics.contains(topic) || (!self.has_group && progress.is_assigned);
-            let start = if is_new || known.is_store_behind() { Start::Beginning } else { self.start };
-            let next = known.next();
+            let (start, timed) = if is_new || known.is_store_behind() {
+                (Start::Beginning, None)
+            } else {
+                (self.start.edge(), offset_in(by_time, topic, number))
+            };
+            let next = known.next().or(timed);
             let position = PartitionOffset {
                 next: next.unwrap_or(0),
                 ignored_commit: known.ignored_commit(),

@@ -9,9 +9,8 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::identity::TopicIdentity;
 use super::partition::AssignedPartition;
-use super::records::ChunkBuilder;
+use super::records::{ChunkBuilder, RecordDecoding};
 use super::resume::{PartitionOffset, Signature};
-use headgate_data::codec::Decoding;
 use headgate_data::event::Partition;
 use headgate_model::node::stats::{self, node_log};
 use headgate_model::node::{ChunkNumber, POSITIONS_WERE_RESET, PositionUpdates, Positions, SourceContext, Stats};
@@ -103,7 +102,7 @@ impl Progress {
     }
 
     /// With `stops_at_end`, records that came after the start are left for another run.
-    pub fn add_message(&mut self, message: &BorrowedMessage, decoding: &Decoding, stops_at_end: bool) {
+    pub fn add_message(&mut self, message: &BorrowedMessage, decoding: &RecordDecoding, stops_at_end: bool) {
         let topic = message.topic();
         let Some(partition) = self.partition(topic, message.partition()) else { return };
         if partition.advance(message.offset(), stops_at_end) {
@@ -153,7 +152,7 @@ impl Progress {
     }
 }
 
-fn report_expired(stats: &Stats, topic: &str, number: i32, count: u64) {
+pub(super) fn report_expired(stats: &Stats, topic: &str, number: i32, count: u64) {
     if count > 0 {
         stats.cell(stats::DROPPED, &[("reason", "expired")]).add(count);
         node_log!(warn, stats, "{topic} partition {number}: the broker deleted {count} offsets before they were read");

@@ -7,11 +7,13 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use super::client::explain;
-use super::cluster::{Topics, fetch_bounds, offset_in};
+use super::cluster::{Subscription, Topics, fetch_bounds, offset_in};
 use super::membership::{Client, REQUEST_TIMEOUT};
 use super::partition::AssignedPartition;
+use super::records::RecordDecoding;
 use crate::POLL_INTERVAL;
-use headgate_data::codec::{Decoding, READ_SIZE};
+use crate::schemas::Patience;
+use headgate_data::codec::READ_SIZE;
 use headgate_model::node::{Room, stats};
 
 /// Pausing throws away what was fetched ahead, so a short wait for room comes first.
@@ -27,10 +29,10 @@ pub(super) enum Ending {
 
 pub(super) struct Reader<'a> {
     pub client: &'a Client,
-    pub names: &'a [String],
-    /// What the brokers last said of the topics in `names`.
+    pub subscription: &'a Subscription,
+    /// What the brokers last said of those topics.
     pub topics: Topics,
-    pub decoding: &'a Decoding,
+    pub decoding: RecordDecoding<'a>,
     pub stops_at_end: bool,
 }
 
@@ -44,6 +46,7 @@ impl Reader<'_> {
         let lag = context.stats().cell(stats::KAFKA_LAG, &[]);
         let mut paused = false;
         let mut caught_up = false;
+        let mut counted = None;
         let started_at = Instant::now();
         let mut committed_at = started_at;
         let mut refreshed_at = started_at;
@@ -58,7 +61,9 @@ impl Reader<'_> {
                     client.assignment().and_then(|all| if paused { client.pause(&all) } else { client.resume(&all) });
                 set.map_err(|error| explain(&error))?;
             }
-            self.gather(if paused { Duration::ZERO } else { POLL_INTERVAL });
+            if !self.gather(if paused { Duration::ZERO } else { POLL_INTERVAL }) {
+                return Ok(Ending::Done);
+            }
             if refreshed_at.elapsed() > REFRESH_EVERY {
                 self.refresh(paused);
                 refreshed_at = Instant::now();
@@ -80,7 +85,12 @@ impl Reader<'_> {
                 }
                 committed_at = Instant::now();
             }
+            let assigned = progress.is_assigned.then(|| progress.partitions().count());
             drop(progress);
+            if let Some(count) = assigned.filter(|_| membership.has_group && counted != assigned) {
+                self.warn_of_partial_state(count);
+                counted = assigned;
+            }
             if !caught_up && self.has_read_all_reachable() {
                 match self.unreadable() {
                     None if self.stops_at_end => return Ok(Ending::Done),
@@ -116,11 +126,23 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Takes records until there is a chunk's worth or none is at hand.
-    fn gather(&self, mut timeout: Duration) {
-        let membership = self.client.context();
+    /// Takes records until there is a chunk's worth or none is at hand. False means stop.
+    fn gather(&mut self, mut timeout: Duration) -> bool {
+        let (client, membership) = (self.client, self.client.context());
         for _ in 0..READ_SIZE / 128 {
-            let polled = self.client.poll(std::mem::take(&mut timeout));
+            let polled = client.poll(std::mem::take(&mut timeout));
+            if let Some(Ok(message)) = &polled
+                && self.decoding.lacks_schema(message)
+            {
+                let context = &*membership.context;
+                membership.progress.lock().send(context);
+                if !self
+                    .decoding
+                    .load_schemas(message, &Patience { stats: context.stats(), sleep: &|time| context.sleep(time) })
+                {
+                    return false;
+                }
+            }
             let mut progress = membership.progress.lock();
             if std::mem::take(&mut progress.has_stale_bounds) {
                 drop(progress);
@@ -133,7 +155,7 @@ impl Reader<'_> {
                 None if has_logged => {}
                 None => break,
                 Some(Ok(message)) => {
-                    progress.add_message(&message, self.decoding, self.stops_at_end);
+                    progress.add_message(&message, &self.decoding, self.stops_at_end);
                     if progress.gathered.size() >= READ_SIZE {
                         break;
                     }
@@ -153,6 +175,7 @@ impl Reader<'_> {
                 Some(Err(_)) => {}
             }
         }
+        true
     }
 
     /// Moves past the transaction markers and aborted records at a partition's end. The client says which partition
@@ -185,10 +208,15 @@ impl Reader<'_> {
                 }
             }
         } else if self.should_fetch_topics()
-            && let Ok(topics) =
-                Topics::fetch(self.client, self.names.iter().map(String::as_str), membership.query_timeout)
+            && let Ok(topics) = self.subscription.fetch(self.client, membership.query_timeout)
         {
             let before = std::mem::replace(&mut self.topics, topics);
+            if matches!(self.subscription, Subscription::Pattern(_)) {
+                let new = self.topics.leaders.keys().filter(|name| !before.leaders.contains_key(*name));
+                let mut progress = membership.progress.lock();
+                progress.late_topics.retain(|name| self.topics.leaders.contains_key(name));
+                progress.late_topics.extend(new.cloned());
+            }
             let has_other_topics = !before.leaders.keys().eq(self.topics.leaders.keys());
             if (has_other_topics || !membership.has_group)
                 && let Err(error) = self.take_partitions()
@@ -205,7 +233,20 @@ impl Reader<'_> {
         let membership = self.client.context();
         let was_revoked = std::mem::take(&mut membership.progress.lock().has_stale_topics);
         let has_error = membership.context.stats().status().1.is_some();
-        was_revoked || has_error || !self.topics.refused.is_empty() || !(membership.has_group || self.stops_at_end)
+        let may_match_more = matches!(self.subscription, Subscription::Pattern(_)) && !self.stops_at_end;
+        was_revoked
+            || has_error
+            || may_match_more
+            || !self.topics.refused.is_empty()
+            || !(membership.has_group || self.stops_at_end)
+    }
+
+    fn warn_of_partial_state(&self, assigned: usize) {
+        let (context, all) = (&self.client.context().context, self.topics.partitions().count());
+        let warning = format!(
+            "has {assigned} of {all} partitions and no `state_topic`, so the results of its stateful operators are partial"
+        );
+        context.stats().set_warning((assigned < all && context.feeds_state()).then_some(warning));
     }
 
     fn has_read_all_reachable(&self) -> bool {

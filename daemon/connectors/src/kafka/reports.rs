@@ -22,11 +22,12 @@ pub(super) enum Outcome {
 impl Outcome {
     /// The outcome of a record that has failed alone.
     pub fn of_failure(code: Code) -> Outcome {
-        if is_refusal(code) {
-            Outcome::Refused(format!("Kafka refused the record: {code}"))
-        } else {
-            Outcome::Failed(code)
-        }
+        Outcome::refusal(code).map_or(Outcome::Failed(code), Outcome::Refused)
+    }
+
+    /// Why a record goes to `err`, if the failure is the record's own.
+    pub fn refusal(code: Code) -> Option<String> {
+        is_refusal(code).then(|| format!("Kafka refused the record: {code}"))
     }
 }
 

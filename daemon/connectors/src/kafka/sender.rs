@@ -35,6 +35,19 @@ pub(super) enum Interruption {
     Failed(String),
 }
 
+/// Where the records of a batch go. Call [`expect`](Self::expect), and then one other method for each event in order.
+pub(super) trait RecordTarget {
+    /// Returns the number of the first of the next `count` events.
+    fn expect(&mut self, count: usize) -> usize;
+
+    fn refuse(&mut self, number: usize, why: String);
+
+    /// The event needs no record, since the next event's says all.
+    fn merge_into_next(&mut self, number: usize);
+
+    fn send(&mut self, record: Record) -> Result<(), Interruption>;
+}
+
 /// What the client does not tell of a record that has failed.
 #[derive(Clone, Copy)]
 struct Unconfirmed {
@@ -43,8 +56,7 @@ struct Unconfirmed {
     timestamp: Option<i64>,
 }
 
-/// Call [`expect`](Self::expect) for a batch, and then [`send`](Self::send) or [`refuse`](Self::refuse) for each of its
-/// events in order. Call [`poll`](Self::poll) between batches, and [`finish`](Self::finish) at a stop.
+/// Call [`poll`](Self::poll) between batches, and [`finish`](Self::finish) at a stop.
 pub(super) struct Sender<'a> {
     producer: BaseProducer<Callbacks>,
     config: ClientConfig,
@@ -88,11 +100,6 @@ impl<'a> Sender<'a> {
         })
     }
 
-    /// Returns the number of the first of the next `count` events.
-    pub fn expect(&mut self, count: usize) -> usize {
-        self.reports().add(count)
-    }
-
     fn reports(&self) -> MutexGuard<'_, Reports> {
         self.producer.context().reports.lock()
     }
@@ -100,50 +107,6 @@ impl<'a> Sender<'a> {
     /// How long to wait for input. While the broker is slow, reports need not be looked for a thousand times a second.
     pub fn patience(&self) -> Duration {
         if self.is_waiting { (self.progress_at.elapsed() / 10).min(POLL_INTERVAL) } else { POLL_INTERVAL }
-    }
-
-    pub fn refuse(&mut self, number: usize, why: String) {
-        self.unconfirmed.push_back(Unconfirmed { topic: 0, timestamp: None });
-        self.reports().record(number, Outcome::Refused(why));
-    }
-
-    /// The event needs no record, since the next event's says all.
-    pub fn merge_into_next(&mut self, number: usize) {
-        self.unconfirmed.push_back(Unconfirmed { topic: 0, timestamp: None });
-        self.reports().record(number, Outcome::AsNext);
-    }
-
-    pub fn send(&mut self, record: Record) -> Result<(), Interruption> {
-        // For a single topic this compares the names, and computes no hash.
-        let topic = match self.topics.get_index_of(record.topic) {
-            Some(topic) => topic,
-            None if self.wait_for_topic(record.topic)? => self.topics.insert_full(record.topic.into()).0,
-            None => {
-                self.refuse(record.delivery_opaque, format!("topic: Kafka refuses the name `{}`", record.topic));
-                return Ok(());
-            }
-        };
-        self.unconfirmed.push_back(Unconfirmed { topic, timestamp: record.timestamp });
-        if !self.is_compacted || record.key.is_some() {
-            return self.enqueue(record);
-        }
-        // In a batch, the record would take its neighbours with it, and later records would overtake those.
-        let number = record.delivery_opaque;
-        if self.keyless_refused_at.is_none_or(|then| then.elapsed() > KEYLESS_REFUSAL_LASTS) {
-            self.resend_returned()?;
-            self.enqueue(record)?;
-            self.settle()?;
-            let refusal = self.reports().refuse_if_returned(number);
-            if refusal != Some(Code::InvalidRecord) {
-                // A service that has taken the record needs no such care.
-                self.is_compacted = refusal.is_some();
-                return Ok(());
-            }
-            self.keyless_refused_at = Some(Instant::now());
-        }
-        self.reports()
-            .record(number, Outcome::Refused("Kafka refused the record: a compacted topic needs a key".into()));
-        Ok(())
     }
 
     /// Takes the reports that come within this time, and acts on them.
@@ -274,6 +237,55 @@ impl<'a> Sender<'a> {
             Some((code, topic)) => Err(Interruption::Failed(format!("cannot produce to `{topic}`: {code}"))),
             None => Ok(()),
         }
+    }
+}
+
+impl RecordTarget for Sender<'_> {
+    fn expect(&mut self, count: usize) -> usize {
+        self.reports().add(count)
+    }
+
+    fn refuse(&mut self, number: usize, why: String) {
+        self.unconfirmed.push_back(Unconfirmed { topic: 0, timestamp: None });
+        self.reports().record(number, Outcome::Refused(why));
+    }
+
+    fn merge_into_next(&mut self, number: usize) {
+        self.unconfirmed.push_back(Unconfirmed { topic: 0, timestamp: None });
+        self.reports().record(number, Outcome::AsNext);
+    }
+
+    fn send(&mut self, record: Record) -> Result<(), Interruption> {
+        // For a single topic this compares the names, and computes no hash.
+        let topic = match self.topics.get_index_of(record.topic) {
+            Some(topic) => topic,
+            None if self.wait_for_topic(record.topic)? => self.topics.insert_full(record.topic.into()).0,
+            None => {
+                self.refuse(record.delivery_opaque, format!("topic: Kafka refuses the name `{}`", record.topic));
+                return Ok(());
+            }
+        };
+        self.unconfirmed.push_back(Unconfirmed { topic, timestamp: record.timestamp });
+        if !self.is_compacted || record.key.is_some() {
+            return self.enqueue(record);
+        }
+        // In a batch, the record would take its neighbours with it, and later records would overtake those.
+        let number = record.delivery_opaque;
+        if self.keyless_refused_at.is_none_or(|then| then.elapsed() > KEYLESS_REFUSAL_LASTS) {
+            self.resend_returned()?;
+            self.enqueue(record)?;
+            self.settle()?;
+            let refusal = self.reports().refuse_if_returned(number);
+            if refusal != Some(Code::InvalidRecord) {
+                // A service that has taken the record needs no such care.
+                self.is_compacted = refusal.is_some();
+                return Ok(());
+            }
+            self.keyless_refused_at = Some(Instant::now());
+        }
+        self.reports()
+            .record(number, Outcome::Refused("Kafka refused the record: a compacted topic needs a key".into()));
+        Ok(())
     }
 }
 

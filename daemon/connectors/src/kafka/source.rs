@@ -11,18 +11,22 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::client::{ClientOptions, Connection, check_topic, explain};
-use super::cluster::Topics;
+use super::cluster::{Subscription, Topics};
 use super::control;
+use super::leased::{self, LeasedSetup};
 use super::membership::{Client, Membership};
 use super::notices::DEBUG_CONTEXT;
 use super::progress::Progress;
 use super::reader::{Ending, Reader};
+use super::records::RecordDecoding;
 use super::resume::Signature;
+use super::start::KafkaStart;
 use crate::POLL_INTERVAL;
+use crate::schemas::{KeyFormat, MessageCodec, SchemaOptions, Schemas};
 use headgate_data::codec::{Codec, Decoding};
 use headgate_model::node::{
-    ConnectorError, Context, ControlRecord, DecodingOptions, Invalid, NodeShape, Options, Positions, Rewind, Runnable,
-    Source, SourceContext, Start,
+    ConnectorError, Context, ControlRecord, DecodingOptions, Invalid, NodeShape, Options, Positions, Rewind, Role,
+    Runnable, Source, SourceContext,
 };
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -50,19 +54,27 @@ const FINAL_COMMIT_TIMEOUT: Duration = Duration::from_secs(86_400);
 /// Reads Kafka topics.
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceOptions {
-    /// The topics to read.
+    /// The topics to read. Either this or `topic_pattern` is required.
     #[schemars(length(min = 1))]
-    topics: Vec<String>,
+    topics: Option<Vec<String>>,
+    /// A regular expression. Each topic whose whole name matches is read, also one that is made later.
+    #[schemars(extend("x-fixed" = true))]
+    topic_pattern: Option<String>,
     /// The consumer group. Without one, every partition is read and no offset is committed.
     group: Option<String>,
-    /// Where a partition with no stored or committed offset is read from.
-    start: Option<Start>,
+    /// A compacted topic for the state of the operators behind the source, so that it [moves with its partition](scaling.md).
+    #[schemars(extend("x-fixed" = true))]
+    state_topic: Option<String>,
+    /// Where a partition with no stored or committed offset is read from: `beginning`, `end` or a time. Default: beginning.
+    start: Option<String>,
     /// `end` stops at the end that each partition had at the start.
     until: Option<Until>,
     #[serde(flatten)]
     client: ClientOptions,
     #[serde(flatten)]
-    decoding: DecodingOptions,
+    decoding: DecodingOptions<MessageCodec>,
+    #[serde(flatten)]
+    schemas: SchemaOptions,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -74,20 +86,25 @@ enum Until {
 impl Options for SourceOptions {
     fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
         let has_group = options.get("group").is_some();
+        match (options.get("topics"), options.get("topic_pattern")) {
+            (None, None) => return Err(Invalid::new("", "the option `topics` or `topic_pattern` is required")),
+            (Some(_), Some(_)) => {
+                return Err(Invalid::new("topic_pattern", "takes the place of `topics`, so give only one"));
+            }
+            _ => {}
+        }
         Ok(NodeShape {
+            has_state_topic: options.get("state_topic").is_some(),
             acknowledges: has_group,
             shares_progress: has_group,
             ..NodeShape::source(options.get("until").is_some())
         })
     }
 
-    fn prepare(mut self, context: &Context) -> Result<Runnable, Invalid> {
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         context.stats.dropped("expired");
-        for topic in &self.topics {
-            check_topic("topics", topic)?;
-        }
-        self.topics.sort();
-        self.topics.dedup();
+        let subscription = self.subscription()?;
+        self.check_state_topic(&subscription)?;
         if self.group.as_deref().is_some_and(|group| group.is_empty() || group.contains('\0')) {
             return Err(Invalid::new("group", "must be a name"));
         }
@@ -98,22 +115,67 @@ impl Options for SourceOptions {
         // A query may wait behind a fetch on the same connection.
         let fetch_wait = self.client.property("fetch.wait.max.ms").and_then(|time| time.parse::<u32>().ok());
         let debug = self.client.property("debug").map_or(DEBUG_CONTEXT.into(), |own| format!("{own},{DEBUG_CONTEXT}"));
+        let queue_size = self.client.property("queued.max.messages.kbytes").map(String::from);
         let defaults = [DEFAULTS, if is_classic { CLASSIC_GROUP_DEFAULTS } else { &[] }].concat();
         let mut connection = self.client.build::<BaseConsumer>(context, &defaults)?;
         let config = &mut connection.config;
         config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
         // The client needs a group name even without a group. It never joins or commits under the placeholder.
         config.set("group.id", self.group.as_deref().unwrap_or("headgate-ungrouped"));
+        if self.state_topic.is_some() {
+            connection.check_transactional()?;
+            // Each partition has a consumer of its own.
+            connection.config.set("queued.max.messages.kbytes", queue_size.as_deref().unwrap_or("4096"));
+        }
+        let schemas = self.schemas.build(self.decoding.codec(), Role::Source, context)?;
+        if schemas.value.is_some() && self.decoding.has_encoding() {
+            return Err(Invalid::new("encoding", "applies only to a codec that reads text"));
+        }
+        let mut decoding = self.decoding.build()?;
+        if schemas.value.is_some() {
+            decoding.codec = Codec::Bytes;
+        }
         Ok(Runnable::Source(Arc::new(KafkaSource {
             connection,
             names_member,
             query_timeout: QUERY_TIMEOUT + Duration::from_millis(fetch_wait.unwrap_or(0).into()),
-            topics: self.topics,
-            has_group: self.group.is_some(),
-            start: self.start.unwrap_or_default(),
+            subscription,
+            group: self.group,
+            state_topic: self.state_topic,
+            start: KafkaStart::parse(self.start.as_deref())?,
             stops_at_end: self.until.is_some(),
-            decoding: self.decoding.build()?,
+            decoding,
+            schemas,
         })))
+    }
+}
+
+impl SourceOptions {
+    fn subscription(&self) -> Result<Subscription, Invalid> {
+        if let Some(pattern) = &self.topic_pattern {
+            // The pattern is first compiled alone, so that an error shows only what was written.
+            let whole = regex::Regex::new(pattern).and_then(|_| regex::Regex::new(&format!("^(?:{pattern})$")));
+            return whole.map(Subscription::Pattern).map_err(|error| Invalid::new("topic_pattern", error));
+        }
+        let mut topics = self.topics.clone().unwrap_or_default();
+        for topic in &topics {
+            check_topic("topics", topic)?;
+        }
+        topics.sort();
+        topics.dedup();
+        Ok(Subscription::Names(topics))
+    }
+
+    fn check_state_topic(&self, subscription: &Subscription) -> Result<(), Invalid> {
+        let Some(name) = &self.state_topic else { return Ok(()) };
+        let why = match subscription {
+            _ if self.group.is_none() => "needs a `group`",
+            _ if self.until.is_some() => "cannot go with `until`, since a partition's input never ends for the group",
+            Subscription::Names(topics) if topics.contains(name) => "must not be the topic that is read",
+            Subscription::Names(topics) if topics.len() == 1 => return check_topic("state_topic", name),
+            _ => "needs exactly one topic in `topics`, since it has a partition for each of that topic's",
+        };
+        Err(Invalid::new("state_topic", why))
     }
 }
 
@@ -122,28 +184,43 @@ struct KafkaSource {
     /// The source may give itself a `group.instance.id`.
     names_member: bool,
     query_timeout: Duration,
-    topics: Vec<String>,
-    has_group: bool,
-    start: Start,
+    subscription: Subscription,
+    group: Option<String>,
+    state_topic: Option<String>,
+    start: KafkaStart,
     stops_at_end: bool,
     decoding: Decoding,
+    schemas: Schemas,
 }
 
 impl Source for KafkaSource {
+    fn reserve(&self) -> Result<(), String> {
+        self.schemas.open().map(drop)
+    }
+
+    fn check_files(&self) -> Result<(), String> {
+        self.reserve()
+    }
+
     fn topics(&self) -> &[String] {
-        &self.topics
+        if let Subscription::Names(names) = &self.subscription { names } else { &[] }
     }
 
     fn decoding(&self) -> Option<&Decoding> {
-        Some(&self.decoding)
+        Some(&self.decoding).filter(|_| self.schemas.value.is_none() && matches!(self.schemas.key, KeyFormat::Text))
     }
 
     fn positions_at(&self, to: Rewind) -> Result<Positions, String> {
-        control::positions_at(&self.connection, &self.topics, self.has_group, to)
+        if self.state_topic.is_some() {
+            return Err(
+                "its offsets belong to the state in its `state_topic`; use a new group and a new state topic".into()
+            );
+        }
+        control::positions_at(&self.connection, &self.subscription, self.group.is_some(), to)
     }
 
     fn publish(&self, records: &[ControlRecord]) -> Result<(), String> {
-        match &self.topics[..] {
+        match self.topics() {
             _ if self.decoding.codec != Codec::Json => Err("it does not read JSON".into()),
             [topic] => control::publish(&self.connection, topic, records),
             _ => Err("it reads several topics, so the one to write to is not known".into()),
@@ -151,6 +228,20 @@ impl Source for KafkaSource {
     }
 
     fn run(&self, context: &Arc<dyn SourceContext>) -> Result<(), ConnectorError> {
+        if let (Some(state_topic), Some(group), [topic]) = (&self.state_topic, &self.group, self.topics()) {
+            let KafkaSource { connection, start, decoding, schemas, names_member, .. } = self;
+            let setup = LeasedSetup {
+                connection,
+                topic,
+                state_topic,
+                group,
+                start: *start,
+                decoding,
+                schemas,
+                names_member: *names_member,
+            };
+            return Ok(leased::run(setup, &**context)?);
+        }
         while self.read(context)? == Ending::NeedsNewClient && context.sleep(POLL_INTERVAL) {}
         Ok(())
     }
@@ -159,7 +250,7 @@ impl Source for KafkaSource {
 impl KafkaSource {
     /// Reads with one client.
     fn read(&self, context: &Arc<dyn SourceContext>) -> Result<Ending, String> {
-        let signature = Signature::of(&**context).filter(|_| self.has_group);
+        let signature = Signature::of(&**context).filter(|_| self.group.is_some());
         let mut config = self.connection.config.clone();
         let static_signature = signature.as_ref().filter(|_| self.names_member);
         if let Some(signature) = static_signature {
@@ -178,12 +269,14 @@ impl KafkaSource {
             progress.cluster_id = cluster_id;
             progress.late_topics = topics.missing().map(String::from).collect();
         }
-        let stops_at_end = self.stops_at_end;
-        let ending =
-            Reader { client: &client, names: &self.topics, topics, decoding: &self.decoding, stops_at_end }.run()?;
+        let (subscription, stops_at_end) = (&self.subscription, self.stops_at_end);
+        let decoding = RecordDecoding::open(&self.decoding, &self.schemas)?;
+        let ending = Reader { client: &client, subscription, topics, decoding, stops_at_end }.run();
+        context.stats().set_warning(None);
+        let ending = ending?;
         if ending == Ending::Done {
             context.end();
-            if self.has_group {
+            if self.group.is_some() {
                 let committed = membership.commit_checkpointed(&client, FINAL_COMMIT_TIMEOUT);
                 committed.map_err(|error| format!("cannot commit the last offsets: {}", explain(&error)))?;
             }
@@ -203,7 +296,7 @@ impl KafkaSource {
         let membership = Membership {
             context: context.clone(),
             start: self.start,
-            has_group: self.has_group,
+            has_group: self.group.is_some(),
             query_timeout: self.query_timeout,
             token_file: self.connection.token_file.clone(),
             progress: Mutex::new(Progress::new(&context.positions(), signature)),
@@ -221,10 +314,12 @@ impl KafkaSource {
         }
         let mut why = String::new();
         for seconds in [1, 1, 2, 4] {
-            let fetched = Topics::fetch(client, self.topics.iter().map(String::as_str), Duration::from_secs(seconds));
+            let fetched = self.subscription.fetch(client, Duration::from_secs(seconds));
             serve_callbacks(client);
             why = match fetched {
-                Ok(topics) if topics.leaders.is_empty() => topics.refusal().unwrap_or_default(),
+                Ok(topics) if topics.leaders.is_empty() => {
+                    topics.refusal().unwrap_or_else(|| "no topic matches `topic_pattern`".into())
+                }
                 Ok(topics) => return Ok(Some(topics)),
                 Err(why) => why,
             };

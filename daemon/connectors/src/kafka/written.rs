@@ -22,7 +22,9 @@ pub(super) fn apply<'a>(
     record: &mut Record<'a>,
 ) -> Result<(), String> {
     let (origin, part) = (event.kafka(), |name| Step::member(written, name).filter(|text| *text != b"null"));
-    record.key = bytes_of(part("key"), origin.and_then(|(all, own)| all.key(own)).into_iter(), scope);
+    let own_key = origin.and_then(|(all, own)| all.key(own));
+    let is_decoded_key = origin.and_then(|(all, own)| all.decoded_key(own)).is_some_and(|key| Some(key) == part("key"));
+    record.key = if is_decoded_key { own_key } else { bytes_of(part("key"), own_key.into_iter(), scope) };
     let own_values = || origin.into_iter().flat_map(|(all, own)| all.headers(own)).filter_map(|(_, value)| value);
     let headers: Vec<_> = match part("headers") {
         None => Vec::new(),

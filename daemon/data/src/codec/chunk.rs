@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::container;
+use super::format::RecordDecoder;
 use super::records::{Frame, Records, line_frames};
 use super::registry::Codec;
 use super::salvage::split_joined;
@@ -15,6 +16,8 @@ pub struct Chunk {
     pub(super) warnings: Vec<InputWarning>,
     /// The records are from a container's log, and this JSON object describes the container.
     container: Option<Arc<str>>,
+    /// Takes the place of the codec, which is then `bytes`.
+    pub decoder: Option<Box<dyn RecordDecoder>>,
     pub provenance: Provenance,
 }
 
@@ -68,7 +71,8 @@ impl Chunk {
     }
 
     pub fn decode(self, node: &str) -> Decoded {
-        let Chunk { codec, records: Records { bytes, frames, refused }, mut warnings, container, provenance } = self;
+        let Chunk { codec, records: Records { bytes, frames, refused }, mut warnings, container, decoder, provenance } =
+            self;
         let format = codec.format();
         let framing = codec.framing();
         let mut errors = Builder::default();
@@ -103,9 +107,16 @@ impl Chunk {
                 events
             }
             frames => {
-                let mut events = Builder::with_room(bytes.len() + bytes.len() / 4);
+                // A binary format leaves out the names of fields.
+                let growth = if decoder.is_some() { bytes.len() } else { bytes.len() / 4 };
+                let mut events = Builder::with_room(bytes.len() + growth);
                 for Frame { origin, content } in frames.unwrap_or_else(|| line_frames(&bytes, framing)) {
                     match content.map(|range| &bytes[range]) {
+                        Ok(record) if let Some(decoder) = &decoder => {
+                            if let Err(why) = decoder.decode(record, origin, &mut events) {
+                                reject(origin, record, &why);
+                            }
+                        }
                         Ok(record) => match format.decode(record, origin, &mut events) {
                             Ok(count) => replaced += count,
                             Err(why) => reject(origin, record, &why),

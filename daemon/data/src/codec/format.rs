@@ -51,6 +51,12 @@ pub trait Format: Sync {
     fn writer(&self, options: &WriteOptions, head: &[u8]) -> Box<dyn RecordWriter>;
 }
 
+/// Decodes the records of one chunk, for a format that needs more than the record, such as its schema.
+pub trait RecordDecoder: Send {
+    /// Adds a record as an event, or says why it goes to `err`.
+    fn decode(&self, record: &[u8], origin: u32, events: &mut Builder) -> Result<(), String>;
+}
+
 /// Writes the records of one stream: a file, a connection or a request's body.
 pub trait RecordWriter: Send {
     /// Appends one event without a line end, or nothing on an error.

@@ -23,7 +23,7 @@ mod unpack;
 pub use chunk::{Chunk, Decoded};
 pub use container::{ContainerLogs, UNFINISHED_LINE_TIMEOUT};
 pub use encoder::{Encoder, Encoding};
-pub use format::{Format, Framing, WriteOptions};
+pub use format::{Format, Framing, RecordDecoder, WriteOptions};
 pub use framing::{Decoding, FramePosition, Framer, MAX_EVENT_SIZE, READ_SIZE};
 pub use records::{Input, is_oversized_error};
 pub use registry::Codec;

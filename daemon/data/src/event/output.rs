@@ -39,6 +39,7 @@ pub struct Output<'a> {
     notes: Vec<Note>,
     summary: Option<Arc<dyn Any + Send + Sync>>,
     input_port: Option<(u32, usize)>,
+    lease: Option<u64>,
     /// See [`FailedInput::unusual`].
     unusual: Vec<(usize, Form, RowKind)>,
 }
@@ -56,6 +57,7 @@ impl<'a> Output<'a> {
             notes: Vec::new(),
             summary: None,
             input_port: None,
+            lease: None,
             unusual: Vec::new(),
         }
     }
@@ -91,6 +93,11 @@ impl<'a> Output<'a> {
     /// Says by which node's port the input has come, so that what fails can be replayed there.
     pub fn set_input_port(&mut self, node: u32, port: usize) {
         self.input_port = Some((node, port));
+    }
+
+    /// Says which partition's state the rows stem from, where there is no input to say it. See [`Provenance::lease`].
+    pub fn set_lease(&mut self, lease: u64) {
+        self.lease = Some(lease);
     }
 
     pub fn ports(&self) -> usize {
@@ -241,6 +248,9 @@ impl<'a> Output<'a> {
 
     pub fn finish(self) -> Vec<Produced> {
         let mut provenance = self.input.block.provenance.clone();
+        if let Some(lease) = self.lease {
+            Arc::make_mut(&mut provenance).lease = lease;
+        }
         if !self.notes.is_empty() {
             Arc::make_mut(&mut provenance).notes.extend(self.notes);
         }

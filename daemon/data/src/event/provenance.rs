@@ -26,11 +26,18 @@ pub struct Provenance {
     /// The id of the source node, or 0.
     #[serde(default)]
     pub source: u32,
+    /// Behind a source with a state topic: the id of the lease on the partition that the events stem from. Otherwise 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lease: u64,
     /// Every partition that the source was reading, or had yet to read, when it read these events.
     #[serde(skip)]
     pub partitions: Option<Arc<[Partition]>>,
     #[serde(skip)]
     pub failed_input: Option<Arc<FailedInput>>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// Says of a batch of `err` events that each holds an input of its node, which a replay can therefore give it again.
@@ -85,6 +92,9 @@ pub struct KafkaRecord {
     /// The partition's latest timestamp up to this record. If the record is a control message, this is its time.
     pub latest_timestamp: Option<i64>,
     pub key: Option<Range<u32>>,
+    /// The key as JSON, for a source with a `key_codec`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decoded_key: Option<Range<u32>>,
     /// A range of `headers`.
     pub headers: Range<u32>,
     pub tombstone: bool,
@@ -105,7 +115,13 @@ impl KafkaRecords {
             self.headers.push(header);
         }
         let key = all.key(record).map(|key| self.keep(key));
-        self.records.push(KafkaRecord { key, headers: first_header..self.headers.len() as u32, ..*record });
+        let decoded_key = all.decoded_key(record).map(|key| self.keep(key));
+        self.records.push(KafkaRecord {
+            key,
+            decoded_key,
+            headers: first_header..self.headers.len() as u32,
+            ..*record
+        });
         self.records.len() as u32 - 1
     }
 
@@ -119,6 +135,10 @@ impl KafkaRecords {
 
     pub fn key(&self, record: &KafkaRecord) -> Option<&[u8]> {
         record.key.as_ref().map(|key| self.bytes_at(key))
+    }
+
+    pub fn decoded_key(&self, record: &KafkaRecord) -> Option<&[u8]> {
+        record.decoded_key.as_ref().map(|key| self.bytes_at(key))
     }
 
     pub fn headers(&self, record: &KafkaRecord) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
@@ -149,6 +169,7 @@ impl KafkaRecords {
         use super::json::write_value;
         let text = KafkaRecords::text;
         match name {
+            "key" if let Some(decoded) = self.decoded_key(record) => out.extend_from_slice(decoded),
             "key" => write_value(out, &self.key(record).map(text)),
             "headers" => {
                 let header = |(key, value): (_, Option<_>)| json!({"key": text(key), "value": value.map(text)});

@@ -59,6 +59,19 @@ impl<'a> RowWriter<'a> {
         self.out.index.push(Field { key, key_end: start - 1, value: start, end: bytes.len() as u32 }, name.tag);
     }
 
+    /// Like [`Self::add_with`], for a name that is known beforehand.
+    #[inline(always)]
+    pub fn add_named<T>(&mut self, name: &Key, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let key = self.separate();
+        let bytes = &mut self.out.bytes;
+        bytes.extend_from_slice(&name.written);
+        let value = bytes.len() as u32;
+        let result = write(bytes);
+        let field = Field { key, key_end: value - 1, value, end: bytes.len() as u32 };
+        self.out.index.push(field, name.tag);
+        result
+    }
+
     /// Adds a member whose value `write` appends. The value must be valid JSON, in UTF-8 and on one line.
     #[inline(always)]
     pub fn add_with<T>(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
@@ -87,6 +100,23 @@ impl<'a> RowWriter<'a> {
 }
 
 impl Builder {
+    /// Like [`Builder::push_members`]. After an error nothing is added.
+    #[inline]
+    pub fn try_push_members<E>(
+        &mut self,
+        origin: u32,
+        write: impl FnOnce(&mut RowWriter) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut writer = RowWriter::new(self);
+        if let Err(error) = write(&mut writer) {
+            writer.cancel();
+            return Err(error);
+        }
+        let row = writer.finish();
+        self.rows.push(Row { origin, ..row });
+        Ok(())
+    }
+
     /// Adds the object whose members `write` gives.
     #[inline]
     pub fn push_members(&mut self, origin: u32, write: impl FnOnce(&mut RowWriter)) {

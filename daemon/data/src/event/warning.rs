@@ -13,6 +13,7 @@ pub enum WarningKind {
     TextOrder,
     TimeUnit,
     Changelog,
+    UnwrittenField,
 }
 
 #[derive(Debug)]

@@ -98,10 +98,13 @@ impl Checkpointer {
             self.orphans.extend(orphans);
             self.flushes_variables = true;
         } else {
-            self.groups.retain(|group| group.ids().iter().all(|&id| flow.index(id).is_some()));
+            let is_source = |&id: &NodeId| flow.graph().node(id).is_some_and(|node| node.role() == Role::Source);
+            self.groups.retain(|group| group.ids().iter().any(is_source));
             for source in flow.graph().nodes.iter().filter(|node| node.role() == Role::Source) {
-                if !self.groups.iter().any(|group| group.ids().contains(&source.id)) {
-                    self.groups.push(Group::new(BTreeSet::from([source.id])));
+                let own = Group::new(flow.graph().leased_with(source).map(|node| node.id).chain([source.id]).collect());
+                match self.groups.iter_mut().find(|group| group.ids().contains(&source.id)) {
+                    Some(group) => group.join(own),
+                    None => self.groups.push(own),
                 }
             }
         }

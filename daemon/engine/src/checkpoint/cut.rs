@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use headgate_model::node::stats;
 
+use super::leases::LeaseMark;
 use super::pending::Snapshot;
 use crate::dataflow::Dataflow;
 use crate::storage::NodeSnapshot;
@@ -23,6 +24,7 @@ pub(super) fn cut(flow: &mut Dataflow, members: &[usize]) -> Result<Snapshot, (u
         }
     }
     for &index in members {
+        snapshot.lease_marks.extend(LeaseMark::take(flow, index).map(|mark| (flow.graph().nodes[index].id, mark)));
         let (place, node) = flow.get_mut(index);
         node.mark_clean();
         if let Some(source) = node.source_mut() {
@@ -38,6 +40,7 @@ pub(super) fn cut(flow: &mut Dataflow, members: &[usize]) -> Result<Snapshot, (u
 }
 
 fn add_operator(flow: &mut Dataflow, index: usize, snapshot: &mut Snapshot) -> Result<(), String> {
+    let is_durable = flow.is_durable();
     let (place, node) = flow.get_mut(index);
     let is_dirty = node.is_dirty();
     let Some(operator) = node.operator_mut() else { return Ok(()) };
@@ -52,6 +55,8 @@ fn add_operator(flow: &mut Dataflow, index: usize, snapshot: &mut Snapshot) -> R
         ..NodeSnapshot::default()
     };
     snapshot.nodes.insert(place.id, Arc::new(changes));
-    snapshot.operator_buffers.insert(place.id, node.buffer_mut().snapshot_all());
+    if is_durable {
+        snapshot.operator_buffers.insert(place.id, node.buffer_mut().snapshot_all());
+    }
     Ok(())
 }

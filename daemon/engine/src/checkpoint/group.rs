@@ -37,7 +37,8 @@ pub(super) enum Need {
 }
 
 /// With a store, a group is the nodes that data links join. Until a reload is stored, the links that it has removed
-/// still count. Without a store there is no state to keep consistent, so each source is a group by itself.
+/// still count. Without a store there is no state to keep consistent, so each source is a group by itself,
+/// apart from the nodes that its state topic commits for.
 pub(super) struct Group {
     ids: BTreeSet<NodeId>,
     /// The indices of those that are in the graph, in the graph's order.
@@ -266,7 +267,7 @@ impl Group {
     }
 
     /// The checkpoint that the last poll found complete, which from now on counts as being written.
-    pub fn begin_write(&mut self) -> Option<&Pending> {
+    pub fn begin_write(&mut self) -> Option<&mut Pending> {
         let pending = self.pending.take_if(|_| std::mem::take(&mut self.is_complete))?;
         Some(self.writing.push_mut(pending))
     }

@@ -12,6 +12,7 @@
 mod checkpointer;
 mod cut;
 mod group;
+mod leases;
 mod pending;
 mod quiesce;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use headgate_model::node::{Barrier, ChunkNumber, Epoch, NodeId};
 
+use super::leases::LeaseMark;
 use crate::dataflow::Dataflow;
 use crate::effect::Effect;
 use crate::node::SourceState;
@@ -28,6 +29,8 @@ pub(super) struct Snapshot {
     pub sink_ends: BTreeMap<NodeId, u64>,
     /// The last chunk of each source.
     pub chunks: BTreeMap<NodeId, ChunkNumber>,
+    /// For each source with a state topic.
+    pub lease_marks: BTreeMap<NodeId, LeaseMark>,
     /// Nodes that have left the graph since the last cut.
     pub removed: Vec<NodeId>,
 }
@@ -80,6 +83,11 @@ impl Pending {
         }
         merged.operator_buffers.extend(later.operator_buffers);
         merged.sink_ends.extend(later.sink_ends);
+        merged.lease_marks = later
+            .lease_marks
+            .into_iter()
+            .chain(merged.lease_marks.into_iter().filter(|(id, _)| !later.chunks.contains_key(id)))
+            .collect();
         merged.chunks.extend(later.chunks);
         merged.removed.extend(later.removed);
         for id in &merged.removed {
@@ -167,7 +175,10 @@ impl Pending {
         })
     }
 
-    pub fn add_to(&self, checkpoint: &mut Checkpoint, flow: &mut Dataflow) {
+    pub fn add_to(&mut self, checkpoint: &mut Checkpoint, flow: &mut Dataflow) {
+        for (&source, mark) in &mut self.snapshot.lease_marks {
+            mark.note_sinks(flow, source, &self.snapshot.sink_ends);
+        }
         let Snapshot { nodes, operator_buffers, sink_ends, removed, .. } = &self.snapshot;
         checkpoint.nodes.extend(nodes.iter().map(|(&id, snapshot)| (id, snapshot.clone())));
         checkpoint.buffers.extend(operator_buffers.iter().map(|(&id, buffer)| (id, buffer.clone())));
@@ -199,6 +210,9 @@ impl Pending {
             }
         }
         for (id, chunk) in self.snapshot.chunks {
+            if let Some(mark) = self.snapshot.lease_marks.get(&id) {
+                mark.publish(flow, id, chunk, &self.snapshot.sink_ends);
+            }
             if let Some(source) = flow.find_mut(id).and_then(|node| node.source_mut()) {
                 source.acknowledge(chunk);
                 flow.emit(Effect::Acknowledge(id, chunk));

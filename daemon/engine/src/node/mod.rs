@@ -88,7 +88,7 @@ impl Node {
         let role = match node.role() {
             Role::Source => RoleState::Source(SourceState::new(!stored.positions.is_empty(), stored.has_caught_up)),
             Role::Operator => RoleState::Operator(OperatorState::new(stored.has_finished)),
-            Role::Sink => RoleState::Sink(SinkState::new(Staging::new(&stored.positions, is_durable))),
+            Role::Sink => RoleState::Sink(SinkState::new(Staging::new(&stored.positions))),
         };
         Node {
             phase: Phase::Waiting,

@@ -114,7 +114,8 @@ impl OperatorState {
 
     /// Whether the instance can deal with this work now.
     pub fn poll_ready(&mut self, work: Work, now: Micros, storage: Option<&Storage>, waker: &Waker) -> bool {
-        let room = self.shard().zip(storage).map_or(Room::Free, |(shard, storage)| storage.poll_room(shard, waker));
+        let shard = self.instance.as_ref().and_then(|instance| instance.shard_for(work));
+        let room = shard.zip(storage).map_or(Room::Free, |(shard, storage)| storage.poll_room(shard, waker));
         let delay = match room {
             _ if let Some(why) = self.failure() => Some(Delay::Paused(why)),
             Room::Free => self.instance.as_mut().and_then(|instance| instance.poll_ready(work, now, waker)),

@@ -20,7 +20,8 @@ pub(crate) fn stored_position(positions: &Positions) -> SinkPosition {
 /// For a sink that is not transactional, all of this stays at its default.
 #[derive(Default)]
 pub(crate) struct Staging {
-    is_durable: bool,
+    /// Checkpoints decide what is committed. Otherwise all that is staged is.
+    is_checkpointed: bool,
     confirmed: SinkPosition,
     committed: u64,
     /// The end of the sink's buffer at the last cut.
@@ -35,9 +36,13 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    pub fn new(positions: &Positions, is_durable: bool) -> Staging {
+    pub fn new(positions: &Positions) -> Staging {
         let confirmed = stored_position(positions);
-        Staging { is_durable, confirmed, committed: confirmed.staged, cut_end: u64::MAX, ..Staging::default() }
+        Staging { confirmed, committed: confirmed.staged, cut_end: u64::MAX, ..Staging::default() }
+    }
+
+    pub fn set_checkpointed(&mut self, is_checkpointed: bool) {
+        self.is_checkpointed = is_checkpointed;
     }
 
     pub fn confirmed(&self) -> SinkPosition {
@@ -65,7 +70,7 @@ impl Staging {
     /// Returns whether a checkpoint has something new to store.
     pub fn advance(&mut self, position: SinkPosition) -> bool {
         let before = std::mem::replace(&mut self.confirmed, position);
-        if !self.is_durable {
+        if !self.is_checkpointed {
             self.committed = position.staged;
             self.unsafe_batches.retain(|_, (_, offset)| *offset > position.delivered);
         }

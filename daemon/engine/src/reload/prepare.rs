@@ -217,14 +217,17 @@ impl Reload {
         for (place, node) in flow.iter().filter(|(place, node)| node.holds_events() && !self.is_reset(place)) {
             let (name, events) = (place.config_name(), node.buffer().events() + node.staged_events());
             let new = self.graph.node(place.id).ok_or_else(|| holds_events(name, events))?;
-            if place.unbound.shape.is_transactional && !new.unbound.shape.is_transactional {
+            let staging = |node: &GraphNode| (node.unbound.spec.kind.title(), node.unbound.leases.is_some());
+            let cannot_deliver =
+                !new.unbound.shape.is_transactional || (node.staged_events() > 0 && staging(place) != staging(new));
+            if place.unbound.shape.is_transactional && cannot_deliver {
                 return Err(type_cannot_change(name, events));
             }
         }
         for new in self.graph.nodes.iter().filter(|new| new.role() == Role::Sink && !self.is_reset(new)) {
             let stored = self.stored.nodes.get(&new.id).map(|stored| stored_position(&stored.positions));
             let events = stored.map_or(0, |position| position.undelivered_events);
-            if events > 0 && !new.unbound.shape.is_transactional {
+            if events > 0 && (!new.unbound.shape.is_transactional || new.unbound.leases.is_some()) {
                 return Err(type_cannot_change(new.config_name(), events));
             }
         }

@@ -118,6 +118,12 @@ impl ShadowPlan {
 
     /// Why a run could not show what the candidate would do.
     pub fn obstacle(&self) -> Option<String> {
+        if let Some(node) = self.members().chain(self.counterparts()).find(|node| node.unbound.leases.is_some()) {
+            return Some(format!(
+                "the state of `{}` is in a state topic, which a shadow run cannot copy",
+                node.config_name()
+            ));
+        }
         let needs_end = |node: &&GraphNode| {
             self.live.node(node.id).is_none() && node.unbound.shape.stateful && (node.finite || node.is_in_loop())
         };

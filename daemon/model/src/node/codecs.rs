@@ -25,9 +25,9 @@ pub struct DecodingOptions<C = Codec> {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct EncodingOptions {
+pub struct EncodingOptions<C = Codec> {
     /// The format of the output.
-    codec: Option<Codec>,
+    pub codec: Option<C>,
     #[serde(flatten)]
     tuning: CodecTuning,
 }
@@ -109,9 +109,9 @@ impl<C: Copy + Into<Codec>> DecodingOptions<C> {
     }
 }
 
-impl EncodingOptions {
+impl<C: Into<Codec>> EncodingOptions<C> {
     pub fn build(self) -> Result<Encoding, Invalid> {
-        self.tuning.build(self.codec.unwrap_or_default())
+        self.tuning.build(self.codec.map(C::into).unwrap_or_default())
     }
 }
 

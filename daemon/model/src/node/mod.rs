@@ -6,6 +6,7 @@ mod connector;
 mod deadline;
 mod ids;
 mod inflow;
+mod leases;
 mod node_type;
 mod operator;
 mod options;
@@ -27,6 +28,7 @@ pub use connector::{Backoff, ConnectorError};
 pub use deadline::Deadline;
 pub use ids::{NodeId, NodeIds, Role};
 pub use inflow::{Changelog, Inflow, Outflow};
+pub use leases::{Changes, Cut, IN_STATE_TOPIC, Lease, Leases, PARTITION_MOVED, POSITION_KEY, RestoredState};
 pub use node_type::{Builtin, Context, Invalid, NodeType, Options, Revision, Runnable, schema_of};
 pub use operator::{
     Delay, KEYS_CHECKED_AT_ONCE, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, Transform, Work,

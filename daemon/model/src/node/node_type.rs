@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::template::Placeholder;
 use super::{
-    Code, CompileContext, FilePath, Inflow, NodeShape, OperatorFactory, Outflow, PathTemplate, PathTemplateText, Sink,
-    Source, Sql, Stats, Template, TemplateText, Transform,
+    Code, CompileContext, FilePath, Inflow, Leases, NodeShape, OperatorFactory, Outflow, PathTemplate,
+    PathTemplateText, Sink, Source, Sql, Stats, Template, TemplateText, Transform,
 };
 use crate::expr::{Expression, Parsed};
 use crate::lookup::Table;
@@ -106,6 +106,8 @@ pub struct Context<'a> {
     pub inflow: &'a Inflow,
     /// The most that may be held for the node on disk.
     pub max_spill: usize,
+    /// Set for a node that is tied to a state topic.
+    pub leases: Option<&'a Arc<Leases>>,
     pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
     pub(super) table: Option<&'a Arc<Table>>,
     pub(super) lookup: Lookup<'a>,

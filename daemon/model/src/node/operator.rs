@@ -76,6 +76,11 @@ pub trait Operator: Any + Send {
         None
     }
 
+    /// The tables that this work would write to.
+    fn shard_for(&self, _work: Work) -> Option<&Shard> {
+        self.shard()
+    }
+
     /// What whoever has edited the operator should know about the state that it was built from.
     fn notice(&self) -> Option<String> {
         None

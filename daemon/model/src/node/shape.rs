@@ -26,6 +26,12 @@ pub struct NodeShape {
     pub runs_once: bool,
     /// The sink confirms events when it has staged them, and delivers them after their checkpoint.
     pub is_transactional: bool,
+    /// The sink has `delivery: exactly_once`. It may refuse an event after it has staged it.
+    pub is_exactly_once: bool,
+    /// The source keeps the state of the operators behind it, for each partition.
+    pub has_state_topic: bool,
+    /// The operator has one state for all its events.
+    pub is_keyless: bool,
     /// A resource that the source needs, and that only one node in a daemon can have.
     pub claim: Option<String>,
     /// The names that the sink takes on `/metrics`, which no other node in a daemon can have.
@@ -59,6 +65,9 @@ impl Default for NodeShape {
             shares_progress: false,
             runs_once: false,
             is_transactional: false,
+            is_exactly_once: false,
+            has_state_topic: false,
+            is_keyless: false,
             claim: None,
             metric_names: BTreeSet::new(),
         }

@@ -133,6 +133,9 @@ pub trait SinkContext: Sync {
     /// no sign that the destination works, so this leaves the node's error in its status.
     fn confirm_at(&self, ack: Ack, position: SinkPosition);
 
+    /// Sends events to `err` that a transactional sink has confirmed earlier, each with its position and the reason.
+    fn reject(&self, batch: Batch, refused: Vec<(usize, String)>);
+
     fn progress(&self) -> SinkProgress;
 
     /// A folder that all runs of the node share, and that is deleted with the node. It is made at the first call. With

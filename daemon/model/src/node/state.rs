@@ -47,20 +47,32 @@ impl State {
 
     /// The keys that exist, with their last values. `None` if the log is damaged.
     pub fn entries(&self) -> Option<IndexMap<&[u8], &[u8]>> {
+        let mut entries = IndexMap::new();
+        self.replay(|key, value| match value {
+            Some(value) => _ = entries.insert(key, value),
+            None => _ = entries.swap_remove(key),
+        })?;
+        Some(entries)
+    }
+
+    /// The last value of each key that the log names, or `None` for one that it deletes.
+    pub fn changes(&self) -> Option<IndexMap<&[u8], Option<&[u8]>>> {
+        let mut changes = IndexMap::new();
+        self.replay(|key, value| _ = changes.insert(key, value))?;
+        Some(changes)
+    }
+
+    fn replay<'a>(&'a self, mut visit: impl FnMut(&'a [u8], Option<&'a [u8]>)) -> Option<()> {
         fn part<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
             match u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) {
                 DELETED => Some(None),
                 length => rest.split_off(..length as usize).map(Some),
             }
         }
-        let mut entries = IndexMap::new();
         let mut rest = &self.log[..];
         while !rest.is_empty() {
-            match (part(&mut rest)??, part(&mut rest)?) {
-                (key, Some(value)) => entries.insert(key, value),
-                (key, None) => entries.swap_remove(key),
-            };
+            visit(part(&mut rest)??, part(&mut rest)?);
         }
-        Some(entries)
+        Some(())
     }
 }

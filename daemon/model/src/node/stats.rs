@@ -139,6 +139,7 @@ struct Condition {
     last_error: Option<(String, Instant)>,
     /// A failure that does not stop the connector's main work.
     side_error: Option<String>,
+    warning: Option<String>,
     error_logged: Option<Instant>,
     backpressured_since: Option<Instant>,
     unsaved_since: Option<Instant>,
@@ -258,6 +259,15 @@ impl Stats {
 
     pub fn set_silent_input(&self, input: Option<(NodeId, Partition)>) {
         self.condition.lock().silent_input = input;
+    }
+
+    /// What `status` should say of a node that is not failing, as the rest of a sentence that starts with its name.
+    pub fn warning(&self) -> Option<String> {
+        self.condition.lock().warning.clone()
+    }
+
+    pub fn set_warning(&self, warning: Option<String>) {
+        self.condition.lock().warning = warning;
     }
 
     pub fn note_error(&self, error: RecentError) {

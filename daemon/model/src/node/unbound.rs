@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::leases::PartitionedFactory;
 use super::{
-    Changelog, Code, Context, Inflow, Invalid, NodeShape, NodeType, Runnable, Size, Span, Stats, VariableDefault,
-    schema_of,
+    Changelog, Code, Context, Inflow, Invalid, Leases, NodeShape, NodeType, Runnable, Size, Span, Stats,
+    VariableDefault, schema_of,
 };
 use crate::expr::Parsed;
 use crate::lookup::{Table, TableSet, Tables};
@@ -155,6 +156,8 @@ pub struct UnboundNode {
     pub changelog: Option<Spelling>,
     /// Left at its default for a node type that works the same on any input.
     pub inflow: Inflow,
+    /// Set for a source with a state topic, and for the stateful operators and exactly-once sinks behind it.
+    pub leases: Option<Arc<Leases>>,
     parsed: HashMap<String, Parsed>,
     is_isolated: bool,
     secrets_used: Vec<String>,
@@ -222,6 +225,7 @@ impl UnboundNode {
             schema,
             changelog,
             inflow: Inflow::default(),
+            leases: None,
             parsed,
             secrets_used,
         };
@@ -241,6 +245,7 @@ impl UnboundNode {
             == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
             && self.inflow == other.inflow
             && self.reads == other.reads
+            && self.leases.as_ref().map(Arc::as_ptr) == other.leases.as_ref().map(Arc::as_ptr)
             && self.table.as_ref().map(Arc::as_ptr) == other.table.as_ref().map(Arc::as_ptr)
             && this.code.as_ref().map(|code| code.digest) == that.code.as_ref().map(|code| code.digest)
             && self.secrets_used.iter().all(|reference| this.secrets.get(reference) == that.secrets.get(reference))
@@ -307,13 +312,24 @@ impl UnboundNode {
                     shape: &shape,
                     inflow: &self.inflow,
                     max_spill: common.max_spill(),
+                    leases: self.leases.as_ref(),
                     compiled,
                     table: self.table.as_ref(),
                     lookup: &lookup,
                     parsed: &self.parsed,
                 },
             )?;
+            let body = match (body, self.leases.clone()) {
+                (Runnable::Stateful(inner), Some(leases)) => {
+                    let (node, title, stats) = (node.clone(), kind.title(), stats.clone());
+                    Runnable::Stateful(Arc::new(PartitionedFactory { inner, leases, node, title, stats }))
+                }
+                (body, _) => body,
+            };
             let limits = common.limits(if let Runnable::Sink(sink) = &body { sink.window() } else { 0 });
+            if shape.is_exactly_once && limits.when_full == WhenFull::Drop {
+                return Err(Invalid::new("buffer.when_full", "`drop` cannot go with `delivery: exactly_once`"));
+            }
             Ok(Binding::Ready(Prepared { body, finite: shape.finite }, limits))
         };
         prepare().map_err(|invalid| vec![locate(tree, invalid)])

@@ -28,8 +28,8 @@ pub struct ThrottleOptions {
 }
 
 impl Options for ThrottleOptions {
-    fn shape(_: &serde_json::Value) -> Result<NodeShape, Invalid> {
-        Ok(NodeShape { stateful: true, ..NodeShape::with_output("overflow") })
+    fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
+        Ok(NodeShape { stateful: true, is_keyless: options.get("key").is_none(), ..NodeShape::with_output("overflow") })
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {

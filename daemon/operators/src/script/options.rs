@@ -69,6 +69,7 @@ impl Options for ScriptOptions {
             None
         };
         shape.stateful = sections.iter().any(|section| [STATE, "finish"].contains(&&*section.name));
+        shape.is_keyless = setting.node.options.get("key").is_none_or(|key| key.shape == vars::Shape::Null);
         if let Some(script) = &script {
             if script.sets_row_kinds {
                 shape.changelog = Changelog::Deletes;

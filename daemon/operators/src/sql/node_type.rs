@@ -269,7 +269,8 @@ impl NodeType for StepType {
     fn shape(&self, _: &Value) -> Result<NodeShape, Invalid> {
         let step = self.query.step();
         let inputs = input_ports(step).iter().map(|&port| port.into()).collect();
-        let mut shape = NodeShape { inputs, stateful: step.is_stateful(), ..NodeShape::default() };
+        let mut shape =
+            NodeShape { inputs, stateful: step.is_stateful(), is_keyless: step.is_keyless(), ..NodeShape::default() };
         if step.has_watermark() {
             shape.add_output("late").map_err(|why| Invalid::new("", why))?;
         }

@@ -428,6 +428,18 @@ impl Step {
         matches!(self, Step::Global(_) | Step::Deduplicate(_) | Step::Rank(_) | Step::Over(_) | Step::Join(_))
     }
 
+    /// Whether rows with any key share their state. A window's bounds are no key.
+    pub(super) fn is_keyless(&self) -> bool {
+        let is_bound = |key: &SqlExpr| matches!(&key.term, Term::Field(path) if ["window_start", "window_end", "window_time"].contains(&&*path.name));
+        match self {
+            Step::Global(Aggregation { keys, .. })
+            | Step::Deduplicate(Ranking { keys, .. })
+            | Step::Rank(Rank { ranking: Ranking { keys, .. }, .. })
+            | Step::Over(Over { keys, .. }) => keys.iter().all(is_bound),
+            _ => false,
+        }
+    }
+
     /// Whether the step goes by event time, and so has a `late` port.
     pub(super) fn has_watermark(&self) -> bool {
         match self {

@@ -96,6 +96,7 @@ impl EngineThread {
                 threads.mark_unsynced(run);
                 pipeline.ack(run, ack, position, now);
             }
+            Message::Rejected(sink, batch, refused) => pipeline.engine_mut().reject(sink, &batch, &refused, now.wall),
             Message::Exited(run, result) => pipeline.exited(run, result, now, threads),
             Message::JobFinished(job) => pipeline.engine_mut().complete(job, now.wall),
             Message::Bound(result) => pipeline.engine_mut().bound(*result),

@@ -17,6 +17,8 @@ pub(super) enum Message {
     /// A source's client is waiting for this chunk to be acknowledged.
     Awaited(NodeId, ChunkNumber),
     Ack(RunId, Ack, Option<SinkPosition>),
+    /// A sink refuses events that it has confirmed earlier.
+    Rejected(NodeId, headgate_data::event::Batch, Vec<(usize, String)>),
     Exited(RunId, Result<(), ConnectorError>),
     JobFinished(FinishedJob),
     Bound(Box<BindResult>),

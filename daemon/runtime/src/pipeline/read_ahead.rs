@@ -93,7 +93,7 @@ impl State {
                 None => self.positions.remove(key),
             };
         }
-        chunk.provenance.partitions.clone_from(&self.partitions);
+        chunk.provenance.partitions = chunk.provenance.partitions.take().or_else(|| self.partitions.clone());
         self.ahead += chunk.size() + CHUNK_OVERHEAD;
         self.sent += 1;
         let (now, is_full) = (Instant::now(), self.ages.len() >= MAX_AGES);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use headgate_data::event::InputWarning;
+use headgate_data::event::{Batch, InputWarning};
 use headgate_engine::{Notice, RunId};
 use headgate_model::node::{Ack, Next, SinkContext, SinkInput, SinkPosition, SinkProgress, Stats};
 use parking_lot::{Condvar, Mutex};
@@ -112,6 +112,10 @@ impl SinkContext for SinkRun {
 
     fn confirm_at(&self, ack: Ack, position: SinkPosition) {
         self.send_ack(ack, Some(position));
+    }
+
+    fn reject(&self, batch: Batch, refused: Vec<(usize, String)>) {
+        self.inbox.send(Message::Rejected(self.id.node, batch, refused));
     }
 
     fn progress(&self) -> SinkProgress {

@@ -114,7 +114,15 @@ impl Verdict {
             (unless_errors(Tone::Calm), "Idle, since no source is sending", Vec::new())
         };
         let silences = graph.nodes.iter().filter_map(|node| silence(graph, node));
-        Verdict { tone, title: title.into(), findings: silences.chain(causes).chain(errors).collect() }
+        let warning =
+            |node: &GraphNode| Some(finding(node, format!("`{}` {}", node.config_name(), node.stats().warning()?)));
+        let warnings: Vec<_> = graph.nodes.iter().filter_map(warning).collect();
+        let tone = if warnings.is_empty() { tone } else { tone.max(Tone::Warn) };
+        Verdict {
+            tone,
+            title: title.into(),
+            findings: warnings.into_iter().chain(silences).chain(causes).chain(errors).collect(),
+        }
     }
 }
 

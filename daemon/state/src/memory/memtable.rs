@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::index::{HashIndex, Slot};
 use super::log::{Address, Log};
+use super::ordered_key::OrderedKey;
 use super::record::{self, Record};
 use crate::key::{Key, Table};
 
@@ -24,7 +25,7 @@ pub(crate) struct Memtable {
     seed: u64,
     log: Log,
     hashed: HashIndex,
-    ordered: BTreeMap<Table, BTreeMap<Box<[u8]>, Address>>,
+    ordered: BTreeMap<Table, BTreeMap<OrderedKey, Address>>,
     ordered_size: usize,
     /// The keys in the indexes, tombstones included.
     entries: usize,
@@ -72,7 +73,7 @@ impl Memtable {
     #[inline(always)]
     fn find(&self, key: Key) -> Option<Place> {
         if key.table.is_ordered() {
-            return self.ordered.get(&key.table)?.get(key.bytes).copied().map(Place::Ordered);
+            return self.ordered.get(&key.table)?.get(&OrderedKey::new(key.bytes)).copied().map(Place::Ordered);
         }
         let is_match =
             |address| self.log.read(address).is_some_and(|record| record.table == key.table && record.key == key.bytes);
@@ -137,10 +138,12 @@ impl Memtable {
             None if !key.table.is_ordered() => self.hashed.insert(key.hash, address),
             None => {
                 self.ordered_size += key.bytes.len() + ORDERED_OVERHEAD;
-                self.ordered.entry(key.table).or_default().insert(key.bytes.into(), address);
+                self.ordered.entry(key.table).or_default().insert(OrderedKey::new(key.bytes), address);
             }
             Some(Place::Ordered(_)) => {
-                if let Some(known) = self.ordered.get_mut(&key.table).and_then(|index| index.get_mut(key.bytes)) {
+                if let Some(known) =
+                    self.ordered.get_mut(&key.table).and_then(|index| index.get_mut(&OrderedKey::new(key.bytes)))
+                {
                     *known = address;
                 }
             }
@@ -154,7 +157,7 @@ impl Memtable {
             self.hashed.remove(slot);
         } else if let Some(index) = self.ordered.get_mut(&key.table) {
             self.ordered_size -= key.bytes.len() + ORDERED_OVERHEAD;
-            index.remove(key.bytes);
+            index.remove(&OrderedKey::new(key.bytes));
         }
     }
 
@@ -208,8 +211,14 @@ impl Memtable {
         table: Table,
         bounds: (Bound<&[u8]>, Bound<&[u8]>),
     ) -> impl DoubleEndedIterator<Item = (&'a [u8], Found<'a>)> + use<'a> {
-        let entries = self.ordered.get(&table).map(|index| index.range::<[u8], _>(bounds));
-        entries.into_iter().flatten().filter_map(|(key, &address)| Some((&**key, self.log.read(address)?.value)))
+        let entries = self
+            .ordered
+            .get(&table)
+            .map(|index| index.range((bounds.0.map(OrderedKey::new), bounds.1.map(OrderedKey::new))));
+        entries
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, &address)| self.log.read(address).map(|record| (record.key, record.value)))
     }
 
     pub fn ordered_tables(&self) -> impl Iterator<Item = Table> {

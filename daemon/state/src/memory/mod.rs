@@ -3,6 +3,7 @@
 mod index;
 mod log;
 mod memtable;
+mod ordered_key;
 mod record;
 
 pub(crate) use memtable::Memtable;

@@ -2,9 +2,11 @@
 
 mod changes;
 mod encoder;
+mod exactly_once;
 mod server;
 mod sink;
 mod statements;
 mod table;
+mod writer;
 
 pub use sink::SinkOptions;

@@ -106,7 +106,8 @@ fn quote(name: &str) -> String {
 }
 
 /// Quotes `table` or `schema.table` for SQL. A part that is in double quotes already may hold dots.
-pub(super) fn quote_table_name(written: &str) -> Result<String, &'static str> {
+/// Returns the schema with its dot, if there is one, and the table.
+pub(super) fn quote_table_name(written: &str) -> Result<(String, String), &'static str> {
     let (mut parts, mut part, mut is_quoted) = (Vec::new(), String::new(), false);
     let mut letters = written.chars().peekable();
     while let Some(letter) = letters.next() {
@@ -121,5 +122,6 @@ pub(super) fn quote_table_name(written: &str) -> Result<String, &'static str> {
     if is_quoted || parts.len() > 2 || parts.iter().any(|part| part.is_empty() || part.contains('\0')) {
         return Err("must be `table` or `schema.table`, with double quotes around a name that holds a dot");
     }
-    Ok(parts.iter().map(|part| quote(part)).collect::<Vec<_>>().join("."))
+    let table = quote(&parts.pop().unwrap_or_default());
+    Ok((parts.first().map(|schema| quote(schema) + ".").unwrap_or_default(), table))
 }

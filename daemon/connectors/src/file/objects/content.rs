@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::positions::{ObjectPositions, Progress};
 use super::store::{Entry, Failure, Object};
 use crate::parquet::{RangeReader, RowReader};
+use crate::schemas::ContainerReader;
 use crate::stream::damaged;
 use headgate_data::codec::{Chunk, Decoding, FramePosition, Framer, Input, Packing, unpack};
 use headgate_model::node::SourceContext;
@@ -22,8 +23,37 @@ pub(in crate::file) enum Format {
     Parquet {
         max_event_size: usize,
     },
+    Avro {
+        max_event_size: usize,
+    },
     /// Records that a framing finds in a stream of bytes.
     Stream(Box<Decoding>),
+}
+
+/// A reader of a format whose position is a number of rows.
+trait Rows {
+    fn next_chunk(&mut self) -> Result<Option<Chunk>, String>;
+    fn rows_read(&self) -> u64;
+}
+
+impl Rows for RowReader {
+    fn next_chunk(&mut self) -> Result<Option<Chunk>, String> {
+        RowReader::next_chunk(self)
+    }
+
+    fn rows_read(&self) -> u64 {
+        RowReader::rows_read(self)
+    }
+}
+
+impl<R: Read> Rows for ContainerReader<R> {
+    fn next_chunk(&mut self) -> Result<Option<Chunk>, String> {
+        ContainerReader::next_chunk(self)
+    }
+
+    fn rows_read(&self) -> u64 {
+        ContainerReader::rows_read(self)
+    }
 }
 
 /// An object that keeps its own failure. Decoders pass on only that a read has failed, and a failure to get the bytes
@@ -82,16 +112,17 @@ impl<'a, 'b> ObjectReader<'a, 'b> {
         ObjectReader { entry, content, positions, context }
     }
 
-    /// A Parquet file without a valid footer is left for later if it `may_be_unfinished`.
+    /// A file without a valid Parquet footer or Avro header is left for later if it `may_be_unfinished`.
     pub fn read(mut self, format: &Format, may_be_unfinished: bool) -> Result<(), Failure> {
-        match (format, self.positions.progress(self.entry).cloned()) {
-            (&Format::Parquet { max_event_size }, progress) => {
-                let first_row = if let Some(Progress::Rows(rows)) = progress { rows } else { 0 };
-                match RowReader::open(self.content.clone(), first_row, max_event_size) {
-                    Ok(rows) => self.read_rows(rows),
-                    Err(_) if may_be_unfinished => self.check_access(),
-                    Err(why) => self.abandon_rows(first_row, why),
-                }
+        let (progress, content) = (self.positions.progress(self.entry).cloned(), self.content.clone());
+        let first_row = if let Some(Progress::Rows(rows)) = progress { rows } else { 0 };
+        match (format, progress) {
+            (&Format::Parquet { max_event_size }, _) => {
+                self.read_rows(RowReader::open(content, first_row, max_event_size), first_row, may_be_unfinished)
+            }
+            (&Format::Avro { max_event_size }, _) => {
+                let cursor = Cursor { content: &content, offset: 0, block: Bytes::new() };
+                self.read_rows(ContainerReader::open(cursor, first_row, max_event_size), first_row, may_be_unfinished)
             }
             (Format::Stream(decoding), Some(Progress::Stream(position))) => self.read_stream(decoding, *position),
             (Format::Stream(decoding), _) => self.read_stream(decoding, FramePosition::default()),
@@ -111,7 +142,17 @@ impl<'a, 'b> ObjectReader<'a, 'b> {
         Ok(())
     }
 
-    fn read_rows(&mut self, mut rows: RowReader) -> Result<(), Failure> {
+    fn read_rows(
+        &mut self,
+        opened: Result<impl Rows, String>,
+        first_row: u64,
+        may_be_unfinished: bool,
+    ) -> Result<(), Failure> {
+        let mut rows = match opened {
+            Ok(rows) => rows,
+            Err(_) if may_be_unfinished => return self.check_access(),
+            Err(why) => return self.abandon_rows(first_row, why),
+        };
         loop {
             self.wait_for_room()?;
             let rows_before = rows.rows_read();
@@ -124,7 +165,7 @@ impl<'a, 'b> ObjectReader<'a, 'b> {
         }
     }
 
-    /// Gives up on the rest of a Parquet file, and says so on `err`.
+    /// Gives up on the rest of a file of rows, and says so on `err`.
     fn abandon_rows(&mut self, rows_read: u64, why: String) -> Result<(), Failure> {
         self.check_access()?;
         let mut refusal = Chunk::default();

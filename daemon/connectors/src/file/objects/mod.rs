@@ -1,4 +1,4 @@
-//! Reads *objects*: files that appear whole and do not grow. Those are the objects of S3, and Parquet files anywhere.
+//! Reads *objects*: files that appear whole and do not grow. Those are the objects of S3, and Parquet and Avro files.
 //! An object is known by its name, and is read again from its start if it is replaced.
 
 mod bucket;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustix::fs::Access;
 
+use super::journal::Journal;
 use super::syncer::Syncer;
 use super::{frames, repair};
 use crate::compression::Compression;
@@ -20,10 +21,13 @@ const MARK_EVERY: u64 = 64 << 20;
 const HEAD_SIZE: usize = 64 << 10;
 
 /// What all files of a sink have in common.
+#[derive(Clone)]
 pub(super) struct FileSettings {
     pub root: Option<PathBuf>,
     pub encoding: Encoding,
     pub compression: Compression,
+    /// Set with `delivery: exactly_once`.
+    pub journal: Option<Arc<Journal>>,
 }
 
 impl FileSettings {
@@ -148,7 +152,11 @@ impl<'a> Appender<'a> {
     ) -> io::Result<()> {
         let mut file = &*self.file;
         let _lock = self.is_regular.then(|| FileLock::take(file));
-        let length = file.metadata()?.len();
+        let about = file.metadata()?;
+        if let Some(journal) = &self.settings.journal {
+            journal.note(&self.path, &about)?;
+        }
+        let length = about.len();
         if length == 0 && self.is_regular {
             self.encoder = Encoder::new(&self.settings.encoding);
         }

@@ -1,7 +1,9 @@
 //! Appends to one file, or to one file for each value of a template.
 
 mod appender;
+mod exactly_once;
 mod frames;
+mod journal;
 mod open_files;
 mod options;
 mod repair;

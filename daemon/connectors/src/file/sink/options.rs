@@ -7,12 +7,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::appender::FileSettings;
+use super::exactly_once::FileDestination;
 use super::single::SingleFileSink;
 use super::templated::TemplatedSink;
 use crate::compression::Compression;
 use crate::file::names::tidy;
+use crate::outbox::{Delivery, Outbox};
 use headgate_model::node::{
-    Context, EncodingOptions, FilePath, Invalid, NodeShape, Options, PathTemplateText, Runnable,
+    Context, EncodingOptions, FilePath, Invalid, NodeShape, Options, PathTemplateText, Runnable, Sink,
 };
 
 /// Stands for a template's values in checks of its fixed text.
@@ -30,6 +32,7 @@ pub struct SinkOptions {
     root: Option<FilePath>,
     /// How the files are compressed, whatever their names end in.
     compression: Option<Compression>,
+    delivery: Option<Delivery>,
     #[serde(flatten)]
     encoding: EncodingOptions,
 }
@@ -39,7 +42,7 @@ impl Options for SinkOptions {
         match (options.get("path"), options.get("path_template")) {
             (None, None) => Err(Invalid::new("", "the option `path` or `path_template` is required")),
             (Some(_), Some(_)) => Err(Invalid::new("path_template", "takes the place of `path`, so give only one")),
-            _ => Ok(NodeShape::default()),
+            _ => Ok(Delivery::shape(options)),
         }
     }
 
@@ -48,6 +51,7 @@ impl Options for SinkOptions {
             root: self.root.map(|root| context.path(&root)),
             encoding: self.encoding.build()?,
             compression: self.compression.unwrap_or(Compression::None),
+            journal: None,
         };
         let locate = |option, written: &str| -> Result<PathBuf, Invalid> {
             let path = settings.normalize(context.folder.join(written));
@@ -56,19 +60,31 @@ impl Options for SinkOptions {
             }
             Ok(path)
         };
-        let Some(text) = self.path_template else {
-            let path = locate("path", &self.path.map(|path| path.0).unwrap_or_default())?;
-            return Ok(Runnable::Sink(Arc::new(SingleFileSink::new(path, settings))));
+        let template = self.path_template.map(|text| context.path_template("path_template", &text)).transpose()?;
+        let path = match &template {
+            None => locate("path", &self.path.map(|path| path.0).unwrap_or_default())?,
+            Some(template) => {
+                let written = template.template().fixed_parts().collect::<Vec<_>>().join(ANY_VALUE);
+                if matches!(written.rsplit('/').next(), Some("" | "." | "..")) {
+                    return Err(Invalid::new("path_template", "must end in a file's name"));
+                }
+                locate("path_template", &written)?
+            }
         };
-        let template = context.path_template("path_template", &text)?;
-        let written = template.template().fixed_parts().collect::<Vec<_>>().join(ANY_VALUE);
-        if matches!(written.rsplit('/').next(), Some("" | "." | "..")) {
-            return Err(Invalid::new("path_template", "must end in a file's name"));
-        }
-        let example = locate("path_template", &written)?;
-        Ok(Runnable::Sink(match template.template().constant() {
-            Some(_) => Arc::new(SingleFileSink::new(example, settings)),
-            None => Arc::new(TemplatedSink::new(template, context.folder.into(), example, settings)),
-        }))
+        let template = template.filter(|template| template.template().constant().is_none()).map(Arc::new);
+        let folder = context.folder.to_owned();
+        let make = move |journal| -> Arc<dyn Sink> {
+            let settings = FileSettings { journal, ..settings.clone() };
+            match &template {
+                None => Arc::new(SingleFileSink::new(path.clone(), settings)),
+                Some(template) => {
+                    Arc::new(TemplatedSink::new(template.clone(), folder.clone(), path.clone(), settings))
+                }
+            }
+        };
+        Ok(match self.delivery {
+            Some(Delivery::ExactlyOnce) => Outbox::runnable(FileDestination::new(Box::new(make)), context),
+            _ => Runnable::Sink(make(None)),
+        })
     }
 }

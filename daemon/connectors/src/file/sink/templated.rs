@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 type Groups<'a> = IndexMap<String, Vec<(usize, Event<'a>)>, foldhash::fast::RandomState>;
 
 pub(super) struct TemplatedSink {
-    template: PathTemplate,
+    template: Arc<PathTemplate>,
     /// What a relative path starts from.
     base: PathBuf,
     /// A path that the template could give.
@@ -40,7 +41,7 @@ pub(super) struct TemplatedSink {
 }
 
 impl TemplatedSink {
-    pub fn new(template: PathTemplate, base: PathBuf, example: PathBuf, settings: FileSettings) -> TemplatedSink {
+    pub fn new(template: Arc<PathTemplate>, base: PathBuf, example: PathBuf, settings: FileSettings) -> TemplatedSink {
         let (syncer, has_repaired, written) = Default::default();
         TemplatedSink { template, base, example, settings, syncer, has_repaired, written }
     }

@@ -11,7 +11,6 @@ mod pages;
 mod rows;
 mod schema;
 mod thrift;
-mod times;
 mod values;
 mod window;
 

@@ -4,12 +4,13 @@ use crate::codec::format::Framing;
 use crate::event::WarningKind;
 
 /// Each format's name, and the offset and bytes of its signature.
-const ARCHIVES: [(&str, usize, &[u8]); 6] = [
+const ARCHIVES: [(&str, usize, &[u8]); 7] = [
     ("xz", 0, b"\xfd7zXZ\0"),
     ("bzip2", 4, b"1AY&SY"),
     ("a zip archive or a workbook", 0, b"PK\x03\x04"),
     ("a tar archive", 257, b"ustar"),
     ("Parquet", 0, b"PAR1\x15"),
+    ("Avro", 0, b"Obj\x01"),
     ("LZ4", 0, b"\x04\x22\x4d\x18"),
 ];
 
@@ -19,8 +20,8 @@ pub(super) fn warn_of_foreign_format(head: &[u8], framing: Framing) {
     let archive =
         ARCHIVES.iter().find(|(_, at, signature)| head.get(*at..).is_some_and(|rest| rest.starts_with(signature)));
     let why = match (framing, archive) {
-        (_, Some(("Parquet", ..))) => {
-            "the input looks like Parquet; a `file` source reads it with `codec: parquet`".into()
+        (_, Some((name @ ("Parquet" | "Avro"), ..))) => {
+            format!("the input looks like {name}; a `file` source reads it with `codec: {}`", name.to_lowercase())
         }
         (_, Some((name, ..))) => format!("the input looks like {name}; only gzip and zstd are unpacked"),
         _ if first_line.contains(&0) => {

@@ -10,25 +10,29 @@ const NANOS_PER_SECOND: i64 = 1_000_000_000;
 const JULIAN_EPOCH: i64 = 2_440_588;
 
 #[derive(Clone, Copy)]
-pub(super) enum Unit {
+pub(crate) enum Unit {
     Millis,
     Micros,
     Nanos,
 }
 
 impl Unit {
+    pub fn nanos(self) -> i64 {
+        match self {
+            Unit::Millis => 1_000_000,
+            Unit::Micros => 1_000,
+            Unit::Nanos => 1,
+        }
+    }
+
     /// A count of this unit as seconds and nanoseconds.
     fn split(self, count: i64) -> (i64, u32) {
-        let per_second = match self {
-            Unit::Millis => 1_000,
-            Unit::Micros => 1_000_000,
-            Unit::Nanos => NANOS_PER_SECOND,
-        };
-        (count.div_euclid(per_second), (count.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second)) as u32)
+        let per_second = NANOS_PER_SECOND / self.nanos();
+        (count.div_euclid(per_second), (count.rem_euclid(per_second) * self.nanos()) as u32)
     }
 }
 
-pub(super) fn write_date(out: &mut Vec<u8>, days: i64) {
+pub(crate) fn write_date(out: &mut Vec<u8>, days: i64) {
     match date(days) {
         Some(date) => {
             out.push(b'"');
@@ -39,7 +43,7 @@ pub(super) fn write_date(out: &mut Vec<u8>, days: i64) {
     }
 }
 
-pub(super) fn write_time(out: &mut Vec<u8>, count: i64, unit: Unit) {
+pub(crate) fn write_time(out: &mut Vec<u8>, count: i64, unit: Unit) {
     match unit.split(count) {
         (seconds @ 0..=SECONDS_PER_DAY, nanos) => {
             out.push(b'"');
@@ -50,7 +54,7 @@ pub(super) fn write_time(out: &mut Vec<u8>, count: i64, unit: Unit) {
     }
 }
 
-pub(super) fn write_timestamp(out: &mut Vec<u8>, count: i64, unit: Unit, is_utc: bool) {
+pub(crate) fn write_timestamp(out: &mut Vec<u8>, count: i64, unit: Unit, is_utc: bool) {
     let (seconds, nanos) = unit.split(count);
     if count.unsigned_abs() == i64::MAX as u64 || write_instant(out, seconds, nanos, is_utc).is_none() {
         write_outlier(out, count, i64::MAX);
@@ -58,7 +62,7 @@ pub(super) fn write_timestamp(out: &mut Vec<u8>, count: i64, unit: Unit, is_utc:
 }
 
 /// The timestamps of Spark, Hive and Impala. They are not counted in nanoseconds, which would end at the year 2262.
-pub(super) fn write_julian(out: &mut Vec<u8>, day: i32, nanos_of_day: i64) -> Option<()> {
+pub(crate) fn write_julian(out: &mut Vec<u8>, day: i32, nanos_of_day: i64) -> Option<()> {
     let (seconds, nanos) = Unit::Nanos.split(nanos_of_day);
     write_instant(out, (i64::from(day) - JULIAN_EPOCH) * SECONDS_PER_DAY + seconds, nanos, true)
 }
@@ -72,7 +76,7 @@ fn write_outlier(out: &mut Vec<u8>, count: i64, highest: i64) {
     }
 }
 
-fn write_instant(out: &mut Vec<u8>, seconds: i64, nanos: u32, is_utc: bool) -> Option<()> {
+pub(crate) fn write_instant(out: &mut Vec<u8>, seconds: i64, nanos: u32, is_utc: bool) -> Option<()> {
     let date = date(seconds.div_euclid(SECONDS_PER_DAY))?;
     out.push(b'"');
     push_date(out, date);
