@@ -9,6 +9,7 @@ from collections.abc import Callable
 from costs import backlog, checkpoints, state, windows
 from growth import growth, workers
 from kafka import kafka
+from kafka_costs import avro, exactly_once, takeover
 from keyed_state import key_churn, key_overflow, key_pauses, key_size
 from log_agent import idle_pods, text_logs
 from nexmark import join_memory, nexmark
@@ -44,6 +45,9 @@ ON_REQUEST: list[Part] = [
     idle_pods,
     nexmark,
     join_memory,
+    exactly_once,
+    avro,
+    takeover,
 ]
 
 

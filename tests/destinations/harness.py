@@ -66,10 +66,13 @@ class Daemon:
     def start(self, pipeline=None):
         if pipeline:
             (self.folder / "p.json").write_text(json.dumps(pipeline))
-        arguments = [BINARY, "run", "p.json", "--listen", self.address]
-        self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.env)
+        self.launch()
         until(lambda: self.process.poll() is not None or answers(f"http://{self.address}/ready"))
         assert self.process.poll() is None
+
+    def launch(self):
+        arguments = [BINARY, "run", "p.json", "--listen", self.address]
+        self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.env)
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
@@ -110,3 +113,16 @@ class Daemon:
         ]
         wanted = [line for line in series if all(f'{label}="{value}"' in line for label, value in labels.items())]
         return sum(float(line.rsplit(" ", 1)[1]) for line in wanted)
+
+    def build_tally(self, version=1):
+        (self.folder / "plugins").mkdir(exist_ok=True)
+        compiler = [
+            "cc",
+            "-shared",
+            "-fPIC",
+            "-Iplugin-api/include",
+            f"-DTALLY_VERSION={version}",
+            "plugins/tally/tally.c",
+        ]
+        subprocess.run([*compiler, "-o", self.folder / "tally.new"], cwd=ROOT, check=True)
+        (self.folder / "tally.new").rename(self.folder / "plugins/tally.so")

@@ -3,7 +3,7 @@
 //! Each record is its topic, its timestamp or 0, its key, its value, the number of its headers, and their names and values.
 //! Numbers are varints. Text has its length before it, and an optional part its length plus 1, or 0 if it is missing.
 
-use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::message::{Header, Headers};
 use rdkafka::producer::BaseRecord;
 
 use super::record_format::RecordWriter;
@@ -36,7 +36,7 @@ pub(super) fn staged_records(mut rest: &[u8]) -> impl Iterator<Item = Record<'_>
         (record.key, record.payload) = (take_optional(&mut rest)?, take_optional(&mut rest)?);
         for _ in 0..varint::take(&mut rest)? {
             let header = Header { key: take_text(&mut rest)?, value: take_optional(&mut rest)? };
-            record.headers = Some(record.headers.unwrap_or_else(OwnedHeaders::new).insert(header));
+            record.headers = Some(record.headers.unwrap_or_default().insert(header));
         }
         Some(record)
     })

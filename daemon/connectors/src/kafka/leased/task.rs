@@ -48,6 +48,7 @@ pub(super) fn run(shared: &Shared, number: i32, deadline: &Deadline) {
         let has_time = shared.context.may_commit() || aborted_at.get_or_init(Instant::now).elapsed() < FLUSH_TIMEOUT;
         has_time && deadline.get().is_none_or(|&deadline| Instant::now() < deadline)
     };
+    shared.leases.assign(number);
     while deadline.get().is_none() {
         let began = Instant::now();
         let outcome = Task::begin(shared, number, deadline, &is_running).and_then(|mut task| task.work());
@@ -62,6 +63,7 @@ pub(super) fn run(shared: &Shared, number: i32, deadline: &Deadline) {
             std::thread::sleep(COMMIT_POLL_INTERVAL);
         }
     }
+    shared.leases.unassign(number);
 }
 
 struct Task<'a> {

@@ -39,19 +39,26 @@ pub(crate) struct ContainerReader<R> {
     first_row: u64,
 }
 
-/// The header's schema and codec, its sync marker, and its length. `None` if `head` does not hold all of it.
-fn parse_header(head: &[u8]) -> Option<([&[u8]; 2], [u8; SYNC_SIZE], usize)> {
-    let (mut rest, mut values): (_, [&[u8]; 2]) = (head.strip_prefix(MAGIC)?, [b"", b"null"]);
+struct Header<'a> {
+    schema: &'a [u8],
+    codec: &'a [u8],
+    sync: [u8; SYNC_SIZE],
+    length: usize,
+}
+
+/// `None` if `head` does not hold all of it.
+fn parse_header(head: &[u8]) -> Option<Header<'_>> {
+    let (mut rest, mut schema, mut codec) = (head.strip_prefix(MAGIC)?, &b""[..], &b"null"[..]);
     let read = take_blocks(&mut rest, |rest| {
         match (take_bytes(rest)?, take_bytes(rest)?) {
-            (b"avro.schema", schema) => values[0] = schema,
-            (b"avro.codec", codec) => values[1] = codec,
+            (b"avro.schema", value) => schema = value,
+            (b"avro.codec", value) => codec = value,
             _ => {}
         }
         Ok(())
     });
     let sync = read.ok().and_then(|()| varint::take_array(&mut rest))?;
-    Some((values, sync, head.len() - rest.len()))
+    Some(Header { schema, codec, sync, length: head.len() - rest.len() })
 }
 
 fn explain(error: io::Error) -> String {
@@ -74,7 +81,7 @@ impl<R: Read> ContainerReader<R> {
         } else if parse_header(&head).is_none() {
             head.extend(read_at_most(&mut input, MAX_HEADER_SIZE).map_err(explain)?);
         }
-        let ([schema, codec], sync, length) =
+        let Header { schema, codec, sync, length } =
             parse_header(&head).ok_or("the Avro file's header is damaged or cut short")?;
         let schema = AvroSchema::parse(&String::from_utf8_lossy(schema), &[]);
         let schema = schema.map_err(|why| format!("the Avro file's schema is not valid: {why}"))?;

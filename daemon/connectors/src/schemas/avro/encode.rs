@@ -9,6 +9,7 @@ use headgate_state::varint;
 /// Unions inside unions could take exponential time, so the values that are tried for one event are limited to this many
 /// for each of its bytes.
 const STEPS_PER_BYTE: usize = 1_000;
+const TOO_MANY_TRIES: &str = "its unions take too many tries";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -104,7 +105,7 @@ fn describe(kind: &Type) -> String {
 
 impl Writer<'_> {
     fn value(&mut self, id: TypeId, value: &[u8], mode: Mode) -> Result<(), Fault> {
-        self.steps_left = self.steps_left.checked_sub(1).ok_or_else(|| Fault::new("its unions take too many tries"))?;
+        self.steps_left = self.steps_left.checked_sub(1).ok_or_else(|| Fault::new(TOO_MANY_TRIES))?;
         // A default can hold a record of its own type, so the depth of the event is no limit.
         if self.depth > 2 * json::MAX_DEPTH {
             return Err(Fault::new(TOO_DEEP));
@@ -179,7 +180,8 @@ impl Writer<'_> {
             for (place, &branch) in candidates() {
                 varint::put_signed(self.out, place as i64);
                 match self.value(branch, value, mode) {
-                    Err(_) if !is_only && self.steps_left > 0 => self.out.truncate(start),
+                    Err(_) if self.steps_left == 0 => return Err(Fault::new(TOO_MANY_TRIES)),
+                    Err(_) if !is_only => self.out.truncate(start),
                     outcome => return outcome,
                 }
             }

@@ -33,7 +33,6 @@ impl PartitionedFactory {
     fn instance_for(&self, lease: &Lease) -> Result<Box<dyn Operator>, String> {
         let mut states = lease.states.lock();
         let own = states.entry(self.node.clone()).or_default();
-        own.is_used = true;
         own.shard.with(Tables::start_journal);
         let state = match &own.owner {
             Some(Owner { title, .. }) if *title != self.title => return Err(format!("its state belongs to {title}")),
@@ -228,6 +227,7 @@ impl Operator for Partitioned {
             self.factory.leases.reset(|node| node == self.factory.node);
             self.factory.stats.set_warning(None);
         }
+        self.factory.leases.add_operator(&self.factory.node);
         self.factory.stats.dropped(PARTITION_MOVED);
         for instance in self.instances_mut() {
             instance.activate();

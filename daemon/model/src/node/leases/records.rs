@@ -58,8 +58,6 @@ pub(super) struct NodeState {
     pub shard: Shard,
     /// `None` until the operator has saved once.
     pub owner: Option<Owner>,
-    /// An operator of this daemon has asked for it.
-    pub is_used: bool,
     /// The header as the topic has it.
     header: Option<Vec<u8>>,
 }

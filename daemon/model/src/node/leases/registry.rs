@@ -1,6 +1,6 @@
 //! The leases of one source. The source, the operators and sinks behind it, and the engine all share this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
@@ -15,6 +15,11 @@ pub const PARTITION_MOVED: &str = "partition_moved";
 
 #[derive(Default)]
 pub struct Leases {
+    /// The partitions that the group has given to this daemon, each with the operators that were reset while it had no
+    /// lease. This is locked before `held`.
+    assigned: Mutex<BTreeMap<i32, Vec<String>>>,
+    /// The operators that have run in this daemon. One that merely starts without state resets nothing.
+    operators: Mutex<BTreeSet<String>>,
     held: Mutex<Vec<Arc<Lease>>>,
     /// Changes whenever `held` does.
     generation: AtomicU64,
@@ -25,9 +30,19 @@ pub struct Leases {
 }
 
 impl Leases {
+    pub fn assign(&self, partition: i32) {
+        self.assigned.lock().insert(partition, Vec::new());
+    }
+
+    pub fn unassign(&self, partition: i32) {
+        self.assigned.lock().remove(&partition);
+    }
+
     pub fn grant(&self, partition: i32, state: RestoredState) -> Arc<Lease> {
         let (states, uncommitted, failure) = (Mutex::new(state.into_nodes()), Default::default(), Default::default());
         let lease = Arc::new(Lease { id: fastrand::u64(1..), partition, states, uncommitted, failure });
+        let mut assigned = self.assigned.lock();
+        self.clear(&lease, &assigned.get_mut(&partition).map(std::mem::take).unwrap_or_default());
         self.held.lock().push(lease.clone());
         self.generation.fetch_add(1, SeqCst);
         lease
@@ -79,15 +94,33 @@ impl Leases {
         }
     }
 
-    /// Deletes the state of the chosen operators, where this daemon has used it.
+    pub(super) fn add_operator(&self, name: &str) {
+        self.operators.lock().insert(name.into());
+    }
+
+    /// Deletes the state of the chosen operators in this daemon's partitions, also in those that are still being restored.
     pub fn reset(&self, is_chosen: impl Fn(&str) -> bool) {
-        for lease in self.held() {
-            for (name, mut state) in lease.states.lock().extract_if(.., |name, state| state.is_used && is_chosen(name))
-            {
-                state.shard.with(|tables| tables.clear());
-                state.owner = None;
-                self.add_changes(&lease, state.take_changes(&name, |_, _| {}));
+        let names: Vec<_> = self.operators.lock().extract_if(.., |name| is_chosen(name)).collect();
+        let mut assigned = self.assigned.lock();
+        let held = self.held();
+        for lease in &held {
+            self.clear(lease, &names);
+        }
+        for (partition, pending) in assigned.iter_mut() {
+            if held.iter().all(|lease| lease.partition != *partition) {
+                pending.extend_from_slice(&names);
             }
+        }
+    }
+
+    fn clear(&self, lease: &Lease, names: &[String]) {
+        for (name, mut state) in lease.states.lock().extract_if(.., |name, _| names.contains(name)) {
+            state.shard.with(|tables| {
+                tables.start_journal();
+                tables.clear();
+            });
+            state.owner = None;
+            self.add_changes(lease, state.take_changes(&name, |_, _| {}));
         }
     }
 
