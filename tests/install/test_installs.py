@@ -60,6 +60,9 @@ def test_from_the_package(package, tmp_path):
     assert "exit status" in shell("zcat usr/share/man/man1/headgate.1.gz", tmp_path)
     assert (tmp_path / "DEBIAN/conffiles").read_text() == "/etc/headgate/daemon.yaml\n"
     complete = "COMP_WORDS=(headgate re); COMP_CWORD=1; _headgate headgate re headgate; echo ${COMPREPLY[@]}"
-    assert shell(f". usr/share/bash-completion/completions/headgate; {complete}", tmp_path) == "reload results\n"
+    assert (
+        shell(f". usr/share/bash-completion/completions/headgate; {complete}", tmp_path)
+        == "reload replay rewind restore results\n"
+    )
     rating = shell("systemd-analyze security --offline=true lib/systemd/system/headgate.service", tmp_path)
     assert float(re.search(r"exposure level for headgate.service: ([\d.]+)", rating)[1]) <= 2.5

@@ -66,7 +66,7 @@ def machine(tmp_path):
         pytest.skip(f"this host allows no containers: {probe.stderr.strip()}")
     root = tmp_path / "root"
     codename = shell(". /etc/os-release; echo $VERSION_CODENAME").strip()
-    shell(f"mmdebstrap --quiet --variant=essential --include=systemd,libstdc++6 {codename} {root}")
+    shell(f"mmdebstrap --quiet --variant=essential --include=systemd,libstdc++6,tzdata {codename} {root}")
     arguments = ["--boot", "--private-network", "--register=no", "--keep-unit", "--console=pipe", "--link-journal=no"]
     with subprocess.Popen(["systemd-nspawn", "--directory", root, *arguments], stdin=subprocess.DEVNULL) as nspawn:
         try:
