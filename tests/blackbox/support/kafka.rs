@@ -11,7 +11,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::{Value, pause, succeed, until};
+use super::{Value, between_spawns, pause, succeed, until};
 
 const WAIT: Duration = Duration::from_secs(60);
 const PROBE: Duration = Duration::from_secs(2);
@@ -175,7 +175,7 @@ impl Kafka {
     pub fn outage(&self, meanwhile: impl FnOnce()) {
         let script =
             |verb| succeed(std::process::Command::new(std::env::var("KAFKA_SCRIPT").expect("KAFKA_SCRIPT")).arg(verb));
-        self.mock.as_ref().map_or_else(|| drop(script("stop")), |mock| mock.broker_down(1).unwrap());
+        self.mock.as_ref().map_or_else(|| drop(script("stop")), |mock| between_spawns(|| mock.broker_down(1).unwrap()));
         meanwhile();
         pause(100);
         self.mock.as_ref().map_or_else(|| drop(script("restart")), |mock| mock.broker_up(1).unwrap());

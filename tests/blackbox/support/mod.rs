@@ -8,7 +8,8 @@ mod sandbox;
 pub mod web;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::sync::RwLock;
 use std::time::{Duration, Instant};
 
 pub use sandbox::{Sandbox, TOKEN};
@@ -17,6 +18,21 @@ pub use serde_json::{Value, json};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_headgate");
 /// Only a test that fails waits this long.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A child holds a copy of every socket until its exec. The mock broker aborts if it then cannot bind its port again.
+static SPAWNING: RwLock<()> = RwLock::new(());
+
+fn spawn(command: &mut Command) -> Child {
+    let _turn = SPAWNING.read();
+    command.spawn().unwrap()
+}
+
+fn between_spawns(action: impl FnOnce()) {
+    let _turn = SPAWNING.write();
+    // `spawn` returns a moment before the exec has closed those copies.
+    pause(50);
+    action();
+}
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)

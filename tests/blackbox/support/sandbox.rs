@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{BINARY, Value, free_port, parse_lines, project, succeed, until, web};
+use super::{BINARY, Value, free_port, parse_lines, project, spawn, succeed, until, web};
 
 pub const TOKEN: &str = "token-of-the-tests";
 
@@ -113,7 +113,7 @@ impl Sandbox {
     pub fn call(&self, arguments: &[&str], stdin: impl AsRef<[u8]>, status: i32) -> Done {
         let mut command = self.command("timeout");
         command.args(["-s", "KILL", "90", BINARY]).args(arguments);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
         let (mut pipe, bytes) = (child.stdin.take().unwrap(), stdin.as_ref().to_vec());
         std::thread::spawn(move || pipe.write_all(&bytes));
         let output = child.wait_with_output().unwrap();
@@ -189,7 +189,7 @@ impl Sandbox {
     pub fn launch(&mut self, command: &mut Command) {
         let log = || File::options().create(true).append(true).open(self.path("log")).unwrap();
         command.args(["--listen", &format!("127.0.0.1:{}", self.port)]).stdout(log()).stderr(log());
-        let (port, daemon) = (self.port, self.daemon.insert(command.spawn().unwrap()));
+        let (port, daemon) = (self.port, self.daemon.insert(spawn(&mut command)));
         until(|| {
             assert_eq!(daemon.try_wait().unwrap(), None, "the daemon has ended");
             web::try_request(port, "GET /ready", &[], b"").is_ok_and(|reply| reply.0 == 200)
