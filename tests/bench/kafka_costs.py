@@ -36,7 +36,7 @@ REQUEST = record(
 class Cluster:
     def __init__(self, brokers: str) -> None:
         self.node: Node = {"type": "kafka", "brokers": brokers}
-        self.settings = {"bootstrap.servers": brokers}
+        self.settings = {"bootstrap.servers": brokers, "log_level": "0"}
         self.admin = AdminClient(dict(self.settings))
 
     @contextmanager

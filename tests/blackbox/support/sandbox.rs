@@ -189,7 +189,7 @@ impl Sandbox {
     pub fn launch(&mut self, command: &mut Command) {
         let log = || File::options().create(true).append(true).open(self.path("log")).unwrap();
         command.args(["--listen", &format!("127.0.0.1:{}", self.port)]).stdout(log()).stderr(log());
-        let (port, daemon) = (self.port, self.daemon.insert(spawn(&mut command)));
+        let (port, daemon) = (self.port, self.daemon.insert(spawn(command)));
         until(|| {
             assert_eq!(daemon.try_wait().unwrap(), None, "the daemon has ended");
             web::try_request(port, "GET /ready", &[], b"").is_ok_and(|reply| reply.0 == 200)
