@@ -84,7 +84,7 @@ fn habits_from_other_tools_get_their_cure() {
         ("{type: script, script: '.a = replace!(.a, r''(x)'', \"$$1\")'}", "write `$1`"),
         ("{type: script, script: '.a = get_env_var!(\"A\")'}", "give `${env:NAME}` to a variable"),
         ("{type: filter, where: '.level == \"debug\"'}", "this is SQL"),
-        ("{type: filter, where: hour(ts) > 3}", "extract(hour FROM"),
+        ("{type: filter, where: ts < current_time}", "write now()"),
         ("{type: remap}", "did you mean `script`"),
         ("{type: map, \u{a0}set: {}}", "no-break space"),
     ];

@@ -27,7 +27,7 @@ class Job:
         self.targets = {name: kafka.topic(2) for name in ("totals", "windows", "counted")}
 
     def pipeline(self, has_store=True, totals=TOTALS, **plugin):
-        session = {"session.timeout.ms": 2_000, "heartbeat.interval.ms": 200}
+        session = {"session.timeout.ms": 2_000, "heartbeat.interval.ms": 200, "max.poll.interval.ms": 8_000}
         source = self.kafka.node(topics=[self.source], group=self.source, state_topic=self.state, properties=session)
         sinks = {
             f"{name}_out": self.kafka.node(topic=topic, key="k", delivery="exactly_once", **{"from": name})

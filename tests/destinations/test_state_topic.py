@@ -101,6 +101,18 @@ def test_without_a_state_topic_a_second_daemon_makes_status_warn(job, daemons):
     until(lambda: "has 3 of 6 partitions and no `state_topic`" in daemons[0].call("status").stdout)
 
 
+def test_status_says_that_a_daemon_waits_for_a_rebalance(job, daemons):
+    pipeline = job.pipeline()
+    pipeline["sources"]["sales"]["properties"] = {"session.timeout.ms": 30_000}
+    join(job, daemons[0], pipeline)
+    daemons[0].process.send_signal(signal.SIGSTOP)
+    daemons[1].start(pipeline)
+    until(lambda: "to rebalance" in daemons[1].call("status").stdout)
+    daemons[0].process.send_signal(signal.SIGCONT)
+    until(lambda: job.send() or events_read(daemons[1]))
+    assert "to rebalance" not in daemons[1].call("status").stdout
+
+
 class Faults:
     """Each method is one fault. It returns a name for it, or `None` if the daemon never came to the chosen step."""
 

@@ -23,6 +23,11 @@ use headgate_model::node::{SourceContext, stats};
 
 /// A restore that is quicker than this does not show in `status`.
 const RESTORE_NOTICE_AFTER: Duration = Duration::from_secs(2);
+/// The same for the wait for the first assignment.
+const JOIN_NOTICE_AFTER: Duration = Duration::from_secs(5);
+/// A broker can wait for a dead member until the rebalance times out, which by default takes 5 minutes. This member is
+/// away from its poll only while its tasks drain.
+const REBALANCE_TIMEOUT_MS: u64 = 60_000;
 
 struct RunningTask<'scope> {
     thread: ScopedJoinHandle<'scope, ()>,
@@ -49,6 +54,10 @@ pub(in crate::kafka) fn run(setup: LeasedSetup, context: &dyn SourceContext) -> 
         .map(|location| xxhash_rust::xxh3::xxh3_64(location.as_bytes()));
     if let Some(id) = own_id.or(location.map(|location| format!("headgate-{location:016x}"))) {
         config.set("group.instance.id", id);
+    }
+    if config.get("max.poll.interval.ms").is_none() {
+        let session = config.get("session.timeout.ms").and_then(|text| text.trim().parse().ok());
+        config.set("max.poll.interval.ms", REBALANCE_TIMEOUT_MS.max(session.unwrap_or(0)).to_string());
     }
     let leases = context.stats().attach();
     let shared = Shared { setup, context, leases, may_send: RwLock::new(true), statuses: Mutex::default() };
@@ -77,6 +86,7 @@ fn follow_group(client: &BaseConsumer<Member>) -> Result<(), String> {
     let (member, mut shown, mut has_caught_up) = (client.context(), None, false);
     let Shared { setup, context, statuses, .. } = member.shared;
     client.subscribe(&[setup.topic]).map_err(|error| format!("cannot start reading: {}", explain(&error)))?;
+    let began = Instant::now();
     while !context.stopping() {
         let _ = client.poll(POLL_INTERVAL);
         if let Some(why) = member.fault.lock().take().or(client.client().fatal_error().map(|(_, why)| why)) {
@@ -91,7 +101,11 @@ fn follow_group(client: &BaseConsumer<Member>) -> Result<(), String> {
         if std::mem::replace(&mut shown, failure.clone()) != failure {
             stats.set_side_error(failure);
         }
-        let Some(tasks) = &*tasks else { continue };
+        let Some(tasks) = &*tasks else {
+            let is_slow = began.elapsed() > JOIN_NOTICE_AFTER;
+            stats.set_warning(is_slow.then(|| format!("is waiting for the group `{}` to rebalance", setup.group)));
+            continue;
+        };
         let status = |number| statuses.get(number).cloned().unwrap_or_default();
         let slow = tasks
             .iter()
