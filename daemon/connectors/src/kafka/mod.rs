@@ -4,6 +4,7 @@ mod changelog;
 mod client;
 mod cluster;
 mod control;
+mod detached;
 mod exactly_once;
 mod identity;
 mod leased;

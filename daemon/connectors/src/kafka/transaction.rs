@@ -8,6 +8,7 @@ use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::client::{Connection, QuietCallbacks, explain};
+use super::detached::Detached;
 use super::producer::code_of;
 use super::reports::Outcome;
 use super::sender::{REPORT_WAIT, Record};
@@ -20,7 +21,10 @@ const CALL_TIMEOUT: Duration = Duration::from_millis(500);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(15);
 
 /// A consumer that names a group without joining it, and sees only committed records.
-pub(super) fn outside_consumer(connection: &Connection, group: &str) -> Result<BaseConsumer<QuietCallbacks>, String> {
+pub(super) fn outside_consumer(
+    connection: &Connection,
+    group: &str,
+) -> Result<Detached<BaseConsumer<QuietCallbacks>>, String> {
     let (mut config, callbacks) = connection.for_helper();
     config.remove("group.protocol").set("group.id", group).set("isolation.level", "read_committed");
     config.set("enable.auto.commit", "false").set("allow.auto.create.topics", "false");
@@ -29,12 +33,12 @@ pub(super) fn outside_consumer(connection: &Connection, group: &str) -> Result<B
         // The first poll gives the client its token.
         let _ = consumer.poll(crate::POLL_INTERVAL);
     }
-    Ok(consumer)
+    Ok(Detached::new(consumer))
 }
 
 /// After any failure but [`Failure::Invalid`] it must be dropped, and the next one finds out what was committed.
 pub(super) struct TransactionalProducer<'a> {
-    producer: BaseProducer<QuietCallbacks>,
+    producer: Detached<BaseProducer<QuietCallbacks>>,
     id: String,
     is_running: &'a dyn Fn() -> bool,
     is_open: bool,
@@ -52,7 +56,7 @@ impl<'a> TransactionalProducer<'a> {
         config.remove("message.timeout.ms").remove("group.protocol").set("transactional.id", &id);
         tune(&mut config);
         let producer = config.create_with_context(callbacks).map_err(|error| Failure::Unknown(explain(&error)))?;
-        let own = TransactionalProducer { producer, id, is_running, is_open: false };
+        let own = TransactionalProducer { producer: Detached::new(producer), id, is_running, is_open: false };
         own.retry(|| own.producer.init_transactions(CALL_TIMEOUT))?;
         Ok(own)
     }

@@ -54,7 +54,7 @@ pub(super) fn compare_counts(setup: &LeasedSetup, reader: &Reader) -> Result<(us
 
 pub(super) fn create_or_check(setup: &LeasedSetup) -> Result<(), String> {
     let name = setup.state_topic;
-    let (count, exists) = compare_counts(setup, &outside_consumer(setup.connection, setup.group)?)?;
+    let (count, exists) = compare_counts(setup, &*outside_consumer(setup.connection, setup.group)?)?;
     if !exists {
         let topic = NewTopic::new(name, count as i32, TopicReplication::Fixed(-1));
         let topic = topic.set("cleanup.policy", "compact").set("max.message.bytes", MAX_RECORD_SIZE);

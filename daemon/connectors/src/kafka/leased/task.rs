@@ -13,6 +13,7 @@ use super::setup::{Shared, TaskStatus};
 use super::state_topic::{self, MAX_RECORD_SIZE, Position, QUERY_TIMEOUT, Reader};
 use crate::kafka::client::explain;
 use crate::kafka::cluster::offset_in;
+use crate::kafka::detached::Detached;
 use crate::kafka::partition::AssignedPartition;
 use crate::kafka::progress::report_expired;
 use crate::kafka::records::{ChunkBuilder, RecordDecoding};
@@ -70,7 +71,7 @@ struct Task<'a> {
     shared: &'a Shared<'a>,
     deadline: &'a Deadline,
     is_running: &'a dyn Fn() -> bool,
-    reader: Reader,
+    reader: Detached<Reader>,
     producer: TransactionalProducer<'a>,
     group: ConsumerGroupMetadata,
     lease: Arc<Lease>,
