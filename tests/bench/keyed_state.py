@@ -119,13 +119,18 @@ def pauses_of(versions: list[Node]) -> list[float]:
             is_reloaded.clear()
             threading.Thread(target=edit, args=[node]).start()
             pauses.append(longest_trip(link, is_reloaded.is_set))
+        # The edited query sends every row anew, and a shadow run in the middle of that would differ.
+        sent = -1
+        while sent != (sent := daemon.taken("out")):
+            time.sleep(0.5)
         (SCRATCH / "draft.json").write_text(path.read_text())
         flags = ["--for", "1s", "--json", "--socket", str(SCRATCH / "socket")]
         arguments = [str(BUILD / "headgate"), "shadow", str(SCRATCH / "draft.json"), *flags]
         with subprocess.Popen(arguments, stdout=subprocess.PIPE) as shadow:
             pauses.append(longest_trip(link, lambda: shadow.poll() is not None))
+            report = shadow.communicate()[0]
         if shadow.returncode != 0:
-            raise SystemExit("the shadow run has not found the same")
+            raise SystemExit(f"the shadow run has not found the same: {report!r}")
     if edited != versions[1:]:
         raise SystemExit("an edit was refused")
     return pauses
