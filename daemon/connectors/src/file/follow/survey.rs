@@ -317,11 +317,9 @@ impl Surveyor<'_, '_> {
                     .extend(rotated.into_iter().chain(self.relied_on.get(&folder.join(&entry.name)).copied()));
             }
         }
-        for candidate in &self.survey.candidates {
-            if candidate.relation == Relation::Current && !candidate.content.has_same_head() {
-                self.has_moved.insert(candidate.log);
-            }
-        }
+        let currents = self.survey.candidates.iter().filter(|candidate| candidate.relation == Relation::Current);
+        let currents: HashMap<usize, &Content> = currents.map(|it| (it.log, &it.content)).collect();
+        self.has_moved.extend(currents.iter().filter(|(_, content)| !content.has_same_head()).map(|(log, _)| log));
         for (&index, view) in &self.survey.views {
             let Some((name, log)) = self.logs.get_index(index) else { continue };
             let current = view.current.map(|stat| stat.id);
@@ -329,7 +327,12 @@ impl Surveyor<'_, '_> {
             let is_replaced = log.files.iter().any(|file| Some(file.id()) == current && !file.reader.is_intact());
             // The file may also have been given up in the middle of this survey, after its first bytes were noted.
             let is_given_up = !view.is_current_unreadable && current.is_some_and(|id| !self.owners.contains_key(&id));
-            if found.map(|stat| stat.id) != current || is_replaced || is_given_up {
+            // A file that was deleted after it was opened can be read only through this survey's descriptor.
+            let is_deleted = |content: &&Content| {
+                content.handle.file().and_then(|file| file.stat()).is_ok_and(|stat| stat.is_deleted)
+            };
+            let has_left = found.map(|stat| stat.id) != current && !currents.get(&index).is_some_and(is_deleted);
+            if has_left || is_replaced || is_given_up {
                 self.has_moved.insert(index);
             }
         }

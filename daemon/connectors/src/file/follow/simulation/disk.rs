@@ -28,6 +28,7 @@ struct File {
     bytes: Vec<u8>,
     modified: Nanos,
     is_deleted: bool,
+    was_opened: bool,
 }
 
 #[derive(Default)]
@@ -45,6 +46,11 @@ pub struct State {
 impl State {
     pub fn paths(&self) -> Vec<PathBuf> {
         self.names.keys().cloned().collect()
+    }
+
+    /// Whether the follower has opened a file. Files are numbered as they are created, from 0.
+    pub fn was_opened(&self, number: usize) -> bool {
+        self.files[number].was_opened
     }
 
     /// Makes the next call, and returns whether there was one.
@@ -90,7 +96,7 @@ impl State {
     }
 
     fn stat(&self, number: usize) -> FileStat {
-        let File { bytes, modified, is_deleted } = &self.files[number];
+        let File { bytes, modified, is_deleted, .. } = &self.files[number];
         let id = FileId { device: 0, inode: Inode { number: number as u64, born: None } };
         FileStat { id, kind: FileKind::Regular, size: bytes.len() as u64, modified: *modified, is_deleted: *is_deleted }
     }
@@ -131,7 +137,10 @@ impl FileSystem for Disk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn OpenFile>> {
-        Ok(Arc::new(Descriptor(self.clone(), self.enter().find(path)?)))
+        let mut state = self.enter();
+        let number = state.find(path)?;
+        state.files[number].was_opened = true;
+        Ok(Arc::new(Descriptor(self.clone(), number)))
     }
 
     fn now(&self) -> Nanos {

@@ -13,7 +13,7 @@ use super::follower::Follower;
 use crate::file::config::SourceConfig;
 use crate::file::descriptors::Descriptors;
 use crate::file::selection::Selection;
-use disk::Disk;
+use disk::{Call, Disk};
 use headgate_data::codec::{Codec, Decoding};
 use headgate_model::node::stats::FILE_GAPS;
 use headgate_model::node::{Glob, SourceContext, Start};
@@ -141,4 +141,38 @@ fn every_line_that_is_still_on_disk_arrives_once_and_in_order() {
         .take(20)
         .collect();
     assert!(failed.is_empty(), "repeat one of {failed:?} with SEED=… SCHEDULES=1");
+}
+
+#[test]
+fn a_file_that_is_deleted_just_after_it_was_opened_is_still_read() {
+    let mut opened = 0;
+    for seed in 0..300 {
+        fastrand::seed(seed);
+        let (disk, pipeline) = (Disk::default(), Pipeline::default());
+        let config = config(&disk, "*.log", 1_000);
+        let mut follower = Follower::new(&config, &pipeline).unwrap();
+        let replace = |line: &str| {
+            let path = || "/logs/a.log".into();
+            disk.0.lock().calls.extend([Call::Remove(path()), Call::Create(path()), Call::Append(path(), line.into())]);
+        };
+        let finish = || while disk.0.lock().step() {};
+        replace("first\n");
+        finish();
+        follower.scan(Duration::ZERO);
+        replace("second\n");
+        finish();
+        replace("third\n");
+        disk.0.lock().busyness = 5;
+        for _ in 0..4 {
+            follower.scan(Duration::ZERO);
+            finish();
+            while follower.has_work() {
+                follower.work(Duration::ZERO);
+            }
+        }
+        let was_opened = disk.0.lock().was_opened(1);
+        opened += usize::from(was_opened);
+        assert_eq!(pipeline.messages.lock().iter().any(|message| message == "second"), was_opened, "seed {seed}");
+    }
+    assert!(opened > 100, "{opened}");
 }
