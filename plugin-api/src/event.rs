@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Deserialize;
 
-use crate::instance::Services;
+use crate::services::Services;
 use crate::{Result, Value, abi};
 
 /// A path into events: `user.country`, `tags[1]`, `"odd name"`, or metadata such as `%kafka.key`.
@@ -81,6 +81,11 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn f64(self, field: &Field) -> Result<Option<f64>> {
         Ok(if let Some(Value::Float(number)) = self.read(field, abi::FLOAT, "a number")? { Some(number) } else { None })
+    }
+
+    /// RFC 3339 text or a number of milliseconds, as microseconds since 1970 UTC.
+    pub fn time(self, field: &Field) -> Result<Option<i64>> {
+        Ok(if let Some(Value::Int(time)) = self.read(field, abi::TIME, "a time")? { Some(time) } else { None })
     }
 
     /// True or false.

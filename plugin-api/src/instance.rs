@@ -1,21 +1,7 @@
 //! Drives an operator through its hooks, for the daemon and for the harness alike.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use crate::event::Found;
-use crate::{Change, Context, Event, Field, Level, Operator, Output, Progress, Result, State, abi};
-
-/// The host, as the safe layer sees it. An `Err` is a failure that the host has not already reported.
-pub(crate) trait Services {
-    fn read(&self, field: &Field, kind: abi::Kind, row: u32) -> Result<Found<'_>>;
-    fn forward(&self, port: &str, row: u32) -> Result;
-    fn edit(&self, port: &str, row: u32, changes: &[Change]) -> Result;
-    fn emit(&self, port: &str, cause: u32, bytes: &[u8], opaque: bool) -> Result;
-    fn reject(&self, row: u32, message: &str);
-    fn set_timer(&self, time: i64);
-    fn count(&self, name: &str, amount: u64);
-    fn log(&self, level: Level, message: &str);
-}
+use crate::services::{self, Services, guarded};
+use crate::{Context, Event, Operator, Output, Progress, Result, Retry, State, abi};
 
 /// The host, input port and time of one hook call.
 #[derive(Clone, Copy)]
@@ -23,19 +9,12 @@ pub(crate) struct Invocation<'a> {
     pub services: &'a dyn Services,
     pub port: &'a str,
     pub now: i64,
+    pub watermark: i64,
 }
 
 pub(crate) struct Instance<O: Operator> {
     pub operator: O,
     pub state: State<O::State>,
-}
-
-/// Turns a panic into an error, since one that reached the daemon would abort it.
-pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(format!("the plugin panicked: {}", message.unwrap_or("no message")).into())
-    })
 }
 
 pub(crate) fn prepare<O: Operator>(options: &[u8]) -> Result<O> {
@@ -44,16 +23,17 @@ pub(crate) fn prepare<O: Operator>(options: &[u8]) -> Result<O> {
 
 pub(crate) fn manifest<O: Operator>(options: &[u8]) -> serde_json::Value {
     let ports = O::outputs(serde_json::from_slice(options).ok().as_ref());
-    serde_json::json!({
-        "name": O::NAME,
-        "version": O::VERSION,
-        "role": "operator",
+    let own = serde_json::json!({
         "stateless": O::STATELESS,
         "finite_input": O::FINITE_INPUT,
-        "options": schemars::schema_for!(O::Options),
+        "waits": O::WAITS,
+        "sends_changelog": O::SENDS_CHANGELOG,
+        "needs_watermark": O::NEEDS_WATERMARK,
+        "max_batch": O::MAX_BATCH,
         "inputs": O::INPUTS,
         "outputs": ports.iter().map(|port| (&port.name, port.for_manifest())).collect::<indexmap::IndexMap<_, _>>(),
-    })
+    });
+    services::manifest::<O::Options>(O::NAME, O::VERSION, "operator", own)
 }
 
 impl<O: Operator> Instance<O> {
@@ -66,9 +46,13 @@ impl<O: Operator> Instance<O> {
         invocation: Invocation,
         hook: impl FnOnce(&mut O, &mut Context<O::State>) -> Result<T>,
     ) -> Result<T> {
-        let Invocation { services, port, now } = invocation;
+        let Invocation { services, port, now, watermark } = invocation;
+        let watermark = Some(watermark).filter(|&time| time != abi::NO_WATERMARK);
         let result = guarded(|| {
-            hook(&mut self.operator, &mut Context { state: &mut self.state, output: Output { services }, port, now })
+            hook(
+                &mut self.operator,
+                &mut Context { state: &mut self.state, output: Output { services }, port, now, watermark },
+            )
         });
         if O::STATELESS && !self.state.is_empty() {
             self.state = State::new();
@@ -77,11 +61,19 @@ impl<O: Operator> Instance<O> {
         result
     }
 
-    pub fn process(&mut self, invocation: Invocation, row: u32, bytes: &[u8]) {
+    /// Returns the operator's wish to get the event again.
+    pub fn process(&mut self, invocation: Invocation, row: u32, bytes: &[u8]) -> Option<Retry> {
         let event = Event { services: invocation.services, row, bytes };
-        if let Err(error) = self.run(invocation, |operator, context| operator.process(event, context)) {
+        let error = self.run(invocation, |operator, context| operator.process(event, context)).err()?;
+        let retry = error.downcast_ref::<Retry>().filter(|_| O::WAITS).cloned();
+        if retry.is_none() {
             invocation.services.reject(row, &error.to_string());
         }
+        retry
+    }
+
+    pub fn key_timer(&mut self, invocation: Invocation, key: &str) -> Result {
+        self.run(invocation, |operator, context| operator.key_timer(key, context))
     }
 
     pub fn timer(&mut self, invocation: Invocation) -> Result<Progress> {

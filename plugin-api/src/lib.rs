@@ -1,5 +1,11 @@
-//! Write Headgate operator plugins in safe Rust: implement [`Operator`], name it in [`export!`], and build
-//! a `cdylib`.
+//! Write Headgate plugins in safe Rust: implement one trait, name the type in its macro, and build a `cdylib`.
+//!
+//! | Role | Trait | Macro | Test with |
+//! |---|---|---|---|
+//! | Operator | [`Operator`] | [`export!`] | [`Harness`] |
+//! | Source | [`Source`] | [`export_source!`] | [`SourceHarness`] |
+//! | Sink | [`Sink`] | [`export_sink!`] | [`SinkHarness`] |
+//! | Codec | [`Codec`] | [`export_codec!`] | [`CodecHarness`] |
 //!
 //! ```
 //! use headgate_plugin::{Change, Context, Event, Field, Harness, OUT, Operator, Result};
@@ -52,20 +58,29 @@
 pub mod abi;
 #[doc(hidden)]
 pub mod boundary;
+mod codec;
+mod errors;
 mod event;
 mod harness;
 mod instance;
 mod operator;
 mod output;
+mod services;
+mod sink;
+mod source;
 #[cfg(feature = "sources")]
 #[doc(hidden)]
 pub mod sources;
 mod state;
 
+pub use codec::{Codec, Events, Framing};
+pub use errors::{Retry, Split};
 pub use event::{Event, Field};
-pub use harness::Harness;
+pub use harness::{CodecHarness, Harness, Sent, SinkHarness, SourceHarness};
 pub use operator::{Context, Operator, Port, Progress};
-pub use output::{Change, Level, OUT, Output, Value};
+pub use output::{Change, Clock, Level, OUT, Output, RowKind, Telemetry, Value};
+pub use sink::{Request, Sink};
+pub use source::{Polled, Records, Source};
 pub use state::State;
 /// The versions whose traits and values the SDK uses.
 pub use {schemars, serde, serde_json};
@@ -78,11 +93,43 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 /// Makes an [`Operator`] the library's plugin.
 #[macro_export]
 macro_rules! export {
-    ($operator:ty) => {
+    ($plugin:ty) => {
+        $crate::entry!(enter, $plugin);
+    };
+}
+
+/// Makes a [`Source`] the library's plugin.
+#[macro_export]
+macro_rules! export_source {
+    ($plugin:ty) => {
+        $crate::entry!(enter_source, $plugin);
+    };
+}
+
+/// Makes a [`Sink`] the library's plugin.
+#[macro_export]
+macro_rules! export_sink {
+    ($plugin:ty) => {
+        $crate::entry!(enter_sink, $plugin);
+    };
+}
+
+/// Makes a [`Codec`] the library's plugin.
+#[macro_export]
+macro_rules! export_codec {
+    ($plugin:ty) => {
+        $crate::entry!(enter_codec, $plugin);
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! entry {
+    ($enter:ident, $plugin:ty) => {
         /// The one symbol that the daemon looks for.
         #[unsafe(no_mangle)]
         pub extern "C" fn headgate_plugin_entry(host: &'static $crate::abi::Host) -> &'static $crate::abi::Plugin {
-            $crate::boundary::enter::<$operator>(host)
+            $crate::boundary::$enter::<$plugin>(host)
         }
     };
 }

@@ -17,6 +17,15 @@ pub trait Operator: Sized + Send + 'static {
     const STATELESS: bool = false;
     /// Set this if the operator sends nothing until its input ends. A pipeline with endless input is then refused.
     const FINITE_INPUT: bool = false;
+    /// Set this if a hook may block on another system, or return a [`Retry`](crate::Retry). The operator then always
+    /// runs in a worker process.
+    const WAITS: bool = false;
+    /// Set this to use [`Output::set_row_kind`].
+    const SENDS_CHANGELOG: bool = false;
+    /// Set this if the operator goes by event time. A node that lacks the option `watermark` is then refused.
+    const NEEDS_WATERMARK: bool = false;
+    /// The most events that the daemon gives in one call, before it takes their output.
+    const MAX_BATCH: Option<u32> = None;
     /// Raise it when [`Operator::State`] changes so that serde cannot read the old form; see [`Operator::migrate`].
     const STATE_VERSION: u32 = 1;
     /// The names of the input ports.
@@ -37,13 +46,20 @@ pub trait Operator: Sized + Send + 'static {
     }
 
     /// Handles one event, which is dropped unless it is sent on. An error or a panic sends it to `err`; what was
-    /// sent or stored before that stays.
+    /// sent or stored before that stays. After a [`Retry`](crate::Retry) the event comes again, so store nothing for it
+    /// before you know that it will succeed.
     fn process(&mut self, event: Event, context: &mut Context<Self::State>) -> Result;
 
     /// Called when the time given to [`Output::set_timer`] has come, and once after every start or swap.
     fn timer(&mut self, context: &mut Context<Self::State>) -> Result<Progress> {
         let _ = context;
         Ok(Progress::Done)
+    }
+
+    /// Called when the time given to [`Output::set_key_timer`] has come.
+    fn key_timer(&mut self, key: &str, context: &mut Context<Self::State>) -> Result {
+        let _ = (key, context);
+        Ok(())
     }
 
     /// Called when nothing more will come on [`Context::port`]. `last` says that no other input is still open.
@@ -70,6 +86,8 @@ pub struct Context<'a, S> {
     pub port: &'a str,
     /// The daemon's time, in microseconds since 1970 UTC.
     pub now: i64,
+    /// The event time that all input has reached, by the node's `watermark` option. `i64::MAX` once all input has ended.
+    pub watermark: Option<i64>,
 }
 
 /// Whether a timer or an end has sent all that it has.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::instance::Services;
+use crate::services::Services;
 use crate::{Event, Field, Result, abi};
 
 /// The port that every operator has.
@@ -73,6 +73,53 @@ pub enum Level {
     Debug,
 }
 
+/// What a timer goes by.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[non_exhaustive]
+pub enum Clock {
+    /// [`Context::now`](crate::Context::now).
+    Wall,
+    /// [`Context::watermark`](crate::Context::watermark).
+    EventTime,
+}
+
+/// What a row of a changelog does to the result.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum RowKind {
+    /// `+I`.
+    Insert,
+    /// `-U`: takes back a row that the next one replaces.
+    UpdateBefore,
+    /// `+U`.
+    UpdateAfter,
+    /// `-D`.
+    Delete,
+}
+
+/// Writes to the daemon's log and to its metrics page. A node has up to 64 counters and 64 gauges, and 1,000 series of
+/// them in all. Further ones are left out.
+#[derive(Clone, Copy)]
+pub struct Telemetry<'a> {
+    pub(crate) services: &'a dyn Services,
+}
+
+impl Telemetry<'_> {
+    /// Adds to a counter.
+    pub fn count(self, name: &str, labels: &[(&str, &str)], amount: u64) {
+        self.services.count(name, labels, amount);
+    }
+
+    /// Sets a gauge.
+    pub fn gauge(self, name: &str, labels: &[(&str, &str)], value: f64) {
+        self.services.gauge(name, labels, value);
+    }
+
+    /// Writes a line to the log.
+    pub fn log(self, level: Level, message: &str) {
+        self.services.log(level, message);
+    }
+}
+
 /// Sends events, logs and counts. An event that cannot be sent, as to an undeclared port, goes to `err` with the
 /// reason.
 #[derive(Clone, Copy)]
@@ -84,7 +131,7 @@ fn row(cause: Option<Event>) -> u32 {
     cause.map_or(abi::NO_ROW, |event| event.row)
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
     #[inline]
     fn check(self, row: u32, sent: Result) {
         if let Err(error) = sent {
@@ -127,9 +174,31 @@ impl Output<'_> {
         self.services.set_timer(time.unwrap_or(abi::NEVER));
     }
 
+    /// Asks for [`Operator::key_timer`](crate::Operator::key_timer) at this time, in place of the key's earlier timer on
+    /// that clock. The daemon keeps these timers with the state. Once all input has ended, it refuses one by event time.
+    pub fn set_key_timer(self, key: &str, clock: Clock, time: Option<i64>) -> Result {
+        self.services.set_key_timer(key, clock, time.unwrap_or(abi::NEVER))
+    }
+
+    /// Changes the metadata of the event that was just sent. Each member of the object replaces the member of that name,
+    /// and null removes it.
+    pub fn set_metadata(self, changes: &impl Serialize) -> Result {
+        self.services.set_metadata(&serde_json::to_vec(changes)?)
+    }
+
+    /// Makes the event that was just sent a row of a changelog.
+    pub fn set_row_kind(self, kind: RowKind) -> Result {
+        self.services.set_row_kind(["+I", "-U", "+U", "-D"][kind as usize])
+    }
+
+    /// Gauges, and counters with labels.
+    pub fn telemetry(self) -> Telemetry<'a> {
+        Telemetry { services: self.services }
+    }
+
     /// Adds to one of up to 64 counters on the metrics page.
     pub fn count(self, name: &str, amount: u64) {
-        self.services.count(name, amount);
+        self.services.count(name, &[], amount);
     }
 
     /// Writes to the daemon's log.

@@ -20,11 +20,25 @@ from support import SCRATCH
 from tables import tables
 from watching import watching
 
-from plugins import pause, plugins, swaps
+from plugins import pause, plugins, plugins_on_kafka, swaps
+from roles import awaiting, roles
 
 Part = Callable[[int], None]
 
-USUAL: list[Part] = [speed, sizes, plugins, kafka, workers, latency, variables, idle, growth]
+USUAL: list[Part] = [
+    speed,
+    sizes,
+    plugins,
+    plugins_on_kafka,
+    roles,
+    awaiting,
+    kafka,
+    workers,
+    latency,
+    variables,
+    idle,
+    growth,
+]
 ON_REQUEST: list[Part] = [
     pause,
     swaps,

@@ -5,6 +5,7 @@ import statistics
 import threading
 import time
 
+from kafka import broker
 from support import BUILD, ENRICH, OUT, SCRATCH, Node, answer, command, echoing, logs, measure, ratios, spread
 
 SWAPS = 2_000
@@ -12,6 +13,16 @@ PUPPET: Node = {"type": "plugin", "plugin": str(SCRATCH / "plugins/puppet.so")}
 
 
 def plugins(runs: int) -> None:
+    compare(runs, [str(logs())])
+
+
+def plugins_on_kafka(runs: int) -> None:
+    with broker() as brokers:
+        measure(command([str(logs())], [], {"out": {"type": "kafka", "brokers": brokers, "topic": "logs"}}))
+        compare(runs, {"type": "kafka", "brokers": brokers, "topics": ["logs"], "until": "end"})
+
+
+def compare(runs: int, source: list[str] | Node) -> None:
     """The enrich workload. A worker's CPU time counts too."""
     plugin: Node = {"type": "plugin", "plugin": "enrich"}
     ways: dict[str, list[Node]] = {
@@ -23,7 +34,7 @@ def plugins(runs: int) -> None:
     answers = []
     for turn in range(runs):
         for name, steps in ways.items():
-            costs[name].append(measure(command([str(logs())], steps, {"out": {"type": "file", "path": str(OUT)}})).cpu)
+            costs[name].append(measure(command(source, steps, {"out": {"type": "file", "path": str(OUT)}})).cpu)
             answers += [answer(OUT)] if turn == 0 else []
     if any(other != answers[0] for other in answers):
         raise SystemExit("the answers differ")

@@ -15,7 +15,35 @@ const LAYOUTS: &str = include_str!("../abi-1.0/layouts.txt");
 
 /// A table may have grown, so only the structs that never do must keep their size.
 fn is_fixed(name: &str) -> bool {
-    ["bytes", "value", "change"].contains(&name)
+    ["bytes", "value", "change", "member", "label"].contains(&name)
+}
+
+fn static_assertions(layouts: &str) -> String {
+    let mut source = String::new();
+    for line in layouts.lines() {
+        let (head, members) = line.split_once(": ").unwrap();
+        let (name, size) = head.split_once(' ').unwrap();
+        let relation = if is_fixed(name) { "==" } else { ">=" };
+        writeln!(source, "_Static_assert(sizeof(hg_{name}) {relation} {size}, \"{name}\");").unwrap();
+        for (member, offset) in members.split(' ').map(|member| member.split_once('=').unwrap()) {
+            writeln!(source, "_Static_assert(offsetof(hg_{name}, {member}) == {offset}, \"{name}.{member}\");")
+                .unwrap();
+        }
+    }
+    source
+}
+
+fn compile_with_headers(source: &str, folders: [&str; 2]) {
+    let sandbox = Sandbox::new();
+    sandbox.write("layouts.c", format!("#include <headgate_plugin.h>\n{source}"));
+    for headers in folders {
+        sandbox.compile_against(
+            headers,
+            sandbox.path("layouts.c").to_str().unwrap(),
+            &["-std=c11", "-pedantic"],
+            "l.so",
+        );
+    }
 }
 
 #[test]
@@ -54,31 +82,44 @@ fn both_headers_have_the_layouts_and_constants_of_1_0() {
             format!("_Static_assert(HG_{0} == {1}, \"{0}\");\n", stringify!($name), frozen::$name)
         }),*].concat()};
     }
-    let mut source = "#include <headgate_plugin.h>\n".to_owned()
-        + &constants!(OK ERROR MORE MISSING NULL BOOL INT FLOAT STRING JSON WRONG_TYPE OUT_OF_RANGE NO_ROW NEVER);
-    for line in LAYOUTS.lines() {
-        let (head, members) = line.split_once(": ").unwrap();
-        let (name, size) = head.split_once(' ').unwrap();
-        let relation = if is_fixed(name) { "==" } else { ">=" };
-        writeln!(source, "_Static_assert(sizeof(hg_{name}) {relation} {size}, \"{name}\");").unwrap();
-        for (member, offset) in members.split(' ').map(|member| member.split_once('=').unwrap()) {
-            writeln!(source, "_Static_assert(offsetof(hg_{name}, {member}) == {offset}, \"{name}.{member}\");")
-                .unwrap();
-        }
-    }
+    let source = constants!(OK ERROR MORE MISSING NULL BOOL INT FLOAT STRING JSON WRONG_TYPE OUT_OF_RANGE NO_ROW NEVER);
+    compile_with_headers(&(source + &static_assertions(LAYOUTS)), ["tests/abi-1.0", "plugin-api/include"]);
     let sandbox = Sandbox::new();
-    sandbox.write("layouts.c", source);
-    for headers in ["tests/abi-1.0", "plugin-api/include"] {
-        sandbox.compile_against(
-            headers,
-            sandbox.path("layouts.c").to_str().unwrap(),
-            &["-std=c11", "-pedantic"],
-            "l.so",
-        );
-    }
-    sandbox.compile("tests/abi-1.0/puppet.c", &[], "puppet.so");
+    // The tables have grown, which a list of initialisers without names cannot know.
+    sandbox.compile("tests/abi-1.0/puppet.c", &["-Wno-missing-field-initializers"], "puppet.so");
     let header = project("plugin-api/include/headgate_plugin.h");
     succeed(sandbox.command("c++").args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-x", "c++"]).arg(header));
+}
+
+#[test]
+fn rust_and_both_later_headers_have_the_layouts_and_constants_of_1_1() {
+    macro_rules! layouts {
+        ($($struct:ident: $($field:ident)*;)*) => {[$({
+            let fields = [$(format!(" {}={}", stringify!($field), std::mem::offset_of!(present::$struct, $field))),*];
+            format!("{} {}:{}\n", stringify!($struct).to_lowercase(), size_of::<present::$struct>(), fields.concat())
+        }),*].concat()};
+    }
+    let layouts = layouts! {
+        Member: name value;
+        Label: name value;
+        Input: watermark;
+        Timer: size key time clock reserved;
+        Poll: size now wait max_bytes;
+        Request: size now rows reserved events key marker timeout;
+        Host: count_with gauge retry read_members emit_members set_metadata set_row_kind keyed_get keyed_seek keyed_put
+            keyed_delete set_keyed_timer record partitions retry_row split dropped set_marker;
+        Operator: keyed_timer;
+        Source: size create destroy poll committed;
+        Sink: size create destroy send recover;
+        Codec: size create destroy decode encode;
+        Plugin: as_source as_sink as_codec;
+    };
+    assert_eq!(layouts, include_str!("../abi-1.1/layouts.txt"));
+    macro_rules! constants {
+        ($($name:ident)*) => {[$(format!("_Static_assert(HG_{0} + 1 == {1}, \"{0}\");\n", stringify!($name), present::$name + 1)),*].concat()};
+    }
+    let source = constants!(RETRY SPLIT END TIME WALL_CLOCK EVENT_TIME NO_WATERMARK) + &static_assertions(&layouts);
+    compile_with_headers(&source, ["tests/abi-1.1", "plugin-api/include"]);
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_bad_file_leaves_the_old_version_running_and_says_why() {
         (Vec::new(), "it is incomplete"),
         (b"#!/bin/sh\n".to_vec(), "not a shared library"),
         (awkward("-DNO_ENTRY"), "does not export `headgate_plugin_entry`"),
-        (awkward("-DMINOR=99"), "it needs plugin ABI 1.99, and this daemon has plugin ABI 1.0"),
+        (awkward("-DMINOR=99"), "it needs plugin ABI 1.99, and this daemon has plugin ABI 1.1"),
         (awkward("-DCRASHES"), "it crashed with signal 6"),
         (awkward("-DPLAIN"), "that state is too new for me"),
     ] {

@@ -20,7 +20,7 @@ mod logical;
 mod multiline;
 pub mod net;
 pub mod otlp;
-mod outbox;
+pub mod outbox;
 pub mod parquet;
 pub mod s3;
 pub mod schemas;

@@ -26,6 +26,8 @@ impl MultilineOptions {
     pub fn apply(&self, decoding: &mut Decoding) -> Result<Duration, Invalid> {
         if decoding.codec.framing() == Framing::CsvRows {
             return Err(Invalid::new("multiline", "does not apply to CSV, whose quoted cells may span lines as it is"));
+        } else if !decoding.codec.framing().has_lines() {
+            return Err(Invalid::new("multiline", "does not apply to this codec, whose records are not lines"));
         }
         let first_line = regex::bytes::Regex::new(&self.start);
         decoding.multiline = Some(first_line.map_err(|error| Invalid::new("multiline.start", bad_pattern(&error)))?);

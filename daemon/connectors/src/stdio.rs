@@ -31,8 +31,8 @@ impl Options for StdinOptions {
         Ok(NodeShape { runs_once: true, claim: Some("standard input".into()), ..NodeShape::source(true) })
     }
 
-    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
-        let mut decoding = self.decoding.build()?;
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        let mut decoding = self.decoding.build(context)?;
         let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;
         Ok(Runnable::Source(Arc::new(Stdin { decoding, quiet_after })))
     }
@@ -66,8 +66,8 @@ pub struct StdoutOptions {
 }
 
 impl Options for StdoutOptions {
-    fn prepare(self, _: &Context) -> Result<Runnable, Invalid> {
-        Ok(Runnable::Sink(Arc::new(Stdout(self.encoding.build()?))))
+    fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
+        Ok(Runnable::Sink(Arc::new(Stdout(self.encoding.build_for_stream(context)?))))
     }
 }
 

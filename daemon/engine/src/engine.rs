@@ -457,7 +457,8 @@ impl Engine {
     pub(crate) fn is_drained(&self) -> bool {
         let is_done = |(place, node): (&GraphNode, &Node)| match place.role() {
             Role::Source => node.has_ended() || node.phase() == Phase::Failed,
-            _ => !node.operator().is_some_and(OperatorState::is_flushing),
+            // With no store, nothing would keep the events that wait for a retry.
+            _ => !node.operator().is_some_and(|it| it.is_flushing() || (it.awaits_retry() && !self.is_durable())),
         };
         self.is_at_rest()
             && !self.is_awaiting_worker()

@@ -148,6 +148,11 @@ fn process_buffered(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
     if !flow.poll_ready(index, Work::Batch(port, &batch), now) {
         return false;
     }
+    let instance = flow.node(index).operator().and_then(OperatorState::instance);
+    let batch = match instance.map(|instance| instance.ready_rows(&batch)) {
+        Some(rows) if rows < batch.len() => batch.slice(0..rows),
+        _ => batch,
+    };
     let origin = flow.buffered_origin(index, 1);
     flow.node_mut(index).buffer_mut().remove_events(batch.len());
     let outputs = flow.process(index, port, &batch, true, now);

@@ -119,7 +119,9 @@ fn spill_problem(node: &Node) -> Option<String> {
 
 /// Why a run whose sources are all finite can never finish. The engine must have nothing left to do.
 pub(crate) fn deadlock(flow: &Dataflow) -> Option<String> {
-    let is_stuck = |node: &Node| node.phase() != Phase::Idle && (!node.is_ready() || pause_reason(node).is_some());
+    let is_paused =
+        |node: &Node| pause_reason(node).is_some() && !node.operator().is_some_and(OperatorState::awaits_retry);
+    let is_stuck = |node: &Node| node.phase() != Phase::Idle && (!node.is_ready() || is_paused(node));
     let mut stuck = flow.iter().filter(|(_, node)| is_stuck(node)).peekable();
     stuck.peek()?;
     let sources = || flow.iter().filter(|(place, _)| place.role() == Role::Source);

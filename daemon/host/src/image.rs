@@ -31,6 +31,10 @@ impl Image {
         Ok(Image { digest: hex::encode(sha2::Sha256::digest(&bytes)), bytes })
     }
 
+    pub fn is_go(&self) -> bool {
+        memchr::memmem::find(&self.bytes, b"\xff Go buildinf:").is_some()
+    }
+
     /// The loader maps only part of a library, so a cut or zero-filled one could load and fail later. Linkers write
     /// the section table last, so a complete table shows that the file is complete.
     pub fn check_whole(&self) -> Result<(), &'static str> {

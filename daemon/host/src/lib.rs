@@ -3,19 +3,29 @@
 //! This crate is internal to Headgate. Its items may change in any release; only the `headgate` crate has a public API.
 
 mod call;
+mod codec;
+mod connector;
+mod event_time;
+mod faults;
+mod handle;
 mod host;
 mod image;
+mod keyed;
 mod library;
 mod manifest;
+mod metadata;
 mod node_type;
 mod operator;
+mod origin;
+mod series;
 mod session;
 mod trial;
 mod values;
 mod version;
 mod worker;
 
-pub use node_type::{PluginOptions, Resolver};
+pub use faults::note_faults_in;
+pub use node_type::{Resolver, codec_schema, option_schema};
 pub use trial::{PluginCheck, Verdict};
 pub use version::Version;
 #[cfg(any(test, fuzzing))]

@@ -1,4 +1,4 @@
-//! A plugin instance as an operator.
+//! A native plugin's instance as an operator. A codec runs as one too, with an input port for each direction.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -7,13 +7,23 @@ use std::sync::Arc;
 use headgate_plugin::abi;
 use parking_lot::Mutex;
 
-use super::call::Call;
+use super::call::{Call, Returned};
+use super::event_time::EventTimers;
+use super::handle::Handle;
+use super::keyed::{Keyed, is_kept_by_host};
 use super::library::Library;
-use super::session::Session;
-use super::worker::{Recording, Reports};
+use super::manifest::{DECODE, Role};
+use super::session::{Permissions, Session};
+use super::worker::Recording;
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, Output};
-use headgate_model::node::{NodeShape, Operator, OperatorFactory, Progress, Signal, State, Stats, Transform};
+use headgate_model::node::{
+    Changelog, NodeShape, Operator, OperatorFactory, Progress, Signal, State, Stats, Transform,
+};
+
+const MAX_KEYED_SIZE: usize = 1 << 30;
+/// The output of this many keyed timers moves on before more are fired.
+const TIMERS_AT_ONCE: usize = 1_024;
 
 /// A version with options that it has accepted.
 #[derive(Clone)]
@@ -22,138 +32,211 @@ pub(crate) struct Configured {
     pub options: Arc<[u8]>,
     pub shape: Arc<NodeShape>,
     pub stats: Arc<Stats>,
+    pub max_batch: usize,
 }
 
 pub(crate) struct Instance {
     configured: Configured,
-    raw: abi::Instance,
-    pub session: Session,
+    pub handle: Handle,
     /// In a worker: what the last call has sent.
     pub recording: Option<Recording>,
+    /// The `timer` hook has asked to be called again.
+    is_timer_unfinished: bool,
+    /// In the daemon: the last whole state that was saved or restored, and the changes since.
+    last_saved: State,
 }
 
-// SAFETY: the header lets an instance move between threads, and `&mut self` keeps calls apart.
-unsafe impl Send for Instance {}
+#[derive(Clone, Copy)]
+enum Hook<'a> {
+    Process { port: usize },
+    Timer,
+    KeyedTimer(&'a abi::Timer),
+    End { port: usize, last: bool },
+}
+
+impl Configured {
+    pub fn session(&self) -> Session {
+        let mut session = Session::new(self.library.identity.clone(), &self.options, self.stats.clone());
+        session.ports = self.shape.outputs.iter().map(|port| port.name.clone()).collect();
+        session.permissions = Permissions {
+            retries: false,
+            sees_metadata: self.library.role == Role::Operator,
+            sets_row_kinds: self.shape.changelog != Changelog::Inserts,
+            has_keyed_timers: self.library.operator.keyed_timer.is_some(),
+        };
+        session
+    }
+}
 
 impl Instance {
     pub fn create(configured: &Configured) -> Result<Instance, String> {
-        Instance::create_with(configured, None)
+        Instance::create_in(configured, configured.session())
     }
 
-    /// `reports` is given when the instance runs in a worker process.
-    pub fn create_with(configured: &Configured, reports: Option<Reports>) -> Result<Instance, String> {
-        let create = configured.library.hooks.create.ok_or("it lacks the `create` hook")?;
-        let ports = configured.shape.outputs.iter().map(|port| port.name.clone()).collect();
-        let mut session = Session::new(&configured.options, configured.stats.clone(), ports);
-        let mut raw = std::ptr::null_mut();
-        let recording = reports.as_ref().map(|_| Recording::default());
-        session.reports = reports;
-        // SAFETY: the call and `raw` are live until the hook returns.
-        Call::new(&mut session).run("create", |call| unsafe { create(call, &mut raw) })?;
-        session.timer = configured.library.hooks.timer.map(|_| Micros::MIN);
-        Ok(Instance { configured: configured.clone(), raw, session, recording })
+    pub fn create_in(configured: &Configured, session: Session) -> Result<Instance, String> {
+        let recording = session.reports.as_ref().map(|_| Recording::default());
+        let mut handle = Handle::create(&configured.library, session)?;
+        handle.session.timer = configured.library.operator.timer.map(|_| Micros::MIN);
+        handle.session.keyed = configured.shape.stateful.then(|| Keyed::new(MAX_KEYED_SIZE));
+        let last_saved = State { whole: true, ..State::default() };
+        Ok(Instance { configured: configured.clone(), handle, recording, is_timer_unfinished: false, last_saved })
     }
 
-    /// Calls `process`, `timer` or `end`. The output of a call that fails is thrown away.
-    pub fn invoke(
+    /// The output of a call that fails is thrown away.
+    fn invoke(
         &mut self,
-        signal: Option<Signal>,
+        hook: Hook,
+        batch: &Batch,
+        (now, watermark): (Micros, Micros),
+        output: &mut Output,
+    ) -> Result<Returned, String> {
+        let (Handle { library, raw, session }, inputs) = (&mut self.handle, &self.configured.shape.inputs);
+        let (operator, codec, is_codec) = (&library.operator, &library.codec, library.role == Role::Codec);
+        let (name, plain, port, allowed): (_, _, _, &[_]) = match hook {
+            Hook::Process { port: DECODE } if is_codec => ("decode", codec.decode, "", &[]),
+            Hook::Process { .. } if is_codec => ("encode", codec.encode, "", &[]),
+            Hook::Process { port } => ("process", operator.process, inputs[port].as_str(), &[abi::RETRY]),
+            Hook::Timer => ("timer", operator.timer, "", &[abi::RETRY, abi::MORE]),
+            Hook::KeyedTimer(_) => ("keyed_timer", None, "", &[abi::RETRY]),
+            Hook::End { port, .. } => ("end", operator.end, inputs[port].as_str(), &[abi::RETRY, abi::MORE]),
+        };
+        let events: Vec<_> = batch.iter().map(|event| abi::Bytes::of(event.bytes())).collect();
+        let input = abi::Input {
+            size: size_of::<abi::Input>(),
+            now,
+            port: abi::Bytes::of(port.as_bytes()),
+            rows: events.len() as u32,
+            last: matches!(hook, Hook::End { last: true, .. }).into(),
+            events: events.as_ptr(),
+            watermark,
+        };
+        let recorded = self.recording.as_ref().map_or(0, |recording| recording.0.len());
+        let mut call = Call::new(session);
+        call.flow = Some((batch, output.draft()));
+        call.recording = self.recording.as_mut();
+        call.is_past_end = watermark == abi::NEVER;
+        // SAFETY: the instance is this library's, and the call, the input and the timer are live until the hook returns.
+        let returned = call.run_allowing(name, allowed, |call| unsafe {
+            match hook {
+                Hook::KeyedTimer(timer) => operator.keyed_timer.map_or(abi::OK, |hook| hook(call, *raw, &input, timer)),
+                _ => plain.map_or(abi::OK, |hook| hook(call, *raw, &input)),
+            }
+        });
+        match (&returned, call.flow, call.recording) {
+            (Err(_), _, Some(recording)) => recording.0.truncate(recorded),
+            (Ok(_), Some((_, draft)), None) => output.absorb(draft),
+            _ => {}
+        }
+        returned
+    }
+
+    fn watermark(&self) -> Micros {
+        self.handle.session.keyed.as_ref().map_or(abi::NO_WATERMARK, |keyed| keyed.watermark)
+    }
+
+    pub fn try_process(
+        &mut self,
         port: usize,
         batch: &Batch,
         now: Micros,
         output: &mut Output,
-    ) -> Result<Progress, String> {
-        self.session.timer.take_if(|due| signal == Some(Signal::Timer) && *due <= now);
-        let hooks = &self.configured.library.hooks;
-        let inputs = &self.configured.shape.inputs;
-        let (name, hook, port, last) = match signal {
-            None => ("process", hooks.process, inputs[port].as_str(), false),
-            Some(Signal::Timer) => ("timer", hooks.timer, "", false),
-            // A plugin asks for no watermarks.
-            Some(Signal::Watermark { .. }) => return Ok(Progress::Done),
-            Some(Signal::End { port, last }) => ("end", hooks.end, inputs[port].as_str(), last),
-        };
-        let Some(hook) = hook else { return Ok(Progress::Done) };
-        let events: Vec<_> = batch.iter().map(|event| abi::Bytes::of(event.bytes())).collect();
-        let size = size_of::<abi::Input>();
-        let port = abi::Bytes::of(port.as_bytes());
-        let rows = events.len() as u32;
-        let input = abi::Input { size, now, port, rows, last: last.into(), events: events.as_ptr() };
-        let mut call = Call::new(&mut self.session);
-        call.flow = Some((batch, output.draft()));
-        call.recording = self.recording.as_mut();
-        // SAFETY: the instance is this library's, and the call and input are live until the hook returns.
-        let hook = |call| unsafe { hook(call, self.raw, &input) };
-        let more = if signal.is_some() { call.run_flush(name, hook)? } else { call.run(name, hook).map(|()| false)? };
-        if let Some((_, draft)) = call.flow {
-            output.absorb(draft);
+    ) -> Result<Returned, String> {
+        self.invoke(Hook::Process { port }, batch, (now, self.watermark()), output)
+    }
+
+    /// Calls a hook that gets no events. A failure goes to `err`.
+    fn notify(&mut self, hook: Hook, times: (Micros, Micros), output: &mut Output) -> Returned {
+        self.invoke(hook, &Batch::default(), times, output).unwrap_or_else(|why| {
+            match &mut self.recording {
+                Some(recording) => recording.reject(abi::NO_ROW, &why),
+                None => output.report(None, &why),
+            }
+            Returned::Done
+        })
+    }
+
+    pub fn answer_signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Returned {
+        let watermark = if let Signal::End { last: true, .. } = signal { abi::NEVER } else { self.watermark() };
+        let times = (now, watermark);
+        if let Signal::End { port, last } = signal {
+            return match self.fire_keyed_timers(&[abi::EVENT_TIME], times, output) {
+                Returned::Done => self.notify(Hook::End { port, last }, times, output),
+                unfinished => unfinished,
+            };
         }
-        Ok(if more { Progress::More } else { Progress::Done })
+        if self.handle.session.timer.take_if(|due| *due <= now).is_some() || self.is_timer_unfinished {
+            let returned = self.notify(Hook::Timer, times, output);
+            self.is_timer_unfinished = !matches!(returned, Returned::Done);
+            if self.is_timer_unfinished {
+                return returned;
+            }
+        }
+        match self.fire_keyed_timers(&[abi::WALL_CLOCK, abi::EVENT_TIME], times, output) {
+            // The remaining timers are still due, so they raise a signal of their own, and events get their turn.
+            Returned::More => Returned::Done,
+            returned => returned,
+        }
+    }
+
+    fn fire_keyed_timers(&mut self, clocks: &[i32], times: (Micros, Micros), output: &mut Output) -> Returned {
+        for _ in 0..TIMERS_AT_ONCE {
+            let Some(keyed) = &mut self.handle.session.keyed else { return Returned::Done };
+            let due = |&clock: &i32| {
+                let (time, key) = keyed.first_timer(clock)?;
+                (*time <= if clock == abi::WALL_CLOCK { times.0 } else { times.1 }).then(|| (clock, *time, key.clone()))
+            };
+            let Some((clock, time, key)) = clocks.iter().find_map(due) else { return Returned::Done };
+            let _ = keyed.set_timer(&key, clock, abi::NEVER);
+            let timer =
+                abi::Timer { size: size_of::<abi::Timer>(), key: abi::Bytes::of(&key), time, clock, reserved: 0 };
+            if let retry @ Returned::Retry(_) = self.notify(Hook::KeyedTimer(&timer), times, output) {
+                let _ = self.handle.session.keyed.as_mut().map(|keyed| keyed.set_timer(&key, clock, time));
+                return retry;
+            }
+        }
+        Returned::More
+    }
+
+    fn first_keyed_timer(&self, clock: i32) -> Option<Micros> {
+        self.handle.session.keyed.as_ref()?.first_timer(clock).map(|(time, _)| *time)
     }
 
     pub fn restore(&mut self, state: &State) -> Result<(), String> {
         let entries = state.entries().ok_or("its stored state is damaged")?;
-        if entries.is_empty() {
-            return Ok(());
+        let (kept_by_host, own): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(key, _)| is_kept_by_host(key));
+        let Handle { library, raw, session } = &mut self.handle;
+        if let Some(keyed) = &mut session.keyed {
+            keyed.restore(kept_by_host.into_iter())?;
         }
-        let restore =
-            self.configured.library.hooks.restore.ok_or("this version has no `restore` hook for the state")?;
-        let mut call = Call::new(&mut self.session);
-        call.restoring = entries.into_iter().collect::<Vec<_>>().into_iter();
-        // SAFETY: the instance is this library's, and the call is live until the hook returns.
-        call.run("restore", |call| unsafe { restore(call, self.raw, state.version) })
-            .map_err(|why| format!("the plugin refuses its state: {why}"))
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if let Some(destroy) = self.configured.library.hooks.destroy {
-            // SAFETY: the instance is this library's, and is not used again.
-            unsafe { destroy(self.raw) };
-        }
-    }
-}
-
-impl Operator for Instance {
-    fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        // The failed call may have changed the state, so the events cannot be tried again one by one.
-        if let Err(why) = self.invoke(None, port, batch, now, output) {
-            for event in batch.iter() {
-                output.reject(event, &why);
-            }
-        }
-    }
-
-    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
-        self.invoke(Some(signal), 0, &Batch::default(), now, output).unwrap_or_else(|why| {
-            output.report(None, &why);
-            Progress::Done
-        })
-    }
-
-    fn timer(&self) -> Option<Micros> {
-        self.session.timer
-    }
-
-    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
-        let Some(configured) = (factory as &dyn Any).downcast_ref::<Configured>() else { return };
-        self.session.options = configured.options.to_vec();
-        if let Some(configure) = self.configured.library.hooks.configure {
-            let mut call = Call::new(&mut self.session);
+        if !own.is_empty() {
+            let restore = library.operator.restore.ok_or("this version has no `restore` hook for the state")?;
+            let mut call = Call::new(session);
+            call.restoring = own.into_iter();
             // SAFETY: the instance is this library's, and the call is live until the hook returns.
-            unsafe { configure((&raw mut call).cast(), self.raw) };
+            call.run("restore", |call| unsafe { restore(call, *raw, state.version) })
+                .map_err(|why| format!("the plugin refuses its state: {why}"))?;
+        }
+        self.remember(&State::of_log(state.version, true, Vec::new()), &state.log);
+        Ok(())
+    }
+
+    fn remember(&mut self, about: &State, log: &[u8]) {
+        if self.recording.is_none() {
+            if about.whole {
+                self.last_saved.log = Vec::new();
+            }
+            self.last_saved.version = about.version;
+            self.last_saved.log.extend_from_slice(log);
         }
     }
 
-    fn save(&mut self, whole: bool) -> Result<State, String> {
-        let Some(save) = self.configured.library.hooks.save else {
-            return Ok(State { whole: true, ..State::default() });
-        };
-        let mut call = Call::new(&mut self.session);
+    fn save_own(&mut self, whole: bool) -> Result<State, String> {
+        let Handle { library, raw, session } = &mut self.handle;
+        let Some(save) = library.operator.save else { return Ok(State { whole, ..State::default() }) };
+        let mut call = Call::new(session);
         call.saving = Some((whole, None));
         // SAFETY: the instance is this library's, and the call is live until the hook returns.
-        call.run("save", |call| unsafe { save(call, self.raw, whole.into()) })?;
+        call.run("save", |call| unsafe { save(call, *raw, whole.into()) })?;
         // The plugin may have ignored a failed service call, and an incomplete state is worse than none.
         if let Some(why) = call.error {
             return Err(why);
@@ -162,22 +245,106 @@ impl Operator for Instance {
             .and_then(|(_, state)| state)
             .ok_or_else(|| "the plugin's `save` hook did not call `state_begin`".into())
     }
+
+    /// Runs `work` on pieces of the batch that are no larger than the plugin takes.
+    fn in_pieces(&mut self, batch: &Batch, mut work: impl FnMut(&mut Instance, &Batch)) {
+        let size = self.configured.max_batch;
+        if batch.len() <= size {
+            return work(self, batch);
+        }
+        for first in (0..batch.len()).step_by(size) {
+            work(self, &batch.slice(first..batch.len().min(first + size)));
+        }
+    }
 }
 
-impl OperatorFactory for Configured {
-    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+impl EventTimers for Instance {
+    fn set_watermark(&mut self, time: Micros) {
+        if let Some(keyed) = &mut self.handle.session.keyed {
+            keyed.watermark = keyed.watermark.max(time);
+        }
+    }
+
+    fn event_timer(&self) -> Option<Micros> {
+        self.first_keyed_timer(abi::EVENT_TIME)
+    }
+}
+
+impl Operator for Instance {
+    fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
+        self.in_pieces(batch, |instance, piece| {
+            // The failed call may have changed the state, so the events cannot be tried again one by one.
+            if let Err(why) = instance.try_process(port, piece, now, output) {
+                for event in piece.iter() {
+                    output.reject(event, &why);
+                }
+            }
+        });
+    }
+
+    fn signal(&mut self, signal: Signal, now: Micros, output: &mut Output) -> Progress {
+        if let Returned::Done = self.answer_signal(signal, now, output) { Progress::Done } else { Progress::More }
+    }
+
+    fn timer(&self) -> Option<Micros> {
+        let is_reached = self.event_timer().filter(|&time| time <= self.watermark()).map(|_| Micros::MIN);
+        [self.handle.session.timer, self.first_keyed_timer(abi::WALL_CLOCK), is_reached].into_iter().flatten().min()
+    }
+
+    fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
+        let Some(configured) = (factory as &dyn Any).downcast_ref::<Configured>() else { return };
+        let Handle { library, raw, session } = &mut self.handle;
+        session.options = configured.options.to_vec();
+        self.configured.max_batch = configured.max_batch;
+        if let Some(configure) = library.operator.configure {
+            let _ = Call::new(session).run("configure", |call| {
+                // SAFETY: the instance is this library's, and the call is live until the hook returns.
+                unsafe { configure(call, *raw) };
+                abi::OK
+            });
+        }
+    }
+
+    fn save(&mut self, whole: bool) -> Result<State, String> {
+        let mut state = self.save_own(whole)?;
+        if let Some(keyed) = &mut self.handle.session.keyed {
+            keyed.save(&mut state);
+        }
+        self.remember(&state, &state.log);
+        Ok(state)
+    }
+
+    fn last_saved(&self) -> Option<State> {
+        Some(self.last_saved.clone())
+    }
+}
+
+impl Configured {
+    pub fn instance(&self, state: Option<&State>) -> Result<Instance, String> {
         let mut instance = Instance::create(self)?;
         if let Some(state) = state {
             instance.restore(state)?;
         }
-        Ok(Box::new(instance))
+        Ok(instance)
+    }
+}
+
+impl OperatorFactory for Configured {
+    fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
+        Ok(Box::new(self.instance(state)?))
     }
 }
 
 /// A stateless plugin, with an instance for each worker thread that has needed one.
 pub(crate) struct Pool {
-    pub configured: Configured,
-    pub idle: Mutex<Vec<Instance>>,
+    configured: Configured,
+    idle: Mutex<Vec<Instance>>,
+}
+
+impl Pool {
+    pub fn new(configured: Configured) -> Result<Pool, String> {
+        Ok(Pool { idle: Mutex::new(vec![Instance::create(&configured)?]), configured })
+    }
 }
 
 impl Transform for Pool {
@@ -193,11 +360,13 @@ impl Transform for Pool {
             }
         };
         // There is no state to corrupt, so a failed batch is retried event by event. Only events that fail go to `err`.
-        if instance.invoke(None, port, batch, now, output).is_err() {
-            for row in 0..batch.len() {
-                instance.process(port, &batch.slice(row..row + 1), now, output);
+        instance.in_pieces(batch, |instance, piece| {
+            if instance.try_process(port, piece, now, output).is_err() {
+                for row in 0..piece.len() {
+                    instance.process(port, &piece.slice(row..row + 1), now, output);
+                }
             }
-        }
+        });
         self.idle.lock().push(instance);
     }
 }

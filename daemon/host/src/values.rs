@@ -2,12 +2,11 @@
 
 use headgate_plugin::abi;
 
-use headgate_data::event::{Scanner, json, words};
+use headgate_data::event::{Scanner, json, time, words};
 use headgate_model::expr::{Scope, Value};
 
-/// A value in a change, with its text already borrowed.
+/// A value from a plugin, with its text already borrowed.
 pub(crate) struct NewValue<'a> {
-    pub path: u32,
     pub raw: &'a abi::Value,
     pub text: &'a [u8],
 }
@@ -26,6 +25,9 @@ pub(crate) fn read_as(json: Option<&[u8]>, kind: abi::Kind, scope: &Scope) -> ab
     match (kind, value) {
         (abi::BOOL, Value::Bool(flag)) => abi::Value { integer: flag.into(), ..abi::Value::of(kind) },
         (abi::STRING, Value::Text(text)) => abi::Value::with_text(kind, text.as_bytes()),
+        (abi::TIME, _) => {
+            value.time().map_or(unfit(abi::WRONG_TYPE), |integer| abi::Value { integer, ..abi::Value::of(kind) })
+        }
         (abi::INT | abi::FLOAT, _) => match value.float() {
             Ok(number) if !number.is_finite() => unfit(abi::OUT_OF_RANGE),
             Ok(number) if kind == abi::FLOAT => abi::Value { number, ..abi::Value::of(kind) },
@@ -40,7 +42,7 @@ pub(crate) fn read_as(json: Option<&[u8]>, kind: abi::Kind, scope: &Scope) -> ab
 
 #[inline(always)]
 pub(crate) fn write_value(
-    NewValue { raw, text, .. }: &NewValue,
+    NewValue { raw, text }: &NewValue,
     scanner: &mut Scanner,
     out: &mut Vec<u8>,
 ) -> Result<(), String> {
@@ -51,6 +53,7 @@ pub(crate) fn write_value(
         abi::BOOL => json::write_bool(out, raw.integer != 0),
         abi::INT => json::write_integer(out, raw.integer),
         abi::FLOAT => json::write_float(out, raw.number)?,
+        abi::TIME => time::write_json(time::calendar(raw.integer).ok_or("the time is out of range")?, out),
         abi::STRING if words::plain_text(text).is_some() => {
             out.push(b'"');
             out.extend_from_slice(text);

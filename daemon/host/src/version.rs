@@ -1,13 +1,14 @@
 //! One version of a plugin's file, and where it runs: in the daemon or in a worker.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::faults;
 use super::image::Image;
 use super::library::Library;
-use super::manifest::Manifest;
+use super::manifest::{Manifest, Role};
 use super::worker::{Launch, Launcher, is_own_program};
 use headgate_model::node::Stats;
 
@@ -21,6 +22,15 @@ pub struct Version {
     identity: OnceLock<(String, String)>,
     launchers: Mutex<Vec<Arc<Launcher>>>,
     refusal: Mutex<Option<String>>,
+    fault_warning: Once,
+}
+
+/// Where a node wants its plugin to run.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wish {
+    InProcess,
+    Worker,
+    Either,
 }
 
 #[derive(Clone)]
@@ -42,7 +52,7 @@ impl Version {
 
     fn new(file: &Path, image: Arc<Image>) -> Version {
         let (identity, launchers, refusal) = Default::default();
-        Version { file: file.into(), image, identity, launchers, refusal }
+        Version { file: file.into(), image, identity, launchers, refusal, fault_warning: Once::new() }
     }
 
     pub(crate) fn without_workers(&self) -> Version {
@@ -71,9 +81,22 @@ impl Version {
         self.launchers.lock().clear();
     }
 
+    /// Whether the version must stay out of the daemon, although the node has not asked for a worker.
+    fn is_unfit_for_daemon(&self, wish: Wish) -> bool {
+        let Some(note) = faults::find_note(self.digest()) else {
+            // Each copy of Go's runtime keeps its threads for good.
+            return wish == Wish::Either && self.image.is_go();
+        };
+        self.fault_warning.call_once(|| {
+            let (file, note) = (self.file.display(), note.display());
+            tracing::warn!("this version of the plugin {file} has crashed or hung the daemon before, so it runs in a worker; delete {note} to undo that");
+        });
+        true
+    }
+
     /// Loads the version in the daemon or in a worker, as the node asks. Past the limit on resident versions, a
     /// worker is always used.
-    pub(crate) fn load(&self, is_isolated: bool, launch: Launch) -> Result<(Placement, Manifest), String> {
+    pub(crate) fn load(&self, wish: Wish, launch: Launch) -> Result<(Placement, Manifest), String> {
         let load = || {
             let resident = if is_python(&self.file) {
                 None
@@ -81,11 +104,20 @@ impl Version {
                 self.image.check_whole()?;
                 let elsewhere = || Launcher::new(&self.file, &self.image, launch.clone()).describe(b"{}").map(drop);
                 // A program that embeds the library may have no `headgate` binary for the trial load.
-                let try_elsewhere = || if is_own_program() { elsewhere() } else { Ok(()) };
-                if is_isolated { None } else { Library::resident(&self.image, try_elsewhere)? }
+                let try_elsewhere =
+                    || if is_own_program() { elsewhere().map(|()| faults::handle_crashes()) } else { Ok(()) };
+                let is_isolated = wish == Wish::Worker || self.is_unfit_for_daemon(wish);
+                if is_isolated { None } else { Library::resident(&self.file, &self.image, try_elsewhere)? }
             };
-            let placement = resident.map_or_else(|| Placement::Worker(self.launcher(launch)), Placement::InProcess);
+            let in_worker = || Placement::Worker(self.launcher(launch.clone()));
+            let mut placement = resident.map_or_else(in_worker, Placement::InProcess);
             let manifest = Manifest::parse(&placement.describe(b"{}")?)?;
+            if manifest.role == Role::Operator && manifest.has("waits") {
+                if wish == Wish::InProcess {
+                    return Err("it waits for other systems, so it cannot have `isolation: none`".into());
+                }
+                placement = in_worker();
+            }
             self.identity.get_or_init(|| (manifest.name.clone(), manifest.version.clone()));
             Ok((placement, manifest))
         };
@@ -116,10 +148,10 @@ impl Placement {
         }
     }
 
-    pub fn check(&self, options: &[u8], stats: &Arc<Stats>) -> Result<(), String> {
+    pub fn check(&self, options: &[u8], needs: Option<&str>, stats: &Arc<Stats>) -> Result<(), String> {
         match self {
-            Placement::InProcess(library) => library.check(options, stats),
-            Placement::Worker(launcher) => launcher.check(options),
+            Placement::InProcess(library) => library.check(options, needs, stats),
+            Placement::Worker(launcher) => launcher.check(options, needs),
         }
     }
 }

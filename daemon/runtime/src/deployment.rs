@@ -124,6 +124,8 @@ impl Deployment {
             .map(|new| (new.graph.name.clone(), new.node_ids.clone()))
             .collect::<BTreeMap<_, _>>();
         let changed: Vec<_> = checked.pipelines.into_iter().filter(|new| self.differs(draft, new, reset)).collect();
+        let mut affected = changed.iter().filter_map(|new| running.get(&new.graph.name));
+        affected.try_for_each(|pipeline| pipeline.check_responsive()).map_err(Failure::Run)?;
         let verb = |name: &String| if running.contains_key(name) { "changed" } else { "started" };
         let mut changes: Vec<_> =
             changed.iter().map(|new| format!("{} the pipeline `{}`", verb(&new.graph.name), new.graph.name)).collect();

@@ -22,8 +22,7 @@ impl Daemon {
                     ("operator", node.name.clone()),
                     ("node", node.config_name().into()),
                 ];
-                let plugin = node.unbound.spec.kind.revision();
-                let plugin = plugin.map(|plugin| {
+                let plugin = node.unbound.spec.kind.revisions().into_iter().map(|plugin| {
                     (stats::PLUGIN_INFO, vec![("plugin", plugin.name), ("version", plugin.version)], 1.0)
                 });
                 let (status, error) = node.stats().status();

@@ -75,8 +75,8 @@ fn settings_of((plan, graph): Version, name: &str) -> BTreeMap<String, String> {
     for node in graph.named(name) {
         let defaults = node.unbound.uses.keys().filter_map(|name| node.unbound.spec.defaults.get_key_value(name));
         settings.extend(defaults.map(|(name, default)| (format!("${name}"), default.shown.to_string())));
-        let plugin = node.unbound.spec.kind.revision();
-        settings.extend(plugin.map(|plugin| ("the plugin's version".into(), plugin.version)));
+        let versions: Vec<_> = node.unbound.spec.kind.revisions().into_iter().map(|plugin| plugin.version).collect();
+        settings.extend((!versions.is_empty()).then(|| ("the plugin's version".into(), versions.join(", "))));
     }
     let mut links = BTreeMap::<_, BTreeSet<_>>::new();
     for (from, port, target) in graph.links() {

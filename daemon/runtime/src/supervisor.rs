@@ -67,8 +67,12 @@ impl Supervisor {
         if !is_embedded || !pipelines.iter().all(|pipeline| pipeline.graph.is_finite()) {
             signals::listen(daemon.clone(), is_embedded).map_err(Failure::Run)?;
         }
+        let data_dir = draft.settings.data_dir.as_deref().map(DataDir::lock).transpose().map_err(Failure::Run)?;
+        if let Some(folder) = &draft.settings.data_dir {
+            headgate_host::note_faults_in(folder);
+        }
         Ok(Supervisor {
-            _data_dir: draft.settings.data_dir.as_deref().map(DataDir::lock).transpose().map_err(Failure::Run)?,
+            _data_dir: data_dir,
             reloader: Reloader::new(Deployment::new(daemon.clone(), inputs, draft), hold),
             last_run,
             daemon,

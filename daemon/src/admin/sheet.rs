@@ -80,6 +80,7 @@ impl ExportFile {
         };
         let csv = Encoder::new(&Encoding {
             codec: Codec::Csv,
+            plugin: None,
             options: WriteOptions {
                 delimiter: None,
                 columns: Some(columns.clone()),

@@ -193,8 +193,11 @@ pub(super) enum PluginCommand {
         /// The language to write it in
         #[arg(long)]
         lang: Language,
+        /// What it does in a pipeline
+        #[arg(long, default_value = "operator")]
+        role: PluginRole,
     },
-    /// Load a plugin in a child process, print its manifest, and try its options, ports, save and restore
+    /// Load a plugin in a child process, print its manifest, and try its hooks
     Check {
         /// A shared library or a Python file
         file: PathBuf,
@@ -380,6 +383,14 @@ pub(super) enum Language {
     Rust,
     C,
     Python,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum PluginRole {
+    Operator,
+    Source,
+    Sink,
+    Codec,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -15,20 +15,23 @@ use headgate_host::{PluginCheck, Verdict};
 use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;
 
-const SAMPLE: &str = "{\"id\":1,\"message\":\"one\"}\n{\"id\":2,\"message\":\"twö\",\"user\":{\"tags\":[]}}\n{}\n";
 const MAX_EVENTS: u64 = 16 << 20;
 
 pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
     match command {
-        PluginCommand::New { name, lang } => scaffold::create(&name, lang),
+        PluginCommand::New { name, lang, role } => scaffold::create(&name, lang, role),
         PluginCommand::Check { file, options, events, python, json } => {
             let options =
                 options.map(|text| serde_json::from_str::<serde_json::Map<_, _>>(&text).map(Into::into)).transpose();
             let options =
                 options.map_err(|error| Failure::Config(format!("error: --options must be a JSON object: {error}")))?;
-            let events =
-                read_events(events.as_deref()).map_err(|why| Failure::Config(format!("error: --events: {why}")))?;
-            report(&file, &PluginCheck::run(&file, python.as_deref(), options, &events).map_err(Failure::Run)?, json)
+            let events = events.as_deref().map(read_events).transpose();
+            let events = events.map_err(|why| Failure::Config(format!("error: --events: {why}")))?;
+            report(
+                &file,
+                &PluginCheck::run(&file, python.as_deref(), options, events.as_ref()).map_err(Failure::Run)?,
+                json,
+            )
         }
         PluginCommand::List { daemon, json } => {
             let plugins: Vec<wire::Plugin> = Client::new(&daemon)?.get("plugins")?;
@@ -40,14 +43,11 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
     }
 }
 
-fn read_events(file: Option<&Path>) -> Result<Batch, String> {
-    let mut bytes = Vec::from(if file.is_none() { SAMPLE } else { "" });
-    let mut fault = None;
-    if let Some(file) = file {
-        let read = std::fs::File::open(file).and_then(|opened| opened.take(MAX_EVENTS + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MAX_EVENTS {
-            return Err("the file is larger than 16 MiB".into());
-        }
+fn read_events(file: &Path) -> Result<Batch, String> {
+    let (mut bytes, mut fault) = (Vec::new(), None);
+    let read = std::fs::File::open(file).and_then(|opened| opened.take(MAX_EVENTS + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MAX_EVENTS {
+        return Err("the file is larger than 16 MiB".into());
     }
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec();
     let builder =

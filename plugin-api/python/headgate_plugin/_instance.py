@@ -1,257 +1,270 @@
-"""Loads a plugin and drives it through its hooks, for a worker and for the test harness alike."""
+"""Drives an operator through its hooks, for a worker and for the test harness alike."""
 
-import itertools
+import inspect
 import json
-import linecache
-import re
-import sys
-import traceback
-import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+import math
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import Any
 
-from . import BatchOperator, Operator, PortOutput, Results, TableOperator, _state
-from ._json import events_in, read, write
+from . import _METADATA, BatchOperator, Retry, TableOperator, _Link
+from ._held import Held, event_of, refusals
+from ._plugin import Plugin, as_retry, explain, settled
+from ._sending import NO_ROW, REJECT, Collector, Sending
+from ._state import Saved, State, is_entry
+from ._timers import EVENT_TIME, NEVER, WALL_CLOCK, KeyTimers, micros
 
-# As in the daemon's `sendings.rs`.
-EMIT, REJECT, REJECT_HELD = 2, 4, 5
-NO_ROW = 0xFFFFFFFF
-Sending = tuple[int, int, int, bytes]
-"""An operation, a port, a row and bytes."""
-
-_MOST_SENT = 512 << 20
-_MOST_HELD = 256 << 20
-
-
-def explain(error: BaseException) -> str:
-    """The cause first, since a log line shows only the start, and then the plugin's own part of the traceback."""
-    if isinstance(error, MemoryError):
-        # No event is to blame until a fresh worker has failed on it too.
-        raise error
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "headgate_plugin" not in frame.filename]
-    *source, cause = (
-        traceback.format_exception_only(error)
-        if isinstance(error, SyntaxError)
-        else [f"{type(error).__name__}: {error}"]
-    )
-    lines = "".join(traceback.format_list(frames[-20:]) + source)
-    text = cause.rstrip()[:4000] + (f"\nTraceback (most recent call last):\n{lines.rstrip()}" if lines else "")
-    return text.encode(errors="replace").decode()
-
-
-class Plugin:
-    """One version of a plugin's file."""
-
-    def __init__(self, file: str, source: bytes, digest: str) -> None:
-        # The file may have changed by the time that a traceback quotes it.
-        linecache.cache[file] = (len(source), None, source.decode(errors="replace").splitlines(keepends=True), file)
-        # Last, so that a plugin which is called like a standard module does not hide that.
-        sys.path.append(str(Path(file).parent))
-        module = sys.modules["__plugin__"] = types.ModuleType("__plugin__")
-        module.__file__ = file
-        exec(compile(source, file, "exec"), module.__dict__)
-        own = {
-            kind
-            for kind in vars(module).values()
-            if isinstance(kind, type) and issubclass(kind, Operator) and kind.__module__ == "__plugin__"
-        }
-        leaves = [kind for kind in own if not any(other is not kind and issubclass(other, kind) for other in own)]
-        if len(leaves) != 1:
-            raise ValueError(
-                f"the file must define one subclass of headgate_plugin.Operator, and defines {len(leaves)}"
-            )
-        self.kind = leaves[0]
-        self.hook = (
-            "process_table"
-            if issubclass(self.kind, TableOperator)
-            else "process_batch"
-            if issubclass(self.kind, BatchOperator)
-            else "process"
-        )
-        if getattr(self.kind, self.hook).__module__ == Operator.__module__:
-            raise ValueError(f"{self.kind.__name__} must define `{self.hook}`")
-        if isinstance(self.kind.inputs, str):
-            raise ValueError(f'`inputs` must be a list of names, such as ["{self.kind.inputs}"]')
-        if self.kind.options_schema and not {"properties", "additionalProperties"} & self.kind.options_schema.keys():
-            raise ValueError('`options_schema` is a JSON Schema, so it lists the options under "properties"')
-        self.name = self.kind.name or re.sub(r"[^\w-]", "_", Path(file).stem)
-        self.version = str(self.kind.version or digest[:8])
-
-    def schema(self) -> dict[str, Any]:
-        schema = dict(self.kind.options_schema or {"additionalProperties": True})
-        properties = dict(schema.get("properties", {}))
-        if issubclass(self.kind, BatchOperator):
-            properties.setdefault("batch_size", {"type": "integer", "minimum": 1, "default": self.kind.batch_size})
-        for name, default in getattr(self.kind, "options", {}).items():
-            properties[name] = {**properties.get(name, {}), "default": default}
-        return {**schema, "properties": properties}
-
-    def manifest(self) -> dict[str, Any]:
-        outputs = self.kind.outputs
-        return {
-            "name": self.name,
-            "version": self.version,
-            "finite_input": issubclass(self.kind, TableOperator),
-            "inserts_only": issubclass(self.kind, BatchOperator),
-            "options": self.schema(),
-            "inputs": list(self.kind.inputs),
-            "outputs": dict(outputs) if isinstance(outputs, Mapping) else {port: {} for port in outputs},
-        }
+_TIMERS_AT_ONCE = 1024
+# The keys of the state's entries for the watermark, and for the events that were done ahead of a retry.
+_WATERMARK, _AHEAD = b"m", b"a"
 
 
 class Instance:
+    """After a call, `retry` says whether the operator wants to wait, and `has_more` whether the end comes again."""
+
     def __init__(self, plugin: Plugin, options: dict[str, Any]) -> None:
         manifest = plugin.manifest()
         self.inputs: list[str] = list(dict.fromkeys(manifest["inputs"])) or ["in"]
         self.ports = {"out": 0} | {
             port: place for place, port in enumerate((port for port in manifest["outputs"] if port != "out"), 2)
         }
-        self.hook = plugin.hook
-        self.operator = operator = plugin.kind.__new__(plugin.kind)
-        operator.options, operator.state, operator.now, operator._counts = options, {}, 0.0, {}
-        operator._timer = None if plugin.kind.timer is Operator.timer else 0.0
-        plugin.kind.__init__(operator)
-        # The lines that wait for a batch to fill or a port to end, in the runs that they were saved in.
-        self.held: dict[str, list[list[bytes]]] = {port: [] for port in self.inputs}
-        self.held_bytes = 0
-        self.saved: dict[bytes, bytes] = {}
-        self.saved_runs: dict[bytes, list[bytes]] = {}
+        self.hook, self.sends_changelog = plugin.hook, manifest["sends_changelog"]
+        self.link = _Link(timer=0.0 if plugin.defines("timer") else None, set_key_timer=self._set_key_timer)
+        self.timers, self.held = KeyTimers(), Held(self.inputs)
+        self.now, self.watermark = 0, -NEVER - 1
+        self.operator = plugin.create(options, state=State(), _headgate=self.link)
+        self.saved = Saved(self.operator)
+        process = self.operator.process
+        self.is_async = inspect.iscoroutinefunction(process) or inspect.isasyncgenfunction(process)
+        # When each port's oldest held event came.
+        self.held_since: dict[str, int] = {}
+        # By their places in the next batch: the events that were done while an earlier one asked for a retry.
+        self.ahead: dict[int, tuple[bytes, list[Sending]]] = {}
+        self.has_saved_ahead = False
+        self.retry: dict[str, Any] | None = None
+        self.has_more = False
 
-    def _sendings(self, results: Results, row: int) -> Iterator[Sending]:
-        is_one = isinstance(results, Mapping | PortOutput) or hasattr(results, "itertuples")
-        for result in [results] if is_one else results or ():
-            data, port = (result.data, result.port) if isinstance(result, PortOutput) else (result, "out")
-            if port not in self.ports:
-                why = "raise an exception to send an event there" if port == "err" else "add it to `outputs`"
-                error = ValueError(f"the plugin does not declare the port `{port}`; {why}")
-                # Thrown at the `yield`, the traceback names that line.
-                if isinstance(results, types.GeneratorType):
-                    results.throw(error)
-                raise error
-            for event in events_in(data):
-                yield EMIT, self.ports[port], row, write(event)
+    def begin(self, now: int, watermark: int) -> None:
+        """Comes before each call."""
+        self.now, self.watermark, self.retry, self.has_more = now, max(self.watermark, watermark), None, False
+        self.operator.now = now / 1e6
+        self.link.watermark = self.watermark / 1e6 if self.watermark > -NEVER else None
 
-    def _whole(self, run: Callable[[], Results], row: int) -> list[Sending]:
-        sent, size = [], 0
-        for sending in self._sendings(run(), row):
-            sent.append(sending)
-            size += len(sending[3]) + 100
-            if size > _MOST_SENT:
-                raise ValueError("one call yielded more than 512 MiB")
-        return sent
+    def _set_key_timer(self, key: Any, time: float | None, by_event_time: bool) -> None:
+        if by_event_time and time is not None and self.link.watermark == math.inf:
+            raise ValueError("all input has ended, so no further timer by event time can be set")
+        self.timers.put(EVENT_TIME if by_event_time else WALL_CLOCK, key, micros(time))
 
-    def process(self, place: int, lines: Iterable[bytes | None]) -> list[Sending]:
-        """A line is None for opaque bytes."""
-        port, sent, run = self.inputs[place], list[Sending](), list[bytes]()
-        for row, line in enumerate(lines):
+    def process(self, place: int, lines: list[bytes], fetch: Callable[[int], bytes]) -> list[Sending]:
+        """`fetch` gives the metadata of a row."""
+        port = self.inputs[place]
+        if self.hook != "process":
+            return self._hold(port, lines)
+        known = self.ahead.items()
+        done = {row: sent for row, (line, sent) in known if row < len(lines) and lines[row] == line}
+        retries: dict[int, Retry] = {}
+        todo = (
+            (Collector(self.ports, row, fetch, sends_changelog=self.sends_changelog), line)
+            for row, line in enumerate(lines)
+            if row not in done and not retries
+        )
+        if self.is_async:
+            settled(self._process_together(todo, port, done, retries))
+        else:
+            self._process_in_turn(todo, port, done, retries)
+        count = min(retries, default=len(lines))
+        if retries:
+            self.retry = as_retry(retries[count], count)
+        later = {row: (lines[row], sent) for row, sent in done.items() if row > count} if retries else {}
+        self.ahead = {row - count: it for row, it in (self.ahead | later).items() if row >= count}
+        return [(operation, out, row, data) for row in range(count) for operation, out, _, data in done[row]]
+
+    def _process_in_turn(
+        self,
+        todo: Iterator[tuple[Collector, bytes]],
+        port: str,
+        done: dict[int, list[Sending]],
+        retries: dict[int, Retry],
+    ) -> None:
+        for collector, line in todo:
+            token = _METADATA.set(collector.metadata)
             try:
-                if line is None:
-                    raise ValueError("a Python plugin cannot take opaque bytes; use the `text` codec")
-                if self.hook == "process":
-                    sent += self._whole(lambda: self.operator.process(read(line), port), row)  # noqa: B023
-                    continue
-                if self.held_bytes + len(line) > _MOST_HELD:
-                    raise ValueError("the plugin already holds 256 MiB of events")
-                run.append(line)
-                self.held_bytes += len(line)
+                done[collector.row] = collector.add_all(self.operator.process(event_of(line), port))
+            except Retry as retry:
+                retries[collector.row] = retry
             except Exception as error:
-                sent.append((REJECT, 0, row, explain(error).encode()))
-        if run:
-            self.held[port].append(run)
-        return sent + self._batches(port, is_over=False)
+                done[collector.row] = [(REJECT, 0, collector.row, explain(error).encode())]
+            _METADATA.reset(token)
 
-    def _batches(self, port: str, *, is_over: bool) -> list[Sending]:
-        operator, sent = self.operator, list[Sending]()
-        size = operator.options.get("batch_size", 1)
-        if not isinstance(operator, BatchOperator) or (not is_over and sum(map(len, self.held[port])) < size):
+    async def _process_together(
+        self,
+        todo: Iterator[tuple[Collector, bytes]],
+        port: str,
+        done: dict[int, list[Sending]],
+        retries: dict[int, Retry],
+    ) -> None:
+        import asyncio
+
+        async def work() -> None:
+            for collector, line in todo:
+                _METADATA.set(collector.metadata)
+                try:
+                    results = self.operator.process(event_of(line), port)
+                    if isinstance(results, AsyncIterable):
+                        async for result in results:
+                            collector.add(result)
+                    else:
+                        collector.add_all(await results)
+                    done[collector.row] = collector.sent
+                except Retry as retry:
+                    retries[collector.row] = retry
+                except (Exception, asyncio.CancelledError) as error:
+                    done[collector.row] = [(REJECT, 0, collector.row, explain(error).encode())]
+
+        await asyncio.gather(*(work() for _ in range(min(max(int(self.operator.concurrency), 1), 10_000))))
+
+    def _hold(self, port: str, lines: list[bytes]) -> list[Sending]:
+        # A batch that has asked for a retry goes first, and no event is taken until it has passed.
+        sent = self._batches(port)
+        if self.retry:
             return sent
-        lines = list(itertools.chain.from_iterable(self.held[port]))
-        taken = len(lines) if is_over else len(lines) - len(lines) % size
-        self.held[port] = [lines[taken:]] if lines[taken:] else []
-        self.held_bytes -= sum(map(len, lines[:taken]))
-        for batch in (lines[start : start + size] for start in range(0, taken, size)):
-            sent += self._attempt(lambda: operator.process_batch(list(map(read, batch)), port), batch)  # noqa: B023
+        count = self.held.fitting(lines)
+        why = b"ValueError: the plugin already holds 256 MiB of events"
+        sent += [(REJECT, 0, row, why) for row in range(count, len(lines))]
+        self.held.add(port, lines[:count])
+        if count:
+            self.held_since.setdefault(port, self.now)
+        sent += self._batches(port)
+        # The events are held, so they need not come again.
+        self.retry = self.retry and self.retry | {"row": len(lines)}
         return sent
 
-    def _attempt(self, run: Callable[[], Results], lines: Iterable[bytes] = ()) -> list[Sending]:
+    def _batch_due(self, port: str) -> int | None:
+        """When the events that a port holds must go as a batch."""
+        if not isinstance(self.operator, BatchOperator) or not self.held.counts[port]:
+            return None
+        linger = self.operator.batch_linger_seconds
+        if self.held.counts[port] >= self.operator.options.get("batch_size", 1):
+            return 0
+        if not isinstance(linger, int | float) or (wait := micros(linger)) is None:
+            return None
+        return self.held_since[port] + wait if port in self.held_since else 0
+
+    def _batches(self, port: str, *, is_over: bool = False) -> list[Sending]:
+        operator, sent, due = self.operator, list[Sending](), self._batch_due(port)
+        if not isinstance(operator, BatchOperator) or not (is_over or (due is not None and due <= self.now)):
+            return sent
+        size, lines = operator.options.get("batch_size", 1), self.held.take(port)
+        takes_rest = is_over or (len(lines) < size and port in self.held_since)
+        start, end = 0, len(lines) if takes_rest else len(lines) - len(lines) % size
+        while start < end and not self.retry:
+            batch = lines[start : start + size]
+            sent += self._attempt(lambda: operator.process_batch(list(map(event_of, batch)), port), batch)  # noqa: B023
+            start += 0 if self.retry else len(batch)
+        self.held.add(port, lines[start:])
+        if start:
+            self.held_since.pop(port, None)
+        if lines[start:]:
+            self.held_since.setdefault(port, self.now)
+        return sent
+
+    def _attempt(self, run: Callable[[], Any], lines: Iterable[bytes] = ()) -> list[Sending]:
         """A hook runs to its end in one call, since a generator's place in it could not be saved."""
         try:
-            return self._whole(run, NO_ROW)
+            return Collector(self.ports, NO_ROW).add_all(settled(run()))
+        except Retry as retry:
+            self.retry = as_retry(retry)
+            return []
         except Exception as error:
             why = explain(error).encode()
-            return _refusals(lines, why) or [(REJECT, 0, NO_ROW, why)]
-
-    def _take_held(self, port: str) -> list[bytes]:
-        lines, self.held[port] = list(itertools.chain.from_iterable(self.held[port])), []
-        self.held_bytes -= sum(map(len, lines))
-        return lines
+            return refusals(lines, why) or [(REJECT, 0, NO_ROW, why)]
 
     def disown(self, place: int, why: str) -> list[Sending]:
-        is_batched = isinstance(self.operator, BatchOperator)
-        return _refusals(self._take_held(self.inputs[place]), why.encode()) if is_batched else []
+        if not isinstance(self.operator, BatchOperator):
+            return []
+        self.held_since.pop(self.inputs[place], None)
+        return refusals(self.held.take(self.inputs[place]), why.encode())
 
     def end(self, place: int, *, is_last: bool) -> list[Sending]:
         operator, port = self.operator, self.inputs[place]
         sent = self._batches(port, is_over=True)
-        if isinstance(operator, TableOperator):
-            lines = self._take_held(port)
-            sent += self._attempt(lambda: operator.process_table(list(map(read, lines)), port), lines)
-        return sent + (self._attempt(operator.finish) if is_last else [])
+        if is_last:
+            self.link.watermark = math.inf
+            sent += self._key_timers(EVENT_TIME, NEVER)
+            self.has_more = self.timers.first(EVENT_TIME) is not None
+        if isinstance(operator, TableOperator) and not self.retry and not self.has_more:
+            lines = self.held.take(port)
+            sent += self._attempt(lambda: operator.process_table(list(map(event_of, lines)), port), lines)
+            self.held.add(port, lines if self.retry else [])
+        return sent + (self._attempt(operator.finish) if is_last and not self.retry and not self.has_more else [])
 
     def timer(self) -> list[Sending]:
-        self.operator._timer = None
-        return self._attempt(self.operator.timer)
+        """Fires all timers that are due."""
+        sent = [sending for port in self.inputs if not self.retry for sending in self._batches(port)]
+        if (due := micros(self.link.timer)) is not None and due <= self.now and not self.retry:
+            self.link.timer = None
+            sent += self._attempt(self.operator.timer)
+            self.link.timer = 0.0 if self.retry else self.link.timer
+        return sent + self._key_timers(WALL_CLOCK, self.now) + self._key_timers(EVENT_TIME, self.watermark)
+
+    def _key_timers(self, clock: int, until: int) -> list[Sending]:
+        sent: list[Sending] = []
+        for _ in range(_TIMERS_AT_ONCE):
+            if self.retry or (first := self.timers.first(clock)) is None or first[0] > until:
+                break
+            time, key = first
+            self.timers.put(clock, key, None)
+            sent += self._attempt(lambda: self.operator.key_timer(key))  # noqa: B023
+            if self.retry:
+                self.timers.put(clock, key, time)
+        return sent
+
+    def event_timer(self) -> int | None:
+        first = self.timers.first(EVENT_TIME)
+        return first[0] if first else None
+
+    def next_timer(self) -> int | None:
+        """When `timer` must be called, by the clock."""
+        keyed, by_event_time = self.timers.first(WALL_CLOCK), self.event_timer()
+        times = [micros(self.link.timer), keyed[0] if keyed else None, *map(self._batch_due, self.inputs)]
+        times.append(0 if by_event_time is not None and by_event_time <= self.watermark else None)
+        return min((max(time, 0) for time in times if time is not None), default=None)
 
     def save(self, *, whole: bool) -> dict[bytes, bytes | None]:
-        """A key is `s` and the JSON of a key of `state`, or `r` and the JSON of a port and a run's number."""
-        entries = {}
-        for key, value in self.operator.state.items():
-            try:
-                entries[b"s" + json.dumps(key).encode()] = _state.write(value)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"self.state[{key!r}] is not JSON: {error}") from None
-        runs = {
-            b"r" + json.dumps([port, number]).encode(): run
-            for port, held in self.held.items()
-            for number, run in enumerate(held)
-        }
-        changes: dict[bytes, bytes | None] = (
-            {}
-            if whole
-            else dict.fromkeys((self.saved.keys() - entries.keys()) | (self.saved_runs.keys() - runs.keys()))
-        )
-        changes |= {key: value for key, value in entries.items() if whole or self.saved.get(key) != value}
-        changes |= {key: b"\n".join(run) for key, run in runs.items() if whole or self.saved_runs.get(key) is not run}
-        self.saved, self.saved_runs = entries, runs
+        changes = self.saved.save(whole=whole) | self.held.save(whole=whole) | self.timers.save(whole=whole)
+        if self.watermark > -NEVER:
+            changes[_WATERMARK] = b"%d" % self.watermark
+        if self.ahead or self.has_saved_ahead:
+            changes[_AHEAD] = self._write_ahead() if self.ahead else None
+        self.has_saved_ahead = bool(self.ahead)
         return changes
 
+    def _write_ahead(self) -> bytes:
+        """Ports go by name, since the next version may number them differently. Latin-1 keeps any bytes."""
+        names = {place: name for name, place in self.ports.items()}
+        return json.dumps(
+            [
+                [
+                    row,
+                    line.decode(),
+                    [[operation, names[port], data.decode("latin-1")] for operation, port, _, data in sent],
+                ]
+                for row, (line, sent) in self.ahead.items()
+            ]
+        ).encode()
+
     def restore(self, version: int, entries: dict[bytes, bytes]) -> None:
-        operator = self.operator
-        if version > operator.state_version:
-            raise ValueError(f"the state has version {version}, and this plugin reads up to {operator.state_version}")
-        if any(
-            key[:2] not in (b's"', b"r[") and not re.fullmatch(rb"s(-?\d.*|\[.*|true|false|null)", key)
-            for key in entries
+        if version <= self.operator.state_version and not all(
+            is_entry(key) or key[:2] in (b"r[", b"t[") or key in (_WATERMARK, _AHEAD) for key in entries
         ):
             raise ValueError("the state is not that of a Python plugin")
-        own = {key: value for key, value in entries.items() if key.startswith(b"s")}
-        state = {_state.hashable(json.loads(key[1:])): _state.read(value) for key, value in own.items()}
-        if version < operator.state_version and state:
-            state = operator.migrate(version, state)
-            if not isinstance(state, Mapping):
-                raise TypeError(f"`migrate` must return the new state as a dict, and returned {state!r:.80}")
-        operator.state.update(state)
-        for (port, _), key in sorted((json.loads(key[1:]), key) for key in entries if key.startswith(b"r")):
-            if self.hook == "process" or port not in self.held:
-                raise ValueError(
-                    f"the last version still holds events of the port `{port}`, and this one would lose them"
-                )
-            self.saved_runs[key] = entries[key].split(b"\n")
-            self.held[port].append(self.saved_runs[key])
-            self.held_bytes += sum(map(len, self.saved_runs[key]))
-        self.saved = own
-
-
-def _refusals(lines: Iterable[bytes], why: bytes) -> list[Sending]:
-    return [(REJECT_HELD, 0, NO_ROW, line + b"\n" + why) for line in lines]
+        self.saved.restore(version, entries)
+        self.held.restore(entries, can_hold=self.hook != "process")
+        self.timers.restore(entries)
+        self.watermark, self.has_saved_ahead = int(entries.get(_WATERMARK, self.watermark)), _AHEAD in entries
+        for row, line, sent in json.loads(entries.get(_AHEAD, b"[]")):
+            if self.hook != "process" or any(port not in self.ports for _, port, _ in sent):
+                raise ValueError("the last version holds output that waits for a retry, and this one would lose it")
+            self.ahead[row] = (
+                line.encode(),
+                [(it, self.ports[port], 0, data.encode("latin-1")) for it, port, data in sent],
+            )

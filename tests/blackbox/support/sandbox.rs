@@ -302,6 +302,12 @@ impl Sandbox {
         succeed(cc.args(flags).arg(project(source)).args(["-o", name]));
     }
 
+    /// Builds one of the plugins that are frozen with ABI 1.1, and puts it in place whole as `NAME.so`.
+    pub fn frozen_plugin(&self, name: &str, flags: &[&str]) {
+        self.compile_against("tests/abi-1.1", &format!("tests/abi-1.1/{name}.c"), flags, "unfinished");
+        self.rename("unfinished", &format!("{name}.so"));
+    }
+
     pub fn tally(&self, version: u32, name: &str) {
         self.compile("plugins/tally/tally.c", &[&format!("-DTALLY_VERSION={version}")], name);
     }

@@ -86,15 +86,19 @@ pub(super) fn build(
 
 /// The list of problems is empty if the error has already been reported.
 fn type_of(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn NodeType>, Vec<Problem>> {
+    compiler.plugins.with_codec(named_type(compiler, plan, node)?, node.role, &node.options, plan)
+}
+
+fn named_type(compiler: &Compiler, plan: &Plan, node: &NodePlan) -> Result<Arc<dyn NodeType>, Vec<Problem>> {
     let (name, spot) = node.kind.as_ref().ok_or(Vec::new())?;
-    if node.role == Role::Operator && name == PLUGIN {
-        return compiler.plugins.kind(&node.options, &plan.folder, &plan.secrets);
+    if name == PLUGIN {
+        return compiler.plugins.kind(node.role, &node.options, plan);
     }
     let (own, others): (Vec<_>, Vec<_>) = compiler.types.iter().partition(|(role, ..)| *role == node.role);
     if let Some((.., kind)) = own.iter().find(|(_, known, _)| known == name) {
         return Ok(kind.clone());
     }
-    let known = own.iter().map(|(_, known, _)| *known).chain((node.role == Role::Operator).then_some(PLUGIN));
+    let known = own.iter().map(|(_, known, _)| *known).chain([PLUGIN]);
     let message = match others.iter().find(|(_, known, _)| known == name) {
         Some((role, ..)) => format!("the type `{name}` belongs under `{role}s`, not `{}s`", node.role),
         None => unknown(&format!("{} type", node.role), name, known),

@@ -6,14 +6,13 @@ use headgate_connectors::archive;
 use headgate_connectors::destinations::{clickhouse, elasticsearch, loki, postgres, prometheus};
 use headgate_connectors::table::FileTableOptions;
 use headgate_connectors::{discard, file, http, inline, journald, kafka, kubernetes, otlp, socket, stdio, tick};
-use headgate_host::PluginOptions;
-use headgate_model::node::{Builtin, NodeType, schema_of};
+use headgate_model::node::{Builtin, NodeType};
 use headgate_model::plan::Role;
 use headgate_operators::builtin;
 use headgate_operators::script;
 use headgate_operators::sql;
 
-/// The operator type whose implementation is loaded from a plugin file.
+/// The node type whose implementation is loaded from a plugin file.
 pub(super) const PLUGIN: &str = "plugin";
 
 /// A node type, with its role and the name that `type` gives it in a file.
@@ -61,7 +60,9 @@ pub fn builtins() -> Vec<RegistryEntry> {
 /// The options of each type that a file can name, sources first and sinks last.
 pub fn option_schemas() -> Vec<(Role, &'static str, serde_json::Value)> {
     let mut types: Vec<_> = builtins().into_iter().map(|(role, name, kind)| (role, name, kind.schema())).collect();
-    types.push((Role::Operator, PLUGIN, schema_of::<PluginOptions>()));
+    types.extend(
+        [Role::Source, Role::Operator, Role::Sink].map(|role| (role, PLUGIN, headgate_host::option_schema(role))),
+    );
     types.sort_by_key(|(role, ..)| *role);
     types
 }

@@ -152,7 +152,9 @@ fn widened(written: &Value) -> Value {
         Some("string") if !is_choice => json!({"type": ["string", "number", "boolean"]}),
         _ => schema.clone(),
     };
-    let widened = json!({"anyOf": [literal, {"type": ["string", "null"], "pattern": "\\$"}]});
+    let mut choices = vec![literal, json!({"type": ["string", "null"], "pattern": "\\$"})];
+    choices.extend(written.get("x-takes-plugin").map(|_| widened_object(&headgate_host::codec_schema())));
+    let widened = json!({"anyOf": choices});
     match written["description"].as_str().or(schema["description"].as_str()) {
         Some(description) => described(description, widened),
         None => widened,

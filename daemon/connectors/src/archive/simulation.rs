@@ -80,7 +80,7 @@ impl World {
         let (to, codec, compression) = (Address::Folder("to".into()), FileCodec::Json, Compression::None);
         let settings = Arc::new(Settings { to, codec, compression, columns: Vec::new() });
         let options = WriteOptions { delimiter: None, columns: None, escape_formulas: true, escape_newlines: None };
-        let encoding = Encoding { codec: Codec::Json, options };
+        let encoding = Encoding { codec: Codec::Json, options, plugin: None };
         self.spool = Some(Spool::new(log, recovered, settings, encoding, self.limits, self.now));
     }
 

@@ -24,6 +24,7 @@ impl<E: ItemEncoder> Intake<E> {
     /// `clock` is the time of day for expressions, and `now` the batcher's time.
     pub fn add(&mut self, batch: &Batch, batcher: &mut Batcher, clock: Micros, now: Duration) {
         let mut scope = Scope::new(clock);
+        self.encoder.begin_batch(batch);
         for (row, event) in batch.iter().enumerate() {
             scope.reset();
             let mut encoded = self.encode(event, &scope);

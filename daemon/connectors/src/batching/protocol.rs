@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::request::{Item, Request};
-use headgate_data::event::Event;
+use headgate_data::event::{Batch, Event};
 use headgate_model::expr::Scope;
 
 pub trait Protocol: Send + Sync + 'static {
@@ -25,6 +25,9 @@ pub trait Protocol: Send + Sync + 'static {
 }
 
 pub trait ItemEncoder {
+    /// Is called before the events of a batch are encoded.
+    fn begin_batch(&mut self, _batch: &Batch) {}
+
     /// Fills an empty item. An error sends the event to `err`. An event is encoded once, however often it is sent.
     fn encode(&mut self, event: Event, scope: &Scope, item: &mut Item) -> Result<(), String>;
 

@@ -13,7 +13,7 @@ use super::selection::Selection;
 use super::{follow, local, once};
 use crate::multiline::{MultilineOptions, QUIET_AFTER};
 use crate::s3::S3Options;
-use headgate_data::codec::{Codec, Decoding};
+use headgate_data::codec::{Codec, Decoding, Framing};
 use headgate_model::node::{
     ConnectorError, Context, DecodingOptions, FilePath, Glob, Invalid, NodeShape, Options, Positions, Rewind, Runnable,
     Source, SourceContext, Span, Start,
@@ -85,8 +85,14 @@ impl Options for SourceOptions {
                 return Err(Invalid::new(option, "does not apply to Parquet or Avro"));
             }
         }
-        let mut decoding = self.decoding.build()?;
+        let mut decoding = self.decoding.build(context)?;
         let follow = self.follow.unwrap_or(false);
+        if follow && decoding.codec.framing() == Framing::Whole {
+            return Err(Invalid::new(
+                "follow",
+                "this codec reads each file as one record, which a growing file is not",
+            ));
+        }
         let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;
         let (start, ignore_older) = (self.start.unwrap_or_default(), self.ignore_older.map(|age| age.0));
         start.check(follow).map_err(|why| Invalid::new("start", why))?;

@@ -7,7 +7,7 @@ use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use headgate_data::codec::{Chunk, Decoding, Framer, Input, Packing, unpack};
+use headgate_data::codec::{Chunk, Decoding, Framer, Framing, Input, Packing, unpack};
 
 pub(super) const MAX_BODY_SIZE: usize = 64 << 20;
 /// Each layer of compression may cost as much work as a whole body.
@@ -111,7 +111,7 @@ impl BodyFormat {
         if is_binary && decoding.codec.framing().is_text() {
             return Err(format!("the body is {media_type}, which only a source with `codec: bytes` takes"));
         }
-        Ok(BodyFormat { layers, is_binary })
+        Ok(BodyFormat { layers, is_binary: is_binary && decoding.codec.framing() != Framing::LengthPrefixed })
     }
 
     /// The limit holds after unpacking too.

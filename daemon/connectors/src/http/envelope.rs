@@ -48,6 +48,7 @@ impl Envelope {
             },
         };
         match option.unwrap_or(BodyOption::Named("lines".into())) {
+            BodyOption::Named(name) if name == "lines" && !codec.framing().has_lines() => Ok(envelope("", "", "")),
             BodyOption::Named(name) if name == "lines" => Ok(envelope("", "\n", "\n")),
             BodyOption::Named(name) if name == "array" && codec == Codec::Json => Ok(envelope("[", ",", "]")),
             BodyOption::Named(name) if name == "array" => Err(Invalid::new("body", "`array` needs `codec: json`")),

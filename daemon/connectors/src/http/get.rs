@@ -40,7 +40,7 @@ impl Options for GetOptions {
             destination: self.client.build(context)?,
             every: self.every.map(|every| every.0),
             limit: Size::or(self.max_body_size, MAX_BODY_SIZE),
-            decoding: self.decoding.build()?,
+            decoding: self.decoding.build(context)?,
         })))
     }
 }

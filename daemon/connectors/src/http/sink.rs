@@ -12,7 +12,7 @@ use super::envelope::{BodyOption, Envelope};
 use crate::batching::{BatchDefaults, BatchingSink, Item, ItemEncoder, Protocol, Reply, Request, Verdict};
 use crate::compression::Compression;
 use headgate_data::codec::{Encoder, Encoding, Framing};
-use headgate_data::event::Event;
+use headgate_data::event::{Batch, Event};
 use headgate_model::expr::Scope;
 use headgate_model::node::{Context, EncodingOptions, Invalid, Options, Runnable};
 
@@ -39,7 +39,7 @@ pub struct SinkOptions {
 impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let (endpoint, mut limits) = self.endpoint.build(context, &DEFAULTS)?;
-        let encoding = self.encoding.build()?;
+        let encoding = self.encoding.build(context)?;
         let envelope = Envelope::new(self.body, encoding.codec)?;
         let name = self.method.as_deref().unwrap_or("POST");
         let method = [Method::POST, Method::PUT, Method::PATCH, Method::DELETE]
@@ -47,6 +47,9 @@ impl Options for SinkOptions {
             .find(|method| method.as_str().eq_ignore_ascii_case(name))
             .ok_or_else(|| Invalid::new("method", format!("expected POST, PUT, PATCH or DELETE, found `{name}`")))?;
         limits.max_size = envelope.room(limits.max_size);
+        if encoding.codec.framing() == Framing::Whole && envelope.separator.is_empty() {
+            limits.max_events = 1;
+        }
         Ok(BatchingSink::runnable(Http { endpoint, method, envelope, encoding }, limits))
     }
 }
@@ -101,6 +104,10 @@ struct RecordEncoder<'a> {
 }
 
 impl ItemEncoder for RecordEncoder<'_> {
+    fn begin_batch(&mut self, batch: &Batch) {
+        self.sink.encoding.prepare(std::slice::from_ref(batch));
+    }
+
     fn encode(&mut self, event: Event, _: &Scope, item: &mut Item) -> Result<(), String> {
         match &self.header {
             Some(header) => {

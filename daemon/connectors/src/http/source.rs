@@ -26,7 +26,7 @@ impl Options for SourceOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        self.receiver.runnable(CodecApi(self.decoding.build()?), context)
+        self.receiver.runnable(CodecApi(self.decoding.build(context)?), context)
     }
 }
 

@@ -174,6 +174,7 @@ impl RecordWriter<'_> {
         let (first, mut old_row) = (target.expect(batch.len()), None);
         // An upsert's value has no `@op`.
         let values = if format.changelog == Spelling::Upsert { &batch.without_kinds() } else { batch };
+        format.encoding.prepare(std::slice::from_ref(values));
         for ((number, event), row) in (first..).zip(batch.iter()).zip(values.iter()) {
             scope.reset();
             if event.kind().retracts()

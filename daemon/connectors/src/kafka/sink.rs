@@ -71,7 +71,7 @@ impl Options for SinkOptions {
             headers.push((name, value));
         }
         let schemas = self.schemas.build(self.encoding.codec, Role::Sink, context)?;
-        let (changelog, encoding) = (self.changelog.unwrap_or_default(), self.encoding.build()?);
+        let (changelog, encoding) = (self.changelog.unwrap_or_default(), self.encoding.build(context)?);
         if changelog == Spelling::Debezium && encoding.codec != Codec::default() {
             return Err(Invalid::new(
                 "changelog",

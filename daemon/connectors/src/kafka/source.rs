@@ -131,7 +131,7 @@ impl Options for SourceOptions {
         if schemas.value.is_some() && self.decoding.has_encoding() {
             return Err(Invalid::new("encoding", "applies only to a codec that reads text"));
         }
-        let mut decoding = self.decoding.build()?;
+        let mut decoding = self.decoding.build(context)?;
         if schemas.value.is_some() {
             decoding.codec = Codec::Bytes;
         }

@@ -13,7 +13,7 @@ use headgate_model::node::{NodeShape, SinkContext};
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
 #[schemars(extend("x-fixed" = true))]
-pub(crate) enum Delivery {
+pub enum Delivery {
     AtLeastOnce,
     ExactlyOnce,
 }
@@ -26,10 +26,10 @@ impl Delivery {
 }
 
 /// Events that go to `err`, each with its position and the reason.
-pub(crate) type Refusals = Vec<(usize, String)>;
+pub type Refusals = Vec<(usize, String)>;
 
 /// Some items of one staged batch.
-pub(crate) struct Part {
+pub struct Part {
     pub payload: Vec<u8>,
     pub items: Range<usize>,
 }
@@ -42,7 +42,7 @@ impl Part {
     }
 }
 
-pub(crate) enum Failure {
+pub enum Failure {
     /// Nothing is committed, and some item is at fault.
     Invalid(String),
     /// Whether anything is committed is not known. A new connection will tell.
@@ -52,7 +52,7 @@ pub(crate) enum Failure {
     Stop,
 }
 
-pub(crate) trait Stager {
+pub trait Stager {
     /// Appends what is to be delivered, and returns the number of its items and the events that cannot be. `None` for stop.
     fn stage(&mut self, batch: &Batch, payload: &mut Vec<u8>) -> Option<(usize, Refusals)>;
 }
@@ -67,7 +67,7 @@ impl Stager for WholeBatches {
 }
 
 /// What a destination knows of the outbox that it serves.
-pub(crate) struct Session<'a> {
+pub struct Session<'a> {
     /// Random, and the same for as long as the node and its store exist.
     pub id: &'a str,
     /// A place for files of the destination's own.
@@ -76,7 +76,7 @@ pub(crate) struct Session<'a> {
     pub is_running: &'a dyn Fn() -> bool,
 }
 
-pub(crate) trait Destination: Send + Sync + 'static {
+pub trait Destination: Send + Sync + 'static {
     /// Says how payloads are laid out. Those of a destination with another number cannot be delivered.
     const LAYOUT: u8 = 0;
     /// The most items in one transaction.
@@ -110,7 +110,7 @@ pub(crate) trait Destination: Send + Sync + 'static {
     fn connect<'a>(&'a self, session: &'a Session) -> Result<(Box<dyn Transactions + 'a>, Option<String>), Failure>;
 }
 
-pub(crate) struct Transaction<'a> {
+pub struct Transaction<'a> {
     pub parts: &'a [Part],
     pub marker: &'a str,
     /// Call this before the commit with the items that are left out, by their positions in all parts together. It returns
@@ -118,7 +118,7 @@ pub(crate) struct Transaction<'a> {
     pub refuse: &'a dyn Fn(Refusals) -> Result<(), Failure>,
 }
 
-pub(crate) trait Transactions {
+pub trait Transactions {
     /// Stores the items and the marker, both or neither.
     fn write(&mut self, transaction: Transaction) -> Result<(), Failure>;
 }

@@ -16,7 +16,5 @@ mod entry;
 mod queue;
 mod sink;
 
-pub(crate) use destination::{
-    Delivery, Destination, Failure, Part, Refusals, Session, Stager, Transaction, Transactions,
-};
-pub(crate) use sink::Outbox;
+pub use destination::{Delivery, Destination, Failure, Part, Refusals, Session, Stager, Transaction, Transactions};
+pub use sink::Outbox;

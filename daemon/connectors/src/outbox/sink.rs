@@ -20,7 +20,7 @@ use headgate_model::node::{Ack, ConnectorError, Context, Next, Runnable, Sink, S
 const SEGMENT_SIZE: u64 = 16 << 20;
 const WRITE_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(crate) struct Outbox<D> {
+pub struct Outbox<D> {
     destination: D,
     max_size: u64,
     is_finite: bool,

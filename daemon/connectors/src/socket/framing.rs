@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use headgate_data::codec::Encoder;
+use headgate_data::codec::{self, Codec, Encoder};
 use headgate_data::event::Event;
+use headgate_model::node::Invalid;
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +22,18 @@ pub(super) enum Framing {
 }
 
 impl Framing {
+    /// The framing that the option names, or else the one that suits the codec.
+    pub fn choose(option: Option<Framing>, codec: Codec) -> Result<Framing, Invalid> {
+        match (option, codec.framing()) {
+            (Some(Framing::Newline), own) if !own.has_lines() => {
+                Err(Invalid::new("framing", "this codec's records are not lines"))
+            }
+            (None, codec::Framing::LengthPrefixed) => Ok(Framing::Length),
+            (None, codec::Framing::Whole) => Ok(Framing::Message),
+            _ => Ok(option.unwrap_or_default()),
+        }
+    }
+
     /// Appends an event with its frame, or nothing on an error.
     pub fn write(self, encoder: &mut Encoder, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();

@@ -45,12 +45,13 @@ impl Options for SinkOptions {
         if self.tls.is_some() && !matches!(address, Some(Address::Tcp(_))) {
             return Err(Invalid::new("tls", "needs a tcp:// address; a reply uses the TLS of its connection"));
         }
+        let encoding = self.encoding.build(context)?;
         Ok(Runnable::Sink(Arc::new(SocketSink {
             _replying: address.is_none().then(start_replying),
             address,
-            framing: self.framing.unwrap_or_default(),
+            framing: Framing::choose(self.framing, encoding.codec)?,
             tls: self.tls.map(|tls| tls.client(context)).transpose()?,
-            encoding: self.encoding.build()?,
+            encoding,
         })))
     }
 }
@@ -179,6 +180,7 @@ impl SocketSink {
     }
 
     async fn write(&self, batch: &Batch, link: &mut Link, context: &dyn SinkContext) -> io::Result<()> {
+        self.encoding.prepare(std::slice::from_ref(batch));
         if let Some(address @ (Address::Tcp(_) | Address::Unix(_))) = &self.address
             && self.framing != Framing::Message
         {

@@ -37,11 +37,11 @@ impl Options for SourceOptions {
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let listen_socket = ListenSocket::new(&self.listen, self.tls, context)?;
-        let framing = self.framing.unwrap_or_default();
+        let mut decoding = self.decoding.build(context)?;
+        let framing = Framing::choose(self.framing, decoding.codec)?;
         if self.multiline.is_some() && framing != Framing::Newline {
             return Err(Invalid::new("multiline", "applies only with `framing: newline`"));
         }
-        let mut decoding = self.decoding.build()?;
         let quiet_after = self.multiline.map(|multiline| multiline.apply(&mut decoding)).transpose()?;
         let config = SourceConfig { listen_socket, framing, decoding, quiet_after };
         Ok(Runnable::Source(Arc::new(SocketSource(Arc::new(config)))))

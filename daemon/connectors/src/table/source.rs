@@ -63,7 +63,8 @@ impl Options for FileTableOptions {
             _ => {}
         }
         let is_json = ["json", "jsonl", "ndjson"].contains(&&*extension);
-        let decoding = self.decoding.with_default_codec(if is_json { Codec::Json } else { Codec::Csv }).build()?;
+        let decoding =
+            self.decoding.with_default_codec(if is_json { Codec::Json } else { Codec::Csv }).build(context)?;
         if !decoding.codec.framing().yields_json() {
             return Err(Invalid::new("codec", "a table is read from `csv` or `json`"));
         }

@@ -14,6 +14,7 @@ impl Decoding {
     /// Each record comes with its origin in `provenance`.
     pub fn decode_again(&self, records: &[(u32, Vec<u8>)], provenance: Provenance, node: &str) -> Decoded {
         let mut chunk = Chunk::framed(if self.codec == Codec::Csv { Codec::Json } else { self.codec });
+        chunk.plugin.clone_from(&self.plugin);
         chunk.provenance = provenance;
         for (origin, record) in records {
             if self.codec == Codec::Csv {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::batch_format::{self, BatchFormat};
 use super::container;
 use super::format::RecordDecoder;
 use super::records::{Frame, Records, line_frames};
@@ -18,6 +19,10 @@ pub struct Chunk {
     container: Option<Arc<str>>,
     /// Takes the place of the codec, which is then `bytes`.
     pub decoder: Option<Box<dyn RecordDecoder>>,
+    /// Set with [`Codec::Plugin`].
+    pub(super) plugin: Option<Arc<dyn BatchFormat>>,
+    /// What the plugin has made of the records, which are then gone.
+    converted: Option<Builder>,
     pub provenance: Provenance,
 }
 
@@ -45,7 +50,12 @@ impl Chunk {
 
     /// The memory that the chunk takes, with the keys and headers of its records.
     pub fn size(&self) -> usize {
-        self.records.size() + self.provenance.weight()
+        self.records.size() + self.converted.as_ref().map_or(0, Builder::size) + self.provenance.weight()
+    }
+
+    /// Makes room in an empty chunk for records of this size in all.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.records.bytes = BYTES.take(bytes);
     }
 
     pub fn byte_count(&self) -> usize {
@@ -70,9 +80,24 @@ impl Chunk {
         self.records.refuse_oversized(origin, raw, limit);
     }
 
-    pub fn decode(self, node: &str) -> Decoded {
-        let Chunk { codec, records: Records { bytes, frames, refused }, mut warnings, container, decoder, provenance } =
-            self;
+    /// Has an isolated plugin decode the records now. The source's thread calls this, since it alone may wait for one.
+    pub fn convert_if_isolated(&mut self) {
+        if let Some(plugin) = self.plugin.take_if(|plugin| plugin.is_isolated()) {
+            self.converted = Some(batch_format::decode(&*plugin, &mut self.records));
+        }
+    }
+
+    pub fn decode(mut self, node: &str) -> Decoded {
+        let converted = self.plugin.map(|plugin| batch_format::decode(&*plugin, &mut self.records)).or(self.converted);
+        let Chunk {
+            codec,
+            records: Records { bytes, frames, refused },
+            mut warnings,
+            container,
+            decoder,
+            provenance,
+            ..
+        } = self;
         let format = codec.format();
         let framing = codec.framing();
         let mut errors = Builder::default();
@@ -89,6 +114,7 @@ impl Chunk {
                 None => refuse(origin, raw, why),
             };
         let mut events = match frames {
+            _ if let Some(events) = converted => events,
             None if framing.yields_json() => {
                 Builder::from_lines(bytes, |line, raw, error| reject(line, raw, &error.to_string()))
             }

@@ -1,5 +1,6 @@
 //! Turns events into the bytes that a sink writes, in any format.
 
+use super::batch_format::BatchWriter;
 use super::format::{RecordWriter, WriteOptions};
 use super::registry::Codec;
 use crate::event::{Batch, Event, Form};
@@ -9,10 +10,25 @@ use crate::event::{Batch, Event, Form};
 pub struct Encoding {
     pub codec: Codec,
     pub options: WriteOptions,
+    /// Set with [`Codec::Plugin`].
+    pub plugin: Option<BatchWriter>,
+}
+
+impl Encoding {
+    /// Call this before these events are written one by one, so that a plugin gets one call for each batch.
+    pub fn prepare(&self, batches: &[Batch]) {
+        if let Some(plugin) = &self.plugin {
+            plugin.prepare(batches);
+        }
+    }
 }
 
 /// Writes one stream: a file, a connection or a request's body.
-pub struct Encoder(Box<dyn RecordWriter>);
+pub struct Encoder {
+    writer: Box<dyn RecordWriter>,
+    plugin: Option<BatchWriter>,
+    has_lines: bool,
+}
 
 impl Encoder {
     pub fn new(encoding: &Encoding) -> Encoder {
@@ -21,7 +37,11 @@ impl Encoder {
 
     /// Continues a stream that starts with `head`, so that CSV keeps to the header that is there.
     pub fn resume(encoding: &Encoding, head: &[u8]) -> Encoder {
-        Encoder(encoding.codec.format().writer(&encoding.options, head))
+        let writer = match encoding.plugin.clone() {
+            Some(plugin) => Box::new(plugin),
+            None => encoding.codec.format().writer(&encoding.options, head),
+        };
+        Encoder { writer, plugin: encoding.plugin.clone(), has_lines: encoding.codec.framing().has_lines() }
     }
 
     /// The batch as lines. They are written to `buffer` unless the batch already holds them in that form. `refuse` gets
@@ -32,17 +52,30 @@ impl Encoder {
         buffer: &'a mut Vec<u8>,
         mut refuse: impl FnMut(usize, String),
     ) -> &'a [u8] {
-        if let Some(lines) = self.0.as_lines(batch) {
+        if let Some(lines) = self.writer.as_lines(batch) {
             return lines;
         }
         buffer.clear();
+        if let Some(plugin) = &self.plugin {
+            plugin.write_all(batch, buffer, refuse);
+            return buffer;
+        }
         for (row, event) in batch.iter().enumerate() {
-            match self.record(event, buffer) {
-                Ok(()) => buffer.push(b'\n'),
-                Err(why) => refuse(row, why),
+            if let Err(why) = self.line(event, buffer) {
+                refuse(row, why);
             }
         }
         buffer
+    }
+
+    /// Appends one event with its line end, if the framing has one, or nothing on an error.
+    #[inline]
+    pub fn line(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
+        self.writer.write(event, out)?;
+        if self.has_lines {
+            out.push(b'\n');
+        }
+        Ok(())
     }
 
     /// Appends one event as a message that stands alone, and returns whether it has a value at all.
@@ -51,7 +84,7 @@ impl Encoder {
             Form::Tombstone => return Ok(false),
             Form::Empty => {}
             Form::Null => out.extend_from_slice(b"null"),
-            Form::Object | Form::Opaque => self.0.write_alone(event, out)?,
+            Form::Object | Form::Opaque => self.writer.write_alone(event, out)?,
         }
         Ok(true)
     }
@@ -59,6 +92,6 @@ impl Encoder {
     /// Appends one event without a line end, or nothing on an error.
     #[inline]
     pub fn record(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), String> {
-        self.0.write(event, out)
+        self.writer.write(event, out)
     }
 }

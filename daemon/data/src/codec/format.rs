@@ -3,7 +3,7 @@
 use crate::event::{Batch, Builder, Event};
 
 /// How records are found in a stream of bytes.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Framing {
     /// Each line is a record, exactly as it is. The stream need not be text.
     RawLines,
@@ -13,12 +13,21 @@ pub enum Framing {
     JsonValues,
     /// Each row is a record, which the framing hands on as a JSON object keyed by the header.
     CsvRows,
+    /// Each record follows its length, which is four bytes with the highest first.
+    LengthPrefixed,
+    /// The whole stream is one record.
+    Whole,
 }
 
 impl Framing {
     /// Whether the stream is text, which may have a byte-order mark, be UTF-16, and end its lines in any way.
     pub fn is_text(self) -> bool {
-        self != Framing::RawLines
+        matches!(self, Framing::TextLines | Framing::JsonValues | Framing::CsvRows)
+    }
+
+    /// Whether a record ends where a line does.
+    pub fn has_lines(self) -> bool {
+        !matches!(self, Framing::LengthPrefixed | Framing::Whole)
     }
 
     /// Whether the records are JSON, which can be indexed in place without [`Format::decode`].

@@ -4,6 +4,7 @@
 //! A codec is one file in `formats`, which picks one of the framings, and one variant in `registry.rs`.
 
 mod again;
+mod batch_format;
 mod chunk;
 mod container;
 mod csv;
@@ -20,6 +21,7 @@ mod salvage;
 mod tests;
 mod unpack;
 
+pub use batch_format::{BatchFormat, BatchWriter};
 pub use chunk::{Chunk, Decoded};
 pub use container::{ContainerLogs, UNFINISHED_LINE_TIMEOUT};
 pub use encoder::{Encoder, Encoding};

@@ -11,6 +11,9 @@ pub enum Codec {
     Text,
     Csv,
     Bytes,
+    /// The records are found with this framing, and a [`BatchFormat`](super::BatchFormat) goes with the codec.
+    #[serde(skip)]
+    Plugin(Framing),
 }
 
 impl Codec {
@@ -19,11 +22,12 @@ impl Codec {
             Codec::Json => &formats::json::Json,
             Codec::Text => &formats::text::Text,
             Codec::Csv => &formats::csv::Csv,
-            Codec::Bytes => &formats::bytes::Bytes,
+            Codec::Plugin(Framing::TextLines) => &formats::text::Text,
+            Codec::Bytes | Codec::Plugin(_) => &formats::bytes::Bytes,
         }
     }
 
     pub fn framing(self) -> Framing {
-        self.format().framing()
+        if let Codec::Plugin(framing) = self { framing } else { self.format().framing() }
     }
 }

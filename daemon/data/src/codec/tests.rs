@@ -201,7 +201,7 @@ fn text_output_can_keep_each_event_on_one_line() {
         [(None, "a\r\nb\n", 1), (Some(false), "a\r\nb\n", 0), (Some(true), "a\\r\\nb\n", 0)]
     {
         let options = WriteOptions { delimiter: None, columns: None, escape_formulas: true, escape_newlines };
-        let mut encoder = Encoder::new(&Encoding { codec: Codec::Text, options });
+        let mut encoder = Encoder::new(&Encoding { codec: Codec::Text, options, plugin: None });
         let (written, raised) = InputWarning::during(|| encoder.lines(&batch, &mut Vec::new(), |_, _| ()).to_vec());
         assert_eq!((&written[..], raised.len()), (text.as_bytes(), warnings));
     }
@@ -332,6 +332,7 @@ fn csv_output_keeps_text_from_running_as_a_formula() {
     let events = "{\"a\":\"=1+1\",\"b\":-5}\n{\"b\":\"x,\\\"y\"}\n{\"c\":1}\n{\"a\":\"-2\",\"b\":[1]}\n";
     let batch = Chunk::lines(Codec::Json, events.into()).decode("n").events;
     let encoding = Encoding {
+        plugin: None,
         codec: Codec::Csv,
         options: WriteOptions { delimiter: None, columns: None, escape_formulas: true, escape_newlines: None },
     };

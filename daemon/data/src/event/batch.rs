@@ -112,6 +112,21 @@ impl Batch {
         Batch { block: self.block.clone(), rows: Arc::new(rows), summary: None }
     }
 
+    /// The same rows, each with its position as its origin. Their metadata must not be read.
+    pub(crate) fn numbered(&self) -> Batch {
+        let rows = self.rows.iter().zip(0..).map(|(row, origin)| Row { origin, ..*row }).collect();
+        Batch { block: self.block.clone(), rows: Arc::new(rows), summary: None }
+    }
+
+    /// The position of an event that was taken from this batch, or from a clone of it.
+    pub(crate) fn position_of(&self, event: Event) -> Option<usize> {
+        self.rows.element_offset(event.row)
+    }
+
+    pub(crate) fn block_bytes(&self, range: Range<usize>) -> &[u8] {
+        &self.block.bytes[range]
+    }
+
     pub fn provenance(&self) -> &Provenance {
         &self.block.provenance
     }
@@ -157,6 +172,15 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         &self.block.bytes[self.row.start as usize..][..self.row.len as usize]
+    }
+
+    /// Where the event lies in [`Batch::block_bytes`].
+    pub(crate) fn range(self) -> Range<usize> {
+        self.row.start as usize..self.row.start as usize + self.row.len as usize
+    }
+
+    pub(crate) fn origin(self) -> u32 {
+        self.row.origin
     }
 
     #[inline]

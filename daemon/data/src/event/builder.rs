@@ -47,6 +47,10 @@ impl Builder {
         Builder { bytes, index, rows, scanner }
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len() + self.index.weight()
+    }
+
     pub fn with_origins(mut self, origin: impl Fn(u32) -> u32) -> Builder {
         for row in &mut self.rows {
             row.origin = origin(row.origin);
@@ -166,6 +170,18 @@ impl Default for Batch {
 }
 
 impl Batch {
+    /// Opaque events that lie in `bytes`, each with its origin.
+    pub(crate) fn of_records(bytes: Vec<u8>, records: impl Iterator<Item = (u32, std::ops::Range<usize>)>) -> Batch {
+        let rows = records.map(|(origin, range)| Row { origin, form: Form::Opaque, ..Row::object(range, 0..0) });
+        Builder { bytes, rows: rows.collect(), ..Builder::default() }.finish(Arc::default())
+    }
+
+    pub(crate) fn of_one(event: Event) -> Batch {
+        let mut builder = Builder::default();
+        builder.copy(event);
+        builder.finish(event.block.provenance.clone())
+    }
+
     /// The same events with each row kind written as the field `@op`, for events that leave the pipeline.
     pub fn with_kinds_written(self) -> Batch {
         if self.rows.iter().all(|row| row.kind == RowKind::Plain) {

@@ -69,7 +69,17 @@ impl<'a> Output<'a> {
     }
 
     /// Takes over the rows of a draft.
-    pub fn absorb(&mut self, draft: Output) {
+    pub fn absorb(&mut self, mut draft: Output) {
+        if !draft.notes.is_empty() {
+            let own_notes = NOTED + self.input.block.provenance.notes.len() as u32..Provenance::NOWHERE;
+            for buffer in &mut draft.buffers {
+                let PortBuffer::Built(builder) = buffer else { continue };
+                for row in builder.rows.iter_mut().filter(|row| own_notes.contains(&row.origin)) {
+                    row.origin += self.notes.len() as u32;
+                }
+            }
+            self.notes.append(&mut draft.notes);
+        }
         let errors = if let PortBuffer::Built(builder) = &self.buffers[ERR] { builder.rows.len() } else { 0 };
         self.unusual.extend(draft.unusual.iter().map(|&(number, form, kind)| (errors + number, form, kind)));
         for (port, buffer) in draft.buffers.into_iter().enumerate() {
@@ -244,6 +254,29 @@ impl<'a> Output<'a> {
             write_error_start(out, node, error);
             out.extend([b"\"event\":", event, b"}"].concat());
         });
+    }
+
+    /// Adds the object whose members `write` gives, with the metadata and row kind of `cause`, or nothing on an error.
+    #[inline]
+    pub fn try_emit_members(
+        &mut self,
+        port: usize,
+        cause: Option<Event>,
+        write: impl FnOnce(&mut RowWriter) -> Result<(), String>,
+    ) -> Result<(), String> {
+        self.buffers[port].write(self.input, |builder| {
+            builder.try_push_members(origin(cause), write)?;
+            builder.set_kind_of_last(cause.map_or(RowKind::Plain, Event::kind));
+            Ok(())
+        })
+    }
+
+    /// The rows of `out`, and the origin and the reason of each error.
+    pub(crate) fn into_results(mut self) -> (Builder, Vec<(u32, String)>) {
+        let errors = std::mem::replace(&mut self.buffers[ERR], PortBuffer::Unlinked(0));
+        let errors = errors.finish(self.input, &self.input.block.provenance).batch.unwrap_or_default();
+        let reason = |event: Event| (event.row.origin, json::as_text(event.field("error").unwrap_or_default()).into());
+        (std::mem::take(self.buffers[OUT].builder(self.input)), errors.iter().map(reason).collect())
     }
 
     pub fn finish(self) -> Vec<Produced> {

@@ -142,9 +142,18 @@ impl OperatorState {
         matches!(self.delay, Some((Delay::Busy, _)))
     }
 
+    /// Whether the instance itself has asked to be called again later.
+    pub fn awaits_retry(&self) -> bool {
+        matches!(self.delay, Some((Delay::PausedUntil(..), _)))
+    }
+
     /// Why the instance has given up for now, and when to ask it again.
     pub fn pause(&self) -> Option<(&str, Micros)> {
-        if let Some((Delay::Paused(why), since)) = &self.delay { Some((why, since + RETRY_INTERVAL)) } else { None }
+        match self.delay.as_ref()? {
+            (Delay::Paused(why), since) => Some((why, since + RETRY_INTERVAL)),
+            (Delay::PausedUntil(why, time), _) => Some((why, *time)),
+            (Delay::Busy, _) => None,
+        }
     }
 
     pub fn process(&mut self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {

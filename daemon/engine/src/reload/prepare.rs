@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use headgate_model::node::{KEYS_CHECKED_AT_ONCE, NodeId, Positions, Runnable, SaveStatus, State};
+use headgate_model::node_log;
 use headgate_model::plan::{Role, written_name};
 
 use super::check::StateCheck;
@@ -131,7 +132,16 @@ impl Reload {
         }
         let mut is_saving = false;
         for (node, plan) in graph.nodes.iter().zip(&plans) {
-            is_saving |= !suspend_and_save(flow, node, plan).map_err(refusal(node))?;
+            if self.states.contains_key(&node.id) {
+                continue;
+            }
+            match suspend_and_save(flow, node, plan) {
+                Ok(is_saved) => is_saving |= !is_saved,
+                Err(why) => {
+                    let state = last_saved(flow, node, plan, &why).map_err(refusal(node))?;
+                    self.states.insert(node.id, Some(state).filter(|state| !state.is_empty()));
+                }
+            }
         }
         if is_saving {
             return Err(ReloadError::Saving);
@@ -286,10 +296,9 @@ impl Reload {
                 return Ok(Instance::New(state.clone()));
             }
             (Migration::Rebuild, Some(old)) => {
-                let (old_place, old_node) = flow.get_mut(old);
-                let state = old_node.operator_mut().map_or(Ok(None), OperatorState::whole_state);
-                let state = state.map_err(|why| format!("{}; {advice}", cannot_save(&why)))?;
-                state.map(|state| (old_place.unbound.spec.kind.title(), state))
+                let state = flow.node_mut(old).operator_mut().map_or(Ok(None), OperatorState::whole_state);
+                let state = state.or_else(|why| last_saved(flow, node, plan, &why).map(Some))?;
+                state.map(|state| (flow.get(old).0.unbound.spec.kind.title(), state))
             }
         };
         let fits = |owner: &str| owner == node.unbound.spec.kind.title() && node.unbound.shape.stateful;
@@ -313,11 +322,30 @@ fn type_cannot_change(node: &str, events: usize) -> String {
     format!("node `{node}` still holds {events} events, which a sink of another type cannot deliver; {advice}")
 }
 
-fn cannot_save(why: &str) -> String {
-    format!("the running version could not save its state: {why}")
+/// A plugin version that cannot save must not block its own fix, so another version goes on from its last good save.
+fn last_saved(flow: &Dataflow, node: &GraphNode, plan: &NodePlan, why: &str) -> Result<State, String> {
+    let (kind, old) = (&node.unbound.spec.kind, plan.old.map(|old| flow.get(old)));
+    let is_swap = |old: &GraphNode| {
+        let old = &old.unbound.spec.kind;
+        old.title() == kind.title() && old.revisions() != kind.revisions()
+    };
+    let instance = old.filter(|(place, _)| is_swap(place)).and_then(|(_, old)| old.operator()?.instance());
+    let Some(state) = instance.and_then(|instance| instance.last_saved()) else {
+        let advice = format!("swap in a version that can, or, {}", reset_advice(node.config_name()));
+        return Err(format!("the running version could not save its state: {why}; {advice}"));
+    };
+    let is_exact = state.later_calls.is_some() && node.unbound.is_isolated();
+    let outcome = if is_exact { "and gets the events since then again" } else { "which lacks the events since then" };
+    node_log!(
+        warn,
+        node.stats(),
+        "the running version cannot save ({why}), so the new one starts from its last good save, {outcome}"
+    );
+    Ok(state)
 }
 
-/// Suspends a stateful node whose state will pass through a worker. Returns whether that state can be taken now.
+/// Suspends a stateful node whose state will pass through a worker. Returns whether that state can be taken now, or
+/// why it cannot be saved.
 fn suspend_and_save(flow: &mut Dataflow, node: &GraphNode, plan: &NodePlan) -> Result<bool, String> {
     let waker = flow.waker().clone();
     let Some(old) = plan.old.filter(|_| plan.migration == Migration::Rebuild) else { return Ok(true) };
@@ -329,6 +357,6 @@ fn suspend_and_save(flow: &mut Dataflow, node: &GraphNode, plan: &NodePlan) -> R
     match old_node.operator_mut().map_or(SaveStatus::Ready, |operator| operator.poll_save(true, &waker)) {
         SaveStatus::Ready => Ok(true),
         SaveStatus::Saving | SaveStatus::Working => Ok(false),
-        SaveStatus::Failed(why) => Err(format!("{}; {}", cannot_save(&why), reset_advice(node.config_name()))),
+        SaveStatus::Failed(why) => Err(why),
     }
 }

@@ -274,7 +274,7 @@ impl<'a> Candidate<'a> {
         {
             let node = &plan.candidate.nodes[member.index];
             let outputs;
-            (outputs, progress) = tape.play(|| member.run(node, work, now, self.host)).map_err(within(node))?;
+            (outputs, progress) = tape.play(|| member.run_whole(node, work, now, self.host)).map_err(within(node))?;
             self.has_had_input |= matches!(work, Work::Batch(..));
             for (port, batch) in outputs {
                 self.compare_at_port(Side::Candidate, node, port, &batch);
@@ -376,6 +376,49 @@ impl Member {
         Ok(())
     }
 
+    /// A plugin may take a batch in several calls.
+    fn run_whole(
+        &mut self,
+        node: &GraphNode,
+        work: Work,
+        now: Micros,
+        host: &dyn CandidateHost,
+    ) -> Result<(Outputs, Progress), String> {
+        let Work::Batch(port, batch) = work else {
+            self.wait_until_ready(node, work, now, host)?;
+            return self.run(node, work, now, host);
+        };
+        let (mut rest, mut outputs) = (batch.clone(), Outputs::new());
+        loop {
+            self.wait_until_ready(node, Work::Batch(port, &rest), now, host)?;
+            let rows = self.instance.as_ref().map_or(rest.len(), |instance| instance.ready_rows(&rest));
+            let first = if rows < rest.len() { rest.slice(0..rows) } else { rest.clone() };
+            outputs.extend(self.run(node, Work::Batch(port, &first), now, host)?.0);
+            if rows == rest.len() {
+                return Ok((outputs, Progress::Done));
+            }
+            rest = rest.slice(rows..rest.len());
+        }
+    }
+
+    fn wait_until_ready(
+        &mut self,
+        node: &GraphNode,
+        work: Work,
+        now: Micros,
+        host: &dyn CandidateHost,
+    ) -> Result<(), String> {
+        while let Some(delay) =
+            self.instance.as_mut().and_then(|it| node.timed(|| it.poll_ready(work, now, host.waker())))
+        {
+            match delay {
+                Delay::Busy => host.check().map(|()| host.wait())?,
+                Delay::Paused(why) | Delay::PausedUntil(why, _) => return Err(why),
+            }
+        }
+        Ok(())
+    }
+
     fn run(
         &mut self,
         node: &GraphNode,
@@ -383,14 +426,6 @@ impl Member {
         now: Micros,
         host: &dyn CandidateHost,
     ) -> Result<(Outputs, Progress), String> {
-        while let Some(delay) =
-            self.instance.as_mut().and_then(|it| node.timed(|| it.poll_ready(work, now, host.waker())))
-        {
-            match delay {
-                Delay::Busy => host.check().map(|()| host.wait())?,
-                Delay::Paused(why) => return Err(why),
-            }
-        }
         let mut progress = Progress::Done;
         let outputs = match (work, &mut self.instance, &self.runnable) {
             (_, _, None) => return Err("one of its variables has no value".into()),

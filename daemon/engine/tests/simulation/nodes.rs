@@ -94,9 +94,9 @@ impl NodeType for Counter {
         "Counter".into()
     }
 
-    fn revision(&self) -> Option<Revision> {
+    fn revisions(&self) -> Vec<Revision> {
         let (file, name, version, digest) = Default::default();
-        Some(Revision { file, name, version, digest, is_isolated: self.is_isolated })
+        vec![Revision { file, name, version, digest, is_isolated: self.is_isolated }]
     }
 
     fn schema(&self) -> Value {

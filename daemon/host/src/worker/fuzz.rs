@@ -14,6 +14,11 @@ pub fn worker_protocol(input: &[u8]) {
         is_applied(&output_log);
     }
     is_applied(input);
+    for chunk in
+        crate::connector::RecordLog::read(input, &Default::default(), &mut 0).into_iter().flat_map(|it| it.chunks)
+    {
+        chunk.decode("n");
+    }
     State { log: input.into(), ..State::default() }.entries();
 }
 

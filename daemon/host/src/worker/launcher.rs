@@ -41,7 +41,7 @@ impl Launcher {
     }
 
     /// A worker that has loaded the plugin.
-    pub(super) fn worker(&self, is_cancelled: &dyn Fn() -> bool) -> Result<Worker, String> {
+    pub fn worker(&self, is_cancelled: &dyn Fn() -> bool) -> Result<Worker, String> {
         if let Some(spare) = self.spare.lock().take() {
             return Ok(spare);
         }
@@ -59,8 +59,9 @@ impl Launcher {
         self.ask(&Request::Describe { options: String::from_utf8_lossy(options).into() })
     }
 
-    pub fn check(&self, options: &[u8]) -> Result<(), String> {
-        self.ask(&Request::Check { options: String::from_utf8_lossy(options).into() }).map(drop)
+    pub fn check(&self, options: &[u8], needs: Option<&str>) -> Result<(), String> {
+        self.ask(&Request::Check { options: String::from_utf8_lossy(options).into(), needs: needs.map(Into::into) })
+            .map(drop)
     }
 
     fn ask(&self, request: &Request) -> Result<Vec<u8>, String> {

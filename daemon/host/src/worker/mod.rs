@@ -1,10 +1,13 @@
 //! Plugins in a process of their own. The daemon keeps their last saved state and the calls since, so a worker that
 //! dies costs nothing but the event that killed it.
 
+mod blocking;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzz;
+mod history;
 mod launcher;
 mod operator;
+mod outcome;
 mod output_log;
 mod process;
 mod protocol;
@@ -12,11 +15,12 @@ mod remote;
 mod serve;
 mod supervised;
 
+pub(super) use blocking::Blocking;
 pub(super) use launcher::Launcher;
 pub use launcher::set_stopping;
 pub(super) use output_log::Recording;
-pub(super) use process::{Launch, is_own_program};
+pub(super) use process::{Answer, Launch, Worker, is_own_program};
 pub use process::{WORKER_COMMAND, set_own_program, wait_for_workers};
-pub(super) use protocol::Reports;
-pub(super) use remote::Remote;
+pub(super) use protocol::{Reply, Reports, Request, Retry, SendReport};
+pub(super) use remote::{Remote, publish};
 pub use serve::serve;

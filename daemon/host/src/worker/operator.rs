@@ -7,18 +7,25 @@ use std::sync::{Arc, mpsc};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use headgate_data::event::time::Micros;
-use headgate_data::event::{BYTES, Batch, Output};
-use headgate_model::node::{Delay, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work, stats};
+use headgate_data::event::time::{self, Micros};
+use headgate_data::event::{Batch, Output};
+use headgate_model::node::{
+    Backoff, Delay, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work, stats,
+};
 
-use super::output_log::apply;
+use headgate_model::node_log;
+
+use super::history::{Call, History};
+use super::outcome::{Outcome, deliver, rows_done};
 use super::process::in_background;
 use super::protocol::Request;
 use super::remote::Remote;
-use super::supervised::{Call, History, Outcome, Supervised};
+use super::supervised::Supervised;
+use crate::event_time::EventTimers;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+const MAX_RETRY_BACKOFF: Duration = Duration::from_secs(30);
 
 /// What a job does. `poll_ready` compares this to tell whether the running job is the work it is asked about.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +57,14 @@ struct Pause {
     length: Duration,
 }
 
-struct Isolated {
+/// The plugin has asked to be called again later.
+struct Waiting {
+    why: String,
+    until: Micros,
+    backoff: Backoff,
+}
+
+pub(crate) struct Isolated {
     remote: Remote,
     /// The instance's history as of the last job whose result has been taken.
     history: History,
@@ -60,7 +74,10 @@ struct Isolated {
     outcomes: Vec<Outcome>,
     /// The thread that runs the jobs.
     thread: Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>,
-    timer: Option<Micros>,
+    /// The first by the clock, and by event time.
+    timers: [Option<Micros>; 2],
+    watermark: Micros,
+    waiting: Option<Waiting>,
     pause: Option<Pause>,
     /// Why the last save failed, until the engine has been told.
     save_error: Option<String>,
@@ -70,14 +87,22 @@ struct Isolated {
 
 impl OperatorFactory for Remote {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
-        let history = History::new(&self.options, state);
+        Ok(Box::new(self.instance(state)?))
+    }
+}
+
+impl Remote {
+    pub fn instance(&self, state: Option<&State>) -> Result<Isolated, String> {
+        let history = History::new(&self.options, state, self.shape.inputs.len());
         let mut supervised = Box::new(Supervised::new(self.clone(), history.clone()));
         supervised.start()?;
         self.stats.cell(stats::WORKER_CRASHES, &[]);
-        Ok(Box::new(Isolated {
+        Ok(Isolated {
             remote: self.clone(),
             history,
-            timer: supervised.timer,
+            timers: supervised.timers,
+            watermark: Micros::MIN,
+            waiting: None,
             idle: Some(supervised),
             job: None,
             outcomes: Vec::new(),
@@ -85,7 +110,7 @@ impl OperatorFactory for Remote {
             pause: None,
             save_error: None,
             reported: None,
-        }))
+        })
     }
 }
 
@@ -135,7 +160,7 @@ impl Isolated {
         }
         let (supervised, outcomes) = finished?;
         self.history = supervised.history.clone();
-        self.timer = supervised.timer;
+        self.timers = supervised.timers;
         self.idle = Some(supervised);
         Poll::Ready(Ok(outcomes))
     }
@@ -159,41 +184,28 @@ impl Isolated {
         self.pause.as_ref().is_some_and(|pause| Instant::now() < pause.until)
     }
 
+    fn note_retry(&mut self, now: Micros) {
+        let (stats, earlier) = (&self.remote.stats, self.waiting.take());
+        let Some(retry) = self.outcomes.last().and_then(Outcome::retry) else {
+            if earlier.is_some() {
+                stats.clear_error();
+            }
+            return;
+        };
+        let is_stuck = rows_done(&self.outcomes) == 0;
+        let mut backoff = earlier.filter(|_| is_stuck).map_or(Backoff::up_to(MAX_RETRY_BACKOFF), |it| it.backoff);
+        let wait = Some(retry.least_wait()).filter(|wait| !wait.is_zero()).unwrap_or_else(|| backoff.step());
+        let why = format!("the plugin waits to try again: {}", retry.why);
+        stats.show_error(why.clone());
+        if stats.may_log_error() {
+            node_log!(warn, stats, "{why}");
+        }
+        self.waiting = Some(Waiting { why, until: now.saturating_add(time::span(wait)), backoff });
+    }
+
     /// An operator counts as paused until a call has succeeded again.
     fn delay(&self) -> Delay {
         self.pause.as_ref().map_or(Delay::Busy, |pause| Delay::Paused(pause.why.clone()))
-    }
-
-    /// Writes what the finished job has sent to the output.
-    fn deliver(&mut self, batch: &Batch, output: &mut Output) -> Progress {
-        let mut progress = Progress::Done;
-        for Outcome { rows, answer } in std::mem::take(&mut self.outcomes) {
-            let own = if rows.len() == batch.len() { batch.clone() } else { batch.slice(rows) };
-            let mut draft = output.draft();
-            let sent = answer.and_then(|answer| {
-                self.remote.publish(&answer.reply.reports);
-                if let Some(why) = answer.reply.error {
-                    return Err(why);
-                }
-                apply(&answer.bytes, &answer.paths, &own, &mut draft)
-                    .ok_or("the plugin's worker sent a damaged answer")?;
-                BYTES.give(answer.bytes);
-                Ok(answer.reply.more)
-            });
-            match sent {
-                Ok(more) => {
-                    output.absorb(draft);
-                    progress = if more { Progress::More } else { Progress::Done };
-                }
-                Err(why) if own.is_empty() => output.report(None, &why),
-                Err(why) => {
-                    for event in own.iter() {
-                        output.reject(event, &why);
-                    }
-                }
-            }
-        }
-        progress
     }
 }
 
@@ -208,14 +220,23 @@ fn start_thread() -> Result<mpsc::Sender<Box<dyn FnOnce() + Send>>, String> {
     Ok(sender)
 }
 
-fn call_for(work: Work, now: Micros) -> Call {
-    match work {
-        Work::Batch(port, batch) => {
-            Call { request: Request::Process { port, now, provenance: None }, batch: Some(batch.clone()) }
-        }
-        // A plugin asks for no watermarks.
-        Work::Signal(Signal::Timer | Signal::Watermark { .. }) => Call { request: Request::Timer { now }, batch: None },
-        Work::Signal(Signal::End { port, last }) => Call { request: Request::End { port, last, now }, batch: None },
+fn call_for(work: Work, now: Micros, watermark: Micros) -> Call {
+    let (request, batch) = match work {
+        Work::Batch(port, batch) => (Request::Process { port, now, watermark }, Some(batch.clone())),
+        // A plugin asks for no other operator's watermark.
+        Work::Signal(Signal::Timer | Signal::Watermark { .. }) => (Request::Timer { now, watermark }, None),
+        Work::Signal(Signal::End { port, last }) => (Request::End { port, last, now, watermark }, None),
+    };
+    Call { request, batch }
+}
+
+impl EventTimers for Isolated {
+    fn set_watermark(&mut self, time: Micros) {
+        self.watermark = time;
+    }
+
+    fn event_timer(&self) -> Option<Micros> {
+        self.timers[1]
     }
 }
 
@@ -231,15 +252,22 @@ impl Operator for Isolated {
                 self.outcomes = outcomes;
                 self.pause = None;
                 self.save_error = None;
+                self.note_retry(now);
                 return None;
             }
+        } else if let Some(Waiting { why, until, .. }) = self.waiting.as_ref().filter(|waiting| now < waiting.until) {
+            return Some(Delay::PausedUntil(why.clone(), *until));
         } else if !self.is_saving() && !self.is_pausing() {
-            let call = call_for(work, now);
+            let call = call_for(work, now, self.watermark);
             if let Err(why) = self.start_job(purpose, waker, move |supervised| supervised.run(&call)) {
                 self.pause_for(&why);
             }
         }
         Some(self.delay())
+    }
+
+    fn ready_rows(&self, _: &Batch) -> usize {
+        rows_done(&self.outcomes)
     }
 
     fn cancel_work(&mut self) {
@@ -249,15 +277,15 @@ impl Operator for Isolated {
     }
 
     fn process(&mut self, _: usize, batch: &Batch, _: Micros, output: &mut Output) {
-        self.deliver(batch, output);
+        deliver(std::mem::take(&mut self.outcomes), &self.remote.stats, batch, output);
     }
 
     fn signal(&mut self, _: Signal, _: Micros, output: &mut Output) -> Progress {
-        self.deliver(&Batch::default(), output)
+        deliver(std::mem::take(&mut self.outcomes), &self.remote.stats, &Batch::default(), output)
     }
 
     fn timer(&self) -> Option<Micros> {
-        self.timer.filter(|_| self.remote.shape.stateful)
+        self.timers[0].filter(|_| self.remote.shape.stateful)
     }
 
     fn reconfigure(&mut self, factory: &dyn OperatorFactory) {
@@ -284,6 +312,10 @@ impl Operator for Isolated {
             Ok(()) => SaveStatus::Saving,
             Err(why) => SaveStatus::Failed(why),
         }
+    }
+
+    fn last_saved(&self) -> Option<State> {
+        Some(self.history.for_successor())
     }
 
     fn save(&mut self, whole: bool) -> Result<State, String> {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use headgate_plugin::abi::NO_ROW;
 
-use headgate_data::event::{Batch, Builder, Change, ERR, Output, Path, Provenance, Scanner, words};
+use crate::metadata;
+use headgate_data::event::{Batch, Builder, Change, ERR, Output, Path, Provenance, RowKind, Scanner, words};
 
 const FORWARD: u8 = 0;
 const EDIT: u8 = 1;
@@ -16,6 +17,10 @@ const EMIT_BYTES: u8 = 3;
 const REJECT: u8 = 4;
 /// Rejects an event from an earlier call. The bytes are the event, a newline, and the reason.
 const REJECT_HELD: u8 = 5;
+/// These two change the event that was sent last on the port. The bytes are what the plugin has given.
+const SET_METADATA: u8 = 6;
+const SET_ROW_KIND: u8 = 7;
+const HEAD_SIZE: usize = 13;
 
 #[derive(Default)]
 pub(crate) struct Recording(pub Vec<u8>);
@@ -48,6 +53,28 @@ impl Recording {
         self.add(if opaque { EMIT_BYTES } else { EMIT }, port, cause, |out| out.extend_from_slice(bytes));
     }
 
+    pub fn set_metadata(&mut self, port: usize, cause: u32, changes: &[u8]) {
+        self.add(SET_METADATA, port, cause, |out| out.extend_from_slice(changes));
+    }
+
+    pub fn set_row_kind(&mut self, port: usize, cause: u32, label: &str) {
+        self.add(SET_ROW_KIND, port, cause, |out| out.extend_from_slice(label.as_bytes()));
+    }
+
+    /// Removes what was sent for this row and later ones.
+    pub fn remove_from(&mut self, first_row: usize) {
+        let whole = std::mem::take(&mut self.0);
+        let mut rest = &whole[..];
+        while let Some(mut head) = rest.get(5..HEAD_SIZE)
+            && let (Some(row), Some(length)) = (number(&mut head), number(&mut head))
+            && let Some(entry) = rest.split_off(..HEAD_SIZE + length as usize)
+        {
+            if row == NO_ROW || (row as usize) < first_row {
+                self.0.extend_from_slice(entry);
+            }
+        }
+    }
+
     pub fn reject(&mut self, row: u32, why: &str) {
         self.add(REJECT, 0, row, |out| out.extend_from_slice(why.as_bytes()));
     }
@@ -76,6 +103,8 @@ fn is_value(text: &[u8], scanner: &mut Scanner) -> bool {
 pub(super) fn apply(mut rest: &[u8], paths: &[Path], batch: &Batch, output: &mut Output) -> Option<()> {
     let mut changes = Vec::new();
     let mut scanner = Scanner::default();
+    // A worker's checks may pass where the daemon's fail, and the event before must then not be changed.
+    let mut was_sent = false;
     while let Some(&operation) = rest.split_off_first() {
         let port = number(&mut rest)? as usize;
         let row = number(&mut rest)?;
@@ -112,8 +141,14 @@ pub(super) fn apply(mut rest: &[u8], paths: &[Path], batch: &Batch, output: &mut
                 output.report(held.finish(Arc::default()).get(0), &String::from_utf8_lossy(&why[1..]));
                 Ok(())
             }
+            SET_METADATA | SET_ROW_KIND if !was_sent => continue,
+            SET_METADATA => metadata::changed(event, bytes).map(|changed| output.annotate_last(port, &changed)),
+            SET_ROW_KIND => {
+                RowKind::named(&String::from_utf8_lossy(bytes)).map(|kind| output.set_kind_of_last(port, kind))
+            }
             _ => return None,
         };
+        was_sent = sent.is_ok() && operation != REJECT_HELD;
         if let Err(why) = sent {
             output.report(event, &why);
         }

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 use super::protocol::{Reply, Request, read_frame, write_frame};
-use headgate_data::event::Path;
+use crate::metadata;
+use headgate_data::event::{Batch, Path};
 use headgate_model::node::Stats;
 use headgate_model::node::stats::node_log;
 
@@ -86,13 +87,15 @@ pub(crate) struct Launch {
 }
 
 /// What a worker has answered.
-pub(super) struct Answer {
+pub(crate) struct Answer {
     pub reply: Reply,
     pub bytes: Vec<u8>,
+    /// The changes to a source's map.
+    pub changes: Vec<u8>,
     pub paths: Arc<Vec<Path>>,
 }
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
     child: Option<Child>,
     socket: UnixStream,
     paths: Arc<Vec<Path>>,
@@ -205,8 +208,10 @@ impl Worker {
             in_background("worker output", move || reader.forward_to_log(output))?;
             if launch.python.is_some() {
                 // If the worker has already failed, the first request reports why.
-                let _ = (&worker.socket)
-                    .write_all(format!("{}\n", serde_json::json!(headgate_plugin::sources::PYTHON_WORKER)).as_bytes());
+                let _ = (&worker.socket).write_all(
+                    format!("{}\n", serde_json::json!(Vec::from_iter(headgate_plugin::sources::python_worker())))
+                        .as_bytes(),
+                );
             }
             Ok(worker)
         };
@@ -225,15 +230,34 @@ impl Worker {
         timeout: Duration,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Answer, String> {
+        self.ask_about(None, request, parts, timeout, is_cancelled)
+    }
+
+    /// Like [`Worker::ask`], for a request during which the worker may want the metadata of a batch.
+    pub fn ask_about(
+        &mut self,
+        batch: Option<&Batch>,
+        request: &Request,
+        parts: [&[u8]; 2],
+        timeout: Duration,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Answer, String> {
         self.printed.last_line.lock().clear();
         let mut link = TimedSocket { socket: &self.socket, deadline: Instant::now() + timeout, is_cancelled };
-        let exchanged = write_frame(&mut link, request, parts).and_then(|()| read_frame::<Reply>(&mut link));
-        let answer = exchanged.and_then(|(mut reply, [bytes, _])| {
+        let exchanged = write_frame(&mut link, request, parts).and_then(|()| {
+            loop {
+                let (reply, parts) = read_frame::<Reply>(&mut link)?;
+                let Some(path) = &reply.wants_metadata else { return Ok((reply, parts)) };
+                let lines = batch.map(|batch| metadata::column(batch, path)).unwrap_or_default();
+                write_frame(&mut link, &Request::Metadata, [&lines, &[]])?;
+            }
+        });
+        let answer = exchanged.and_then(|(mut reply, [bytes, changes])| {
             if let Some(paths) = reply.paths.take() {
                 let paths = paths.iter().map(|path| Path::parse(path)).collect::<Result<_, _>>();
                 self.paths = Arc::new(paths.map_err(|why| io::Error::new(ErrorKind::InvalidData, why))?);
             }
-            Ok(Answer { reply, bytes, paths: self.paths.clone() })
+            Ok(Answer { reply, bytes, changes, paths: self.paths.clone() })
         });
         answer
             .map_err(|error| self.explain_failure(&error, timeout))

@@ -3,22 +3,26 @@
 //!
 //! A frame is three lengths (u32, little-endian) and then those three parts: a JSON head, and two of bytes.
 
+use std::collections::BTreeMap;
 use std::io::{self, IoSlice, Read, Write};
+use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use headgate_data::event::BYTES;
 use headgate_data::event::time::Micros;
-use headgate_data::event::{BYTES, Provenance};
 
 const MAX_BYTES: usize = 1 << 30;
 const MAX_HEAD: usize = 64 << 20;
 const MAX_LOGS: usize = 100;
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(3_600);
 
 /// Options are JSON text.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase", tag = "op")]
-pub(super) enum Request {
+pub(crate) enum Request {
     /// The frame carries the file's content.
     Load {
         file: String,
@@ -30,6 +34,8 @@ pub(super) enum Request {
     },
     Check {
         options: String,
+        /// An optional hook that the plugin must have.
+        needs: Option<String>,
     },
     Create {
         options: String,
@@ -47,15 +53,19 @@ pub(super) enum Request {
     Process {
         port: usize,
         now: Micros,
-        provenance: Option<Box<Provenance>>,
+        watermark: Micros,
     },
+    /// Answers [`Reply::wants_metadata`] in the middle of a `Process`. The frame carries a line for each row.
+    Metadata,
     Timer {
         now: Micros,
+        watermark: Micros,
     },
     End {
         port: usize,
         last: bool,
         now: Micros,
+        watermark: Micros,
     },
     /// For Python: send the events that wait for a batch to `err`, since that batch ends the worker.
     /// `_worker.py` knows this request as `disown`.
@@ -68,14 +78,80 @@ pub(super) enum Request {
     Save {
         whole: bool,
     },
+    /// Creates a source or a sink. The frame carries a source's map, as a state's log.
+    Open {
+        options: String,
+    },
+    /// The reply has a record log, and the changes to the map.
+    Poll {
+        now: Micros,
+        wait: Micros,
+    },
+    /// The frame carries the map that is safe.
+    Committed,
+    /// The frame carries the items.
+    Send {
+        now: Micros,
+        timeout: Micros,
+        key: String,
+        marker: String,
+    },
+    Recover {
+        sink_id: String,
+    },
+}
+
+/// A plugin's wish to be called again later.
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Retry {
+    /// The rows before this one are done.
+    pub row: usize,
+    pub after: Micros,
+    pub why: String,
+}
+
+impl Retry {
+    /// Zero leaves the wait to the host.
+    pub fn least_wait(&self) -> Duration {
+        Duration::from_micros(self.after.max(0) as u64).min(MAX_RETRY_WAIT)
+    }
+}
+
+/// What a sink has said in one call, besides its status.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct SendReport {
+    /// The rows that are not stored, each with whether it is to be sent again, and the reason.
+    pub failures: BTreeMap<usize, (bool, String)>,
+    /// Whether the request was too large, and the reason.
+    pub split: Option<(bool, String)>,
+    pub dropped: Option<(u64, String)>,
+    pub marker: Option<String>,
+    /// Why the report cannot be believed.
+    pub fault: Option<String>,
+}
+
+impl SendReport {
+    pub fn add_dropped(&mut self, rows: u64, why: &str) {
+        let earlier = self.dropped.take().map_or(0, |(rows, _)| rows);
+        self.dropped = Some((earlier.saturating_add(rows), why.into()));
+    }
 }
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Reply {
+pub(crate) struct Reply {
     pub error: Option<String>,
     pub more: bool,
+    pub retry: Option<Retry>,
     pub timer: Option<Micros>,
+    pub event_timer: Option<Micros>,
+    /// This is no answer yet, but asks for the batch's metadata at a path.
+    pub wants_metadata: Option<String>,
+    /// A source has the hook `committed`.
+    pub acknowledges: bool,
+    pub has_ended: bool,
+    pub sent: SendReport,
     /// The version of a saved state.
     pub version: u32,
     pub whole: bool,
@@ -88,10 +164,19 @@ pub(super) struct Reply {
 #[serde(default)]
 pub(crate) struct Reports {
     pub logs: Vec<(i32, String)>,
-    pub counts: Vec<(String, u64)>,
+    /// By the key of the series.
+    pub counts: IndexMap<String, u64>,
+    pub gauges: IndexMap<String, f64>,
 }
 
 impl Reports {
+    pub fn count(&mut self, key: &str, amount: u64) {
+        match self.counts.get_mut(key) {
+            Some(count) => *count = count.wrapping_add(amount),
+            None => _ = self.counts.insert(key.into(), amount),
+        }
+    }
+
     pub fn log(&mut self, level: i32, message: &str) {
         match self.logs.len() {
             ..MAX_LOGS => self.logs.push((level, message[..message.floor_char_boundary(16 << 10)].into())),

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use headgate_model::node::{NodeShape, Stats};
+use headgate_model::node_log;
 
 use super::launcher::Launcher;
 use super::protocol::Reports;
+use crate::series::{self, Kind};
 use crate::session;
 
 #[derive(Clone)]
@@ -14,18 +16,19 @@ pub(crate) struct Remote {
     pub options: Arc<[u8]>,
     pub shape: Arc<NodeShape>,
     pub stats: Arc<Stats>,
+    pub max_batch: usize,
 }
 
-impl Remote {
-    /// Passes a worker's log lines and counts on to the node.
-    pub(super) fn publish(&self, Reports { logs, counts }: &Reports) {
-        for (level, message) in logs {
-            session::log(&self.stats, *level, message);
-        }
-        for (name, amount) in counts {
-            if let Ok(cell) = session::counter(&self.stats, name) {
-                cell.add(*amount);
-            }
-        }
+/// Passes a worker's log lines, counts and gauges on to the node.
+pub(crate) fn publish(stats: &Stats, Reports { logs, counts, gauges }: &Reports) {
+    for (level, message) in logs {
+        session::log(stats, *level, message);
+    }
+    let counted =
+        counts.iter().map(|(key, amount)| series::cell(stats, Kind::Counter, key).map(|cell| cell.add(*amount)));
+    let set =
+        gauges.iter().map(|(key, value)| series::cell(stats, Kind::Gauge, key).map(|cell| cell.set(value.to_bits())));
+    for why in counted.chain(set).filter_map(Result::err).filter(|_| stats.may_log_error()) {
+        node_log!(warn, stats, "a metric of the plugin is left out: {why}");
     }
 }

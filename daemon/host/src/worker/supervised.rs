@@ -3,10 +3,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use super::history::{Call, History};
+use super::outcome::Outcome;
 use super::process::{Answer, Worker};
-use super::protocol::Request;
-use super::remote::Remote;
+use super::protocol::{Reply, Request};
+use super::remote::{Remote, publish};
+use headgate_data::event::time::Micros;
 use headgate_data::event::{BYTES, Batch};
 use headgate_model::node::State;
 use headgate_model::node::stats::{self, node_log};
@@ -16,48 +20,10 @@ const MAX_CALLS: usize = 1_024;
 const MAX_WEIGHT: usize = 16 << 20;
 /// Changes may grow this far past the size of the whole state before a whole one replaces them.
 const CHANGE_SLACK: usize = 1 << 20;
-
-#[derive(Clone)]
-pub(super) struct Call {
-    pub request: Request,
-    pub batch: Option<Batch>,
-}
-
-/// Everything needed to rebuild the instance. A copy is cheap.
-#[derive(Clone)]
-pub(super) struct History {
-    /// The options at the last save.
-    options: Arc<[u8]>,
-    /// A whole state, and then changes to it.
-    pub saves: Vec<Arc<State>>,
-    calls: Vec<Arc<Call>>,
-    weight: usize,
-    /// The options after `calls`.
-    latest_options: Arc<[u8]>,
-}
-
-impl History {
-    pub fn new(options: &Arc<[u8]>, state: Option<&State>) -> History {
-        let saves = vec![Arc::new(State { whole: true, ..state.cloned().unwrap_or_default() })];
-        History { options: options.clone(), saves, calls: Vec::new(), weight: 0, latest_options: options.clone() }
-    }
-
-    pub fn is_saved(&self) -> bool {
-        self.calls.is_empty()
-    }
-
-    /// The saves from index `first` on, joined into one state.
-    pub fn state_from(&self, first: usize) -> State {
-        let log = self.saves[first..].iter().map(|save| &save.log[..]).collect::<Vec<_>>().concat();
-        State::of_log(self.saves.last().map_or(0, |last| last.version), first == 0, log)
-    }
-}
-
-/// The result of some events, or of a signal: an answer, or why the events go to `err`.
-pub(super) struct Outcome {
-    pub rows: std::ops::Range<usize>,
-    pub answer: Result<Answer, String>,
-}
+/// The first call gets this many rows. Each later one gets as many as should take a small part of `timeout`, and at most
+/// this many times more than the last.
+const FIRST_ROWS: usize = 16;
+const MAX_CALL_TIME: Duration = Duration::from_secs(1);
 
 enum Failure {
     /// The worker died in the call itself.
@@ -71,10 +37,16 @@ pub(super) struct Supervised {
     pub history: History,
     worker: Option<Worker>,
     pub is_cancelled: Arc<AtomicBool>,
-    /// What the worker last said of its timer.
-    pub timer: Option<i64>,
+    /// What the worker last said of its first timer by the clock, and by event time.
+    pub timers: [Option<Micros>; 2],
+    /// The most rows for the next call.
+    rows: usize,
     /// The instance is between two calls of one flush. A flush cannot be resumed from a saved state.
     is_flushing: bool,
+}
+
+fn timers(reply: &Reply) -> [Option<Micros>; 2] {
+    [reply.timer, reply.event_timer]
 }
 
 fn text(options: &[u8]) -> String {
@@ -84,25 +56,24 @@ fn text(options: &[u8]) -> String {
 impl Supervised {
     /// No worker is started yet.
     pub fn new(remote: Remote, history: History) -> Supervised {
-        Supervised { remote, history, worker: None, is_cancelled: Arc::default(), timer: None, is_flushing: false }
+        Supervised {
+            remote,
+            history,
+            worker: None,
+            is_cancelled: Arc::default(),
+            timers: [None; 2],
+            rows: FIRST_ROWS,
+            is_flushing: false,
+        }
     }
 
     fn send(&self, worker: &mut Worker, Call { request, batch }: &Call) -> Result<Answer, String> {
-        let launch = &self.remote.launcher.launch;
-        let (Request::Process { port, now, .. }, Some(batch)) = (request, batch) else {
-            return worker.ask(request, [&[], &[]], launch.timeout, &|| self.is_cancelled.load(Relaxed));
-        };
-        let provenance = launch.python.is_none().then(|| Box::new(batch.provenance().clone()));
-        let (table, lines) = batch.to_wire();
-        let answer = worker.ask(
-            &Request::Process { port: *port, now: *now, provenance },
-            [&table, &lines],
-            launch.timeout,
-            &|| self.is_cancelled.load(Relaxed),
-        );
-        if let std::borrow::Cow::Owned(lines) = lines {
-            BYTES.give(lines);
-        }
+        let (launch, is_cancelled) = (&self.remote.launcher.launch, || self.is_cancelled.load(Relaxed));
+        let Some(batch) = batch else { return worker.ask(request, [&[], &[]], launch.timeout, &is_cancelled) };
+        let dense = batch.for_wire();
+        let (table, bytes) = dense.to_wire(launch.python.is_none());
+        let answer = worker.ask_about(Some(batch), request, [&table, bytes], launch.timeout, &is_cancelled);
+        BYTES.give(table);
         answer
     }
 
@@ -118,15 +89,18 @@ impl Supervised {
         for (request, bytes) in [create].into_iter().chain(restore) {
             let answer =
                 worker.ask(&request, [bytes, &[]], launcher.launch.timeout, &|| self.is_cancelled.load(Relaxed))?;
-            self.remote.publish(&answer.reply.reports);
-            self.timer = answer.reply.error.map_or(Ok(answer.reply.timer), Err)?;
+            publish(&self.remote.stats, &answer.reply.reports);
+            self.timers = timers(&answer.reply);
+            answer.reply.error.map_or(Ok(()), Err)?;
         }
         for call in &self.history.calls {
-            self.timer = self
-                .send(&mut worker, call)
-                .map_err(|why| format!("while its last calls were replayed, {why}"))?
-                .reply
-                .timer;
+            let replayed = self.send(&mut worker, call).and_then(|Answer { reply, .. }| {
+                reply
+                    .retry
+                    .as_ref()
+                    .map_or(Ok(timers(&reply)), |retry| Err(format!("it asked for a retry: {}", retry.why)))
+            });
+            self.timers = replayed.map_err(|why| format!("while its last calls were replayed, {why}"))?;
         }
         Ok(worker)
     }
@@ -142,26 +116,28 @@ impl Supervised {
         Ok(())
     }
 
-    fn attempt(&mut self, call: &Call) -> Result<Answer, Failure> {
-        let is_restarted = self.worker.is_none();
-        self.start().map_err(Failure::Unavailable)?;
-        // Saving now leaves nothing to replay after the next crash, which may well come at once.
-        if is_restarted
-            && !self.history.is_saved()
-            && !self.is_flushing
-            && !matches!(call.request, Request::Save { .. })
-        {
-            self.save().map_err(Failure::Unavailable)?;
+    /// Saving after a restart leaves nothing to replay after the next crash, which may well come at once.
+    fn start_and_save(&mut self) -> Result<(), String> {
+        if self.worker.is_none() && !self.history.is_saved() && !self.is_flushing {
+            self.start()?;
+            self.save()?;
             // The replay may also have leaked what the calls leaked the first time.
             self.worker = None;
-            self.start().map_err(Failure::Unavailable)?;
         }
+        self.start()
+    }
+
+    fn attempt(&mut self, call: &Call) -> Result<Answer, Failure> {
+        let is_save = matches!(call.request, Request::Save { .. });
+        if is_save { self.start() } else { self.start_and_save() }.map_err(Failure::Unavailable)?;
         let mut worker = self.worker.take().ok_or_else(|| Failure::Unavailable("it has no worker".into()))?;
         match self.send(&mut worker, call) {
             Ok(answer) => {
                 self.worker = Some(worker);
-                self.timer = answer.reply.timer;
-                if !matches!(call.request, Request::Save { .. }) {
+                self.timers = timers(&answer.reply);
+                if answer.reply.retry.is_some() {
+                    self.save_after_retry().map_err(Failure::Unavailable)?;
+                } else if !is_save {
                     self.is_flushing = answer.reply.more;
                     self.remember(call);
                 }
@@ -205,13 +181,28 @@ impl Supervised {
         })
     }
 
-    pub fn save(&mut self) -> Result<(), String> {
+    fn save_request(&self) -> Request {
         let changes: usize = self.history.saves[1..].iter().map(|save| save.log.len() + 1_024).sum();
-        let Answer { reply, bytes, .. } = self.call_with_retry(
-            "save",
-            Request::Save { whole: changes > self.history.saves[0].log.len() + CHANGE_SLACK },
-        )?;
-        self.remote.publish(&reply.reports);
+        Request::Save { whole: changes > self.history.saves[0].log.len() + CHANGE_SLACK }
+    }
+
+    pub fn save(&mut self) -> Result<(), String> {
+        let answer = self.call_with_retry("save", self.save_request())?;
+        self.keep_save(answer)
+    }
+
+    /// A call that has ended in a retry may go further when it is replayed. So it counts only if this same worker can save
+    /// what it has done.
+    fn save_after_retry(&mut self) -> Result<(), String> {
+        if !self.remote.shape.stateful {
+            return Ok(());
+        }
+        let answer = self.attempt(&Call { request: self.save_request(), batch: None });
+        self.keep_save(answer.map_err(|(Failure::Crash(why) | Failure::Unavailable(why))| why)?)
+    }
+
+    fn keep_save(&mut self, Answer { reply, bytes, .. }: Answer) -> Result<(), String> {
+        publish(&self.remote.stats, &reply.reports);
         let mut state = State::of_log(reply.version, reply.whole, bytes);
         if let Some(why) = reply.error.or_else(|| state.entries().is_none().then(|| "what it wrote is damaged".into()))
         {
@@ -231,7 +222,8 @@ impl Supervised {
         Ok(())
     }
 
-    /// An error says why the node must pause. The call then has no effect.
+    /// The outcomes are those of the batch's first rows. An error says why the node must pause, and the call then has no
+    /// effect.
     pub fn run(&mut self, call: &Call) -> Result<Vec<Outcome>, String> {
         if (self.history.calls.len() >= MAX_CALLS || self.history.weight >= MAX_WEIGHT)
             && (!self.is_flushing || self.history.calls.len() >= 64 * MAX_CALLS)
@@ -241,25 +233,54 @@ impl Supervised {
         if self.history.latest_options != self.remote.options {
             let answer =
                 self.call_with_retry("configure", Request::Configure { options: text(&self.remote.options) })?;
-            self.remote.publish(&answer.reply.reports);
+            publish(&self.remote.stats, &answer.reply.reports);
         }
         let Some(batch) = &call.batch else {
             return self.signal(call);
         };
-        match self.attempt_twice(call) {
+        let rows = batch.len().min(self.rows).min(self.remote.max_batch);
+        let batch = if rows < batch.len() { batch.slice(0..rows) } else { batch.clone() };
+        let call = &Call { request: call.request.clone(), batch: Some(batch.clone()) };
+        // Starting a worker says nothing of how long a row takes.
+        self.start_and_save().map_err(|why| restart_failure_message(&why))?;
+        let (began, timeout) = (Instant::now(), self.remote.launcher.launch.timeout);
+        let answer = match self.attempt(call) {
+            Err(Failure::Crash(_)) if began.elapsed() < timeout || rows == 1 => self.attempt(call),
+            answer => answer,
+        };
+        match answer {
             // A stateless plugin has no state to corrupt, so a batch that it refuses is retried event by event too.
             Ok(answer) if answer.reply.error.is_none() || self.remote.shape.stateful => {
-                return Ok(vec![Outcome { rows: 0..batch.len(), answer: Ok(answer) }]);
+                let fitting = rows as f64 * self.call_time().div_duration_f64(began.elapsed());
+                self.rows = (fitting as usize).clamp(1, self.rows.max(rows.saturating_mul(FIRST_ROWS)));
+                Ok(vec![Outcome::of_rows(0..rows, answer)])
             }
-            Err(Failure::Unavailable(why)) => return Err(restart_failure_message(&why)),
-            _ => {}
+            Err(Failure::Unavailable(why)) => Err(restart_failure_message(&why)),
+            _ => self.run_row_by_row(call, &batch),
         }
-        let mut outcomes = Vec::new();
+    }
+
+    fn call_time(&self) -> Duration {
+        (self.remote.launcher.launch.timeout / 8).min(MAX_CALL_TIME)
+    }
+
+    /// Stops early if the rows are slow, so that their output moves on.
+    fn run_row_by_row(&mut self, call: &Call, batch: &Batch) -> Result<Vec<Outcome>, String> {
+        let (mut outcomes, mut busy) = (Vec::<Outcome>::new(), Duration::ZERO);
         for rows in (0..batch.len()).map(|row| row..row + 1) {
+            if busy > self.call_time() || outcomes.last().is_some_and(|last| last.retry().is_some()) {
+                self.rows = rows.start;
+                break;
+            }
+            let (began, had_worker) = (Instant::now(), self.worker.is_some());
             let one = Call { request: call.request.clone(), batch: Some(batch.slice(rows.clone())) };
             // An event is blamed only if it crashes a fresh worker.
             let answer = match if self.worker.is_none() { self.attempt(&one) } else { self.attempt_twice(&one) } {
-                Ok(answer) => Ok(answer),
+                Ok(answer) => {
+                    busy += if had_worker { began.elapsed() } else { Duration::ZERO };
+                    outcomes.push(Outcome::of_rows(rows, answer));
+                    continue;
+                }
                 Err(Failure::Crash(why)) => match self.drop_held_batch(call, &why)? {
                     Some(held) => {
                         outcomes.push(held);

@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Invalid, Size};
-use headgate_data::codec::{Codec, Decoding, Encoding, Framing, MAX_EVENT_SIZE, WriteOptions};
+use super::{Context, Invalid, Size};
+use headgate_data::codec::{BatchWriter, Codec, Decoding, Encoding, Framing, MAX_EVENT_SIZE, WriteOptions};
 
 // `C` lists the codecs, for a source that has more than the common ones.
 #[derive(Deserialize, JsonSchema)]
 pub struct DecodingOptions<C = Codec> {
-    /// The format of the input.
+    /// The format of the input, or a [codec plugin](plugins.md#codecs).
+    #[schemars(extend("x-takes-plugin" = true))]
     codec: Option<C>,
     /// The encoding of the text, as a WHATWG label such as `windows-1252` or `gbk`. Default: UTF-8, or UTF-16 with a mark.
     encoding: Option<String>,
@@ -26,7 +27,8 @@ pub struct DecodingOptions<C = Codec> {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct EncodingOptions<C = Codec> {
-    /// The format of the output.
+    /// The format of the output, or a [codec plugin](plugins.md#codecs).
+    #[schemars(extend("x-takes-plugin" = true))]
     pub codec: Option<C>,
     #[serde(flatten)]
     tuning: CodecTuning,
@@ -74,8 +76,8 @@ impl<C: Copy + Into<Codec>> DecodingOptions<C> {
         self.encoding.is_some()
     }
 
-    pub fn build(self) -> Result<Decoding, Invalid> {
-        let codec = self.codec.map(C::into).unwrap_or_default();
+    pub fn build(self, context: &Context) -> Result<Decoding, Invalid> {
+        let codec = chosen(self.codec, context);
         only_for_csv(
             codec,
             [
@@ -91,6 +93,7 @@ impl<C: Copy + Into<Codec>> DecodingOptions<C> {
         }
         let mut decoding = Decoding {
             codec,
+            plugin: context.codec.cloned(),
             delimiter: delimiter(self.delimiter)?,
             columns: self.columns,
             quoting: self.quoting.unwrap_or(true),
@@ -110,9 +113,24 @@ impl<C: Copy + Into<Codec>> DecodingOptions<C> {
 }
 
 impl<C: Into<Codec>> EncodingOptions<C> {
-    pub fn build(self) -> Result<Encoding, Invalid> {
-        self.tuning.build(self.codec.map(C::into).unwrap_or_default())
+    pub fn build(self, context: &Context) -> Result<Encoding, Invalid> {
+        let plugin = context.codec.cloned().map(BatchWriter::new);
+        Ok(Encoding { plugin, ..self.tuning.build(chosen(self.codec, context))? })
     }
+
+    /// For a sink that writes one stream, in which a reader must be able to find the records.
+    pub fn build_for_stream(self, context: &Context) -> Result<Encoding, Invalid> {
+        let encoding = self.build(context)?;
+        if encoding.codec.framing() == Framing::Whole {
+            let why = "this codec's records are whole messages, which cannot be told apart in one stream";
+            return Err(Invalid::new("codec", format!("{why}; send them with a `kafka`, `http` or `socket` sink")));
+        }
+        Ok(encoding)
+    }
+}
+
+fn chosen(named: Option<impl Into<Codec>>, context: &Context) -> Codec {
+    context.codec.map_or_else(|| named.map(Into::into).unwrap_or_default(), |plugin| Codec::Plugin(plugin.framing()))
 }
 
 impl CodecTuning {
@@ -126,7 +144,7 @@ impl CodecTuning {
                 ("escape_formulas", escape_formulas.is_some()),
             ],
         )?;
-        if escape_newlines.is_some() && codec.framing() != Framing::TextLines {
+        if escape_newlines.is_some() && codec != Codec::Text {
             return Err(Invalid::new("escape_newlines", "applies only with `codec: text`"));
         }
         let options = WriteOptions {
@@ -135,7 +153,7 @@ impl CodecTuning {
             escape_formulas: escape_formulas.unwrap_or(true),
             escape_newlines,
         };
-        Ok(Encoding { codec, options })
+        Ok(Encoding { codec, options, plugin: None })
     }
 }
 

@@ -20,6 +20,7 @@ pub mod stats;
 mod template;
 mod unbound;
 mod variable_default;
+pub mod watermark;
 
 pub use crate::tape::Tape;
 pub use code::{Code, CompileContext};

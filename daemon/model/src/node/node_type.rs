@@ -19,6 +19,7 @@ use crate::expr::{Expression, Parsed};
 use crate::lookup::Table;
 use crate::plan::Diagnostics;
 use crate::vars::{Lookup, Problem};
+use headgate_data::codec::BatchFormat;
 
 /// The options struct gives the node type its schema, its documentation and its `$name` binding.
 pub trait Options: DeserializeOwned + JsonSchema + 'static {
@@ -40,9 +41,9 @@ pub trait NodeType: Send + Sync {
     /// The type's name in CamelCase, for compact names and descriptions.
     fn title(&self) -> String;
 
-    /// The plugin build behind this type, if any. The revision changes whenever the type's code does.
-    fn revision(&self) -> Option<Revision> {
-        None
+    /// The plugin builds behind this type: its own and its codec's. They change whenever the type's code does.
+    fn revisions(&self) -> Vec<Revision> {
+        Vec::new()
     }
 
     fn schema(&self) -> Value;
@@ -98,6 +99,7 @@ impl Invalid {
 }
 
 /// What [`Options::prepare`] may use besides the options.
+#[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub node: &'a str,
     pub folder: &'a Path,
@@ -108,13 +110,19 @@ pub struct Context<'a> {
     pub max_spill: usize,
     /// Set for a node that is tied to a state topic.
     pub leases: Option<&'a Arc<Leases>>,
+    /// Set for a node whose `codec` is a plugin.
+    pub(super) codec: Option<&'a Arc<dyn BatchFormat>>,
     pub(super) compiled: Option<&'a Arc<dyn Any + Send + Sync>>,
     pub(super) table: Option<&'a Arc<Table>>,
     pub(super) lookup: Lookup<'a>,
     pub(super) parsed: &'a HashMap<String, Parsed>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn with_codec(self, codec: &'a Arc<dyn BatchFormat>) -> Context<'a> {
+        Context { codec: Some(codec), ..self }
+    }
+
     pub fn expression(&self, option: &'static str, sql: &Sql) -> Result<Expression, Invalid> {
         let parsed =
             self.parsed.get(&sql.0).ok_or_else(|| Invalid::new(option, "an expression cannot come from a variable"))?;

@@ -34,6 +34,12 @@ pub trait Operator: Any + Send {
         None
     }
 
+    /// How many of a batch's first rows the operator is ready for, once [`Operator::poll_ready`] has stopped delaying it.
+    /// Only those are given to `process`, and the others are offered again.
+    fn ready_rows(&self, batch: &Batch) -> usize {
+        batch.len()
+    }
+
     /// The work that [`Operator::poll_ready`] has delayed is not going to be offered again.
     fn cancel_work(&mut self) {}
 
@@ -70,6 +76,11 @@ pub trait Operator: Any + Send {
 
     /// Returns the operator's whole state, or only what changed since the last call.
     fn save(&mut self, whole: bool) -> Result<State, String>;
+
+    /// The state that the operator last managed to save, from which a new version can go on if this one cannot save.
+    fn last_saved(&self) -> Option<State> {
+        None
+    }
 
     /// The tables that hold the operator's state, if it has no log. The engine bounds their memory and stores them.
     fn shard(&self) -> Option<&Shard> {
@@ -156,6 +167,8 @@ pub enum Delay {
     Busy,
     /// The operator cannot go on for this reason, and retries from time to time.
     Paused(String),
+    /// The same, for an operator that wants to be asked again at this time.
+    PausedUntil(String, Micros),
 }
 
 pub enum SaveStatus {

@@ -115,7 +115,7 @@ pub trait SourceContext: Send + Sync {
     /// Waits, at most this long, until another chunk may be sent.
     fn room(&self, timeout: Duration) -> Room;
 
-    /// Never blocks. A chunk that moves a position can be read again, so a shutdown may leave it unread.
+    /// Blocks only for a codec in a worker. A chunk that moves a position can be read again, so a shutdown may leave it unread.
     fn send(&self, chunk: Chunk, position_updates: PositionUpdates) -> ChunkNumber;
 
     /// Names the partitions that the source is reading or has yet to read, so that windows wait for each of them. The

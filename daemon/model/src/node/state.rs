@@ -4,6 +4,9 @@
 //! The log's bytes are stored as they are. Each entry is the key's length (u32, little-endian) and bytes, then the
 //! value's in the same way; a value length of `u32::MAX` deletes the key.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use headgate_state::Shard;
 use indexmap::IndexMap;
 
@@ -18,15 +21,17 @@ pub struct State {
     pub log: Vec<u8>,
     /// The operator's tables themselves, and not a copy of them.
     pub shard: Option<Shard>,
+    /// The calls that a plugin has had since this state, for a successor that can repeat them. They are never stored.
+    pub later_calls: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl State {
     pub fn of_log(version: u32, whole: bool, log: Vec<u8>) -> State {
-        State { version, whole, log, shard: None }
+        State { version, whole, log, shard: None, later_calls: None }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.log.is_empty() && self.shard.as_ref().is_none_or(Shard::is_empty)
+        self.log.is_empty() && self.later_calls.is_none() && self.shard.as_ref().is_none_or(Shard::is_empty)
     }
 
     /// The entries of a state whose layout is at most `version`. Without a state there are no entries.

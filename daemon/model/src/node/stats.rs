@@ -60,6 +60,7 @@ metrics! {
     TABLE_BYTES "table_bytes" "Memory that a lookup table takes."
     TABLE_LOADS "table_loads_total" "Attempts to load a lookup table's file, by result."
     PLUGIN_COUNTER "plugin_counter_total" "Counters that a plugin keeps."
+    PLUGIN_GAUGE "plugin_gauge" "Gauges that a plugin keeps."
     WORKER_CRASHES "plugin_crashes_total" "Times that a plugin's worker process died or did not answer."
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
     PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
@@ -73,7 +74,7 @@ metrics! {
 }
 
 /// A node that takes this long for one batch says so in its status.
-const STALLED_AFTER: Duration = Duration::from_secs(5);
+pub const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -145,6 +146,8 @@ struct Condition {
     unsaved_since: Option<Instant>,
     /// When each of the batches that the node is working on began, oldest first. There is at most one for each thread.
     working_since: Vec<Instant>,
+    /// Says which plugin has not returned from a call inside the daemon.
+    hang: Option<String>,
     warned_kinds: Vec<WarningKind>,
     silent_input: Option<(NodeId, Partition)>,
 }
@@ -200,7 +203,11 @@ impl Stats {
 
     /// Says for how long the node has been working on one batch, if that is long.
     pub fn stall(&self) -> Option<String> {
-        let elapsed = self.condition.lock().working_since.first()?.elapsed();
+        let condition = self.condition.lock();
+        if condition.hang.is_some() {
+            return condition.hang.clone();
+        }
+        let elapsed = condition.working_since.first()?.elapsed();
         (elapsed >= STALLED_AFTER).then(|| {
             format!("it has been working on one batch for {}s, and `set` and reloads wait for it", elapsed.as_secs())
         })
@@ -213,14 +220,6 @@ impl Stats {
             .retain(|(known, labels), _| *known != metric || labels.first().is_some_and(|(_, value)| keep(value)));
     }
 
-    /// Like `cell`, but returns `None` if the metric already has `most` other series.
-    pub fn bounded_cell(&self, metric: Metric, labels: &[(&'static str, &str)], most: usize) -> Option<Cell> {
-        let is_other =
-            |known: &Labels| !known.iter().map(|(name, value)| (*name, value.as_str())).eq(labels.iter().copied());
-        let others = self.series.lock().keys().filter(|(known, labels)| *known == metric && is_other(labels)).count();
-        (others < most).then(|| self.cell(metric, labels))
-    }
-
     pub fn read(&self) -> Vec<(Metric, Labels, f64)> {
         let condition = self.condition.lock();
         let seconds = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
@@ -230,6 +229,7 @@ impl Stats {
                 BACKPRESSURE => cell.get() as f64 / 1e9 + seconds(condition.backpressured_since),
                 CHECKPOINT_AGE => seconds(condition.unsaved_since),
                 BUFFER_FILL | WATERMARK => cell.get() as f64 / 1e3,
+                PLUGIN_GAUGE => f64::from_bits(cell.get()),
                 _ => cell.get() as f64,
             };
             (*metric, labels.clone(), value)
@@ -243,6 +243,14 @@ impl Stats {
         let errors = condition.last_error.iter().map(|(what, _)| what).chain(&condition.side_error).cloned();
         let error = || errors.reduce(|first, second| format!("{first}; {second}"));
         (condition.status, stall.or_else(|| condition.reason.clone()).or_else(error))
+    }
+
+    pub fn hang(&self) -> Option<String> {
+        self.condition.lock().hang.clone()
+    }
+
+    pub fn set_hang(&self, hang: Option<String>) {
+        self.condition.lock().hang = hang;
     }
 
     pub fn set_status(&self, status: Status, reason: Option<String>) {

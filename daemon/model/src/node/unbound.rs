@@ -216,7 +216,7 @@ impl UnboundNode {
             uses.extend(code.uses.clone());
         }
         let unbound = UnboundNode {
-            is_isolated: spec.kind.revision().is_some_and(|revision| revision.is_isolated),
+            is_isolated: spec.kind.revisions().iter().any(|revision| revision.is_isolated),
             table: spec.tables.get(&spec.node).cloned(),
             shape,
             spec,
@@ -241,8 +241,8 @@ impl UnboundNode {
     /// Whether the same variables would prepare the same thing.
     pub fn is_same(&self, other: &UnboundNode) -> bool {
         let (this, that) = (&self.spec, &other.spec);
-        (this.kind.title(), this.kind.revision(), &this.options, &this.folder)
-            == (that.kind.title(), that.kind.revision(), &that.options, &that.folder)
+        (this.kind.title(), this.kind.revisions(), &this.options, &this.folder)
+            == (that.kind.title(), that.kind.revisions(), &that.options, &that.folder)
             && self.inflow == other.inflow
             && self.reads == other.reads
             && self.leases.as_ref().map(Arc::as_ptr) == other.leases.as_ref().map(Arc::as_ptr)
@@ -313,6 +313,7 @@ impl UnboundNode {
                     inflow: &self.inflow,
                     max_spill: common.max_spill(),
                     leases: self.leases.as_ref(),
+                    codec: None,
                     compiled,
                     table: self.table.as_ref(),
                     lookup: &lookup,

@@ -148,7 +148,13 @@ impl<O: KeyedOperator> Operator for Instance<O> {
 
     fn save(&mut self, _whole: bool) -> Result<State, String> {
         self.shard.with(|tables| self.operator.flush(tables));
-        Ok(State { version: STATE_VERSION, whole: true, log: Vec::new(), shard: Some(self.shard.clone()) })
+        Ok(State {
+            version: STATE_VERSION,
+            whole: true,
+            log: Vec::new(),
+            shard: Some(self.shard.clone()),
+            later_calls: None,
+        })
     }
 
     fn shard(&self) -> Option<&Shard> {

@@ -3,6 +3,7 @@
 use headgate_data::event::Path;
 use headgate_data::event::time::Micros;
 use headgate_model::expr::{Kind, Term};
+pub use headgate_model::node::watermark::TimeAttribute;
 
 /// The columns that a window adds. They are also the first slots of an aggregated row.
 pub const WINDOW_COLUMNS: [&str; 3] = ["window_start", "window_end", "window_time"];
@@ -52,15 +53,6 @@ pub enum Spread {
     /// The members of the object in this field.
     Members(Path),
     Column(Path, SqlExpr),
-}
-
-/// Says that a column of times follows the watermark of an operator upstream, which is sent on as a signal.
-#[derive(Clone, Copy, PartialEq)]
-pub struct TimeAttribute {
-    /// No row is yet to come whose time is further behind that watermark.
-    pub lag: Micros,
-    /// The rows come in the order of their times, so each of them moves the watermark too.
-    pub is_ordered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -69,6 +69,21 @@ impl Handle {
         self.ask(|_, _, _| ())
     }
 
+    /// Fails if the engine is stuck in an operator, since a change would then wait for ever.
+    pub(crate) fn check_responsive(&self) -> Result<(), String> {
+        let answer = self.ping();
+        while answer.recv_timeout(Duration::from_millis(200)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if let Some((node, why)) = self.graph().nodes.iter().find_map(|node| Some((node, node.stats().hang()?))) {
+                return Err(format!(
+                    "pipeline `{}` cannot change while node `{}` is stuck: {why}",
+                    self.name,
+                    node.config_name()
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub fn activity(&self) -> &Activity {
         &self.shared.activity
     }

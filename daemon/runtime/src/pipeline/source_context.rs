@@ -62,13 +62,15 @@ impl SourceContext for SourceRun {
         self.read_ahead.wait(Awaited::Room, timeout, probe).unwrap_or(Room::Full)
     }
 
-    fn send(&self, chunk: Chunk, position_updates: PositionUpdates) -> ChunkNumber {
+    fn send(&self, mut chunk: Chunk, position_updates: PositionUpdates) -> ChunkNumber {
+        let bytes = chunk.byte_count() as u64;
+        chunk.convert_if_isolated();
         // The lock is held to the end, so that chunks reach the engine in the order of their numbers.
         let mut state = self.read_ahead.lock();
         if self.has(Notice::Detach) && !position_updates.is_empty() {
             return ChunkNumber::MAX;
         }
-        self.bytes.add(chunk.byte_count() as u64);
+        self.bytes.add(bytes);
         let chunk = state.add(chunk, position_updates, &self.stats);
         let number = chunk.number;
         self.inbox().send(Message::Chunk(self.id, chunk));

@@ -42,7 +42,7 @@ impl Store {
                     node.positions = load_positions(connection, id)?;
                     if let Some(owner) = row.get(1)? {
                         let log = load_log(connection, id)?;
-node.state = Some((owner, State { version: row.get(2)?, whole: true, log, shard: shard? }));
+node.state = Some((owner, State { version: row.get(2)?, whole: true, log, shard: shard?, later_calls: None }));
                     }
                 }
                 stored.nodes.insert(id, node);

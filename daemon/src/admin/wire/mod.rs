@@ -122,7 +122,7 @@ impl Plugin {
         let graphs: Vec<_> = daemon.pipelines().iter().map(|pipeline| pipeline.graph()).collect();
         let plugin = |PluginView { name, version, digest, file, previous, is_rolled_back, error }| {
             let user = |(graph, node): (&Arc<Graph>, &GraphNode)| {
-                let revision = node.unbound.spec.kind.revision().filter(|revision| revision.file == file)?;
+                let revision = node.unbound.spec.kind.revisions().into_iter().find(|revision| revision.file == file)?;
                 let isolation = if revision.is_isolated { "process" } else { "none" }.into();
                 Some(PluginNode { pipeline: graph.name.clone(), node: node.config_name().into(), isolation })
             };

@@ -4,15 +4,35 @@ use std::path::Path;
 
 use headgate_plugin::sources;
 
-use super::arguments::Language;
+use super::arguments::{Language, PluginRole};
 use super::output::print;
 use headgate_runtime::Failure;
 
-const PIPELINE: &str = include_str!("pipeline.yaml.in");
-const README: &str = include_str!("README.md.in");
+/// The templates that differ between the roles.
+struct RoleFiles {
+    pipeline: &'static str,
+    readme: &'static str,
+    rust: &'static str,
+    c: &'static str,
+    python: &'static str,
+    python_test: &'static str,
+}
+
+macro_rules! role_files {
+    ($folder:literal) => {
+        RoleFiles {
+            pipeline: include_str!(concat!($folder, "/pipeline.yaml.in")),
+            readme: include_str!(concat!($folder, "/README.md.in")),
+            rust: include_str!(concat!($folder, "/lib.rs.in")),
+            c: include_str!(concat!($folder, "/plugin.c.in")),
+            python: include_str!(concat!($folder, "/plugin.py.in")),
+            python_test: include_str!(concat!($folder, "/test.py.in")),
+        }
+    };
+}
 
 struct Template {
-    files: &'static [(&'static str, &'static str)],
+    files: Vec<(&'static str, &'static str)>,
     /// The value of the `plugin` option in the sample pipeline.
     plugin: &'static str,
     source: &'static str,
@@ -22,17 +42,17 @@ struct Template {
     swap: &'static str,
 }
 
-fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
+fn template(language: Language, own: &RoleFiles) -> (Template, Vec<(String, &'static str)>) {
     let under = |folder: &str, files: &[(&str, &'static str)]| {
         files.iter().map(|(name, text)| (format!("{folder}{name}"), *text)).collect()
     };
     match language {
         Language::Rust => (
             Template {
-                files: &[
+                files: vec![
                     ("Cargo.toml", include_str!("Cargo.toml.in")),
                     ("sdk/Cargo.toml", include_str!("sdk.toml.in")),
-                    ("src/lib.rs", include_str!("lib.rs.in")),
+                    ("src/lib.rs", own.rust),
                     (".gitignore", "/target\n"),
                 ],
                 plugin: "target/release/lib@IDENT@.so",
@@ -45,11 +65,7 @@ fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
         ),
         Language::C => (
             Template {
-                files: &[
-                    ("Makefile", include_str!("Makefile.in")),
-                    ("@IDENT@.c", include_str!("plugin.c.in")),
-                    (".gitignore", "*.so\n"),
-                ],
+                files: vec![("Makefile", include_str!("Makefile.in")), ("@IDENT@.c", own.c), (".gitignore", "*.so\n")],
                 plugin: "./@IDENT@.so",
                 source: "@IDENT@.c",
                 build: "make",
@@ -60,9 +76,9 @@ fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
         ),
         Language::Python => (
             Template {
-                files: &[
-                    ("@IDENT@.py", include_str!("plugin.py.in")),
-                    ("test_@IDENT@.py", include_str!("test.py.in")),
+                files: vec![
+                    ("@IDENT@.py", own.python),
+                    ("test_@IDENT@.py", own.python_test),
                     (".gitignore", "__pycache__/\n"),
                 ],
                 plugin: "./@IDENT@.py",
@@ -76,7 +92,7 @@ fn template(language: Language) -> (Template, Vec<(String, &'static str)>) {
     }
 }
 
-pub(super) fn create(name: &str, language: Language) -> Result<(), Failure> {
+pub(super) fn create(name: &str, language: Language, role: PluginRole) -> Result<(), Failure> {
     let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "_-".contains(letter);
     let ident = name.replace('-', "_");
     if !name.starts_with(|first: char| first.is_ascii_lowercase())
@@ -88,19 +104,26 @@ pub(super) fn create(name: &str, language: Language) -> Result<(), Failure> {
             "error: `{name}` cannot name a plugin: use up to 64 lower-case letters, digits, `_` and `-`, a letter first"
         )));
     }
-    let (Template { files, plugin, source, build, test, swap }, sdk) = template(language);
+    let role = match role {
+        PluginRole::Operator => role_files!("operator"),
+        PluginRole::Source => role_files!("source"),
+        PluginRole::Sink => role_files!("sink"),
+        PluginRole::Codec => role_files!("codec"),
+    };
+    let (Template { files, plugin, source, build, test, swap }, sdk) = template(language, &role);
     let fill = |text: &str| {
         let commands = text
             .replace("@PLUGIN@", plugin)
             .replace("@SOURCE@", source)
             .replace("@BUILD@", build)
             .replace("@SWAP@", swap)
-            .replace("@TEST@", test);
+            .replace("@TEST@", test)
+            .replace("@CHECK@", if role.pipeline.contains("\ntests:") { "test" } else { "check" });
         commands.replace("@NAME@", name).replace("@IDENT@", &ident).replace("@VERSION@", env!("CARGO_PKG_VERSION"))
     };
     let own = files
-        .iter()
-        .chain(&[("pipeline.yaml", PIPELINE), ("README.md", README)])
+        .into_iter()
+        .chain([("pipeline.yaml", role.pipeline), ("README.md", role.readme)])
         .map(|(path, text)| (fill(path), fill(text)));
     let write = |(path, text): (String, String)| {
         let path = Path::new(name).join(path);

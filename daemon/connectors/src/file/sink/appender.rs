@@ -39,7 +39,7 @@ impl FileSettings {
     /// Fails with `InvalidData` if appending would make the file unreadable.
     pub fn check_format(&self, file: &File) -> io::Result<()> {
         // Raw bytes may start like anything.
-        if self.compression == Compression::None && self.encoding.codec.framing() == Framing::RawLines {
+        if self.compression == Compression::None && !self.encoding.codec.framing().is_text() {
             return Ok(());
         }
         frames::check_format(file, self.compression)

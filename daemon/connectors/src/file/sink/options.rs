@@ -49,7 +49,7 @@ impl Options for SinkOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let settings = FileSettings {
             root: self.root.map(|root| context.path(&root)),
-            encoding: self.encoding.build()?,
+            encoding: self.encoding.build_for_stream(context)?,
             compression: self.compression.unwrap_or(Compression::None),
             journal: None,
         };

@@ -40,6 +40,8 @@ pub(super) fn cut_torn_record(mut file: &File, framing: Framing) -> io::Result<u
     let whole = match mark {
         // Before the mark there may be rows of another program, whose quotes need not be in pairs.
         Some(start) if framing == Framing::CsvRows && start <= length => end_of_last_row(file, start)?,
+        Some(start) if framing == Framing::LengthPrefixed && start <= length => end_of_last_frame(file, start, length)?,
+        _ if !framing.has_lines() => length,
         _ => end_of_last_line(file, length)?,
     };
     if whole == length {
@@ -66,6 +68,22 @@ fn end_of_last_line(file: &File, length: u64) -> io::Result<u64> {
         end = start;
     }
     Ok(0)
+}
+
+fn end_of_last_frame(mut file: &File, mut end: u64, length: u64) -> io::Result<u64> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(end))?;
+    let (mut reader, mut prefix) = (io::BufReader::new(file), [0; 4]);
+    while end + prefix.len() as u64 <= length {
+        io::Read::read_exact(&mut reader, &mut prefix)?;
+        let size = u32::from_be_bytes(prefix);
+        let next = end + prefix.len() as u64 + u64::from(size);
+        if next > length {
+            break;
+        }
+        reader.seek_relative(size.into())?;
+        end = next;
+    }
+    Ok(end)
 }
 
 /// A quoted cell may hold newlines, so only reading forward from a row's start shows which of them end a row.

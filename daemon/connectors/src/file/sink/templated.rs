@@ -101,6 +101,7 @@ impl TemplatedSink {
         if written.len() < ack.events {
             written.resize(ack.events, false);
         }
+        self.settings.encoding.prepare(batches);
         for (name, events) in self.group(batches, &written, &mut ack) {
             let path = self.settings.normalize(self.base.join(name));
             let appender = match files.get(&path) {
@@ -116,9 +117,8 @@ impl TemplatedSink {
             let appended = appender.append(buffers, &self.syncer, |encoder, lines| {
                 lines.clear();
                 for &(position, event) in &events {
-                    match encoder.record(event, lines) {
-                        Ok(()) => lines.push(b'\n'),
-                        Err(why) => ack.refused.push((position, why)),
+                    if let Err(why) = encoder.line(event, lines) {
+                        ack.refused.push((position, why));
                     }
                 }
                 lines

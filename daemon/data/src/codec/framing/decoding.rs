@@ -1,7 +1,10 @@
 //! The options that decide how a source's bytes are framed.
 
+use std::sync::Arc;
+
 use encoding_rs::{Decoder, Encoding};
 
+use crate::codec::batch_format::BatchFormat;
 use crate::codec::container::ContainerLogs;
 use crate::codec::format::Framing;
 use crate::codec::registry::Codec;
@@ -12,6 +15,8 @@ pub const MAX_EVENT_SIZE: usize = 16 << 20;
 #[derive(Clone)]
 pub struct Decoding {
     pub codec: Codec,
+    /// Set with [`Codec::Plugin`].
+    pub plugin: Option<Arc<dyn BatchFormat>>,
     /// The encoding of text that is not UTF-8.
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
@@ -44,6 +49,7 @@ impl Default for Decoding {
     fn default() -> Self {
         Decoding {
             codec: Codec::Json,
+            plugin: None,
             encoding: None,
             delimiter: None,
             columns: None,

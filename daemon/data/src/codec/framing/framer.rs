@@ -131,6 +131,8 @@ impl Framer {
     pub fn cut(&mut self, input: Input) -> Option<Chunk> {
         if self.joiner.is_some() {
             return self.cut_container(input, input == Input::Ended);
+        } else if !self.decoding.codec.framing().has_lines() {
+            return self.cut_binary(input);
         }
         let (chunk, warnings) = InputWarning::during(|| self.cut_before_gap(input));
         self.warnings.extend(warnings);
@@ -138,6 +140,26 @@ impl Framer {
         let mut chunk = chunk?;
         chunk.warnings = std::mem::take(&mut self.warnings);
         Some(chunk)
+    }
+
+    fn chunk(&self, records: Records, lines_before: u64) -> Chunk {
+        let mut chunk = Chunk::new(self.decoding.codec, records);
+        chunk.plugin.clone_from(&self.decoding.plugin);
+        chunk.provenance.lines_before = lines_before;
+        chunk.provenance.from_byte = self.position.from_byte;
+        chunk
+    }
+
+    /// Each record counts as a line.
+    fn cut_binary(&mut self, input: Input) -> Option<Chunk> {
+        let (mut records, Framer { decoding, buffer, position, .. }) = (Records::framed(), &mut *self);
+        let (framing, lines_before) = (decoding.codec.framing(), position.lines);
+        let (used, count) =
+            super::binary::cut(framing, buffer, input, decoding.max_event_size, &mut position.unwanted, &mut records);
+        buffer.drain(..used);
+        position.offset += used as u64;
+        position.lines += u64::from(count);
+        (used > 0).then(|| self.chunk(records, lines_before))
     }
 
     /// A gap ends the record before it, and is no part of the one after it.
@@ -206,9 +228,7 @@ impl Framer {
             self.position.skipping = true;
             self.consume(self.buffer.len());
         }
-        let mut chunk = Chunk::new(self.decoding.codec, records);
-        chunk.provenance.lines_before = lines_before;
-        chunk.provenance.from_byte = self.position.from_byte;
+        let chunk = self.chunk(records, lines_before);
         (self.position.offset > before || chunk.size() > 0).then_some(chunk)
     }
 
@@ -252,9 +272,7 @@ impl Framer {
         }
         let (records, lines_before) = joiner.take();
         self.consume(used);
-        let mut chunk = Chunk::new(self.decoding.codec, records);
-        chunk.provenance.lines_before = lines_before;
-        chunk.provenance.from_byte = self.position.from_byte;
+        let chunk = self.chunk(records, lines_before);
         (self.position.offset > before || chunk.size() > 0).then_some(chunk)
     }
 

@@ -10,6 +10,9 @@ use crate::event::Form;
 impl Chunk {
     /// Adds the records of a message. `None` is a message with no value at all.
     pub fn push_message(&mut self, decoding: &Decoding, origin: u32, message: Option<&[u8]>) {
+        if self.plugin.is_none() {
+            self.plugin.clone_from(&decoding.plugin);
+        }
         let Some(message) = message else { return self.records.push_blank(origin, Form::Tombstone) };
         let text = decoding.encoding.map(|encoding| encoding.decode(message).0);
         let message = text.as_deref().map_or(message, str::as_bytes);

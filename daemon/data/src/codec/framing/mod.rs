@@ -1,5 +1,6 @@
 //! Finds the records in a stream of bytes, or in a message that its transport has framed.
 
+mod binary;
 mod decoding;
 mod documents;
 mod foreign;

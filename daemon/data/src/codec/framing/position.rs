@@ -20,6 +20,9 @@ pub struct FramePosition {
     /// In a container's log, the offset before which each stream has been sent. That may be past `offset`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) sent_before: Option<[u64; 3]>,
+    /// This many further bytes belong to a binary record that is too large.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unwanted: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -39,6 +42,15 @@ impl FramePosition {
         } else {
             self.layout
         };
-        FramePosition { offset, lines: 0, from_byte: offset, layout, skipping: inside_line, sent_before: None, ..self }
+        FramePosition {
+            offset,
+            lines: 0,
+            from_byte: offset,
+            layout,
+            skipping: inside_line,
+            sent_before: None,
+            unwanted: None,
+            ..self
+        }
     }
 }

@@ -44,7 +44,13 @@ impl PartitionedFactory {
             }
             Some(Owner { version, .. }) => {
                 self.inner.check(&own.shard)?;
-                Some(State { version: *version, whole: true, log: Vec::new(), shard: Some(own.shard.clone()) })
+                Some(State {
+                    version: *version,
+                    whole: true,
+                    log: Vec::new(),
+                    shard: Some(own.shard.clone()),
+                    later_calls: None,
+                })
             }
             None => None,
         };
@@ -263,6 +269,11 @@ impl Operator for Partitioned {
         let progress = self.instance_mut(lease).map_or(Progress::Done, |instance| instance.signal(signal, now, output));
         self.signalled = (progress == Progress::More).then_some(lease);
         progress
+    }
+
+    fn ready_rows(&self, batch: &Batch) -> usize {
+        let instance = self.place_of(batch.provenance().lease).and_then(|place| self.parts[place].instance.as_ref());
+        instance.map_or(batch.len(), |instance| instance.ready_rows(batch))
     }
 
     fn cancel_work(&mut self) {

@@ -4,11 +4,11 @@
 use super::accumulator::Accumulator;
 use super::partials::Partials;
 use super::rows::{Rows, Scratch, set_start};
-use super::watermark::{Input, Inputs};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT, Output, RowKind, WarningKind};
 use headgate_model::expr::Scope;
 use headgate_model::node::Transform;
+use headgate_model::node::watermark::{Input, Inputs};
 
 pub(super) struct Local(pub Rows);
 

@@ -23,7 +23,6 @@ mod signature;
 mod sketch;
 mod sum;
 mod values;
-mod watermark;
 mod window;
 
 use std::sync::Arc;
@@ -36,10 +35,10 @@ use crate::keyed::{Factory, KeyLimits};
 use headgate_data::event::time::{self, Micros};
 use headgate_model::expr::{Scope, Term};
 use headgate_model::node::stats::Cell;
+use headgate_model::node::watermark::{TimedPort, WatermarkPolicy, WatermarkSetup};
 use headgate_model::node::{Changelog, Context, Runnable, Span};
 pub use join::time_bounds;
 use signature::Signature;
-use watermark::{TimedPort, WatermarkPolicy, WatermarkSetup};
 
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 

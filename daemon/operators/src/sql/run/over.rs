@@ -12,12 +12,12 @@ use super::inputs::numbered;
 use super::open_windows::OpenWindows;
 use super::rows::{MAX_ROWS_PER_CALL, Rows, object_of, with_members, write_key};
 use super::signature::Signature;
-use super::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use crate::keyed::{KeyLimits, KeyedOperator, MAIN, MAP, OWN_TABLES, ordered_time, time_of};
 use crate::sql::step::{Aggregation, Over};
 use headgate_data::event::time::{LastMinute, Micros, SECOND};
 use headgate_data::event::{Batch, Event, OUT, Output};
 use headgate_model::expr::{Row, Scope, Value};
+use headgate_model::node::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use headgate_model::node::{Progress, Signal};
 use headgate_state::{Direction, Table, Tables, varint};
 

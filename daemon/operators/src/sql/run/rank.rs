@@ -13,12 +13,12 @@ pub(super) use super::ranked_rows::Places;
 use super::ranked_rows::{Changes, Partition, RankedRow, Rules};
 use super::rows::{MAX_ROWS_PER_CALL, object_of, with_members, write_key};
 use super::signature::Signature;
-use super::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use crate::keyed::{Entry, KeyLimits, Keyed, KeyedOperator, MAIN, OWN_TABLES, Opened, Sweep, ordered_time};
 use crate::sql::step::{Rank, RankFunction, SqlExpr};
 use headgate_data::event::time::{LastMinute, Micros, SECOND};
 use headgate_data::event::{Batch, Event, OUT, Output, RowKind, json};
 use headgate_model::expr::{Row, Scope, Value};
+use headgate_model::node::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use headgate_model::node::{Progress, Signal, stats};
 use headgate_state::{Table, Tables};
 

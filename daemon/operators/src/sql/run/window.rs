@@ -8,12 +8,12 @@ use super::open_windows::OpenWindows;
 use super::partials::Partial;
 use super::rows::{InputRow, MAX_ROWS_PER_CALL, Rows, Scratch, set_start};
 use super::signature::Signature;
-use super::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use crate::keyed::{KeyLimits, KeyedOperator, Log, MAIN, time_of};
 use crate::sql::step::{Window, WindowKind};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT, Output};
 use headgate_model::expr::Scope;
+use headgate_model::node::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use headgate_model::node::{Progress, Signal};
 use headgate_state::Tables;
 

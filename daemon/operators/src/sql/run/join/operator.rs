@@ -13,11 +13,11 @@ use super::setup::Setup;
 use crate::keyed::{DAMAGED, KeyedOperator, MAX_KEY_BYTES, write_canonical};
 use crate::sql::run::calc::passes;
 use crate::sql::run::signature::Signature;
-use crate::sql::run::watermark::{Inputs, LATE, Watermark};
 use crate::sql::step::{JoinKind, SqlExpr};
 use headgate_data::event::time::{LastMinute, Micros, SECOND};
 use headgate_data::event::{Batch, Event, Output};
 use headgate_model::expr::{Row, Scope, Value};
+use headgate_model::node::watermark::{Inputs, LATE, Watermark};
 use headgate_model::node::{Progress, Signal};
 use headgate_state::Tables;
 

@@ -3,11 +3,11 @@
 use crate::keyed::KeyLimits;
 use crate::sql::run::pairing::Pairer;
 use crate::sql::run::signature::Signature;
-use crate::sql::run::watermark::WatermarkSetup;
 use crate::sql::step::{Join, JoinKind, JoinTimes, SqlExpr};
 use headgate_data::event::time::Micros;
 use headgate_model::expr::{Row, Scope, Value};
 use headgate_model::node::stats::Cell;
+use headgate_model::node::watermark::WatermarkSetup;
 
 pub(in crate::sql::run) struct Setup {
     pub join: Join,

@@ -1,110 +1,45 @@
-//! Takes a plugin through its contract in a worker, for `headgate plugin check`.
+//! Checks an operator: its ports, its calls, and saving and restoring its state.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::node_type::{PluginNodeType, Resolver, own_options};
-use super::version::Placement;
-use super::worker::Remote;
+use super::report::{PluginCheck, Verdict};
+use crate::keyed::is_kept_by_host;
+use crate::node_type::{PluginNodeType, own_options};
+use crate::version::Placement;
+use crate::worker::Remote;
 use headgate_data::event::{Batch, ERR, Output, json as text, time};
 use headgate_model::node::{
     Delay, NodeType, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work, stats,
 };
-use headgate_model::vars::{Binder, Problem, Secrets, Spot, Tree};
 
 const MAX_CALLS: usize = 100_000;
 
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    Warning,
-    Skipped,
-    Failed,
-}
-
-#[derive(serde::Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub verdict: Verdict,
-    pub detail: String,
-}
-
-#[derive(serde::Serialize)]
-pub struct PluginCheck {
-    pub manifest: Value,
-    pub checks: Vec<Finding>,
-}
-
-fn joined(problems: Vec<Problem>) -> String {
-    problems.into_iter().map(|problem| problem.message).collect::<Vec<_>>().join("; ")
-}
-
 impl PluginCheck {
-    /// An error means that the plugin does not load. Without `options`, the plugin gets only its defaults.
-    pub fn run(
-        file: &Path,
-        python: Option<&str>,
-        options: Option<Value>,
+    pub(super) fn exercise_operator(
+        &mut self,
+        node_type: &PluginNodeType,
+        bound: &Value,
         events: &Batch,
-    ) -> Result<PluginCheck, String> {
-        let file = std::path::absolute(file).map_err(|error| error.to_string())?;
-        let secrets = Secrets::default();
-        let node = json!({"plugin": file.to_string_lossy().replace('$', "$$"), "isolation": "process", "timeout": "10s", "python": python, "options": options});
-        let tree = Tree::of(&node, Spot::default());
-        let folder = std::env::current_dir().unwrap_or_default();
-        let node_type = Resolver::default()
-            .plugin_node_type(&tree, &folder, &secrets)
-            .map_err(|problems| joined(problems).replacen("`plugin`: ", "", 1))?;
-        let mut binder = Binder::new(&|_| None, &secrets);
-        let bound = binder.bind(&tree, "", &node_type.schema());
-        let manifest = serde_json::from_slice(&node_type.placement.describe(&own_options(&bound))?)
-            .map_err(|error| error.to_string())?;
-        let mut trial = PluginCheck { manifest, checks: Vec::new() };
-        if binder.problems.is_empty() {
-            trial.exercise(&node_type, &bound, events);
-        } else if options.is_none() {
-            trial.note("options", Verdict::Skipped, joined(binder.problems) + "; give them with `--options`");
-        } else {
-            trial.note("options", Verdict::Failed, joined(binder.problems));
-        }
-        Ok(trial)
-    }
-
-    fn note(&mut self, check: &'static str, verdict: Verdict, detail: String) {
-        self.checks.push(Finding { check, verdict, detail });
-    }
-
-    /// Records the outcome of a check. `None` means that it failed, which ends the trial.
-    fn step<T>(&mut self, check: &'static str, outcome: Result<(T, String), String>) -> Option<T> {
-        match outcome {
-            Ok((value, detail)) => {
-                self.note(check, Verdict::Ok, detail);
-                Some(value)
-            }
-            Err(why) => {
-                self.note(check, Verdict::Failed, why);
-                None
-            }
-        }
-    }
-
-    fn exercise(&mut self, node_type: &PluginNodeType, bound: &Value, events: &Batch) -> Option<()> {
+    ) -> Option<()> {
         let Placement::Worker(launcher) = node_type.placement.clone() else { return None };
-        let options = own_options(bound);
-        self.step("options", launcher.check(&options).map(|()| ((), String::from_utf8_lossy(&options).into())))?;
+        let (options, max_batch) = (own_options(bound), node_type.manifest.max_batch());
         let ports = node_type.shape(bound).map_err(|invalid| invalid.why).map(|shape| {
             let outputs: Vec<_> = shape.outputs.iter().map(|port| &*port.name).collect();
             let detail = format!("{} -> {}", shape.inputs.join(", "), outputs.join(", "));
             (Arc::new(shape), detail)
         });
-        let remote =
-            Remote { launcher, options: options.into(), shape: self.step("ports", ports)?, stats: Arc::default() };
+        let remote = Remote {
+            launcher,
+            options: options.into(),
+            shape: self.step("ports", ports)?,
+            stats: Arc::default(),
+            max_batch,
+        };
         let mut instance = self.step("create", remote.build(None).map(|instance| (instance, String::new())))?;
         let timer = instance.timer().map(|_| Work::Signal(Signal::Timer));
         let work = timer.into_iter().chain((0..remote.shape.inputs.len()).map(|port| Work::Batch(port, events)));
@@ -140,7 +75,7 @@ impl PluginCheck {
             );
         }
         match remote.build(Some(&State { version: saved.version.saturating_add(1), ..saved.clone() })) {
-            _ if saved.log.is_empty() => {
+            _ if saved.entries().is_some_and(|entries| entries.keys().all(|key| is_kept_by_host(key))) => {
                 self.note("newer state", Verdict::Skipped, "it has no state; give `--events` that make some".into())
             }
             Ok(_) => self.note(
@@ -215,9 +150,11 @@ fn call(
             .filter_map(|(port, produced)| Some((port, produced.batch?)))
             .collect::<Vec<_>>()
     };
-    for _ in 0..MAX_CALLS {
+    let mut rest = if let Work::Batch(_, batch) = work { batch.clone() } else { Batch::default() };
+    for _ in 0..MAX_CALLS + rest.len() {
+        let work = if let Work::Batch(port, _) = work { Work::Batch(port, &rest) } else { work };
         while let Some(delay) = instance.poll_ready(work, time::now(), Waker::noop()) {
-            let Delay::Paused(why) = delay else {
+            let (Delay::Paused(why) | Delay::PausedUntil(why, _)) = delay else {
                 std::thread::sleep(Duration::from_millis(1));
                 continue;
             };
@@ -226,7 +163,9 @@ fn call(
         let mut progress = Progress::Done;
         let leaving = match work {
             Work::Batch(port, batch) => {
-                collect(batch, &mut |output| instance.process(port, batch, time::now(), output))
+                let first = batch.slice(0..instance.ready_rows(batch));
+                rest = batch.slice(first.len()..batch.len());
+                collect(&first, &mut |output| instance.process(port, &first, time::now(), output))
             }
             Work::Signal(signal) => {
                 collect(&Batch::default(), &mut |output| progress = instance.signal(signal, time::now(), output))
@@ -244,7 +183,7 @@ fn call(
             let why = batch.get(0).filter(|_| port == ERR).and_then(|event| event.field("error"));
             first_error = first_error.or(why.map(|why| text::as_text(why).into_owned()));
         }
-        if progress == Progress::Done {
+        if progress == Progress::Done && rest.is_empty() {
             return Ok(first_error);
         }
     }

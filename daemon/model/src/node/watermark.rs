@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::sql::step::TimeAttribute;
+use super::ids::NodeId;
+use super::operator::Signal;
+use super::stats::{self, Stats};
 use headgate_data::event::time::{MILLISECOND, Micros, SECOND};
 use headgate_data::event::{Batch, Event, Partition};
-use headgate_model::node::{NodeId, Signal, Stats, stats};
 
 /// The output port for rows that come after the watermark has passed them.
-pub(super) const LATE: usize = 2;
+pub const LATE: usize = 2;
 /// An input that holds the watermark back is named in the status once it has been silent for this long.
 const SILENCE_SHOWN_AFTER: Micros = 5 * SECOND;
 
 /// A source, and one of its files or partitions. The default partition stands for the whole source.
-pub(super) type Input = (NodeId, Partition);
+pub type Input = (NodeId, Partition);
 
 /// Maps the rows of one batch to the indices of their inputs. Each input is looked up only once.
 #[derive(Default)]
-pub(super) struct Inputs {
+pub struct Inputs {
     last: Option<((u32, i32), usize)>,
     known: BTreeMap<(u32, i32), usize>,
 }
@@ -49,7 +50,7 @@ impl Inputs {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct WatermarkPolicy {
+pub struct WatermarkPolicy {
     /// If `None`, windows stay open until the end of input.
     pub lateness: Option<Micros>,
     /// If `None`, no input is ever idle.
@@ -58,14 +59,23 @@ pub(super) struct WatermarkPolicy {
     pub delay: Micros,
 }
 
+/// Says that a column of times follows the watermark of an operator upstream, which is sent on as a signal.
+#[derive(Clone, Copy, PartialEq)]
+pub struct TimeAttribute {
+    /// No row is yet to come whose time is further behind that watermark.
+    pub lag: Micros,
+    /// The rows come in the order of their times, so each of them moves the watermark too.
+    pub is_ordered: bool,
+}
+
 #[derive(Clone)]
-pub(super) struct TimedPort {
+pub struct TimedPort {
     pub sources: BTreeSet<NodeId>,
     pub attribute: Option<TimeAttribute>,
 }
 
 #[derive(Clone)]
-pub(super) struct WatermarkSetup {
+pub struct WatermarkSetup {
     pub policy: WatermarkPolicy,
     /// One for each input port.
     pub ports: Vec<TimedPort>,
@@ -81,7 +91,7 @@ struct Progress {
     follows_rows: bool,
 }
 
-pub(super) struct Watermark {
+pub struct Watermark {
     /// Windows that end at or before this time are closed.
     pub time: Micros,
     pub policy: WatermarkPolicy,
