@@ -14,6 +14,7 @@ from keyed_state import key_churn, key_overflow, key_pauses, key_size
 from log_agent import idle_pods, text_logs
 from nexmark import join_memory, nexmark
 from response import idle, latency, variables
+from roles import awaiting, roles
 from sending import archive, bulk, concurrency
 from speed import sizes, speed
 from support import SCRATCH
@@ -21,7 +22,6 @@ from tables import tables
 from watching import watching
 
 from plugins import pause, plugins, plugins_on_kafka, swaps
-from roles import awaiting, roles
 
 Part = Callable[[int], None]
 

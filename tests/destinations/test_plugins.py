@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-import os
 import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import nats
 import pytest
@@ -91,6 +91,10 @@ def swap(daemon, name):
     assert done.returncode == 0, done.stderr
 
 
+def thread_count(daemon):
+    return len(list(Path(f"/proc/{daemon.process.pid}/task").iterdir()))
+
+
 def ids(daemon):
     return [event["id"] for event in daemon.read("out.jsonl")]
 
@@ -117,13 +121,13 @@ def test_jetstream_is_acknowledged_only_when_events_are_safe(daemon, jetstream):
     daemon.start(held_back({"plugin": "nats_in", "options": options}, "nats"))
     until(lambda: len(ids(daemon)) >= 1000 and jetstream.unacknowledged() == 0)
     assert daemon.read("out.jsonl")[0]["meta"] == {"subject": "jobs.new", "sequence": 1, "headers": {"Trace": ["t"]}}
-    threads = len(os.listdir(f"/proc/{daemon.process.pid}/task"))
+    threads = thread_count(daemon)
     for first in range(1000, 1600, 100):
         jetstream.publish(range(first, first + 100))
         swap(daemon, "nats_in.so")
     until(lambda: set(ids(daemon)) == set(range(1600)) and jetstream.unacknowledged() == 0)
     # A Go plugin runs in a worker, so its versions leave no threads in the daemon.
-    until(lambda: len(os.listdir(f"/proc/{daemon.process.pid}/task")) <= threads + 3)
+    until(lambda: thread_count(daemon) <= threads + 3)
 
     block_sink(daemon)
     read = daemon.metric("headgate_events_out_total", node="jobs", port="out")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "plugin-api/python"))
 
-from headgate_plugin import _state  # noqa: E402
+from headgate_plugin import _state
 
 
 def change(state, kept, rng):

@@ -19,7 +19,7 @@ use crate::dataflow::{Dataflow, Stopping};
 use crate::effect::Effect;
 use crate::graph::{Graph, GraphNode};
 use crate::loops::Loops;
-use crate::node::{Arrival, Node, OperatorState, Phase, SourceState, Suspension};
+use crate::node::{Arrival, Node, Phase, SourceState, Suspension};
 use crate::release::Releaser;
 use crate::reload::{self, PreparedReload, Reload, ReloadError};
 use crate::replay::{self, Replayed};
