@@ -61,3 +61,27 @@ sinks: {out: {type: stdout, from: m}}";
     assert_eq!(done.events(), [json!({"v": 0})]);
     assert_has(&done.stderr, "at most 1,000 variables");
 }
+
+#[test]
+fn a_query_cannot_nest_a_row_deeper_than_input_may_be() {
+    let event = |levels: usize| format!("{{\"x\":{}{}}}\n", "[".repeat(levels), "]".repeat(levels));
+    let config = "sources: {logs: {type: stdin}}
+operators: {wrap: {type: sql, query: 'SELECT ARRAY[x] AS x FROM logs'}}
+sinks: {out: {type: stdout, from: wrap}}";
+    let done = Sandbox::new().run(config, event(126) + &event(127), 3);
+    assert_eq!(done.stdout, event(127));
+    assert_has(&done.stderr, "nested deeper than 128 levels");
+}
+
+#[test]
+fn a_wide_event_is_written_as_csv_like_a_narrow_one() {
+    for width in [3, 2_000] {
+        let names = || (2..width).map(|column| format!("c{column}"));
+        let members: String = names().map(|name| format!(",\"{name}\":null")).collect();
+        let config = "sources: {logs: {type: stdin}}\nsinks: {out: {type: stdout, from: logs, codec: csv}}";
+        let input = format!("{{\"a\":\"=1,2\",\"b\":-1{members}}}\n{{\"new\":1{members}}}\n");
+        let (done, header) = (Sandbox::new().run(config, input, 3), names().collect::<Vec<_>>().join(","));
+        assert_eq!(done.stdout, format!("a,b,{header}\n\"'=1,2\",-1{}\n", ",".repeat(width - 2)));
+        assert_has(&done.stderr, "no column `new`");
+    }
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::batch_format::{self, BatchFormat};
 use super::container;
 use super::format::RecordDecoder;
-use super::records::{Frame, Records, line_frames};
+use super::records::{CsvRows, Frame, Records, line_frames};
 use super::registry::Codec;
 use super::salvage::split_joined;
 use crate::event::{BYTES, Batch, Builder, InputWarning, Provenance, WarningKind, write_undecoded};
@@ -91,7 +91,7 @@ impl Chunk {
         let converted = self.plugin.map(|plugin| batch_format::decode(&*plugin, &mut self.records)).or(self.converted);
         let Chunk {
             codec,
-            records: Records { bytes, frames, refused },
+            records: Records { bytes, frames, refused, rows, .. },
             mut warnings,
             container,
             decoder,
@@ -115,6 +115,12 @@ impl Chunk {
             };
         let mut events = match frames {
             _ if let Some(events) = converted => events,
+            Some(frames) if !rows.is_empty() => {
+                let (events, raised) = InputWarning::during(|| decode_csv(&bytes, &frames, &rows, &mut refuse));
+                warnings.extend(raised);
+                BYTES.give(bytes);
+                events
+            }
             None if framing.yields_json() => {
                 Builder::from_lines(bytes, |line, raw, error| reject(line, raw, &error.to_string()))
             }
@@ -162,6 +168,9 @@ impl Chunk {
         if !joined.is_empty() {
             events.sort_by_origin();
         }
+        if !rows.is_empty() {
+            errors.sort_by_origin();
+        }
         if replaced > 0 {
             let message =
                 "the input is not all UTF-8, and what is not becomes `\u{fffd}`; set `encoding`, or keep it with `codec: bytes`".into();
@@ -173,6 +182,22 @@ impl Chunk {
         let provenance = Arc::new(provenance);
         Decoded { events: events.finish(provenance.clone()), errors: errors.finish(provenance), replaced }
     }
+}
+
+/// The frames that are not among `rows` are JSON.
+fn decode_csv(bytes: &[u8], frames: &[Frame], rows: &[CsvRows], mut refuse: impl FnMut(u32, &[u8], &str)) -> Builder {
+    let names: usize = rows.iter().map(|rows| rows.count as usize * rows.table.size_of_names()).sum();
+    // Rows that turn out to be bad need no room, so a wide header must not reserve much.
+    let (mut events, mut rows) =
+        (Builder::with_room(bytes.len() + names.min(4 * bytes.len()) + 64), rows.iter().peekable());
+    for (number, Frame { origin, content }) in frames.iter().enumerate() {
+        let record = &bytes[content.clone().unwrap_or_default()];
+        match rows.next_if(|rows| rows.frame == number) {
+            Some(rows) => rows.table.decode(record, *origin, &mut events, &mut refuse),
+            None => events.push_written(*origin, |out| out.extend_from_slice(record)),
+        }
+    }
+    events
 }
 
 /// Whether each record is one line, so that all of them can be indexed in place.

@@ -1,7 +1,9 @@
 //! The records that a framing has found, as bytes.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::csv::Table;
 use super::format::Framing;
 use crate::event::Form;
 
@@ -28,6 +30,18 @@ pub(super) struct Records {
     pub frames: Option<Vec<Frame>>,
     /// What could not be framed: its origin, its bytes and the reason.
     pub refused: Vec<(u32, Vec<u8>, String)>,
+    /// CSV rows may be added as they are, for whoever decodes the chunk.
+    pub takes_rows: bool,
+    pub rows: Vec<CsvRows>,
+    /// The size of the input, where `bytes` has it in another form.
+    pub input_size: Option<usize>,
+}
+
+/// A frame that holds several lines of CSV, and no JSON.
+pub(super) struct CsvRows {
+    pub frame: usize,
+    pub count: u32,
+    pub table: Arc<Table>,
 }
 
 pub(super) struct Frame {
@@ -58,7 +72,8 @@ impl Records {
     }
 
     pub fn byte_count(&self) -> usize {
-        self.bytes.len() - self.frames.iter().flatten().filter(|frame| frame.content.is_ok()).count()
+        let newlines = || self.frames.iter().flatten().filter(|frame| frame.content.is_ok()).count();
+        self.input_size.unwrap_or_else(|| self.bytes.len() - newlines())
     }
 
     pub fn push(&mut self, origin: u32, record: &[u8]) {
@@ -70,6 +85,12 @@ impl Records {
         write(&mut self.bytes);
         self.frames.get_or_insert_default().push(Frame { origin, content: Ok(start..self.bytes.len()) });
         self.bytes.push(b'\n');
+    }
+
+    /// Adds `count` lines, each with its newline.
+    pub fn push_rows(&mut self, origin: u32, count: u32, lines: &[u8], table: &Arc<Table>) {
+        self.rows.push(CsvRows { frame: self.frames.as_ref().map_or(0, Vec::len), count, table: table.clone() });
+        self.push(origin, lines);
     }
 
     pub fn refuse(&mut self, origin: u32, raw: &[u8], why: impl Into<String>) {

@@ -345,3 +345,66 @@ fn csv_output_keeps_text_from_running_as_a_formula() {
     let plain = Encoding { options: WriteOptions { escape_formulas: false, ..encoding.options }, ..encoding };
     assert_eq!(write(Encoder::resume(&plain, b"c;b;a\n")), (";-5;=1+1\n;\"x,\"\"y\";\n1;;\n;[1];-2\n".into(), vec![]));
 }
+
+#[test]
+fn csv_that_a_worker_decodes_is_what_the_reader_would_make_of_it() {
+    const CELLS: [&[u8]; 24] = [
+        b"",
+        b"1",
+        b"plain",
+        b"a",
+        b"b",
+        b"\"a\"",
+        b"\"\"",
+        b"\"x,y;z\"",
+        b"\"say \"\"hi\"\"\"",
+        b"\"\"\"\"",
+        b"\"two\nlines\"",
+        b"\"open",
+        b"\"shut\"more",
+        b"in\"side",
+        b"back\\slash",
+        b"\"tab\t\\\"",
+        b" ",
+        b"#",
+        b"\xff",
+        b"\r",
+        b"\x01",
+        "caf\u{e9}".as_bytes(),
+        b"\xef\xbb\xbf",
+        b"a cell that is longer than thirty-two bytes",
+    ];
+    let mut deferred = 0;
+    for seed in 0..1_500 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (delimiter, width) = (b",;\t"[rng.usize(..3)], rng.usize(1..5));
+        let (line_end, kinds): (&[u8], _) = (if rng.bool() { b"\n" } else { b"\r\n" }, rng.usize(3..=CELLS.len()));
+        let mut input = [&b"a"[..], b"b", b"c\\", b"a name that is long"][..width].join(&delimiter);
+        for _ in 0..if seed % 100 == 0 { 3_000 } else { 30 } {
+            let count = if rng.usize(..8) == 0 { rng.usize(..6) } else { width };
+            input.extend(line_end);
+            input.extend((0..count).map(|_| CELLS[rng.usize(..kinds)]).collect::<Vec<_>>().join(&delimiter));
+        }
+        let decoding = Decoding { delimiter: Some(delimiter), quoting: seed % 5 != 4, ..with(Codec::Csv) };
+        let [eager, late] = [usize::MAX, 0].map(|least| {
+            let (mut framer, mut outcome) =
+                (Framer::new(decoding.clone(), FramePosition::default()), Outcome::default());
+            framer.min_deferred_csv = least;
+            framer.push(&input);
+            while let Some(chunk) = framer.cut(Input::Ended) {
+                deferred += chunk.records.rows.iter().map(|rows| rows.count).sum::<u32>();
+                collect(chunk, &mut outcome);
+            }
+            outcome
+        });
+        assert_eq!(eager, late, "seed {seed}: {}", input.escape_ascii());
+    }
+    assert!(deferred > 30_000, "only {deferred} rows were left to a worker");
+}
+
+#[test]
+fn a_csv_row_that_is_too_wide_is_refused_although_it_starts_blank() {
+    let decoding = Decoding { delimiter: Some(b','), ..with(Codec::Csv) };
+    let errors = ["4: the header has 1 columns, but this row has more"];
+    check(&decoding, b"a\n1\n2, \n, ,x\n", &[r#"{"a":"1"}"#, r#"{"a":"2"}"#], &errors);
+}

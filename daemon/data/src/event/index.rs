@@ -102,6 +102,7 @@ impl Index {
     #[inline(always)]
     pub fn matching(&self, first: usize, count: usize, tag: u16) -> u32 {
         let group = self.tags.get(first..first + GROUP).and_then(<[u16]>::first_chunk);
-        group.map_or(0, |group| equal_tags(group, tag)) & ((1 << count.min(GROUP)) - 1)
+        let Some(group) = group else { return 0 };
+        equal_tags(group, tag) & ((1 << count.min(GROUP)) - 1)
     }
 }

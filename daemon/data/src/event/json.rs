@@ -131,6 +131,22 @@ pub fn value_length(bytes: &[u8]) -> usize {
     }
 }
 
+/// Whether a value has more than this many levels of objects and lists.
+#[inline]
+pub fn is_deeper_than(value: &[u8], levels: usize) -> bool {
+    let (mut at, mut depth) = (0, 0);
+    while value.len() > 2 * levels && at < value.len() && depth <= levels {
+        match value[at] {
+            b'"' => at += string_length(&value[at..]) - 1,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    depth > levels
+}
+
 /// The values directly inside a list, or the keys and values of an object in turn.
 #[inline]
 pub fn items(container: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -192,7 +208,8 @@ fn for_each_place(bytes: &[u8], is_wanted: impl Fn(u8) -> bool + Copy, mut visit
     }
 }
 
-fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
+/// Appends what stands between the quotes of a string. The bytes must be UTF-8.
+pub(crate) fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
     let needs_escape = |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
     let mut copied = 0;
     for_each_place(bytes, needs_escape, |at| {

@@ -44,6 +44,17 @@ impl Key {
         &self.written
     }
 
+    /// Appends the name and its colon. A short one takes a copy of fixed size, which needs no call.
+    #[inline(always)]
+    pub(super) fn append_to(&self, out: &mut Vec<u8>) {
+        let length = out.len() + self.written.len();
+        match self.written.len() {
+            ..=16 => out.extend_from_slice(&self.start.0.to_le_bytes()),
+            _ => out.extend_from_slice(&self.written),
+        }
+        out.truncate(length);
+    }
+
     /// Whether the field's key is spelt just as this one would be written.
     #[inline(always)]
     pub(super) fn is_written_at(&self, field: &Field, block: &[u8]) -> bool {

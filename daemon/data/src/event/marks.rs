@@ -70,7 +70,7 @@ fn portable_mask(block: &[u8; 64]) -> u64 {
 
 /// Writes sixteen offsets at a time and cuts off the surplus, which is cheaper than a branch for each bit.
 #[inline(always)]
-fn push_bits(mut mask: u64, base: u32, marks: &mut Vec<u32>) {
+pub(crate) fn push_bits(mut mask: u64, base: u32, marks: &mut Vec<u32>) {
     let length = marks.len() + mask.count_ones() as usize;
     while mask != 0 {
         marks.extend((0..16).map(|_| {

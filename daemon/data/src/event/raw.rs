@@ -5,6 +5,17 @@ use super::simd::bits_where;
 use super::words::{decimal_of_word, short_decimal};
 use super::{Path, Step, json};
 
+/// Appends the first `length` bytes of `rest`.
+#[inline(always)]
+pub(crate) fn append_start(out: &mut Vec<u8>, rest: &[u8], length: usize) {
+    let end = out.len() + length;
+    match rest.first_chunk::<32>() {
+        Some(start) if length <= 32 => out.extend_from_slice(start),
+        _ => out.extend_from_slice(&rest[..length]),
+    }
+    out.truncate(end);
+}
+
 #[derive(Clone, Copy)]
 pub struct Raw<'a> {
     /// Starts with one whole value that the scanner has accepted.
@@ -25,12 +36,26 @@ impl<'a> Raw<'a> {
 
     #[inline(always)]
     pub fn append_to(self, out: &mut Vec<u8>) {
-        let length = out.len() + self.length;
-        match self.rest.first_chunk::<32>() {
-            Some(start) if self.length <= 32 => out.extend_from_slice(start),
-            _ => out.extend_from_slice(self.bytes()),
+        append_start(out, self.rest, self.length);
+    }
+
+    /// The text of a string without its quotes, and any other value as it is. It is still escaped.
+    #[inline(always)]
+    pub(crate) fn unquoted(self) -> Raw<'a> {
+        let quotes = usize::from(self.rest[0] == b'"');
+        Raw { rest: &self.rest[quotes..], length: self.length - 2 * quotes }
+    }
+
+    #[inline(always)]
+    pub(crate) fn contains(self, is_wanted: impl Fn(u8) -> bool + Copy) -> bool {
+        let mut found = 0;
+        for start in (0..self.length).step_by(32) {
+            let Some(block) = self.rest[start..].first_chunk::<32>() else {
+                return self.bytes().iter().any(|&byte| is_wanted(byte));
+            };
+            found |= bits_where(block, is_wanted) << (64 - (self.length - start).min(32));
         }
-        out.truncate(length);
+        found != 0
     }
 
     /// See [`short_decimal`].
@@ -58,7 +83,11 @@ impl<'a> Raw<'a> {
     /// Follows the steps of `path`, starting from this value of its top-level field.
     #[inline(never)]
     pub(super) fn descend(self, path: &Path) -> Option<Raw<'a>> {
-        path.steps.iter().try_fold(self, Raw::follow)
+        let mut value = self;
+        for step in &path.steps {
+            value = value.follow(step)?;
+        }
+        Some(value)
     }
 
     #[inline]

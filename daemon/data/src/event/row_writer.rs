@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::batch::{Block, Row};
-use super::index::Field;
+use super::index::{Field, Index};
 use super::key::{self, Key};
 use super::{Builder, json};
 
@@ -39,24 +39,24 @@ impl<'a> RowWriter<'a> {
     /// Copies neighbouring fields in one piece.
     #[inline(always)]
     pub(super) fn copy(&mut self, from: &Block, run: Range<usize>) {
+        self.copy_indexed(&from.bytes, &from.index, run);
+    }
+
+    #[inline(always)]
+    fn copy_indexed(&mut self, bytes: &[u8], index: &Index, run: Range<usize>) {
         if !run.is_empty() {
-            let start = from.index.fields[run.start].key;
-            let end = from.index.fields[run.end - 1].end;
+            let start = index.fields[run.start].key;
+            let end = index.fields[run.end - 1].end;
             let distance = self.separate().wrapping_sub(start);
-            self.out.bytes.extend_from_slice(&from.bytes[start as usize..end as usize]);
-            self.out.index.copy(&from.index, run, distance);
+            self.out.bytes.extend_from_slice(&bytes[start as usize..end as usize]);
+            self.out.index.copy(index, run, distance);
         }
     }
 
     /// The value must be valid JSON, in UTF-8 and on one line.
     #[inline(always)]
     pub fn add(&mut self, name: &Key, value: &[u8]) {
-        let key = self.separate();
-        let bytes = &mut self.out.bytes;
-        let start = key + name.written.len() as u32;
-        bytes.extend_from_slice(&name.written);
-        bytes.extend_from_slice(value);
-        self.out.index.push(Field { key, key_end: start - 1, value: start, end: bytes.len() as u32 }, name.tag);
+        self.add_named(name, |out| out.extend_from_slice(value));
     }
 
     /// Like [`Self::add_with`], for a name that is known beforehand.
@@ -64,7 +64,7 @@ impl<'a> RowWriter<'a> {
     pub fn add_named<T>(&mut self, name: &Key, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let key = self.separate();
         let bytes = &mut self.out.bytes;
-        bytes.extend_from_slice(&name.written);
+        name.append_to(bytes);
         let value = bytes.len() as u32;
         let result = write(bytes);
         let field = Field { key, key_end: value - 1, value, end: bytes.len() as u32 };
@@ -86,6 +86,21 @@ impl<'a> RowWriter<'a> {
         result
     }
 
+    /// Like [`Self::add_with`], for a name as JSON spells it between its quotes.
+    #[inline]
+    pub fn add_spelt<T>(&mut self, spelt: &[u8], write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let (key, name) = (self.separate(), json::unescape(spelt));
+        let bytes = &mut self.out.bytes;
+        bytes.push(b'"');
+        bytes.extend_from_slice(spelt);
+        bytes.extend_from_slice(b"\":");
+        let value = bytes.len() as u32;
+        let result = write(bytes);
+        let field = Field { key, key_end: value - 1, value, end: bytes.len() as u32 };
+        self.out.index.push(field, key::tag(name.as_bytes(), name.len()));
+        result
+    }
+
     /// Closes the object, and returns its row for the caller to add.
     #[inline(always)]
     pub(super) fn finish(self) -> Row {
@@ -96,6 +111,39 @@ impl<'a> RowWriter<'a> {
     pub(super) fn cancel(self) {
         self.out.bytes.truncate(self.start);
         self.out.index.truncate(self.first_field);
+    }
+}
+
+/// One row with its index, for an operator that must look at a row before it sends it.
+#[derive(Default)]
+pub struct RowBuffer(Builder);
+
+impl RowBuffer {
+    /// Replaces the row. After an error it is empty.
+    #[inline]
+    pub fn write<E>(&mut self, write: impl FnOnce(&mut RowWriter) -> Result<(), E>) -> Result<(), E> {
+        self.0.bytes.clear();
+        self.0.index.truncate(0);
+        self.0.rows.clear();
+        self.0.try_push_members(0, write)
+    }
+
+    /// Each key as it is spelt, with its value.
+    #[inline]
+    pub fn members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.0.index.fields.iter().map(|field| (field.raw_key(&self.0.bytes), field.value(&self.0.bytes)))
+    }
+
+    /// Adds the row's members to another row.
+    #[inline]
+    pub fn copy_to(&self, row: &mut RowWriter) {
+        row.copy_indexed(&self.0.bytes, &self.0.index, 0..self.0.index.len());
+    }
+}
+
+impl PartialEq for RowBuffer {
+    fn eq(&self, other: &RowBuffer) -> bool {
+        self.0.bytes == other.0.bytes
     }
 }
 

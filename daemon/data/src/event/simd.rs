@@ -3,7 +3,7 @@
 
 /// Written so that the compiler turns the comparisons into SSE2 or NEON.
 #[inline(always)]
-pub(super) fn bits_where<const SIZE: usize>(bytes: &[u8; SIZE], is_wanted: impl Fn(u8) -> bool) -> u64 {
+pub(crate) fn bits_where<const SIZE: usize>(bytes: &[u8; SIZE], is_wanted: impl Fn(u8) -> bool) -> u64 {
     const { assert!(SIZE.is_multiple_of(16) && SIZE <= 64) };
     let flags: [u8; SIZE] = std::array::from_fn(|place| u8::from(is_wanted(bytes[place])));
     flags.as_chunks().0.iter().rev().fold(0, |bits, sixteen| bits << 16 | gather(sixteen))

@@ -50,15 +50,18 @@ impl Term {
     }
 
     /// Appends the value as JSON. A field that is merely copied keeps its spelling.
-    #[inline]
+    #[inline(always)]
     pub fn write_json<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
-        if let Term::Field(path) = self {
-            out.extend_from_slice(row.event.get(path).unwrap_or_else(|| {
-                note_missing(path, row);
-                b"null"
-            }));
+        if let Term::Field(path) = self
+            && let Some(raw) = row.event.raw(path)
+        {
+            raw.append_to(out);
             return Ok(());
         }
+        self.write_computed(row, out)
+    }
+
+    fn write_computed<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
         match self {
             Term::Compare(..) => self.truth(row)?.map_or(Value::Null, Value::Bool).write_json(out),
             Term::Declared(Kind::Date | Kind::Decimal(None), field) if matches!(**field, Term::Field(_)) => {

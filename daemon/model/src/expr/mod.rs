@@ -14,6 +14,7 @@ mod lower;
 mod operators;
 mod pattern;
 mod scope;
+mod selection;
 mod signature;
 mod term;
 #[cfg(test)]

@@ -43,7 +43,12 @@ impl Comparison {
             }
             _ => return None,
         };
-        let left = raw.short_decimal().map(|(digits, scale)| digits as f64 / scale)?;
+        let (digits, scale) = raw.short_decimal()?;
+        // Scaling a whole number is exact wherever it matters, and quicker than dividing.
+        let (left, right) = match constant {
+            Constant::Plain(Value::Int(_)) => (digits as f64, right * scale),
+            _ => (digits as f64 / scale, right),
+        };
         Some(self.outcomes() >> (u8::from(left >= right) + u8::from(left > right)) & 1 == 1)
     }
 

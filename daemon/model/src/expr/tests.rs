@@ -341,3 +341,35 @@ fn flinks_names_and_constructors() {
     "#,
     );
 }
+
+#[test]
+fn a_condition_holds_for_the_same_events_in_a_batch_as_one_by_one() {
+    fn condition(rng: &mut fastrand::Rng, depth: usize) -> String {
+        let leaves = ["a > 2", "a <= 1.5", "b = 'x'", "b <> 'x'", "b = 1", "a < b", "a IS NULL", "c >= 0"];
+        match rng.usize(..if depth == 0 { 1 } else { 4 }) {
+            0 => leaves[rng.usize(..leaves.len())].into(),
+            1 => format!("NOT ({})", condition(rng, depth - 1)),
+            kind => {
+                format!("({} {} {})", condition(rng, depth - 1), ["AND", "OR"][kind - 2], condition(rng, depth - 1))
+            }
+        }
+    }
+    let values = ["1", "3", "1.5", "-4", "2e0", "null", r#""x""#, r#""\u0078""#, r#""y""#, r#""3""#, "true", "[1]"];
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (text, count) = (condition(&mut rng, 3), rng.usize(..200));
+        let mut value = || values[rng.usize(..values.len())];
+        let lines: String =
+            (0..count).map(|id| format!("{{\"id\":{id},\"a\":{},\"b\":{}}}\n", value(), value())).collect();
+        let batch = Chunk::lines(Codec::Json, lines.into()).decode("n").events;
+        let (term, scope) = (Parsed::new(&text).unwrap().bind(&|_| None).unwrap().into_term(), Scope::new(0));
+        let mut singly: Vec<_> =
+            batch.iter().map(|event| (term.holds(&Row::new(event, &scope)).ok(), event.bytes())).collect();
+        let mut selected = Vec::new();
+        term.select(&batch, &mut Scope::new(0), |event, outcome| selected.push((outcome.ok(), event.bytes())));
+        for outcomes in [&mut singly, &mut selected] {
+            outcomes.sort_by_key(|&(outcome, _)| outcome);
+        }
+        assert_eq!(selected, singly, "{text}");
+    }
+}

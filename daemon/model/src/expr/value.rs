@@ -71,9 +71,12 @@ fn decimal<'a>((digits, scale): (i64, f64)) -> Value<'a> {
 impl<'a> Value<'a> {
     #[inline(always)]
     pub fn of_raw(raw: Raw<'a>, scope: &'a Scope) -> Value<'a> {
-        match raw.plain_string() {
-            Some(text) => Value::Text(text),
-            None => raw.short_decimal().map_or_else(|| Value::of_json(raw.bytes(), scope), decimal),
+        if let Some(text) = raw.plain_string() {
+            Value::Text(text)
+        } else if let Some(number) = raw.short_decimal() {
+            decimal(number)
+        } else {
+            Value::of_json(raw.bytes(), scope)
         }
     }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT, Output};
-use headgate_model::expr::{Expression, Scope};
+use headgate_model::expr::{Scope, Term};
 use headgate_model::node::{Context, Invalid, NodeShape, Options, Runnable, Sql, Transform};
 
 const UNMATCHED: usize = super::FIRST_OWN_PORT;
@@ -23,21 +23,17 @@ impl Options for FilterOptions {
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
-        Ok(Runnable::Stateless(Arc::new(Filter(context.expression("where", &self.r#where)?))))
+        Ok(Runnable::Stateless(Arc::new(Filter(context.expression("where", &self.r#where)?.into_term()))))
     }
 }
 
-struct Filter(Expression);
+struct Filter(Term);
 
 impl Transform for Filter {
     fn apply(&self, _: usize, batch: &Batch, now: Micros, output: &mut Output) {
-        let mut scope = Scope::new(now);
-        for event in batch.iter() {
-            scope.reset();
-            match self.0.holds(event, &scope) {
-                Ok(holds) => output.forward(if holds { OUT } else { UNMATCHED }, event),
-                Err(fault) => output.reject(event, &format!("where: {fault}")),
-            }
-        }
+        self.0.select(batch, &mut Scope::new(now), |event, outcome| match outcome {
+            Ok(holds) => output.forward(if holds { OUT } else { UNMATCHED }, event),
+            Err(fault) => output.reject(event, &format!("where: {fault}")),
+        });
     }
 }

@@ -20,21 +20,24 @@ pub(super) fn check(row: &Row, columns: &[String], delimiter: u8) -> Result<(), 
     }
     if delimiter == b'\t' && row.cells().any(|cell| cell.contains(&b'\n') && cell.contains(&b'\t')) {
         WarningKind::CsvQuotes.raise(|| format!("a quoted cell holds what looks like further rows; {AS_TEXT}"));
-    } else if delimiter == b';'
-        && let Some(cell) = row.cells().find(|cell| is_grouped(cell))
-    {
-        let cell = String::from_utf8_lossy(cell);
-        WarningKind::Format.raise(|| {
-            format!("as a number, `{cell}` has a decimal point; if that parts thousands, remove it with `replace`")
-        });
+    } else if delimiter == b';' {
+        row.cells().for_each(warn_of_grouped_number);
     }
     Ok(())
 }
 
 /// Where cells end in `;`, `20.000` is often twenty thousand.
-fn is_grouped(cell: &[u8]) -> bool {
-    matches!(cell, [first @ b'1'..=b'9', rest @ .., b'.', a, b, c]
-        if rest.len() < 3 && rest.iter().chain([first, a, b, c]).all(u8::is_ascii_digit))
+#[inline]
+pub(super) fn warn_of_grouped_number(cell: &[u8]) {
+    if let [first @ b'1'..=b'9', rest @ .., b'.', a, b, c] = cell
+        && rest.len() < 3
+        && rest.iter().chain([first, a, b, c]).all(u8::is_ascii_digit)
+    {
+        WarningKind::Format.raise(|| {
+            let cell = String::from_utf8_lossy(cell);
+            format!("as a number, `{cell}` has a decimal point; if that parts thousands, remove it with `replace`")
+        });
+    }
 }
 
 pub(super) const NOT_UTF8: &str = "not valid UTF-8; save the file as UTF-8, or set `encoding`";

@@ -1,7 +1,10 @@
-//! Reads CSV: finds the delimiter and the header, and turns each row into a JSON object.
+//! Reads CSV: finds the delimiter and the header, and where each row ends.
+//!
+//! A row that may be more than one line of data is turned into a JSON object here. The others are left to [`Table`].
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +13,7 @@ use super::guess::{
     DELIMITERS, MAX_COLUMNS, field_names, may_be_another_header, may_be_title, usual_width, warn_of_unlikely_header,
 };
 use super::row::{Dialect, Row, unique_names};
+use super::table::Table;
 use crate::codec::records::{BYTE_ORDER_MARK, Input, Records, line_ranges};
 use crate::event::WarningKind;
 
@@ -56,7 +60,21 @@ impl Header {
         let Some(delimiter) = self.delimiter else { return 0 };
         let mut row = Row::new(self.dialect(delimiter));
         let mut line = newlines(&bytes[..at]);
+        let mut table: Option<Arc<Table>> = None;
         while at < bytes.len() {
+            if let Some(columns) = self.columns.as_ref().filter(|_| records.takes_rows && !self.awaits_rows) {
+                if !table.as_ref().is_some_and(|table| table.has_columns(columns, columns.len() - self.unnamed)) {
+                    table = Table::new(self.dialect(delimiter), columns, columns.len() - self.unnamed);
+                }
+                records.takes_rows = table.is_some();
+                if let Some(table) = &table
+                    && let (count @ 1.., length) = table.count_lines(&bytes[at..], limit)
+                {
+                    records.push_rows(line, count, &bytes[at..at + length], table);
+                    (line, at) = (line + count, at + length);
+                    continue;
+                }
+            }
             let rest = &bytes[at..];
             let first_line = memchr::memchr(b'\n', rest).map_or(rest.len(), |newline| newline + 1);
             if self.has_directives && rest.starts_with(b"#") {

@@ -4,5 +4,7 @@ mod check;
 mod guess;
 mod header;
 mod row;
+mod table;
 
 pub(super) use header::Header;
+pub(super) use table::Table;

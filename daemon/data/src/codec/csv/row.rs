@@ -32,7 +32,7 @@ impl Row {
     }
 
     /// Reads the row at the start of `bytes` and returns its length, or `None` if it is not whole.
-    /// Reading stops early at the first cell after `most` cells that is not empty.
+    /// Reading stops early at the first cell after `most` cells that is not blank.
     pub fn read(&mut self, bytes: &[u8], ended: bool, most: usize) -> Option<usize> {
         self.reader.reset();
         self.ends.clear();
@@ -61,9 +61,11 @@ impl Row {
                     let cell = &self.text[self.ends.last().copied().unwrap_or(0)..written];
                     self.has_stray_quote |= self.dialect.has_quotes && is_misquoted(&bytes[cell_start..read - 1], cell);
                     let surplus = self.ends.len() >= most;
-                    let has_content = !cell.is_empty();
+                    let (has_content, length) = (!cell.trim_ascii().is_empty(), cell.len());
                     if !surplus || has_content {
                         self.ends.push(written);
+                    } else {
+                        written -= length;
                     }
                     if record_end || (surplus && has_content) {
                         return Some(read.min(bytes.len()));

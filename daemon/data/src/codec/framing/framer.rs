@@ -32,6 +32,8 @@ pub struct Framer {
     warnings: Vec<InputWarning>,
     /// Holds the unfinished events of a container's log, whose lines are already before the position.
     joiner: Option<Box<Joiner>>,
+    /// Less CSV than this is decoded at once, which costs less than preparing that for a worker.
+    pub(in crate::codec) min_deferred_csv: usize,
 }
 
 impl Framer {
@@ -41,7 +43,8 @@ impl Framer {
             let (timeout, sent_before) = (time::span(logs.multiline_timeout), position.sent_before.unwrap_or_default());
             Box::new(Joiner::new(decoding.multiline.clone(), timeout, decoding.max_event_size, sent_before))
         });
-        Framer { decoding, position, buffer: Vec::new(), translated: 0, decoder, warnings: Vec::new(), joiner }
+        let (buffer, warnings) = Default::default();
+        Framer { decoding, position, buffer, translated: 0, decoder, warnings, joiner, min_deferred_csv: 1 << 10 }
     }
 
     /// The position from which a new framer gives the records that this one has not given yet.
@@ -211,7 +214,12 @@ impl Framer {
         let mut records = Records::framed();
         let used = match &mut self.position.layout {
             Layout::Documents(documents) => documents.cut(&self.buffer, ended, limit, &mut records),
-            Layout::Csv(header) => header.cut(&self.buffer[..whole], input, limit, &mut records),
+            Layout::Csv(header) => {
+                records.takes_rows = whole >= self.min_deferred_csv;
+                records.bytes = BYTES.take(whole + whole / 4);
+                let used = header.cut(&self.buffer[..whole], input, limit, &mut records);
+                *records.input_size.insert(used)
+            }
             _ if whole == 0 => 0,
             _ if self.decoding.multiline.is_some() || whole > limit => {
                 self.cut_line_by_line(whole, input, &mut records)

@@ -36,6 +36,8 @@ impl Chunk {
     /// Adds a message that holds several records: a JSON array, or CSV.
     fn push_stream(&mut self, decoding: &Decoding, origin: u32, message: &[u8]) {
         let mut framer = Framer::new(Decoding { encoding: None, ..decoding.clone() }, Default::default());
+        // All its rows get one origin, and lose their frames.
+        framer.min_deferred_csv = usize::MAX;
         framer.push(message);
         while let Some(inner) = framer.cut(Input::Ended) {
             self.records.append(origin, inner.records);

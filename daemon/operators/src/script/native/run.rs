@@ -112,7 +112,11 @@ struct Run<'r, 'a, 'e> {
 impl<'a: 'e, 'e> Run<'_, 'a, 'e> {
     #[inline]
     fn block(&mut self, forms: &'a [Form]) -> Result<Value<'e>, Stop> {
-        forms.iter().try_fold(Value::Null, |_, form| self.value(form))
+        let Some((last, earlier)) = forms.split_last() else { return Ok(Value::Null) };
+        for form in earlier {
+            self.value(form)?;
+        }
+        self.value(last)
     }
 
     /// Leaves are inlined into their parents.
@@ -121,11 +125,15 @@ impl<'a: 'e, 'e> Run<'_, 'a, 'e> {
         match form {
             Form::Constant(constant) => Ok(*constant),
             Form::Text(text) => Ok(Value::Text(text)),
-            Form::Field { path, is_assigned: false } => {
-                self.event.raw(path).map_or(Ok(Value::Null), |raw| Value::of_raw(raw, self.scope))
-            }
+            Form::Field { path, is_assigned: false } => self.read(path),
             _ => self.compute(form),
         }
+    }
+
+    /// A field that the script never assigns.
+    fn read(&self, path: &Path) -> Result<Value<'e>, Stop> {
+        let Some(raw) = self.event.raw(path) else { return Ok(Value::Null) };
+        Value::of_raw(raw, self.scope)
     }
 
     /// The present value of the top-level field of `path`.

@@ -16,7 +16,9 @@ pub(super) enum Stop {
 
 pub(super) type Member<'e> = (&'e str, Value<'e>);
 
+/// The tag takes a whole word, so that values are copied in aligned pieces, which the processor forwards from its stores.
 #[derive(Clone, Copy)]
+#[repr(u64)]
 pub(super) enum Value<'e> {
     Null,
     Bool(bool),
@@ -37,7 +39,13 @@ pub(super) enum Value<'e> {
 impl<'e> Value<'e> {
     #[inline(always)]
     pub fn of_raw(raw: Raw<'e>, scope: &'e Scope) -> Result<Value<'e>, Stop> {
-        Value::of_decoded(expr::Value::of_raw(raw, scope), scope)
+        if let Some(text) = raw.plain_string() {
+            Ok(Value::Text(text))
+        } else if let Some((digits, scale)) = raw.short_decimal() {
+            Ok(if scale == 1.0 { Value::Int(digits) } else { Value::Float(digits as f64 / scale) })
+        } else {
+            Value::of_json(raw.bytes(), scope)
+        }
     }
 
     /// Reads one level of JSON text that the scanner has accepted.

@@ -66,6 +66,8 @@ pub(super) struct Layout {
     fields: Vec<Path>,
     /// The paths that are read, each with the index of its top-level field in `fields`, if it has one.
     reads: Vec<(OwnedTargetPath, Option<usize>)>,
+    /// For each of those, the same path in the form that events find quickly, unless it counts from a list's end.
+    compiled_reads: Vec<Option<Path>>,
 }
 
 impl Layout {
@@ -81,6 +83,15 @@ impl Layout {
         }
         for path in queries {
             if !layout.reads.iter().any(|(known, _)| known == path) {
+                let step = |segment: &OwnedSegment| match *segment {
+                    OwnedSegment::Field(ref name) => Some(Step::Key(name.as_str().into())),
+                    OwnedSegment::Index(index) => index.try_into().ok().map(Step::Index),
+                };
+                let compile = |field: usize| {
+                    let steps = path.path.segments[1..].iter().map(step).collect::<Option<_>>()?;
+                    Some(Path { steps, ..layout.fields[field].clone() })
+                };
+                layout.compiled_reads.push(layout.field(path).and_then(compile));
                 layout.reads.push((path.clone(), layout.field(path)));
             }
         }
@@ -319,7 +330,13 @@ impl Target for View<'_> {
                 let deeper = &path.path.segments[1..];
                 match self.written.iter().find(|(known, _)| *known == field) {
                     Some((_, value)) => value.as_ref().and_then(|value| value.get(deeper)),
-                    None => self.found[read].get_or_init(|| self.read_field(field, deeper)).as_ref(),
+                    None => {
+                        let find = || match &self.layout.compiled_reads[read] {
+                            Some(path) => Some(self.reader.read(self.event?.get(path)?)),
+                            None => self.read_field(field, deeper),
+                        };
+                        self.found[read].get_or_init(find).as_ref()
+                    }
                 }
             }
             (PathPrefix::Event, _) => self.whole().get(&path.path),

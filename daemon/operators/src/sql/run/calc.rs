@@ -3,8 +3,8 @@
 use super::event_time::read_time;
 use crate::sql::step::{Calc, Projection, Spread, SqlExpr, WINDOW_COLUMNS, Window};
 use headgate_data::event::time::{LastMinute, MILLISECOND, Micros};
-use headgate_data::event::{Batch, Change, OUT, Output, Path, json};
-use headgate_model::expr::{Fault, Row, Scope, Value};
+use headgate_data::event::{Batch, Change, OUT, Output, Path, RowWriter, json};
+use headgate_model::expr::{Fault, Row, Scope, Term, Value};
 use headgate_model::node::Transform;
 
 /// Whether a row passes a clause that may be absent.
@@ -19,25 +19,29 @@ fn in_column(name: &Path, fault: Fault) -> String {
     format!("column {name}: {fault}")
 }
 
+#[inline(always)]
+fn write_column<'a>(formula: &'a SqlExpr, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    let start = out.len();
+    formula.term.write_json(row, out)?;
+    // A field of an event is within the limit already.
+    if !matches!(formula.term, Term::Field(_)) && json::is_deeper_than(&out[start..], json::MAX_DEPTH - 1) {
+        return Err("the row would be nested deeper than 128 levels".into());
+    }
+    Ok(())
+}
+
 impl Projection {
-    /// Replaces `out` with the object that the listed columns make.
+    /// Adds the listed columns.
     #[inline]
-    pub(super) fn write<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
-        out.clear();
-        out.push(b'{');
+    pub(super) fn write<'a>(&'a self, row: &Row<'a>, out: &mut RowWriter) -> Result<(), String> {
         for (name, formula) in &self.columns {
-            if out.len() > 1 {
-                out.push(b',');
-            }
-            out.extend_from_slice(name.name.with_colon());
-            formula.term.write_json(row, out).map_err(|fault| in_column(name, fault))?;
+            out.add_named(&name.name, |out| write_column(formula, row, out)).map_err(|fault| in_column(name, fault))?;
         }
-        out.push(b'}');
         Ok(())
     }
 
-    /// Replaces `out` with the row of a join's `*`. A listed column takes the place of a field with its name.
-    fn write_spread<'a>(&'a self, row: &Row<'a>, out: &mut Vec<u8>) -> Result<(), String> {
+    /// Adds the members of a join's `*`. A listed column takes the place of a field with its name.
+    fn write_spread<'a>(&'a self, row: &Row<'a>, out: &mut RowWriter) -> Result<(), String> {
         // Each member's name, as JSON spells it, and its text or the formula for that.
         let mut members = bumpalo::collections::Vec::<(&[u8], Result<&[u8], &SqlExpr>)>::new_in(row.scope.arena());
         let spelt = |name: &'a Path| &name.name.with_colon()[1..name.name.with_colon().len() - 2];
@@ -64,21 +68,14 @@ impl Projection {
                 None => members.push((spelt(name), Err(formula))),
             }
         }
-        out.clear();
-        out.push(b'{');
         for (name, value) in members {
-            out.extend_from_slice(if out.len() > 1 { b",\"" } else { b"\"" });
-            out.extend_from_slice(name);
-            out.extend_from_slice(b"\":");
             match value {
-                Ok(text) => out.extend_from_slice(text),
-                Err(formula) => formula
-                    .term
-                    .write_json(row, out)
+                Ok(text) => out.add_spelt(name, |out| out.extend_from_slice(text)),
+                Err(formula) => out
+                    .add_spelt(name, |out| write_column(formula, row, out))
                     .map_err(|fault| in_column(&Path::field(&json::unescape(name)), fault))?,
             }
         }
-        out.push(b'}');
         Ok(())
     }
 }
@@ -94,9 +91,9 @@ impl Calc {
     ) -> Result<(), String> {
         match &self.select.except {
             _ if !passes("WHERE", &self.condition, row)? => {}
-            None => self.select.write(row, text).and_then(|()| output.emit(OUT, Some(row.event), text))?,
+            None => output.try_emit_members(OUT, Some(row.event), |out| self.select.write(row, out))?,
             Some(_) if !self.select.spread.is_empty() => {
-                self.select.write_spread(row, text).and_then(|()| output.emit(OUT, Some(row.event), text))?
+                output.try_emit_members(OUT, Some(row.event), |out| self.select.write_spread(row, out))?
             }
             Some(_) if changes.is_empty() => output.forward(OUT, row.event),
             Some(except) => {

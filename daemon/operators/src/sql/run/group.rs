@@ -13,7 +13,7 @@ use super::shown::Columns;
 use super::signature::Signature;
 use crate::keyed::{KeyLimits, KeyedOperator, Log, MAIN, Sweep};
 use headgate_data::event::time::{Micros, SECOND};
-use headgate_data::event::{Batch, Event, OUT, Output, RowKind};
+use headgate_data::event::{Batch, Event, OUT, Output, RowBuffer, RowKind};
 use headgate_model::expr::Scope;
 use headgate_model::node::{Progress, Signal, stats};
 use headgate_state::{Key, Tables};
@@ -52,8 +52,8 @@ pub(super) struct GroupAggregate {
     /// The keys of the groups that rows have changed, and whose changes are not sent yet.
     touched: IndexSet<Box<[u8]>, foldhash::fast::RandomState>,
     hashes: Vec<u64>,
-    old_row: Vec<u8>,
-    new_row: Vec<u8>,
+    old_row: RowBuffer,
+    new_row: RowBuffer,
 }
 
 impl GroupAggregate {
@@ -169,7 +169,7 @@ impl GroupAggregate {
                 output.report(None, &why);
                 false
             });
-        let (old, new) = (has_old.then_some(&self.old_row[..]), has_new.then_some(&self.new_row[..]));
+        let (old, new) = (has_old.then_some(&self.old_row), has_new.then_some(&self.new_row));
         if old == new {
             return false;
         }
@@ -178,13 +178,13 @@ impl GroupAggregate {
             (Some(_), Some(_)) => [(RowKind::Before, old), (RowKind::After, new)],
             _ => [(RowKind::Delete, old), (RowKind::Insert, new)],
         };
-        for (kind, text) in changes.into_iter().filter_map(|(kind, text)| Some((kind, text?))) {
-            if let Err(why) = output.emit_as(OUT, kind, None, text) {
+        for (kind, row) in changes.into_iter().filter_map(|(kind, row)| Some((kind, row?))) {
+            if let Err(why) = output.emit_members(OUT, kind, None, |out| row.copy_to(out)) {
                 output.report(None, &why);
             }
         }
         match new.filter(|_| !self.setup.finite) {
-            Some(row) => self.columns.pack(row, &mut self.groups.group.shown),
+            Some(row) => self.columns.pack(|| row.members(), &mut self.groups.group.shown),
             None => self.groups.group.shown.clear(),
         }
         true

@@ -16,6 +16,7 @@ use super::values::ValueTable;
 use crate::keyed::{Entry, KeyLimits, Keyed, Log, MAP, Opened, Victim};
 use crate::sql::step::{Aggregate, Call};
 use headgate_data::event::time::Micros;
+use headgate_data::event::{RowBuffer, json};
 use headgate_model::expr::{Scope, Value};
 use headgate_state::{Direction, Key, Tables, varint};
 
@@ -138,7 +139,7 @@ impl Groups {
             let mut group = Group { rows, values, shown: Vec::new(), end };
             match shown.as_deref() {
                 Some("") => group.shown = FINAL_ROW_SENT.into(),
-                Some(row) => columns.pack(row.as_bytes(), &mut group.shown),
+                Some(row) => columns.pack(|| json::members(row.as_bytes()), &mut group.shown),
                 None => {}
             }
             for (accumulator, id) in group.values.iter().zip(0..) {
@@ -362,7 +363,7 @@ impl Groups {
         rows: &Rows,
         key: &[u8],
         scope: &Scope,
-        out: &mut Vec<u8>,
+        out: &mut RowBuffer,
     ) -> Result<bool, String> {
         self.look_up_results(tables, rows);
         rows.finish(key, &self.group, scope, out)

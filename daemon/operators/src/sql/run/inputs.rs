@@ -7,8 +7,8 @@ use super::datum::{storable, write_order};
 use super::sum::summable;
 use crate::keyed::{MAX_KEY_BYTES, write_canonical};
 use crate::sql::step::{Aggregate, Call};
-use headgate_data::event::json;
-use headgate_model::expr::{Decimal, Fault, Row, Scope, Value};
+use headgate_data::event::{Raw, json};
+use headgate_model::expr::{Constant, Decimal, Fault, Row, Scope, Term, Value};
 
 /// Splits an ordered item into its order and its JSON.
 pub(super) fn split_item(item: &[u8]) -> (&[u8], &[u8]) {
@@ -32,6 +32,23 @@ impl Call {
     pub(super) fn goes_by_arrival(&self) -> bool {
         let has_items = self.function.is_list() || matches!(self.function, Aggregate::ArgMin | Aggregate::ArgMax);
         has_items && self.order.is_empty() && !self.is_distinct
+    }
+
+    /// Does what [`Self::input`] does for an ordinary number, and returns whether it was one. The value is written in
+    /// place, since copying one that was just made stalls the processor.
+    #[inline(always)]
+    pub(super) fn read_number<'a>(&'a self, row: &Row<'a>, input: &mut Value<'a>) -> bool {
+        use Aggregate::{Avg, Count, Max, Min, Sum};
+        match (self.function, &self.argument.term) {
+            (Count, Term::Constant(Constant::Plain(Value::Int(_) | Value::Bool(_)))) => *input = Value::Int(1),
+            (Count | Sum | Avg | Min | Max, Term::Field(path))
+                if let Some((digits, scale)) = row.event.raw(path).and_then(Raw::short_decimal) =>
+            {
+                *input = if scale == 1.0 { Value::Int(digits) } else { Value::Float(digits as f64 / scale) };
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// The row's input to this aggregate, checked so that adding it cannot fail. `text` is scratch space.

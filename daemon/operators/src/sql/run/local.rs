@@ -6,7 +6,7 @@ use super::partials::Partials;
 use super::rows::{Rows, Scratch, set_start};
 use headgate_data::event::time::Micros;
 use headgate_data::event::{Batch, OUT, Output, RowKind, WarningKind};
-use headgate_model::expr::Scope;
+use headgate_model::expr::{Scope, Value};
 use headgate_model::node::Transform;
 use headgate_model::node::watermark::{Input, Inputs};
 
@@ -76,7 +76,13 @@ impl Transform for Local {
             for ((own, call), input) in
                 summary.partials.count(&scratch.key, row.sign, new).iter_mut().zip(calls).zip(values)
             {
-                own.add(call.function, *input, row.sign);
+                match (own, input) {
+                    // Matching in place spares the usual cases a copy of the value.
+                    (Accumulator::Count(count), Value::Int(_)) => *count += row.sign,
+                    (Accumulator::Sum(sum), &Value::Int(number)) => sum.add(Value::Int(number), row.sign),
+                    (Accumulator::Sum(sum), &Value::Float(number)) => sum.add(Value::Float(number), row.sign),
+                    (own, _) => own.add(call.function, *input, row.sign),
+                }
             }
         }
         output.summarise(summary);

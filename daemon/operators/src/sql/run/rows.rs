@@ -5,7 +5,7 @@ use super::calc::{passes, window_columns};
 use crate::keyed::{MAX_KEY_BYTES, ordered_time, time_of, write_canonical};
 use crate::sql::step::{Aggregation, SqlExpr, WINDOW_COLUMNS, WindowKind};
 use headgate_data::event::time::{self, Micros};
-use headgate_data::event::{Event, Form, Path, json};
+use headgate_data::event::{Event, Form, Path, RowBuffer, json};
 use headgate_model::expr::{Fault, Kind, Row, Scope, Value};
 
 /// The most rows that one call emits when many are due at once.
@@ -97,6 +97,11 @@ pub(super) struct InputRow<'a> {
     pub sign: i64,
 }
 
+#[cold]
+fn too_far_ahead(time: Micros) -> String {
+    format!("the window's time, {}, is further ahead of the clock than `max_future`", time::format(time))
+}
+
 impl Rows {
     /// Evaluates a row's time, key and aggregate inputs. The key is left in `scratch`.
     #[inline(always)]
@@ -110,13 +115,13 @@ impl Rows {
         let Aggregation { window, condition, keys, calls, .. } = &self.aggregation;
         let row = Row::new(event, scope);
         let sign = if event.kind().retracts() { -1 } else { 1 };
-        let time = window.as_ref().map(|window| match window.time_of(&row, &mut scratch.minute)? {
-            time if time - now > self.max_future => Err(format!(
-                "the window's time, {}, is further ahead of the clock than `max_future`",
-                time::format(time)
-            )),
-            time => Ok(time),
-        });
+        let mut time = None;
+        if let Some(window) = window {
+            time = Some(match window.time_of(&row, &mut scratch.minute) {
+                Ok(time) if time - now > self.max_future => Err(too_far_ahead(time)),
+                time => time,
+            });
+        }
         scratch.key.clear();
         if window.is_some() {
             scratch.key.extend([0; START]);
@@ -132,13 +137,16 @@ impl Rows {
         write_key(keys, &row, &mut scratch.key)?;
         let inputs = scope.values(calls.len());
         for (input, call) in inputs.iter_mut().zip(calls) {
-            *input = call.input(&row, &mut scratch.text).map_err(|fault| format!("{}: {fault}", call.argument.text))?;
+            if !call.read_number(&row, input) {
+                *input =
+                    call.input(&row, &mut scratch.text).map_err(|fault| format!("{}: {fault}", call.argument.text))?;
+            }
         }
         Ok(InputRow { time, inputs: Some(inputs), sign })
     }
 
     /// Returns whether the group passes HAVING, and if so replaces `out` with its row.
-    pub fn finish(&self, key: &[u8], group: &Group, scope: &Scope, out: &mut Vec<u8>) -> Result<bool, String> {
+    pub fn finish(&self, key: &[u8], group: &Group, scope: &Scope, out: &mut RowBuffer) -> Result<bool, String> {
         let Aggregation { window, key_kinds, calls, having, select, .. } = &self.aggregation;
         let list = if window.is_some() { &key[START..] } else { key };
         let slots = scope.values(WINDOW_COLUMNS.len() + calls.len() + key_kinds.len());
@@ -155,7 +163,7 @@ impl Rows {
         let row = Row::of_slots(slots, scope);
         let written = filled.and_then(|()| passes("HAVING", having, &row)).and_then(|passes| {
             if passes {
-                select.write(&row, out)?;
+                out.write(|out| select.write(&row, out))?;
             }
             Ok(passes)
         });

@@ -3,7 +3,7 @@
 //! A packed row is the index of its list of names, and then each value after its length, all as varints.
 
 use crate::keyed::DAMAGED;
-use headgate_data::event::json;
+use headgate_data::event::RowBuffer;
 use headgate_state::{Tables, varint};
 
 const HEADER: &str = "columns";
@@ -23,12 +23,12 @@ impl Columns {
     }
 
     /// Replaces `out` with the packed row.
-    pub fn pack(&mut self, row: &[u8], out: &mut Vec<u8>) {
+    pub fn pack<'a, M: Iterator<Item = (&'a [u8], &'a [u8])>>(&mut self, members: impl Fn() -> M, out: &mut Vec<u8>) {
         let mut pack_as = |index: usize, names: &[String]| {
             out.clear();
             varint::put(out, index as u64);
             let mut names = names.iter();
-            for (name, value) in json::members(row) {
+            for (name, value) in members() {
                 if names.next().is_none_or(|known| known.as_bytes() != name) {
                     return false;
                 }
@@ -37,23 +37,22 @@ impl Columns {
             names.next().is_none()
         };
         if !self.0.iter().enumerate().rev().any(|(index, names)| pack_as(index, names)) {
-            let names: Vec<_> = json::members(row).map(|(name, _)| String::from_utf8_lossy(name).into()).collect();
+            let names: Vec<_> = members().map(|(name, _)| String::from_utf8_lossy(name).into()).collect();
             pack_as(self.0.len(), &names);
             self.0.push(names);
         }
     }
 
-    /// Replaces `out` with the row's JSON. `None` if the bytes are damaged.
-    pub fn unpack(&self, mut packed: &[u8], out: &mut Vec<u8>) -> Option<()> {
-        out.clear();
-        out.push(b'{');
-        for name in self.0.get(varint::take(&mut packed)? as usize)? {
-            out.extend_from_slice(if out.len() > 1 { b",\"" } else { b"\"" });
-            out.extend_from_slice(name.as_bytes());
-            out.extend_from_slice(b"\":");
-            out.extend_from_slice(varint::take_bytes(&mut packed)?);
-        }
-        out.push(b'}');
-        Some(())
+    /// Replaces `out` with the row. `None` if the bytes are damaged.
+    pub fn unpack(&self, mut packed: &[u8], out: &mut RowBuffer) -> Option<()> {
+        let names = self.0.get(varint::take(&mut packed)? as usize)?;
+        let written = out.write(|row| {
+            for name in names {
+                let value = varint::take_bytes(&mut packed).ok_or(())?;
+                row.add_spelt(name.as_bytes(), |out| out.extend_from_slice(value));
+            }
+            Ok::<_, ()>(())
+        });
+        written.ok()
     }
 }

@@ -11,7 +11,7 @@ use super::signature::Signature;
 use crate::keyed::{KeyLimits, KeyedOperator, Log, MAIN, time_of};
 use crate::sql::step::{Window, WindowKind};
 use headgate_data::event::time::Micros;
-use headgate_data::event::{Batch, OUT, Output};
+use headgate_data::event::{Batch, OUT, Output, RowBuffer, RowKind};
 use headgate_model::expr::Scope;
 use headgate_model::node::watermark::{Inputs, LATE, Watermark, WatermarkSetup};
 use headgate_model::node::{Progress, Signal};
@@ -190,7 +190,7 @@ impl WindowAggregate {
         if self.open.first_end().is_none_or(|end| end > until) {
             return Progress::Done;
         }
-        let (setup, mut scope, mut text) = (&*self.setup, Scope::new(now), Vec::new());
+        let (setup, mut scope, mut row) = (&*self.setup, Scope::new(now), RowBuffer::default());
         for _ in 0..limit {
             let Some((listed, key)) = self.open.pop(tables, until) else { return Progress::Done };
             if !self.groups.load(tables, &setup.rows, tables.key(MAIN, &key)) {
@@ -201,11 +201,12 @@ impl WindowAggregate {
             }
             scope.reset();
             let has_row = if self.groups.group.rows > 0 {
-                self.groups.finish(tables, &setup.rows, &key, &scope, &mut text)
+                self.groups.finish(tables, &setup.rows, &key, &scope, &mut row)
             } else {
                 Ok(false)
             };
-            let sent = has_row.and_then(|has_row| if has_row { output.emit(OUT, None, &text) } else { Ok(()) });
+            let mut send = || output.emit_members(OUT, RowKind::Plain, None, |out| row.copy_to(out));
+            let sent = has_row.and_then(|has_row| if has_row { send() } else { Ok(()) });
             if let Err(why) = sent {
                 output.report(None, &why);
             }
