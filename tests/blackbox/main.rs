@@ -83,3 +83,4 @@ mod tables_of_ports;
 mod taps;
 mod templates;
 mod tls;
+mod workers;

@@ -9,6 +9,7 @@ use headgate_model::plan::Role;
 
 use crate::dataflow::Dataflow;
 use crate::node::{Node, OperatorState, Phase, Pressure, SourceState, Suspension};
+use crate::ready::ReadyCursor;
 use crate::{sinks, watermarks};
 
 /// The most that one node may have waiting in memory for the store to write it.
@@ -41,9 +42,19 @@ fn blocks_input(flow: &Dataflow, index: usize) -> bool {
     }
 }
 
+/// Whether the node may be the cause of another's backpressure.
+pub(crate) fn may_hold_back(flow: &Dataflow, index: usize) -> bool {
+    let node = flow.node(index);
+    blocks_input(flow, index) || must_not_grow(node) || node.is_suspended_for(Suspension::ControlMessage)
+}
+
 /// Sets each node's [`Pressure`]. A node that feeds a control port goes on under backpressure, so that control messages
 /// get through. Its data is then buffered further down, until that reaches `max_spill`.
 pub(crate) fn update(flow: &mut Dataflow) {
+    let is_free = |index| !may_hold_back(flow, index) && flow.node(index).pressure() == Pressure::default();
+    if flow.ready_indices().all(is_free) {
+        return;
+    }
     let graph = flow.graph().clone();
     // Whether each node, or one behind it, blocks its input or must not grow.
     let (mut blocked, mut full) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
@@ -66,8 +77,10 @@ pub(crate) fn update(flow: &mut Dataflow) {
         let is_backpressured = place.consumers().chain(place.fed_back.iter().copied()).any(stops_sender)
             || place.controlled.iter().copied().any(stops_control)
             || flow.node(index).unkept_errors() >= MAX_STORE_BACKLOG;
-        flow.node_mut(index)
-            .set_pressure(Pressure { is_backpressured, is_input_blocked: blocked[index] || full[index] });
+        let pressure = Pressure { is_backpressured, is_input_blocked: blocked[index] || full[index] };
+        if flow.node(index).pressure() != pressure {
+            flow.node_mut(index).set_pressure(pressure);
+        }
     }
 }
 
@@ -81,7 +94,13 @@ pub(crate) struct IdleTimeouts {
 impl IdleTimeouts {
     pub fn update(&mut self, flow: &mut Dataflow, now: Micros) {
         let ahead = watermarks::sources_ahead(flow);
-        for index in flow.indices() {
+        let is_held_back =
+            |index: usize| flow.node(index).source().is_some() && flow.node(index).pressure().is_backpressured;
+        if !ahead.is_empty() || !self.upstream_paused.is_empty() || flow.ready_indices().any(is_held_back) {
+            flow.ready_list_mut().add_all();
+        }
+        let mut cursor = ReadyCursor::default();
+        while let Some(index) = cursor.next(flow) {
             let (place, node) = flow.get(index);
             if place.unbound.inflow.sources.is_empty() {
                 continue;

@@ -165,6 +165,10 @@ impl NodeBuffer {
         self.spool_error.is_some() || self.weights.total - self.weights.in_memory >= max_spill
     }
 
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
     pub fn take_requests(&mut self) -> Vec<StoreRequest> {
         std::mem::take(&mut self.requests)
     }

@@ -1,6 +1,8 @@
-//! The work that runs on any worker thread: decoding a chunk, and the stateless operators that follow its source.
+//! The work that runs on any worker thread: decoding a chunk, and the stateless operators that follow.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use headgate_data::codec::Chunk;
 use headgate_data::event::time::Micros;
@@ -10,49 +12,127 @@ use headgate_model::plan::Role;
 
 use crate::dataflow::Dataflow;
 use crate::graph::{Graph, Target};
+use crate::ports::Outputs;
 use crate::shadow::{Call, Cause, Record, ShadowPlan};
 
-/// A source and the stateless operators that only it feeds. A chain never changes, so workers need no lock.
+/// A source or a stateless operator, and the stateless operators that it reaches without passing any other node. A chain
+/// never changes, so workers need no lock. An operator with several feeders may be in several chains.
 pub(crate) struct ParallelChain {
     graph: Arc<Graph>,
-    source: usize,
+    head: usize,
     /// The operators in the chain, by their indices in the graph.
     members: Vec<Option<Arc<dyn Transform>>>,
+    /// An operator was left out only because a job was running.
+    is_provisional: bool,
+    /// Some stateful operator is behind the chain.
+    feeds_state: bool,
+    /// Some operator in the chain or behind it has several feeders.
+    meets_others: bool,
     shadow: Option<Arc<ShadowPlan>>,
+    /// A moving mean of the time that the chain's jobs have taken.
+    nanos_per_kibibyte: AtomicU64,
 }
 
 impl ParallelChain {
-    pub fn new(flow: &Dataflow, source: usize) -> ParallelChain {
+    /// `earlier` is the chain of the head's latest job that is still running.
+    pub fn new(flow: &Dataflow, head: usize, earlier: Option<&ParallelChain>) -> ParallelChain {
+        let mut is_provisional = false;
         let graph = flow.graph().clone();
         let mut members: Vec<Option<Arc<dyn Transform>>> = vec![None; graph.nodes.len()];
         for &index in &graph.order {
             let (place, node) = flow.get(index);
-            let follows = place.only_feeder().is_some_and(|feeder| feeder == source || members[feeder].is_some());
-            if follows
+            let follows = place.feeders().any(|feeder| feeder == head || members[feeder].is_some())
+                // In a loop, another feeder may be outside the iteration.
+                && (!place.is_in_loop() || place.only_feeder().is_some());
+            if (follows || index == head)
                 && node.is_open()
                 && let Some(Runnable::Stateless(transform)) = node.config().runnable()
             {
-                members[index] = Some(transform.clone());
+                // Another feeder could make that job's batch wait in the node's buffer, and this chain's would overtake it.
+                if place.only_feeder().is_none() && earlier.is_some_and(|earlier| earlier.members[index].is_none()) {
+                    is_provisional = true;
+                } else {
+                    members[index] = Some(transform.clone());
+                }
             }
         }
-        ParallelChain { graph, source, members, shadow: flow.shadow_plan().cloned() }
+        let is_behind = graph.downstream([head]);
+        let behind = || graph.nodes.iter().zip(&is_behind).filter_map(|(node, is_behind)| is_behind.then_some(node));
+        let feeds_state = behind().any(|node| node.unbound.shape.stateful);
+        let meets_others = behind().any(|node| node.role() == Role::Operator && node.only_feeder().is_none());
+        let shadow = flow.shadow_plan().cloned();
+        ParallelChain {
+            graph,
+            head,
+            members,
+            is_provisional,
+            feeds_state,
+            meets_others,
+            shadow,
+            nanos_per_kibibyte: AtomicU64::new(0),
+        }
     }
 
-    pub fn source(&self) -> usize {
-        self.source
+    pub fn head(&self) -> usize {
+        self.head
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.is_provisional
+    }
+
+    /// Whether state could tell that the chain's events have been delayed. A watermark cannot pass a job, and under load
+    /// there would always be one. Events that take another way would get ahead, and make the chain's own late.
+    pub fn must_not_lag(&self, follows_watermark: bool) -> bool {
+        self.feeds_state && (follows_watermark || self.meets_others)
     }
 
     /// Whether a link leads to an operator in the chain.
     pub fn serves(&self, target: Target) -> bool {
         matches!(target, Target::Data { node, .. } if self.members[node].is_some())
     }
+
+    fn decode(&self, mut chunk: Chunk) -> Outputs {
+        let source = &self.graph.nodes[self.head];
+        chunk.provenance.source = source.id;
+        let decoded = source.timed(|| chunk.decode(source.config_name()));
+        if decoded.replaced > 0 {
+            source.stats().cell(stats::INVALID_UTF8, &[]).add(decoded.replaced);
+        }
+        source.emit_decoded(decoded)
+    }
+
+    /// Runs one of the chain's operators.
+    fn apply(&self, index: usize, port: usize, batch: &Batch, now: Micros, records: &mut Vec<Record>) -> Outputs {
+        let (node, Some(transform)) = (&self.graph.nodes[index], &self.members[index]) else {
+            unreachable!("only links that the chain serves are followed")
+        };
+        node.count_in(port, batch.len());
+        let run = || node.take(port, batch, |output| transform.apply(port, batch, now, output));
+        if !self.shadow.as_ref().is_some_and(|plan| plan.traces(node)) {
+            return run();
+        }
+        let ((outputs, tape), cause) =
+            (Tape::record(run), Cause::Batch { port, batch: batch.clone(), was_buffered: false });
+        let call = Call { node: node.id, cause, now, tape, outputs: outputs.clone(), timer: None, has_more: false };
+        records.push(Record::of_call(call));
+        outputs
+    }
 }
 
-/// One chunk's way through a chain.
+pub(crate) enum JobInput {
+    /// For a chain whose head is a source.
+    Chunk(Box<Chunk>),
+    /// For this input port of the chain's head.
+    Batch(usize, Batch),
+}
+
+/// The way of one chunk or batch through a chain.
 pub struct Job {
     number: u64,
     chain: Arc<ParallelChain>,
-    chunk: Chunk,
+    input: JobInput,
+    size: usize,
     now: Micros,
 }
 
@@ -64,59 +144,56 @@ pub struct FinishedJob {
     pub(crate) exits: Vec<Exit>,
     /// For a shadow run.
     pub(crate) records: Vec<Record>,
+    chain: Arc<ParallelChain>,
+    size: usize,
+}
+
+impl FinishedJob {
+    /// Tells how long the job took, for [`Job::expected_time`].
+    pub fn note_time(&self, time: Duration) {
+        let (mean, own) =
+            (&self.chain.nanos_per_kibibyte, (time.as_nanos() as u64).saturating_mul(1_024) / self.size.max(1) as u64);
+        mean.store(mean.load(Relaxed) / 4 * 3 + own / 4, Relaxed);
+    }
 }
 
 impl Job {
-    pub(crate) fn new(number: u64, chain: Arc<ParallelChain>, chunk: Chunk, now: Micros) -> Job {
-        Job { number, chain, chunk, now }
+    pub(crate) fn new(number: u64, chain: Arc<ParallelChain>, input: JobInput, now: Micros) -> Job {
+        let size = match &input {
+            JobInput::Chunk(chunk) => chunk.size(),
+            JobInput::Batch(_, batch) => batch.size(),
+        };
+        Job { number, chain, input, size, now }
     }
 
-    /// The bytes to decode, by which a caller can tell whether another thread is worth waking.
+    /// The bytes of input.
     pub fn size(&self) -> usize {
-        self.chunk.size()
+        self.size
+    }
+
+    /// By the chain's earlier jobs, so that a caller can tell whether another thread is worth waking.
+    pub fn expected_time(&self) -> Duration {
+        Duration::from_nanos(self.chain.nanos_per_kibibyte.load(Relaxed).saturating_mul(self.size as u64) / 1_024)
     }
 
     pub fn run(self) -> FinishedJob {
-        let Job { number, chain, mut chunk, now } = self;
-        let nodes = &chain.graph.nodes;
-        let source = &nodes[chain.source];
-        chunk.provenance.source = source.id;
-        let decoded = source.timed(|| chunk.decode(source.config_name()));
-        if decoded.replaced > 0 {
-            source.stats().cell(stats::INVALID_UTF8, &[]).add(decoded.replaced);
-        }
-        let outputs = source.emit_decoded(decoded);
-        let (mut work, mut exits, mut records) = (vec![(chain.source, outputs)], Vec::new(), Vec::new());
+        let Job { number, chain, input, size, now } = self;
+        let (nodes, mut exits, mut records) = (&chain.graph.nodes, Vec::new(), Vec::new());
+        let outputs = match input {
+            JobInput::Chunk(chunk) => chain.decode(*chunk),
+            JobInput::Batch(port, batch) => chain.apply(chain.head, port, &batch, now, &mut records),
+        };
+        let mut work = vec![(chain.head, outputs)];
         while let Some((from, outputs)) = work.pop() {
             for (port, batch) in outputs {
                 if let Some(plan) = &chain.shadow {
                     plan.note_output(&nodes[from], port, &batch, now, &mut records);
                 }
                 let targets = &nodes[from].links[port];
-                for target in targets {
-                    if let Target::Data { node, port } = *target
-                        && let Some(transform) = &chain.members[node]
-                    {
-                        nodes[node].count_in(port, batch.len());
-                        let run =
-                            || nodes[node].take(port, &batch, |output| transform.apply(port, &batch, now, output));
-                        if chain.shadow.as_ref().is_some_and(|plan| plan.traces(&nodes[node])) {
-                            let ((outputs, tape), id) = (Tape::record(run), nodes[node].id);
-                            work.push((node, outputs.clone()));
-                            let cause = Cause::Batch { port, batch: batch.clone(), was_buffered: false };
-                            records.push(Record::of_call(Call {
-                                node: id,
-                                cause,
-                                now,
-                                tape,
-                                outputs,
-                                timer: None,
-                                has_more: false,
-                            }));
-                        } else {
-                            work.push((node, run()));
-                        }
-                    }
+                for (node, port) in
+                    targets.iter().filter(|&&target| chain.serves(target)).filter_map(|target| target.data())
+                {
+                    work.push((node, chain.apply(node, port, &batch, now, &mut records)));
                 }
                 if targets.is_empty()
                     || port == ERR
@@ -129,6 +206,6 @@ impl Job {
                 }
             }
         }
-        FinishedJob { number, exits, records }
+        FinishedJob { number, exits, records, chain, size }
     }
 }

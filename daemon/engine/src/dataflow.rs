@@ -18,6 +18,7 @@ use crate::graph::{Graph, GraphNode, Target};
 use crate::node::{Node, OperatorState, Phase};
 use crate::origin::Origin;
 use crate::ports::Outputs;
+use crate::ready::{ReadyCursor, ReadyList};
 use crate::shadow::{Call, Cause, Record, ShadowPlan, Tracer};
 use crate::storage::StoreRequest;
 
@@ -47,6 +48,7 @@ pub(crate) struct Dataflow {
     /// One for each node of the graph, in the same order.
     nodes: Vec<Node>,
     indices: HashMap<NodeId, usize>,
+    ready: ReadyList,
     is_durable: bool,
     waker: Waker,
     /// Without it, keyed state stays in memory however large it is.
@@ -68,6 +70,7 @@ impl Dataflow {
             graph: Arc::default(),
             nodes: Vec::new(),
             indices: HashMap::new(),
+            ready: ReadyList::default(),
             is_durable,
             waker,
             storage: None,
@@ -87,6 +90,7 @@ impl Dataflow {
     /// Takes the graph and its nodes away, for a reload that gives new ones to [`Dataflow::install`].
     pub fn uninstall(&mut self) -> (Arc<Graph>, Vec<Node>) {
         self.indices.clear();
+        self.ready = ReadyList::default();
         self.tracer = None;
         (std::mem::take(&mut self.graph), std::mem::take(&mut self.nodes))
     }
@@ -103,6 +107,7 @@ impl Dataflow {
             }
         }
         self.indices = graph.nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect();
+        self.ready = ReadyList::new(&graph.order);
         self.graph = graph;
         self.nodes = nodes;
         self.invalidate_chains();
@@ -116,16 +121,30 @@ impl Dataflow {
         0..self.nodes.len()
     }
 
+    /// The nodes on the ready list, in the graph's order.
+    pub fn ready_indices(&self) -> impl Iterator<Item = usize> {
+        let mut cursor = ReadyCursor::default();
+        std::iter::from_fn(move || cursor.next(self))
+    }
+
+    pub fn ready_list(&self) -> &ReadyList {
+        &self.ready
+    }
+
+    pub fn ready_list_mut(&mut self) -> &mut ReadyList {
+        &mut self.ready
+    }
+
     pub fn node(&self, index: usize) -> &Node {
         &self.nodes[index]
     }
 
     pub fn node_mut(&mut self, index: usize) -> &mut Node {
-        &mut self.nodes[index]
+        self.get_mut(index).1
     }
 
     pub fn find_mut(&mut self, id: NodeId) -> Option<&mut Node> {
-        self.index(id).map(|index| &mut self.nodes[index])
+        self.index(id).map(|index| self.node_mut(index))
     }
 
     /// A node's place in the graph, and its state.
@@ -133,7 +152,9 @@ impl Dataflow {
         (&self.graph.nodes[index], &self.nodes[index])
     }
 
+    /// Puts the node on the ready list, as every change of a node must.
     pub fn get_mut(&mut self, index: usize) -> (&GraphNode, &mut Node) {
+        self.ready.add(index);
         (&self.graph.nodes[index], &mut self.nodes[index])
     }
 
@@ -179,6 +200,7 @@ impl Dataflow {
 
     pub fn stop(&mut self, stopping: Stopping) {
         self.stopping = stopping;
+        self.ready.add_all();
     }
 
     /// Ends the present epoch, and returns it.
@@ -226,8 +248,9 @@ impl Dataflow {
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        for node in &mut self.nodes {
-            self.effects.extend(node.buffer_mut().take_requests().into_iter().map(Effect::Store));
+        let mut cursor = ReadyCursor::default();
+        while let Some(index) = cursor.next(self) {
+            self.effects.extend(self.nodes[index].buffer_mut().take_requests().into_iter().map(Effect::Store));
         }
         std::mem::take(&mut self.effects)
     }
@@ -254,6 +277,7 @@ impl Dataflow {
 
     /// Binds a node to new values. For a plugin in a worker that happens on another thread, and the caller asks again.
     pub fn poll_bind(&mut self, index: usize, values: &Values, instance: Instance) -> Poll<Result<Bound, String>> {
+        self.ready.add(index);
         let unbound = &self.graph.nodes[index].unbound;
         if !unbound.is_isolated() {
             return Poll::Ready(bind(unbound, values, &instance).map_err(String::from));
@@ -267,12 +291,13 @@ impl Dataflow {
     }
 
     pub fn rebind(&mut self, index: usize, bound: Bound) {
-        self.nodes[index].rebind(bound);
+        self.node_mut(index).rebind(bound);
         self.invalidate_chains();
     }
 
     /// Makes a source go on from other positions, and drops what it has read ahead from the present ones.
     pub fn rewind(&mut self, index: usize, positions: Positions) {
+        self.ready.add(index);
         let (id, node) = (self.graph.nodes[index].id, &mut self.nodes[index]);
         let Some(source) = node.source_mut() else { return };
         self.effects.extend(source.rewind(&positions).into_iter().map(|size| Effect::Consumed(id, size)));
@@ -288,18 +313,18 @@ impl Dataflow {
 
     /// Sends what left a node to everything linked to it, and on from there, until each batch has stopped somewhere.
     pub fn route(&mut self, from: usize, outputs: Outputs, origin: &Origin, now: Micros) {
-        self.route_except(from, outputs, None, origin, now);
+        self.route_except(from, outputs, None, origin, now, |_, _, _, _| false);
     }
 
     /// Gives a batch to an input port as if a link had brought it, and routes what comes of it.
     pub fn send_to(&mut self, target: Target, batch: &Batch, origin: &Origin, now: Micros) {
-        if let Some((index, outputs)) = self.enter(target, batch, origin, now) {
+        if let Some((index, outputs)) = self.enter(target, batch, false, origin, now) {
             self.route(index, outputs, origin, now);
         }
     }
 
     /// Like [`Dataflow::route`]. For outputs that a worker has made and traced, `is_served` picks the links of `from` that
-    /// it has followed too.
+    /// it has followed too. `hand_over` gets each other sender, link and batch, and returns whether a job will deliver that.
     pub fn route_except(
         &mut self,
         from: usize,
@@ -307,6 +332,7 @@ impl Dataflow {
         mut is_served: Option<&dyn Fn(Target) -> bool>,
         origin: &Origin,
         now: Micros,
+        mut hand_over: impl FnMut(&mut Dataflow, usize, Target, &Batch) -> bool,
     ) {
         let graph = self.graph.clone();
         let mut work = VecDeque::from([(from, outputs)]);
@@ -317,8 +343,10 @@ impl Dataflow {
                 }
                 self.leave(from, port, &batch, origin, now);
                 for &target in &graph.nodes[from].links[port] {
-                    if !is_served.is_some_and(|is_served| is_served(target)) {
-                        work.extend(self.enter(target, &batch, origin, now));
+                    if !is_served.is_some_and(|is_served| is_served(target)) && !hand_over(self, from, target, &batch) {
+                        let is_behind_jobs = self.nodes[from].operator().is_some_and(OperatorState::has_instance)
+                            && self.nodes[target.node()].operator().is_some_and(OperatorState::has_jobs);
+                        work.extend(self.enter(target, &batch, is_behind_jobs, origin, now));
                     }
                 }
             }
@@ -335,6 +363,7 @@ impl Dataflow {
         if port == ERR {
             node.note_errors(batch, now);
             if self.is_durable && (node.links[port].is_empty() || node.keep.is_some()) {
+                self.ready.add(from);
                 self.nodes[from].add_unkept_errors(batch.weight());
                 self.effects.push(Effect::Store(StoreRequest::KeepErrors(node.id, batch.clone())));
             }
@@ -348,14 +377,25 @@ impl Dataflow {
     }
 
     /// Gives a batch to the node at the end of a data link. Returns the node's output if it could take the batch now.
-    fn enter(&mut self, target: Target, batch: &Batch, origin: &Origin, now: Micros) -> Option<(usize, Outputs)> {
+    fn enter(
+        &mut self,
+        target: Target,
+        batch: &Batch,
+        must_wait: bool,
+        origin: &Origin,
+        now: Micros,
+    ) -> Option<(usize, Outputs)> {
         let (index, port) = target.data()?;
         let (place, node) = self.get(index);
         if node.phase() == Phase::Idle || (matches!(target, Target::Feedback { .. }) && node.has_ended()) {
             place.stats().cell(stats::DROPPED, &[("reason", "after_end")]).add(batch.len() as u64);
         } else if place.role() == Role::Sink {
             self.enqueue_for_sink(index, batch.clone(), origin);
-        } else if node.is_open() && place.block.is_none() && self.poll_ready(index, Work::Batch(port, batch), now) {
+        } else if node.is_open()
+            && !must_wait
+            && place.block.is_none()
+            && self.poll_ready(index, Work::Batch(port, batch), now)
+        {
             return Some((index, self.process(index, port, batch, false, now)));
         } else {
             if let Some(tracer) = &mut self.tracer {
@@ -388,6 +428,7 @@ impl Dataflow {
 
     /// Whether an operator can deal with this work now.
     pub fn poll_ready(&mut self, index: usize, work: Work, now: Micros) -> bool {
+        self.ready.add(index);
         match self.nodes[index].operator_mut().filter(|operator| operator.has_instance()) {
             Some(operator) => {
                 self.graph.nodes[index].timed(|| operator.poll_ready(work, now, self.storage.as_ref(), &self.waker))
@@ -422,6 +463,7 @@ impl Dataflow {
         now: Micros,
         work: impl FnOnce(&GraphNode, &mut Node) -> Outputs,
     ) -> Outputs {
+        self.ready.add(index);
         let (place, node) = (&self.graph.nodes[index], &mut self.nodes[index]);
         let Some(tracer) = self.tracer.as_mut().filter(|tracer| tracer.plan.traces(place)) else {
             return work(place, node);

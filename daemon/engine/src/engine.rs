@@ -20,6 +20,7 @@ use crate::effect::Effect;
 use crate::graph::{Graph, GraphNode};
 use crate::loops::Loops;
 use crate::node::{Arrival, Node, Phase, SourceState, Suspension};
+use crate::ready::{self, ReadyCursor};
 use crate::release::Releaser;
 use crate::reload::{self, PreparedReload, Reload, ReloadError};
 use crate::replay::{self, Replayed};
@@ -205,7 +206,9 @@ impl Engine {
         backpressure::update(flow);
         self.idle_timeouts.update(flow, now);
         let graph = flow.graph().clone();
-        for &index in &graph.order {
+        let mut cursor = ReadyCursor::default();
+        while let Some(index) = cursor.next(flow) {
+            let had_ended = flow.node(index).has_ended();
             has_progressed |= match graph.nodes[index].role() {
                 _ if flow.node(index).phase() == Phase::Idle => false,
                 _ if let Some(block) = &graph.nodes[index].block => self.loops.step(flow, index, block, now),
@@ -213,6 +216,9 @@ impl Engine {
                 Role::Operator => operators::step(flow, index, now),
                 Role::Sink => sinks::step(flow, index),
             };
+            if flow.node(index).has_ended() != had_ended && !graph.nodes[index].is_in_loop() {
+                flow.ready_list_mut().add_all();
+            }
             has_progressed |= self.reporter.step(flow, index, now);
             // A control message must apply before the nodes behind its sender go on.
             if flow.has_controls() {
@@ -239,8 +245,33 @@ impl Engine {
         self.scheduler.next_job(&mut self.flow, now)
     }
 
+    /// Lets stateless operators behind a stateful one run in jobs too. The caller must then take
+    /// [`Engine::next_continuation`].
+    pub fn enable_continuations(&mut self) {
+        self.scheduler.enable_continuations();
+    }
+
+    /// The next job that goes on with the output of an earlier one. It counts as running already, so run it even while
+    /// waiting for the engine to come to rest.
+    pub fn next_continuation(&mut self) -> Option<Job> {
+        self.scheduler.next_continuation()
+    }
+
     pub fn running_jobs(&self) -> usize {
         self.scheduler.running_jobs()
+    }
+
+    /// Call this after a step in which neither the engine nor its connectors had anything to do.
+    pub(crate) fn forget_idle_nodes(&mut self) {
+        // While a control message waits, a step does not look at the nodes.
+        if !self.flow.has_controls() {
+            ready::remove_idle(&mut self.flow);
+        }
+    }
+
+    /// Whether nothing has changed for this node since it was last found idle.
+    pub(crate) fn is_idle(&self, node: NodeId) -> bool {
+        self.flow.index(node).is_some_and(|index| !self.flow.ready_list().contains(index))
     }
 
     /// What to give a sink's running connector next.

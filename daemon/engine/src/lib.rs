@@ -22,6 +22,7 @@ mod operators;
 mod origin;
 mod pipeline;
 mod ports;
+mod ready;
 mod release;
 mod reload;
 mod replay;

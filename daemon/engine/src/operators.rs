@@ -12,7 +12,7 @@ use crate::watermarks;
 /// Does one unit of an operator's work, and returns whether there was any.
 pub(crate) fn step(flow: &mut Dataflow, index: usize, now: Micros) -> bool {
     let node = flow.node(index);
-    let Some(operator) = node.operator() else { return false };
+    let Some(operator) = node.operator().filter(|operator| !operator.has_jobs()) else { return false };
     if operator.signal().is_none() && node.buffer().is_empty() {
         return node.is_open() && !keeps_state(flow, index) && raise_due_signal(flow, index, now);
     }
@@ -57,7 +57,8 @@ fn may_work(flow: &Dataflow, index: usize) -> bool {
 
 /// Whether some operator is working on another thread, and will move events on without further input.
 pub(crate) fn is_any_busy(flow: &Dataflow) -> bool {
-    flow.indices().any(|index| flow.node(index).operator().is_some_and(OperatorState::is_busy) && may_work(flow, index))
+    flow.ready_indices()
+        .any(|index| flow.node(index).operator().is_some_and(OperatorState::is_busy) && may_work(flow, index))
 }
 
 /// Whether an operator that could go on is waiting for a batch from the spool.
@@ -74,7 +75,7 @@ pub(crate) fn next_timer(flow: &Dataflow) -> Option<Micros> {
             None => node.timer().filter(|_| flow.stopping() == Stopping::No),
         }
     };
-    flow.indices().filter_map(due).min()
+    flow.ready_indices().filter_map(due).min()
 }
 
 /// The first of an operator's ports whose feeders have ended, if the operator is to be told so now.

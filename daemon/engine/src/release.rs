@@ -27,7 +27,7 @@ impl Releaser {
         self.due = None;
         let is_waiting =
             |flow: &Dataflow, index| flow.node(index).phase() == Phase::Waiting && !flow.is_stopping(index);
-        if !flow.indices().any(|index| is_waiting(flow, index)) {
+        if !flow.ready_indices().any(|index| is_waiting(flow, index)) {
             return false;
         }
         self.time_out_silent_inputs(flow, now);

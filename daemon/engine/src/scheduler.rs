@@ -1,23 +1,29 @@
 //! Hands the sources' chunks out as jobs, and routes the results in the order in which the jobs were started.
+//!
+//! Where such a result passes a stateful operator, its way through the stateless ones behind that is a further job, a
+//! *continuation*. Nothing else begins one, so the engine comes to rest soon after it has stopped handing out chunks.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use headgate_data::event::Batch;
 use headgate_data::event::time::Micros;
 use headgate_model::node::{ChunkNumber, NodeId, PositionUpdates};
 use headgate_model::plan::Role;
 
-use crate::chain::{FinishedJob, Job, ParallelChain};
+use crate::chain::{FinishedJob, Job, JobInput, ParallelChain};
 use crate::dataflow::Dataflow;
 use crate::effect::Effect;
+use crate::graph::Target;
 use crate::node::{Arrival, ArrivedChunk, Phase, SourceState};
+use crate::origin::Origin;
 use crate::watermarks;
 
 struct RunningJob {
     chain: Arc<ParallelChain>,
-    size: usize,
-    chunk_number: ChunkNumber,
-    position_updates: PositionUpdates,
+    origin: Origin,
+    /// The chunk's size, number and positions. A continuation has none.
+    chunk: Option<(usize, ChunkNumber, PositionUpdates)>,
     /// `None` until the job has finished.
     finished: Option<FinishedJob>,
 }
@@ -30,7 +36,9 @@ pub(crate) struct Scheduler {
     first_number: u64,
     /// Sources take turns, starting after this one.
     last_source: usize,
-    /// By the source's index. They are valid for one [`Dataflow::chain_revision`].
+    /// Those that nobody has taken yet. `None` if all such work is done in place.
+    continuations: Option<VecDeque<Job>>,
+    /// By the index of their head. They are valid for one [`Dataflow::chain_revision`].
     chains: HashMap<usize, Arc<ParallelChain>>,
     chain_revision: u64,
     /// If there are any, other sources get no turn unless they are in a loop.
@@ -40,6 +48,14 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub fn running_jobs(&self) -> usize {
         self.running.len()
+    }
+
+    pub fn enable_continuations(&mut self) {
+        self.continuations.get_or_insert_default();
+    }
+
+    pub fn next_continuation(&mut self) -> Option<Job> {
+        self.continuations.as_mut()?.pop_front()
     }
 
     /// Gives turns only to the sources among these nodes. An empty list lifts the restriction.
@@ -59,26 +75,72 @@ impl Scheduler {
                 && (!node.pressure().is_backpressured || flow.is_stopping(index))
         };
         let count = flow.indices().len();
-        let index = (1..=count).map(|step| (self.last_source + step) % count).find(can_start)?;
+        let turn = |&index: &usize| (index + count - 1 - self.last_source % count) % count;
+        let index = flow.ready_indices().filter(can_start).min_by_key(turn)?;
         let ArrivedChunk { chunk, position_updates, number } = *flow.node_mut(index).source_mut()?.start_job()?;
-        let (chain, job_number) = (self.chain(flow, index), self.first_number + self.running.len() as u64);
         self.last_source = index;
-        self.running.push_back(RunningJob {
-            chain: chain.clone(),
-            size: chunk.size(),
-            chunk_number: number,
-            position_updates,
-            finished: None,
-        });
-        Some(Job::new(job_number, chain, chunk, now))
+        let (chain, origin) = (self.chain(flow, index), flow.own_origin(index));
+        let running =
+            RunningJob { chain, origin, chunk: Some((chunk.size(), number, position_updates)), finished: None };
+        Some(self.start(running, JobInput::Chunk(Box::new(chunk)), now))
     }
 
-    fn chain(&mut self, flow: &Dataflow, source: usize) -> Arc<ParallelChain> {
+    fn start(&mut self, running: RunningJob, input: JobInput, now: Micros) -> Job {
+        let job = Job::new(self.first_number + self.running.len() as u64, running.chain.clone(), input, now);
+        self.running.push_back(running);
+        job
+    }
+
+    /// The chain that a batch on this link may take in a continuation, with the port by which it enters.
+    fn chain_behind(&mut self, flow: &Dataflow, sender: usize, target: Target) -> Option<(Arc<ParallelChain>, usize)> {
+        let (Target::Data { node: head, port }, sender) = (target, flow.node(sender).operator()?.instance()?) else {
+            return None;
+        };
+        let (place, node) = flow.get(head);
+        // Control messages and the rows of tables must take effect before any later chunk begins.
+        let is_awaited = place.feeds_control || !place.table_readers.is_empty();
+        if !node.is_open()
+            || place.unbound.shape.stateful
+            || place.is_in_loop()
+            || is_awaited
+            || flow.shadow_plan().is_some()
+        {
+            return None;
+        }
+        let chain = node.operator().map(|_| self.chain(flow, head))?;
+        (chain.serves(target) && !chain.must_not_lag(sender.output_watermark().is_some())).then_some((chain, port))
+    }
+
+    fn continue_in_job(
+        &mut self,
+        flow: &mut Dataflow,
+        link: (usize, Target),
+        batch: &Batch,
+        origin: &Origin,
+        now: Micros,
+    ) -> bool {
+        let Some((chain, port)) = self.chain_behind(flow, link.0, link.1) else { return false };
+        if let Some(operator) = flow.node_mut(chain.head()).operator_mut() {
+            operator.start_job();
+        }
+        let running = RunningJob { chain, origin: origin.clone(), chunk: None, finished: None };
+        let job = self.start(running, JobInput::Batch(port, batch.clone()), now);
+        self.continuations.get_or_insert_default().push_back(job);
+        true
+    }
+
+    fn chain(&mut self, flow: &Dataflow, head: usize) -> Arc<ParallelChain> {
         if self.chain_revision != flow.chain_revision() {
             self.forget_chains();
             self.chain_revision = flow.chain_revision();
         }
-        self.chains.entry(source).or_insert_with(|| Arc::new(ParallelChain::new(flow, source))).clone()
+        let earlier = || self.running.iter().map(|job| &*job.chain).rfind(|chain| chain.head() == head);
+        match self.chains.get(&head) {
+            Some(chain) if !chain.is_provisional() || earlier().is_some() => chain.clone(),
+            _ => {
+                self.chains.entry(head).insert_entry(Arc::new(ParallelChain::new(flow, head, earlier()))).get().clone()
+            }
+        }
     }
 
     /// A chain keeps its graph alive, and with it whatever the old nodes had claimed.
@@ -96,16 +158,34 @@ impl Scheduler {
             if let Some(tracer) = flow.tracer() {
                 tracer.records.extend(records);
             }
-            let (index, origin) = (job.chain.source(), flow.own_origin(job.chain.source()));
+            let (index, origin) = (job.chain.head(), &job.origin);
+            // An iteration's events may belong to a checkpoint that has been cut, and that one looks only at buffers.
+            let may_continue = self.continuations.is_some() && !flow.graph().nodes[index].is_in_loop();
             for (from, port, batch) in exits {
-                flow.route_except(from, vec![(port, batch)], Some(&|target| job.chain.serves(target)), &origin, now);
+                let is_served = |target| job.chain.serves(target);
+                flow.route_except(
+                    from,
+                    vec![(port, batch)],
+                    Some(&is_served),
+                    origin,
+                    now,
+                    |flow, from, target, batch| {
+                        may_continue && self.continue_in_job(flow, (from, target), batch, origin, now)
+                    },
+                );
             }
             let node = flow.node_mut(index);
+            let Some((size, number, position_updates)) = job.chunk else {
+                if let Some(operator) = node.operator_mut() {
+                    operator.finish_job();
+                }
+                continue;
+            };
             node.mark_dirty();
             if let Some(source) = node.source_mut() {
-                source.finish_job(job.chunk_number, job.position_updates);
+                source.finish_job(number, position_updates);
             }
-            flow.emit(Effect::Consumed(flow.graph().nodes[index].id, job.size));
+            flow.emit(Effect::Consumed(flow.graph().nodes[index].id, size));
         }
     }
 }

@@ -71,7 +71,7 @@ pub(crate) fn stranded_in_loop(flow: &Dataflow) -> Option<String> {
         let (place, node) = flow.get(index);
         place.is_in_loop() && node.staged_events() > 0 && flow.is_over(index) && !node.config().is_connected()
     };
-    let (place, node) = flow.get(flow.indices().find(is_stranded)?);
+    let (place, node) = flow.get(flow.ready_indices().find(is_stranded)?);
     let (name, events) = (place.config_name(), node.staged_events());
     Some(format!("node `{name}` holds {events} events from an earlier run, and delivers them only once its loop runs"))
 }

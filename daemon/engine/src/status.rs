@@ -9,6 +9,7 @@ use headgate_model::plan::Role;
 use crate::dataflow::Dataflow;
 use crate::effect::Effect;
 use crate::node::{Node, OperatorState, Phase, SourceState, Suspension};
+use crate::ready::ReadyCursor;
 use crate::{backpressure, sinks};
 
 /// What was last published of a node, so that only changes take its lock.
@@ -27,7 +28,8 @@ pub(crate) struct StatusPublisher {
 impl StatusPublisher {
     /// `checkpoint_error` says why a source's checkpoints are failing, if they are.
     pub fn publish<'a>(&mut self, flow: &mut Dataflow, checkpoint_error: impl Fn(NodeId) -> Option<&'a str>) {
-        for index in flow.indices() {
+        let mut cursor = ReadyCursor::default();
+        while let Some(index) = cursor.next(flow) {
             let id = flow.graph().nodes[index].id;
             let published = self.nodes.entry(id).or_default();
             published.update_status(flow, index, checkpoint_error(id));
@@ -122,7 +124,7 @@ pub(crate) fn deadlock(flow: &Dataflow) -> Option<String> {
     let is_paused =
         |node: &Node| pause_reason(node).is_some() && !node.operator().is_some_and(OperatorState::awaits_retry);
     let is_stuck = |node: &Node| node.phase() != Phase::Idle && (!node.is_ready() || is_paused(node));
-    let mut stuck = flow.iter().filter(|(_, node)| is_stuck(node)).peekable();
+    let mut stuck = flow.ready_indices().map(|index| flow.get(index)).filter(|(_, node)| is_stuck(node)).peekable();
     stuck.peek()?;
     let sources = || flow.iter().filter(|(place, _)| place.role() == Role::Source);
     if !sources().all(|(place, node)| node.config().prepared().map_or(place.finite, |prepared| prepared.finite)) {

@@ -21,7 +21,7 @@ pub(crate) fn due_signal(flow: &Dataflow, index: usize) -> Option<Signal> {
 }
 
 /// A watermark must not overtake the rows that were sent before it. Those are routed at once, unless they wait in a
-/// buffer, so it passes a stateless operator whenever that one's buffer is empty.
+/// buffer or a job, so it passes a stateless operator whenever that one has neither.
 fn lowest_watermark(flow: &Dataflow, feeders: &[usize]) -> Option<Micros> {
     let (mut lowest, mut open, mut seen) = (Micros::MAX, feeders.to_vec(), Vec::new());
     while let Some(index) = open.pop() {
@@ -30,7 +30,7 @@ fn lowest_watermark(flow: &Dataflow, feeders: &[usize]) -> Option<Micros> {
             continue;
         } else if place.unbound.shape.stateful {
             lowest = lowest.min(instance(flow, index)?.output_watermark()?);
-        } else if node.operator().is_some() && node.buffer().is_empty() {
+        } else if node.operator().is_some_and(|operator| !operator.has_jobs()) && node.buffer().is_empty() {
             open.extend(place.feeders());
         } else {
             return None;
@@ -44,9 +44,8 @@ fn lowest_watermark(flow: &Dataflow, feeders: &[usize]) -> Option<Micros> {
 /// caught up. Each waits only for a source that has input to give and is free to give it, so none waits for ever.
 pub(crate) fn sources_ahead(flow: &Dataflow) -> Vec<usize> {
     let mut waits = Vec::new();
-    for (index, place) in
-        flow.graph().nodes.iter().enumerate().filter(|(_, it)| it.feeds.len() == 2 && !it.is_in_loop())
-    {
+    let ready = flow.ready_indices().map(|index| (index, &flow.graph().nodes[index]));
+    for (index, place) in ready.filter(|(_, it)| it.feeds.len() == 2 && !it.is_in_loop()) {
         let Some(lagging) = instance(flow, index).and_then(Operator::lagging_port) else { continue };
         let [behind, ahead] = [lagging, 1 - lagging].map(|port| {
             let ids = place.feeds[port].iter().flat_map(|&feeder| flow.node(feeder).sources().iter());

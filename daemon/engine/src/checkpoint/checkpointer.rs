@@ -278,6 +278,10 @@ impl Checkpointer {
 
     pub fn written(&mut self, flow: &mut Dataflow, history: &mut VariableHistory, result: Result<(), CheckpointError>) {
         let Some(write) = self.write.take() else { return };
+        if result.is_err() || self.write_failure.is_some() {
+            // The sources show the failure in their status.
+            flow.ready_list_mut().add_all();
+        }
         let why = match result {
             Ok(()) => {
                 self.write_failure = None;
@@ -319,5 +323,5 @@ impl Checkpointer {
 }
 
 fn suspended_nodes(flow: &Dataflow) -> Vec<usize> {
-    flow.indices().filter(|&index| flow.node(index).is_suspended_for(Suspension::Checkpoint)).collect()
+    flow.ready_indices().filter(|&index| flow.node(index).is_suspended_for(Suspension::Checkpoint)).collect()
 }

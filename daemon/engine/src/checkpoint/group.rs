@@ -118,8 +118,16 @@ impl Group {
         self.is_complete = false;
     }
 
+    /// At least the members that are on the ready list, in no more steps than that list or the group has nodes.
+    fn ready_members<'a>(&'a self, flow: &'a Dataflow) -> impl Iterator<Item = usize> {
+        let is_small = self.members.len() <= 8;
+        let ready = (!is_small).then(|| flow.ready_indices()).into_iter().flatten();
+        let all = self.members.iter().copied().take_while(move |_| is_small);
+        all.chain(ready.filter(|&index| self.ids.contains(&flow.graph().nodes[index].id)))
+    }
+
     pub fn is_dirty(&self, flow: &Dataflow) -> bool {
-        self.members.iter().any(|&index| flow.node(index).is_dirty())
+        self.ready_members(flow).any(|index| flow.node(index).is_dirty())
     }
 
     /// Changes whenever a checkpoint becomes due or is cut.
@@ -168,15 +176,16 @@ impl Group {
 
     /// Cuts a checkpoint if one is due and can be, and sees whether the pending one is complete.
     pub fn poll(&mut self, flow: &mut Dataflow, loops: &Loops, moment: Moment) -> Need {
-        let is_awaited = self.sources(flow).any(SourceState::is_awaited);
+        let is_awaited =
+            self.ready_members(flow).any(|index| flow.node(index).source().is_some_and(SourceState::is_awaited));
         if is_awaited && self.sources(flow).any(SourceState::wants_snapshot) {
             self.request(Alignment::Aligned);
         }
         let is_unaligned = |pending: &Pending| pending.alignment() == Alignment::Unaligned;
-        let needs_commit = |&index: &usize| flow.node(index).sink().is_some_and(|sink| sink.staging.needs_commit());
+        let needs_commit = |index: usize| flow.node(index).sink().is_some_and(|sink| sink.staging.needs_commit());
         if self.writing.is_empty()
             && !self.pending.as_ref().is_some_and(is_unaligned)
-            && self.members.iter().any(needs_commit)
+            && self.ready_members(flow).any(needs_commit)
         {
             self.request(Alignment::Unaligned);
         }

@@ -44,7 +44,7 @@ enum RoleState {
     Sink(SinkState),
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Pressure {
     /// The node must not send, because something that it feeds cannot take more.
     pub is_backpressured: bool,

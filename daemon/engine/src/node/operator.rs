@@ -39,11 +39,26 @@ pub(crate) struct OperatorState {
     has_finished: bool,
     /// `None` makes the next snapshot a whole state.
     stored_size: Option<StoredSize>,
+    /// How many jobs have a batch for this stateless operator.
+    jobs: usize,
 }
 
 impl OperatorState {
     pub fn new(has_finished: bool) -> OperatorState {
         OperatorState { has_finished, ..OperatorState::default() }
+    }
+
+    /// Whether batches that have left its feeders are with the workers. Nothing that came later may overtake them.
+    pub fn has_jobs(&self) -> bool {
+        self.jobs > 0
+    }
+
+    pub fn start_job(&mut self) {
+        self.jobs += 1;
+    }
+
+    pub fn finish_job(&mut self) {
+        self.jobs -= 1;
     }
 
     pub fn has_instance(&self) -> bool {

@@ -42,6 +42,11 @@ impl SinkState {
         }
     }
 
+    /// Whether the sink has yet to be told of a checkpoint.
+    pub fn has_news(&self) -> bool {
+        self.barrier.is_some() || self.committed.is_some()
+    }
+
     /// What to give the sink next. It may have up to `window` bytes of batches at once.
     pub fn next(&mut self, buffer: &mut NodeBuffer, window: usize) -> Option<SinkInput> {
         if let Some(epoch) = self.committed.take() {

@@ -76,6 +76,8 @@ impl Connectors {
                 && connector.start_if_due(node, self.next_run, uptime, environment)
             {
                 self.next_run += 1;
+            } else if !is_sink || engine.is_idle(id) {
+                continue;
             }
             if let Some(run) = connector.running().filter(|_| is_sink) {
                 if let Some(progress) = engine.progress(id) {

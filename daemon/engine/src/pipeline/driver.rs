@@ -148,7 +148,10 @@ impl Pipeline {
             Some(shutdown) => {
                 is_busy |= shutdown.poll(!is_busy, now.uptime, Parts { engine, connectors, environment, failures });
             }
-            None if !is_busy && failures.is_empty() => failures.extend(engine.deadlock()),
+            None if !is_busy && failures.is_empty() => {
+                failures.extend(engine.deadlock());
+                engine.forget_idle_nodes();
+            }
             None => {}
         }
         is_busy

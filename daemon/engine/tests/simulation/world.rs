@@ -101,6 +101,7 @@ impl World {
         self.state_pool = Arc::new(Pool::new(self.state_memory, || {}));
         let storage = Storage { pool: self.state_pool.clone(), disk: self.disk.state_files.clone() };
         self.pipeline.engine_mut().set_storage(storage);
+        self.pipeline.engine_mut().enable_continuations();
         self.pipeline
             .engine_mut()
             .set_checkpoint_interval(Duration::from_millis([20, 200, 3_600_000][fastrand::usize(..3)]));
@@ -292,7 +293,8 @@ impl World {
 
     fn start_job(&mut self) -> bool {
         let now = self.now();
-        let job = if self.jobs.len() < 3 { self.pipeline.engine_mut().next_job(now.wall) } else { None };
+        let engine = self.pipeline.engine_mut();
+        let job = engine.next_continuation().or_else(|| (self.jobs.len() < 3).then(|| engine.next_job(now.wall))?);
         job.map(|job| self.jobs.push(job)).is_some()
     }
 

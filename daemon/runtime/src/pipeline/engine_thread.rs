@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use headgate_data::event::time;
-use headgate_engine::{Engine, Now, Pipeline};
+use headgate_engine::{Engine, FinishedJob, Job, Now, Pipeline};
 use headgate_state::Storage;
 
 use super::inbox::Message;
@@ -14,8 +14,9 @@ use super::shared::Shared;
 use super::threads::Threads;
 use crate::store::Store;
 
-/// A smaller chunk is decoded sooner than another thread wakes.
+/// A job that is smaller and quicker than these is done sooner than another thread wakes.
 const MIN_SIZE_FOR_WORKER: usize = 32 << 10;
+const MIN_TIME_FOR_WORKER: Duration = Duration::from_micros(250);
 const MAX_SLEEP: Duration = Duration::from_secs(3_600);
 
 /// Work from another thread, which runs when the engine is at rest. It must not wait for the disk or a plugin's worker.
@@ -35,6 +36,9 @@ impl EngineThread {
     pub fn new(shared: Arc<Shared>, commands: mpsc::Receiver<Command>) -> EngineThread {
         let mut engine = Engine::new(shared.is_durable(), shared.inbox.clone().into());
         engine.set_storage(Storage { pool: shared.services.state_pool.clone(), disk: shared.store.state_folder() });
+        if shared.services.workers.count > 1 {
+            engine.enable_continuations();
+        }
         let pipeline = Pipeline::new(engine);
         EngineThread {
             pipeline,
@@ -118,23 +122,25 @@ impl EngineThread {
         true
     }
 
+    /// Starts the job for one chunk, and all continuations.
     fn start_job(&mut self) -> bool {
         let (engine, workers) = (self.pipeline.engine_mut(), &self.shared.services.workers);
-        if self.command.is_some() || engine.running_jobs() > workers.count {
-            return false;
-        }
-        let Some(job) = engine.next_job(time::now()) else { return false };
-        if workers.count == 1 || job.size() < MIN_SIZE_FOR_WORKER {
-            engine.complete(job.run(), time::now());
-        } else {
+        let has_room = self.command.is_none() && engine.running_jobs() <= workers.count;
+        let (mut chunk, mut has_started) = (has_room.then(|| engine.next_job(time::now())).flatten(), false);
+        while let Some(job) = chunk.take().or_else(|| engine.next_continuation()) {
+            has_started = true;
+            if workers.count == 1 || (job.size() < MIN_SIZE_FOR_WORKER && job.expected_time() < MIN_TIME_FOR_WORKER) {
+                engine.complete(run_timed(job), time::now());
+                continue;
+            }
             let inbox = self.shared.inbox.clone();
             // A program that embeds a pipeline outlives a panic, and must not wait for the job for ever.
-            workers.run(move || match catch_unwind(AssertUnwindSafe(|| job.run())) {
+            workers.run(move || match catch_unwind(AssertUnwindSafe(|| run_timed(job))) {
                 Ok(finished) => inbox.send(Message::JobFinished(finished)),
                 Err(_) => inbox.send(Message::Failed("a worker has panicked".into())),
             });
         }
-        true
+        has_started
     }
 
     /// The supervisor answers a failure by stopping every pipeline. Only the first is logged, since the rest follow.
@@ -172,4 +178,11 @@ impl EngineThread {
         shared.outcome.lock().closed = true;
         (shared.services.on_change)();
     }
+}
+
+fn run_timed(job: Job) -> FinishedJob {
+    let began = Instant::now();
+    let finished = job.run();
+    finished.note_time(began.elapsed());
+    finished
 }
