@@ -122,3 +122,19 @@ sinks: {{out: {{type: file, from: in, path_template: 'out/{{{{ id % 3 }}}}', com
         assert!(!sandbox.path("out/1.torn").exists());
     }
 }
+
+#[test]
+fn batches_that_are_compressed_together_keep_their_order_and_their_errors() {
+    let sandbox = Sandbox::new();
+    let (head, tail) = (padded(0..9_000), padded(9_001..12_000));
+    sandbox.write("in.jsonl", format!("{head}{{\"id\":9000,\"odd\":1}}\n{tail}"));
+    let config = "sources: {in: {type: file, path: in.jsonl}}
+sinks:
+  out: {type: file, from: in, path: out, codec: csv, compression: gzip}
+  dead: {type: stdout, from: out.err}";
+    let errors = sandbox.run(config, "", 0).events();
+    assert!(errors.iter().map(|error| &error["event"]["id"]).eq([9_000]));
+    let rows = unpack(&sandbox, "gzip", "out").unwrap();
+    let ids = rows.lines().skip(1).map(|row| row.split(',').next().unwrap().parse::<u64>().unwrap());
+    assert!(ids.eq((0..12_000).filter(|&id| id != 9_000)));
+}

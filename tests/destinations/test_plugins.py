@@ -203,11 +203,13 @@ def test_a_redis_stream_is_read_once_and_acknowledged_only_when_events_are_safe(
 
         block_sink(daemon)
         add(range(2800, 2900))
+        until(lambda: daemon.metric("headgate_events_out_total", node="jobs", port="out") == 2900)
         until(lambda: daemon.metric("headgate_checkpoint_age_seconds", node="jobs") > 0.5)
         assert pending() == 100
         daemon.kill()
+        (daemon.folder / "blocked").rmdir()
+        (daemon.folder / "blocked").symlink_to("out.jsonl")
         daemon.start()
-        daemon.set(path="out.jsonl")
         until(lambda: len(ids(daemon)) >= 2900 and pending() == 0)
 
         server.kill()

@@ -38,4 +38,23 @@ impl Compression {
             Compression::Zstd => out.write_all(&zstd::bulk::compress(bytes, zstd::DEFAULT_COMPRESSION_LEVEL)?),
         }
     }
+
+    /// Appends a member or a frame for each part. All parts but the first are compressed on threads of their own.
+    pub fn compress_each(self, parts: &[&[u8]], out: &mut Vec<u8>) -> io::Result<()> {
+        let Some((first, others)) = parts.split_first() else { return Ok(()) };
+        std::thread::scope(|scope| {
+            let start = |&part| {
+                std::thread::Builder::new().name("compress".into()).spawn_scoped(scope, move || {
+                    let mut frame = Vec::new();
+                    self.compress(part, &mut frame).map(|()| frame)
+                })
+            };
+            let threads: Vec<_> = others.iter().map(start).collect::<io::Result<_>>()?;
+            self.compress(first, out)?;
+            for thread in threads {
+                out.extend(thread.join().map_err(|_| io::Error::other("a thread has panicked"))??);
+            }
+            Ok(())
+        })
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use headgate_data::event::words::plain_text;
+
 /// No message of OTLP has a higher field number.
 const MAX_FIELD_NUMBER: usize = 16;
 const LENGTH_DELIMITED: u64 = 2;
@@ -39,8 +41,10 @@ impl<'a> Wire<'a> {
         }
     }
 
+    #[inline]
     pub fn text(self) -> Result<&'a str, Damaged> {
-        str::from_utf8(self.bytes()?).map_err(|_| "a string is not UTF-8")
+        let bytes = self.bytes()?;
+        plain_text(bytes).or_else(|| str::from_utf8(bytes).ok()).ok_or("a string is not UTF-8")
     }
 }
 
@@ -48,8 +52,15 @@ impl<'a> Wire<'a> {
 pub(super) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    #[inline]
+    /// Most tags and lengths take one byte.
+    #[inline(always)]
     fn varint(&mut self) -> Result<u64, Damaged> {
+        let [byte @ ..0x80, rest @ ..] = self.0 else { return self.long_varint() };
+        self.0 = rest;
+        Ok(u64::from(*byte))
+    }
+
+    fn long_varint(&mut self) -> Result<u64, Damaged> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = *self.0.split_off_first().ok_or(TRUNCATED)?;
@@ -78,7 +89,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The next field, with its number.
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self) -> Result<Option<(u64, Wire<'a>)>, Damaged> {
         if self.0.is_empty() {
             return Ok(None);

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use crate::metadata;
-use headgate_data::event::{Batch, Builder, Event, Form, Path, Provenance, Step};
+use headgate_data::event::{Batch, Builder, Event, Form, Path, Provenance, Step, prefetch};
 
 const HEAD_SIZE: usize = 9;
 
@@ -43,6 +43,10 @@ impl<'a> Items<'a> {
     pub fn read(mut rest: &'a [u8]) -> Option<Items<'a>> {
         let mut items = Vec::new();
         while !rest.is_empty() {
+            // Another core has written the items, and each one's place is known only from the one before.
+            for line in 16..22 {
+                prefetch(rest.as_ptr().wrapping_add(64 * line));
+            }
             let (is_opaque, lengths) = rest.split_off(..HEAD_SIZE)?.split_first()?;
             let [metadata, bytes] = [0, 1].map(|place| u32::from_le_bytes(lengths.as_chunks().0[place]) as usize);
             let (metadata, bytes) = (rest.split_off(..metadata)?, rest.split_off(..bytes)?);

@@ -95,7 +95,7 @@ impl Drop for Appender<'_> {
 /// Room for what one append writes.
 #[derive(Default)]
 pub(super) struct Buffers {
-    lines: Vec<u8>,
+    lines: Vec<Vec<u8>>,
     compressed: Vec<u8>,
 }
 
@@ -143,12 +143,14 @@ impl<'a> Appender<'a> {
         !self.path.metadata().is_ok_and(|about| (about.dev(), about.ino()) == self.identity)
     }
 
-    /// Appends the lines that `encode` gives, all or none. It may write them to the buffer that it is handed.
+    /// Appends the lines of `count` parts, all or none. `encode` gives those of the part with this number, and may write
+    /// them to the buffer that it is handed. The parts are compressed at the same time.
     pub fn append<'b>(
         &mut self,
         Buffers { lines, compressed }: &'b mut Buffers,
         syncer: &Syncer,
-        encode: impl FnOnce(&mut Encoder, &'b mut Vec<u8>) -> &'b [u8],
+        count: usize,
+        mut encode: impl FnMut(usize, &mut Encoder, &'b mut Vec<u8>) -> &'b [u8],
     ) -> io::Result<()> {
         let mut file = &*self.file;
         let _lock = self.is_regular.then(|| FileLock::take(file));
@@ -165,13 +167,15 @@ impl<'a> Appender<'a> {
             repair::mark_open(file, length);
             self.marked_at = length;
         }
-        let mut bytes = encode(&mut self.encoder, lines);
-        if self.settings.compression != Compression::None && !bytes.is_empty() {
+        lines.resize_with(count.max(lines.len()), Vec::new);
+        let parts = lines[..count].iter_mut().enumerate().map(|(part, lines)| encode(part, &mut self.encoder, lines));
+        let mut parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+        if self.settings.compression != Compression::None {
             compressed.clear();
-            self.settings.compression.compress(bytes, compressed)?;
-            bytes = compressed;
+            self.settings.compression.compress_each(&parts, compressed)?;
+            parts = vec![compressed];
         }
-        if let Err(error) = file.write_all(bytes) {
+        if let Err(error) = parts.iter().try_for_each(|part| file.write_all(part)) {
             // All the lines will be written again, so the part that fitted on a full disk must go.
             if self.is_regular {
                 let _ = file.set_len(length);

@@ -1,4 +1,4 @@
-//! Compressed files. Each append is one *frame*, a gzip member or a zstd frame, so a crash can tear only the last.
+//! Compressed files. Each batch is one *frame*, a gzip member or a zstd frame, so a crash can tear only the last.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};

@@ -3,10 +3,15 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::appender::{Appender, Buffers, FileSettings, check_access, explain};
 use super::syncer::Syncer;
-use headgate_model::node::{Ack, ConnectorError, Sink, SinkContext};
+use crate::compression::Compression;
+use headgate_data::event::Batch;
+use headgate_model::node::{Ack, ConnectorError, Next, Sink, SinkContext, SinkInput};
+
+const MAX_COMPRESSING_THREADS: usize = 8;
 
 pub(super) struct SingleFileSink {
     path: PathBuf,
@@ -26,15 +31,27 @@ impl SingleFileSink {
             Appender::open(&self.path, &self.settings, context.stats())
         };
         let (mut appender, mut buffers) = (open()?, Buffers::default());
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPRESSING_THREADS);
+        let is_worth_a_thread =
+            |batch: &Batch| self.settings.compression != Compression::None && batch.size() >= 32 << 10;
         while let Some(batch) = context.wait() {
+            let mut batches = vec![batch];
+            while batches.len() < threads
+                && batches.last().is_some_and(is_worth_a_thread)
+                && let Next::Input(SinkInput::Batch(next)) = context.next(Duration::ZERO)
+            {
+                batches.push(next);
+            }
             if appender.is_moved() {
                 appender = open()?;
             }
-            let mut refused = Vec::new();
-            appender.append(&mut buffers, &self.syncer, |encoder, buffer| {
-                encoder.lines(&batch, buffer, |row, why| refused.push((row, why)))
+            let (mut events, mut refused) = (0, Vec::new());
+            appender.append(&mut buffers, &self.syncer, batches.len(), |part, encoder, buffer| {
+                let lines = encoder.lines(&batches[part], buffer, |row, why| refused.push((events + row, why)));
+                events += batches[part].len();
+                lines
             })?;
-            context.confirm(Ack { events: batch.len(), refused });
+            context.confirm(Ack { events, refused });
         }
         Ok(())
     }

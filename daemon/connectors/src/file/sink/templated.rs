@@ -114,7 +114,7 @@ impl TemplatedSink {
                 Err(error) => return Err(explain(&path, &error)),
             };
             let refused_before = ack.refused.len();
-            let appended = appender.append(buffers, &self.syncer, |encoder, lines| {
+            let appended = appender.append(buffers, &self.syncer, 1, |_, encoder, lines| {
                 lines.clear();
                 for &(position, event) in &events {
                     if let Err(why) = encoder.line(event, lines) {
