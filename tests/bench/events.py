@@ -1,5 +1,6 @@
 """Seeded, made-up request logs for the benchmark."""
 
+import csv
 import json
 import random
 from collections.abc import Callable, Iterator
@@ -80,4 +81,12 @@ def cached(path: Path, make: Callable[[], Iterator[Event]]) -> Path:
         with unfinished.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(event, separators=(",", ":"), ensure_ascii=False) + "\n" for event in make())
         unfinished.rename(path)
+    return path
+
+
+def write_csv(path: Path, rows: Iterator[Event], columns: list[str]) -> Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n", extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
     return path

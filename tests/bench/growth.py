@@ -1,15 +1,33 @@
 """What more workers give, and what ten times the job takes."""
 
+import json
 import shutil
+import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from response import cpu_seconds
-from support import COUNT, ENRICH, SCRATCH, Cost, Node, command, logs, measure, ratios, repeated, running
+from support import (
+    COUNT,
+    ENRICH,
+    SCRATCH,
+    Cost,
+    Node,
+    command,
+    free_port,
+    logs,
+    measure,
+    ratios,
+    repeated,
+    running,
+    spread,
+)
 from workloads import INTERPRETED, SCRIPT
 
 DISCARD: dict[str, Node] = {"out": {"type": "discard"}}
 LINES_A_FILE = 200
+ROUND_TRIPS = 10_000
 
 
 def workers(runs: int) -> None:
@@ -61,6 +79,33 @@ def by_followed_files(count: int) -> Cost:
         grow()
         wait_for(2 * count * LINES_A_FILE)
         return Cost(time.perf_counter() - began, cpu_seconds(daemon.pid), daemon.mebibytes())
+
+
+def round_trip_cpu(idle_nodes: int) -> float:
+    """For one event at a time, beside a chain of operators whose source sends nothing."""
+    port = free_port()
+    source: Node = {"type": "socket", "listen": f"tcp://127.0.0.1:{port}"}
+    arguments = command(source, [], {"out": {"type": "socket", "to": "%peer"}})
+    pipeline = json.loads(Path(arguments[-1]).read_text())
+    pipeline["sources"]["idle0"] = {"type": "socket", "listen": f"tcp://127.0.0.1:{free_port()}"}
+    for place in range(idle_nodes):
+        pipeline["operators"][f"idle{place + 1}"] = {"type": "filter", "from": f"idle{place}", "where": "a > 1"}
+    pipeline["sinks"]["rest"] = {"type": "discard", "from": f"idle{idle_nodes}"}
+    Path(arguments[-1]).write_text(json.dumps(pipeline))
+    with running(arguments) as daemon, socket.create_connection(("127.0.0.1", port)) as link:
+        before = cpu_seconds(daemon.pid)
+        for _ in range(ROUND_TRIPS):
+            link.sendall(b'{"a":1}\n')
+            link.recv(100)
+        return (cpu_seconds(daemon.pid) - before) / ROUND_TRIPS
+
+
+def idle_nodes(runs: int) -> None:
+    few, many = zip(*((round_trip_cpu(1), round_trip_cpu(1000)) for _ in range(runs)), strict=True)
+    print(
+        f"beside 1,000 idle operators, an event takes {ratios(list(many), list(few))} times the CPU time that it takes"
+        f" beside one, which is {spread([spent * 1e6 for spent in few])} µs"
+    )
 
 
 def growth(runs: int) -> None:

@@ -7,18 +7,21 @@ import argparse
 from collections.abc import Callable
 
 from costs import backlog, checkpoints, state, windows
-from growth import growth, workers
+from csv_costs import csv_costs
+from growth import growth, idle_nodes, workers
 from kafka import kafka
 from kafka_costs import avro, exactly_once, takeover
 from keyed_state import key_churn, key_overflow, key_pauses, key_size
 from log_agent import idle_pods, text_logs
 from nexmark import join_memory, nexmark
+from receiving import receiving
 from response import idle, latency, variables
 from roles import awaiting, roles
 from sending import archive, bulk, concurrency
-from speed import sizes, speed
+from speed import duckdb_only, queries, sizes, speed
 from support import SCRATCH
 from tables import tables
+from threads import shipping, threads
 from watching import watching
 
 from plugins import pause, plugins, plugins_on_kafka, swaps
@@ -28,6 +31,11 @@ Part = Callable[[int], None]
 USUAL: list[Part] = [
     speed,
     sizes,
+    queries,
+    csv_costs,
+    shipping,
+    threads,
+    receiving,
     plugins,
     plugins_on_kafka,
     roles,
@@ -38,8 +46,10 @@ USUAL: list[Part] = [
     variables,
     idle,
     growth,
+    idle_nodes,
 ]
 ON_REQUEST: list[Part] = [
+    duckdb_only,
     pause,
     swaps,
     watching,

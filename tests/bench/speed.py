@@ -8,7 +8,7 @@ from pathlib import Path
 from peers import Flink, emptied, flink, on_duckdb, on_jq
 from plot import plot
 from support import SCRATCH, Node, answer, command, measure, ratios, spread
-from workloads import Input, Job, jobs, large, ordinary, small
+from workloads import Input, Job, jobs, large, ordinary, query_jobs, small
 
 # Flink and jq take a quarter of a minute for what the others do in a second or two.
 MOST_SLOW_RUNS = 3
@@ -66,6 +66,19 @@ def speed(runs: int) -> None:
     with flink() as warm:
         seconds = {name: race(source, job, runs, warm) for name, job in jobs(source).items()}
     plot(seconds, SCRATCH / "speed.png")
+
+
+def queries(runs: int) -> None:
+    source = ordinary()
+    for job in query_jobs(source).values():
+        race(source, job, runs, None)
+
+
+def duckdb_only(runs: int) -> None:
+    """The jobs of `speed`, beside DuckDB alone."""
+    source = ordinary()
+    for job in jobs(source).values():
+        race(source, job, runs, None)
 
 
 def sizes(runs: int) -> None:

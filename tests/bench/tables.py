@@ -1,6 +1,5 @@
 """What it costs to load a lookup table, and to look a row up in one."""
 
-import csv
 import json
 from pathlib import Path
 
@@ -21,12 +20,7 @@ def as_json(rows: int) -> Path:
 
 
 def as_csv(rows: int) -> Path:
-    path = SCRATCH / f"customers{rows}.csv"
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(customer(0)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(map(customer, range(rows)))
-    return path
+    return events.write_csv(SCRATCH / f"customers{rows}.csv", map(customer, range(rows)), list(customer(0)))
 
 
 def run(table: Path, source: Node, value: str) -> Cost:

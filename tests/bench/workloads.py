@@ -14,6 +14,9 @@ del(.token)
 """
 # The same result, with a function that only the interpreter has.
 INTERPRETED = SCRIPT.replace("downcase!(.user.country)", "strip_whitespace(downcase!(.user.country))")
+FLAT = ["id", "time", "level", "service", "method", "path", "status", "latency_ms", "client", "note", "token"]
+SELECT = f"SELECT {', '.join(FLAT)} FROM logs"
+GROUPS = "SELECT logs.user.id % 100000 AS who, count(*) AS n, sum(status) AS total FROM logs GROUP BY 1"
 ROUTES = {"errors": "level = 'error'", "refused": "status >= 400"}
 ROUTED = ["level = 'error'", "level <> 'error' AND status >= 400", "level <> 'error' AND status < 400"]
 
@@ -69,6 +72,18 @@ class Job:
     flink: list[str]
     # jq has one output, so it cannot route.
     jq: str | None
+
+
+def query_jobs(source: Input) -> dict[str, Job]:
+    """These run only beside DuckDB."""
+
+    def job(name: str, query: str, columns: dict[str, str]) -> Job:
+        steps: list[Node] = [{"type": "sql", "query": query.replace("logs", "step0")}]
+        return Job({name: steps}, ["out"], columns, [query], [], None)
+
+    selected = {name: kind for name, kind in source.types.items() if name in FLAT}
+    totals = {"who": "BIGINT", "n": "BIGINT", "total": "BIGINT"}
+    return {"select": job("select", SELECT, selected), "groups": job("groups", GROUPS, totals)}
 
 
 def jobs(source: Input) -> dict[str, Job]:
