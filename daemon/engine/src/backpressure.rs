@@ -7,9 +7,8 @@ use headgate_data::event::time::Micros;
 use headgate_model::node::{NodeId, WhenFull};
 use headgate_model::plan::Role;
 
-use crate::dataflow::Dataflow;
+use crate::dataflow::{Dataflow, ReadyCursor};
 use crate::node::{Node, OperatorState, Phase, Pressure, SourceState, Suspension};
-use crate::ready::ReadyCursor;
 use crate::{sinks, watermarks};
 
 /// The most that one node may have waiting in memory for the store to write it.

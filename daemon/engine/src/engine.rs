@@ -15,12 +15,11 @@ use crate::backpressure::{self, IdleTimeouts};
 use crate::binding::BindResult;
 use crate::chain::{FinishedJob, Job};
 use crate::checkpoint::{ChangeStatus, Checkpointer};
-use crate::dataflow::{Dataflow, Stopping};
+use crate::dataflow::{Dataflow, ReadyCursor, Stopping};
 use crate::effect::Effect;
 use crate::graph::{Graph, GraphNode};
 use crate::loops::Loops;
 use crate::node::{Arrival, Node, Phase, SourceState, Suspension};
-use crate::ready::{self, ReadyCursor};
 use crate::release::Releaser;
 use crate::reload::{self, PreparedReload, Reload, ReloadError};
 use crate::replay::{self, Replayed};
@@ -30,7 +29,7 @@ use crate::shadow::{self, Fork, Record, ShadowPlan};
 use crate::status::{self, StatusPublisher};
 use crate::storage::{ReadError, StoreReply, Variable};
 use crate::variables::{self, ControlPorts, PendingWrite, Refusal, VariableHistory, VariableView, WriteStep};
-use crate::{operators, sinks};
+use crate::{idle, operators, sinks};
 
 const NODE_IS_GONE: &str = "a reload has removed the node";
 
@@ -265,7 +264,7 @@ impl Engine {
     pub(crate) fn forget_idle_nodes(&mut self) {
         // While a control message waits, a step does not look at the nodes.
         if !self.flow.has_controls() {
-            ready::remove_idle(&mut self.flow);
+            idle::remove_idle(&mut self.flow);
         }
     }
 

@@ -15,6 +15,7 @@ mod dataflow;
 mod effect;
 mod engine;
 mod graph;
+mod idle;
 mod loops;
 mod meters;
 mod node;

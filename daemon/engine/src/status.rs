@@ -6,10 +6,9 @@ use headgate_model::node::stats::{self, node_log};
 use headgate_model::node::{NodeId, Status, WhenFull};
 use headgate_model::plan::Role;
 
-use crate::dataflow::Dataflow;
+use crate::dataflow::{Dataflow, ReadyCursor};
 use crate::effect::Effect;
 use crate::node::{Node, OperatorState, Phase, SourceState, Suspension};
-use crate::ready::ReadyCursor;
 use crate::{backpressure, sinks};
 
 /// What was last published of a node, so that only changes take its lock.

@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::csv::Table;
 use super::format::Framing;
-use crate::event::Form;
+use crate::event::{Builder, Form};
 
 const ONLY_ITS_START: &str = "only its start is shown";
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -41,7 +40,15 @@ pub(super) struct Records {
 pub(super) struct CsvRows {
     pub frame: usize,
     pub count: u32,
-    pub table: Arc<Table>,
+    pub table: Arc<dyn RowDecoder>,
+}
+
+pub(super) trait RowDecoder: Send + Sync {
+    /// The room that the names of the columns add to each row.
+    fn size_of_names(&self) -> usize;
+
+    /// Adds an event for each line, or tells `refuse` why not. `origin` is that of the first line.
+    fn decode(&self, lines: &[u8], origin: u32, events: &mut Builder, refuse: &mut dyn FnMut(u32, &[u8], &str));
 }
 
 pub(super) struct Frame {
@@ -88,8 +95,8 @@ impl Records {
     }
 
     /// Adds `count` lines, each with its newline.
-    pub fn push_rows(&mut self, origin: u32, count: u32, lines: &[u8], table: &Arc<Table>) {
-        self.rows.push(CsvRows { frame: self.frames.as_ref().map_or(0, Vec::len), count, table: table.clone() });
+    pub fn push_rows(&mut self, origin: u32, count: u32, lines: &[u8], table: Arc<dyn RowDecoder>) {
+        self.rows.push(CsvRows { frame: self.frames.as_ref().map_or(0, Vec::len), count, table });
         self.push(origin, lines);
     }
 

@@ -20,7 +20,7 @@ use crate::graph::{Graph, GraphNode};
 use crate::node::{Node, OperatorState, Phase};
 use crate::origin::Origin;
 use crate::ports::Outputs;
-use crate::ready::{ReadyCursor, ReadyList};
+use crate::ready::ReadyList;
 use crate::shadow::{Call, Cause, Record, ShadowPlan, Tracer};
 
 /// Control messages on their way to the control ports that an output port is linked to.
@@ -60,6 +60,18 @@ pub(crate) struct Dataflow {
     controls: Vec<ControlBatch>,
     effects: Vec<Effect>,
     tracer: Option<Tracer>,
+}
+
+/// Walks the ready list in the graph's order, while its nodes are changed. It also finds those that are added ahead of it.
+#[derive(Default)]
+pub(crate) struct ReadyCursor(usize);
+
+impl ReadyCursor {
+    #[inline]
+    pub fn next(&mut self, flow: &Dataflow) -> Option<usize> {
+        self.0 = flow.ready_list().first_from(self.0)? + 1;
+        Some(flow.graph().order[self.0 - 1])
+    }
 }
 
 impl Dataflow {

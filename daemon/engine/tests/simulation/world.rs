@@ -223,6 +223,7 @@ impl World {
 
     fn come_to_rest(&mut self) {
         while !self.pipeline.engine().is_at_rest() {
+            self.jobs.extend(self.pipeline.engine_mut().next_continuation());
             self.finish_job();
             self.step_pipeline();
         }

@@ -34,6 +34,7 @@ pub(crate) struct SinkOptions {
     #[schemars(range(min = 1, max = 64))]
     concurrency: Option<usize>,
     batch: Option<BatchOptions>,
+    /// How a request that has failed is tried again.
     retry: Option<RetryOptions>,
     delivery: Option<Delivery>,
 }

@@ -85,6 +85,7 @@ impl PluginOptions {
 pub(super) struct OperatorOptions {
     #[serde(flatten)]
     _plugin: PluginOptions,
+    /// For a plugin that goes by [event time](plugins.md#event-time).
     pub watermark: Option<WatermarkOptions>,
 }
 

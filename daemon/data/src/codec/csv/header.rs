@@ -70,7 +70,7 @@ impl Header {
                 if let Some(table) = &table
                     && let (count @ 1.., length) = table.count_lines(&bytes[at..], limit)
                 {
-                    records.push_rows(line, count, &bytes[at..at + length], table);
+                    records.push_rows(line, count, &bytes[at..at + length], table.clone());
                     (line, at) = (line + count, at + length);
                     continue;
                 }

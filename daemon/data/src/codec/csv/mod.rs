@@ -7,4 +7,3 @@ mod row;
 mod table;
 
 pub(super) use header::Header;
-pub(super) use table::Table;

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::check::{check, warn_of_grouped_number};
 use super::row::{Dialect, Row};
-use crate::codec::records::line_ranges;
+use crate::codec::records::{RowDecoder, line_ranges};
 use crate::event::{Builder, Key, RowWriter, append_start, bits_where, json, push_bits};
 
 /// Lines are split this many bytes at a time, so that their marks stay in the first-level cache.
 const WINDOW: usize = 16 << 10;
 
 /// The columns and the dialect of some rows.
-pub(in crate::codec) struct Table {
+pub(super) struct Table {
     dialect: Dialect,
     columns: Vec<String>,
     /// How many of the columns a row must have.
@@ -86,18 +86,42 @@ impl Table {
         self.starts_name[usize::from(cell[0])] && self.columns.iter().any(is_whole)
     }
 
-    /// The room that the names add to each row.
-    pub fn size_of_names(&self) -> usize {
+    /// Replaces `marks` with the places of all bytes that end a cell or need escaping.
+    fn mark(&self, bytes: &[u8], marks: &mut Vec<u32>) {
+        let delimiter = self.dialect.delimiter;
+        let is_mark = |byte| (byte == delimiter) | (byte == b'"') | (byte == b'\\') | (byte < 0x20);
+        let (blocks, tail) = bytes.as_chunks::<64>();
+        let last = std::array::from_fn(|place| tail.get(place).copied().unwrap_or(0xff));
+        marks.clear();
+        for (number, block) in blocks.iter().chain([&last]).enumerate() {
+            push_bits(bits_where(block, is_mark), number as u32 * 64, marks);
+        }
+    }
+
+    #[cold]
+    fn decode_unusual(&self, row: &mut Row, line: &[u8], origin: u32, events: &mut Builder) -> Result<(), String> {
+        row.read(line, true, self.columns.len());
+        if !row.is_blank() || line.contains(&b'"') {
+            let columns = if row.width() == self.named { &self.columns[..self.named] } else { &self.columns };
+            check(row, columns, self.dialect.delimiter)?;
+            events.push_written(origin, |out| row.write_json(columns, out));
+        }
+        Ok(())
+    }
+}
+
+impl RowDecoder for Table {
+    fn size_of_names(&self) -> usize {
         self.keys.iter().map(|key| key.with_colon().len() + 2).sum()
     }
 
-    /// Adds an event for each of the lines that [`Self::count_lines`] has counted. `origin` is that of the first.
-    pub fn decode(
+    /// The lines must be ones that [`Table::count_lines`] has counted.
+    fn decode(
         &self,
         mut lines: &[u8],
         mut origin: u32,
         events: &mut Builder,
-        mut refuse: impl FnMut(u32, &[u8], &str),
+        refuse: &mut dyn FnMut(u32, &[u8], &str),
     ) {
         let (mut marks, mut row) = (Vec::new(), None);
         while !lines.is_empty() {
@@ -126,29 +150,6 @@ impl Table {
                 origin += 1;
             }
         }
-    }
-
-    /// Replaces `marks` with the places of all bytes that end a cell or need escaping.
-    fn mark(&self, bytes: &[u8], marks: &mut Vec<u32>) {
-        let delimiter = self.dialect.delimiter;
-        let is_mark = |byte| (byte == delimiter) | (byte == b'"') | (byte == b'\\') | (byte < 0x20);
-        let (blocks, tail) = bytes.as_chunks::<64>();
-        let last = std::array::from_fn(|place| tail.get(place).copied().unwrap_or(0xff));
-        marks.clear();
-        for (number, block) in blocks.iter().chain([&last]).enumerate() {
-            push_bits(bits_where(block, is_mark), number as u32 * 64, marks);
-        }
-    }
-
-    #[cold]
-    fn decode_unusual(&self, row: &mut Row, line: &[u8], origin: u32, events: &mut Builder) -> Result<(), String> {
-        row.read(line, true, self.columns.len());
-        if !row.is_blank() || line.contains(&b'"') {
-            let columns = if row.width() == self.named { &self.columns[..self.named] } else { &self.columns };
-            check(row, columns, self.dialect.delimiter)?;
-            events.push_written(origin, |out| row.write_json(columns, out));
-        }
-        Ok(())
     }
 }
 
