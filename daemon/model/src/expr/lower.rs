@@ -9,7 +9,7 @@ use super::Decimal;
 use super::cast::{BARE_DECIMAL, Type};
 use super::constant::Constant;
 use super::dialect::{MAX_DEPTH, TOO_DEEP, is_variable_name};
-use super::functions::clock::{AT_TIME_ZONE, unit_length, unit_months};
+use super::functions::clock::{AT_TIME_ZONE, TIME_OR_NULL, unit_length, unit_months};
 use super::functions::{self, definition::Custom};
 use super::hints::unknown;
 use super::lookup::wrong_width;
@@ -239,7 +239,24 @@ impl Lowering<'_> {
     fn at_time_zone(&mut self, time: &Expr, zone: &Expr) -> Lowered {
         let (written, zone) = (time.to_string(), self.term(zone)?);
         zone.constant_text().map(Zone::named).transpose().map_err(|fault| fault.to_string())?;
+        let mut bare = time;
+        while let Expr::Nested(inner) = bare {
+            bare = inner;
+        }
+        let has_no_zone = |name: String| !name.to_uppercase().contains("TZ") && !name.to_uppercase().contains("WITH ");
+        let casts_to_local = matches!(bare, Expr::Cast { data_type, .. } if has_no_zone(data_type.to_string()));
         let mut time = self.term(time)?;
+        // The cast would take a local time for UTC, so the function gets the value from before it.
+        time = match time {
+            Term::Cast { term, to: Type::Timestamp, or_null } if casts_to_local => {
+                if or_null {
+                    Term::Call(&TIME_OR_NULL, vec![*term])
+                } else {
+                    *term
+                }
+            }
+            other => other,
+        };
         let literal = written.strip_prefix("TIMESTAMP '").and_then(|rest| rest.strip_suffix('\''));
         if let Some(local) = literal.filter(|text| time::is_local(text)) {
             time = Term::text(local);

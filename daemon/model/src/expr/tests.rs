@@ -298,6 +298,11 @@ fn dates_months_and_zones() {
         date AT TIME ZONE 'Asia/Tokyo' => "2026-03-04T13:06:07.500"
         TIMESTAMP '2026-07-01 12:00' AT TIME ZONE 'Europe/Berlin' => "2026-07-01T10:00:00Z"
         '2026-03-29 02:30' AT TIME ZONE 'Europe/Berlin' => "2026-03-29T01:30:00Z"
+        substr(date, 1, 19)::TIMESTAMP AT TIME ZONE 'Asia/Tokyo' => "2026-03-03T20:06:07Z"
+        (TRY_CAST(substr(date, 1, 19) AS TIMESTAMP)) AT TIME ZONE 'Asia/Tokyo' => "2026-03-03T20:06:07Z"
+        TRY_CAST(s AS TIMESTAMP) AT TIME ZONE 'Asia/Tokyo' => null
+        substr(date, 1, 19)::TIMESTAMPTZ AT TIME ZONE 'Asia/Tokyo' => "2026-03-04T14:06:07"
+        date::TIMESTAMP AT TIME ZONE 'Asia/Tokyo' => "2026-03-04T13:06:07.500"
         hour(date AT TIME ZONE '-08:00') => 20
         date_trunc('day', date AT TIME ZONE 'Asia/Tokyo') AT TIME ZONE 'Asia/Tokyo' => "2026-03-03T15:00:00Z"
         date_trunc('day', '2026-03-29T20:00:00Z', 'Europe/Berlin') => "2026-03-28T23:00:00Z"

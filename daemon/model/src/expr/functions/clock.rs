@@ -51,6 +51,10 @@ pub(in crate::expr) const AT_TIME_ZONE: Function = function(&["AT TIME ZONE"], 2
 })
 .giving(Kind::Timestamp);
 
+/// What `TRY_CAST` becomes before `AT TIME ZONE`: a value that reads as a time stays as it is.
+pub(in crate::expr) const TIME_OR_NULL: Function =
+    function(&["TRY_CAST"], 1..=1, |args, _| Ok(if args[0].time().is_ok() { args[0] } else { Value::Null }));
+
 fn local_text(local: Micros, scope: &Scope) -> Value<'_> {
     Value::Text(scope.show(time::format(local).trim_end_matches('Z')))
 }
