@@ -28,6 +28,8 @@ pub(crate) struct ParallelChain {
     feeds_state: bool,
     /// Some operator in the chain or behind it has several feeders.
     meets_others: bool,
+    /// A feedback link starts in the chain or behind it.
+    feeds_back: bool,
     shadow: Option<Arc<ShadowPlan>>,
     /// A moving mean of the time that the chain's jobs have taken.
     nanos_per_kibibyte: AtomicU64,
@@ -60,6 +62,8 @@ impl ParallelChain {
         let behind = || graph.nodes.iter().zip(&is_behind).filter_map(|(node, is_behind)| is_behind.then_some(node));
         let feeds_state = behind().any(|node| node.unbound.shape.stateful);
         let meets_others = behind().any(|node| node.role() == Role::Operator && node.only_feeder().is_none());
+        let feeds_back =
+            behind().flat_map(|node| node.links.iter().flatten()).any(|link| matches!(link, Target::Feedback { .. }));
         let shadow = flow.shadow_plan().cloned();
         ParallelChain {
             graph,
@@ -68,6 +72,7 @@ impl ParallelChain {
             is_provisional,
             feeds_state,
             meets_others,
+            feeds_back,
             shadow,
             nanos_per_kibibyte: AtomicU64::new(0),
         }
@@ -82,9 +87,10 @@ impl ParallelChain {
     }
 
     /// Whether state could tell that the chain's events have been delayed. A watermark cannot pass a job, and under load
-    /// there would always be one. Events that take another way would get ahead, and make the chain's own late.
+    /// there would always be one. Events that take another way would get ahead, and make the chain's own late. The end of input
+    /// does not wait for feedback.
     pub fn must_not_lag(&self, follows_watermark: bool) -> bool {
-        self.feeds_state && (follows_watermark || self.meets_others)
+        self.feeds_back || (self.feeds_state && (follows_watermark || self.meets_others))
     }
 
     /// Whether a link leads to an operator in the chain.
