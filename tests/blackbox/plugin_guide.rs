@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// The shell blocks under a heading.
 fn blocks(heading: &str) -> Vec<String> {
-    let guide = std::fs::read_to_string(project("docs/writing-plugins.md")).unwrap();
+    let guide = std::fs::read_to_string(project("docs/how-to/writing-plugins.md")).unwrap();
     let section = guide.split("\n## ").find(|section| section.starts_with(&format!("{heading}\n"))).unwrap();
     section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap().into()).collect()
 }

@@ -37,7 +37,7 @@ def events(path):
 
 
 def test_the_incident_goes_as_the_manual_says(daemon):
-    blocks = re.findall(r"^```(yaml|sh)\n(.*?)^```", (ROOT / "docs/incident.md").read_text(), re.M | re.S)
+    blocks = re.findall(r"^```(yaml|sh)\n(.*?)^```", (ROOT / "docs/how-to/incident.md").read_text(), re.M | re.S)
     orders, books = daemon.folder / "orders.jsonl", daemon.folder / "books.jsonl"
     orders.write_text("")
     daemon.start(blocks[0][1], name="shop.yaml")

@@ -73,7 +73,7 @@ def test_every_option_has_a_description():
 
 
 def examples():
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         for language, text in re.findall(r"^```(yaml|sql)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
             part = (
                 yaml.load(text, Loader) if language == "yaml" else {"operators": {"q": {"type": "sql", "query": text}}}

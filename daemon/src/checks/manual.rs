@@ -83,14 +83,14 @@ fn the_node_reference_is_what_the_options_say() {
         write_options(&mut text, "", &schema);
     }
     if std::env::var_os("UPDATE_EXPECTED").is_some() {
-        std::fs::write(page("nodes"), &text).unwrap();
+        std::fs::write(page("reference/nodes"), &text).unwrap();
     }
-    assert!(std::fs::read_to_string(page("nodes")).unwrap() == text, "docs/nodes.md is out of date");
+    assert!(std::fs::read_to_string(page("reference/nodes")).unwrap() == text, "the node reference is out of date");
 }
 
 #[test]
 fn every_metric_is_in_the_manual() {
-    let text = std::fs::read_to_string(page("metrics")).unwrap();
+    let text = std::fs::read_to_string(page("reference/metrics")).unwrap();
     for metric in stats::ALL.iter() {
         assert!(text.contains(&format!("`{}`", metric.name)), "{}", metric.name);
     }

@@ -45,7 +45,7 @@ pub struct SinkOptions {
     headers: Option<IndexMap<String, TemplateText>>,
     /// The record's timestamp. Default: the clock.
     time: Option<Sql>,
-    /// How the rows of a [changelog](changelogs.md) are written. Default: `op`.
+    /// How the rows of a [changelog](../concepts/changelogs.md) are written. Default: `op`.
     #[schemars(extend("x-fixed" = true))]
     changelog: Option<Spelling>,
     delivery: Option<Delivery>,

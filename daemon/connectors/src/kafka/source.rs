@@ -62,7 +62,7 @@ pub struct SourceOptions {
     topic_pattern: Option<String>,
     /// The consumer group. Without one, every partition is read and no offset is committed.
     group: Option<String>,
-    /// A compacted topic for the state of the operators behind the source, so that it [moves with its partition](scaling.md).
+    /// A compacted topic for the state of the operators behind the source, so that it [moves with its partition](../how-to/scaling.md).
     #[schemars(extend("x-fixed" = true))]
     state_topic: Option<String>,
     /// Where a partition with no stored or committed offset is read from: `beginning`, `end` or a time. Default: beginning.

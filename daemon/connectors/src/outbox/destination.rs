@@ -9,7 +9,7 @@ use serde::Deserialize;
 use headgate_data::event::Batch;
 use headgate_model::node::{NodeShape, SinkContext};
 
-/// Whether a crash may [repeat events](exactly-once.md). Default: at_least_once.
+/// Whether a crash may [repeat events](../concepts/exactly-once.md). Default: at_least_once.
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
 #[schemars(extend("x-fixed" = true))]
@@ -82,7 +82,7 @@ pub trait Destination: Send + Sync + 'static {
     /// The most items in one transaction.
     const MAX_ITEMS: usize = usize::MAX;
 
-    /// See [`Sink::reserve`](headgate_model::node::Sink::reserve).
+    /// See [`Sink::reserve`](../headgate_model::node::Sink::reserve).
     fn reserve(&self) -> Result<(), String>;
 
     fn check_files(&self) -> Result<(), String> {

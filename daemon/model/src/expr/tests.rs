@@ -221,7 +221,7 @@ fn depth_is_limited_whatever_the_shape() {
 
 #[test]
 fn every_function_is_in_the_manual() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/expressions.md"))
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/expressions.md"))
         .unwrap()
         .to_lowercase();
     let missing: Vec<_> = functions::names().filter(|name| !manual.contains(&format!("`{name}"))).collect();

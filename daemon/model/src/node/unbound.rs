@@ -32,7 +32,7 @@ struct CommonOptions {
 
 #[derive(Deserialize, JsonSchema)]
 struct SourceOptions {
-    /// Reads the events as a [changelog](changelogs.md). `upsert` is only for `kafka`.
+    /// Reads the events as a [changelog](../concepts/changelogs.md). `upsert` is only for `kafka`.
     #[schemars(extend("x-fixed" = true))]
     changelog: Option<ChangelogOption>,
 }

@@ -21,7 +21,7 @@ use headgate_model::vars::{self, Tree};
 
 const CELLS: [&str; 4] = ["init", "output", "update", "while"];
 
-/// Begins a block that runs once for each iteration: see [Loops](loops.md).
+/// Begins a block that runs once for each iteration: see [Loops](../how-to/loops.md).
 #[derive(Deserialize, JsonSchema)]
 #[expect(dead_code, reason = "`compile` reads the cells with their places")]
 pub struct LoopStartOptions {
