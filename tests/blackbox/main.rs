@@ -33,6 +33,7 @@ mod following;
 mod host_facts;
 mod http;
 mod http_bodies;
+mod import;
 mod input_warnings;
 mod joins;
 mod journald;

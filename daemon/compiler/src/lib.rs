@@ -7,4 +7,5 @@ pub mod config;
 pub mod export;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+pub mod import;
 pub mod testbed;

@@ -8,8 +8,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use crate::admin::sheet;
 use headgate_runtime::{Failure, Inputs};
 
-const EXIT_STATUSES: &str = "The exit status is 0 for success, 1 for a failed run or a refused request, 2 for bad usage or \
-    configuration, and 3 when all input was read and some went to an `err` port with no link.";
+const EXIT_STATUSES: &str = "The exit status is 0 for success; 1 for a failed run or a refused request; 2 for bad \
+    usage or configuration; 3 when all input was read, but some events failed and went to an `err` port that no node \
+    reads.";
 
 const REMOTE: &str = "From another machine";
 
@@ -50,7 +51,8 @@ pub(super) enum Command {
         /// Fail on warnings too
         #[arg(long)]
         deny_warnings: bool,
-        /// Accept `${env:…}` and `${file:…}` that have no value here, and check those nodes less
+        /// Accept `${env:…}` and `${file:…}` that have no value on this machine. For nodes that use them, check only
+        /// the names and types of the options
         #[arg(long)]
         without_secrets: bool,
         /// Print JSON
@@ -80,19 +82,24 @@ pub(super) enum Command {
     Export {
         #[command(flatten)]
         files: Files,
-        /// Who is to run it
+        /// The system that will run the SQL
         #[arg(long, default_value = "headgate")]
         dialect: Dialect,
         /// For Flink: JSON lines that show a source's columns [default: a file source's first file]
         #[arg(long, value_name = "NODE=FILE")]
         sample: Vec<String>,
     },
-    /// Set variables in the running daemon, all or none
+    /// Print the pipeline file that does what a Vector configuration does
+    Import {
+        /// A Vector configuration in YAML, TOML or JSON
+        file: PathBuf,
+    },
+    /// Set variables in the running daemon. If one value is refused, none is set
     Set {
-        /// A value is JSON, or else a string. `limits.acme=5` changes one key of an object
+        /// Each value is read as JSON, or as a string if it is not JSON. `limits.acme=5` changes one key of an object
         #[arg(required = true, value_name = "NAME=VALUE")]
         assignments: Vec<String>,
-        /// End the values after this long, such as `15m`. The ones before them then return
+        /// Keep the new values only for this long, such as `15m`, and then return to the previous values
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         span: Option<String>,
         #[command(flatten)]
@@ -126,10 +133,10 @@ pub(super) enum Command {
     Reload {
         #[command(flatten)]
         daemon: DaemonAddress,
-        /// Let this node lose its state, its position, or the events that it holds if it is removed
+        /// Allow the reload to delete this node's state or position, or its undelivered events if the node is removed
         #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
-        /// Watch the change for this long, such as `1m`, and roll it back if it makes things worse
+        /// Watch the changed nodes for this long, such as `1m`, and roll back if they send more events to `err` or fail
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         guard: Option<String>,
         #[command(flatten)]
@@ -170,7 +177,7 @@ pub(super) enum Command {
         #[command(flatten)]
         daemon: DaemonAddress,
     },
-    /// Start, check, list and roll back plugins
+    /// Create, check, list and roll back plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
     /// Print the JSON Schema of a pipeline file, for editors
@@ -188,7 +195,7 @@ pub(super) enum Command {
 pub(super) enum PluginCommand {
     /// Make a folder with a plugin, its test, a pipeline that runs it, and a copy of the SDK
     New {
-        /// Of the plugin and its folder: lower-case letters, digits, `_` and `-`
+        /// The name of the plugin and its folder: lower-case letters, digits, `_` and `-`
         name: String,
         /// The language to write it in
         #[arg(long)]
@@ -222,9 +229,9 @@ pub(super) enum PluginCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Swap the version before back in, until the file changes again
+    /// Run the plugin's previous version, until its file changes again or the daemon restarts
     Rollback {
-        /// As `plugin list` shows it
+        /// The plugin's name, as `plugin list` shows it
         name: String,
         #[command(flatten)]
         daemon: DaemonAddress,
@@ -253,13 +260,13 @@ pub(super) enum ChangeCommand {
         #[command(flatten)]
         beside: Beside,
     },
-    /// Run a candidate beside the live pipeline, on a copy of its state, and report the differences
+    /// Try an edited pipeline or plugin beside the live one, on a copy of its state, and report how the output differs
     Shadow(ShadowRequest),
     /// Run the configuration from before the last reload, until the files change
     Rollback {
-        /// Go back to before this entry of the history instead
+        /// The number of a change in `headgate history`; go back to before that change [default: the last reload]
         number: Option<u64>,
-        /// Let this node lose its state, if that does not fit the earlier configuration
+        /// Allow this node's state to be deleted, if the state does not fit the earlier configuration
         #[arg(long, value_name = "[PIPELINE/]NODE")]
         reset_state: Vec<String>,
         #[command(flatten)]
@@ -272,7 +279,7 @@ pub(super) enum ChangeCommand {
         /// The port
         #[arg(value_name = "NODE.err")]
         port: String,
-        /// The node's pipeline, where several have such a node
+        /// The node's pipeline, if several pipelines have a node with this name
         #[arg(long)]
         pipeline: Option<String>,
         #[command(flatten)]
@@ -290,7 +297,7 @@ pub(super) enum ChangeCommand {
         /// Let this node start without its state, so that it does not count events twice
         #[arg(long, value_name = "NODE")]
         reset_state: Vec<String>,
-        /// The source's pipeline, where several have such a source
+        /// The source's pipeline, if several pipelines have a source with this name
         #[arg(long)]
         pipeline: Option<String>,
         #[command(flatten)]
@@ -298,7 +305,7 @@ pub(super) enum ChangeCommand {
         #[command(flatten)]
         change: ChangeFlags,
     },
-    /// Copy the stores of the running daemon to a file
+    /// Copy the running daemon's stored data (state, positions, variables, buffers and history) to a file
     Backup {
         /// A tar file, which is replaced if it exists
         file: PathBuf,
@@ -307,9 +314,9 @@ pub(super) enum ChangeCommand {
         #[command(flatten)]
         change: ChangeFlags,
     },
-    /// Replace the stores of a stopped daemon with those in a backup
+    /// Replace the stored data of a stopped daemon with the data in a backup
     Restore {
-        /// What `backup` has written
+        /// A file that `headgate backup` has written
         file: PathBuf,
         /// The daemon's `data_dir`
         #[arg(long, value_name = "FOLDER", env = "HEADGATE_DATA_DIR")]
@@ -342,7 +349,7 @@ pub(super) struct ShadowRequest {
 
 #[derive(Args)]
 pub(super) struct Beside {
-    /// The pipeline to compare with [default: the one of the file's name, or the only one]
+    /// The running pipeline to compare with [default: the pipeline with the same name, or the only pipeline]
     #[arg(long)]
     pub pipeline: Option<String>,
     #[command(flatten)]
@@ -354,7 +361,7 @@ pub(super) struct Beside {
 
 #[derive(Args)]
 pub(super) struct ChangeFlags {
-    /// Why, for the history
+    /// The reason for this change, which `headgate history` shows
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     /// Print JSON
@@ -364,7 +371,7 @@ pub(super) struct ChangeFlags {
 
 #[derive(Args)]
 pub(super) struct WriteFlags {
-    /// Write to the topic of this Kafka control source, so that every daemon which reads it follows
+    /// Send the change to the topic of this Kafka control source, so that every daemon that reads the topic applies it
     #[arg(long, value_name = "SOURCE", conflicts_with = "node")]
     pub via: Option<String>,
     #[command(flatten)]
@@ -412,7 +419,7 @@ pub(super) struct Files {
     /// Pipeline files, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Give a variable its default. The value is JSON, or else a string
+    /// Set a variable's default. The value is read as JSON, or as a string if it is not JSON
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
     /// Keep checkpoints here [default: $STATE_DIRECTORY, else nothing is kept]
@@ -431,7 +438,7 @@ pub(super) struct DaemonAddress {
     /// Call a daemon's `listen` address instead, such as https://edge-1:9640
     #[arg(long, env = "HEADGATE_URL", help_heading = REMOTE)]
     pub url: Option<String>,
-    /// The bearer token. Other users can see a command line, so prefer the variable or `--token-file`
+    /// The bearer token. Other users can see a command line, so prefer HEADGATE_TOKEN or `--token-file`
     #[arg(long, env = "HEADGATE_TOKEN", hide_env_values = true, help_heading = REMOTE)]
     pub token: Option<String>,
     /// A file that holds the token
@@ -440,7 +447,7 @@ pub(super) struct DaemonAddress {
     /// Trust only the authorities in this PEM file
     #[arg(long, value_name = "FILE", requires = "url", help_heading = REMOTE)]
     pub ca: Option<PathBuf>,
-    /// A certificate to show, if the daemon has `tls.client_ca`
+    /// A client certificate to present, if the daemon has `tls.client_ca`
     #[arg(long, value_name = "FILE", requires_all = ["url", "key"], help_heading = REMOTE)]
     pub cert: Option<PathBuf>,
     /// The key of `--cert`
@@ -462,10 +469,10 @@ pub(super) struct Target {
 
 #[derive(Args)]
 pub(super) struct PortName {
-    /// The port is `out` unless one is given
+    /// The node and its port, such as `parse.err`. A node's name alone means its `out` port
     #[arg(value_name = "NODE.PORT")]
     pub port: String,
-    /// The node's pipeline, where several have such a node
+    /// The node's pipeline, if several pipelines have a node with this name
     #[arg(long)]
     pub pipeline: Option<String>,
 }
@@ -489,7 +496,7 @@ pub(super) struct ResultsRequest {
     /// Start after the event with this number
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
     pub after: u64,
-    /// Read the store here, with or without a running daemon
+    /// Read the events from this `data_dir`, with or without a running daemon
     #[arg(long, value_name = "FOLDER")]
     pub data_dir: Option<PathBuf>,
     /// Print one JSON object with `rows` and `next`, in place of JSON lines

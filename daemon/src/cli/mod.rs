@@ -8,6 +8,7 @@ mod client;
 mod explain;
 mod export;
 mod help;
+mod import;
 mod output;
 mod plugin;
 mod progress;
@@ -69,6 +70,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Test { files, json } => test::test(files.into_inputs()?.tests()?, json)?,
         Command::Explain { files, format, json } => explain::explain(&files.into_inputs()?.check()?, format, json)?,
         Command::Export { files, dialect, sample } => export::export(files, dialect, &sample)?,
+        Command::Import { file } => import::import(&file)?,
         Command::Set { assignments, span, write } => remote::set(&assignments, span, &write)?,
         Command::Unset { names, write } => remote::unset(&names, &write)?,
         Command::Vars { target, json } => remote::vars(&target, json)?,
@@ -105,7 +107,10 @@ fn run(mut supervisor: Supervisor, reset: &[String], hold: bool) -> Result<ExitC
         Ending::Clean => ExitCode::SUCCESS,
         Ending::Failed => FAILED.into(),
         Ending::Unhandled => {
-            tracing::warn!("some events went to an `err` port that has no link; link it to keep them and exit with 0");
+            tracing::warn!(
+                "some events went to an `err` port that has no link, so the exit status is 3; to keep them \
+                and exit with 0, add a sink with `from: NODE.err`"
+            );
             UNHANDLED.into()
         }
     })

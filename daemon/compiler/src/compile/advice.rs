@@ -61,7 +61,10 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
             diagnostics.error(
                 file,
                 written.spot,
-                format!("the input of `{name}` never ends, so `rows` would never be whole; set `per: event`"),
+                format!(
+                    "the input of `{name}` never ends, so the loop could never collect all of it in `rows`; set \
+                    `per: event`"
+                ),
             );
         }
         let is_endless = |link: &&ControlLink| !graph.nodes[link.caught_up_with].finite;
@@ -73,7 +76,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
         {
             let hint = "to read it once for each message, put it in a loop with `per: event`";
             let message = format!(
-                "`{name}` is read once, but `{}` never ends, so later values do nothing; {hint}",
+                "`{name}` is read once, but its control input `{}` never ends, so later values have no effect; {hint}",
                 graph.nodes[link.node].config_name()
             );
             diagnostics.warn(file, written.spot, message);
@@ -83,7 +86,8 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
                 file,
                 written.spot,
                 format!(
-                    "`{name}` reads the file that `{sink}` writes, so its events come round again; add it to `exclude`"
+                    "`{name}` reads the file that `{sink}` writes, so it would read its own events again; add that \
+                     file to `exclude`"
                 ),
             );
         }

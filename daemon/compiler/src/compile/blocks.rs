@@ -118,7 +118,8 @@ impl BlockFinder<'_> {
         let upstream = reach(nodes.len(), self.start, |index| nodes[index].feeders().chain(partner(index)).collect());
         if let Some(&outer) = members.iter().rfind(|&&member| upstream[member]) {
             let why = format!(
-                "`{}` feeds the loop `{name}` and also its block; data enters a block only by `output` or from a source of its own",
+                "`{}` feeds the loop `{name}` and also a node inside that loop; data can enter a loop's block only \
+                 through the `output` of its `loop_start`, or from a source inside the block",
                 nodes[outer].config_name()
             );
             return Some((outer, why));
@@ -127,9 +128,15 @@ impl BlockFinder<'_> {
             let shape = &node.unbound.shape;
             let why = match (members.contains(&index), node.role()) {
                 (true, Role::Source) if !shape.finite => "so it must end by itself",
-                (true, Role::Source) if shape.runs_once || shape.acknowledges => "but its input cannot be read again in each iteration",
+                (true, Role::Source) if shape.runs_once || shape.acknowledges => {
+                    "but its input cannot be read again in each iteration"
+                }
                 (false, _) if node.controls.iter().any(|link| link.node == self.start && link.port == OUT) => {
-                    let why = format!("`{}` has `control: {name}`, but is outside that loop, since not only the loop's block feeds it", node.config_name());
+                    let why = format!(
+                        "`{}` has `control: {name}`, but is outside that loop, because a node outside \
+                        the loop's block feeds it",
+                        node.config_name()
+                    );
                     return Some((index, why));
                 }
                 _ => return None,

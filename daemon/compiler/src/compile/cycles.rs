@@ -18,7 +18,7 @@ pub(super) fn cut_legal(plan: &Plan, graph: &mut Graph, diagnostics: &mut Diagno
         input_ports.find_map(|input_port| Some((input_port, cycle_through(graph, input_port)?)))
     {
         let hint = "feed back through `control`, from `metrics`, or into a handler that does not emit onto the cycle";
-        let message = format!("this is a cycle that events would go round for ever: {path}; {hint}");
+        let message = format!("this is a cycle in which events would circulate forever: {path}; {hint}");
         return diagnostics.error(&plan.text, plan.nodes[input_port.0].spot, message);
     }
     for &from in &on_cycles {

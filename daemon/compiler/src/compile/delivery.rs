@@ -25,7 +25,8 @@ pub(super) fn check(plan: &Plan, graph: &Graph, is_durable: bool, diagnostics: &
             let mut fed = graph.nodes.iter().zip(graph.downstream([index]));
             if let Some((sink, _)) = fed.find(|(other, is_fed)| *is_fed && other.unbound.shape.is_exactly_once) {
                 let message = format!(
-                    "`{}` is exactly once only while this daemon is alone in the group of `{name}`; for several daemons, set `state_topic`",
+                    "`{}` is exactly once only while this daemon is the only member of the consumer group of `{name}`; \
+                     for several daemons, set `state_topic`",
                     sink.config_name()
                 );
                 diagnostics.warn(&plan.text, written.spot, message);

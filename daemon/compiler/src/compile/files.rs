@@ -34,8 +34,11 @@ fn check_nodes<'a>(plan: &Plan, nodes: impl Iterator<Item = &'a GraphNode>, diag
             Runnable::Source(source) if node.is_table() => match source.read_table() {
                 Some(read) => read.map(drop),
                 None => {
-                    let why =
-                        format!("the file of `{}` is missing, so its readers will wait for it", node.config_name());
+                    let why = format!(
+                        "the file of the table `{}` is missing, so the nodes that use the table will wait for \
+                            it",
+                        node.config_name()
+                    );
                     diagnostics.warn(&plan.text, node.unbound.spec.options.spot, why);
                     Ok(())
                 }

@@ -50,7 +50,8 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
             node.unbound.uses.first_key_value().filter(|_| is_stateless && flow.changelog != Changelog::Inserts)
         {
             let message = format!(
-                "`{}` reads a changelog, so after ${name} changes it may take back a row that it never sent, or leave one standing; use ${name} in the aggregate's own SELECT list or HAVING",
+                "`{}` reads a changelog, so after ${name} changes it may retract a row that it never sent, or fail to \
+                 retract a row that it did send; use ${name} in the aggregate's own SELECT list or HAVING",
                 node.config_name()
             );
             warnings.push(Problem { spot, message });
@@ -59,7 +60,8 @@ fn trace_as(plan: &Plan, graph: &mut Graph, endless: bool) -> [Vec<Problem>; 2] 
             && flow.changelog != Changelog::Inserts
         {
             let message = format!(
-                "`{}` reads a changelog, so after the table `{}` changes it may take back a row that it never sent; look the row up before the aggregate, or in the aggregate's own SELECT list",
+                "`{}` reads a changelog, so after the table `{}` changes it may retract a row that it never sent; look \
+                 the row up before the aggregate, or in the aggregate's own SELECT list",
                 node.config_name(),
                 table.name
             );

@@ -19,7 +19,8 @@ pub(super) fn check(plan: &Plan, written: &NodePlan, node: &GraphNode, diagnosti
             return;
         }
         if has_reference(text) {
-            let message = "`${…}` is not replaced inside an expression; give it to a variable, and use `$name` here";
+            let message = "`${…}` is not replaced inside an expression; make it the default of a variable under \
+                `variables`, and use `$name` here";
             diagnostics.warn(&plan.text, written.spot, message);
         }
         if let Some(word) = compared_quoted_name(text) {
@@ -84,7 +85,11 @@ fn literal_in_script(script: &str) -> impl Iterator<Item = &'static str> {
     let has_escaped_group =
         script.split("$$").skip(1).any(|rest| rest.starts_with(|first: char| first.is_ascii_digit()));
     let habits = [
-        (has_reference(script), "`${…}` is not replaced inside a script; give it to a variable, and use `$name` here"),
+        (
+            has_reference(script),
+            "`${…}` is not replaced inside a script; make it the default of a variable under \
+            `variables`, and use `$name` here",
+        ),
         (has_escaped_group, "a script needs no `$$`, so `$$1` gives the text `$1`; write `$1` for the group"),
     ];
     habits.into_iter().filter_map(|(applies, why)| applies.then_some(why))
@@ -123,11 +128,19 @@ fn misleading_options(node: &NodePlan) -> Vec<(Spot, &'static str)> {
         if option == "path" && (name.contains("{{") || has_any(name, &other_templates)) {
             found.push((path.spot, "`path` has no templates for fields or dates; use `path_template` in its place"));
         } else if fixed_parts.any(|part| has_any(part, &other_templates)) {
-            found.push((path.spot, "`%` is taken as it is written; a date is `{{ strftime(timestamp, '%Y-%m-%d') }}`"));
+            found.push((
+                path.spot,
+                "`%` is taken as it is written, not as a date format; for a date, write \
+                `{{ strftime(timestamp, '%Y-%m-%d') }}`",
+            ));
         }
         let ends_in = |extensions: &[&str]| extensions.iter().any(|extension| name.ends_with(extension));
         if ends_in(&[".xz", ".bz2", ".zip", ".parquet"]) {
-            found.push((path.spot, "the file is in the sink's `codec` and `compression`, whatever its name ends in"));
+            found.push((
+                path.spot,
+                "the file's extension does not choose its format; the sink's `codec` and \
+                `compression` do",
+            ));
         } else if ends_in(&[".gz", ".zst"]) && node.options.get("compression").is_none() {
             found.push((path.spot, "the file is plain text, whatever its name ends in; set `compression`"));
         }

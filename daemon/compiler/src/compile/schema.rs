@@ -20,8 +20,9 @@ pub fn file_schema() -> Value {
             "variables": {"description": "Defaults for `$name`.", "type": ["object", "null"]},
             "control": described("Ports whose events set the variables of every node that uses one.", links()),
             "sources": described("Where events come from, by name.", nodes(Role::Source)),
-            "operators": described("What is done to them, by name.", nodes(Role::Operator)),
-            "sinks": described("Where they go, by name.", nodes(Role::Sink)),
+            "operators": described("The operators that filter, change and aggregate events, by \
+                name.", nodes(Role::Operator)),
+            "sinks": described("The sinks that events are sent to, by name.", nodes(Role::Sink)),
             "tables": described("Lookup tables, by name.", tables()),
             "tests": {"description": "What `headgate test` runs.", "type": "array", "items": test()},
         },
@@ -73,12 +74,22 @@ fn common_options(role: Role) -> Vec<(&'static str, Value)> {
     let keep = json!({"type": "integer", "minimum": 1});
     let options = [
         ("type", "What the node is.", json!({})),
-        ("from", "What feeds it: `node`, `node.port`, a list of those, or a map from input port to those.", from),
+        (
+            "from",
+            "The nodes that feed this node: `node`, `node.port`, a list of those, or a map from input port to \
+            those.",
+            from,
+        ),
         ("control", "Ports whose events set its variables.", links()),
         ("variables", "Defaults for this node, over the pipeline's.", json!({"type": ["object", "null"]})),
-        ("description", "Replaces the detail in its description.", json!({})),
+        ("description", "Your own text for the detail in the node's description.", json!({})),
         ("outputs", "Labels, kinds and schemas for its ports.", widened(&outputs)),
-        ("view", "Whether its results are kept. Default: false.", widened(&json!({"type": "boolean"}))),
+        (
+            "view",
+            "Whether the node's output is kept, for the web page and `headgate results`. Default: \
+            false.",
+            widened(&json!({"type": "boolean"})),
+        ),
         ("keep", "How many results are kept for each port. Default: 10,000.", widened(&keep)),
     ];
     let applies = |(name, ..): &(&str, &str, Value)| role != Role::Source || *name != "from";
@@ -88,7 +99,7 @@ fn common_options(role: Role) -> Vec<(&'static str, Value)> {
 fn test() -> Value {
     let events = json!({"type": "object", "additionalProperties": {"type": "array", "items": {"type": "object"}}});
     let step = json!({
-        "send": described("Events for each source.", events.clone()),
+        "send": described("Events for each source, or for an operator or a sink.", events.clone()),
         "rows": described("Rows for each lookup table.", events.clone()),
         "metadata": described("The metadata of the events in `send` or `rows`.", schema_of::<TestMetadata>()),
         "set": {"description": "Variables to write.", "type": "object"},
@@ -99,7 +110,7 @@ fn test() -> Value {
     json!({
         "type": "object",
         "additionalProperties": false,
-        "required": ["expect"],
+        "anyOf": [{"required": ["expect"]}, {"required": ["expect_any"]}],
         "properties": {
             "name": {"description": "What the test shows."},
             "steps": {
@@ -115,6 +126,11 @@ fn test() -> Value {
                 },
             },
             "expect": described("All the events of each `node.port` that it names.", events),
+            "expect_any": {
+                "description": "For each `node.port`, conditions in VRL. Each must be true for at least one event.",
+                "type": "object",
+                "additionalProperties": {"type": "array", "items": {"type": "string"}},
+            },
         },
     })
 }

@@ -25,7 +25,7 @@ pub(super) fn tie(plan: &Plan, graph: &mut Graph, is_test: bool, diagnostics: &m
             match obstacle(node, &plan.nodes[index], &plan.nodes[source], has_other_input[index]) {
                 Some(why) => {
                     let message =
-                        format!("`{}` is behind the `state_topic` of `{name}`, but {why}", node.config_name());
+                        format!("`{}` is downstream of the `state_topic` of `{name}`, but {why}", node.config_name());
                     diagnostics.error(&plan.text, plan.nodes[index].spot, message);
                 }
                 None => node.unbound.leases = Some(leases.clone()).filter(|_| !is_test),

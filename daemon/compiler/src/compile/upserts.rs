@@ -49,13 +49,21 @@ pub(super) fn normalize(plan: &mut Plan, node_types: &mut NodeTypes, diagnostics
         let Some(spot) = upsert_option(source, Role::Source).map(|option| option.spot) else { continue };
         let (own, name) = (source.name.clone(), format!("{}-upsert", source.name));
         if !is_kafka(source) {
-            diagnostics.error(&plan.text, spot, "`changelog`: `upsert` goes by a record's key, so only `kafka` has it");
+            diagnostics.error(
+                &plan.text,
+                spot,
+                "`changelog`: `upsert` needs each record's key, so only a `kafka` node \
+                supports it",
+            );
             continue;
         } else if plan.nodes.iter().any(|node| node.name == name) {
             diagnostics.error(
                 &plan.text,
                 spot,
-                format!("`changelog`: `upsert` needs the name `{name}` for an operator"),
+                format!(
+                    "`changelog`: `upsert` adds an operator named `{name}`, but a node has that name already; \
+                    rename that node"
+                ),
             );
             continue;
         }

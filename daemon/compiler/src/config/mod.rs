@@ -16,12 +16,13 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parsing::{SpotFinder, name_no_break_space, read_text};
+pub(crate) use parsing::read_text;
+use parsing::{SpotFinder, name_no_break_space};
 pub use settings::{Access, DaemonOptions, DescriptionStyle, LogFormat, NameStyle, NamedToken, Settings};
 pub use texts::Texts;
 
 use headgate_model::plan::{Diagnostics, Plan, SourceText};
-use headgate_model::vars::{Piece, SecretOrigin, Secrets, Shape, Spot, Tree, pieces};
+use headgate_model::vars::{Piece, Problem, SecretOrigin, Secrets, Shape, Spot, Tree, pieces};
 
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "toml", "json", "sql"];
 
@@ -73,7 +74,23 @@ fn folder_of(file: &Path) -> PathBuf {
     std::path::absolute(parent).unwrap_or_else(|_| parent.into())
 }
 
+/// Parses TOML or JSON if the file's name says so, and otherwise YAML.
+pub(crate) fn parse(path: &Path, text: &str) -> Result<Tree, Problem> {
+    let parsed = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        _ if text.trim().is_empty() => Ok(Tree::default()),
+        Some("toml") => toml::parse(text),
+        Some("json") => json::parse(text),
+        _ => yaml::parse(text),
+    };
+    parsed.map_err(|problem| name_no_break_space(problem, text))
+}
+
 impl Configuration {
+    /// An empty configuration, for a check on a machine that may lack the secrets.
+    pub(crate) fn without_secrets() -> Configuration {
+        Configuration { allows_missing_secrets: true, ..Configuration::default() }
+    }
+
     pub fn read(files: &[PathBuf], allows_missing_secrets: bool, diagnostics: &mut Diagnostics) -> Configuration {
         let mut configuration = Configuration { allows_missing_secrets, ..Configuration::default() };
         for path in files {
@@ -124,10 +141,7 @@ impl Configuration {
         self.as_read.files.push((folder.join(text.path.file_name().unwrap_or_default()), text.text.clone()));
         let mut functions = Vec::new();
         let parsed = match text.path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            _ if text.text.trim().is_empty() => Ok(Tree::default()),
-            Some("toml") => toml::parse(&text.text),
-            Some("json") => json::parse(&text.text),
-            Some("sql") => {
+            Some("sql") if !text.text.trim().is_empty() => {
                 let spots = std::cell::RefCell::new(SpotFinder::new(&text.text));
                 match headgate_operators::sql::read_file(&text.text, &|offset| spots.borrow_mut().spot(offset)) {
                     Ok((tree, own)) => {
@@ -137,14 +151,14 @@ impl Configuration {
                     Err(problems) => return diagnostics.problems(&text, problems),
                 }
             }
-            _ => yaml::parse(&text.text),
+            _ => parse(&text.path, &text.text),
         };
         let tree = match parsed {
             Ok(tree) if tree.shape == Shape::Null || tree.shape == Shape::Map(Vec::new()) => {
                 return self.empty.push(text);
             }
             Ok(tree) => tree,
-            Err(problem) => return diagnostics.problems(&text, [name_no_break_space(problem, &text.text)]),
+            Err(problem) => return diagnostics.problems(&text, [problem]),
         };
         self.texts.push(text.clone());
         let of_functions = functions

@@ -10,7 +10,7 @@ pub(super) const MAX_BYTES: u64 = 16 << 20;
 pub(super) const MAX_VALUES: usize = 2_000_000;
 pub(super) const MAX_DEPTH: usize = 128;
 
-pub(super) fn read_text(path: &Path) -> Result<String, String> {
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot read the file: {error}"))? as u64 > MAX_BYTES {

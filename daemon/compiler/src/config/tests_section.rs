@@ -5,7 +5,7 @@ use headgate_model::expr::unknown;
 use headgate_model::plan::{Link, TestEvents, TestMetadata, TestPlan, TestStep};
 use headgate_model::vars::{Entry, Shape, Tree, parse_duration};
 
-const KEYS: [&str; 3] = ["name", "steps", "expect"];
+const KEYS: [&str; 4] = ["name", "steps", "expect", "expect_any"];
 const STEPS: [&str; 6] = ["send", "rows", "set", "unset", "advance", "end"];
 
 impl Reader<'_> {
@@ -29,8 +29,9 @@ impl Reader<'_> {
             self.error(entry.spot, unknown("key", &entry.key, KEYS));
         }
         let expected = test.get("expect").map_or(&[][..], |expect| self.entries(expect, "`expect`"));
-        if expected.is_empty() && unknown_keys.is_empty() {
-            self.error(test.spot, "a test needs `expect`, with the events of at least one port");
+        let wanted = test.get("expect_any").map_or(&[][..], |expect| self.entries(expect, "`expect_any`"));
+        if expected.is_empty() && wanted.is_empty() && unknown_keys.is_empty() {
+            self.error(test.spot, "a test needs `expect` or `expect_any`, with at least one port");
         }
         let mut steps = Vec::new();
         for step in test.get("steps").map_or(&[][..], |steps| self.items(steps, "`steps`")) {
@@ -47,6 +48,10 @@ impl Reader<'_> {
             name: test.get("name").map_or_else(|| format!("test {number}"), Tree::to_string),
             steps,
             expect: expected.iter().map(|entry| (Link::parse(&entry.key, entry.spot), self.events(entry))).collect(),
+            expect_any: wanted
+                .iter()
+                .map(|entry| (Link::parse(&entry.key, entry.spot), self.conditions(entry)))
+                .collect(),
         }
     }
 
@@ -93,6 +98,14 @@ impl Reader<'_> {
         };
         self.error(*spot, message);
         Vec::new()
+    }
+
+    fn conditions(&mut self, entry: &Entry) -> Vec<Tree> {
+        let conditions = self.items(&entry.value, &format!("the conditions of `{}`", entry.key));
+        for condition in conditions.iter().filter(|condition| condition.scalar().is_none()) {
+            self.error(condition.spot, format!("a condition must be VRL text, found {}", condition.brief()));
+        }
+        conditions.into()
     }
 
     /// The entry's events as JSON text. A `$` in them is not expanded.

@@ -61,3 +61,15 @@ pub(super) fn compare(expected: &[String], found: &[String]) -> Option<String> {
     }
     lines.iter().any(|line| !line.starts_with(' ')).then(|| lines.join("\n"))
 }
+
+/// Says that none of a port's events meets a condition, with the first of those events and of the condition's errors.
+pub(super) fn unmet(port: &str, line: u32, events: &[String], errors: &[String]) -> String {
+    let reason = |error: &String| {
+        let error: serde_json::Value = serde_json::from_str(error).ok()?;
+        // The line in the reason is one of the script around the condition.
+        Some(format!("\nit fails with: {}", error["error"].as_str()?.split_once(": ")?.1))
+    };
+    let reason = errors.first().and_then(reason).unwrap_or_default();
+    let shown: String = events.iter().take(5).map(|event| format!("\n  {event}")).collect();
+    format!("no event of {port} meets the condition on line {line}:{shown}{reason}")
+}

@@ -172,7 +172,7 @@ impl Player {
             self.rounds += 1;
             if self.rounds > MAX_ROUNDS || self.received_bytes > MAX_RECEIVED_BYTES {
                 return Err(
-                    "the pipeline does not come to rest, or gives far more events than a test can expect".into()
+                    "the pipeline never stops producing events, or produces far more than a test can expect".into()
                 );
             }
             let mut is_busy = self.engine.advance(self.now);

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::listen_to;
 use super::player::Player;
+use super::wiring::{empty_source, listen_to};
 use crate::compile::{Compiler, PreviousVersion};
 use headgate_data::event::time::Micros;
 use headgate_engine::Graph;
@@ -61,10 +61,7 @@ impl Scratch {
             options.retain(|option| option.key != "isolation");
             options.extend_from_slice(Tree::of(&json!({"isolation": "process"}), spot).entries());
         }
-        let source = |name: &String| NodePlan {
-            options: Tree::of(&json!({"events": []}), spot),
-            ..NodePlan::plain(name, Role::Source, "inline", spot)
-        };
+        let source = |name: &String| empty_source(name, spot);
         let mut copy =
             Plan { nodes: sources.iter().map(source).chain([node]).collect(), control: Vec::new(), ..plan.clone() };
         // The copy reads the tables of the running pipeline.

@@ -4,25 +4,8 @@ use headgate_data::codec::{Chunk, Codec};
 use headgate_engine::Graph;
 use headgate_model::lookup::{RowBuffer, Rows, Table, Version, key};
 use headgate_model::node::{Binding, Prepared, Runnable};
-use headgate_model::plan::{Link, NodePlan, Plan, Role, TestStep};
-use headgate_model::vars::{Spot, Tree};
-
-/// Turns each `rows` step for a table that a port feeds into a `send`, from a source that is added to the plan.
-pub(super) fn feed_port_tables(plan: &mut Plan, steps: &mut [(Spot, TestStep)]) {
-    for (spot, step) in steps {
-        let TestStep::Rows(name, events) = step else { continue };
-        let is_fed = |node: &&mut NodePlan| node.is_table && node.role == Role::Operator && node.name == *name;
-        let Some(table) = plan.nodes.iter_mut().find(is_fed) else { continue };
-        // The space avoids a clash, since the names of the user's nodes cannot contain one.
-        let source = format!("rows of {name}");
-        if table.inputs.iter().all(|(_, link)| link.node != source) {
-            table.inputs.push(("in".into(), Link::parse(&source, *spot)));
-            let options = Tree::of(&serde_json::json!({"events": []}), *spot);
-            plan.nodes.push(NodePlan { options, ..NodePlan::plain(&source, Role::Source, "inline", *spot) });
-        }
-        *step = TestStep::Send(source, events.clone());
-    }
-}
+use headgate_model::plan::{Role, TestStep};
+use headgate_model::vars::Spot;
 
 /// Loads each table's file, unless a step gives the table rows. A table whose file is missing starts empty, so that
 /// the tests run on a machine that lacks it.

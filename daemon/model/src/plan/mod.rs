@@ -67,11 +67,13 @@ pub struct TestPlan {
     pub name: String,
     pub steps: Vec<(Spot, TestStep)>,
     pub expect: Vec<(Link, Vec<String>)>,
+    /// Conditions in VRL, each of which some event of the port must meet.
+    pub expect_any: Vec<(Link, Vec<Tree>)>,
 }
 
 #[derive(Clone)]
 pub enum TestStep {
-    /// A source, and the events that it gives.
+    /// A source and the events that it gives, or another node and the events that it takes.
     Send(String, TestEvents),
     /// A lookup table, and rows for it.
     Rows(String, TestEvents),

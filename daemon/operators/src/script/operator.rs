@@ -45,6 +45,7 @@ pub(super) struct Prepared {
     pub script: Arc<Script>,
     pub bindings: Bindings,
     pub timeout: Option<Duration>,
+    pub forwards_on_error: bool,
     aborted: stats::Cell,
 }
 
@@ -52,7 +53,7 @@ impl Prepared {
     pub fn new(script: Arc<Script>, bindings: Bindings, timeout: Option<Duration>, stats: &Stats) -> Prepared {
         let aborted =
             if script.main.program.info().abortable { stats.dropped("abort") } else { stats::Cell::default() };
-        Prepared { script, bindings, timeout, aborted }
+        Prepared { script, bindings, timeout, forwards_on_error: false, aborted }
     }
 
     pub fn into_stateless(self) -> Runnable {
@@ -96,6 +97,9 @@ impl Prepared {
             });
             if let Err(why) = sent {
                 output.reject(event, &why);
+                if self.forwards_on_error && handler.is_none() {
+                    output.forward(OUT, event);
+                }
             }
         }
         if aborted > 0 {

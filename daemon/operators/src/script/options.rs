@@ -32,21 +32,29 @@ const SECTIONS: [&str; 5] = [STATE, "script_for", "script", "expire", "finish"];
 #[derive(Deserialize, JsonSchema)]
 #[expect(dead_code, reason = "`compile` reads the sections with their places")]
 pub struct ScriptOptions {
-    /// Runs for the events of every port that has no handler, and sends `.` to `out` unless it ends in `abort`.
+    /// The program that runs for each event, unless the event's input port has a handler in `script_for`. Afterwards
+    /// the event, `.`, goes to the `out` port, unless the program ended with `abort`.
     script: Option<Vrl>,
-    /// Gives `state` its first value.
+    /// A program that gives `state` its initial value.
     state: Option<Vrl>,
-    /// A handler for each input port. It sends only what it emits.
+    /// A map from input port to a program, called a handler, that runs for that port's events. A handler sends only the
+    /// events that it passes to `emit`.
     script_for: Option<IndexMap<String, Vrl>>,
-    /// Runs for a key just before `ttl`, its own deadline or eviction forgets it.
+    /// A program that runs just before a key's state is deleted, whether by `ttl`, by a deadline from `expire_in`, or
+    /// by eviction.
     expire: Option<Vrl>,
     /// Runs at the end of input, once for each key.
     finish: Option<Vrl>,
-    /// A watched file in place of the five above: VRL text, or YAML that holds them.
+    /// A file to use instead of `script`, `state`, `script_for`, `expire` and `finish`. It holds either VRL text, or
+    /// YAML with those options. Headgate watches the file for changes.
     #[schemars(extend("x-fixed" = true))]
     script_file: Option<FilePath>,
-    /// The longest that a section may run for one event, which then goes to `err`. Default: no limit.
+    /// The longest that one of these programs may run for one event. An event that takes longer goes to the `err` port.
+    /// Default: no limit.
     timeout: Option<Span>,
+    /// Whether an event for which `script` fails also goes to `out`, as it arrived. It goes to `err` either way.
+    /// Default: false.
+    forward_on_error: Option<bool>,
     #[serde(flatten)]
     keyed: KeyedOptions,
 }
@@ -107,7 +115,8 @@ impl Options for ScriptOptions {
         if timeout.is_some_and(|timeout| timeout < std::time::Duration::from_millis(1)) {
             return Err(Invalid::new("timeout", "must be at least 1ms"));
         }
-        let prepared = Prepared::new(script, bindings, timeout, context.stats);
+        let mut prepared = Prepared::new(script, bindings, timeout, context.stats);
+        prepared.forwards_on_error = self.forward_on_error.unwrap_or(false);
         Ok(if context.shape.stateful {
             Factory::<Stateful>::runnable(Setup { prepared, key_policy })
         } else {

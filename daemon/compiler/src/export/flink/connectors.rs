@@ -39,7 +39,7 @@ fn check_taken(options: &Value, taken: &[&str]) -> Result<(), String> {
         !taken.contains(&&***key) && !["buffer", "max_spill", "metrics_every", "max_event_size"].contains(&&***key)
     };
     let stray = options.as_object().into_iter().flat_map(|options| options.keys()).find(is_stray);
-    stray.map_or(Ok(()), |key| Err(format!("it has nothing like the option `{key}`")))
+    stray.map_or(Ok(()), |key| Err(format!("Flink has no equivalent of the option `{key}`")))
 }
 
 fn text(value: &Value) -> String {
@@ -80,7 +80,7 @@ fn pattern_of(node: &GraphNode, options: &Value) -> Result<PathBuf, String> {
     match options["path"].as_array().map(Vec::as_slice) {
         Some([Value::String(pattern)]) if pattern.starts_with("s3://") => Err("a path in S3 is not exported".into()),
         Some([Value::String(pattern)]) => Ok(node.unbound.spec.folder.join(pattern).components().collect()),
-        _ => Err("it reads one path or glob for each table".into()),
+        _ => Err("Flink reads one path or glob for each table".into()),
     }
 }
 
@@ -89,7 +89,7 @@ fn files(pattern: &Path) -> Result<Options, String> {
     let folder = pattern.parent().unwrap_or(pattern).to_string_lossy();
     let name = pattern.file_name().unwrap_or_default().to_string_lossy();
     if folder.contains(['*', '?', '[']) || name.contains(['[', '{']) {
-        return Err("it takes only `*` and `?`, and those only in a file's name".into());
+        return Err("Flink's globs take only `*` and `?`, and those only in a file's name".into());
     } else if !name.contains(['*', '?']) {
         return Ok(pairs([("path", &format!("file://{}", pattern.display()))]));
     }
@@ -106,9 +106,9 @@ pub(super) fn source(node: &GraphNode, kind: &str) -> Result<Options, String> {
     let at_end = options["start"] == "end";
     let mut table;
     match kind {
-        "file" if at_end => return Err("it cannot start at the end of files".into()),
+        "file" if at_end => return Err("Flink cannot start at the end of files".into()),
         "file" if !node.finite => {
-            return Err("it reads a file once, and would miss the lines that `follow` finds appended".into());
+            return Err("Flink reads a file once, and would miss the lines that `follow` finds appended".into());
         }
         "file" => {
             check_taken(&options, &["path", "follow", "start", "codec"])?;
@@ -135,7 +135,7 @@ pub(super) fn source(node: &GraphNode, kind: &str) -> Result<Options, String> {
                 table.extend(pairs([("scan.bounded.mode", "latest-offset")]));
             }
         }
-        _ => return Err(format!("it has no `{kind}` source; `file` and `kafka` are exported")),
+        _ => return Err(format!("Flink has no `{kind}` source; `file` and `kafka` are exported")),
     }
     Ok(table)
 }
@@ -146,7 +146,11 @@ pub(super) fn sink(node: &GraphNode, kind: &str, updates: bool) -> Result<Option
     let (taken, table): (&[&str], _) = match kind {
         "stdout" => (&["codec"], pairs([("connector", "print")])),
         "discard" => (&[], pairs([("connector", "blackhole")])),
-        "file" if updates => return Err("it cannot write a changelog to files; write to Kafka, or use a window".into()),
+        "file" if updates => {
+            return Err("Flink cannot write a changelog to files; write to Kafka, or use a \
+            window"
+                .into());
+        }
         "file" => {
             let path: PathBuf = node.unbound.spec.folder.join(text(&options["path"])).components().collect();
             (
@@ -159,13 +163,13 @@ pub(super) fn sink(node: &GraphNode, kind: &str, updates: bool) -> Result<Option
             )
         }
         "kafka" if options["topic"].as_array().is_some_and(|parts| parts.len() > 1) => {
-            return Err("it has nothing like a template in `topic`".into());
+            return Err("Flink has no equivalent of a template in `topic`".into());
         }
         "kafka" => (
             &["brokers", "topic", "properties", "codec"],
             kafka(&options, &text(&options["topic"]), if updates { "debezium-json" } else { "json" }),
         ),
-        _ => return Err(format!("it has no `{kind}` sink; `file`, `kafka`, `stdout` and `discard` are exported")),
+        _ => return Err(format!("Flink has no `{kind}` sink; `file`, `kafka`, `stdout` and `discard` are exported")),
     };
     check_taken(&options, taken).map(|()| table)
 }
@@ -213,12 +217,12 @@ pub(super) fn columns(
         let kind = kind
             .clone()
             .or_else(|| columns.get(*name).cloned())
-            .ok_or_else(|| format!("it needs a sample that shows what is in `{name}`"))?;
+            .ok_or_else(|| format!("Flink needs a sample that shows what is in `{name}`"))?;
         columns.insert((*name).into(), kind);
     }
     if columns.is_empty() {
         Err(format!(
-            "it needs the columns; give `outputs.out.schema`, or JSON lines with `--sample {}=FILE`",
+            "Flink needs the columns; give `outputs.out.schema`, or JSON lines with `--sample {}=FILE`",
             node.config_name()
         ))
     } else {

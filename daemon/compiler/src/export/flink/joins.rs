@@ -8,7 +8,7 @@ use headgate_data::event::{Path, Step};
 use headgate_model::expr::Term;
 use headgate_operators::sql::step::{Correlate, Join, JoinField, JoinKind, Pairing, Projection, SqlExpr};
 
-const NO_STAR: &str = "it takes no `*` over a join of tables that may have any field; list the columns";
+const NO_STAR: &str = "Flink takes no `*` over a join of tables that may have any field; list the columns";
 
 fn projection(pairing: &Pairing) -> Projection {
     let column =

@@ -164,7 +164,7 @@ impl Script<'_> {
         let written = self.plan.nodes.iter().find(|written| written.name == node.config_name());
         let kind = written.and_then(|written| written.kind.as_ref()).map_or("", |(kind, _)| kind);
         if !node.controls.is_empty() {
-            return Err("it has no control ports".into());
+            return Err("Flink has no control ports".into());
         } else if node.outputs.iter().flat_map(Port::columns).any(|(_, kind)| ["decimal", "date"].contains(&kind)) {
             return Err(terms::NO_EXACT_TYPES.into());
         } else if node.role() == Role::Source {
@@ -174,7 +174,7 @@ impl Script<'_> {
             node.role() == Role::Sink || step_of(node).is_some() || ["filter", "map", "route"].contains(&kind);
         if !is_exported {
             let kind = if kind == "sql" { "table function" } else { kind };
-            return Err(format!("it has no `{kind}`; `filter`, `map`, `route` and `sql` are exported"));
+            return Err(format!("Flink has no `{kind}`; `filter`, `map`, `route` and `sql` are exported"));
         }
         let input = self.input(index, 0)?;
         let options = connectors::options_of(node, false)?;
@@ -261,7 +261,8 @@ impl Script<'_> {
         }
         if options.get("ttl").is_some() && !node.finite {
             return Err(
-                "its state has one time to live for the whole job; remove `ttl`, and set `table.exec.state.ttl` there"
+                "Flink's state has one time to live for the whole job; remove `ttl`, and set `table.exec.state.ttl` in \
+                 Flink"
                     .into(),
             );
         }
@@ -314,7 +315,14 @@ fn add_record(columns: &mut Vec<String>, options: &mut connectors::Options) {
 fn map(node: &GraphNode, options: &Value) -> Result<Calc, String> {
     let column = |text: &str| {
         Path::parse(text).and_then(|path| {
-            if path.steps.is_empty() { Ok(path) } else { Err(format!("it cannot change `{path}` inside its column")) }
+            if path.steps.is_empty() {
+                Ok(path)
+            } else {
+                Err(format!(
+                    "Flink cannot change `{path}` inside its \
+                column"
+                ))
+            }
         })
     };
     let except = options["remove"]

@@ -48,7 +48,7 @@ impl Typed {
             (Type::Text, Type::Int) => format!(
                 "COALESCE(TRY_CAST(NULLIF({sql}, REGEXP_EXTRACT({sql}, '.*[.].*', 0)) AS BIGINT), CAST(ROUND(CAST({sql} AS DOUBLE), 0) AS BIGINT))"
             ),
-            (own, _) => return Err(format!("it cannot make {} of {}", wanted.sql(), own.sql())),
+            (own, _) => return Err(format!("Flink cannot make {} of {}", wanted.sql(), own.sql())),
         };
         Ok(typed(wanted.clone(), converted))
     }
@@ -102,7 +102,7 @@ pub(super) const NO_EXACT_TYPES: &str =
 
 fn untyped_field<'a>(field: &str, known: impl Iterator<Item = &'a String>) -> String {
     format!(
-        "it needs a type for every field, and neither a schema nor the sample has one: {}",
+        "Flink needs a type for every field, and neither a schema nor the sample has one: {}",
         unknown("field", field, known.map(String::as_str))
     )
 }
@@ -151,7 +151,7 @@ impl Scope {
             }
             Term::Field(path) => return self.field(path),
             Term::Slot(place) => self.slots[*place].clone(),
-            Term::Event => return Err("it cannot take a whole row as a value".into()),
+            Term::Event => return Err("Flink cannot take a whole row as a value".into()),
             Term::Declared(Kind::Timestamp, term) => self.term(term)?.to(&Type::Time)?,
             Term::Declared(..) => return Err(NO_EXACT_TYPES.into()),
             Term::AsTimes(comparison) => {
@@ -165,8 +165,8 @@ impl Scope {
                 return self.term(&comparison);
             }
             Term::Metadata(_) => return Err("it has no META".into()),
-            Term::Lookup(call) => return Err(format!("it cannot read the lookup table `{}`", call.table.name)),
-            Term::Custom(function, _) => return Err(format!("it cannot run the function `{}`", function.name())),
+            Term::Lookup(call) => return Err(format!("Flink cannot read the lookup table `{}`", call.table.name)),
+            Term::Custom(function, _) => return Err(format!("Flink cannot run the function `{}`", function.name())),
             Term::Index(pair) => return self.index(pair),
             Term::Not(term) => truth(format!("NOT {}", self.condition(term)?)),
             Term::Logic { stops_at, terms } => {
@@ -213,7 +213,7 @@ impl Scope {
                     value if *or_null && matches!(value.kind, Type::Text | Type::Stamp) && *to != expr::Type::Text => {
                         match to {
                             expr::Type::Timestamp => {
-                                return Err("it has no TRY_CAST to TIMESTAMP that reads the same texts".into());
+                                return Err("Flink has no TRY_CAST to TIMESTAMP that reads the same texts".into());
                             }
                             expr::Type::Bool => typed(wanted, format!("TRY_CAST({} AS BOOLEAN)", value.sql)),
                             _ => typed(Type::Float, format!("TRY_CAST({} AS DOUBLE)", value.sql)).to(&wanted)?,
@@ -247,7 +247,7 @@ impl Scope {
             Term::Constant(Constant::Plain(Value::Int(number @ 1..))) => {
                 self.term(container)?.step(&Step::Index(*number as usize - 1))
             }
-            _ => Err("it cannot look up a field whose name is computed".into()),
+            _ => Err("Flink cannot look up a field whose name is computed".into()),
         }
     }
 
@@ -289,7 +289,7 @@ fn literal(value: Value) -> Written {
         Value::Text(text) => typed(Type::Text, format!("CAST({} AS STRING)", string(text))),
         Value::Time(time) => typed(Type::Time, format!("CAST({} AS BIGINT)", time.div_euclid(MILLISECOND))),
         Value::Interval(length) => typed(Type::Span, format!("CAST({} AS BIGINT)", length / MILLISECOND)),
-        other => return Err(format!("it has no literal for {other}")),
+        other => return Err(format!("Flink has no literal for {other}")),
     })
 }
 
@@ -305,7 +305,7 @@ fn calculate(arithmetic: Arithmetic, left: Typed, right: Typed) -> Written {
         (Arithmetic::Add, true, false) => (Type::Time, left, right.to(&Type::Time)?),
         (Arithmetic::Subtract, false, false) => (Type::Span, left.to(&Type::Time)?, right.to(&Type::Time)?),
         (Arithmetic::Multiply, ..) if left.kind == Type::Int || right.kind == Type::Int => (Type::Span, left, right),
-        _ => return Err("it cannot calculate so with times".into()),
+        _ => return Err("Flink cannot do this arithmetic on times".into()),
     };
     // The cast keeps small literals from being 32 bits wide, and makes `/` give a float.
     let left = format!("CAST({} AS {})", left.sql, kind.sql());
@@ -384,7 +384,7 @@ fn call(function: &str, values: Vec<Typed>, terms: &[Term]) -> Written {
         }
         ("random", _) => (Float, &[], "RAND()"),
         ("pi", _) => (Float, &[], "PI()"),
-        _ => return Err(format!("it has no function that does the same as this `{function}`")),
+        _ => return Err(format!("Flink has no function that does the same as this `{function}`")),
     };
     let values =
         values.into_iter().zip(parameters).map(|(value, kind)| value.to(kind)).collect::<Result<Vec<_>, _>>()?;
@@ -399,7 +399,7 @@ fn call(function: &str, values: Vec<Typed>, terms: &[Term]) -> Written {
 
 fn matching(syntax: Syntax, values: Vec<Typed>, terms: &[Term]) -> Written {
     let text = values[0].clone().to(&Type::Text)?.sql;
-    let pattern = terms[1].constant_text().ok_or("it needs a pattern that is written out")?;
+    let pattern = terms[1].constant_text().ok_or("Flink needs a pattern that is written out")?;
     Ok(match (syntax, terms.get(2)) {
         // Flink's own LIKE treats `\` and line ends differently.
         (Syntax::Like { .. }, _) => typed(Type::Bool, format!("REGEXP({text}, {})", string(&syntax.source(pattern)?))),
@@ -413,6 +413,6 @@ fn matching(syntax: Syntax, values: Vec<Typed>, terms: &[Term]) -> Written {
         {
             typed(Type::Text, format!("REGEXP_REPLACE({text}, {}, {})", string(pattern), string(with)))
         }
-        _ => return Err("it takes a pattern's group only by number, and none in a replacement".into()),
+        _ => return Err("Flink takes a pattern's group only by number, and none in a replacement".into()),
     })
 }

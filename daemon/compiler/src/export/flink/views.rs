@@ -75,7 +75,7 @@ impl Relation {
         condition: Option<String>,
     ) -> Result<Relation, String> {
         if !projection.spread.is_empty() {
-            return Err("it takes no `*` over a join of tables that may have any field; list the columns".into());
+            return Err("Flink takes no `*` over a join of tables that may have any field; list the columns".into());
         }
         let is_kept = |column: &&String| {
             projection.except.as_ref().is_some_and(|except| !except.iter().any(|path| *path.name == ***column))
@@ -180,7 +180,7 @@ impl Relation {
     pub fn top_n(&self, rank: &Rank, is_batch: bool) -> Result<Relation, String> {
         let limit = match rank.limit.as_ref().map(|limit| &limit.term) {
             _ if rank.is_sort => {
-                return Err("it writes rows in no order, so ORDER BY and LIMIT are not exported".into());
+                return Err("Flink writes rows in no order, so ORDER BY and LIMIT are not exported".into());
             }
             _ if !is_batch && (rank.window.is_some() || rank.function != RankFunction::RowNumber) => {
                 return Err(
@@ -223,7 +223,7 @@ impl Relation {
         }
         let updates = self.updates || (!is_batch && (ranking.keeps_last || !order.is_empty()));
         if order.is_empty() && is_batch {
-            return Err("it reads files in no order, so ROW_NUMBER() needs ORDER BY".into());
+            return Err("Flink reads files in no order, so ROW_NUMBER() needs ORDER BY".into());
         }
         if order.is_empty() {
             order.push(format!("PROCTIME() {}", if ranking.keeps_last { "DESC" } else { "ASC" }));
@@ -264,7 +264,7 @@ impl Relation {
                     | Aggregate::StddevSamp
                     | Aggregate::StddevPop),
                     _,
-                ) => return Err(format!("it has no aggregate that gives the same as `{}`", function.name())),
+                ) => return Err(format!("Flink has no aggregate that gives the same as `{}`", function.name())),
                 (Aggregate::Sum | Aggregate::SumDistinct, Type::Int) => {
                     typed(Type::Int, format!("CAST({} AS BIGINT)", value.sql))
                 }
