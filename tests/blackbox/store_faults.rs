@@ -74,6 +74,22 @@ fn on_a_full_disk_nothing_is_acknowledged_and_all_resumes_with_space() {
 }
 
 #[test]
+fn events_that_fail_while_the_disk_is_full_are_kept_once_there_is_space() {
+    let mut sandbox = Sandbox::new();
+    sandbox.start(&format!(
+        "{DURABLE}
+sources: {{logs: {{type: file, path: in.jsonl, follow: true}}}}
+operators: {{gate: {{type: script, from: logs, script: 'assert!(false)'}}}}
+sinks: {{out: {{type: discard, from: gate}}}}"
+    ));
+    limit_files(&sandbox, Some(8_192));
+    sandbox.append("in.jsonl", numbered(0..3));
+    sandbox.wait_for_error("gate", "`err` events cannot be kept");
+    limit_files(&sandbox, None);
+    until(|| sandbox.cli("results gate.err").lines().count() == 3);
+}
+
+#[test]
 fn a_buffer_that_cannot_be_stored_holds_up_no_other_sink_and_fails_the_stop() {
     let (mut sandbox, (dead, _), healthy) = (Sandbox::new(), Server::switched(), Server::healthy());
     sandbox.env.push(("HEADGATE_SHUTDOWN_TIMEOUT", "1s".into()));

@@ -28,7 +28,11 @@ impl Drop for CandidateTurn {
 impl Handle {
     pub(crate) fn candidate_turn(&self) -> Result<CandidateTurn, String> {
         if self.shared().has_candidate.swap(true, SeqCst) {
-            return Err("another candidate is running beside this pipeline; try again when it has ended".into());
+            return Err(
+                "another candidate is running beside this pipeline, for `headgate shadow` or `headgate diff`; \
+                try again when it has ended"
+                    .into(),
+            );
         }
         Ok(CandidateTurn(self.shared().clone()))
     }

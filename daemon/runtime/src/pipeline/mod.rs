@@ -3,6 +3,7 @@
 mod activity;
 mod control_topics;
 mod engine_thread;
+mod error_queue;
 mod forking;
 mod handle;
 mod inbox;

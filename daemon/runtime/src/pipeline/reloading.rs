@@ -96,7 +96,8 @@ impl Change {
             let Ok(Some(name)) = pausing.recv() else { break };
             if began.elapsed() > ITERATION_TIMEOUT {
                 return Err(format!(
-                    "the loop `{name}` can change only between iterations, and this one has gone on for 10 seconds; reload again later"
+                    "the loop `{name}` can change only between iterations, and the current iteration has not ended \
+                     after 10 seconds; reload again later"
                 ));
             }
             std::thread::sleep(POLL_INTERVAL);
@@ -230,7 +231,8 @@ impl Handle {
     /// Returns a warning if the change is in force but a crash would still undo it.
     pub(crate) fn wait_until_change_is_stored(&self) -> Option<String> {
         let why = self.wait_for_change().err().filter(|why| why != HAS_CLOSED)?;
-        let consequence = "until it is, a crash would apply the new files to the checkpoint from before the change";
+        let consequence = "if the daemon crashes before the change is stored, it restarts with the new files and the \
+            checkpoint from before the change";
         Some(format!("pipeline `{}`: the change is in force but not stored yet ({why}); {consequence}", self.name))
     }
 

@@ -40,7 +40,7 @@ impl Handle {
     pub fn replay(&self, name: &str, by: &Requester) -> Result<ReplayReport, String> {
         let mut report = ReplayReport::default();
         let outcome = self.replay_all(name, &mut report);
-        let done = format!("sent {} of the events in `{name}.err` through again", report.replayed);
+        let done = format!("sent {} of the events in `{name}.err` through the node again", report.replayed);
         let outcome = outcome.map_err(|why| match report.replayed {
             0 => format!("cannot replay `{name}.err`: {why}"),
             _ => format!("{done}, and the replay then stopped: {why}"),
@@ -79,8 +79,12 @@ impl Handle {
                 report.skipped += sorted.staying.each().count() as u64;
                 staying.extend(Some(sorted.staying).filter(|errors| !errors.lines.is_empty()));
             }
-            self.wait_for_change()
-                .map_err(|why| format!("the last of them are not stored, so they stay kept: {why}"))?;
+            self.wait_for_change().map_err(|why| {
+                format!(
+                    "the outcome of the last replayed events could not be stored, so they stay \
+                    among the kept `err` events: {why}"
+                )
+            })?;
             shared.store_thread.wait_for(move |store| store.replace_errors(owner, end, &staying))?;
         }
     }
@@ -98,7 +102,7 @@ impl Handle {
             replayed = unsent;
             std::thread::sleep(POLL_INTERVAL);
         }
-        Err("the node has had no room for 30 seconds; `headgate status` says why".into())
+        Err("the node has been too full to take events for 30 seconds; `headgate status` says why".into())
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use headgate_data::codec::{Chunk, READ_SIZE};
 use headgate_data::event::{Batch, ERR, Provenance};
 use headgate_engine::{
@@ -10,6 +12,7 @@ use headgate_engine::{
 };
 use headgate_model::node::{NodeId, Runnable, Sink, SinkInput, SinkProgress, Source, SourceContext, stats};
 
+use super::error_queue::{ErrorQueue, Failed};
 use super::inbox::Message;
 use super::read_ahead::ReadAhead;
 use super::shadow_feed::{FeedEnd, ShadowFeed};
@@ -36,14 +39,16 @@ pub(super) struct Threads {
     /// The sinks that have confirmed events since the last checkpoint, whether they still run or not.
     unsynced: Vec<Arc<dyn Sink>>,
     unhandled: UnhandledLog,
+    /// Only the store's thread uses it.
+    error_queue: Arc<Mutex<ErrorQueue>>,
     /// Set while a shadow run follows the pipeline.
     pub shadow_feed: Option<Arc<ShadowFeed>>,
 }
 
 impl Threads {
     pub fn new(shared: Arc<Shared>) -> Threads {
-        let (read_aheads, runs, unsynced, unhandled) = Default::default();
-        Threads { shared, read_aheads, runs, unsynced, unhandled, shadow_feed: None }
+        let (read_aheads, runs, unsynced, unhandled, error_queue) = Default::default();
+        Threads { shared, read_aheads, runs, unsynced, unhandled, error_queue, shadow_feed: None }
     }
 
     /// A run has confirmed events, so its sink must be synced before the next checkpoint is stored.
@@ -128,26 +133,29 @@ impl Threads {
         let failed = batch.provenance().failed_input.clone().filter(|failed| failed.node == id);
         let input = failed.and_then(|failed| Some((id, node.unbound.shape.inputs.get(failed.port)?.clone())));
         let is_only_copy = node.links[ERR].is_empty();
+        let queue = self.error_queue.clone();
         self.ask_store(move |store| {
-            if let Err(why) = store.keep_errors(owner, &KeptErrors::new(&batch, input)) {
-                stats.report_error(format!("`err` events cannot be kept: {why}"));
-                if is_only_copy {
-                    stats.dropped("unlinked_err").add(batch.len() as u64);
-                }
-            }
-            StoreReply::ErrorsKept(id, batch.weight())
+            let (errors, weight) = (KeptErrors::new(&batch, input), batch.weight());
+            queue.lock().push(Failed { node: owner, errors, weight, stats, is_only_copy }, store);
+            StoreReply::ErrorsKept(id, weight)
         });
     }
 
     fn write_checkpoint(&mut self, checkpoint: Checkpoint) {
         let (sinks, shared) = (std::mem::take(&mut self.unsynced), self.shared.clone());
+        let queue = self.error_queue.clone();
         self.ask_store(move |store| {
             let write = || {
                 sinks.iter().try_for_each(|sink| sink.sync()).map_err(CheckpointError::Fatal)?;
                 if shared.is_durable() {
+                    let mut errors = queue.lock();
+                    errors.write(store);
                     // The results are newer than the checkpoint, so a crash may repeat some and loses none.
                     let written = shared.views.save(store).and_then(|()| store.write_checkpoint(&checkpoint));
                     written.map_err(CheckpointError::Retry)?;
+                    // Room may have come free between the two writes.
+                    errors.write(store);
+                    errors.drop_down_to(0);
                     for &node in &checkpoint.removed {
                         shared.sink_folders.remove(node);
                     }

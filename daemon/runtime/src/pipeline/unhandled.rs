@@ -26,7 +26,7 @@ impl Allowance {
             node_log!(
                 warn,
                 node.stats(),
-                "{} more events went to `{}.err` without a line here",
+                "{} more events went to `{}.err` and were not logged one by one",
                 self.seen - MAX_LINES,
                 node.config_name()
             );

@@ -74,7 +74,8 @@ impl Handle {
         }
         let own = stored.clone();
         if let Err(why) = self.shared().store_thread.wait_for(move |store| store.delete_variables(&own)) {
-            tracing::warn!(pipeline = %self.name, "a refused write is still in the store: {why}");
+            tracing::warn!(pipeline = %self.name, "a refused write to variables could not be deleted from the store, \
+                so it may take effect after a restart: {why}");
         }
         self.ask(move |pipeline, _, _| pipeline.engine_mut().store_again(stored));
     }
@@ -88,9 +89,11 @@ impl Handle {
             source.controlled.iter().any(|&index| graph.nodes[index].unbound.uses.contains_key(variable))
         };
         match request.changes.iter().map(|(path, _)| &path.name).find(|variable| !is_heard(variable)) {
-            _ if request.node.is_some() => {
-                Err(Refusal::Invalid("a message on a topic cannot be meant for one node".into()))
-            }
+            _ if request.node.is_some() => Err(Refusal::Invalid(
+                "a write via a topic reaches every node that the topic controls, so it cannot be \
+                    limited to one node"
+                    .into(),
+            )),
             Some(variable) => {
                 Err(Refusal::Invalid(format!("`{name}` is not a control source of any node that uses ${variable}")))
             }
