@@ -30,6 +30,8 @@ pub struct Request {
     /// The request line and the headers.
     pub head: String,
     pub body: String,
+    /// The body, for one that is not text.
+    pub bytes: Vec<u8>,
     pub status: u16,
     lines: usize,
 }
@@ -111,14 +113,16 @@ pub fn read_request(stream: &TcpStream) -> Option<Request> {
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
     if head.contains("content-encoding: gzip") {
-        body = io::read_to_string(flate2::read::GzDecoder::new(&body[..])).ok()?.into();
+        let packed = std::mem::take(&mut body);
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut body).ok()?;
     } else if head.contains("content-encoding: zstd") {
         body = zstd::decode_all(&body[..]).ok()?;
     }
     Some(Request {
         head,
         lines: memchr::memchr_iter(b'\n', &body).count(),
-        body: String::from_utf8(body).ok()?,
+        body: String::from_utf8_lossy(&body).into(),
+        bytes: body,
         status: 0,
     })
 }

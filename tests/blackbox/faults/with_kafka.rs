@@ -1,13 +1,13 @@
-//! Numbered events from a file and from Kafka go through stateful plugins while things go wrong, in a seeded order.
-//! `FAULTS` sets how many things, and `SEED` which.
+//! A file and a Kafka topic go through stateful plugins, and the faults include those of the broker and the commands that undo a change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rdkafka::producer::BaseRecord;
 
+use super::schedule::{Schedule, SetOnDrop};
 use crate::files::gzip;
 use crate::support::kafka::Kafka;
 use crate::support::web::Server;
@@ -16,6 +16,8 @@ use crate::support::*;
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Fault {
     Kill,
+    PowerCut,
+    FullDisk,
     Stop,
     RestartBroker,
     FailSink,
@@ -33,10 +35,10 @@ enum Fault {
 
 use Fault::*;
 
-/// These are shuffled and then all played, so that even a short run has every kind.
-const FAULTS: [Fault; 18] = [
-    Kill,
-    Kill,
+const FAULTS: [Fault; 19] = [
+    PowerCut,
+    PowerCut,
+    FullDisk,
     Kill,
     Kill,
     Stop,
@@ -59,7 +61,7 @@ fn config(brokers: &str, topic: &str, url: &str, round: u64) -> String {
     let (when_full, workers) = (["block", "disk"][round as usize % 2], 1 + round % 3);
     let (extra, last) = if round % 3 == 1 { ("extra: {type: map, from: mark}", "extra") } else { ("", "mark") };
     format!(
-        "daemon: {{data_dir: data, checkpoint_interval: 100ms, workers: {workers}}}
+        "daemon: {{data_dir: disk/data, checkpoint_interval: 100ms, workers: {workers}}}
 variables: {{left: 0, right: 0, open: false}}
 sources:
   file: {{type: file, path: 'logs/app.log*', follow: true, max_event_size: {workers}MiB}}
@@ -73,17 +75,15 @@ operators:
   mark: {{type: map, from: left, set: {{right: $right}}}}
   {extra}
 sinks:
-  gated: {{type: file, from: gate, path: gated.jsonl}}
+  gated: {{type: file, from: gate, path: disk/gated.jsonl}}
   out: {{type: http, from: {last}, url: '{url}', retry: {{max_backoff: 50ms}}, batch: {{timeout: 10ms}}, buffer: {{max_size: 64KiB, when_full: {when_full}}}}}"
     )
 }
 
 #[test]
 fn no_fault_loses_an_event_or_miscounts_one() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let (count, seed) = (setting("FAULTS", 2 * FAULTS.len() as u64), setting("SEED", 1));
-    let (kafka, mut sandbox, mut rng, (server, sink_is_up)) =
-        (Kafka::exclusive(), Sandbox::new(), fastrand::Rng::with_seed(seed), Server::switched());
+    let (kafka, mut sandbox, mut schedule, (server, sink_is_up)) =
+        (Kafka::exclusive(), Sandbox::new(), Schedule::new(&FAULTS, 2), Server::switched());
     let (topic, log, is_over) = (kafka.topic(1), sandbox.path("logs/app.log"), AtomicBool::new(false));
     for version in 1..=3 {
         sandbox.tally(version, &format!("v{version}.so"));
@@ -91,10 +91,11 @@ fn no_fault_loses_an_event_or_miscounts_one() {
     let mut version = 1;
     sandbox.tally(1, "plugins/tally.so");
     sandbox.write("logs/app.log", "");
+    sandbox.model_disk();
     sink_is_up.store(true, SeqCst);
     sandbox.start(&config(&kafka.brokers, &topic, &server.url, 0));
     // Copying and truncating loses whatever is written between the two, so the writer holds still for a rotation.
-    let (written, producer, mut done, mut value) = (Mutex::new(0), &kafka.producer, BTreeMap::new(), 0);
+    let (written, producer, mut value) = (Mutex::new(0), &kafka.producer, 0);
     let write = || {
         let mut next = written.lock().unwrap();
         let lines = |from: &str| numbered(*next..*next + 4).replace('}', &format!(",\"from\":\"{from}\"}}"));
@@ -116,13 +117,9 @@ fn no_fault_loses_an_event_or_miscounts_one() {
             }
         });
         let _ends_writer = SetOnDrop(&is_over);
-        let mut order = FAULTS;
-        for round in 0..count {
-            if round % FAULTS.len() as u64 == 0 {
-                rng.shuffle(&mut order);
-            }
-            let (fault, rotated) = (order[round as usize % FAULTS.len()], format!("logs/app.log.{round}"));
-            *done.entry(fault).or_insert(0) += 1;
+        let rng = &mut schedule.rng;
+        for (round, &fault) in schedule.faults.iter().enumerate() {
+            let rotated = format!("logs/app.log.{round}");
             pause(rng.u64(..250));
             let mut rotate = |how: &dyn Fn(&Sandbox)| {
                 let is_down = rng.bool();
@@ -151,6 +148,15 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                 Kill => {
                     sandbox.kill();
                     sandbox.resume();
+                }
+                PowerCut => {
+                    sandbox.cut_power(rng);
+                    sandbox.resume();
+                }
+                FullDisk => {
+                    sandbox.fill_disk();
+                    pause(rng.u64(100..500));
+                    sandbox.free_disk();
                 }
                 Stop => {
                     sandbox.stop();
@@ -191,7 +197,7 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                     sandbox.cli("backup saved");
                     pause(rng.u64(..500));
                     sandbox.kill();
-                    sandbox.cli("restore saved --data-dir data");
+                    sandbox.cli("restore saved --data-dir disk/data");
                     sandbox.resume();
                 }
                 Set => {
@@ -224,7 +230,7 @@ fn no_fault_loses_an_event_or_miscounts_one() {
     until(|| server.taken().iter().filter(is_last).count() == 2);
     sandbox.cli("set open=true");
     sandbox.cli("replay gate.err");
-    until(|| distinct(&parse_lines(&sandbox.text("gated.jsonl")), "topic", "id").into_iter().eq(0..total + 4));
+    until(|| distinct(&parse_lines(&sandbox.text("disk/gated.jsonl")), "topic", "id").into_iter().eq(0..total + 4));
     sandbox.stop();
     let events = server.taken();
     assert_eq!(
@@ -235,18 +241,7 @@ fn no_fault_loses_an_event_or_miscounts_one() {
     assert!(events.iter().filter(is_last).all(|event| event["version"] == version), "the last swap is in force");
     assert!(events.iter().all(|event| event["left"] == event["right"]), "two nodes take one write at the same event");
     assert!(events.iter().all(|event| event["from"] == "file" || event["n"] == event["id"].as_u64().unwrap() + 1));
-    assert_eq!(sandbox.cli("results file.err --data-dir data"), "");
+    assert_eq!(sandbox.cli("results file.err --data-dir disk/data"), "");
     let repeats = events.len() as u64 - 2 * (total + 4);
-    println!(
-        "seed {seed}: {count} faults {done:?}; {} events, none missing, {repeats} delivered again",
-        2 * (total + 4)
-    );
-}
-
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
+    println!("{}; {} events, none missing, {repeats} delivered again", schedule.summary(), 2 * (total + 4));
 }
