@@ -49,13 +49,14 @@ pub(crate) struct SchemaOptions {
     registry: Option<RegistryOptions>,
     /// For [`avro` and `protobuf`](schemas.md) without a registry: an `.avsc` or `.proto` file.
     schema_file: Option<FilePath>,
-    /// The Protobuf message. Default: the schema's first. A record from a registry names its own.
+    /// The name of the Protobuf message type. Default: the first message in the schema. A source with a registry does
+    /// not take this option, because each record names its own type.
     message: Option<String>,
     /// The format of the keys. Default: text.
     key_codec: Option<KeyCodec>,
-    /// As `schema_file`, for the keys.
+    /// The `.avsc` or `.proto` file for record keys, when `key_codec` is `avro` or `protobuf` without a registry.
     key_schema_file: Option<FilePath>,
-    /// As `message`, for the keys.
+    /// The name of the Protobuf message type of record keys. It works like `message`.
     key_message: Option<String>,
 }
 
@@ -167,7 +168,8 @@ impl SchemaOptions {
         if registry.is_some() && !is_registry_used {
             return Err(Invalid::new(
                 "registry",
-                "applies only if `codec` or `key_codec` is `avro` or `protobuf`, with no file",
+                "applies only if `codec` or `key_codec` is `avro` or `protobuf`, and has no `schema_file` or \
+                 `key_schema_file`",
             ));
         }
         Ok(Schemas { value, key: key.map_or(plain, KeyFormat::Schema) })

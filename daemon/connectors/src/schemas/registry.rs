@@ -23,13 +23,13 @@ const MAX_REFERENCES: usize = 200;
 /// The schema registry. Records then start with their schema's id, as Confluent's serializers write them.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RegistryOptions {
-    /// Its address, such as `http://registry:8081`.
+    /// The URL of the schema registry, such as `http://registry:8081`.
     url: Url,
     auth: Option<AuthOptions>,
     tls: Option<TlsOptions>,
-    /// For a sink: the subject whose latest schema values are written with. Default: `TOPIC-value`.
+    /// For a sink: the registry subject whose latest schema is used to write record values. Default: `TOPIC-value`.
     pub subject: Option<String>,
-    /// The same for keys. Default: `TOPIC-key`.
+    /// For a sink: the registry subject whose latest schema is used to write record keys. Default: `TOPIC-key`.
     pub key_subject: Option<String>,
 }
 

@@ -93,11 +93,9 @@ impl Schema {
         let (mut rest, end) = (self.body(message), out.len() + limit);
         let written = match &self.types {
             Types::Avro(schema) => schema.write_json(&mut rest, limit, out).and_then(|()| AvroSchema::check_end(rest)),
-            Types::Protobuf(kind) if self.id.is_none() => protobuf::write_json(kind, rest, out),
-            Types::Protobuf(kind) => match take_message(&kind.parent_file(), &mut rest) {
-                Some(kind) => protobuf::write_json(&kind, rest, out),
-                None => Err(Fault::new("its header names a message that the schema lacks")),
-            },
+            Types::Protobuf(kind) => {
+                self.message_type(kind, &mut rest).and_then(|kind| protobuf::write_json(&kind, rest, out))
+            }
         };
         written.map_err(|fault| self.explain(&fault))?;
         if out.len() > end { Err("as JSON it is larger than max_event_size".into()) } else { Ok(()) }
@@ -105,12 +103,23 @@ impl Schema {
 
     #[inline]
     fn push_event(&self, message: &[u8], limit: usize, origin: u32, events: &mut Builder) -> Result<(), String> {
-        if let Types::Avro(schema) = &self.types {
-            return schema.push_event(self.body(message), limit, origin, events).map_err(|fault| self.explain(&fault));
+        let mut rest = self.body(message);
+        let pushed = match &self.types {
+            Types::Avro(schema) => schema.push_event(rest, limit, origin, events),
+            Types::Protobuf(kind) => self
+                .message_type(kind, &mut rest)
+                .and_then(|kind| protobuf::push_event(&kind, rest, (limit, origin), events)),
+        };
+        pushed.map_err(|fault| self.explain(&fault))
+    }
+
+    /// A Protobuf record from a registry starts with the place of its type in the schema.
+    fn message_type(&self, first: &MessageDescriptor, rest: &mut &[u8]) -> Result<MessageDescriptor, Fault> {
+        if self.id.is_none() {
+            return Ok(first.clone());
         }
-        let mut text = Vec::with_capacity(3 * message.len());
-        self.write_json(message, limit, &mut text)?;
-        events.push_json(&text, origin).map_err(|error| error.to_string())
+        take_message(&first.parent_file(), rest)
+            .ok_or_else(|| Fault::new("its header names a message that the schema lacks"))
     }
 
     /// Appends the message for a JSON value.

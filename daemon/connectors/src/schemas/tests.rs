@@ -1,4 +1,4 @@
-use super::avro::AvroSchema;
+use super::avro::{AvroSchema, ContainerReader};
 use super::protobuf;
 use super::schema::Schema;
 
@@ -99,4 +99,25 @@ fn protobuf_has_plain_values_for_well_known_types_and_needs_no_file_of_options()
     assert_eq!(both, Err("Protobuf, schema 7: only one of `name` and `number` can be set".into()));
     let broken = protobuf::compile("a.proto", "syntax = 'proto3';\nmessage {", &|_| None);
     assert!(broken.unwrap_err().starts_with("a.proto, line 2: "));
+}
+
+#[test]
+fn a_bad_record_of_a_container_costs_only_itself_if_its_end_can_be_found() {
+    let schema = r#"{"type":"record","name":"R","fields":[{"name":"s","type":"string"}]}"#;
+    let sized = |bytes: &[u8]| {
+        let mut out = Vec::new();
+        headgate_state::varint::put_signed(&mut out, bytes.len() as i64);
+        [&out, bytes].concat()
+    };
+    let records = [sized(b"a"), sized(b"\xff"), sized(&[b'x'; 100]), sized(b"b"), vec![1], sized(b"c")];
+    let head = [&b"Obj\x01\x02"[..], &sized(b"avro.schema"), &sized(schema.as_bytes()), &[0; 17]].concat();
+    let file = [&head[..], &[12], &sized(&records.concat()), &[0; 16]].concat();
+    let decoded = ContainerReader::open(&file[..], 0, 50).unwrap().next_chunk().unwrap().unwrap().decode("test");
+    assert_eq!(decoded.events.as_lines(), Some(&b"{\"s\":\"a\"}\n{\"s\":\"b\"}\n"[..]));
+    let errors: Vec<_> =
+        decoded.errors.iter().map(|error| String::from_utf8_lossy(error.bytes()).into_owned()).collect();
+    assert_eq!(errors.len(), 3);
+    assert!(
+        errors[0].contains("not UTF-8") && errors[1].contains("max_event_size") && errors[2].contains("last 2 records")
+    );
 }

@@ -128,17 +128,28 @@ impl<R: Read> ContainerReader<R> {
         let mut rest = &self.block[self.offset..];
         while self.records_left > 0 && chunk.size() < READ_SIZE {
             text.clear();
+            let record = rest;
             let read = self.schema.write_event(&mut rest, self.max_event_size, &mut text);
-            // Records have no lengths, so the next one that can be found is the first of the next block.
-            let count = if read.is_ok() { 1 } else { self.records_left };
-            if let Some(origin) = self.next_row.checked_sub(first) {
+            // Records have no lengths. If a bad one has no end, the next that can be found is the first of the next block.
+            let has_end = read.is_ok() || {
+                rest = record;
+                self.schema.skip(&mut rest)
+            };
+            let count = if has_end { 1 } else { self.records_left };
+            if let Some(origin) = self.next_row.checked_sub(first).map(|origin| origin as u32) {
                 match read {
-                    Ok(()) => chunk.push_record(origin as u32, &text),
-                    Err(fault) => chunk.refuse(
-                        origin as u32,
-                        b"",
-                        format!("{fault}; the last {count} records of this block are skipped"),
-                    ),
+                    Ok(()) => chunk.push_record(origin, &text),
+                    Err(fault) if has_end => {
+                        let raw = &record[..(record.len() - rest.len()).min(self.max_event_size)];
+                        chunk.refuse(origin, raw, fault.to_string());
+                    }
+                    Err(fault) => {
+                        chunk.refuse(
+                            origin,
+                            b"",
+                            format!("{fault}; the last {count} records of this block are skipped"),
+                        );
+                    }
                 }
             }
             self.records_left -= count;

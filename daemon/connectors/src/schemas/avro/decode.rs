@@ -110,8 +110,46 @@ impl AvroSchema {
         if rest.is_empty() {
             Ok(())
         } else {
-            Err(Fault::new(format!("{} bytes are left over, so it has another schema", rest.len())))
+            Err(Fault::new(format!(
+                "{} bytes are left over after decoding, so the record was written with another \
+                schema",
+                rest.len()
+            )))
         }
+    }
+
+    /// Passes over the next value without reading its texts. Returns false if its end cannot be found.
+    pub fn skip(&self, rest: &mut &[u8]) -> bool {
+        self.skip_value(self.root, rest, json::MAX_DEPTH, &mut 1_024).is_ok()
+    }
+
+    /// A value that takes no bytes uses up one of `credit`, and any other earns some, so the work stays in step with the input.
+    fn skip_value(&self, id: TypeId, rest: &mut &[u8], depth: usize, credit: &mut usize) -> Result<(), Fault> {
+        *credit = credit.checked_sub(1).ok_or_else(|| Fault::new("it has too many empty values"))?;
+        let (before, inner) = (rest.len(), || depth.checked_sub(1).ok_or_else(|| Fault::new(TOO_DEEP)));
+        match &self.types[id] {
+            Type::Null => {}
+            Type::Boolean => _ = take_exactly(rest, 1)?,
+            Type::Int(_) | Type::Long(_) | Type::Enum(_) => _ = take_long(rest)?,
+            Type::Float => _ = take_exactly(rest, 4)?,
+            Type::Double => _ = take_exactly(rest, 8)?,
+            Type::Bytes(Some(size), _) => _ = take_exactly(rest, *size)?,
+            Type::Bytes(None, _) | Type::String => _ = take_bytes(rest)?,
+            Type::Union(branches) => self.skip_value(*take_choice(rest, branches, "branch")?, rest, depth, credit)?,
+            Type::Array(item) => take_blocks(rest, |rest| self.skip_value(*item, rest, inner()?, credit))?,
+            Type::Map(item) => {
+                take_blocks(rest, |rest| {
+                    take_bytes(rest).and_then(|_| self.skip_value(*item, rest, inner()?, credit))
+                })?;
+            }
+            Type::Record(fields) => {
+                for field in fields {
+                    self.skip_value(field.kind, rest, inner()?, credit)?;
+                }
+            }
+        }
+        *credit += if rest.len() < before { 4 } else { 0 };
+        Ok(())
     }
 
     fn value(&self, id: TypeId, rest: &mut &[u8], room: Room, out: &mut Vec<u8>) -> Result<(), Fault> {

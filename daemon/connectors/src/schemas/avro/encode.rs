@@ -9,7 +9,8 @@ use headgate_state::varint;
 /// Unions inside unions could take exponential time, so the values that are tried for one event are limited to this many
 /// for each of its bytes.
 const STEPS_PER_BYTE: usize = 1_000;
-const TOO_MANY_TRIES: &str = "its unions take too many tries";
+const TOO_MANY_TRIES: &str = "finding the branches of the schema's nested unions that fit this event takes too many \
+    tries";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {

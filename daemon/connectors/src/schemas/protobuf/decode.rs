@@ -4,8 +4,8 @@ use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescri
 
 use crate::logical::binary::{write_base64, write_wide_decimal};
 use crate::logical::times;
-use crate::schemas::fault::{Fault, write_float};
-use headgate_data::event::json;
+use crate::schemas::fault::{Fault, TOO_DEEP, write_float};
+use headgate_data::event::{Builder, json};
 
 /// The well-known messages that stand for a plain JSON value.
 #[derive(PartialEq)]
@@ -35,8 +35,43 @@ impl Special {
 
 /// Appends an object, also for a well-known message.
 pub(in crate::schemas) fn write_json(kind: &MessageDescriptor, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-    let message = DynamicMessage::decode(kind.clone(), bytes).map_err(|error| Fault::new(error.to_string()))?;
-    write_fields(&message, out)
+    write_fields(&decode(kind, bytes)?, out)
+}
+
+/// Adds the event that a message holds, which may take `limit` bytes.
+pub(in crate::schemas) fn push_event(
+    kind: &MessageDescriptor,
+    bytes: &[u8],
+    (limit, origin): (usize, u32),
+    events: &mut Builder,
+) -> Result<(), Fault> {
+    let message = decode(kind, bytes)?;
+    events.try_push_members(origin, |row| {
+        let end = row.size() + limit;
+        for field in kind.fields().filter(|field| is_written(field, &message)) {
+            let written = row.add_with(field.name(), |out| {
+                let start = out.len();
+                write_value(&field, &message.get_field(&field), out)?;
+                // The library allows 100 messages inside each other, and each may be in a list.
+                if json::is_deeper_than(&out[start..], json::MAX_DEPTH - 1) {
+                    Err(Fault::new(TOO_DEEP))
+                } else {
+                    Ok(())
+                }
+            });
+            written.map_err(|fault| fault.within(field.name()))?;
+        }
+        if row.size() > end { Err(Fault::new("as JSON it is larger than max_event_size")) } else { Ok(()) }
+    })
+}
+
+fn decode(kind: &MessageDescriptor, bytes: &[u8]) -> Result<DynamicMessage, Fault> {
+    DynamicMessage::decode(kind.clone(), bytes).map_err(|error| Fault::new(error.to_string()))
+}
+
+/// A field without presence is written even with its default, since a sender's 0 would otherwise read as NULL.
+fn is_written(field: &FieldDescriptor, message: &DynamicMessage) -> bool {
+    !field.supports_presence() || message.has_field(field)
 }
 
 fn write_joined<T>(
@@ -54,10 +89,9 @@ fn write_joined<T>(
     Ok(())
 }
 
-/// A field without presence is written even with its default, since a sender's 0 would otherwise read as NULL.
 fn write_fields(message: &DynamicMessage, out: &mut Vec<u8>) -> Result<(), Fault> {
     let kind = message.descriptor();
-    let present = kind.fields().filter(|field| !field.supports_presence() || message.has_field(field));
+    let present = kind.fields().filter(|field| is_written(field, message));
     write_joined(out, *b"{}", present, |field, out| {
         json::write_string(out, field.name());
         out.push(b':');

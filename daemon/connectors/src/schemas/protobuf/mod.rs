@@ -5,5 +5,5 @@ mod decode;
 mod encode;
 
 pub(super) use compile::{compile, find_message};
-pub(super) use decode::write_json;
+pub(super) use decode::{push_event, write_json};
 pub(super) use encode::encode;
