@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 /// On logs this level is several times as fast as gzip's default, for output that is a little larger.
 pub(crate) const GZIP_LEVEL: u32 = 2;
 
+/// Fewer bytes than this are compressed sooner than a thread starts.
+pub(crate) const WORTH_A_THREAD: usize = 32 << 10;
+const MAX_THREADS: usize = 8;
+
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {
@@ -36,6 +40,14 @@ impl Compression {
                 encoder.try_finish()
             }
             Compression::Zstd => out.write_all(&zstd::bulk::compress(bytes, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+        }
+    }
+
+    /// How many parts to give [`Self::compress_each`] at most.
+    pub fn threads(self) -> usize {
+        match self {
+            Compression::None => 1,
+            _ => std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS),
         }
     }
 

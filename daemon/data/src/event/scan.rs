@@ -57,8 +57,9 @@ impl Scanner {
         while base < bytes.len() {
             let least = (base + WINDOW).min(bytes.len());
             let end = memchr::memchr(b'\n', &bytes[least..]).map_or(bytes.len(), |found| least + found + 1);
-            let all_utf8 = simdutf8::basic::from_utf8(&bytes[base..end]).is_ok();
-            line = self.text(&bytes[base..end], base, false).lines(line, all_utf8, index, rows, &mut reject);
+            // Marking goes first, since it has work to do while the bytes come in from another core's cache.
+            let text = self.text(&bytes[base..end], base, false);
+            line = text.lines(line, simdutf8::basic::from_utf8(text.bytes).is_ok(), index, rows, &mut reject);
             base = end;
         }
     }

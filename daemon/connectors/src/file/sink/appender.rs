@@ -193,7 +193,7 @@ fn repair_end(file: &File, path: &Path, settings: &FileSettings, stats: &Stats) 
     if settings.compression == Compression::None {
         let cut = repair::cut_torn_record(file, settings.encoding.codec.framing())?;
         if cut > 0 {
-            node_log!(warn, stats, "cut a torn last line of {cut} bytes off {}", path.display());
+            node_log!(warn, stats, "removed an incomplete last line of {cut} bytes from {}", path.display());
         }
         return Ok(());
     }
@@ -204,7 +204,13 @@ fn repair_end(file: &File, path: &Path, settings: &FileSettings, stats: &Stats) 
     let cut = frames::cut_torn_frame(file, settings.compression, copy)?;
     if cut > 0 {
         let kept = copy.map(|copy| format!(", and kept it in {}", copy.display())).unwrap_or_default();
-        node_log!(warn, stats, "cut a torn last part of {cut} bytes off {}{kept}", path.display());
+        node_log!(
+            warn,
+            stats,
+            "removed an incomplete last compressed frame of {cut} bytes from \
+            {}{kept}",
+            path.display()
+        );
     }
     Ok(())
 }

@@ -25,12 +25,12 @@ const ANY_VALUE: &str = "{}";
 pub struct SinkOptions {
     /// The file. Missing folders are made. Either this or `path_template` is required.
     path: Option<FilePath>,
-    /// The file of each event. See [Files](files.md#one-file-for-each-value).
+    /// A template that computes the file's path from each event. See [Files](files.md#one-file-for-each-value).
     path_template: Option<PathTemplateText>,
     /// A folder that the files must stay inside, for when their path comes from a variable or an event.
     #[schemars(extend("x-fixed" = true))]
     root: Option<FilePath>,
-    /// How the files are compressed, whatever their names end in.
+    /// How the files are compressed. The file's extension has no effect on this.
     compression: Option<Compression>,
     delivery: Option<Delivery>,
     #[serde(flatten)]

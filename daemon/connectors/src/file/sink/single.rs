@@ -7,11 +7,8 @@ use std::time::Duration;
 
 use super::appender::{Appender, Buffers, FileSettings, check_access, explain};
 use super::syncer::Syncer;
-use crate::compression::Compression;
-use headgate_data::event::Batch;
+use crate::compression::WORTH_A_THREAD;
 use headgate_model::node::{Ack, ConnectorError, Next, Sink, SinkContext, SinkInput};
-
-const MAX_COMPRESSING_THREADS: usize = 8;
 
 pub(super) struct SingleFileSink {
     path: PathBuf,
@@ -31,13 +28,11 @@ impl SingleFileSink {
             Appender::open(&self.path, &self.settings, context.stats())
         };
         let (mut appender, mut buffers) = (open()?, Buffers::default());
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPRESSING_THREADS);
-        let is_worth_a_thread =
-            |batch: &Batch| self.settings.compression != Compression::None && batch.size() >= 32 << 10;
+        let threads = self.settings.compression.threads();
         while let Some(batch) = context.wait() {
             let mut batches = vec![batch];
             while batches.len() < threads
-                && batches.last().is_some_and(is_worth_a_thread)
+                && batches.last().is_some_and(|batch| batch.size() >= WORTH_A_THREAD)
                 && let Next::Input(SinkInput::Batch(next)) = context.next(Duration::ZERO)
             {
                 batches.push(next);

@@ -14,6 +14,7 @@ use super::appender::{Appender, Buffers, FileSettings, check_access, explain};
 use super::open_files::{IDLE_TIMEOUT, OpenFiles, is_collision};
 use super::repair;
 use super::syncer::Syncer;
+use crate::compression::WORTH_A_THREAD;
 use headgate_data::event::{Batch, Event, time};
 use headgate_model::expr::Scope;
 use headgate_model::node::stats::node_log;
@@ -33,6 +34,8 @@ pub(super) struct TemplatedSink {
     /// A path that the template could give.
     example: PathBuf,
     settings: FileSettings,
+    /// How many parts of one file's events are compressed at the same time.
+    threads: usize,
     syncer: Syncer,
     has_repaired: AtomicBool,
     /// Whether each of the first unconfirmed events is in its file already. A run that fails at one file leaves this
@@ -43,7 +46,16 @@ pub(super) struct TemplatedSink {
 impl TemplatedSink {
     pub fn new(template: Arc<PathTemplate>, base: PathBuf, example: PathBuf, settings: FileSettings) -> TemplatedSink {
         let (syncer, has_repaired, written) = Default::default();
-        TemplatedSink { template, base, example, settings, syncer, has_repaired, written }
+        TemplatedSink {
+            template,
+            base,
+            example,
+            threads: settings.compression.threads(),
+            settings,
+            syncer,
+            has_repaired,
+            written,
+        }
     }
 
     /// The innermost folder that no value has a part in.
@@ -114,9 +126,12 @@ impl TemplatedSink {
                 Err(error) => return Err(explain(&path, &error)),
             };
             let refused_before = ack.refused.len();
-            let appended = appender.append(buffers, &self.syncer, 1, |_, encoder, lines| {
+            let size: usize = events.iter().map(|(_, event)| event.bytes().len()).sum();
+            let parts: Vec<_> =
+                events.chunks(events.len().div_ceil((size / WORTH_A_THREAD).clamp(1, self.threads))).collect();
+            let appended = appender.append(buffers, &self.syncer, parts.len(), |part, encoder, lines| {
                 lines.clear();
-                for &(position, event) in &events {
+                for &(position, event) in parts[part] {
                     if let Err(why) = encoder.line(event, lines) {
                         ack.refused.push((position, why));
                     }
