@@ -10,10 +10,23 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGE
     Ok("log_lines") => headgate_operators::script::fuzz::log_lines,
     Ok("container_log") => headgate_data::codec::fuzz::container_log,
     Ok("otlp") => headgate_connectors::otlp::fuzz::request,
+    Ok("parquet") => headgate_connectors::parquet::fuzz::file,
+    Ok("records") => headgate_connectors::journald::fuzz::records,
+    Ok("vector") => headgate_compiler::import::fuzz::vector,
     Ok("substitution") => headgate_model::vars::fuzz::substitution,
     Ok("sql") => headgate_compiler::fuzz::sql,
     Ok("worker_protocol") => headgate_host::worker_protocol,
     _ => panic!("set TARGET to the name of a folder in seeds"),
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
+/// The daemon catches the panics of the Parquet library and of VRL, and libFuzzer's hook would abort at them.
+fn allow_expected_panics() {
+    let abort = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !headgate_connectors::parquet::expects_panic() && !headgate_operators::script::expects_panic() {
+            abort(panic);
+        }
+    }));
+}
+
+libfuzzer_sys::fuzz_target!(init: allow_expected_panics(), |input: &[u8]| TARGET(input));

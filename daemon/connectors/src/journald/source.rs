@@ -24,7 +24,8 @@ pub struct JournaldOptions {
     units: Option<Vec<String>>,
     /// A folder of journal files to read, in place of this machine's journal.
     directory: Option<FilePath>,
-    /// Where the very first start reads from.
+    /// Where to begin in the journal when the source runs for the first time. Later runs resume from the stored
+    /// position.
     start: Option<Start>,
     /// Keeps reading as entries are added. Default: true.
     follow: Option<bool>,
@@ -183,7 +184,12 @@ impl Reader<'_> {
         }
         let stats = self.context.stats();
         stats.cell(stats::FILE_GAPS, &[("kind", "possible")]).add(1);
-        node_log!(warn, stats, "the journal no longer has the entry that was read last, so later ones may be lost too");
+        node_log!(
+            warn,
+            stats,
+            "the journal no longer has the entry that was read last, so unread entries after it may \
+            be lost"
+        );
         false
     }
 }

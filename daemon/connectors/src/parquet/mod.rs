@@ -1,5 +1,7 @@
 //! Parquet files: `write/` makes them from events, and `read/` turns their rows into events.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod read;
 #[cfg(test)]
 mod tests;

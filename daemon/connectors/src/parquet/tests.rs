@@ -1,7 +1,6 @@
 //! Events through the writer and back through the reader. tests/destinations holds each against other programs.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,20 +10,10 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-use super::read::{RangeReader, RowReader};
+use super::read::RowReader;
 use super::write::{Columns, Writer, read_lines};
 use crate::compression::Compression;
 use headgate_data::event::Builder;
-
-impl RangeReader for Bytes {
-    fn size(&self) -> u64 {
-        self.len() as u64
-    }
-
-    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        Ok(self.slice(range.start as usize..range.end as usize))
-    }
-}
 
 fn write_with(mut columns: Columns, lines: &str, compression: Compression) -> Bytes {
     let observed = read_lines(lines.as_bytes(), |batch| {
