@@ -18,7 +18,7 @@ operators:
       .timestamp = .timestamp || now()
       if .hostname == null {
         # The sender's address, without its port.
-        .hostname = parse_regex(%peer, r'//\[?(?P<address>.*?)\]?:\d+$').address ?? "unknown"
+        .hostname = parse_regex(%peer, r'^\[?(?P<address>.*?)\]?:\d+$').address ?? "unknown"
       }
 
 sinks:
@@ -40,6 +40,6 @@ tests:
   - name: anything else is filed under its sender
     steps:
       - send: { udp: [{ message: link down }] }
-        metadata: { peer: "udp://192.0.2.7:40112" }
+        metadata: { peer: "192.0.2.7:40112" }
     expect:
       hosts: [{ timestamp: "2026-01-01T00:00:00Z", hostname: 192.0.2.7, message: link down }]
