@@ -176,7 +176,7 @@ fn written_values_outlast_reloads_and_restarts_and_reach_new_nodes() {
         "p.yaml",
         config.replace("min: 0", "min: 1").replace("from: big,", "from: new,").replace("operators: {", added),
     );
-    assert_has(&sandbox.refused("reload", 0), "a written value hides the edited default of $min");
+    assert_has(&sandbox.refused("reload", 0), "the default of $min was edited, but a value that was set");
     sandbox.append("in.jsonl", numbered(4..6));
     assert_eq!(sandbox.output(1), [json!({"id": 5, "tag": "blue", "min": 5})]);
     sandbox.cli("unset min");
@@ -216,7 +216,7 @@ sinks: {out: {type: file, from: knobs, path: out.jsonl}, rest: {type: discard, f
     sandbox.save("p.yaml", config.replace("v: 1", "v: [a]"));
     assert_has(&sandbox.refused("reload", 1), "expected a list like its default, found 5; unset the written value");
     sandbox.save("p.yaml", config.replace("from: logs,", "from: logs, control: knobs,"));
-    sandbox.logs("node `m` hears only what `knobs` sends from now on");
+    sandbox.logs("node `m` gets only the control messages that `knobs` sends from now on");
 }
 
 #[test]

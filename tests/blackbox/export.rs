@@ -102,16 +102,16 @@ fn flink_gets_a_script_or_the_name_of_the_node_that_it_cannot_express() {
     }
     assert_has(&export(counts, stdout, "", 2), "`--sample t=FILE`");
     for (operator, sink, part) in [
-        ("type: throttle, from: t, rate: 1", stdout, "node `op`: it has no `throttle`"),
+        ("type: throttle, from: t, rate: 1", stdout, "node `op`: Flink has no `throttle`"),
         ("type: filter, from: t, where: idd > 1", stdout, "did you mean `id`"),
         ("type: filter, from: t, where: hash(k) > 1", stdout, "the same as this `hash`"),
-        (counts, "type: file, from: op, path: out", "node `out`: it cannot write a changelog"),
+        (counts, "type: file, from: op, path: out", "node `out`: Flink cannot write a changelog"),
         (counts, "type: kafka, from: op, brokers: b, topic: 'b{{ k }}'", "a template in `topic`"),
         (counts, "type: kafka, from: op, brokers: b, topic: b, time: n", "the option `time`"),
-        (counts, "type: postgres, from: op, url: 'postgres://db', table: t", "it has no `postgres` sink"),
+        (counts, "type: postgres, from: op, url: 'postgres://db', table: t", "Flink has no `postgres` sink"),
         ("type: filter, from: t, where: id > 1", "type: file, from: op, path_template: '{{ k }}'", "`path_template`"),
         (counts, "type: stdout, from: op.err", "node `out`: it reads `op.err`"),
-        (counts, "type: kafka, from: op, brokers: b, topic: b, changelog: upsert", "it has nothing like the option"),
+        (counts, "type: kafka, from: op, brokers: b, topic: b, changelog: upsert", "no equivalent of the option"),
         ("type: sql, query: 'SELECT LAG(k) OVER (ORDER BY id) AS k FROM t'", stdout, "LAG, are not exported"),
         ("type: sql, query: 'SELECT id::DECIMAL(9, 2) AS id FROM t'", stdout, "DECIMAL and DATE are not exported"),
         ("type: sql, query: 'SELECT * FROM t a JOIN t b USING (id)'", stdout, "list the columns"),

@@ -119,7 +119,7 @@ fn the_sink_mends_a_torn_line_but_keeps_a_whole_one_of_someone_else() {
     sandbox.write("out.jsonl", "{\"id\":0}");
     sandbox.run(config, numbered(1..2), 0);
     sandbox.append("out.jsonl", format!("{{\"id\":2,\"pad\":\"{}", "x".repeat(200_000)));
-    assert_has(&sandbox.run(config, numbered(2..3), 0).stderr, "cut a torn last line");
+    assert_has(&sandbox.run(config, numbered(2..3), 0).stderr, "removed an incomplete last line");
     sandbox.append("out.jsonl", "{\"id\":3}");
     sandbox.run(config, numbered(4..5), 0);
     assert_eq!(sandbox.text("out.jsonl"), numbered(0..5));

@@ -22,7 +22,7 @@ fn each_doubt_is_named_once() {
         ("json", "SELECT ts::TIMESTAMP AS at FROM t", b"{\"ts\":1709287205}\n{\"ts\":1709287206}\n", "`from_unixtime`"),
         ("csv", "SELECT host FROM t", b"Host,n\na,5\n", "`host` is NULL, since the event's field is spelt `Host`"),
         ("csv", ALL, b"a,5\nb,6\n", "the CSV header is taken to be `a`, `5`, and it holds a number"),
-        ("csv", ALL, b"ua\nx (a; b)\ny (c; d)\n", "`ua` above it is passed over as a title"),
+        ("csv", ALL, b"ua\nx (a; b)\ny (c; d)\n", "`ua` above it is skipped as a title"),
         ("csv", ALL, b"host;amount, EUR\na;5,5\n", "taken to be ';', but ',' fits too"),
         ("csv", ALL, b"host;n\na;20.000\nb;30.000\n", "`20.000` has a decimal point"),
         ("csv", ALL, b"a\tb\n1\t\"open\n2\tx\n3\t5\"\n", "set `quoting: false`"),

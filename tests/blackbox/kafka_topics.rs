@@ -38,7 +38,7 @@ fn positions_are_not_used_in_another_cluster() {
         stderr = sandbox.run(&reading(kafka, "logs", "until: end"), "", 0).stderr;
     }
     assert_eq!(ids(&sandbox.events("out.jsonl")), range(13));
-    assert_has(&stderr, "the position 5 belongs to another cluster");
+    assert_has(&stderr, "stored offset 5 belongs to another cluster");
 }
 
 #[test]

@@ -92,7 +92,7 @@ sinks: {out: {type: file, from: seen, path: out.jsonl}}",
     sandbox.append("in.jsonl", numbered(2..4));
     sandbox.output(4);
     sandbox.cli("plugin rollback seen");
-    sandbox.logs("starts from its last good save, and gets the events since then again");
+    sandbox.logs("starts from its last good save, and is given the events since that save again");
     sandbox.append("in.jsonl", numbered(4..5));
     assert_eq!(column(&sandbox.output(5), "count"), [1, 2, 3, 4, 5]);
     sandbox.checkpointed();
@@ -114,7 +114,7 @@ fn a_native_version_that_cannot_save_is_replaced_from_its_last_save() {
     sandbox.rename("broken.so", "plugins/tally.so");
     sandbox.cli("reload");
     sandbox.cli("plugin rollback tally");
-    sandbox.logs("starts from its last good save, which lacks the events since then");
+    sandbox.logs("starts from its last good save, and its state lacks the events since that save");
     sandbox.append("in.jsonl", numbered(2..3));
     assert_eq!(column(&sandbox.output(3), "n"), [1, 2, 3]);
 }

@@ -181,7 +181,7 @@ fn a_backup_that_is_damaged_or_newer_replaces_nothing() {
         (backup[..20_000].to_vec(), "cannot restore"),
         (changed(9_000), "damaged in p.sqlite"),
         (changed(version), "format 7"),
-        (store.clone(), "no backup"),
+        (store.clone(), "not a Headgate backup"),
     ];
     for (content, why) in cases {
         sandbox.write("bad", content);

@@ -93,7 +93,7 @@ fn a_guard_that_is_asked_for_late_watches_what_the_watcher_has_applied() {
 fn a_rollback_holds_until_the_files_change_and_can_be_taken_back() {
     let mut sandbox = Sandbox::new();
     sandbox.start(&config("", ".v = 1"));
-    assert_has(&sandbox.refused("rollback", 1), "no reload to take back");
+    assert_has(&sandbox.refused("rollback", 1), "no reload to roll back");
     sandbox.stop();
     sandbox.start(&config("", ".v = 2"));
     sandbox.save("p.yaml", config("", ".v = 3"));

@@ -198,7 +198,7 @@ fn state_does_not_move_to_another_part_of_a_query() {
         sandbox.start(&config(FOLLOWED, "", &before));
         taken(&sandbox, if before == even { 2 } else { 3 });
         sandbox.save("p.yaml", config(FOLLOWED, "", &after));
-        assert_has(&sandbox.refused("reload", 1), "kept for another part of the query");
+        assert_has(&sandbox.refused("reload", 1), "belongs to another part of the query");
     }
 }
 

@@ -106,7 +106,7 @@ fn a_new_aggregate_of_a_changelog_is_refused() {
     sandbox.start(&select("count(*) AS keys"));
     sandbox.output(1);
     sandbox.write("p.yaml", select("count(*) AS keys, sum(n) AS total"));
-    assert_has(&sandbox.refused("reload", 1), "would take back rows that the new one has not counted");
+    assert_has(&sandbox.refused("reload", 1), "retract rows that the new aggregate has not counted");
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn rows_outlast_reloads_and_a_kill_and_a_checkpoint_stores_only_the_changes() {
     assert_eq!(tiers(&sandbox, 0..4), expected);
     sandbox
         .save("p.yaml", TIERED.replace("key: id", "key: tier").replace("'users', id, 'tier'", "'users', 'gold', 'id'"));
-    assert_has(&sandbox.refused("reload", 1), "its rows are kept by the key `id`");
+    assert_has(&sandbox.refused("reload", 1), "stored rows have another key, `id`");
     assert_eq!(tiers(&sandbox, 0..4), expected);
     sandbox.cli("reload --reset-state users --reset-state crm");
     assert_eq!(tiers(&sandbox, 0..1), json!([1]));

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use headgate_model::node::{Ack, ConnectorError, Context, Invalid, Options, Runnable, Sink, SinkContext};
 
-/// Confirms every event and keeps none.
+/// Throws every event away, and counts it as delivered.
 #[derive(Deserialize, JsonSchema)]
 pub struct DiscardOptions {}
 

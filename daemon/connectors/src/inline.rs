@@ -10,7 +10,7 @@ use headgate_model::node::{
 
 const POSITION: &str = "inline";
 
-/// Emits the events that are written in the file, once.
+/// Emits the events that are listed in the pipeline file, once.
 #[derive(Deserialize, JsonSchema)]
 pub struct InlineOptions {
     /// The events.

@@ -17,7 +17,7 @@ pub(crate) const QUIET_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct MultilineOptions {
     /// A regular expression that matches the first line of each event.
     start: String,
-    /// How long the input must be quiet for its last event to be whole. Default: 1s.
+    /// How long to wait for another line before the last event counts as complete and is sent. Default: 1s.
     timeout: Option<Span>,
 }
 
@@ -25,7 +25,11 @@ impl MultilineOptions {
     /// Makes `decoding` join lines, and returns the quiet time after which the last event is whole.
     pub fn apply(&self, decoding: &mut Decoding) -> Result<Duration, Invalid> {
         if decoding.codec.framing() == Framing::CsvRows {
-            return Err(Invalid::new("multiline", "does not apply to CSV, whose quoted cells may span lines as it is"));
+            return Err(Invalid::new(
+                "multiline",
+                "does not apply to CSV, where a quoted cell can already span several \
+                lines",
+            ));
         } else if !decoding.codec.framing().has_lines() {
             return Err(Invalid::new("multiline", "does not apply to this codec, whose records are not lines"));
         }

@@ -18,7 +18,7 @@ const MAX_AT_ONCE: u64 = 4_096;
 pub struct TickOptions {
     /// The time between two ticks. Default: 1s.
     every: Option<Span>,
-    /// How many ticks there are. Default: no end.
+    /// The number of ticks after which the source ends. Default: it never ends.
     count: Option<u64>,
 }
 

@@ -73,7 +73,11 @@ pub(crate) fn bind(unbound: &UnboundNode, values: &Values, instance: &Instance) 
     };
     let instance = match (&prepared.body, instance) {
         (_, Instance::New(Some(state))) if state.version == IN_STATE_TOPIC && unbound.leases.is_none() => {
-            return Err(BindError::Instance("its state is in a state topic, which its source no longer has".into()));
+            return Err(BindError::Instance(
+                "its state is in a state topic, but its source no longer has \
+                `state_topic`"
+                    .into(),
+            ));
         }
         (Runnable::Stateful(factory), Instance::New(state)) => {
             Some(factory.build(state.as_ref()).map_err(BindError::Instance)?)

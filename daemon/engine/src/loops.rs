@@ -139,7 +139,8 @@ impl Loop<'_> {
             && (node.buffer().weight() > MAX_ROWS_WEIGHT || node.buffer().is_spill_full(node.config().limits().disk))
         {
             let why = node.buffer().spool_error().unwrap_or(
-                "its input takes over 256 MiB with its index, which is too much for `rows`; try `per: event`",
+                "the loop's input takes over 256 MiB with its index, which is too much to hold in `rows`; try \
+                 `per: event`",
             );
             let failure = format!("node `{}` ({}): {why}", place.config_name(), place.name);
             self.flow.emit(Effect::Failed(failure));

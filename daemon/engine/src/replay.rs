@@ -27,11 +27,13 @@ pub(crate) fn has_room(flow: &Dataflow, index: usize) -> Result<bool, String> {
         .zip(&downstream)
         .any(|((other, _), is_fed)| *is_fed && other.role() != Role::Source && other.unbound.leases.is_some())
     {
-        return Err("its events belong to partitions with a state topic; write them to the source's topic again".into());
+        return Err("its events belong to Kafka partitions whose state is in a `state_topic`; to process them again, \
+            write them to the source's topic again"
+            .into());
     } else if flow.is_stopping(index) {
         return Err("the pipeline is shutting down".into());
     } else if flow.indices().any(|other| downstream[other] && flow.node(other).phase() == Phase::Ended) {
-        return Err("its input has ended, so what it feeds takes no more events".into());
+        return Err("its input has ended, so the nodes after it take no more events".into());
     }
     let is_full = node.sink().is_some() && node.buffer().weight() >= node.config().limits().memory / 2;
     Ok(!is_full && !node.pressure().is_backpressured && (node.operator().is_none() || node.buffer().is_empty()))

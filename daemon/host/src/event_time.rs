@@ -22,9 +22,11 @@ pub(crate) struct WatermarkOptions {
     time: Sql,
     /// How far events may be out of order. Default: 0s.
     lateness: Option<Span>,
-    /// After this long without an event, an input holds the watermark back no longer. `never` turns that off. Default: 1m.
+    /// When an input has sent no event for this long, the watermark moves on without waiting for that input. With
+    /// `never`, the watermark always waits. Default: 1m.
     idle_timeout: Option<Timeout>,
-    /// An event whose time is further ahead of the clock does not move the watermark. Default: 1h.
+    /// How far an event's time may be ahead of the clock. An event that is further ahead does not move the watermark.
+    /// Default: 1h.
     max_future: Option<Span>,
 }
 

@@ -95,7 +95,13 @@ impl Identity {
         CALLS.lock().retain(|other| !Arc::ptr_eq(other, &call));
         if call.has_hung.get().is_some() {
             call.stats.set_hang(None);
-            node_log!(info, call.stats, "{} has returned from `{hook}` after all", self.description);
+            node_log!(
+                info,
+                call.stats,
+                "{} has returned from its `{hook}` hook, and no longer \
+                hangs",
+                self.description
+            );
             if let Some((_, folder)) = FOLDER.get() {
                 let _ = rustix::fs::unlinkat(folder, &*self.note, AtFlags::empty());
             }

@@ -89,7 +89,10 @@ impl Version {
         };
         self.fault_warning.call_once(|| {
             let (file, note) = (self.file.display(), note.display());
-            tracing::warn!("this version of the plugin {file} has crashed or hung the daemon before, so it runs in a worker; delete {note} to undo that");
+            tracing::warn!(
+                "this version of the plugin {file} has crashed or hung the daemon before, so it runs in a \
+                worker process; to run it inside the daemon again, delete {note}"
+            );
         });
         true
     }
@@ -114,7 +117,9 @@ impl Version {
             let manifest = Manifest::parse(&placement.describe(b"{}")?)?;
             if manifest.role == Role::Operator && manifest.has("waits") {
                 if wish == Wish::InProcess {
-                    return Err("it waits for other systems, so it cannot have `isolation: none`".into());
+                    return Err("the plugin waits for other systems (its manifest has `waits`), so it cannot have \
+                        `isolation: none`"
+                        .into());
                 }
                 placement = in_worker();
             }

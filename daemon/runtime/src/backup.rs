@@ -22,7 +22,8 @@ impl Daemon {
 
     fn write_backup(&self, out: impl Write) -> Result<(), String> {
         let data_dir = self.settings.read().data_dir.clone().ok_or("the daemon has no `data_dir`")?;
-        let _turn = self.backup_turn.try_lock().ok_or("another one is being made")?;
+        let _turn =
+            self.backup_turn.try_lock().ok_or("another backup is being made; try again when it has finished")?;
         let (pipelines, temporary) = (self.pipelines(), data_dir.join(TEMPORARY));
         let names = pipelines.iter().map(|pipeline| pipeline.name.clone()).collect();
         let name_of = |path: &Path| path.strip_prefix(&data_dir).unwrap_or(path).to_owned();

@@ -195,7 +195,8 @@ impl Deployment {
                 (0..graph.nodes.len()).find_map(|index| Some((&graph.nodes[index], state_fed_by_group(graph, index)?)))
             {
                 let why = format!(
-                    "`{}` commits to a group, but the state of `{stateful}` would not outlast a restart",
+                    "`{}` commits to a group in Kafka, but the state of `{stateful}` would not outlast a restart, and \
+                     committed records are not read again",
                     source.config_name()
                 );
                 return Err(format!("{why}; set a `data_dir`"));

@@ -99,7 +99,10 @@ impl PluginHistory {
         if files.is_empty() {
             return Err(unknown("plugin", name, deployment.versions().values().map(|running| running.name())));
         } else if earlier.is_empty() {
-            return Err(format!("the daemon has no version of `{name}` from before the one that runs"));
+            return Err(format!(
+                "the daemon has no version of `{name}` from before the running one, so there is nothing \
+                to roll back to"
+            ));
         }
         let mut versions = deployment.versions().clone();
         versions.extend(earlier.iter().map(|version| (version.file.clone(), version.clone())));

@@ -56,7 +56,7 @@ impl Daemon {
             let (names, flags) = (stateful.join("`, `"), stateful.join(" --reset-state "));
             return Err(format!("`{names}` would count the events again; add `--reset-state {flags}`"));
         } else if graph.nodes[index].is_in_loop() {
-            return Err("it is inside a loop, which reads it afresh in each iteration".into());
+            return Err("the source is inside a loop, which reads it from the beginning in each iteration".into());
         }
         let id = graph.nodes[index].id;
         let positions = pipeline.source(id).ok_or("it is not running; `headgate status` says why")?.positions_at(to)?;

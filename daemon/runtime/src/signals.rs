@@ -36,7 +36,8 @@ pub(crate) fn listen(daemon: Arc<Daemon>, is_embedded: bool) -> Result<(), Strin
             }
             let limit = daemon.settings.read().shutdown_timeout + OVERTIME;
             tokio::select! {
-                _ = interrupt.recv() => tracing::error!("interrupted again, so the drain is cut short"),
+                _ = interrupt.recv() => tracing::error!("interrupted again, so the daemon exits at once, without \
+                    waiting for events to be delivered"),
                 () = tokio::time::sleep(limit) => tracing::error!("the daemon did not stop within shutdown_timeout"),
             }
             std::process::exit(1)

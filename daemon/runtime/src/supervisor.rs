@@ -179,7 +179,8 @@ impl Supervisor {
         }
         while let Some(open) = pipelines.iter().find(|pipeline| !pipeline.outcome().closed) {
             if self.events.recv_timeout((within + OVERTIME).saturating_sub(began.elapsed())).is_err() {
-                tracing::error!(pipeline = %open.name, "an operator has not returned, so the pipeline cannot drain");
+                tracing::error!(pipeline = %open.name, "an operator has not returned from a call, so the pipeline \
+                    cannot drain its events and stop cleanly");
                 return Ending::Failed;
             }
         }

@@ -56,8 +56,8 @@ impl<S: Sync> FromRequestParts<S> for Owner {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Owner> {
-        let why =
-            "this can run code or expose state, so the daemon takes it only on its socket, from root or its own user";
+        let why = "this request can run code or expose state, so the daemon takes it only on its socket, not over TCP, and \
+             only from root or its own user";
         match parts.extensions.get() {
             Some(&Caller::User(id)) if id == 0 || id == rustix::process::geteuid().as_raw() => Ok(Owner),
             _ => Err(ApiError(StatusCode::FORBIDDEN, why.into())),

@@ -88,9 +88,18 @@ pub(super) async fn write_variables(
         message.into_iter().map(|(name, value)| (name, Some(value))).collect()
     };
     let refusal = match () {
-        () if method == Method::DELETE && until.is_some() => Some("an unset cannot end by itself"),
-        () if via.is_some() && write.time.is_some() => Some("a write via a topic takes its time from its record"),
-        () => write.until.filter(|&until| time::calendar(until).is_none()).map(|_| "the end is too far ahead"),
+        () if method == Method::DELETE && until.is_some() => Some(
+            "an unset cannot have an end time; only a value that \
+            is set can expire",
+        ),
+        () if via.is_some() && write.time.is_some() => Some(
+            "a write via a topic cannot have `@time`, because it takes \
+            its time from its Kafka record",
+        ),
+        () => write.until.filter(|&until| time::calendar(until).is_none()).map(|_| {
+            "the time at which the value \
+            expires is too far ahead"
+        }),
     };
     refusal.map_or(Ok(()), |why| Err(Refusal::Invalid(why.into())))?;
     let change = |(name, value): (String, _)| {

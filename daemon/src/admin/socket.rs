@@ -62,7 +62,8 @@ pub(super) fn bind(chosen: Option<PathBuf>) -> Result<Option<(PathBuf, Bound)>, 
         Err(error) if chosen.is_some() => Err(format!("cannot listen on the socket {}: {error}", path.display())),
         Err(error) => {
             tracing::info!(
-                "commands cannot reach this run, since {} is not to be had: {error}; `--socket` gives it another",
+                "commands cannot reach this run, because it cannot listen on the socket {}: {error}; choose another \
+                 path with `--socket`",
                 path.display()
             );
             Ok(None)

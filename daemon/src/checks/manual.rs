@@ -11,8 +11,9 @@ const INTRODUCTION: &str = "# Node reference
 
 <!-- Generated from the option types. To update it: UPDATE_EXPECTED=1 cargo test --workspace --lib manual -->
 
-The options of each built-in node type. Where values are listed, the first is the default. A single value stands for a
-list of one. [Configuration](configuration.md) has the options that every node takes.
+This page lists the options of each built-in node type. Where an option's values are listed and it names no default, the
+first value is the default. Where an option takes a list, you may write a single value. A name with a dot is an option inside
+another: `tls.ca` is written `tls: {ca: ca.pem}`. [Configuration](configuration.md) has the options that every node takes.
 ";
 
 fn page(name: &str) -> String {
@@ -26,7 +27,9 @@ fn present(schema: &Value) -> &Value {
 
 fn type_in_words(schema: &Value) -> String {
     let listed = schema["enum"].as_array().into_iter().flatten();
-    let described = schema["oneOf"].as_array().into_iter().flatten().map(|choice| &choice["const"]);
+    let described = schema["oneOf"].as_array().into_iter().flatten();
+    let described =
+        described.flat_map(|choice| choice["enum"].as_array().into_iter().flatten().chain([&choice["const"]]));
     let choices: Vec<_> =
         listed.chain(described).filter_map(Value::as_str).map(|choice| format!("`{choice}`")).collect();
     match (schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default(), schema["format"].as_str()) {
@@ -56,7 +59,11 @@ fn write_options(out: &mut String, prefix: &str, schema: &Value) {
         let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&name.as_str().into()));
         let meaning = option["description"].as_str().or(present(option)["description"].as_str());
         let meaning = meaning.unwrap_or_else(|| panic!("{prefix}{name} has no description")).replace('\n', " ");
-        let required = if is_required { "Required. " } else { "" };
+        let required = match prefix.strip_suffix('.') {
+            _ if !is_required => String::new(),
+            Some(parent) => format!("Required with `{parent}`. "),
+            None => "Required. ".into(),
+        };
         writeln!(out, "| `{prefix}{name}` | {} | {required}{meaning} |", type_in_words(present(option))).unwrap();
         write_options(out, &format!("{prefix}{name}."), present(option));
     }

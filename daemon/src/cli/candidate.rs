@@ -128,7 +128,7 @@ pub(super) fn shadow(
     Err(Failure::Run(match report.verdict {
         ShadowVerdict::Same => return Ok(()),
         ShadowVerdict::Different => "the candidate's output is different".into(),
-        ShadowVerdict::NoEvents => "no event has reached what was compared".into(),
+        ShadowVerdict::NoEvents => "no event has reached the nodes that were compared".into(),
         ShadowVerdict::FellBehind => format!("the candidate fell behind: {error}"),
         ShadowVerdict::Failed => format!("the candidate failed: {error}"),
     }))
@@ -137,7 +137,8 @@ pub(super) fn shadow(
 fn describe_run(report: &ShadowReport) -> String {
     let verdict = serde_json::to_value(report.verdict).unwrap_or_default();
     let verdict = verdict.as_str().unwrap_or_default().replace('_', " ");
-    let mut parts = vec![format!("{verdict}, after {} events in {:.1} seconds", report.events, report.seconds)];
+    let events = if report.events == 1 { "event" } else { "events" };
+    let mut parts = vec![format!("{verdict}, after {} {events} in {:.1} seconds", report.events, report.seconds)];
     let row = |port: &ComparedPort| {
         let [same, live, candidate] = [port.same, port.only_live, port.only_candidate].map(|count| count.to_string());
         [format!("{}.{}", port.node, port.port), same, live, candidate]

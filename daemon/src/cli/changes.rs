@@ -76,9 +76,15 @@ fn replay(client: &Client, node: &str, flags: &ChangeFlags) -> Result<(), Failur
         return print_json(&report);
     }
     print(&format!("replayed: {}, kept now: {}", report.replayed, report.kept))?;
+    if report.kept > report.skipped {
+        print("some events have failed again, or since; `headgate results` shows them with their errors")?;
+    }
     match report.skipped {
         0 => Ok(()),
-        skipped => print(&format!("kept because they hold no whole input of the node: {skipped}")),
+        skipped => print(&format!(
+            "not replayed and still kept, because they do not hold a whole input event of the \
+            node: {skipped}"
+        )),
     }
 }
 

@@ -186,7 +186,11 @@ pub(super) fn only_one(mut pipelines: Vec<String>) -> Result<String, Failure> {
     match pipelines.len() {
         0 => Err(Failure::Run("there is no pipeline".into())),
         1 => Ok(pipelines.remove(0)),
-        _ => Err(Failure::Run(format!("this could mean `{}`; choose one with `--pipeline`", pipelines.join("` or `")))),
+        _ => Err(Failure::Run(format!(
+            "this could mean the pipeline `{}`; choose one with \
+            `--pipeline`",
+            pipelines.join("` or `")
+        ))),
     }
 }
 

@@ -17,7 +17,9 @@ pub(super) fn set(assignments: &[String], span: Option<String>, flags: &WriteFla
     let typed = assignments.iter().map(|text| assignment(text)).collect::<Result<Vec<_>, _>>()?;
     if typed.iter().any(|(name, _)| name == "@time") {
         return Err(Failure::Config(
-            "error: `set` takes no `@time`; it always stamps later than the present value".into(),
+            "error: `set` takes no `@time`; it always gives the new value a later time than the present value \
+             has"
+            .into(),
         ));
     }
     let client = Client::new(&target.daemon)?;
@@ -184,7 +186,7 @@ pub(super) fn change(
         [] if reloaded.warnings.iter().any(|warning| warning.starts_with("a rollback holds")) => {
             print("nothing has changed")
         }
-        [] => print("the daemon runs the files as they are"),
+        [] => print("nothing to reload: the daemon runs the files as they are"),
         changes => print(&printable(&changes.join("\n"))),
     }
 }

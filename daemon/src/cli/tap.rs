@@ -39,7 +39,8 @@ pub(super) fn tap(
         skipped += sample.skipped;
         if skipped > 0 && left > 0 && reported.is_none_or(|reported| reported.elapsed() >= REPORT_EVERY) {
             print_stderr(&format!(
-                "skipped {skipped} events, which passed `--rate {rate}` or came faster than they were read"
+                "skipped {skipped} events, which exceeded `--rate {rate}` or came faster than this command could read \
+                 them"
             ));
             skipped = 0;
             reported = Some(Instant::now());

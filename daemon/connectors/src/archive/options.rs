@@ -36,7 +36,7 @@ pub struct SinkOptions {
     codec: Option<FileCodec>,
     #[serde(flatten)]
     tuning: CodecTuning,
-    /// Default: zstd for Parquet, and otherwise gzip.
+    /// How the files are compressed. Default: zstd for Parquet, and otherwise gzip.
     compression: Option<Compression>,
     /// When a file is finished.
     roll: Option<RollOptions>,
@@ -45,9 +45,9 @@ pub struct SinkOptions {
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct RollOptions {
-    /// The size of its events before compression. Default: 128MiB.
+    /// A file is finished when its events reach this size, before compression. Default: 128MiB.
     max_size: Option<Size>,
-    /// The time since its first event arrived. Default: 5m.
+    /// A file is finished this long after its first event arrived. Default: 5m.
     max_age: Option<Span>,
 }
 

@@ -105,7 +105,7 @@ impl<'a> Publisher<'a> {
             Some(true) => return mark(closed, segments, State::Published),
             None if !(shared.is_running)() => return Err("the sink is stopping".into()),
             None => {
-                let why = "which cannot be asked whether it has stored the file, so both may have it";
+                let why = "but the old destination cannot be asked whether it has stored the file, so both may have it";
                 node_log!(warn, shared.stats, "{path} goes to the new `to` in place of the old one, {why}");
             }
             Some(false) if shared.stats.may_log_error() => {

@@ -211,9 +211,11 @@ impl Run<'_> {
     fn next(&self) -> Next {
         if self.spool.is_full() {
             if self.spool.is_commit_overdue(self.now()) {
-                self.context
-                    .stats()
-                    .show_error("the spool has reached max_spill, and its files wait for a checkpoint".into());
+                self.context.stats().show_error(
+                    "the archive's spool on disk has reached max_spill, and its files cannot be published \
+                        until a checkpoint is stored"
+                        .into(),
+                );
             }
             return if self.context.sleep(COLLECT_INTERVAL) { Next::Idle } else { Next::Stop };
         }

@@ -19,7 +19,8 @@ pub struct BatchOptions {
     /// The largest request, before compression. A single larger event goes in a request of its own.
     /// [The default](sending.md#batches) depends on the sink.
     max_size: Option<Size>,
-    /// How long a request's first event waits for others. [The default](sending.md#batches) depends on the sink.
+    /// How long the sink waits for more events, from the first event of a batch, before it sends the request.
+    /// [The default](sending.md#batches) depends on the sink.
     timeout: Option<Span>,
 }
 

@@ -50,7 +50,8 @@ pub struct SinkOptions {
     index: TemplateText,
     /// The document's id. Default: the server makes one.
     id: Option<Sql>,
-    /// `index` replaces a document with the same id. `create` keeps it, and is needed for a data stream.
+    /// The bulk action. If a document with the same id exists, `index` replaces it and `create` leaves it unchanged. A
+    /// data stream needs `create`.
     action: Option<Action>,
     /// The ingest pipeline.
     pipeline: Option<String>,
@@ -231,7 +232,13 @@ impl Elasticsearch {
             };
         }
         let Some(BulkAnswer { items, .. }) = parsed.filter(|parsed| parsed.items.len() == count) else {
-            let unexpected = || format!("{}; that is not a result for each document", self.endpoint.explain(answer));
+            let unexpected = || {
+                format!(
+                    "{}; this answer does not have one result for each \
+                document",
+                    self.endpoint.explain(answer)
+                )
+            };
             return Verdict::retry(answer.cut_short.clone().unwrap_or_else(unexpected));
         };
         let failures = items.iter().enumerate().filter_map(|(position, item)| Some((position, judge_item(item)?)));

@@ -39,7 +39,7 @@ pub struct SinkOptions {
     labels: IndexMap<String, TemplateText>,
     /// The log line. Default: the event's JSON.
     line: Option<Sql>,
-    /// The entry's time. Default: the field `timestamp`, or the clock if there is none.
+    /// The entry's time. Default: the field `timestamp`, or the current time if the event has no such field.
     time: Option<Sql>,
     /// The tenant, which is sent as `X-Scope-OrgID`.
     tenant: Option<TemplateText>,

@@ -25,21 +25,24 @@ const BUCKET_POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// Reads files, once or as they grow, and objects in S3.
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceOptions {
-    /// A glob or a list of them. One that starts with `s3://` names objects in a bucket.
+    /// The files to read, as a glob or a list of globs. A glob that starts with `s3://` names objects in a bucket.
     #[schemars(length(min = 1))]
     path: Vec<Glob>,
-    /// Globs of files to leave out. One without `/` is matched against the file's name.
+    /// Globs of files to leave out. A glob without `/` is matched against the file's name, not its whole path.
     exclude: Option<Vec<Glob>>,
-    /// No file outside this folder is read, whatever a variable or a link says.
+    /// A folder that the files must be inside. No other file is read, even if a variable or a symbolic link points to
+    /// it.
     #[schemars(extend("x-fixed" = true))]
     root: Option<FilePath>,
     /// Keeps reading as files grow, appear and rotate. Default: false.
     follow: Option<bool>,
     /// How often `follow` looks for new objects in S3, or for new Parquet and Avro files. Default: 10s in S3, and 1s on disk.
     poll_interval: Option<Span>,
-    /// Where the files of the very first start are read from.
+    /// Where to begin in the files that exist when the source runs for the first time. Later runs resume from the
+    /// stored positions.
     start: Option<Start>,
-    /// Skips what a new file holds if it was last written longer ago than this. Lines that are added later are read.
+    /// Skips the existing content of a newly found file that was last written longer ago than this. Lines that are
+    /// added later are read.
     ignore_older: Option<Span>,
     multiline: Option<MultilineOptions>,
     #[serde(flatten)]
@@ -90,7 +93,7 @@ impl Options for SourceOptions {
         if follow && decoding.codec.framing() == Framing::Whole {
             return Err(Invalid::new(
                 "follow",
-                "this codec reads each file as one record, which a growing file is not",
+                "this codec reads each file as one record, so it cannot follow a file that grows",
             ));
         }
         let quiet_after = self.multiline.map_or(Ok(QUIET_AFTER), |multiline| multiline.apply(&mut decoding))?;

@@ -18,7 +18,8 @@ const SHOWN_BYTES: usize = 512;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ClientOptions {
-    /// An http:// or https:// URL. The sinks for a particular system take the server's base address.
+    /// An http:// or https:// URL. For the `elasticsearch`, `loki`, `otlp` and `clickhouse` sinks, give the server's
+    /// base address.
     url: Url,
     /// Headers for every request.
     headers: Option<IndexMap<String, String>>,
@@ -31,8 +32,8 @@ pub(super) struct ClientOptions {
 /// Which failures are tried again, and how soon.
 #[derive(Default, Deserialize, JsonSchema)]
 struct RetryOptions {
-    /// The statuses to try again without end. Default for `http` and `http_get`: 401, 403, 404, 408, 429 and 500 to 599.
-    /// The other sinks have [their own rules](sending.md#failures).
+    /// The HTTP statuses after which a request is retried, with no limit on the number of tries. Default for `http` and
+    /// `http_get`: 401, 403, 404, 408, 429 and 500 to 599. The other sinks have [their own rules](sending.md#failures).
     #[schemars(inner(range(min = 300, max = 599)))]
     statuses: Option<Vec<u16>>,
     /// The longest wait between two tries, unless `Retry-After` asks for more. Default: 30s.

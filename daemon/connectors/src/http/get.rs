@@ -22,9 +22,9 @@ use headgate_model::node::{
 pub struct GetOptions {
     #[serde(flatten)]
     client: ClientOptions,
-    /// The time from one fetch to the next. Without it there is only one.
+    /// The time from one fetch to the next. Without this option, the URL is fetched once.
     every: Option<Span>,
-    /// A larger body goes to `err`. Default: 64MiB.
+    /// The size limit of a response's body. A larger body goes to the `err` port. Default: 64MiB.
     max_body_size: Option<Size>,
     #[serde(flatten)]
     decoding: DecodingOptions,

@@ -29,15 +29,16 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ReceiverOptions {
-    /// `HOST:PORT`.
+    /// The address to listen on, as `HOST:PORT`.
     #[schemars(extend("x-fixed" = true))]
     listen: String,
-    /// Requests must carry it as `Authorization: Bearer`.
+    /// A secret that every request must send in the header `Authorization: Bearer TOKEN`.
     token: Option<String>,
     tls: Option<TlsOptions>,
-    /// A request whose events are not safe by then is answered 503. Default: 30s.
+    /// How long a request may wait for its events to be delivered or stored. After that it is answered with status 503.
+    /// Default: 30s.
     ack_timeout: Option<Span>,
-    /// A larger body is answered 413. Default: 64MiB.
+    /// The size limit of a request's body. A larger request is answered with status 413. Default: 64MiB.
     max_body_size: Option<Size>,
 }
 
@@ -192,8 +193,12 @@ impl<A: Api> Receiver<A> {
         }
         let mut unread = Some(body);
         let taken = tokio::time::timeout(self.ack_timeout, self.take(&head, &mut unread, peer, tasks)).await;
-        let outcome =
-            taken.unwrap_or_else(|_| Err(Refusal::unavailable("the events were not safe within ack_timeout")));
+        let outcome = taken.unwrap_or_else(|_| {
+            Err(Refusal::unavailable(
+                "the events were not delivered or stored within \
+                ack_timeout; send the request again",
+            ))
+        });
         let result = outcome.as_ref().map_or_else(Refusal::result, |_| "ok");
         tasks.context.stats().cell(stats::HTTP_REQUESTS, &[("result", result)]).add(1);
         let mut response = self.api.respond(&head, outcome);
@@ -236,11 +241,12 @@ impl<A: Api> Receiver<A> {
             }
             let more = (body.len() + part.len()).div_ceil(KIB) - body.len().div_ceil(KIB);
             if more > 0 {
-                permits.push(
-                    self.memory
-                        .try_acquire_many(more as u32)
-                        .map_err(|_| Refusal::unavailable("too many bodies are waiting"))?,
-                );
+                permits.push(self.memory.try_acquire_many(more as u32).map_err(|_| {
+                    Refusal::unavailable(
+                        "too many bodies are waiting to be processed; send the \
+                            request again later",
+                    )
+                })?);
             }
             body.extend_from_slice(&part);
         }

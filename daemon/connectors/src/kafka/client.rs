@@ -26,7 +26,7 @@ const RESERVED: [(&str, &str); 11] = [
     ("enable.auto.offset.store", "offsets are committed once the sinks have confirmed"),
     ("enable.partition.eof", "the source needs it to tell when it has caught up"),
     ("delivery.report.only.error", "only a delivery report confirms an event"),
-    ("transactional.id", "it is made for `delivery: exactly_once` and for `state_topic`"),
+    ("transactional.id", "Headgate sets it itself, for `delivery: exactly_once` and for `state_topic`"),
     ("plugin.library.paths", "it loads code"),
     ("sasl.kerberos.kinit.cmd", "it runs a command"),
 ];
@@ -35,7 +35,7 @@ const TOKEN_LIFETIME_MS: i64 = 30_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ClientOptions {
-    /// `host:port`, several of those with commas between, or a list.
+    /// The bootstrap brokers: one `host:port`, several separated by commas, or a list.
     #[schemars(length(min = 1))]
     brokers: Vec<String>,
     /// librdkafka properties, such as `security.protocol` and `compression.type`.

@@ -80,7 +80,10 @@ pub(super) fn positions_at(
 fn check_sole_member(client: &BaseConsumer<QuietCallbacks>, config: &ClientConfig) -> Result<(), String> {
     let group = config.get("group.id").unwrap_or_default();
     if config.get("group.protocol").is_some_and(|protocol| protocol.trim() == "consumer") {
-        return Err(format!("with `group.protocol: consumer`, the members of the group `{group}` cannot be counted"));
+        return Err(format!(
+            "with `group.protocol: consumer`, the members of the group `{group}` cannot be counted, so \
+            Headgate cannot make sure that this daemon is the only one"
+        ));
     }
     let groups = client.fetch_group_list(Some(group), TIMEOUT);
     let groups =

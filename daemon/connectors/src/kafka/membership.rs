@@ -100,7 +100,7 @@ impl Membership {
                 node_log!(
                     warn,
                     self.context.stats(),
-                    "{topic} partition {number}: the position {next} belongs to {what}, so it is not used"
+                    "{topic} partition {number}: the stored offset {next} belongs to {what}, so it is not used"
                 );
             }
             let commit = committed.find_partition(topic, number).and_then(|element| {

@@ -90,7 +90,8 @@ impl Progress {
             node_log!(
                 warn,
                 stats,
-                "{name} partition {number}: it ends at offset {}, before the position {}, so it is read from its beginning",
+                "{name} partition {number}: the partition ends at offset {}, before the position {} that the source \
+                 had reached, so it is read from its beginning",
                 bounds.end,
                 partition.position.next
             );

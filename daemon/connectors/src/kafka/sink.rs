@@ -43,7 +43,7 @@ pub struct SinkOptions {
     key: Option<Sql>,
     /// Headers to add after those that the event came with.
     headers: Option<IndexMap<String, TemplateText>>,
-    /// The record's timestamp. Default: the clock.
+    /// The record's timestamp. Default: the current time.
     time: Option<Sql>,
     /// How the rows of a [changelog](../concepts/changelogs.md) are written. Default: `op`.
     #[schemars(extend("x-fixed" = true))]

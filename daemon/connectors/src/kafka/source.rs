@@ -57,17 +57,20 @@ pub struct SourceOptions {
     /// The topics to read. Either this or `topic_pattern` is required.
     #[schemars(length(min = 1))]
     topics: Option<Vec<String>>,
-    /// A regular expression. Each topic whose whole name matches is read, also one that is made later.
+    /// A regular expression. The source reads each topic whose whole name matches, including topics that are created
+    /// later.
     #[schemars(extend("x-fixed" = true))]
     topic_pattern: Option<String>,
     /// The consumer group. Without one, every partition is read and no offset is committed.
     group: Option<String>,
-    /// A compacted topic for the state of the operators behind the source, so that it [moves with its partition](../how-to/scaling.md).
+    /// A compacted topic that stores the state of the operators downstream of this source, so that the state
+    /// [moves with its partition](../how-to/scaling.md) from one daemon to another.
     #[schemars(extend("x-fixed" = true))]
     state_topic: Option<String>,
     /// Where a partition with no stored or committed offset is read from: `beginning`, `end` or a time. Default: beginning.
     start: Option<String>,
-    /// `end` stops at the end that each partition had at the start.
+    /// With `end`, the source stops at the end offset that each partition had when the source started. Without it, the
+    /// source keeps reading.
     until: Option<Until>,
     #[serde(flatten)]
     client: ClientOptions,
@@ -173,7 +176,10 @@ impl SourceOptions {
             _ if self.until.is_some() => "cannot go with `until`, since a partition's input never ends for the group",
             Subscription::Names(topics) if topics.contains(name) => "must not be the topic that is read",
             Subscription::Names(topics) if topics.len() == 1 => return check_topic("state_topic", name),
-            _ => "needs exactly one topic in `topics`, since it has a partition for each of that topic's",
+            _ => {
+                "needs exactly one topic in `topics`, because the state topic has one partition for each partition \
+                of that topic"
+            }
         };
         Err(Invalid::new("state_topic", why))
     }

@@ -26,7 +26,7 @@ pub(super) fn render_topic(
     if let Err(invalid) = check_topic("topic", name) {
         Err(format!("topic: {:?} is not valid, since {}", json::excerpt(name), invalid.why))
     } else if control_topics.contains(name) {
-        Err(format!("topic: this daemon reads `{name}` for control, so a template may not yield it"))
+        Err(format!("topic: this daemon reads `{name}` for control messages, so a template may not send events to it"))
     } else {
         Ok(())
     }

@@ -81,7 +81,9 @@ impl<'a> TransactionalProducer<'a> {
         let code = self.producer.client().fatal_error().map(|(code, _)| code).or(error.rdkafka_error_code());
         let why = match (code, error) {
             (Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch), _) => {
-                "another producer has taken its id, or it took longer than `transaction.timeout.ms`".into()
+                "another producer has taken its `transactional.id`, or the transaction took longer than \
+                 `transaction.timeout.ms`"
+                    .into()
             }
             (_, KafkaError::Transaction(error)) => error.string(),
             _ => explain(error),

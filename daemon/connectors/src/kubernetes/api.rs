@@ -19,13 +19,14 @@ const SHOWN_BYTES: usize = 512;
 /// The API server that has the pods' labels and annotations. In a pod, all of these have defaults.
 #[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct ApiOptions {
-    /// The server's address. Default: that of the cluster in which the daemon runs.
+    /// The URL of the Kubernetes API server. Default: the API server of the cluster in which the daemon runs.
     url: Option<Url>,
     /// A bearer token that may list and watch pods. Default, unless `url` is set: the token of the pod's service account.
     token: Option<String>,
-    /// A PEM file with the authorities to trust. Default, unless `url` is set: the cluster's.
+    /// A PEM file with the CA certificates to trust. Default, unless `url` is set: the cluster's CA.
     ca: Option<FilePath>,
-    /// The name of this node, so that only its pods are watched. Default: the environment variable `NODE_NAME`.
+    /// The name of the Kubernetes node that the daemon runs on, so that only its pods are watched. Default: the
+    /// environment variable `NODE_NAME`.
     node: Option<String>,
 }
 

@@ -21,15 +21,16 @@ use headgate_model::node::{
 
 const POD_LOGS: &str = "/var/log/pods/*/*/*.log";
 
-/// Reads the logs of the pods on this node, and adds each pod's names, labels and annotations.
+/// Reads the logs of the pods on this Kubernetes node, and adds each pod's names, labels and annotations.
 #[derive(Deserialize, JsonSchema)]
 pub struct KubernetesOptions {
-    /// A glob or a list of them. Default: `/var/log/pods/*/*/*.log`.
+    /// The log files to read, as a glob or a list of globs. Default: `/var/log/pods/*/*/*.log`.
     #[schemars(length(min = 1))]
     path: Option<Vec<Glob>>,
     /// Globs of files to leave out, such as `/var/log/pods/kube-system_*/**`.
     exclude: Option<Vec<Glob>>,
-    /// Where the files of the very first start are read from.
+    /// Where to begin in the files that exist when the source runs for the first time. Later runs resume from the
+    /// stored positions.
     start: Option<Start>,
     /// Keeps reading as logs grow, appear and rotate. Default: true.
     follow: Option<bool>,

@@ -64,7 +64,10 @@ impl Address {
         }
         let refusal = |error| match live().find(|(_, bound)| self.leads_to(bound, |a, b| a.port() == b.port())) {
             Some((other, _)) => {
-                format!("cannot listen on {self} while this daemon listens on {other}; that takes a restart")
+                format!(
+                    "cannot listen on {self} while this daemon listens on {other}; restart the daemon to change \
+                    the address"
+                )
             }
             None => format!("cannot listen on {self}: {error}"),
         };

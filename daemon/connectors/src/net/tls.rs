@@ -32,13 +32,15 @@ const HTTP_VERSIONS: &[u8] = b"\x02h2\x08http/1.1";
 /// PEM files.
 #[derive(Clone, Deserialize, JsonSchema, PartialEq)]
 pub struct TlsOptions {
-    /// For a client, the only authorities to trust, which may be intermediate ones. For a server, those to send along with `cert`.
+    /// A PEM file of CA certificates. A node that connects trusts only these, and they may be intermediate CAs. A node
+    /// that listens sends them along with `cert`.
     ca: Option<FilePath>,
-    /// This end's certificate, followed by any intermediate ones.
+    /// A PEM file with the certificate that Headgate presents, followed by any intermediate certificates.
     cert: Option<FilePath>,
-    /// The key of `cert`.
+    /// A PEM file with the private key of `cert`.
     key: Option<FilePath>,
-    /// For a server: clients must show a certificate from one of these authorities.
+    /// For a node that listens: a PEM file of CA certificates. Clients must present a certificate from one of these CAs
+    /// (mutual TLS).
     client_ca: Option<FilePath>,
 }
 

@@ -28,7 +28,7 @@ const LEAST_TOTAL_SIZE: usize = 64 << 20;
 pub struct SourceOptions {
     #[serde(flatten)]
     receiver: ReceiverOptions,
-    /// A record whose event would be larger goes to `err`. Default: 16MiB.
+    /// The size limit of one event. A record whose event would be larger goes to the `err` port. Default: 16MiB.
     max_event_size: Option<Size>,
 }
 

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use headgate_data::event::Batch;
 use headgate_model::node::{NodeShape, SinkContext};
 
-/// Whether a crash may [repeat events](../concepts/exactly-once.md). Default: at_least_once.
+/// The [delivery guarantee](../concepts/exactly-once.md). With `at_least_once`, events may be written again after a
+/// crash. Default: at_least_once.
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
 #[schemars(extend("x-fixed" = true))]

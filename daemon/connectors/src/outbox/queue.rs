@@ -168,7 +168,7 @@ impl Backlog {
             if !items.is_empty() {
                 if header.layout != layout {
                     return Err(io::Error::other(
-                        "it holds events of a sink of another type; give the node that type again",
+                        "it holds undelivered events of a sink of another type; change the node back to that type",
                     ));
                 }
                 let Some(payload) = header.payload(&self.segments, offset)? else {

@@ -15,20 +15,21 @@ use headgate_model::node::{Context, Invalid, Span, Url};
 /// How to reach S3. Without keys, credentials come from [the usual AWS sources](s3.md#credentials).
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct S3Options {
-    /// The address of a store other than Amazon's. Default: `AWS_ENDPOINT_URL_S3` or `AWS_ENDPOINT_URL`, if one is set.
+    /// The URL of an S3-compatible service other than Amazon's. Default: the environment variable `AWS_ENDPOINT_URL_S3`
+    /// or `AWS_ENDPOINT_URL`, if one is set.
     endpoint: Option<Url>,
     /// The bucket's region. Default: `AWS_REGION`, `AWS_DEFAULT_REGION`, the profile's region, or else us-east-1.
     region: Option<String>,
     /// The id of an access key.
     access_key_id: Option<String>,
-    /// The secret of that key.
+    /// The secret that belongs to `access_key_id`.
     secret_access_key: Option<String>,
     /// The token that goes with a temporary key.
     session_token: Option<String>,
     /// Sends requests without credentials, for a public bucket. Default: false.
     anonymous: Option<bool>,
-    /// Names the bucket in the URL's path, and not in its host. Default: true with an endpoint, or if the bucket's name
-    /// is not one word of a host's name.
+    /// Puts the bucket's name in the URL's path instead of its host name. Default: true if an endpoint is set, or if
+    /// the bucket's name has a dot, an underscore or a capital letter.
     force_path_style: Option<bool>,
     /// The longest that one request may take. Default: 1m.
     timeout: Option<Span>,
@@ -49,7 +50,13 @@ impl S3Options {
         let credentials = match (self.access_key_id, self.secret_access_key, self.session_token) {
             (None, None, None) if is_anonymous => Credentials::Anonymous,
             (None, None, None) => Credentials::Discovered,
-            _ if is_anonymous => return Err(Invalid::new("s3.anonymous", "cannot go with a key")),
+            _ if is_anonymous => {
+                return Err(Invalid::new(
+                    "s3.anonymous",
+                    "cannot go with an access key; remove one of \
+                the two",
+                ));
+            }
             (Some(key_id), Some(secret_key), token) => {
                 let credential = AwsCredential { key_id, secret_key, token: token.filter(|token| !token.is_empty()) };
                 check_credential(&credential).map_err(|why| Invalid::new("s3", why))?;

@@ -53,9 +53,11 @@ pub(super) fn note_listener(socket: &Arc<UdpSocket>) {
 pub(super) fn only_listener() -> Result<Route, String> {
     match &LISTENERS.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>()[..] {
         [only] => Ok(Route::Datagram(only.clone())),
-        all => {
-            Err(format!("a `%peer` with `udp://` is sent from the daemon's one UDP source, but it has {}", all.len()))
-        }
+        all => Err(format!(
+            "a reply to a `%peer` with `udp://` needs the daemon to have exactly one UDP source to send \
+                from, but it has {}",
+            all.len()
+        )),
     }
 }
 

@@ -22,7 +22,9 @@ pub struct SourceOptions {
     /// `tcp://HOST:PORT`, `udp://HOST:PORT`, `unix://PATH` or `unixgram://PATH`.
     #[schemars(extend("x-fixed" = true))]
     listen: String,
-    /// Where a message ends: at a line end, with its datagram or connection, or as told by a length before it.
+    /// How messages are separated. `newline`: one on each line. `message`: one in each datagram or connection.
+    /// `length`: each follows its length as four big-endian bytes. `octet_count`: each follows its length in digits and
+    /// a space, as in syslog.
     framing: Option<Framing>,
     multiline: Option<MultilineOptions>,
     tls: Option<TlsOptions>,

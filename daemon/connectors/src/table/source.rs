@@ -197,7 +197,7 @@ impl Source for FileTable {
                         // This fails a finite run. In any other, the source is run again while its readers wait.
                         return Err(ConnectorError::Temporary(why));
                     }
-                    stats.report_error(format!("{why}; the rows from before stay in use"));
+                    stats.report_error(format!("{why}; the table keeps the rows that it loaded before"));
                 }
             }
         }

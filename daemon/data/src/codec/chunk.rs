@@ -173,7 +173,9 @@ impl Chunk {
         }
         if replaced > 0 {
             let message =
-                "the input is not all UTF-8, and what is not becomes `\u{fffd}`; set `encoding`, or keep it with `codec: bytes`".into();
+                "the input is not all UTF-8, so invalid bytes are replaced with `\u{fffd}`; set `encoding`, or keep \
+                 the bytes with `codec: bytes`"
+                    .into();
             warnings.push(InputWarning { kind: WarningKind::Encoding, message });
         }
         for InputWarning { kind, message } in warnings {

@@ -300,7 +300,7 @@ impl Node {
     /// Refuses new options for a source that is in the middle of input which it cannot take up again.
     pub fn check_replaceable(&self, unbound: &UnboundNode) -> Result<(), String> {
         if unbound.shape.runs_once && self.config.is_connected() && !self.has_ended() {
-            return Err("its options cannot change in the middle of its input".into());
+            return Err("its options cannot change in the middle of its input, because it cannot resume reading".into());
         }
         Ok(())
     }

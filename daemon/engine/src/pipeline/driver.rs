@@ -137,7 +137,11 @@ impl Pipeline {
         is_busy |= self.apply_effects(now, environment);
         let abort_sinks_at = self.shutdown.as_ref().and_then(Shutdown::abort_sinks_at);
         for run in self.connectors.poll(&mut self.engine, abort_sinks_at, now.uptime, environment) {
-            let stuck = ConnectorError::Temporary("it did not stop within 5 seconds, and is left behind".into());
+            let stuck = ConnectorError::Temporary(
+                "it did not stop within 5 seconds, so the daemon goes on without \
+                waiting for it"
+                    .into(),
+            );
             self.exited(run, Err(stuck), now, environment);
             is_busy = true;
         }

@@ -192,7 +192,7 @@ fn migrate(place: &GraphNode, node: &mut Node, prepared: PreparedNode, history: 
 
 fn warn_of_abandoned(place: &GraphNode, events: usize) {
     if events > 0 {
-        node_log!(warn, place.stats(), "changed its type with {events} undelivered events");
+        node_log!(warn, place.stats(), "the node's type was changed while it held {events} undelivered events");
     }
 }
 
@@ -200,7 +200,12 @@ fn warn_of_loss(place: &GraphNode, node: &Node) {
     let (events, chunks) =
         (node.buffer().events() + node.staged_events(), node.source().map_or(0, SourceState::irreplaceable_chunks));
     if events + chunks > 0 {
-        node_log!(warn, place.stats(), "removed with {events} undelivered events and {chunks} undecoded reads");
+        node_log!(
+            warn,
+            place.stats(),
+            "the node was removed with {events} undelivered events and {chunks} chunks of \
+            input that were not decoded yet"
+        );
     }
 }
 

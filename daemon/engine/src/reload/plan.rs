@@ -14,17 +14,17 @@ use crate::variables::{VariableHistory, convert_to_default};
 
 /// Why a node that holds events cannot be removed.
 pub(crate) fn holds_events(node: &str, events: impl Display) -> String {
-    let advice = format!("keep it until they are delivered, or drop them with `--reset-state {node}`");
+    let advice = format!("keep the node until they are delivered, or drop them with `--reset-state {node}`");
     format!("node `{node}` still holds {events} events; {advice}")
 }
 
 /// Why a query cannot lose one of its operators.
 pub(super) fn state_does_not_fit(node: &str) -> String {
-    format!("node `{node}`: its state does not fit what it would become; {}", reset_advice(node))
+    format!("node `{node}`: its state does not fit the node's new definition; {}", reset_advice(node))
 }
 
 pub(super) fn reset_advice(node: &str) -> String {
-    format!("to start it afresh, pass `--reset-state {node}`")
+    format!("to delete the state and start the node empty, pass `--reset-state {node}`")
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +70,7 @@ impl NodePlan {
         for (name, value) in written.iter().filter(|(name, _)| unbound.uses.contains_key(*name)) {
             if old_place.unbound.spec.defaults.get(name) != unbound.spec.defaults.get(name) {
                 convert_to_default(unbound, name, value)
-                    .map_err(|why| format!("{why}; unset the written value first"))?;
+                    .map_err(|why| format!("{why}; unset the written value first, with `headgate unset`"))?;
             }
         }
         // The values of an iteration that is over must not keep a change from being made.

@@ -276,7 +276,12 @@ impl Reload {
             Ok(bound) => bound,
             // A stored value must not keep the daemon from starting, since only a running daemon can unset it.
             Err(BindError::Options(why)) if flow.indices().is_empty() => Bound::paused(why),
-            Err(BindError::Options(why)) => return Err(format!("{why}; change or unset the written value first")),
+            Err(BindError::Options(why)) => {
+                return Err(format!(
+                    "{why}; change or unset the written value first, with \
+                `headgate set` or `headgate unset`"
+                ));
+            }
             Err(BindError::Instance(why)) if state.is_some() => {
                 return Err(format!("{why}; {}", reset_advice(node.config_name())));
             }
@@ -306,7 +311,10 @@ impl Reload {
             // A shard without keys may still have a header, such as a watermark.
             Some((owner, state)) if fits(&owner) && (state.shard.is_some() || !state.is_empty()) => Some(state),
             Some((owner, state)) if !state.is_empty() => {
-                return Err(format!("its state belongs to {owner} and does not fit what it would become; {advice}"));
+                return Err(format!(
+                    "its state belongs to {owner} and does not fit the node's new definition; \
+                    {advice}"
+                ));
             }
             _ => None,
         };
@@ -335,7 +343,13 @@ fn last_saved(flow: &Dataflow, node: &GraphNode, plan: &NodePlan, why: &str) -> 
         return Err(format!("the running version could not save its state: {why}; {advice}"));
     };
     let is_exact = state.later_calls.is_some() && node.unbound.is_isolated();
-    let outcome = if is_exact { "and gets the events since then again" } else { "which lacks the events since then" };
+    let outcome = if is_exact {
+        "and is given the events since that save \
+        again"
+    } else {
+        "and its state lacks the events since \
+        that save"
+    };
     node_log!(
         warn,
         node.stats(),

@@ -17,12 +17,13 @@ pub(super) fn unheard_controls(running: &Graph, graph: &Graph, node: &GraphNode)
         }
         let (node, name) = (node.config_name(), sender.config_name());
         let advice = if sender.role() == Role::Source {
-            format!("; `--reset-state {name}` reads it again")
+            format!("; `--reset-state {name}` makes that source read its input again")
         } else {
             String::new()
         };
         Some(format!(
-            "node `{node}` hears only what `{name}` sends from now on, since that was no control input{advice}"
+            "node `{node}` gets only the control messages that `{name}` sends from now on, because that port was not a \
+             control input before{advice}"
         ))
     };
     node.controls.iter().filter_map(warning).collect()
@@ -37,7 +38,11 @@ pub(super) fn hidden_defaults(node: &GraphNode, written: &VariableValues) -> Vec
     };
     let warning = |name: &String| {
         let advice = format!("`headgate unset {name}` returns to the default");
-        format!("node `{}`: a written value hides the edited default of ${name}; {advice}", node.config_name())
+        format!(
+            "node `{}`: the default of ${name} was edited, but a value that was set at run time still overrides \
+            it; {advice}",
+            node.config_name()
+        )
     };
     node.unbound.uses.keys().filter(is_hidden).map(warning).collect()
 }

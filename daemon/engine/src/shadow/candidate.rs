@@ -338,7 +338,7 @@ impl Member {
             if owner == node.unbound.spec.kind.title() && node.unbound.shape.stateful {
                 dormant = Some(state);
             } else if !state.is_empty() {
-                return Err(format!("its state belongs to {owner} and does not fit what it would become"));
+                return Err(format!("its state belongs to {owner} and does not fit the node's new definition"));
             }
         }
         let shard = dormant.as_ref().and_then(|state| state.shard.clone());

@@ -128,6 +128,9 @@ impl ShadowPlan {
             self.live.node(node.id).is_none() && node.unbound.shape.stateful && (node.finite || node.is_in_loop())
         };
         let name = self.members().find(needs_end)?.config_name();
-        Some(format!("`{name}` is new, has state, and its input ends; a shadow run cannot tell it of that end"))
+        Some(format!(
+            "`{name}` is new, has state, and its input ends; a shadow run cannot tell a new node that its \
+            input has ended"
+        ))
     }
 }

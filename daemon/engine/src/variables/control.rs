@@ -203,7 +203,10 @@ impl ControlPorts {
             // A message may well carry other fields, so only a name that looks like a mistake is reported.
             let advice = match name.split_once('.').map(|(start, _)| start) {
                 _ if used().any(|known| known == name) => continue,
-                Some(start) if used().any(|known| known == start) => format!("a message sets ${start} only as a whole"),
+                Some(start) if used().any(|known| known == start) => format!(
+                    "a control message can set ${start} only \
+                    as a whole, not one key of it"
+                ),
                 _ if let Some(near) = nearest(name, used()) => format!("did you mean `{near}`?"),
                 _ if message.writes.iter().all(|(name, _)| used().all(|known| known != name)) => {
                     "it does nothing".into()
@@ -267,7 +270,10 @@ impl ControlPorts {
         // The value that has ended must not stay in force, so the node waits for one that it can take.
         node.config_mut().written_mut().expire(now);
         let limits = node.config().limits();
-        let why = format!("a value has ended, and it refuses the one from before: {why}");
+        let why = format!(
+            "a temporary value of a variable has expired, and the node refuses the value from before it: \
+            {why}"
+        );
         flow.rebind(index, Bound { limits, ..Bound::paused(why) });
         Poll::Ready(Ok(()))
     }

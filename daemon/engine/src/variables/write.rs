@@ -115,7 +115,7 @@ impl PendingWrite {
             None => self.stamp.insert(self.request.stamp(flow, &receivers, history.next_arrival(now), now)?).clone(),
         };
         if self.request.until.is_some_and(|until| until <= now) {
-            return Err(Refusal::Invalid("the time at which the write ends has passed already".into()));
+            return Err(Refusal::Invalid("the time at which the value should expire has passed already".into()));
         }
         let (mut updates, mut pipeline_writes) = (Vec::new(), Vec::new());
         for index in receivers {
@@ -235,7 +235,8 @@ impl Write {
             let default = unbound.spec.defaults.get(&*path.name).filter(|_| base.is_none());
             if default.is_some_and(|default| default.shown != default.value) && !values.contains_key(&*path.name) {
                 return Err(format!(
-                    "${path}: the default holds a secret, which this would copy; give it a variable of its own"
+                    "${path}: the default holds a secret, which changing one key would copy; move the secret to a \
+                     variable of its own"
                 ));
             }
             let present = || unbound.value(&path.name, &|_| base.clone()).map(Arc::unwrap_or_clone);

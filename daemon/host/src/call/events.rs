@@ -9,7 +9,7 @@ use crate::metadata;
 use crate::values::{NewValue, read_as, write_value};
 use headgate_data::event::{Change, ERR, Event, Form, Output, Raw, RowKind, RowWriter, json};
 
-const NO_FLOW: &str = "events are read and sent only in the hooks that get some";
+const NO_FLOW: &str = "events can be read and sent only in the hooks that handle events";
 const NO_PATH: &str = "the plugin used a path handle that it was not given";
 const NO_ROW: &str = "only an event of the batch can be forwarded or edited";
 const NOTHING_SENT: &str = "metadata and a row's kind are set right after an event has been sent";

@@ -27,7 +27,7 @@ impl Call<'_> {
         if key.len().max(value.map_or(0, <[u8]>::len)) > 1 << 30 {
             return Err("a state key or value is larger than 1 GiB".into());
         } else if is_kept_by_host(key) {
-            return Err("a state key begins as those of the host's keyed map do".into());
+            return Err("a state key starts with a prefix that is reserved for the host's keyed map".into());
         }
         state.put(key, value);
         Ok(())

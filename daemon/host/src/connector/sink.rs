@@ -30,7 +30,7 @@ const DEFAULTS: BatchDefaults =
 pub(crate) struct SinkOptions {
     /// Only events with the same key share a request, and they stay in order. The plugin is given the key.
     key: Option<TemplateText>,
-    /// The most requests in flight, each with an instance of its own. Default: 1.
+    /// The most requests in flight. Each uses its own instance of the plugin. Default: 1.
     #[schemars(range(min = 1, max = 64))]
     concurrency: Option<usize>,
     batch: Option<BatchOptions>,

@@ -21,13 +21,15 @@ pub(super) struct PluginOptions {
     /// A path, or a name that is found in `plugin_dir` as `NAME.so`, `libNAME.so` or `NAME.py`.
     #[schemars(extend("x-fixed" = true))]
     pub plugin: String,
-    /// The plugin's own options. They are checked against its schema, and take variables.
+    /// The plugin's own options. Headgate checks them against the plugin's schema. They may use `$name` variables.
     #[expect(dead_code, reason = "the plugin's schema takes its place")]
     options: Option<serde_json::Map<String, Value>>,
-    /// Whether it runs inside the daemon or in a worker process. See [Isolation](plugins.md#isolation) for the default.
+    /// Whether the plugin runs inside the daemon (`none`) or in a worker process (`process`). See
+    /// [Isolation](plugins.md#isolation) for the default.
     #[schemars(extend("x-fixed" = true))]
     isolation: Option<Isolation>,
-    /// A call that takes longer counts as a crash in a worker, and for a source or sink as a hang in the daemon. Default: 60s.
+    /// The time limit of one call to the plugin. In a worker process, a longer call counts as a crash. For a source or
+    /// sink that runs inside the daemon, it counts as a hang. Default: 60s.
     #[schemars(extend("x-fixed" = true))]
     timeout: Option<Span>,
     /// The most memory that a worker may allocate. Default: 4GiB.

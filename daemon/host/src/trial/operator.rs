@@ -71,7 +71,9 @@ impl PluginCheck {
             self.note(
                 "restore",
                 Verdict::Warning,
-                "a restored instance saves other bytes, so some state may be lost in a swap".into(),
+                "a restored instance saves other bytes than the original did, so some state may be lost in a \
+                 swap"
+                    .into(),
             );
         }
         match remote.build(Some(&State { version: saved.version.saturating_add(1), ..saved.clone() })) {
@@ -81,7 +83,8 @@ impl PluginCheck {
             Ok(_) => self.note(
                 "newer state",
                 Verdict::Warning,
-                "it takes state of a version that it cannot know, so a rollback could misread it".into(),
+                "the plugin accepts state of a newer version than it writes, so after a rollback it could misread that \
+                 state".into(),
             ),
             Err(_) => self.note("newer state", Verdict::Ok, "refused".into()),
         }

@@ -259,9 +259,15 @@ impl Worker {
             }
             Ok(Answer { reply, bytes, changes, paths: self.paths.clone() })
         });
-        answer
-            .map_err(|error| self.explain_failure(&error, timeout))
-            .map_err(|why| if is_cancelled() { "it was given up, since it had not answered yet".into() } else { why })
+        answer.map_err(|error| self.explain_failure(&error, timeout)).map_err(|why| {
+            if is_cancelled() {
+                "the call was cancelled before the worker had \
+                answered"
+                    .into()
+            } else {
+                why
+            }
+        })
     }
 
     fn explain_failure(&mut self, error: &io::Error, timeout: Duration) -> String {

@@ -159,7 +159,7 @@ fn check_order_by_value(left: &str, right: &str, found: Ordering) {
         WarningKind::TextOrder.raise(|| {
             let (first, second) = (excerpt(first), excerpt(second));
             format!(
-                "{first:?} comes before {second:?}, since both are text; to go by their values, cast with `::{kind}`"
+                "{first:?} comes before {second:?}, since both are text; to compare their values, cast with `::{kind}`"
             )
         });
     }

@@ -12,16 +12,18 @@ pub struct DecodingOptions<C = Codec> {
     /// The format of the input, or a [codec plugin](plugins.md#codecs).
     #[schemars(extend("x-takes-plugin" = true))]
     codec: Option<C>,
-    /// The encoding of the text, as a WHATWG label such as `windows-1252` or `gbk`. Default: UTF-8, or UTF-16 with a mark.
+    /// The character encoding, as a WHATWG label such as `windows-1252` or `gbk`. Default: UTF-8, or UTF-16 if the
+    /// input starts with a UTF-16 byte-order mark.
     encoding: Option<String>,
-    /// The CSV delimiter. Detected unless given.
+    /// The CSV delimiter. Default: detected from the input.
     delimiter: Option<String>,
     /// The column names of CSV that has no header row.
     #[schemars(length(min = 1))]
     columns: Option<Vec<String>>,
-    /// Whether a CSV cell may stand in quotes. Turn it off where they are ordinary text, as in most TSV. Default: true.
+    /// Whether double quotes enclose CSV cells. Set it to false if quotes are ordinary text, as in most TSV files.
+    /// Default: true.
     quoting: Option<bool>,
-    /// A larger record goes to `err`. Default: 16MiB.
+    /// The size limit of one record. A larger record goes to the `err` port. Default: 16MiB.
     max_event_size: Option<Size>,
 }
 
@@ -42,9 +44,10 @@ pub struct CodecTuning {
     /// The CSV columns to write. Default: the first event's fields.
     #[schemars(length(min = 1))]
     columns: Option<Vec<String>>,
-    /// Whether CSV text that a spreadsheet would run gets a leading `'`. Default: true.
+    /// Whether to put `'` before CSV text that a spreadsheet would run as a formula. Default: true.
     escape_formulas: Option<bool>,
-    /// Whether the `text` codec writes line breaks inside an event as `\n` and `\r`. Default: false, with a warning.
+    /// Whether the `text` codec writes line breaks inside an event as `\n` and `\r`. Default: false. If the option is
+    /// not set, Headgate warns when an event has a newline.
     escape_newlines: Option<bool>,
 }
 

@@ -65,7 +65,7 @@ metrics! {
     PLUGIN_INFO "plugin_info" "The plugin version that a node runs."
     PLUGIN_RELOADS "plugin_reloads_total" "Attempts to swap a plugin, by result."
     CONFIG_RELOADS "config_reloads_total" "Attempts to reload the configuration, by result."
-    CONFIG_DIFFERS "config_differs_from_files" "1 while what runs is not what the files hold."
+    CONFIG_DIFFERS "config_differs_from_files" "1 while the running configuration differs from the files."
     CONFIG_REFUSED "config_last_reload_refused" "1 from a refused reload or swap until the next one that is not refused."
     ROLLBACKS "config_rollbacks_total" "Changes that were taken back, by cause."
     BUILD_INFO "build_info" "The version of Headgate."

@@ -201,7 +201,14 @@ impl UnboundNode {
         let given = SourceOptions::deserialize(&options).ok().filter(|_| spec.role == Role::Source);
         let changelog = match given.and_then(|given| given.changelog) {
             Some(_) if spec.tables.get(&spec.node).is_some() => {
-                problems.push(locate(&spec.options, Invalid::new("changelog", "a table's file is read whole")));
+                problems.push(locate(
+                    &spec.options,
+                    Invalid::new(
+                        "changelog",
+                        "does not apply to a table with `path`, \
+                    whose file is always read whole",
+                    ),
+                ));
                 None
             }
             Some(ChangelogOption::Op) => Some(Spelling::Op),

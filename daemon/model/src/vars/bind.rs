@@ -304,7 +304,10 @@ fn inline(name: &str, value: &Value, format: &str, before: &str) -> Result<Strin
         ("glob", _) => Ok(escape_glob(&text)),
         (_, Some(rest)) if !rest.contains(['/', '?']) => {
             if text.contains(['/', '\\', '?', '#', '@']) {
-                Err(format!("${{{name}}} is part of a host name, so it may not hold `/`, `?`, `#` or `@`"))
+                Err(format!(
+                    "${{{name}}} is part of a host name or of the login before it, so it may not hold `/`, `?`, `#` or `@`; \
+                     percent-encode those in a password"
+                ))
             } else {
                 Ok(text)
             }

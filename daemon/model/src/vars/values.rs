@@ -97,7 +97,10 @@ impl VariableValues {
             let (replaced, kept): (Vec<_>, Vec<_>) = self.writes(name).iter().partition(|known| new.replaces(known));
             size = (size + new.size).saturating_sub(replaced.iter().map(|known| known.size).sum());
             if new.until.is_some() && kept.iter().filter(|known| known.until.is_some()).count() >= MAX_ENDING_WRITES {
-                return Err(format!("${name} already has {MAX_ENDING_WRITES} writes that have yet to end"));
+                return Err(format!(
+                    "${name} already has {MAX_ENDING_WRITES} temporary values that have not expired, \
+                    which is the limit"
+                ));
             }
         }
         if size > MAX_BYTES { Err("a node holds at most 16 MiB of variables".into()) } else { Ok(()) }

@@ -9,12 +9,13 @@ use headgate_data::event::{Batch, Change, OUT, Output, Path, Step};
 use headgate_model::expr::{Expression, Scope};
 use headgate_model::node::{Context, Invalid, Options, Runnable, Sql, Transform};
 
-/// Sets and removes fields. Every other field keeps its bytes.
+/// Sets and removes fields. Every other field is passed on unchanged, byte for byte.
 #[derive(Deserialize, JsonSchema)]
 pub struct MapOptions {
-    /// Paths and their new values, all computed from the incoming event.
+    /// The fields to set, as a map from field path to expression. Every expression sees the incoming event, not the
+    /// other new values.
     set: Option<IndexMap<String, Sql>>,
-    /// Paths to remove, after the setting.
+    /// The paths of the fields to remove. They are removed after `set` has been applied.
     remove: Option<Vec<String>>,
 }
 

@@ -10,10 +10,10 @@ use headgate_data::event::{Batch, Event, OUT, Output};
 use headgate_model::expr::{Expression, Scope};
 use headgate_model::node::{Context, Invalid, NodeShape, Options, Runnable, Sql, Transform};
 
-/// Sends each event to the first route whose condition is true. The rest leave by `out`.
+/// Sends each event to the first route whose condition is true. An event that matches no route goes to the `out` port.
 #[derive(Deserialize, JsonSchema)]
 pub struct RouteOptions {
-    /// Port names and their conditions, in the order of trying.
+    /// A map from output port name to condition. The conditions are tried in the order in which they are written.
     #[schemars(extend("x-fixed" = true))]
     routes: IndexMap<String, Sql>,
     /// Sends an event to every route that matches. Default: false.

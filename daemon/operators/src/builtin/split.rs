@@ -14,12 +14,12 @@ const REST: usize = super::FIRST_OWN_PORT;
 /// Sends a share of the events to `out` and the others to `rest`.
 #[derive(Deserialize, JsonSchema)]
 pub struct SplitOptions {
-    /// The share that leaves by `out`, from 0 to 100.
+    /// The percentage of events that go to the `out` port, from 0 to 100.
     #[schemars(range(min = 0, max = 100))]
     percent: f64,
-    /// Events with the same key take the same side.
+    /// An expression that keeps related events together: all events with the same value go to the same port.
     key: Option<Sql>,
-    /// Another seed gives another split.
+    /// The seed of the hash that chooses each event's port. Change it to select different events.
     seed: Option<i64>,
 }
 

@@ -30,7 +30,7 @@ pub struct PortTableOptions {
     #[schemars(length(min = 1), extend("x-fixed" = true))]
     #[expect(dead_code, reason = "the compiler gives the table its key, since readers are checked against it")]
     key: Vec<String>,
-    /// The most memory that the rows may take. A row that would pass it goes to `err`. Default: 1GiB.
+    /// The most memory that the rows may take. A row that would exceed the limit goes to the `err` port. Default: 1GiB.
     max_size: Option<Size>,
 }
 
@@ -218,7 +218,7 @@ impl KeyedOperator for PortTable {
         if is_damaged {
             return Err(DAMAGED.into());
         } else if !rows.map.is_empty() && stored_key != key_fields(&setup.table) {
-            return Err(format!("its rows are kept by the key {stored_key}"));
+            return Err(format!("the table's stored rows have another key, {stored_key}"));
         }
         let writer =
             Writer { max_size: setup.max_size, records, changed: HashSet::default(), buffer: RowBuffer::default() };

@@ -15,13 +15,15 @@ const OVERFLOW: usize = super::FIRST_OWN_PORT;
 /// Keeps a rounding error from rejecting an event that is due exactly now.
 const SLACK: f64 = 1e-9;
 
-/// Passes up to `rate` events in each `per`, and the others leave by `overflow`. The allowance starts full and refills
-/// evenly. With `key`, `ttl` is an hour or ten times `per`, whichever is longer, unless it is set.
+/// Limits the rate of events. It passes up to `rate` events in each period of length `per`, and sends the others to the
+/// `overflow` port. The allowance is a token bucket, which starts full and refills evenly. With `key`, each key has its
+/// own allowance, and `ttl` defaults to an hour or ten times `per`, whichever is longer.
 #[derive(Deserialize, JsonSchema)]
 pub struct ThrottleOptions {
-    /// It may be a fraction, and may differ from event to event. NULL means no limit.
+    /// The number of events to pass in each period. It may be a fraction, and may differ from event to event. NULL
+    /// means no limit.
     rate: Sql,
-    /// Default: 1s.
+    /// The length of the period that `rate` applies to. Default: 1s.
     per: Option<Span>,
     #[serde(flatten)]
     keyed: KeyedOptions,

@@ -19,14 +19,16 @@ const KEYS_IN_CACHE: usize = 50_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct KeyedOptions {
-    /// Gives each value its own state.
+    /// An expression that groups events, such as `user_id`. The node keeps separate state for each value, which is
+    /// called a key.
     key: Option<Sql>,
-    /// A key that no event has had for this long is forgotten.
+    /// The time to live of a key. A key's state is deleted when no event with that key has arrived for this long.
     ttl: Option<Span>,
-    /// The most keys at once. Default: 1,000,000.
+    /// The largest number of keys that the node keeps state for at one time. Default: 1,000,000.
     #[schemars(range(min = 1))]
     max_keys: Option<usize>,
-    /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.
+    /// What happens to an event with a new key once `max_keys` is reached. `refuse` sends the event to the `err` port.
+    /// `evict` deletes the least recently used key to make room.
     when_full: Option<WhenFull>,
 }
 
@@ -164,7 +166,7 @@ impl KeyLimits {
             node_log!(
                 warn,
                 self.stats,
-                "`{option}` has forgotten a key, and whatever its `state` held; `{metric}` counts such keys"
+                "`{option}` has forgotten a key and deleted the key's `state`; the metric `{metric}` counts such keys"
             );
         }
         cell.add(1);

@@ -27,12 +27,14 @@ const CELLS: [&str; 4] = ["init", "output", "update", "while"];
 pub struct LoopStartOptions {
     /// Runs once, before the first iteration.
     init: Option<Vrl>,
-    /// Runs first in each iteration. If it ends in a bare expression, that object or list is the body's data.
+    /// Runs first in each iteration. If it ends in a bare expression, that object or list is sent as events to the
+    /// nodes inside the loop.
     output: Option<Vrl>,
-    /// Whether `rows` is the whole input, or the loop runs for each event.
+    /// With `input`, the loop runs once, and the list `rows` holds its whole input. With `event`, the whole loop runs
+    /// for each event, and `rows` holds only that event.
     #[schemars(extend("x-fixed" = true))]
     per: Option<Per>,
-    /// A loop that would run longer stops with an error. Default: 1,000,000.
+    /// The largest number of iterations. A loop that would need more stops with an error. Default: 1,000,000.
     #[schemars(range(min = 1))]
     max_iterations: Option<u64>,
 }

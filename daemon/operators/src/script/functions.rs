@@ -174,7 +174,9 @@ fn emit(state: &TypeState, context: &mut FunctionCompileContext, arguments: Argu
         Some(ERR) => {
             return refuse(
                 context,
-                "an event goes to `err` when its run fails, as by `assert!(false, \"why\")`".into(),
+                "a script cannot emit to `err`; to send an event there, make the script fail, as with \
+                 `assert!(false, \"why\")`"
+                    .into(),
             );
         }
         Some(port) => port,
@@ -273,7 +275,7 @@ fn set_row_kind(state: &TypeState, context: &mut FunctionCompileContext, argumen
     let (kind, shared) = (arguments.required("kind"), findings(context));
     let mut findings = shared.lock();
     if findings.ports.is_empty() {
-        return refuse(context, "this section sends no rows".into());
+        return refuse(context, "this section cannot send events, so it cannot call `set_row_kind`".into());
     } else if let Some(Err(why)) = kind.resolve_constant(state).and_then(|it| Some(RowKind::named(&it.to_str_lossy()?)))
     {
         return refuse(context, why);

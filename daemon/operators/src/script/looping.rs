@@ -109,7 +109,7 @@ impl OperatorFactory for StartFactory {
                 (PROGRESS, Some((count, per_event))) if per_event == [u8::from(self.per_event)] => {
                     start.iterations = u64::from_le_bytes(*count)
                 }
-                (PROGRESS, _) => return Err("it is in the middle of its rows, so `per` cannot change".into()),
+                (PROGRESS, _) => return Err("the loop is partway through its input, so `per` cannot change".into()),
                 _ => {
                     let mut value = stored::read(&mut bytes).ok_or("its stored state is damaged")?;
                     start.machine.swap(&Ident::new(String::from_utf8_lossy(name)), &mut value);

@@ -35,8 +35,15 @@ impl Bindings {
         let bind = |(local, kind): (&String, _)| {
             let name = local.strip_prefix(VARIABLE).unwrap_or(local);
             let mut value = context.variable(name).map_or(Value::Null, |value| values::of_variable(&value));
-            kinds::coerce(&mut value, kind, &format!("${name}"))
-                .map_err(|why| Invalid::new("", format!("{why}; in a script it has its default's type")))?;
+            kinds::coerce(&mut value, kind, &format!("${name}")).map_err(|why| {
+                Invalid::new(
+                    "",
+                    format!(
+                        "{why}; in a script, a variable must keep the type of its \
+                    default"
+                    ),
+                )
+            })?;
             Ok((Ident::new(local), value))
         };
         kinds.iter().map(bind).collect::<Result<_, _>>().map(Bindings)

@@ -40,7 +40,7 @@ impl Header {
         };
         let Some(stored) = stored.transpose().map_err(|_| DAMAGED)? else { return Ok((own, false)) };
         if stored.key != script.key {
-            return Err("its state was kept by another `key`".into());
+            return Err("its stored state was built with another `key`".into());
         } else if script.state.is_none() {
             return Err("it has state, but the script has no `state` section any more".into());
         }

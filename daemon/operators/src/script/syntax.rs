@@ -76,7 +76,7 @@ impl Syntax {
             } else if changed_locals(&expr).iter().any(|name| is_variable(name)) {
                 error.get_or_insert(ScriptError::new(
                     expr.start(),
-                    "a script cannot change a `$name` that it uses, nor have a local `_name` beside it",
+                    "a script cannot change a `$name` that it uses, nor have both `$name` and a local called `_name`",
                 ));
             } else if let Expr::Assignment(_) = &*expr {
                 assigned.extend(changed_locals(&expr));

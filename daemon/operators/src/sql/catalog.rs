@@ -112,7 +112,8 @@ impl<'a> Catalog<'a> {
         let key = inputs.first().and_then(|first| first.key.clone());
         match key.filter(|key| inputs.iter().all(|input| input.key.as_ref() == Some(key))) {
             None if inputs.iter().any(|input| input.is_derived) => {
-                Err("its input has no key of its own, as GROUP BY gives one when all its keys are selected")
+                Err("its input has no key of its own; a query's result has a key when it has GROUP BY and selects \
+                    all the GROUP BY columns")
             }
             key => Ok(key),
         }

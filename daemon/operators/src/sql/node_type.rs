@@ -176,12 +176,12 @@ fn check_options(
     for option in node.options.entries() {
         let needed = match &*option.key {
             "lateness" | "idle_timeout" | "max_future" if !has_watermark => {
-                "a window that is grouped, ranked or joined by, an interval join, or OVER by time"
+                "a window that is used for grouping, ranking or joining, an interval join, or OVER by time"
             }
             "ttl" | "when_full" if !steps.iter().any(forgets) => {
-                "state that no watermark frees, as of an aggregate without a window"
+                "state that no watermark frees, such as that of an aggregate without a window"
             }
-            "max_keys" if !steps.iter().any(Step::is_stateful) => "state, as of an aggregate, a join or OVER",
+            "max_keys" if !steps.iter().any(Step::is_stateful) => "state, such as that of an aggregate, a join or OVER",
             _ => continue,
         };
         let message = format!("`{}`: applies only to a query with {needed}", option.key);
@@ -222,7 +222,8 @@ impl NodeType for StepType {
         let updates = if inflow.finite { Changelog::Inserts } else { Changelog::Updates };
         let refuse = |what: &str| {
             let message = format!(
-                "`query`: {what} cannot take a changelog, such as an unwindowed aggregate, a rank or an outer join gives on endless input"
+                "`query`: {what} cannot take a changelog; on endless input, an aggregate without a window, a rank and \
+                 an outer join each produce one"
             );
             Err(Problem { spot: self.spot, message })
         };

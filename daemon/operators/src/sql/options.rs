@@ -19,16 +19,21 @@ pub struct SqlOptions {
     query: QueryText,
     /// How far events may be out of order, for windows, interval joins and OVER. Default: 0s, and no limit on finite input.
     pub(super) lateness: Option<Span>,
-    /// After this long without an event, an input holds the watermark back no longer. `never` turns that off. Default: 1m.
+    /// When an input has sent no event for this long, the watermark moves on without waiting for that input. With
+    /// `never`, the watermark always waits. Default: 1m.
     pub(super) idle_timeout: Option<Timeout>,
-    /// An event whose time is further ahead of the clock goes to `err`. Default: 1h.
+    /// How far an event's time may be ahead of the clock. An event that is further ahead goes to the `err` port.
+    /// Default: 1h.
     pub(super) max_future: Option<Span>,
-    /// On endless input, a key of a group, a join, a rank or OVER that no event has had for this long is forgotten.
+    /// On endless input, the state of a key in GROUP BY, a join, a rank or OVER is deleted when no event with that key
+    /// has arrived for this long.
     pub(super) ttl: Option<Span>,
-    /// The most keys of one operator, the most rows or distinct values of one key, and the most rows that wait for the watermark. Default: 1,000,000.
+    /// One limit for each of three things: the keys of one operator of the query, the rows or distinct values of one
+    /// key, and the rows that wait for the watermark. Default: 1,000,000.
     #[schemars(range(min = 1))]
     pub(super) max_keys: Option<usize>,
-    /// At `max_keys`: whether a new key's event goes to `err`, or the key that was used longest ago is forgotten.
+    /// What happens to an event with a new key once `max_keys` is reached. `refuse` sends the event to the `err` port.
+    /// `evict` deletes the least recently used key to make room.
     pub(super) when_full: Option<WhenFull>,
 }
 

@@ -55,7 +55,11 @@ impl Host {
         let Some(node) = self.plan.members().find(|node| node.stats().total(stats::WORKER_CRASHES) > 0) else {
             return Ok(());
         };
-        Err(format!("the worker of `{}` has died or hung; the daemon's log says how", node.config_name()))
+        Err(format!(
+            "the worker process of the plugin node `{}` has died or hung; the daemon's log has the \
+            details",
+            node.config_name()
+        ))
     }
 }
 

@@ -109,7 +109,8 @@ fn check_tables(live: &Graph, candidate: &Graph) -> Result<(), String> {
     let is_new = |node: &&GraphNode| node.is_table() && live.nodes.iter().all(|old| table_of(old) != table_of(node));
     let Some(table) = candidate.nodes.iter().find(is_new) else { return Ok(()) };
     Err(format!(
-        "a shadow run reads the live tables, and `{}` is new or has another key; reload with the table first",
+        "a shadow run reads the live tables, and the table `{}` is new or has another key; first reload with only that \
+         table changed",
         table.config_name()
     ))
 }
@@ -134,7 +135,11 @@ fn wait_for(
             Err(RecvTimeoutError::Timeout) => {}
         }
     }
-    Ok(Finding::failure(ShadowVerdict::FellBehind, "the candidate was still working 12 seconds after the end"))
+    Ok(Finding::failure(
+        ShadowVerdict::FellBehind,
+        "the candidate was still working 12 seconds after the end of the \
+        shadow run",
+    ))
 }
 
 fn follow(

@@ -85,7 +85,12 @@ impl History {
         }
         let rows: Vec<_> =
             entries.iter().map(|(class, entry)| (*class, serde_json::to_string(entry).unwrap_or_default())).collect();
-        let last = file.add(&rows).inspect_err(|why| tracing::warn!("the history lacks the following: {why}"));
+        let last = file.add(&rows).inspect_err(|why| {
+            tracing::warn!(
+                "cannot save the next changes in the history, so \
+            they appear only in this log: {why}"
+            )
+        });
         for ((_, entry), later) in entries.iter_mut().zip((0..rows.len() as u64).rev()) {
             entry.number = last.as_ref().map_or(0, |last| last - later);
             entry.log();
@@ -153,7 +158,7 @@ impl History {
                 Err(format!("the configuration from before change {number} is no longer kept"))
             }
             (None, Some(number)) => Err(format!("the history has no change {number}")),
-            (None, None) => Err("the history has no reload to take back".into()),
+            (None, None) => Err("the history has no reload to roll back".into()),
         }
     }
 

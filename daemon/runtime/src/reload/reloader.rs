@@ -26,8 +26,8 @@ use headgate_model::vars::scrub;
 /// An automatic reload that removes nodes waits this long, since a half-saved file can be valid and merely lack them.
 const REMOVAL_DELAY: Duration = Duration::from_secs(2);
 
-const HOLDS: &str =
-    "a rollback holds until the files change; to run them as they are, roll back to before that rollback";
+const HOLDS: &str = "a rollback holds until the files change, so the daemon is not running them; to run the files as they are, use \
+     `headgate rollback NUMBER` with that rollback's number from `headgate history`";
 
 enum Change {
     Config(Box<Draft>),
@@ -90,7 +90,7 @@ impl Reloader {
         if !reset.is_empty() {
             self.deployment.daemon().history().record(entry(&format!("reset the state of `{}`", reset.join("`, `"))));
         }
-        self.save_configuration(has_changed.then(|| entry("started with files that had changed")));
+        self.save_configuration(has_changed.then(|| entry("started with files that had changed since the last run")));
         report.warnings.extend(self.hold.as_ref().map(|_| HOLDS.into()));
         self.set_status(self.hold.is_some());
         Ok(report)
@@ -119,7 +119,11 @@ impl Reloader {
         }
         // The watcher is usually quicker than whoever saves a file and then asks, and who still wants to hear.
         if let Some((earlier, change)) = self.unreported.take_if(|_| is_explicit) {
-            report.changes = earlier.changes.into_iter().map(|change| format!("had already {change}")).collect();
+            report.changes = earlier
+                .changes
+                .into_iter()
+                .map(|change| format!("{change}; that was applied when the file was saved"))
+                .collect();
             report.warnings.extend(earlier.warnings);
             report.warnings.sort();
             report.warnings.dedup();
@@ -159,7 +163,10 @@ impl Reloader {
     ) -> Option<AppliedChange> {
         let Some(span) = span.filter(|_| change.lost_state.is_none() && !change.nodes.is_empty()) else {
             if let Some(node) = change.lost_state.as_ref().filter(|_| span.is_some()) {
-                let warning = format!("the change has deleted the state of `{node}`, so it is not guarded");
+                let warning = format!(
+                    "the change has deleted the state of `{node}`, so it is not guarded: a rollback \
+                    could not bring that state back"
+                );
                 tracing::warn!("{}", report.warnings.push_mut(warning));
             }
             if !change.nodes.is_empty() || change.lost_state.is_some() {
@@ -395,12 +402,12 @@ impl Reloader {
                     let labels = [("plugin", running.name()), ("result", "failed")];
                     (
                         self.deployment.daemon().stats.cell(stats::PLUGIN_RELOADS, &labels),
-                        format!("version {} of `{}` runs on", running.version(), running.name()),
+                        format!("version {} of `{}` keeps running", running.version(), running.name()),
                     )
                 }
                 None => (
                     self.deployment.daemon().stats.cell(stats::CONFIG_RELOADS, &[("result", "failed")]),
-                    "the old configuration runs on".into(),
+                    "the old configuration keeps running".into(),
                 ),
             };
             tracing::error!("reload refused, and {going_on}:\n{why}");

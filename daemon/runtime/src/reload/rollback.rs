@@ -27,7 +27,7 @@ impl Reloader {
             .configuration_before(number)
             .inspect_err(|why| history.record(HistoryEntry::new("rollback", None, by, Err(why))))?;
         if texts == self.deployment.accepted().configuration.as_read {
-            let changes = vec![format!("the configuration from before change {number} runs already")];
+            let changes = vec![format!("the configuration from before change {number} is already running")];
             return Ok(Report { changes, ..Report::default() });
         }
         let summary = format!("went back to before change {number}");
@@ -95,14 +95,14 @@ impl Reloader {
             None if guard.change.nodes.iter().any(WatchedNode::has_enough_events) => {
                 guard.end("the guard found nothing worse, so the change stays");
             }
-            None => guard.end("the guard had under 20 events to judge by, so the change stays"),
+            None => guard.end("the guard saw under 20 events, which is too few to judge by, so the change stays"),
         }
         self.publish_status();
     }
 
     fn take_back(&mut self, Guard { change, waiting, .. }: Guard, harm: String) {
         let by = Requester { who: "guard".into(), reason: Some(harm.clone()) };
-        let summary = "took the guarded change back";
+        let summary = "rolled back the guarded change";
         let why = match self.go_back(change.texts_before, change.versions_before, Vec::new(), summary, &by) {
             Ok(_) => {
                 self.deployment.daemon().stats.cell(stats::ROLLBACKS, &[("cause", "guard")]).add(1);

@@ -108,7 +108,7 @@ impl WatchedNode {
             let [now, usual] = [share(counts), self.usual_share].map(|share| (share * 100.0).round());
             let cause = last.map(|last| format!("; the last error was: {}", last.error)).unwrap_or_default();
             return Some(format!(
-                "`{name}` sent {now}% of {} events to `err`, and {usual}% before{cause}",
+                "`{name}` sent {now}% of {} events to `err`, compared with {usual}% before the change{cause}",
                 counts.taken
             ));
         }

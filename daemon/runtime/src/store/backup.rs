@@ -57,7 +57,11 @@ impl<W: Write> BackupWriter<W> {
         let mut content = Hashing(content.take(length), Default::default());
         self.archive.append_data(&mut header, name, &mut content)?;
         if content.0.limit() > 0 {
-            return Err(io::Error::other(format!("{} was cut short meanwhile; try again", name.display())));
+            return Err(io::Error::other(format!(
+                "{} became shorter while it was being copied; try \
+                again",
+                name.display()
+            )));
         }
         self.checksums.insert(name.into(), content.1.finalize());
         Ok(())
@@ -75,7 +79,12 @@ pub(super) fn unpack(backup: &Path, folder: &Path) -> io::Result<BackupManifest>
     let mut archive = tar::Archive::new(BufReader::new(File::open(backup)?));
     let mut entries = archive.entries()?;
     let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
-    let first = first.ok_or_else(|| io::Error::other("it is no backup of Headgate, or it is compressed"))?;
+    let first = first.ok_or_else(|| {
+        io::Error::other(
+            "the file is not a Headgate backup, or it has been compressed and \
+        must be decompressed first",
+        )
+    })?;
     let manifest: serde_json::Value = serde_json::from_reader(first.take(MAX_LIST_SIZE))?;
     if manifest["format"] != FORMAT {
         let found = &manifest["format"];

@@ -91,7 +91,7 @@ impl Verdict {
             (
                 unless_errors(Tone::Calm),
                 "Collecting",
-                said(holding, "takes events, and has yet to give its next result"),
+                said(holding, "is receiving events, and has not sent its next result yet"),
             )
         } else if !dropping.is_empty()
             || (!errors.is_empty() && (counts_all || on_path().any(|node| recent(node).errors > 0)))
@@ -142,14 +142,14 @@ fn carries_data(graph: &Graph) -> Vec<bool> {
 fn silence(graph: &Graph, node: &GraphNode) -> Option<Hindrance> {
     let (source, Partition { name, number }) = node.stats().silent_input()?;
     let input = match graph.node(source) {
-        None => "an operator before it".into(),
+        None => "an upstream operator".into(),
         Some(source) if name.is_empty() => format!("`{}`", source.config_name()),
         Some(source) if source.unbound.spec.kind.title().starts_with("Kafka") => {
             format!("partition {number} of the topic `{name}`")
         }
         Some(_) => format!("the file {name}"),
     };
-    let advice = "until that sends an event, or `idle_timeout` has passed";
+    let advice = "until that input sends an event or `idle_timeout` has passed";
     Some(finding(node, format!("the watermark of `{}` waits for {input}, {advice}", node.config_name())))
 }
 

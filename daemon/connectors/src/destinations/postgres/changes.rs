@@ -97,7 +97,10 @@ fn write_row<'a>(
 ) -> Result<(), &'static str> {
     shape.deletes = change.retracts && !change.identity.is_empty();
     if change.retracts && !shape.deletes && !table.columns.contains_key("@op") {
-        return Err("this row takes an earlier one back, which needs `key`, or a column `@op`");
+        return Err(
+            "this changelog row retracts an earlier row; the sink needs `key` to delete that row, or the table \
+            needs a column `@op`",
+        );
     }
     shape.columns.clear();
     for (name, value) in json::members(change.object) {

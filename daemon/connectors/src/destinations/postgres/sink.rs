@@ -23,15 +23,17 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
 pub struct SinkOptions {
     /// `postgres://user:password@host:port/database`, with parameters such as `?sslmode=verify-full`.
     url: Url,
-    /// `table` or `schema.table`. Upper and lower case count.
+    /// The table to write to, as `table` or `schema.table`. The name is case-sensitive.
     table: String,
-    /// The only columns to write, besides `key`. Default: all of the table's that the event has a field for.
+    /// The only columns to write, besides those in `key`. Default: every column for which the event has a field of the
+    /// same name.
     #[schemars(length(min = 1))]
     columns: Option<Vec<String>>,
-    /// The columns of a unique index. An event then updates the row with its key, and a retraction deletes it.
+    /// The columns of a unique index, for upserts. An event then inserts or updates the row that has its key, and a
+    /// changelog's retraction deletes that row.
     #[schemars(length(min = 1))]
     key: Option<Vec<String>>,
-    /// The longest that one transaction may take, with connecting. Default: 30s.
+    /// The longest that one transaction may take, including the time to connect. Default: 30s.
     timeout: Option<Span>,
     delivery: Option<Delivery>,
     tls: Option<TlsOptions>,

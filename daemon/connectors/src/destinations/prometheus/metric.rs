@@ -120,7 +120,10 @@ impl Metric {
             (false, _) => Some(self.value(event, scope).map_err(|why| format!("metrics.{name}.value: {why}"))?),
             (true, Kind::Gauge) => None,
             (true, _) => {
-                return Err(format!("metrics.{name}: this row takes an earlier one back, as only a gauge can"));
+                return Err(format!(
+                    "metrics.{name}: this changelog row retracts an earlier row, which only a gauge \
+                    supports"
+                ));
             }
         };
         update.labels.clear();

@@ -114,7 +114,7 @@ impl SeriesTable {
                 count += 1;
                 if count > self.max_series {
                     let (name, most) = (&family.declaration.name, self.max_series);
-                    return Err(format!("metrics.{name}: a new series would pass `max_series`, which is {most}"));
+                    return Err(format!("metrics.{name}: a new series would exceed `max_series`, which is {most}"));
                 }
             }
         }

@@ -20,7 +20,8 @@ use headgate_model::node::{
 pub struct SinkOptions {
     /// The metrics by name, each with [`type`, `value`, `labels`, `buckets`, `help` and `where`](prometheus.md#metrics).
     metrics: IndexMap<String, MetricOptions>,
-    /// The most series of all metrics together. An event that would pass it goes to `err`. Default: 10000.
+    /// The largest number of series, over all of this sink's metrics. An event that would exceed the limit goes to the
+    /// `err` port. Default: 10000.
     #[schemars(range(min = 1, max = 1_000_000))]
     max_series: Option<usize>,
     /// A series that no event has touched for this long is removed. Default: 1h.

@@ -57,7 +57,13 @@ impl<'a> Gaps<'a> {
 impl Drop for Gaps<'_> {
     fn drop(&mut self) {
         if self.count > MAX_LINES_AT_ONCE {
-            node_log!(warn, self.stats, "{} more files have gaps like these", self.count - MAX_LINES_AT_ONCE);
+            node_log!(
+                warn,
+                self.stats,
+                "{} more files may have lost lines too, and are not logged one by \
+                one",
+                self.count - MAX_LINES_AT_ONCE
+            );
         }
     }
 }

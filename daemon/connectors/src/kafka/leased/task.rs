@@ -248,7 +248,8 @@ impl<'a> Task<'a> {
             match polled {
                 Ok(message) if message.offset() < partition.position.next => {
                     let why = format!(
-                        "it no longer has the offset {}, so its state does not fit it; use a new state topic",
+                        "the partition no longer has the offset {}, so the stored state does not match its records; \
+                         use a new state topic",
                         partition.position.next
                     );
                     return Err(Failure::Unknown(why));

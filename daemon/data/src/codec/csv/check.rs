@@ -35,7 +35,10 @@ pub(super) fn warn_of_grouped_number(cell: &[u8]) {
     {
         WarningKind::Format.raise(|| {
             let cell = String::from_utf8_lossy(cell);
-            format!("as a number, `{cell}` has a decimal point; if that parts thousands, remove it with `replace`")
+            format!(
+                "as a number, `{cell}` has a decimal point; if the dot is a thousands separator, remove it with \
+                `replace`"
+            )
         });
     }
 }

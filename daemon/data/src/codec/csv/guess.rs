@@ -31,9 +31,11 @@ pub(super) fn may_be_title(bytes: &[u8]) -> bool {
 
 pub(super) fn warn_of_unlikely_header(columns: &[String], title: Option<&[u8]>) {
     let why = match title.map(String::from_utf8_lossy) {
-        Some(title) => format!("`{}` above it is passed over as a title", excerpt(&title)),
+        Some(title) => format!("the line `{}` above it is skipped as a title", excerpt(&title)),
         None if columns.iter().any(|name| name.parse::<f64>().is_ok_and(f64::is_finite)) => "it holds a number".into(),
-        None if columns.first().is_some_and(|name| name.starts_with(['#', '{'])) => "it does not look like one".into(),
+        None if columns.first().is_some_and(|name| name.starts_with(['#', '{'])) => "that line does not look like a \
+            header"
+            .into(),
         None => return,
     };
     let advice = "if that is wrong, set `columns`, `delimiter` or `codec`";

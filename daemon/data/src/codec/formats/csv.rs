@@ -66,7 +66,9 @@ impl RecordWriter for CsvWriter {
             && matches!(event.field("@op"), Some(b"\"-U\"" | b"\"-D\""))
             && !columns.iter().any(|name| name == "@op")
         {
-            return Err("this row takes an earlier one back, which would not show; add `@op` to `columns`".into());
+            return Err("this changelog row retracts an earlier row, which the CSV would not show; add `@op` to \
+                `columns`"
+                .into());
         }
         let header = header.get_or_insert_with(|| {
             let own = || event.members().map(|(name, _)| name.into_owned()).collect();

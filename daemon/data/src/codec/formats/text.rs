@@ -49,7 +49,8 @@ impl RecordWriter for TextWriter {
         self.write_alone(event, out)?;
         if self.escape_newlines.is_none() && out[start..].contains(&b'\n') {
             WarningKind::Format.raise(|| {
-                "an event holds a newline, so it is written as several lines; set `escape_newlines` to true or false"
+                "an event holds a newline, so it is written as several lines; set `escape_newlines` to true to escape \
+                 line breaks, or to false to silence this warning"
                     .into()
             });
         }

@@ -301,8 +301,13 @@ impl Framer {
         if let Some(encoding) = self.decoding.encoding
             && memchr::memmem::find(&self.buffer[..length], "\u{fffd}".as_bytes()).is_some()
         {
-            WarningKind::Encoding
-                .raise(|| format!("the input is not all {}, and what is not becomes `\u{fffd}`", encoding.name()));
+            WarningKind::Encoding.raise(|| {
+                format!(
+                    "the input is not all {}, so invalid bytes are replaced with \
+                    `\u{fffd}`",
+                    encoding.name()
+                )
+            });
         }
     }
 

@@ -65,7 +65,9 @@ impl PartitionedFactory {
 impl OperatorFactory for PartitionedFactory {
     fn build(&self, state: Option<&State>) -> Result<Box<dyn Operator>, String> {
         if state.is_some_and(|state| state.version != IN_STATE_TOPIC && !state.is_empty()) {
-            return Err("its state is local to this daemon, and cannot be divided among the partitions".into());
+            return Err("its state is local to this daemon, and cannot be divided among the partitions of a \
+                `state_topic`"
+                .into());
         }
         // A successor takes up the state at once, so that an edit which does not fit is refused.
         let mut parts = Vec::new();
@@ -218,7 +220,8 @@ impl Partitioned {
             }) {
                 let [first, second] = [own, other].map(|part| part.lease.partition);
                 let warning = format!(
-                    "has one key in the partitions {first} and {second}, so its results are partial; key the topic as the node is keyed"
+                    "has one key in the partitions {first} and {second}, so its results are partial; partition the \
+                     topic by the same key that the node uses"
                 );
                 node_log!(warn, self.factory.stats, "it {warning}");
                 self.factory.stats.set_warning(Some(warning));

@@ -162,7 +162,7 @@ impl Groups {
     pub fn new(rows: &Rows, signature: &Signature, limits: &KeyLimits, tables: &mut Tables) -> Result<Groups, String> {
         let signature = signature.open(tables)?;
         if rows.retracts && !signature.added_calls.is_empty() {
-            let why = "its input is a changelog, which would take back rows that the new one has not counted";
+            let why = "its input is a changelog, which would retract rows that the new aggregate has not counted";
             return Err(format!("its state lacks an aggregate that the query now has, and {why}"));
         }
         let (group, entry, values, obsolete, merged) = Default::default();

@@ -344,7 +344,10 @@ impl KeyedOperator for TopN {
 
     fn notice(&self) -> Option<String> {
         let depth = self.earlier_depth?;
-        Some(format!("only the first {depth} ranks were kept so far, so the ranks after those fill from now on"))
+        Some(format!(
+            "only the first {depth} ranks were kept so far, so the further ranks are filled only by rows that \
+            arrive from now on"
+        ))
     }
 
     fn reconfigure(&mut self, setup: Arc<Setup>) {

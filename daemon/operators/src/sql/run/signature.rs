@@ -120,9 +120,9 @@ impl Signature {
         if is_empty {
             return Ok(own);
         } else if stored.shape != self.shape {
-            return Err("its state was kept by other keys, windows or order".into());
+            return Err("its stored state was built with other keys, windows or order".into());
         } else if stored.lineage != self.lineage {
-            return Err("its state was kept for another part of the query".into());
+            return Err("its stored state belongs to another part of the query".into());
         }
         let mut known: Vec<_> = stored.calls.iter().zip(stored.call_ids).collect();
         own.next_call_id = stored.next_call_id;

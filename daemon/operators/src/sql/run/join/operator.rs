@@ -190,10 +190,7 @@ impl KeyedOperator for JoinOperator {
         let mut added = Vec::new();
         for ((_, own), retracts) in sides.iter().zip(setup.retracts).filter(|_| !tables.is_empty()) {
             if retracts && !own.is_empty() {
-                return Err(format!(
-                    "its stored rows lack {}, so a changelog could not take them back",
-                    own.join(", ")
-                ));
+                return Err(format!("its stored rows lack {}, so a changelog could not retract them", own.join(", ")));
             }
             added.extend_from_slice(own);
         }
