@@ -10,6 +10,9 @@ transforms:
       .zone = get_env_var("NO_SUCH_ZONE") ?? "nowhere"
       .site = "${NO_SUCH_SITE:-lab}/$$HOME"
       .limit = ${NO_SUCH_LIMIT:-5} + 1
+      .code = "${NO_SUCH_CODE:-1.0}"
+      time = .timestamp
+      .second = to_int!(.timestamp) - to_unix_timestamp!(time)
       .day = format_timestamp!(.timestamp, "%F")
       .masked = replace(string!(.message), r'(\d)\d', "$${1}x")
   strict:
@@ -18,7 +21,7 @@ transforms:
     drop_on_error: true
     reroute_dropped: true
     source: |
-      if .level == "debug" { abort }
+      if .level == "debug" { abort "too quiet" }
       .id = int!(.id)
   lenient:
     type: remap
@@ -69,6 +72,7 @@ tests:
       - extract_from: parse
         conditions:
           - assert_eq!([.zone, .site, .limit, .day, .masked], ["nowhere", "lab/$$HOME", 6, "2026-01-01", "{\"n\":1x}"])
+          - assert_eq!([.code, .second], ["1.0", 0])
           - assert_eq!(.timestamp, t'2026-01-01T00:00:00Z')
   - name: a failed or aborted event goes on as it arrived
     inputs: [{insert_at: parse, type: raw, value: not json}]
@@ -81,7 +85,7 @@ tests:
     outputs:
       - extract_from: strict.dropped
         conditions:
-          - .level == "debug" && .metadata.dropped.reason == "abort"
+          - .level == "debug" && .metadata.dropped.reason == "abort" && .metadata.dropped.message == "too quiet"
           - .id == "x" && .metadata.dropped.reason == "error" && .metadata.dropped.component_id == "strict"
     no_outputs_from: [strict, loud]
   - name: a route whose condition fails does not match, and the others still do
@@ -89,8 +93,8 @@ tests:
     outputs: [{extract_from: ways.metrics}]
     no_outputs_from: [ways.web, ways._unmatched]
   - name: an exclusive route takes the first match
-    inputs: [{insert_at: first, type: log, log_fields: {a: 1}}]
-    outputs: [{extract_from: first.one}]
+    inputs: [{insert_at: first, type: vrl, source: '. = {"a": 1 + 1}'}]
+    outputs: [{extract_from: first.one, conditions: [.a == 2]}]
     no_outputs_from: [first.two, first._unmatched]
   - name: a sample is marked, and an excluded event is not
     inputs:

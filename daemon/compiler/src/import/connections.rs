@@ -19,6 +19,12 @@ pub(super) fn server_tls(options: &mut Options, node: &mut Value) {
     }
     let checks_clients = options.flag("tls.verify_certificate") == Some(true);
     options.accept("tls.verify_hostname", &["true", "false"]);
+    if checks_clients && options.peek("tls.ca_file").is_none() {
+        options.error(
+            options.spot,
+            "clients are not checked; set `tls.client_ca` to the authorities of their certificates",
+        );
+    }
     tls_files(options, node, if checks_clients { "tls.client_ca" } else { "tls.ca" });
 }
 
@@ -59,7 +65,9 @@ pub(super) fn batch(options: &mut Options, node: &mut Value) {
 pub(super) fn requests(options: &mut Options, node: &mut Value, compression: &str) {
     client_tls(options, node);
     login(options, node);
-    options.copy("request.headers", node, "headers");
+    for header in [options.entries("headers"), options.entries("request.headers")].into_iter().flatten() {
+        node["headers"][header.key] = header.value.to_string().into();
+    }
     let known = [("none", "none"), ("gzip", "gzip"), ("zstd", "zstd")];
     let chosen = options.choice("compression", &known).or_else(|| options.choice("compression.algorithm", &known));
     node["compression"] = chosen.unwrap_or(compression).into();

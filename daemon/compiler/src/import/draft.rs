@@ -12,6 +12,9 @@ use headgate_model::vars::Spot;
 const HEADING: &str = "# Imported from Vector. Relative paths now start at this file's folder.\n";
 const WITHOUT_DATA_DIR: &str = "# Outside the systemd service, set `daemon.data_dir` to keep positions and buffers.\n";
 
+/// A default that is one reference would become a number or a boolean if it looked like one.
+const AS_TEXT: &str = "${env::-}";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Section {
     Sources,
@@ -168,7 +171,13 @@ impl Draft {
         };
         let sections = [
             ("daemon", self.daemon.clone()),
-            ("variables", self.variables.iter().map(|(reference, name)| (name.clone(), reference.clone())).collect()),
+            (
+                "variables",
+                self.variables
+                    .iter()
+                    .map(|(reference, name)| (name.clone(), format!("{reference}{AS_TEXT}")))
+                    .collect(),
+            ),
             ("sources", nodes(Section::Sources)),
             ("tables", nodes(Section::Tables)),
             ("operators", nodes(Section::Operators)),
@@ -178,6 +187,11 @@ impl Draft {
         let mut text = HEADING.to_owned();
         if self.daemon.get("data_dir").is_none() {
             text += WITHOUT_DATA_DIR;
+        }
+        if !self.variables.is_empty() {
+            text += &format!(
+                "# `{AS_TEXT}` is always empty. It keeps a variable text, also if its value is `42` or `true`.\n"
+            );
         }
         for (name, content) in sections {
             if ![Value::Null, json!({}), json!([])].contains(&content) {

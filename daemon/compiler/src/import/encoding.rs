@@ -1,6 +1,6 @@
 //! What a Vector sink does to an event before it writes it, as a script in front of our sink.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::draft::{Draft, Section, script};
 use super::fields::{self, Field};
@@ -12,6 +12,8 @@ pub(super) struct Reshaping {
     saved: Vec<String>,
     /// The statements that change the event.
     changes: Vec<String>,
+    /// How many of those come before the ones for the options under `encoding`.
+    early: usize,
     /// The statements that set metadata.
     pub metadata: Vec<String>,
 }
@@ -42,26 +44,33 @@ impl Reshaping {
         options.accept("encoding.timestamp_format", &["rfc3339"]);
         options.accept("encoding.json.pretty", &["false"]);
         options.ignore(&["encoding.metric_tag_values"]);
-        Ok(Reshaping { saved: Vec::new(), changes, metadata: Vec::new() })
+        Ok(Reshaping { saved: Vec::new(), changes, early: 0, metadata: Vec::new() })
     }
 
-    /// Call this before any field is read.
+    /// Adds a change that the sink makes before it encodes the event. Call this before any field is read.
     pub fn change(&mut self, statement: impl Into<String>) {
-        self.changes.push(statement.into());
+        self.changes.insert(self.early, statement.into());
+        self.early += 1;
     }
 
-    /// Sets the sink's codec. Call this after all other changes, and before any field is read.
+    /// Sets the sink's codec. Call this before any field is read.
     pub fn set_codec(&mut self, options: &mut Options, node: &mut Value) -> Result<(), String> {
         let codec = options.text("encoding.codec").or_else(|| options.text("encoding"));
         node["codec"] = match codec.as_deref().ok_or("it has no `encoding.codec`")? {
             "json" | "ndjson" => "json",
             "text" | "raw_message" => "text",
             "logfmt" => {
-                self.change(". = { \"message\": encode_logfmt(.) }");
+                self.changes.push(". = { \"message\": encode_logfmt(.) }".into());
                 "text"
             }
             "csv" => {
-                options.copy("encoding.csv.fields", node, "columns");
+                let columns = options.texts("encoding.csv.fields").unwrap_or_default();
+                if let Some(nested) = columns.iter().find(|name| name.contains(['.', '['])) {
+                    return Err(format!("a CSV column cannot be the path `{nested}`"));
+                }
+                let cells: Vec<_> =
+                    columns.iter().map(|name| format!("{}: {}", json!(name), Field::named(name).vrl())).collect();
+                self.changes.push(format!(". = {{ {} }}", cells.join(", ")));
                 options.copy("encoding.csv.delimiter", node, "delimiter");
                 node["escape_formulas"] = false.into();
                 options.warn(options.spot, "its CSV has a header row, which Vector's has not");

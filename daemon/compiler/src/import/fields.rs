@@ -70,7 +70,7 @@ impl Field {
 
 /// The event's time as Vector's sinks take it, given the SQL for its field `timestamp`.
 pub(super) fn event_time(timestamp: &str) -> String {
-    format!("coalesce(TRY_CAST({timestamp} AS TIMESTAMP), now())")
+    format!("coalesce(if(typeof({timestamp}) = 'string', TRY_CAST({timestamp} AS TIMESTAMP), NULL), now())")
 }
 
 /// The fields that a template reads.

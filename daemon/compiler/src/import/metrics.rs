@@ -60,6 +60,15 @@ pub(super) fn log_to_metric(options: &mut Options, exporters: &[Exporter], draft
             Err(why) => options.error(item.spot, format!("a metric is left out: {why}")),
         }
     }
+    // In Vector an event gives all of its metrics or none.
+    let metrics =
+        node["metrics"].as_object_mut().into_iter().flat_map(|metrics| metrics.values_mut()).collect::<Vec<_>>();
+    let conditions: indexmap::IndexSet<_> =
+        metrics.iter().filter_map(|metric| metric["where"].as_str().map(String::from)).collect();
+    let all = Vec::from_iter(conditions).join(" AND ");
+    for metric in metrics {
+        metric["where"] = all.clone().into();
+    }
     draft.add(Section::Sinks, options, "", None, node);
     Ok(())
 }

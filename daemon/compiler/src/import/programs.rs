@@ -13,8 +13,6 @@ use headgate_model::vars::{Shape, Tree};
 /// Stands for a reference to the environment while a program is searched.
 const REFERENCE: char = '\u{1}';
 const PATH: &str = r#"\.(?:[\w@]+|"S*")(?:\.(?:[\w@]+|"S*")|\[-?[0-9]+\])*"#;
-/// What a rewritten `abort` fails with.
-pub(super) const ABORTED: &str = "aborted";
 
 /// The program with the same offsets, in which the inside of each string is `S`, that of each raw string, regular
 /// expression or timestamp is `R`, and each comment is blank. A pattern therefore finds only code.
@@ -57,17 +55,24 @@ pub(super) fn adapt(written: &str, draft: &mut Draft) -> Result<String, String> 
     static ENVIRONMENT: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"\bget_env_var(!?)\(\s*(?:name:\s*)?"(S+)"\s*\)"#));
     static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
-        let argument = format!(r"\b(?:format_|to_unix_|is_)?timestamp!?\(\s*(?:value:\s*)?({PATH})\s*[,)]");
-        pattern(&format!(
-            r"{argument}|(?:^|[\s(])({PATH})\s*(?:[=!]=|[<>]=?|,)\s*t'|(?:^|[\s(])({PATH})\s*[<>]=?\s*now\("
-        ))
+        let uses = [
+            format!(r"\b(?:format_|to_unix_)?timestamp!?\(\s*(?:value:\s*)?({PATH}|[a-z_]\w*)\s*[,)]"),
+            r"\b(?:is_timestamp|to_int|to_float)!?\(\s*(\.@?timestamp)\s*\)".into(),
+            format!(r"(?:^|[\s(])({PATH})\s*(?:(?:[=!]=|[<>]=?|,)\s*t'|[<>]=?\s*now\()"),
+            format!(r"(?:\bnow\(\)|\bt'R*')\s*(?:[=!]=|[<>]=?)\s*({PATH})"),
+        ];
+        pattern(&uses.join("|"))
     });
+    static TRAILING_SPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)[ \t\r]+$"));
     let mut references = Vec::new();
     let program = unescaped(written, |reference| {
         references.push(reference.to_owned());
         REFERENCE.into()
     });
     let (code, mut edits) = (masked(&program), Vec::new());
+    if code.contains("%vector") {
+        return Err("it reads `%vector`, which events do not have".into());
+    }
     for ((at, _), reference) in program.match_indices(REFERENCE).zip(&references) {
         let default = reference.trim_end_matches('}').split_once(":-").map(|(_, default)| default);
         let text = match code.as_bytes()[at] {
@@ -98,18 +103,23 @@ pub(super) fn adapt(written: &str, draft: &mut Draft) -> Result<String, String> 
         edits.push((field.range(), format!("(parse_timestamp({path}, \"%+\") ?? {path})")));
     }
     // YAML can write a program as a block only if no line ends in a space.
-    let adapted = edited(&program, edits).lines().map(str::trim_end).collect::<Vec<_>>().join("\n");
+    let spaces = TRAILING_SPACE.find_iter(&program).filter(|space| !code[space.range()].contains(['S', 'R']));
+    edits.extend(spaces.map(|space| (space.range(), String::new())));
+    let adapted = edited(&program, edits).trim_end().to_owned();
     draft.programs.push(adapted.clone());
     Ok(adapted)
 }
 
-/// The program with each `abort` turned into a failure. `None` if it has no `abort`.
-pub(super) fn failing_on_abort(program: &str) -> Option<String> {
-    static ABORT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:^|[\s{;])(abort\b(?:[ \t]*"S*")?)"#));
-    let code = masked(program);
-    let failure = |found: regex::Match| (found.range(), format!("assert!(false, \"{ABORTED}\")"));
-    let edits: Vec<_> = ABORT.captures_iter(&code).filter_map(|found| found.get(1)).map(failure).collect();
-    (!edits.is_empty()).then(|| edited(program, edits))
+/// The program with a statement before each `abort`, which can read the event as it arrived from `original`. `statement`
+/// is given the literal with the reason. `None` if the program has no `abort`.
+pub(super) fn before_each_abort(program: &str, statement: impl Fn(&str) -> String) -> Option<String> {
+    static ABORT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:^|[\s{;])(abort\b(?:[ \t]*("S*"))?)"#));
+    let (code, mut edits) = (masked(program), Vec::new());
+    for found in ABORT.captures_iter(&code) {
+        let reason = found.get(2).map_or("\"aborted\"", |reason| &program[reason.range()]);
+        edits.extend(found.get(1).map(|abort| (abort.range(), format!("{}; abort", statement(reason)))));
+    }
+    (!edits.is_empty()).then(|| format!("original = .\n{}", edited(program, edits)))
 }
 
 /// A condition, as a program that ends in a boolean.

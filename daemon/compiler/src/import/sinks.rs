@@ -58,7 +58,11 @@ fn required(options: &mut Options, option: &str) -> Result<String, String> {
 /// An option that is a template in Vector, and plain text here.
 fn fixed(options: &mut Options, option: &str) -> Result<String, String> {
     let text = required(options, option)?;
-    if text.contains("{{") { Err(format!("its `{option}` cannot be a template")) } else { Ok(text) }
+    if text.contains("{{") || (option != "uri" && text.contains('%')) {
+        Err(format!("its `{option}` cannot be a template"))
+    } else {
+        Ok(text)
+    }
 }
 
 fn compression(options: &mut Options, default: &'static str) -> &'static str {
@@ -89,7 +93,12 @@ fn file(options: &mut Options, reshaping: &mut Reshaping) -> Result<Value, Strin
 fn socket(options: &mut Options, reshaping: &mut Reshaping) -> Result<Value, String> {
     let (address, is_datagram) = socket_address(options)?;
     let mut node = json!({"type": "socket", "to": address, "framing": socket_framing(options, is_datagram)});
-    client_tls(options, &mut node);
+    if options.peek("tls.enabled").and_then(|enabled| enabled.scalar()) == Some("true") {
+        client_tls(options, &mut node);
+    } else {
+        // Vector ignores the other options of TLS too.
+        options.take("tls");
+    }
     reshaping.set_codec(options, &mut node).map(|()| node)
 }
 
@@ -105,7 +114,6 @@ fn http(options: &mut Options, reshaping: &mut Reshaping) -> Result<Value, Strin
             [prefix, suffix] => json!({"prefix": prefix + "[", "suffix": format!("]{suffix}")}),
         };
     }
-    options.copy("headers", &mut node, "headers");
     requests(options, &mut node, "none");
     Ok(node)
 }
@@ -134,7 +142,11 @@ fn kafka(options: &mut Options, reshaping: &mut Reshaping, has_kafka_source: boo
 
 fn elasticsearch(options: &mut Options, reshaping: &mut Reshaping) -> Result<Value, String> {
     let endpoints = options.texts("endpoints").or_else(|| options.texts("endpoint")).unwrap_or_default();
-    let mut node = json!({"type": "elasticsearch", "url": endpoints.first().ok_or("it has no `endpoints`")?});
+    let url = endpoints.first().ok_or("it has no `endpoints`")?;
+    let scheme = if url.contains("://") || url.starts_with('$') { "" } else { "http://" };
+    let mut node = json!({"type": "elasticsearch", "url": format!("{scheme}{url}")});
+    options.accept("doc_type", &["_doc"]);
+    options.accept("opensearch_service_type", &["managed"]);
     if endpoints.len() > 1 {
         options.error(options.spot, "only the first of `endpoints` is used; put a load balancer in front of them");
     }
@@ -204,7 +216,7 @@ fn loki(options: &mut Options, reshaping: &mut Reshaping) -> Result<Value, Strin
     let mut format = Value::Null;
     reshaping.set_codec(options, &mut format)?;
     match format["codec"].as_str() {
-        Some("text") => node["line"] = "message".into(),
+        Some("text") => node["line"] = "coalesce(message, '')".into(),
         Some("json") => {}
         _ => return Err("a line for Loki cannot be CSV".into()),
     }
@@ -219,6 +231,9 @@ fn loki(options: &mut Options, reshaping: &mut Reshaping) -> Result<Value, Strin
         }
     }
     if let Some(tenant) = options.text("tenant_id") {
+        if tenant.contains("{{") {
+            options.warn(options.spot, "an event that lacks the field in `tenant_id` goes to `err`");
+        }
         node["tenant"] = reshaping.template(&tenant)?.into();
     }
     options.accept("path", &["/loki/api/v1/push"]);

@@ -83,6 +83,12 @@ fn codec(options: &mut Options) -> &'static str {
     options.choice("decoding.codec", &[("bytes", "text"), ("json", "json")]).unwrap_or("text")
 }
 
+fn max_length(options: &mut Options, node: &mut Value) {
+    for path in ["max_length", "framing.newline_delimited.max_length"] {
+        options.copy_with_unit(path, node, "max_event_size", "B");
+    }
+}
+
 fn file(options: &mut Options) -> Result<Pair, String> {
     let mut node = json!({"type": "file", "path": null, "follow": true, "codec": "text"});
     options.copy("include", &mut node, "path");
@@ -126,7 +132,7 @@ fn multiline(options: &mut Options, node: &mut Value) {
 fn stdin(options: &mut Options) -> Result<Pair, String> {
     let mut node = json!({"type": "stdin", "codec": codec(options)});
     options.accept("framing.method", &["newline_delimited"]);
-    options.copy_with_unit("max_length", &mut node, "max_event_size", "B");
+    max_length(options, &mut node);
     adding(options, "stdin", &node, &[("host_key", "host", "hostname()")]).map(|fields| (node, fields))
 }
 
@@ -157,7 +163,7 @@ fn socket(options: &mut Options) -> Result<Pair, String> {
     let (address, is_datagram) = socket_address(options)?;
     let framing = socket_framing(options, is_datagram);
     let mut node = json!({"type": "socket", "listen": address, "framing": framing, "codec": codec(options)});
-    options.copy_with_unit("max_length", &mut node, "max_event_size", "B");
+    max_length(options, &mut node);
     server_tls(options, &mut node);
     let own: &[_] = if address.starts_with("unix") {
         &[("host_key", "host", "'(unnamed)'")]
@@ -171,7 +177,7 @@ fn syslog(options: &mut Options) -> Result<Pair, String> {
     let (address, is_datagram) = socket_address(options)?;
     let framing = if is_datagram { "message" } else { "octet_count" };
     let mut node = json!({"type": "socket", "listen": address, "framing": framing, "codec": "text"});
-    options.copy_with_unit("max_length", &mut node, "max_event_size", "B");
+    max_length(options, &mut node);
     server_tls(options, &mut node);
     let host = field_for(options, "host_key", "host")?.map(|host| format!("\n{} = .hostname || sender", host.vrl()));
     Ok((node, script(format!("{SYSLOG}{}", host.unwrap_or_default()))))
@@ -185,12 +191,10 @@ fn http_server(options: &mut Options) -> Result<Pair, String> {
     options.accept("method", &["POST", "PUT"]);
     options.accept("response_code", &["200"]);
     options.ignore(&["keepalive"]);
-    let is_by_line = options.choice("framing.method", &[("newline_delimited", ())]).is_some();
-    if node["codec"] == "json" {
-        options.accept("framing.method", &["bytes"]);
-    } else if older.is_none() && !is_by_line {
-        options.warn(options.spot, "each line of a body is an event, where Vector makes one of the whole body");
-    }
+    options.accept(
+        "framing.method",
+        if node["codec"] == "json" { &["newline_delimited", "bytes"] } else { &["newline_delimited"] },
+    );
     let path = options.text("path").unwrap_or_else(|| "/".into());
     options.accept("strict_path", &["true", "false"]);
     options.warn(options.spot, format!("requests to any path are taken, and each event's `path` is `{path}`"));
@@ -220,6 +224,7 @@ fn http_client(options: &mut Options) -> Result<Pair, String> {
 fn kafka(options: &mut Options) -> Result<Pair, String> {
     let mut node = json!({"type": "kafka", "codec": codec(options)});
     kafka_client(options, &mut node);
+    let reset = node.get_mut("properties").and_then(|all| all.as_object_mut()?.shift_remove("auto.offset.reset"));
     let topics = options.texts("topics").unwrap_or_default();
     if topics.iter().any(|topic| topic.starts_with('^')) {
         // Vector's pattern needs to match only the start of a name.
@@ -232,9 +237,14 @@ fn kafka(options: &mut Options) -> Result<Pair, String> {
         node["topics"] = topics.into();
     }
     options.copy("group_id", &mut node, "group");
-    let starts = ["smallest", "earliest", "beginning"].map(|word| (word, "beginning"));
-    node["start"] = options.choice("auto_offset_reset", &starts).unwrap_or("end").into();
-    options.accept("auto_offset_reset", &["largest", "latest", "end"]);
+    let own = options.text("auto_offset_reset");
+    let reset = reset.as_ref().and_then(Value::as_str).or(own.as_deref());
+    node["start"] = match reset.unwrap_or("largest") {
+        "smallest" | "earliest" | "beginning" => "beginning",
+        "largest" | "latest" | "end" => "end",
+        other => return Err(format!("Headgate has no equal for `auto_offset_reset: {other}`")),
+    }
+    .into();
     options.accept("framing.method", &["bytes"]);
     options.ignore(&["commit_interval_ms", "drain_timeout_ms", "metrics"]);
     let mut lines = vec![
@@ -294,7 +304,13 @@ fn journald(options: &mut Options) -> Pair {
 fn matches(options: &mut Options, key: &str) -> Vec<String> {
     let names: Vec<_> = options.peek(key).iter().flat_map(|map| map.entries()).map(|entry| entry.key.clone()).collect();
     let mut condition = |name: &String| {
-        Some(format!("includes({}, {})", json!(options.texts(&format!("{key}.{name}"))?), Field::named(name).vrl()))
+        let field = Field::named(
+            [("MESSAGE", "message"), ("_HOSTNAME", "host")]
+                .iter()
+                .find(|(raw, _)| raw == name)
+                .map_or(name, |(_, renamed)| renamed),
+        );
+        Some(format!("includes({}, {})", json!(options.texts(&format!("{key}.{name}"))?), field.vrl()))
     };
     names.iter().filter_map(&mut condition).collect()
 }

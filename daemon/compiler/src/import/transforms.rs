@@ -8,9 +8,18 @@ use super::draft::{Converted, Draft, Section, no_equal, script};
 use super::fields::{Field, fields_of, key_of};
 use super::interpolation::escaped;
 use super::options::Options;
-use super::programs::{ABORTED, adapt, condition, enclosed, failing_on_abort, false_on_failure};
+use super::programs::{adapt, before_each_abort, condition, enclosed, false_on_failure};
 use crate::config::read_text;
 use headgate_model::plan::check_name;
+
+/// Turns an `err` event, or the like of one for an `abort`, into what Vector sends to `dropped`.
+const DROPPED: &str = r#"failure = .
+. = failure.event
+.metadata.dropped = {
+  "reason": { if exists(failure.node) { "error" } else { "abort" } },
+  "message": failure.error,
+  "component_id": "ID", "component_type": "remap", "component_kind": "transform"
+}"#;
 
 pub(super) fn convert(kind: &str, options: &mut Options, draft: &mut Draft) -> Converted {
     match kind {
@@ -30,37 +39,38 @@ fn remap(options: &mut Options, draft: &mut Draft) -> Converted {
     for file in [options.texts("file"), options.texts("files")].into_iter().flatten().flatten() {
         parts.push(escaped(&read_text(Path::new(&file)).map_err(|why| format!("{file}: {why}"))?));
     }
-    let mut program = adapt(&parts.join("\n"), draft)?;
+    let program = adapt(&parts.join("\n"), draft)?;
     let drops_failed = options.flag("drop_on_error").unwrap_or(false);
     let drops_aborted = options.flag("drop_on_abort").unwrap_or(true);
     let reroutes = options.flag("reroute_dropped").unwrap_or(false);
     options.accept("timezone", &["UTC", "Etc/UTC"]);
     options.ignore(&["runtime", "metric_tag_values"]);
-    // `abort` discards the event. Where Vector keeps it, the script must fail instead, as it does for an error.
-    if let Some(failing) = failing_on_abort(&program).filter(|_| reroutes || !drops_aborted) {
-        if drops_aborted == drops_failed {
-            program = failing;
+    let mut node = script("");
+    // `abort` discards the event, so wherever Vector keeps it, the script must send it first.
+    let send = |reason: &str| {
+        if drops_aborted {
+            format!("emit({{ \"error\": {reason}, \"event\": original }}, port: \"aborted\")")
         } else {
-            let why =
-                "`abort` discards its event; it can keep it only if `drop_on_abort` and `drop_on_error` are equal";
-            options.error(options.spot, why);
+            "emit(original)".into()
         }
+    };
+    let sending = before_each_abort(&program, send).filter(|_| reroutes || !drops_aborted);
+    let mut dropped_ports = Vec::from_iter(drops_failed.then_some("err"));
+    if sending.is_some() && drops_aborted {
+        node["outputs"] = json!({"aborted": {}});
+        dropped_ports.push("aborted");
     }
-    let mut node = script(program);
+    node["script"] = sending.unwrap_or(program).into();
     if !drops_failed {
         node["forward_on_error"] = true.into();
     }
     let name = draft.add_last(options, "", None, node);
     if reroutes {
-        let annotate = format!(
-            "failure = .\n. = failure.event\n.metadata.dropped = {{\n  \
-             \"reason\": {{ if ends_with(string!(failure.error), \"{ABORTED}\") {{ \"abort\" }} else {{ \"error\" }} }},\n  \
-             \"message\": failure.error,\n  \
-             \"component_id\": \"{}\", \"component_type\": \"remap\", \"component_kind\": \"transform\"\n}}",
-            options.id
-        );
-        // A failed event that goes on is not dropped, so then this output has no events.
-        let node = script(if drops_failed { annotate } else { "abort".into() });
+        let mut node =
+            script(if dropped_ports.is_empty() { "abort".into() } else { DROPPED.replace("ID", &options.id) });
+        if !dropped_ports.is_empty() {
+            node["from"] = dropped_ports.iter().map(|port| format!("{name}.{port}")).collect();
+        }
         let dropped = draft.add(Section::Operators, options, "_dropped", Some(&format!("{name}.err")), node);
         draft.outputs.insert(format!("{}.dropped", options.id), dropped);
     }
@@ -168,6 +178,13 @@ fn dedupe(options: &mut Options, draft: &mut Draft) -> Converted {
     }
     let names =
         options.texts("fields.match").unwrap_or_else(|| ["timestamp", "host", "message"].map(Into::into).into());
+    if names.iter().any(|name| name.trim_start_matches('.') == "timestamp") {
+        options.error(
+            options.spot,
+            "it matches `timestamp`, and a source gives all lines that it reads together the same one; equal lines would \
+             be dropped, so keep this operator only if the time comes from the line itself",
+        );
+    }
     let fields: Vec<_> = names.iter().map(|name| Field::parse(name)).collect::<Result<_, _>>()?;
     let mut node = json!({"type": "script", "key": key_of(&fields), "max_keys": 5_000, "when_full": "evict"});
     options.copy("cache.num_events", &mut node, "max_keys");

@@ -6,7 +6,8 @@ use super::draft::Draft;
 use super::fields::{Field, Step};
 use super::interpolation::unescaped;
 use super::options::{Options, json_of};
-use super::programs::condition;
+use super::programs::{adapt, condition};
+use super::verify::evaluate;
 use headgate_model::vars::{Shape, Tree};
 
 /// Vector stamps a test's events with the clock, and ours starts at this time.
@@ -67,7 +68,11 @@ fn event(input: &mut Options) -> Result<Value, String> {
                 *Field::parse(&field.key)?.0.iter().fold(&mut event, enter) = literal(field.value)?;
             }
         }
-        other => return Err(format!("an input of the type `{other}` has no equal; write its event as `log_fields`")),
+        "vrl" => {
+            let program = adapt(&input.text("source").ok_or("a VRL input has no `source`")?, &mut Draft::default())?;
+            return evaluate(&program);
+        }
+        other => return Err(format!("Headgate has no equal for an input of the type `{other}`")),
     }
     Ok(event)
 }

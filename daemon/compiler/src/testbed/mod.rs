@@ -8,6 +8,7 @@ mod tables;
 mod wiring;
 
 use player::Player;
+pub(crate) use player::START;
 pub use scratch::{Scratch, Tried};
 use wiring::{feed_inner_nodes, listen_through, listen_to, takes_events};
 
@@ -93,7 +94,7 @@ impl Test {
         tables::load_files(&self.graph, &self.plan.steps)?;
         let of_conditions = self.any_listeners.iter().flat_map(|(all, tested)| tested.iter().flatten().chain([all]));
         let listeners: Vec<_> = self.listeners.iter().chain(of_conditions).cloned().collect();
-        let mut player = Player::new(self.graph, &listeners, player::START)?;
+        let mut player = Player::new(self.graph, &listeners, START)?;
         for (spot, step) in &self.plan.steps {
             player.play(step).map_err(|why| format!("line {}: {why}", spot.line))?;
         }

@@ -20,7 +20,7 @@ use headgate_model::plan::{Role, TestEvents, TestStep};
 use headgate_model::vars::parse_value;
 
 /// 2026-01-01T00:00:00Z.
-pub(super) const START: Micros = 1_767_225_600 * SECOND;
+pub(crate) const START: Micros = 1_767_225_600 * SECOND;
 /// Ends a feedback loop that never settles, or an `advance` over a timer that is far too frequent for it.
 const MAX_ROUNDS: usize = 2_000_000;
 const MAX_RECEIVED_BYTES: usize = 256 << 20;
