@@ -93,6 +93,11 @@ fn a_write_via_a_kafka_topic_has_keys_that_compaction_keeps_apart() {
     sandbox.start(&config(&format!("{{type: kafka, brokers: '{}', topics: [{topic}]}}", kafka.brokers)));
     assert_has(&sandbox.refused("set min=many --via knobs", 1), "refuses");
     assert_has(&sandbox.refused("set min=1 --via logs", 1), "not a control source");
+    let ending_twice = r#"{"min": 1, "@until": "2999-01-01T00:00:00Z"}"#;
+    assert_has(
+        &sandbox.api("PATCH /v1/pipelines/p/variables?for=1h", ending_twice).1.to_string(),
+        "either `for` or `@until`",
+    );
     sandbox.cli("set min=1 --via knobs");
     sandbox.cli("set min=2 --via knobs --for 1h");
     until(|| sandbox.variable("min") == 2);

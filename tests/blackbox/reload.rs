@@ -152,7 +152,11 @@ fn an_untouched_source_keeps_its_connections() {
     assert_eq!(sandbox.output(2)[1], json!({"half": true, "tag": 2, "n": 2, "version": 1}));
     sandbox.save("p.yaml", config.replace("127.0.0.1", "localhost"));
     until(|| reloads(&sandbox, "ok") >= 2 && sandbox.cli("status --json").contains("localhost"));
-    assert_has(&sandbox.cli("reload"), "changed the pipeline `p`; that was applied when the file was saved");
+    assert_has(
+        &sandbox.cli("reload --reason moved"),
+        "changed the pipeline `p`; that was applied when the file was saved",
+    );
+    assert_eq!(sandbox.history("reload")[0]["reason"], "moved");
 }
 
 #[test]

@@ -25,6 +25,12 @@ fn a_token_has_its_access_until_a_reload_takes_it_away() {
         assert_has(&sandbox.refused(&format!("{command} {url} --token may-write"), 1), "only on its socket");
     }
     assert_has(&sandbox.refused("status --url http://edge-1.invalid:9640", 2), "unencrypted");
+    assert_has(&sandbox.refused(&format!("status {url} --socket s"), 2), "either `--socket` or `--url`");
+    assert_has(&sandbox.refused("status --token may-read", 2), "--url");
+    sandbox.env.push(("HEADGATE_URL", format!("http://127.0.0.1:{}", sandbox.port)));
+    sandbox.refused("backup saved", 1);
+    sandbox.cli("diff p.yaml --socket s");
+    sandbox.env.pop();
     sandbox.save("p.yaml", config(""));
     sandbox.cli("reload");
     sandbox.refused(&format!("status {url} --token may-read"), 1);

@@ -140,7 +140,7 @@ fn readers_wait_for_a_missing_file_and_a_finite_run_fails() {
     sandbox.write("in.jsonl", "{\"service\":\"cart\"}\n");
     assert_has(&sandbox.run(&TAGGED.replace(", follow: true", ""), "", 1).stderr, "owners.csv: No such file");
     assert_eq!(sandbox.text("out.jsonl"), "");
-    assert_has(&sandbox.refused("check p.yaml", 0), "the file of `owners` is missing");
+    assert_has(&sandbox.refused("check p.yaml", 0), "the file of the table `owners` is missing");
     sandbox.start(TAGGED);
     until(|| sandbox.cli("status").contains("`tag` waits for the table `owners` to catch up"));
     sandbox.save("owners.csv", OWNERS);

@@ -23,7 +23,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("TARGE
 fn allow_expected_panics() {
     let abort = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !headgate_connectors::parquet::expects_panic() && !headgate_operators::script::expects_panic() {
+        if !headgate_model::panics::is_expected() {
             abort(panic);
         }
     }));

@@ -31,7 +31,7 @@ def test_every_link_leads_somewhere(page):
     broken = [
         f"{path}#{anchor}"
         for path, anchor in links(page)
-        if not path.exists() or anchor and anchor not in anchors(path)
+        if not path.exists() or (anchor and anchor not in anchors(path))
     ]
     assert broken == []
 

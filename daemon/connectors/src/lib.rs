@@ -7,7 +7,7 @@ pub mod batching;
 pub mod compression;
 pub mod destinations;
 pub mod discard;
-mod durable;
+pub mod durable;
 pub mod event_time;
 pub mod file;
 pub mod folders;

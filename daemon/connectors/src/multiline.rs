@@ -17,7 +17,8 @@ pub(crate) const QUIET_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct MultilineOptions {
     /// A regular expression that matches the first line of each event.
     start: String,
-    /// How long to wait for another line before the last event counts as complete and is sent. Default: 1s.
+    /// How long to wait for another line before the last event counts as complete and is sent. An object in S3 is
+    /// read to its end, so it never waits. Default: 1s.
     timeout: Option<Span>,
 }
 

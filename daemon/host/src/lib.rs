@@ -26,7 +26,7 @@ mod worker;
 
 pub use faults::note_faults_in;
 pub use node_type::{Resolver, codec_schema, option_schema};
-pub use trial::{PluginCheck, Verdict};
+pub use trial::{CheckStatus, PluginCheck};
 pub use version::Version;
 #[cfg(any(test, fuzzing))]
 pub use worker::fuzz::worker_protocol;

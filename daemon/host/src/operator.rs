@@ -336,18 +336,18 @@ impl OperatorFactory for Configured {
 }
 
 /// A stateless plugin, with an instance for each worker thread that has needed one.
-pub(crate) struct Pool {
+pub(crate) struct InstancePool {
     configured: Configured,
     idle: Mutex<Vec<Instance>>,
 }
 
-impl Pool {
-    pub fn new(configured: Configured) -> Result<Pool, String> {
-        Ok(Pool { idle: Mutex::new(vec![Instance::create(&configured)?]), configured })
+impl InstancePool {
+    pub fn new(configured: Configured) -> Result<InstancePool, String> {
+        Ok(InstancePool { idle: Mutex::new(vec![Instance::create(&configured)?]), configured })
     }
 }
 
-impl Transform for Pool {
+impl Transform for InstancePool {
     fn apply(&self, port: usize, batch: &Batch, now: Micros, output: &mut Output) {
         let idle = self.idle.lock().pop();
         let mut instance = match idle.map_or_else(|| Instance::create(&self.configured), Ok) {

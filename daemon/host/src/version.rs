@@ -27,7 +27,7 @@ pub struct Version {
 
 /// Where a node wants its plugin to run.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wish {
+pub(crate) enum RequestedPlacement {
     InProcess,
     Worker,
     Either,
@@ -82,10 +82,10 @@ impl Version {
     }
 
     /// Whether the version must stay out of the daemon, although the node has not asked for a worker.
-    fn is_unfit_for_daemon(&self, wish: Wish) -> bool {
+    fn is_unfit_for_daemon(&self, requested: RequestedPlacement) -> bool {
         let Some(note) = faults::find_note(self.digest()) else {
             // Each copy of Go's runtime keeps its threads for good.
-            return wish == Wish::Either && self.image.is_go();
+            return requested == RequestedPlacement::Either && self.image.is_go();
         };
         self.fault_warning.call_once(|| {
             let (file, note) = (self.file.display(), note.display());
@@ -99,7 +99,7 @@ impl Version {
 
     /// Loads the version in the daemon or in a worker, as the node asks. Past the limit on resident versions, a
     /// worker is always used.
-    pub(crate) fn load(&self, wish: Wish, launch: Launch) -> Result<(Placement, Manifest), String> {
+    pub(crate) fn load(&self, requested: RequestedPlacement, launch: Launch) -> Result<(Placement, Manifest), String> {
         let load = || {
             let resident = if is_python(&self.file) {
                 None
@@ -109,14 +109,14 @@ impl Version {
                 // A program that embeds the library may have no `headgate` binary for the trial load.
                 let try_elsewhere =
                     || if is_own_program() { elsewhere().map(|()| faults::handle_crashes()) } else { Ok(()) };
-                let is_isolated = wish == Wish::Worker || self.is_unfit_for_daemon(wish);
+                let is_isolated = requested == RequestedPlacement::Worker || self.is_unfit_for_daemon(requested);
                 if is_isolated { None } else { Library::resident(&self.file, &self.image, try_elsewhere)? }
             };
             let in_worker = || Placement::Worker(self.launcher(launch.clone()));
             let mut placement = resident.map_or_else(in_worker, Placement::InProcess);
             let manifest = Manifest::parse(&placement.describe(b"{}")?)?;
             if manifest.role == Role::Operator && manifest.has("waits") {
-                if wish == Wish::InProcess {
+                if requested == RequestedPlacement::InProcess {
                     return Err("the plugin waits for other systems (its manifest has `waits`), so it cannot have \
                         `isolation: none`"
                         .into());

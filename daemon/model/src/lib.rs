@@ -6,6 +6,7 @@ pub mod expr;
 mod host;
 pub mod lookup;
 pub mod node;
+pub mod panics;
 pub mod plan;
 mod tape;
 pub mod vars;

@@ -35,7 +35,7 @@ fn named_in(pipeline: &str, names: &[String]) -> Vec<String> {
 
 /// What goes with a new configuration.
 #[derive(Default)]
-pub(crate) struct Extras {
+pub(crate) struct ApplyOptions {
     /// The nodes that may lose their state.
     pub reset: Vec<String>,
     /// A change that would delete any state is refused.
@@ -94,8 +94,13 @@ impl Deployment {
     }
 
     /// Plugin files that `versions` lacks are loaded as they are.
-    pub(crate) fn apply(&mut self, draft: &Draft, versions: Versions, extras: &Extras) -> Result<Report, Failure> {
-        let reset = &extras.reset[..];
+    pub(crate) fn apply(
+        &mut self,
+        draft: &Draft,
+        versions: Versions,
+        apply_options: &ApplyOptions,
+    ) -> Result<Report, Failure> {
+        let reset = &apply_options.reset[..];
         let running = self.daemon.pipelines.read().clone();
         let plugins = Resolver::new(draft.settings.plugin_dir.clone(), versions);
         let past = |name: &str| {
@@ -112,7 +117,7 @@ impl Deployment {
         let nodes = self.node_changes(draft, &checked.pipelines);
         let lost_state =
             reset.first().or(nodes.iter().find(|node| node.deletes_state()).map(|node| &node.node)).cloned();
-        if let Some(node) = lost_state.as_ref().filter(|_| extras.must_keep_state) {
+        if let Some(node) = lost_state.as_ref().filter(|_| apply_options.must_keep_state) {
             return Err(Failure::Run(format!(
                 "the change would delete the state of `{node}`, which a rollback cannot bring back; reload without `--guard`"
             )));
@@ -131,7 +136,7 @@ impl Deployment {
             changed.iter().map(|new| format!("{} the pipeline `{}`", verb(&new.graph.name), new.graph.name)).collect();
         let changed_names: Vec<_> = changed.iter().map(|new| new.graph.name.clone()).collect();
         let mut started = Vec::new();
-        let staged = self.stage_all(changed, &node_ids_by_pipeline, extras, &mut started);
+        let staged = self.stage_all(changed, &node_ids_by_pipeline, apply_options, &mut started);
         let outcome = staged.map(|staged| {
             self.daemon.settings.write().clone_from(&draft.settings);
             Secrets::set_not_secret(&draft.settings.not_secret);
@@ -252,7 +257,7 @@ impl Deployment {
         &self,
         changed: Vec<Compiled>,
         node_ids_by_pipeline: &BTreeMap<String, NodeIds>,
-        Extras { reset, rewind, .. }: &Extras,
+        ApplyOptions { reset, rewind, .. }: &ApplyOptions,
         started: &mut Vec<Arc<Handle>>,
     ) -> Result<Vec<StagedChange>, String> {
         let (running, mut changes) = (self.daemon.pipelines.read().clone(), Vec::new());

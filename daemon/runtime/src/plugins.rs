@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::daemon::PluginView;
-use crate::deployment::{Deployment, Extras};
+use crate::deployment::{ApplyOptions, Deployment};
 use crate::outcome::{Failure, Report};
 use headgate_host::Version;
 use headgate_model::expr::unknown;
@@ -14,7 +14,7 @@ use headgate_model::node::stats;
 const MAX_EARLIER: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct PluginPast {
+pub(crate) struct PluginFileHistory {
     earlier: Vec<Arc<Version>>,
     /// After a rollback: the digest of the file's content, which is not to run.
     passed_over: Option<String>,
@@ -22,7 +22,7 @@ pub(crate) struct PluginPast {
     pub error: Option<String>,
 }
 
-impl PluginPast {
+impl PluginFileHistory {
     /// Whether a file's content is worth trying.
     pub fn is_news(&mut self, found: &Version, running: &Version) -> bool {
         self.passed_over.take_if(|digest| digest != found.digest());
@@ -47,11 +47,11 @@ impl PluginPast {
 
 #[derive(Default)]
 pub(crate) struct PluginHistory {
-    by_file: BTreeMap<PathBuf, PluginPast>,
+    by_file: BTreeMap<PathBuf, PluginFileHistory>,
 }
 
 impl PluginHistory {
-    pub fn of(&mut self, file: &Path) -> &mut PluginPast {
+    pub fn of(&mut self, file: &Path) -> &mut PluginFileHistory {
         self.by_file.entry(file.into()).or_default()
     }
 
@@ -106,15 +106,24 @@ impl PluginHistory {
         }
         let mut versions = deployment.versions().clone();
         versions.extend(earlier.iter().map(|version| (version.file.clone(), version.clone())));
-        let applied =
-            deployment.apply(&deployment.accepted().clone(), versions, &Extras::default()).map_err(Failure::into_text);
+        let applied = deployment
+            .apply(&deployment.accepted().clone(), versions, &ApplyOptions::default())
+            .map_err(Failure::into_text);
         deployment
             .daemon()
             .stats
             .cell(stats::PLUGIN_RELOADS, &[("plugin", name), ("result", if applied.is_ok() { "ok" } else { "failed" })])
             .add(1);
         applied
-            .map_err(|why| format!("cannot roll `{name}` back: {why}"))
+            .map_err(|why| {
+                // This command has no such flag.
+                let cure = if why.contains("--reset-state") {
+                    " to `headgate reload`, with the earlier file in place"
+                } else {
+                    ""
+                };
+                format!("cannot roll `{name}` back: {why}{cure}")
+            })
             .inspect_err(|why| tracing::error!("{why}"))?;
         let mut report = Report::default();
         for version in earlier {

@@ -7,7 +7,7 @@ use headgate_compiler::config::list_files;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::daemon::{Daemon, Event};
-use crate::deployment::{Deployment, Extras};
+use crate::deployment::{ApplyOptions, Deployment};
 use crate::history::{History, digest_of};
 use crate::load::{Draft, Inputs};
 use crate::outcome::Failure;
@@ -135,8 +135,11 @@ impl Supervisor {
             Event::RollBack { number, reset, by, reply } => _ = reply.send(reloader.roll_back(number, reset, &by)),
             Event::RollBackPlugin { plugin, by, reply } => _ = reply.send(reloader.roll_back_plugin(&plugin, &by)),
             Event::Rewind { reset, source, reply } => {
-                let _ =
-                    reply.send(reloader.apply_again(&Extras { reset, must_keep_state: false, rewind: Some(source) }));
+                let _ = reply.send(reloader.apply_again(&ApplyOptions {
+                    reset,
+                    must_keep_state: false,
+                    rewind: Some(source),
+                }));
             }
             Event::Describe { pipeline, reply } => {
                 let _ =

@@ -16,10 +16,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
 pub fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !headgate_connectors::kafka::expects_panic()
-            && !headgate_connectors::parquet::expects_panic()
-            && !headgate_operators::script::expects_panic()
-        {
+        if !headgate_model::panics::is_expected() {
             report(panic);
             if std::thread::current().name() != Some(CANDIDATE_THREAD) {
                 std::process::exit(1);

@@ -83,7 +83,13 @@ pub(super) async fn write_variables(
         let mut message: Map<String, Value> = parse_body(&body, "a JSON object")?;
         let mut time_of = |key| message.shift_remove(key).map(|value| read_time(key, &value)).transpose();
         write.time = time_of("@time").map_err(Refusal::Invalid)?;
-        write.until = time_of("@until").map_err(Refusal::Invalid)?.or(until);
+        if let Some(own) = time_of("@until").map_err(Refusal::Invalid)?
+            && write.until.replace(own).is_some()
+        {
+            return Err(
+                Refusal::Invalid("give either `for` or `@until`, since each says when the value ends".into()).into()
+            );
+        }
         claimed_by = message.shift_remove("@by").map(|by| by.as_str().map_or_else(|| by.to_string(), Into::into));
         message.into_iter().map(|(name, value)| (name, Some(value))).collect()
     };

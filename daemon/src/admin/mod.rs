@@ -3,13 +3,13 @@
 mod access;
 mod changes;
 mod control;
+pub(crate) mod export;
 mod live;
 mod openapi;
 mod page;
 mod request;
 mod results;
 mod routes;
-pub(crate) mod sheet;
 mod socket;
 pub(crate) mod wire;
 

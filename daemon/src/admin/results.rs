@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, mpsc};
 
+use super::export::{ExportFile, Format};
 use super::request::{ApiError, ApiResult, DaemonState, PathParams, blocking, find};
-use super::sheet::{ExportFile, Format};
 use super::wire;
 use headgate_data::event::json::write_compact;
 use headgate_engine::{Graph, GraphNode, Refusal};

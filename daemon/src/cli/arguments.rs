@@ -5,14 +5,13 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::admin::sheet;
+use super::address::DaemonAddress;
+use crate::admin::export;
 use headgate_runtime::{Failure, Inputs};
 
 const EXIT_STATUSES: &str = "The exit status is 0 for success; 1 for a failed run or a refused request; 2 for bad \
     usage or configuration; 3 when all input was read, but some events failed and went to an `err` port that no node \
     reads.";
-
-const REMOTE: &str = "From another machine";
 
 /// A streaming pipeline daemon that you change while it runs.
 #[derive(Parser)]
@@ -258,7 +257,7 @@ pub(super) enum ChangeCommand {
         /// The new version of a pipeline's file
         file: PathBuf,
         #[command(flatten)]
-        beside: Beside,
+        beside: CompareFlags,
     },
     /// Try an edited pipeline or plugin beside the live one, on a copy of its state, and report how the output differs
     Shadow(ShadowRequest),
@@ -344,11 +343,11 @@ pub(super) struct ShadowRequest {
     #[arg(long, value_name = "FIELD")]
     pub ignore: Vec<String>,
     #[command(flatten)]
-    pub beside: Beside,
+    pub beside: CompareFlags,
 }
 
 #[derive(Args)]
-pub(super) struct Beside {
+pub(super) struct CompareFlags {
     /// The running pipeline to compare with [default: the pipeline with the same name, or the only pipeline]
     #[arg(long)]
     pub pipeline: Option<String>,
@@ -422,37 +421,12 @@ pub(super) struct Files {
     /// Set a variable's default. The value is read as JSON, or as a string if it is not JSON
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
-    /// Keep checkpoints here [default: $STATE_DIRECTORY, else nothing is kept]
+    /// The folder of the stores, where `run` keeps checkpoints. `test` never reads it [default: $STATE_DIRECTORY, else nothing is kept]
     #[arg(long, value_name = "FOLDER")]
     data_dir: Option<String>,
     /// Find plugins by name here [default: `plugins` beside each file]
     #[arg(long, value_name = "FOLDER")]
     plugin_dir: Option<String>,
-}
-
-#[derive(Args)]
-pub(super) struct DaemonAddress {
-    /// The daemon's Unix socket [default: your own daemon's, else the systemd service's]
-    #[arg(long, value_name = "PATH", env = "HEADGATE_SOCKET")]
-    pub socket: Option<PathBuf>,
-    /// Call a daemon's `listen` address instead, such as https://edge-1:9640
-    #[arg(long, env = "HEADGATE_URL", help_heading = REMOTE)]
-    pub url: Option<String>,
-    /// The bearer token. Other users can see a command line, so prefer HEADGATE_TOKEN or `--token-file`
-    #[arg(long, env = "HEADGATE_TOKEN", hide_env_values = true, help_heading = REMOTE)]
-    pub token: Option<String>,
-    /// A file that holds the token
-    #[arg(long, value_name = "FILE", requires = "url", help_heading = REMOTE)]
-    pub token_file: Option<PathBuf>,
-    /// Trust only the authorities in this PEM file
-    #[arg(long, value_name = "FILE", requires = "url", help_heading = REMOTE)]
-    pub ca: Option<PathBuf>,
-    /// A client certificate to present, if the daemon has `tls.client_ca`
-    #[arg(long, value_name = "FILE", requires_all = ["url", "key"], help_heading = REMOTE)]
-    pub cert: Option<PathBuf>,
-    /// The key of `--cert`
-    #[arg(long, value_name = "FILE", requires = "cert", help_heading = REMOTE)]
-    pub key: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -489,7 +463,7 @@ pub(super) struct ResultsRequest {
     pub port: PortName,
     /// How to print them
     #[arg(long, default_value = "jsonl", conflicts_with = "json")]
-    pub format: sheet::Format,
+    pub format: export::Format,
     /// Print at most this many
     #[arg(long, value_name = "COUNT")]
     pub limit: Option<usize>,

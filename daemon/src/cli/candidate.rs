@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::arguments::{Beside, ShadowRequest, assignment};
+use super::arguments::{CompareFlags, ShadowRequest, assignment};
 use super::client::{Client, only_one, route_of};
 use super::output::{print, print_json, print_stderr};
 use super::table::table;
@@ -24,7 +24,7 @@ fn read(
     client: &Client,
     file: Option<&Path>,
     plugins: &[String],
-    beside: &Beside,
+    beside: &CompareFlags,
 ) -> Result<(CandidateFiles, String), Failure> {
     let mut candidate = CandidateFiles::default();
     for text in plugins {
@@ -57,7 +57,7 @@ fn read(
     Ok((candidate, route_of(&only_one(pipelines)?, None)))
 }
 
-pub(super) fn diff(file: &Path, beside: &Beside) -> Result<(), Failure> {
+pub(super) fn diff(file: &Path, beside: &CompareFlags) -> Result<(), Failure> {
     let client = Client::new(&beside.daemon)?;
     let (candidate, route) = read(&client, Some(file), &[], beside)?;
     let diff: Diff = client.post(&format!("{route}/diff"), &candidate)?;

@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::arguments::{DaemonAddress, PortName};
+use super::address::{Address, DaemonAddress};
+use super::arguments::PortName;
 use crate::admin::{socket_to_call, wire};
 use headgate_connectors::net::{ClientTls, block_on};
 use headgate_runtime::Failure;
@@ -41,6 +42,7 @@ fn remote(daemon: &DaemonAddress, url: &str) -> Result<(reqwest::ClientBuilder, 
     };
     let in_file = daemon.token_file.as_ref().map(read).transpose()?;
     let token = in_file.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()).or(daemon.token.clone());
+    let token = token.or_else(|| std::env::var("HEADGATE_TOKEN").ok());
     let token = token
         .filter(|token| !token.is_empty())
         .ok_or("--url needs a token: give --token-file, --token or HEADGATE_TOKEN")?;
@@ -79,14 +81,14 @@ pub(super) fn route_of(pipeline: &str, node: Option<&str>) -> String {
 
 impl Client {
     pub fn new(daemon: &DaemonAddress) -> Result<Client, Failure> {
-        let (builder, place, base, token) = match &daemon.url {
-            Some(url) => {
+        let (builder, place, base, token) = match daemon.chosen()? {
+            Address::Url(url) => {
                 let (builder, base, token) =
                     remote(daemon, url).map_err(|why| Failure::Config(format!("error: {why}")))?;
                 (builder, base.clone(), base, Some(token))
             }
-            None => {
-                let socket = daemon.socket.clone().unwrap_or_else(socket_to_call);
+            Address::Socket(socket) => {
+                let socket = socket.unwrap_or_else(socket_to_call);
                 let builder = reqwest::Client::builder().unix_socket(socket.as_path()).tls_certs_only([]);
                 (builder, socket.display().to_string(), "http://headgate/".into(), None)
             }

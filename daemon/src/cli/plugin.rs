@@ -11,7 +11,7 @@ use super::table::table;
 use super::{remote, scaffold};
 use crate::admin::wire;
 use headgate_data::event::{Batch, Builder};
-use headgate_host::{PluginCheck, Verdict};
+use headgate_host::{CheckStatus, PluginCheck};
 use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;
 
@@ -65,7 +65,7 @@ fn report(file: &Path, trial: &PluginCheck, json: bool) -> Result<(), Failure> {
             print(printable(&format!("{verdict:8} {:12} {}", finding.check, finding.detail)).trim_end())?;
         }
     }
-    let failure = trial.checks.iter().find(|finding| finding.verdict == Verdict::Failed);
+    let failure = trial.checks.iter().find(|finding| finding.verdict == CheckStatus::Failed);
     failure.map_or(Ok(()), |finding| {
         Err(Failure::Run(format!("{} fails in `{}`: {}", file.display(), finding.check, finding.detail)))
     })

@@ -3,7 +3,8 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::arguments::{ChangeFlags, DaemonAddress, Target, WriteFlags, assignment};
+use super::address::DaemonAddress;
+use super::arguments::{ChangeFlags, Target, WriteFlags, assignment};
 use super::client::{Client, encoded, only_one, route_of, with_query};
 use super::output::{print, print_json, print_stderr};
 use super::table::table;

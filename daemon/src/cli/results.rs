@@ -6,7 +6,7 @@ use std::path::Path;
 use super::arguments::{PortName, ResultsRequest};
 use super::client::{Client, only_one};
 use super::output::{print_data, print_json};
-use crate::admin::sheet::ExportFile;
+use crate::admin::export::ExportFile;
 use crate::admin::wire::Results;
 use headgate_model::expr::unknown;
 use headgate_model::node::NodeId;

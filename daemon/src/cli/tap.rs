@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 
-use super::arguments::{DaemonAddress, PortName};
+use super::address::DaemonAddress;
+use super::arguments::PortName;
 use super::client::{Client, parse};
 use super::output::{print_data, print_stderr};
 use crate::admin::wire::Sample;

@@ -175,7 +175,7 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                     sandbox.cli("rollback");
                 }
                 Replay => {
-                    sandbox.cli("set open=true --for 300ms");
+                    sandbox.cli("set open=true");
                     let mut replay = sandbox.command(BINARY);
                     let mut replay = replay
                         .args(["replay", "gate.err"])
@@ -187,6 +187,7 @@ fn no_fault_loses_an_event_or_miscounts_one() {
                     sandbox.kill();
                     replay.wait().unwrap();
                     sandbox.resume();
+                    sandbox.cli("unset open");
                 }
                 // The broker may still be starting.
                 Rewind => until(|| {

@@ -1,6 +1,6 @@
 //! Checks that need the whole linked graph: what cannot work, and what is likely a mistake.
 
-use super::{all_errors, habits};
+use super::{all_errors, foreign_syntax};
 use headgate_engine::{ControlLink, Graph, GraphNode};
 use headgate_model::expr::unknown;
 use headgate_model::node::{Binding, LoopEdge, Runnable};
@@ -91,7 +91,7 @@ pub(super) fn check(plan: &Plan, graph: &Graph, durable: bool, diagnostics: &mut
                 ),
             );
         }
-        habits::check(plan, written, node, diagnostics);
+        foreign_syntax::check(plan, written, node, diagnostics);
         if let Some(stateful) = state_fed_by_group(graph, index) {
             let mut message = format!("`{name}` feeds the state of `{stateful}`, which is local to this daemon");
             message += "; daemons that share the group each keep their own, unless it has a `state_topic`";

@@ -9,7 +9,7 @@ mod delivery;
 mod describe;
 mod files;
 mod flows;
-mod habits;
+mod foreign_syntax;
 mod links;
 mod nodes;
 mod queries;

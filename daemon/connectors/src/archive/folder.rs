@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 
 use super::target::{Content, MayContinue, Target, interrupted};
+use crate::durable::{make_folder, sync_folder};
 
 const BUFFER_SIZE: usize = 256 << 10;
 
@@ -68,25 +69,6 @@ impl Target for Folder<'_> {
             let _ = fs::remove_file(&unfinished);
             explain(folder, error)
         })
-    }
-}
-
-/// Makes a folder and the missing ones above it, so that they outlast a power cut.
-fn make_folder(folder: &Path) -> io::Result<()> {
-    let missing = folder.ancestors().take_while(|path| !path.exists()).count();
-    if missing > 0 {
-        fs::create_dir_all(folder)?;
-    }
-    folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    // A folder may be writable without being readable, and some file systems cannot sync one.
-    match File::open(folder).map(|folder| folder.sync_all()) {
-        Ok(Err(error)) if !matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {
-            Err(error)
-        }
-        _ => Ok(()),
     }
 }
 

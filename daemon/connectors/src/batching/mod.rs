@@ -16,6 +16,6 @@ mod simulation;
 mod slot;
 
 pub use driver::BatchingSink;
-pub use options::{BatchDefaults, BatchLimits, BatchOptions};
+pub use options::{BatchDefaults, BatchLimits, BatchOptions, MAX_BACKOFF};
 pub use protocol::{ItemEncoder, ItemFailure, Protocol, Reply, Verdict};
 pub use request::{Item, Order, Request};

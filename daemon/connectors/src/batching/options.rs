@@ -7,6 +7,9 @@ use serde::Deserialize;
 
 use headgate_model::node::{Size, Span};
 
+/// The default of every `retry.max_backoff`.
+pub const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
 /// A request's items are addressed with 32 bits, and one item may be far larger than `max_size`.
 const MAX_REQUEST_SIZE: usize = 1 << 30;
 

@@ -82,11 +82,9 @@ impl Options for SourceOptions {
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {
         let codec = self.decoding.codec();
         let has_rows = matches!(codec, Some(FileCodec::Parquet | FileCodec::Avro));
-        for (option, is_given) in [("encoding", self.decoding.has_encoding()), ("multiline", self.multiline.is_some())]
-        {
-            if has_rows && is_given {
-                return Err(Invalid::new(option, "does not apply to Parquet or Avro"));
-            }
+        if has_rows {
+            let given = [("encoding", self.decoding.has_encoding()), ("multiline", self.multiline.is_some())];
+            Invalid::refuse_given(&given, "does not apply to Parquet or Avro")?;
         }
         let mut decoding = self.decoding.build(context)?;
         let follow = self.follow.unwrap_or(false);

@@ -89,7 +89,7 @@ impl Destination {
     }
 
     pub fn max_backoff(&self) -> Duration {
-        Span::or(self.retry.max_backoff, Duration::from_secs(30))
+        Span::or(self.retry.max_backoff, crate::batching::MAX_BACKOFF)
     }
 
     /// Whether `retry.statuses` lists the status. `None` if that option is not set.

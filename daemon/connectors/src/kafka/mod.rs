@@ -29,7 +29,6 @@ mod topic_template;
 mod transaction;
 mod written;
 
-pub use records::expects_panic;
 pub use resume::STORE_ID;
 pub use sink::SinkOptions;
 pub use source::SourceOptions;

@@ -12,7 +12,7 @@ use super::membership::{Client, REQUEST_TIMEOUT};
 use super::partition::AssignedPartition;
 use super::records::RecordDecoding;
 use crate::POLL_INTERVAL;
-use crate::schemas::Patience;
+use crate::schemas::RegistryWait;
 use headgate_data::codec::READ_SIZE;
 use headgate_model::node::{Room, stats};
 
@@ -138,7 +138,7 @@ impl Reader<'_> {
                 membership.progress.lock().send(context);
                 if !self
                     .decoding
-                    .load_schemas(message, &Patience { stats: context.stats(), sleep: &|time| context.sleep(time) })
+                    .load_schemas(message, &RegistryWait { stats: context.stats(), sleep: &|time| context.sleep(time) })
                 {
                     return false;
                 }

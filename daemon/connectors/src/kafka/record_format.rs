@@ -10,7 +10,7 @@ use super::sender::{Interruption, Record, RecordTarget};
 use super::topic_template::render_topic;
 use super::written;
 use crate::event_time::EventTime;
-use crate::schemas::{Catalog, KeyFormat, Patience, Schemas, Unusable};
+use crate::schemas::{Catalog, KeyFormat, RegistryWait, Schemas, Unusable};
 use headgate_data::codec::{Encoder, Encoding};
 use headgate_data::event::{Batch, Event, Form, KafkaRecords, Step, json, time};
 use headgate_model::expr::{Expression, Scope};
@@ -50,7 +50,7 @@ struct Buffers {
 struct Surroundings<'a> {
     scope: &'a Scope,
     control_topics: &'a BTreeSet<String>,
-    patience: &'a Patience<'a>,
+    patience: &'a RegistryWait<'a>,
 }
 
 impl From<String> for Unusable {
@@ -169,7 +169,7 @@ impl RecordWriter<'_> {
     pub fn write(&mut self, batch: &Batch, target: &mut impl RecordTarget) -> Result<(), Interruption> {
         let (format, context) = (self.format, self.context);
         let (mut scope, control_topics) = (Scope::new(time::now()), context.control_topics());
-        let patience = Patience { stats: context.stats(), sleep: &|time| context.sleep(time) };
+        let patience = RegistryWait { stats: context.stats(), sleep: &|time| context.sleep(time) };
         self.catalogs.refresh();
         let (first, mut old_row) = (target.expect(batch.len()), None);
         // An upsert's value has no `@op`.

@@ -1,29 +1,14 @@
 //! Gathers records into a chunk, with their keys and headers.
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 
-use crate::schemas::{Catalog, ChunkDecoder, KeyFormat, Patience, Schemas};
+use crate::schemas::{Catalog, ChunkDecoder, KeyFormat, RegistryWait, Schemas};
 use headgate_data::codec::{Chunk, Decoding};
 use headgate_data::event::{KafkaRecord, KafkaRecords, Scanner, json};
 
-thread_local! {
-    static EXPECTS_PANIC: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether a panic on this thread is the client library's answer to text from the broker that is not UTF-8.
-pub fn expects_panic() -> bool {
-    EXPECTS_PANIC.get()
-}
-
 /// Reads text that the client library takes to be UTF-8. `None` if it is not.
 pub(super) fn read_text<T>(read: impl FnOnce() -> T) -> Option<T> {
-    EXPECTS_PANIC.set(true);
-    let text = catch_unwind(AssertUnwindSafe(read));
-    EXPECTS_PANIC.set(false);
-    text.ok()
+    headgate_model::panics::catch(read).ok()
 }
 
 /// How a source reads keys and values, with the schemas that it has loaded.
@@ -49,7 +34,7 @@ impl<'a> RecordDecoding<'a> {
     }
 
     /// Waits for as long as the registry is down. False means stop.
-    pub fn load_schemas(&mut self, message: &BorrowedMessage, patience: &Patience) -> bool {
+    pub fn load_schemas(&mut self, message: &BorrowedMessage, patience: &RegistryWait) -> bool {
         self.catalogs(message).all(|(catalog, bytes)| !catalog.lacks(bytes) || catalog.load(bytes, patience))
     }
 

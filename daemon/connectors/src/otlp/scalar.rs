@@ -1,6 +1,6 @@
 //! The numbers of the protocol, between their bits on the wire and their JSON text.
 
-use chrono::{DateTime, Datelike, Timelike};
+use chrono::DateTime;
 
 use super::wire::Width;
 use headgate_data::event::{json, time};
@@ -131,32 +131,9 @@ fn severity(text: &str) -> Option<i128> {
     }
 }
 
-/// The fraction has 0, 3, 6 or 9 digits. This is several times as fast as formatting with `chrono`.
 fn write_time(nanos: u64, out: &mut Vec<u8>) {
-    let time = DateTime::from_timestamp((nanos / NANOS_PER_SECOND) as i64, 0).unwrap_or_default().naive_utc();
-    let fraction = (nanos % NANOS_PER_SECOND) as u32;
-    let mut text = *b"\"0000-00-00T00:00:00.000000000";
-    let mut fill = |places: std::ops::Range<usize>, mut number: u32| {
-        for digit in text[places].iter_mut().rev() {
-            *digit = b'0' + (number % 10) as u8;
-            number /= 10;
-        }
-    };
-    fill(1..5, time.year() as u32);
-    fill(6..8, time.month());
-    fill(9..11, time.day());
-    fill(12..14, time.hour());
-    fill(15..17, time.minute());
-    fill(18..20, time.second());
-    fill(21..30, fraction);
-    let length = match fraction {
-        0 => 20,
-        _ if fraction.is_multiple_of(1_000_000) => 24,
-        _ if fraction.is_multiple_of(1_000) => 27,
-        _ => 30,
-    };
-    out.extend_from_slice(&text[..length]);
-    out.extend_from_slice(b"Z\"");
+    let instant = DateTime::from_timestamp((nanos / NANOS_PER_SECOND) as i64, (nanos % NANOS_PER_SECOND) as u32);
+    time::write_json(instant.unwrap_or_default(), out);
 }
 
 /// Reads a time of an event as nanoseconds. As in expressions, a number counts milliseconds.

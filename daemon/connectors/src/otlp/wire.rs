@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use headgate_data::event::words::plain_text;
+use headgate_state::varint;
 
 /// No message of OTLP has a higher field number.
 const MAX_FIELD_NUMBER: usize = 16;
@@ -190,15 +191,9 @@ impl<'a> Fields<'a> {
 
 /// Appends a number without a tag.
 #[inline]
-pub(super) fn put_bits(out: &mut Vec<u8>, width: Width, mut bits: u64) {
+pub(super) fn put_bits(out: &mut Vec<u8>, width: Width, bits: u64) {
     match width {
-        Width::Varint => {
-            while bits >= 0x80 {
-                out.push(bits as u8 | 0x80);
-                bits >>= 7;
-            }
-            out.push(bits as u8);
-        }
+        Width::Varint => varint::put(out, bits),
         Width::Fixed64 => out.extend_from_slice(&bits.to_le_bytes()),
         Width::Fixed32 => out.extend_from_slice(&(bits as u32).to_le_bytes()),
     }

@@ -47,7 +47,7 @@ impl<D: Destination> Outbox<D> {
 
     fn open<'a>(&self, folder: &Path, context: &'a dyn SinkContext) -> io::Result<(Queue<'a>, String)> {
         std::fs::create_dir_all(folder)?;
-        std::fs::File::open(folder.parent().unwrap_or(folder))?.sync_all()?;
+        crate::durable::sync_folder(folder.parent().unwrap_or(folder))?;
         let log = Log::open(folder, context.progress().confirmed.staged, SEGMENT_SIZE, self.unsynced.clone())?;
         Ok((Queue::open(log, self.max_size, context)?, read_or_make_id(folder)?))
     }

@@ -7,7 +7,6 @@ mod read;
 mod tests;
 mod write;
 
-pub use read::expects_panic;
 pub(crate) use read::{RangeReader, RowReader};
 pub use write::{Columns, Writer, read_lines};
 

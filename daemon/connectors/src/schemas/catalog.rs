@@ -34,7 +34,7 @@ pub(crate) struct SchemaSource {
 }
 
 /// How a node waits for a registry.
-pub(crate) struct Patience<'a> {
+pub(crate) struct RegistryWait<'a> {
     pub stats: &'a Stats,
     /// Sleeps, and returns false for stop.
     pub sleep: &'a dyn Fn(Duration) -> bool,
@@ -100,7 +100,7 @@ impl SchemaSource {
     }
 }
 
-impl Patience<'_> {
+impl RegistryWait<'_> {
     /// Repeats an attempt until it succeeds, with the reason in the node's status meanwhile.
     fn until<T>(&self, mut attempt: impl FnMut() -> Result<T, String>) -> Result<T, Unusable> {
         let (mut backoff, mut has_failed) = (Backoff::up_to(Duration::from_secs(2)), false);
@@ -131,7 +131,7 @@ impl Catalog {
     }
 
     /// Asks for the schema of a message, for as long as the registry is down. False means stop.
-    pub fn load(&mut self, message: &[u8], patience: &Patience) -> bool {
+    pub fn load(&mut self, message: &[u8], patience: &RegistryWait) -> bool {
         let (Origin::Registry { registry, .. }, Some(id)) = (&self.source.origin, schema_id(message)) else {
             return true;
         };
@@ -178,7 +178,7 @@ impl Catalog {
         &mut self,
         topic: &str,
         is_chosen_by_event: bool,
-        patience: &Patience,
+        patience: &RegistryWait,
     ) -> Result<&Schema, Unusable> {
         if let Some(schema) = &self.of_file {
             return Ok(schema);

@@ -21,6 +21,6 @@ mod schema;
 mod tests;
 
 pub(crate) use avro::ContainerReader;
-pub(crate) use catalog::{Catalog, Patience, Unusable};
+pub(crate) use catalog::{Catalog, RegistryWait, Unusable};
 pub(crate) use options::{KeyFormat, MessageCodec, SchemaOptions, Schemas};
 pub(crate) use schema::ChunkDecoder;

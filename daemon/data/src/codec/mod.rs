@@ -3,7 +3,6 @@
 //!
 //! A codec is one file in `formats`, which picks one of the framings, and one variant in `registry.rs`.
 
-mod again;
 mod batch_format;
 mod chunk;
 mod container;
@@ -16,6 +15,7 @@ mod framing;
 pub mod fuzz;
 mod records;
 mod registry;
+mod replay;
 mod salvage;
 #[cfg(test)]
 mod tests;

@@ -50,7 +50,7 @@ enum State {
 
 /// What the rest of the pipeline means for the exit of a run.
 #[derive(Clone, Copy)]
-pub(super) struct Circumstances {
+pub(super) struct ExitContext {
     /// Someone is waiting for the pipeline to finish, and can mend a local fault.
     pub is_finite: bool,
     pub is_durable: bool,
@@ -174,11 +174,11 @@ impl Connector {
         &mut self,
         id: RunId,
         result: Result<(), ConnectorError>,
-        circumstances: Circumstances,
+        exit_context: ExitContext,
         uptime: Duration,
     ) -> Option<Exit> {
         self.run().filter(|&run| run == id)?;
-        let Circumstances { is_finite, is_durable, is_stopped_source } = circumstances;
+        let ExitContext { is_finite, is_durable, is_stopped_source } = exit_context;
         let message = |result: Result<(), ConnectorError>| result.err().map(ConnectorError::into_message);
         Some(match (std::mem::replace(&mut self.state, State::Stopped), result) {
             (State::Running(_) | State::Stopping { .. }, result) if is_stopped_source => {

@@ -6,7 +6,7 @@ use headgate_model::node::stats::node_log;
 use headgate_model::node::{Ack, ConnectorError, NodeId, SinkPosition};
 use headgate_model::plan::Role;
 
-use super::connector::{Circumstances, Connector, Exit};
+use super::connector::{Connector, Exit, ExitContext};
 use super::connectors::Connectors;
 use super::environment::{Environment, Notice, Now, RunId};
 use super::shutdown::{Parts, Shutdown};
@@ -103,12 +103,12 @@ impl Pipeline {
         let graph = self.engine.graph().clone();
         let (Some(node), Some(connector)) = (graph.node(run.node), self.connectors.get_mut(run.node)) else { return };
         let is_source = node.role() == Role::Source;
-        let circumstances = Circumstances {
+        let exit_context = ExitContext {
             is_finite: graph.is_finite(),
             is_durable: self.engine.is_durable(),
             is_stopped_source: is_source && self.shutdown.is_some() && !node.is_in_loop(),
         };
-        let Some(exit) = connector.exited(run, result, circumstances, now.uptime) else { return };
+        let Some(exit) = connector.exited(run, result, exit_context, now.uptime) else { return };
         environment.notify(run, Notice::Detach);
         self.engine.requeue(run.node);
         match exit {

@@ -338,7 +338,11 @@ impl Member {
             if owner == node.unbound.spec.kind.title() && node.unbound.shape.stateful {
                 dormant = Some(state);
             } else if !state.is_empty() {
-                return Err(format!("its state belongs to {owner} and does not fit the node's new definition"));
+                let new = node.unbound.spec.kind.title();
+                return Err(format!(
+                    "its state belongs to {owner} and does not fit the node's new definition, a {new}; state goes only \
+                     to the same type, or to a plugin of the same name"
+                ));
             }
         }
         let shard = dormant.as_ref().and_then(|state| state.shard.clone());

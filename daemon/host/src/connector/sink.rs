@@ -56,12 +56,8 @@ impl SinkOptions {
                 ("batch", batch.is_some()),
                 ("retry", retry.is_some()),
             ];
-            if let Some((option, _)) = given.into_iter().find(|&(_, is_given)| is_given) {
-                return Err(Invalid::new(
-                    option,
-                    "does not apply with `delivery: exactly_once`, which sends what each checkpoint covers",
-                ));
-            }
+            let why = "does not apply with `delivery: exactly_once`, which sends what each checkpoint covers";
+            Invalid::refuse_given(&given, why)?;
             return Ok(Outbox::runnable(PluginDestination { endpoint, takes_row_kinds, reads_metadata }, context));
         }
         let concurrency = self.concurrency.unwrap_or(1);
@@ -72,7 +68,8 @@ impl SinkOptions {
             ));
         }
         let key = self.key.map(|key| context.template("key", &key)).transpose()?;
-        let max_backoff = Span::or(self.retry.and_then(|retry| retry.max_backoff), Duration::from_secs(30));
+        let max_backoff =
+            Span::or(self.retry.and_then(|retry| retry.max_backoff), headgate_connectors::batching::MAX_BACKOFF);
         let limits = self.batch.unwrap_or_default().limits(&DEFAULTS, concurrency, max_backoff);
         Ok(BatchingSink::runnable(PluginSink { endpoint, key, takes_row_kinds, reads_metadata }, limits))
     }

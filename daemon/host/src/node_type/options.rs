@@ -11,7 +11,7 @@ use crate::connector::SinkOptions;
 use crate::event_time::WatermarkOptions;
 use crate::manifest::Role;
 use crate::session::TIMEOUT;
-use crate::version::{Wish, is_python};
+use crate::version::{RequestedPlacement, is_python};
 use crate::worker::Launch;
 use headgate_model::node::{DecodingOptions, Invalid, Size, Span, schema_of};
 use headgate_model::plan;
@@ -52,16 +52,15 @@ impl PluginOptions {
     pub fn check_without_worker(&self, role: Role) -> Result<(), Invalid> {
         let is_connector = matches!(role, Role::Source | Role::Sink);
         let given = [("timeout", self.timeout.is_some() && !is_connector), ("max_memory", self.max_memory.is_some())];
-        let stray = given.into_iter().find(|&(_, is_given)| is_given);
-        stray.map_or(Ok(()), |(option, _)| Err(Invalid::new(option, "applies only with `isolation: process`")))
+        Invalid::refuse_given(&given, "applies only with `isolation: process`")
     }
 
     /// Where the plugin is to run, and how its worker would be launched.
-    pub fn launch(&self, file: &Path, folder: &Path) -> Result<(Wish, Launch), Invalid> {
-        let wish = match self.isolation {
-            Some(Isolation::Process) => Wish::Worker,
-            Some(Isolation::None) => Wish::InProcess,
-            None => Wish::Either,
+    pub fn launch(&self, file: &Path, folder: &Path) -> Result<(RequestedPlacement, Launch), Invalid> {
+        let requested = match self.isolation {
+            Some(Isolation::Process) => RequestedPlacement::Worker,
+            Some(Isolation::None) => RequestedPlacement::InProcess,
+            None => RequestedPlacement::Either,
         };
         if self.python.is_some() && !is_python(file) {
             return Err(Invalid::new("python", "applies only to a plugin whose file ends in `.py`"));
@@ -72,7 +71,7 @@ impl PluginOptions {
         }
         let python = self.python.as_deref().unwrap_or("python3");
         Ok((
-            wish,
+            requested,
             Launch {
                 python: is_python(file).then(|| if python.contains('/') { folder.join(python) } else { python.into() }),
                 timeout: Span::or(self.timeout, TIMEOUT),

@@ -10,7 +10,7 @@ use super::options::{OperatorOptions, PluginSinkOptions, SourceOptions, schema_f
 use crate::codec::PluginFormat;
 use crate::connector::{Endpoint, PluginSource};
 use crate::manifest::{Manifest, Role};
-use crate::operator::{Configured, Pool};
+use crate::operator::{Configured, InstancePool};
 use crate::version::{Placement, Version};
 use crate::worker::{Blocking, Remote};
 use headgate_connectors::outbox::Delivery;
@@ -84,7 +84,7 @@ impl PluginNodeType {
                 Arc::new(Blocking::new(Remote { launcher, options, shape, stats, max_batch }))
             }
             Placement::InProcess(library) => {
-                Arc::new(Pool::new(Configured { library, options, shape, stats, max_batch })?)
+                Arc::new(InstancePool::new(Configured { library, options, shape, stats, max_batch })?)
             }
         };
         Ok(PluginFormat { transform, framing, is_isolated: matches!(self.placement, Placement::Worker(_)) })
@@ -112,7 +112,7 @@ impl PluginNodeType {
                 match node.watermark {
                     Some(watermark) => Arc::new(watermark.wrap(Arc::new(configured), Configured::instance, context)?),
                     None if configured.shape.stateful => Arc::new(configured),
-                    None => return Ok(Runnable::Stateless(Arc::new(Pool::new(configured).map_err(refused)?))),
+                    None => return Ok(Runnable::Stateless(Arc::new(InstancePool::new(configured).map_err(refused)?))),
                 }
             }
         }))

@@ -11,7 +11,7 @@ use super::options::{PluginOptions, codec_schema, role_of};
 use super::plugin_type::PluginNodeType;
 use super::with_codec::WithCodec;
 use crate::manifest::Role;
-use crate::version::{Placement, Version, Wish};
+use crate::version::{Placement, RequestedPlacement, Version};
 use headgate_model::node::{Invalid, NodeType, locate};
 use headgate_model::plan::{self, Plan};
 use headgate_model::vars::{Binder, Problem, Secrets, Shape, Tree};
@@ -104,9 +104,10 @@ impl Resolver {
         let load = || {
             let own = PluginOptions::deserialize(bound).map_err(|error| Invalid::new("", error))?;
             let version = self.resolve(&own.plugin, folder).map_err(|why| Invalid::new("plugin", why))?;
-            let (wish, launch) = own.launch(&version.file, folder)?;
-            let (timeout, wish) = (launch.timeout, if self.isolates_all { Wish::Worker } else { wish });
-            let (placement, manifest) = version.load(wish, launch).map_err(|why| Invalid::new("plugin", why))?;
+            let (requested, launch) = own.launch(&version.file, folder)?;
+            let (timeout, requested) =
+                (launch.timeout, if self.isolates_all { RequestedPlacement::Worker } else { requested });
+            let (placement, manifest) = version.load(requested, launch).map_err(|why| Invalid::new("plugin", why))?;
             if let Placement::InProcess(_) = placement {
                 own.check_without_worker(manifest.role)?;
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::report::{PluginCheck, Verdict};
+use super::report::{CheckStatus, PluginCheck};
 use crate::node_type::PluginNodeType;
 use headgate_data::codec::BatchFormat;
 use headgate_data::event::{Batch, Builder, ERR, OUT, Output, json};
@@ -19,9 +19,9 @@ impl PluginCheck {
         let mut records = Batch::default();
         match encoder {
             Ok(codec) => records = self.convert("encode", &stats, events, true, |it, out| codec.encode(it, out))?,
-            Err(why) => self.note("encode", Verdict::Skipped, why),
+            Err(why) => self.note("encode", CheckStatus::Skipped, why),
         }
-        let codec = decoder.map_err(|why| self.note("decode", Verdict::Skipped, why)).ok()?;
+        let codec = decoder.map_err(|why| self.note("decode", CheckStatus::Skipped, why)).ok()?;
         if !records.is_empty() {
             self.convert("decode", &stats, &records, true, |it, out| codec.decode(it, out))?;
         }
@@ -48,9 +48,9 @@ impl PluginCheck {
         let has_crashed = stats.total(stats::WORKER_CRASHES) > 0;
         let mut reasons = errors.iter().map(|error| json::as_text(error.field("error").unwrap_or_default()));
         let (verdict, reason) = match reasons.find(|why| !has_crashed || why.contains("worker")) {
-            reason if has_crashed => (Verdict::Failed, reason.unwrap_or("its worker crashed once".into()).into()),
-            Some(reason) if should_succeed => (Verdict::Warning, format!("the first on err: {reason}")),
-            _ => (Verdict::Ok, results.get(0).map(|it| excerpt(it.bytes())).unwrap_or_default()),
+            reason if has_crashed => (CheckStatus::Failed, reason.unwrap_or("its worker crashed once".into()).into()),
+            Some(reason) if should_succeed => (CheckStatus::Warning, format!("the first on err: {reason}")),
+            _ => (CheckStatus::Ok, results.get(0).map(|it| excerpt(it.bytes())).unwrap_or_default()),
         };
         let counts = format!("{} on out, {} on err", results.len(), errors.len());
         self.note(check, verdict, if reason.is_empty() { counts } else { format!("{counts}; {reason}") });

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::codec::excerpt;
-use super::report::{PluginCheck, Verdict};
+use super::report::{CheckStatus, PluginCheck};
 use crate::connector::{Endpoint, RecordLog, write_item};
 use crate::worker::Request;
 use headgate_data::codec::{Codec, Decoding};
@@ -24,7 +24,7 @@ impl PluginCheck {
     ) -> Option<T> {
         match outcome {
             Err(why) if endpoint.stats.total(stats::WORKER_CRASHES) == 0 => {
-                self.note(check, Verdict::Warning, why);
+                self.note(check, CheckStatus::Warning, why);
                 None
             }
             outcome => self.step(check, outcome),
@@ -52,7 +52,7 @@ impl PluginCheck {
         self.attempt("poll", endpoint, poll())?;
         drop(connection);
         if map.is_empty() {
-            self.note("resume", Verdict::Skipped, "it has kept no position".into());
+            self.note("resume", CheckStatus::Skipped, "it has kept no position".into());
             return Some(());
         }
         self.step("resume", open(&map)).map(drop)
@@ -62,7 +62,7 @@ impl PluginCheck {
         let opened = endpoint.open(&[], &|| false).map(|it| (it, String::new())).map_err(String::from);
         let mut connection = self.attempt("create", endpoint, opened)?;
         let Some(events) = events.filter(|events| !events.is_empty()) else {
-            self.note("send", Verdict::Skipped, "give `--events` to have them sent to the real destination".into());
+            self.note("send", CheckStatus::Skipped, "give `--events` to have them sent to the real destination".into());
             return Some(());
         };
         let mut items = Vec::new();

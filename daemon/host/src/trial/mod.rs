@@ -6,4 +6,4 @@ mod operator;
 mod report;
 mod run;
 
-pub use report::{PluginCheck, Verdict};
+pub use report::{CheckStatus, PluginCheck};

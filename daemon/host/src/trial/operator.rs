@@ -7,7 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::report::{PluginCheck, Verdict};
+use super::report::{CheckStatus, PluginCheck};
 use crate::keyed::is_kept_by_host;
 use crate::node_type::{PluginNodeType, own_options};
 use crate::version::Placement;
@@ -70,7 +70,7 @@ impl PluginCheck {
         if !is_same {
             self.note(
                 "restore",
-                Verdict::Warning,
+                CheckStatus::Warning,
                 "a restored instance saves other bytes than the original did, so some state may be lost in a \
                  swap"
                     .into(),
@@ -78,15 +78,15 @@ impl PluginCheck {
         }
         match remote.build(Some(&State { version: saved.version.saturating_add(1), ..saved.clone() })) {
             _ if saved.entries().is_some_and(|entries| entries.keys().all(|key| is_kept_by_host(key))) => {
-                self.note("newer state", Verdict::Skipped, "it has no state; give `--events` that make some".into())
+                self.note("newer state", CheckStatus::Skipped, "it has no state; give `--events` that make some".into())
             }
             Ok(_) => self.note(
                 "newer state",
-                Verdict::Warning,
+                CheckStatus::Warning,
                 "the plugin accepts state of a newer version than it writes, so after a rollback it could misread that \
                  state".into(),
             ),
-            Err(_) => self.note("newer state", Verdict::Ok, "refused".into()),
+            Err(_) => self.note("newer state", CheckStatus::Ok, "refused".into()),
         }
         let ends = (0..remote.shape.inputs.len())
             .map(|port| Work::Signal(Signal::End { port, last: port + 1 == remote.shape.inputs.len() }));
@@ -106,7 +106,7 @@ impl PluginCheck {
         let first_error = match errors {
             Ok(errors) => errors.into_iter().flatten().next(),
             Err(why) => {
-                self.note(check, Verdict::Failed, why);
+                self.note(check, CheckStatus::Failed, why);
                 return None;
             }
         };
@@ -114,10 +114,10 @@ impl PluginCheck {
         let has_crashed = remote.stats.cell(stats::WORKER_CRASHES, &[]).get() > 0;
         match first_error {
             _ if has_crashed => {
-                self.note(check, Verdict::Failed, first_error.unwrap_or_else(|| "its worker crashed once".into()))
+                self.note(check, CheckStatus::Failed, first_error.unwrap_or_else(|| "its worker crashed once".into()))
             }
-            Some(why) => self.note(check, Verdict::Warning, format!("{counts}; the first on err: {why}")),
-            None => self.note(check, Verdict::Ok, counts),
+            Some(why) => self.note(check, CheckStatus::Warning, format!("{counts}; the first on err: {why}")),
+            None => self.note(check, CheckStatus::Ok, counts),
         }
         (!has_crashed).then_some(())
     }

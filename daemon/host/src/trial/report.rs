@@ -4,7 +4,7 @@ use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum CheckStatus {
     Ok,
     Warning,
     Skipped,
@@ -14,7 +14,7 @@ pub enum Verdict {
 #[derive(serde::Serialize)]
 pub struct Finding {
     pub check: &'static str,
-    pub verdict: Verdict,
+    pub verdict: CheckStatus,
     pub detail: String,
 }
 
@@ -25,7 +25,7 @@ pub struct PluginCheck {
 }
 
 impl PluginCheck {
-    pub(super) fn note(&mut self, check: &'static str, verdict: Verdict, detail: String) {
+    pub(super) fn note(&mut self, check: &'static str, verdict: CheckStatus, detail: String) {
         self.checks.push(Finding { check, verdict, detail });
     }
 
@@ -33,11 +33,11 @@ impl PluginCheck {
     pub(super) fn step<T>(&mut self, check: &'static str, outcome: Result<(T, String), String>) -> Option<T> {
         match outcome {
             Ok((value, detail)) => {
-                self.note(check, Verdict::Ok, detail);
+                self.note(check, CheckStatus::Ok, detail);
                 Some(value)
             }
             Err(why) => {
-                self.note(check, Verdict::Failed, why);
+                self.note(check, CheckStatus::Failed, why);
                 None
             }
         }

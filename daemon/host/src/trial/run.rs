@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::report::{PluginCheck, Verdict};
+use super::report::{CheckStatus, PluginCheck};
 use crate::manifest::Role;
 use crate::node_type::{PluginNodeType, Resolver, own_options};
 use headgate_data::event::{Batch, Builder};
@@ -42,9 +42,9 @@ impl PluginCheck {
         if binder.problems.is_empty() {
             trial.exercise_role(&node_type, &bound, events);
         } else if options.is_none() {
-            trial.note("options", Verdict::Skipped, joined(binder.problems) + "; give them with `--options`");
+            trial.note("options", CheckStatus::Skipped, joined(binder.problems) + "; give them with `--options`");
         } else {
-            trial.note("options", Verdict::Failed, joined(binder.problems));
+            trial.note("options", CheckStatus::Failed, joined(binder.problems));
         }
         Ok(trial)
     }

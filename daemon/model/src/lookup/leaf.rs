@@ -1,6 +1,7 @@
 //! A leaf of a key map: a small hash table whose entries lie in one buffer.
 
-use super::{key, varint};
+use super::key;
+use headgate_state::varint;
 
 /// About what an entry takes besides its key and its value.
 pub(super) const ENTRY_OVERHEAD: usize = 16;
@@ -52,7 +53,7 @@ impl Leaf {
     #[inline(always)]
     fn entry(&self, slot: Slot) -> Option<Entry<'_>> {
         let mut rest = self.bytes.get(slot.start.checked_sub(1)? as usize..)?;
-        Some((varint::read_bytes(&mut rest)?, varint::read_bytes(&mut rest)?))
+        Some((varint::take_bytes(&mut rest)?, varint::take_bytes(&mut rest)?))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (u16, Entry<'_>)> {
@@ -92,8 +93,8 @@ impl Leaf {
             self.bytes.reserve_exact(needed + self.bytes.len() / 8);
         }
         self.place(Slot { start: self.bytes.len() as u32 + 1, tag });
-        varint::write_bytes(&mut self.bytes, key);
-        varint::write_bytes(&mut self.bytes, value);
+        varint::put_bytes(&mut self.bytes, key);
+        varint::put_bytes(&mut self.bytes, value);
     }
 
     fn place(&mut self, slot: Slot) {

@@ -8,7 +8,6 @@ mod maxmind;
 mod row;
 mod rows;
 mod table;
-mod varint;
 
 pub use field::Field;
 pub use key_map::KeyMap;

@@ -5,9 +5,10 @@
 //! is a JSON object.
 
 use super::field::Field;
-use super::{key, varint};
+use super::key;
 use headgate_data::event::words::are_equal;
 use headgate_data::event::{Step, json};
+use headgate_state::varint;
 
 const STRING: usize = 0;
 const OTHER: usize = 1;
@@ -43,9 +44,9 @@ pub(super) fn write_cell(out: &mut Vec<u8>, key: &[u8], value: &[u8]) {
         && (key.starts_with(bytes) || key.split_last().is_some_and(|(_, rest)| rest.ends_with(bytes)))
         && let Some(part) = key::parts(key).position(|(text, _)| text == bytes)
     {
-        return varint::write(out, part << 2 | KEY_PART);
+        return varint::put(out, (part << 2 | KEY_PART) as u64);
     }
-    varint::write(out, bytes.len() << 2 | kind);
+    varint::put(out, (bytes.len() << 2 | kind) as u64);
     out.extend_from_slice(bytes);
 }
 
@@ -61,7 +62,7 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     #[inline(always)]
     fn read_cell(self, rest: &mut &'a [u8]) -> Option<Cell<'a>> {
-        let head = varint::read(rest)?;
+        let head = varint::take(rest)? as usize;
         Some(match head & 3 {
             STRING => Cell::String(rest.split_off(..head >> 2)?),
             OTHER => Cell::Json(rest.split_off(..head >> 2)?),
@@ -75,7 +76,7 @@ impl<'a> Row<'a> {
         let Some(columns) = self.columns else { return Step::member(self.content, name).map(Cell::Json) };
         let mut rest = self.content;
         for _ in 0..columns.iter().rposition(|column| are_equal(column, name))? {
-            let head = varint::read(&mut rest)?;
+            let head = varint::take(&mut rest)? as usize;
             if head & 3 != KEY_PART {
                 rest = rest.get(head >> 2..)?;
             }

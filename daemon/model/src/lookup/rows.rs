@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::key;
 use super::key_map::KeyMap;
 use super::row::{self, Row};
-use super::{key, varint};
 use headgate_data::event::{Event, json};
+use headgate_state::varint;
 
 /// Past this, a row with a new list of column names holds the names itself.
 const MAX_HEADER_BYTES: usize = 256 << 10;
@@ -42,8 +43,8 @@ pub struct RowBuffer {
 impl Rows {
     #[inline]
     fn row<'a>(&'a self, (key, mut content): (&'a [u8], &'a [u8])) -> Option<Row<'a>> {
-        let record_key = varint::read_bytes(&mut content)?;
-        let columns = match varint::read(&mut content)?.checked_sub(1) {
+        let record_key = varint::take_bytes(&mut content)?;
+        let columns = match (varint::take(&mut content)? as usize).checked_sub(1) {
             Some(index) => Some(&**self.headers.lists.get_index(index)?.1),
             None => None,
         };
@@ -77,11 +78,11 @@ impl Rows {
             row::write_cell(cells, key, text);
         }
         value.clear();
-        varint::write_bytes(value, record_key);
+        varint::put_bytes(value, record_key);
         let has_room = self.headers.bytes + header.len() <= MAX_HEADER_BYTES;
         let index = self.headers.lists.get_index_of(&header[..]).or_else(|| has_room.then(|| self.add_header(header)));
         if let Some(index) = index {
-            varint::write(value, index + 1);
+            varint::put(value, index as u64 + 1);
             return value.extend_from_slice(cells);
         }
         value.extend([0, b'{']);

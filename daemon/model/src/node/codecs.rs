@@ -161,8 +161,10 @@ impl CodecTuning {
 }
 
 fn only_for_csv<const N: usize>(codec: Codec, given: [(&'static str, bool); N]) -> Result<(), Invalid> {
-    let stray = given.into_iter().find(|&(_, given)| given && codec.framing() != Framing::CsvRows);
-    stray.map_or(Ok(()), |(option, _)| Err(Invalid::new(option, "applies only with `codec: csv`")))
+    if codec.framing() == Framing::CsvRows {
+        return Ok(());
+    }
+    Invalid::refuse_given(&given, "applies only with `codec: csv`")
 }
 
 fn delimiter(text: Option<String>) -> Result<Option<u8>, Invalid> {

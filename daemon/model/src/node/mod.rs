@@ -2,6 +2,7 @@
 
 mod code;
 mod codecs;
+mod common_options;
 mod connector;
 mod deadline;
 mod ids;
@@ -25,6 +26,7 @@ pub mod watermark;
 pub use crate::tape::Tape;
 pub use code::{Code, CompileContext};
 pub use codecs::{CodecTuning, DecodingOptions, EncodingOptions};
+pub use common_options::{Limits, WhenFull, with_limits};
 pub use connector::{Backoff, ConnectorError};
 pub use deadline::Deadline;
 pub use ids::{NodeId, NodeIds, Role};
@@ -47,5 +49,5 @@ pub use source::{
 pub use state::State;
 pub use stats::{Stats, Status};
 pub use template::{PathTemplate, Template};
-pub use unbound::{Binding, Limits, NodeSpec, Prepared, UnboundNode, WhenFull, locate, with_limits};
+pub use unbound::{Binding, NodeSpec, Prepared, UnboundNode, locate};
 pub use variable_default::VariableDefault;

@@ -96,6 +96,14 @@ impl Invalid {
     pub fn new(option: &'static str, why: impl ToString) -> Invalid {
         Invalid { option, why: why.to_string() }
     }
+
+    /// Refuses the first option that is given. Each name comes with whether that option is given.
+    pub fn refuse_given(options: &[(&'static str, bool)], why: &str) -> Result<(), Invalid> {
+        match options.iter().find(|(_, is_given)| *is_given) {
+            Some(&(option, _)) => Err(Invalid::new(option, why)),
+            None => Ok(()),
+        }
+    }
 }
 
 /// What [`Options::prepare`] may use besides the options.

@@ -73,8 +73,8 @@ impl KeyedOptions {
             ("max_keys", self.max_keys.is_some()),
             ("when_full", self.when_full.is_some()),
         ];
-        if let Some((option, _)) = given.into_iter().find(|&(_, is_given)| is_given && self.key.is_none()) {
-            return Err(Invalid::new(option, "applies only with `key`"));
+        if self.key.is_none() {
+            Invalid::refuse_given(&given, "applies only with `key`")?;
         }
         let ttl = self.ttl.map(|ttl| ttl.0).or(default_ttl).filter(|_| self.key.is_some());
         let key = self.key.map(|key| context.expression("key", &key)).transpose()?.map(|key| key.into_term());

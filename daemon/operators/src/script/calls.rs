@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use headgate_model::node::Tape;
 
 use super::arguments::{self, Arguments, Check};
-use super::limits::{self, Verdict};
+use super::limits::{self, LimitCheck};
 
 /// The internal function that reports an argument. The space in its name keeps scripts from calling it.
 pub(super) const ARGUMENT: &str = "checked argument";
@@ -54,7 +54,7 @@ impl Frame {
     }
 
     /// Runs the check once all arguments are known. The last one is only lent to the frame, so it is not copied.
-    fn receive(&mut self, slot: usize, value: &mut Value) -> Verdict {
+    fn receive(&mut self, slot: usize, value: &mut Value) -> LimitCheck {
         self.pending &= !(1 << slot);
         if self.pending != 0 {
             self.arguments[slot] = value.clone();
@@ -75,7 +75,7 @@ thread_local!(static FRAME: RefCell<Frame> = const { RefCell::new(Frame::EMPTY) 
 
 /// Counts a result of the closure of `map_values`, `map_keys` or `replace_with`, which keep all of them. `item` is
 /// what the closure was given.
-pub(super) fn count_closure_result(item: Option<&Value>, result: &Value) -> Verdict {
+pub(super) fn count_closure_result(item: Option<&Value>, result: &Value) -> LimitCheck {
     FRAME.with_borrow_mut(|frame| {
         // A recursive `map_values` goes on into the result for a list or an object, and may never come back out.
         let is_entered = frame.arguments[0] == Value::Boolean(true)

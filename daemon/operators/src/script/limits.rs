@@ -20,17 +20,17 @@ pub(super) const VALUE_SIZE: usize = size_of::<Value>();
 /// An object allocates room for about a dozen members, even if it has only one.
 pub(super) const OBJECT_SIZE: usize = 640;
 
-pub(super) type Verdict = Result<(), String>;
+pub(super) type LimitCheck = Result<(), String>;
 
-pub(super) fn check_text(length: usize) -> Verdict {
+pub(super) fn check_text(length: usize) -> LimitCheck {
     if length > MAX_TEXT { Err("the result would be longer than 64 MiB".into()) } else { Ok(()) }
 }
 
-pub(super) fn check_size(size: usize) -> Verdict {
+pub(super) fn check_size(size: usize) -> LimitCheck {
     if size > MAX_SIZE { Err("the result would take more than 256 MiB".into()) } else { Ok(()) }
 }
 
-pub(super) fn check_nesting(depth: usize) -> Verdict {
+pub(super) fn check_nesting(depth: usize) -> LimitCheck {
     if depth > MAX_NESTING { Err("the result would be nested deeper than 1,000 levels".into()) } else { Ok(()) }
 }
 
@@ -91,7 +91,7 @@ pub(super) fn unwrap_error(error: ExpressionError) -> ExpressionError {
 }
 
 /// Checks an estimate of how many bytes a function would compare or move. `timeout` cannot interrupt a function.
-pub(super) fn check_work(bytes: usize) -> Verdict {
+pub(super) fn check_work(bytes: usize) -> LimitCheck {
     if bytes > 10_000_000_000 { Err("this input would take too long".into()) } else { Ok(()) }
 }
 

@@ -35,5 +35,4 @@ mod values;
 
 pub use cells::{LoopEndOptions, LoopStartOptions};
 pub use function::compile_function;
-pub use guard::expects_panic;
 pub use options::ScriptOptions;

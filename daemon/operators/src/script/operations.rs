@@ -10,7 +10,7 @@ use vrl::parser::ast::{Ident, Node, Opcode};
 use vrl::prelude::*;
 
 use super::calls;
-use super::limits::{self, Verdict, bytes_of};
+use super::limits::{self, LimitCheck, bytes_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Operation {
@@ -37,7 +37,7 @@ impl Operation {
         }
     }
 
-    fn check(self, item: Option<&Value>, value: &Value) -> Verdict {
+    fn check(self, item: Option<&Value>, value: &Value) -> LimitCheck {
         match self {
             Operation::ClosureResult => calls::count_closure_result(item, value),
             Operation::Repeated => limits::check_size(limits::size(value)?),

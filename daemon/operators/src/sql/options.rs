@@ -33,7 +33,7 @@ pub struct SqlOptions {
     #[schemars(range(min = 1))]
     pub(super) max_keys: Option<usize>,
     /// What happens to an event with a new key once `max_keys` is reached. `refuse` sends the event to the `err` port.
-    /// `evict` deletes the least recently used key to make room.
+    /// `evict` deletes the least recently used key to make room, but only on endless input.
     pub(super) when_full: Option<WhenFull>,
 }
 

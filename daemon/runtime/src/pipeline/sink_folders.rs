@@ -31,7 +31,7 @@ impl SinkFolders {
             DirBuilder::new().recursive(true).mode(0o750).create(&folder)?;
             if self.durable.is_some() {
                 for parent in folder.ancestors().skip(1).take(2) {
-                    File::open(parent)?.sync_all()?;
+                    headgate_connectors::durable::sync_folder(parent)?;
                 }
             }
             Ok(())

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::guard::{AppliedChange, Guard};
 use super::verdict::Baseline;
 use crate::daemon::{ConfigurationStatus, ReloadOrder, Reply};
-use crate::deployment::{Deployment, Extras, Versions};
+use crate::deployment::{ApplyOptions, Deployment, Versions};
 use crate::history::{HistoryEntry, Hold, Requester, digest_of};
 use crate::load::Draft;
 use crate::outcome::{Failure, Report};
@@ -38,7 +38,7 @@ enum Change {
 struct Tally {
     is_explicit: bool,
     by: Requester,
-    extras: Extras,
+    apply_options: ApplyOptions,
     report: Report,
     applied: Option<AppliedChange>,
     failures: Vec<String>,
@@ -82,8 +82,8 @@ impl Reloader {
     /// `last_run` is the digest of the configuration that ran before this start.
     pub fn start(&mut self, reset: &[String], last_run: Option<String>) -> Result<Report, Failure> {
         let draft = self.deployment.accepted().clone();
-        let extras = Extras { reset: reset.into(), ..Extras::default() };
-        let mut report = self.deployment.apply(&draft, Versions::new(), &extras)?;
+        let apply_options = ApplyOptions { reset: reset.into(), ..ApplyOptions::default() };
+        let mut report = self.deployment.apply(&draft, Versions::new(), &apply_options)?;
         self.plugins.publish(&self.deployment);
         let has_changed = last_run.is_some_and(|digest| digest != digest_of(&draft.configuration.as_read));
         let entry = |summary: &str| HistoryEntry::new("run", None, &Requester::own_user(), Ok(summary));
@@ -106,13 +106,13 @@ impl Reloader {
     pub(crate) fn reload(&mut self, order: Option<ReloadOrder>, reply: Option<Reply>) {
         let (is_explicit, asked_guard) = (order.is_some(), order.as_ref().and_then(|order| order.guard));
         let (by, reset) = order.map_or((Requester::named("watcher"), Vec::new()), |order| (order.by, order.reset));
-        let extras = Extras { reset, must_keep_state: asked_guard.is_some(), rewind: None };
+        let apply_options = ApplyOptions { reset, must_keep_state: asked_guard.is_some(), rewind: None };
         let (report, applied, failures, causes) = Default::default();
-        let mut tally = Tally { is_explicit, by, extras, report, applied, failures, causes };
+        let mut tally = Tally { is_explicit, by, apply_options, report, applied, failures, causes };
         // A change is guarded by the rule from before it, so it cannot switch its own guard off.
         let span = asked_guard.or(self.deployment.accepted().settings.guard);
         self.apply_changes(&mut tally);
-        let Tally { mut report, mut applied, mut failures, causes, .. } = tally;
+        let Tally { by, mut report, mut applied, mut failures, causes, .. } = tally;
         self.refused = causes;
         if applied.is_some() {
             self.unreported = None;
@@ -124,6 +124,10 @@ impl Reloader {
                 .into_iter()
                 .map(|change| format!("{change}; that was applied when the file was saved"))
                 .collect();
+            if by.reason.is_some() {
+                let summary = "gave the reason for the last reload, which was applied when its file was saved";
+                self.deployment.daemon().history().record(HistoryEntry::new("reload", None, &by, Ok(summary)));
+            }
             report.warnings.extend(earlier.warnings);
             report.warnings.sort();
             report.warnings.dedup();
@@ -146,9 +150,9 @@ impl Reloader {
     }
 
     /// Applies what runs once more, for the sake of what goes with it.
-    pub(crate) fn apply_again(&mut self, extras: &Extras) -> Result<Report, String> {
+    pub(crate) fn apply_again(&mut self, apply_options: &ApplyOptions) -> Result<Report, String> {
         let (draft, versions) = (self.deployment.accepted().clone(), self.deployment.versions().clone());
-        let report = self.deployment.apply(&draft, versions, extras).map_err(Failure::into_text)?;
+        let report = self.deployment.apply(&draft, versions, apply_options).map_err(Failure::into_text)?;
         self.end_guard("a rewind has ended the guard");
         self.publish_status();
         Ok(report)
@@ -333,7 +337,7 @@ impl Reloader {
         }
         let daemon = self.deployment.daemon().clone();
         let baseline = Baseline::take(&daemon);
-        let report = self.deployment.apply(&draft, versions, &tally.extras).map_err(Failure::into_text)?;
+        let report = self.deployment.apply(&draft, versions, &tally.apply_options).map_err(Failure::into_text)?;
         let nodes = baseline.watch(&daemon, &report.nodes);
         for change in changes {
             match change {
@@ -342,7 +346,7 @@ impl Reloader {
                     tally.report.changes.extend_from_slice(&report.changes);
                     tally.report.warnings.extend_from_slice(&report.warnings);
                     self.hold.take_if(|_| !new.is_saved_copy);
-                    let reset = &tally.extras.reset;
+                    let reset = &tally.apply_options.reset;
                     let remark = (!reset.is_empty()).then(|| format!("reset the state of `{}`", reset.join("`, `")));
                     let entry = report.entry("reload", &tally.by, remark.as_deref());
                     if texts_before != new.configuration.as_read {

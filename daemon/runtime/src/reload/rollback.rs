@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::guard::Guard;
 use super::reloader::Reloader;
 use super::verdict::WatchedNode;
-use crate::deployment::{Extras, Versions};
+use crate::deployment::{ApplyOptions, Versions};
 use crate::history::{HistoryEntry, Hold, Requester, digest_of};
 use crate::load::Draft;
 use crate::outcome::{Failure, Report};
@@ -62,7 +62,7 @@ impl Reloader {
         let history = self.deployment.daemon().history().clone();
         let (draft, replaced) =
             (Draft::of_texts(&texts, self.deployment.accepted().settings.clone()), self.deployment.versions().clone());
-        let mut report = (self.deployment.apply(&draft, versions, &Extras { reset, ..Extras::default() }))
+        let mut report = (self.deployment.apply(&draft, versions, &ApplyOptions { reset, ..ApplyOptions::default() }))
             .map_err(Failure::into_text)
             .inspect_err(|why| history.record(HistoryEntry::new("rollback", None, by, Err(why))))?;
         for (file, version) in self.deployment.versions() {

@@ -72,7 +72,7 @@ pub(super) fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<(), F
     }
     File::open(&temporary)?.sync_all()?;
     fs::rename(&temporary, path)?;
-    Ok(File::open(path.parent().unwrap_or(path))?.sync_all()?)
+    Ok(headgate_connectors::durable::sync_folder(path.parent().unwrap_or(path))?)
 }
 
 pub(super) fn create(path: &Path) -> Result<(), Fault> {

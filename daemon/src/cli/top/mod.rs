@@ -11,7 +11,7 @@ use board::Board;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
-use super::arguments::DaemonAddress;
+use super::address::DaemonAddress;
 use super::client::Client;
 use crate::admin::wire::Pipelines;
 use headgate_runtime::Failure;

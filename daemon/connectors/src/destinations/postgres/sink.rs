@@ -71,18 +71,14 @@ impl Options for SinkOptions {
         let postgres = Postgres { server, target, timeout, begin };
         if self.delivery == Some(Delivery::ExactlyOnce) {
             let given = [("batch", self.batch.is_some()), ("retry", self.retry.is_some())];
-            if let Some((option, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
-                return Err(Invalid::new(
-                    option,
-                    "does not apply with `delivery: exactly_once`, which writes at each checkpoint",
-                ));
-            }
+            let why = "does not apply with `delivery: exactly_once`, which writes at each checkpoint";
+            Invalid::refuse_given(&given, why)?;
             return Ok(Outbox::runnable(
                 PostgresDestination { postgres, commits: format!("{schema}{COMMITS}") },
                 context,
             ));
         }
-        let max_backoff = Span::or(self.retry.unwrap_or_default().max_backoff, Duration::from_secs(30));
+        let max_backoff = Span::or(self.retry.unwrap_or_default().max_backoff, crate::batching::MAX_BACKOFF);
         // Transactions that ran side by side could deadlock, and would need the server's own notion of equal keys.
         let limits = self.batch.unwrap_or_default().limits(&BATCH, 1, max_backoff);
         Ok(BatchingSink::runnable(postgres, limits))

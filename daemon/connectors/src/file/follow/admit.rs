@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-use super::copies::{Circumstances, CopyDetector, Verdict};
+use super::copies::{CopyContext, CopyDetector, Likeness};
 use super::gaps::Gaps;
 use super::generation::{FollowedFile, Location};
 use super::logs::{Logs, Lost};
@@ -182,17 +182,17 @@ impl<'a, 'p> Admission<'a, 'p> {
         let own = Some(index).filter(|_| *relation != Relation::Current);
         let followed = own.into_iter().chain(related).flat_map(|&log| &self.logs[log].files).map(|file| &file.reader);
         let is_first_start = log.is_from_first_start;
-        let circumstances = Circumstances { is_urgent: log.has_rotated, is_first_start, now: self.now };
-        match is_wanted.then(|| self.copies.judge(content, followed, circumstances)) {
+        let copy_context = CopyContext { is_urgent: log.has_rotated, is_first_start, now: self.now };
+        match is_wanted.then(|| self.copies.judge(content, followed, copy_context)) {
             // A file that was closed and has moved since the survey matches nothing, whatever it holds.
             _ if !content.has_same_head() => {
                 self.copies.forget(content.stat.id);
                 self.outcome(*index).needs_another_survey = true;
             }
             None => {}
-            Some(Verdict::Copy) => self.outcome(*index).has_copy = true,
-            Some(Verdict::Outdated) => self.outcome(*index).needs_another_survey = true,
-            Some(Verdict::New) => {
+            Some(Likeness::Copy) => self.outcome(*index).has_copy = true,
+            Some(Likeness::Outdated) => self.outcome(*index).needs_another_survey = true,
+            Some(Likeness::New) => {
                 self.outcome(*index).new_keys.insert(order);
                 let position = if is_first_start && self.positions.rewound_to.unwrap_or(self.config.start) == Start::End
                 {

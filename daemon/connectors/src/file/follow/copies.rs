@@ -15,7 +15,7 @@ use headgate_data::codec::Packing;
 const MIN_STABLE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Likeness {
     New,
     /// The file is left alone for now.
     Copy,
@@ -54,8 +54,8 @@ impl CopyDetector {
         &mut self,
         content: &Content,
         followed: impl Iterator<Item = &'a Reader>,
-        Circumstances { is_urgent, is_first_start, now }: Circumstances,
-    ) -> Verdict {
+        CopyContext { is_urgent, is_first_start, now }: CopyContext,
+    ) -> Likeness {
         let known = self.parked.remove(&content.stat.id).filter(|parked| parked.stat == content.stat);
         let since = known.as_ref().map_or(now, |parked| parked.since);
         let is_stable = now >= since + MIN_STABLE_TIME;
@@ -75,19 +75,19 @@ impl CopyDetector {
                 original.before(*length, TAIL) == *tail
             };
             if !reader.is_intact() {
-                return Verdict::Outdated;
+                return Likeness::Outdated;
             } else if is_copy {
                 let parked = Parked { stat: content.stat, since, is_certain: is_rotated && !is_put_off };
                 self.parked.insert(content.stat.id, parked);
-                return Verdict::Copy;
+                return Likeness::Copy;
             }
         }
-        Verdict::New
+        Likeness::New
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Circumstances {
+pub(super) struct CopyContext {
     /// Later generations wait for the verdict.
     pub is_urgent: bool,
     /// A file with no rotated name is read whatever it holds.

@@ -45,9 +45,10 @@ impl Syncer {
                 *failure = Some(format!("cannot write to {}: {error}", path.display()));
             }
         }
-        // A folder may be writable without being readable, and then there is no way to sync it.
-        for folder in folders.iter().flat_map(File::open) {
-            let _ = folder.sync_all();
+        for folder in folders {
+            if let Err(error) = crate::durable::sync_folder(&folder) {
+                *failure = Some(format!("cannot write to {}: {error}", folder.display()));
+            }
         }
         failure.clone().map_or(Ok(()), Err)
     }

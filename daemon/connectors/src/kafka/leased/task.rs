@@ -21,7 +21,7 @@ use crate::kafka::resume::PartitionOffset;
 use crate::kafka::staged::staged_records;
 use crate::kafka::transaction::{TransactionalProducer, outside_consumer};
 use crate::outbox::Failure;
-use crate::schemas::Patience;
+use crate::schemas::RegistryWait;
 use crate::{FLUSH_TIMEOUT, POLL_INTERVAL};
 use headgate_data::codec::READ_SIZE;
 use headgate_data::event::Partition;
@@ -256,7 +256,7 @@ impl<'a> Task<'a> {
                 }
                 Ok(message) => {
                     if decoding.lacks_schema(&message)
-                        && !decoding.load_schemas(&message, &Patience { stats: context.stats(), sleep: &sleep })
+                        && !decoding.load_schemas(&message, &RegistryWait { stats: context.stats(), sleep: &sleep })
                     {
                         return Err(Failure::Stop);
                     }

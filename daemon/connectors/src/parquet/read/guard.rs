@@ -1,25 +1,10 @@
 //! Turns the library's errors, and its panics on damaged files, into reasons.
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use parquet::errors::ParquetError;
-
-thread_local! {
-    static EXPECTS_PANIC: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether a panic on this thread is the Parquet library's answer to a damaged file.
-pub fn expects_panic() -> bool {
-    EXPECTS_PANIC.get()
-}
 
 /// After an error, whatever `work` has touched must not be used again.
 pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, String> {
-    EXPECTS_PANIC.set(true);
-    let outcome = catch_unwind(AssertUnwindSafe(work));
-    EXPECTS_PANIC.set(false);
-    match outcome {
+    match headgate_model::panics::catch(work) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(ParquetError::NYI(what))) => Err(format!("cannot read this Parquet file: {what}")),
         Ok(Err(ParquetError::General(why) | ParquetError::EOF(why))) => Err(damaged(why)),

@@ -14,6 +14,5 @@ mod thrift;
 mod values;
 mod window;
 
-pub use guard::expects_panic;
 pub(crate) use rows::RowReader;
 pub(crate) use window::RangeReader;

@@ -1,6 +1,8 @@
 //! Just enough of Thrift's compact protocol to check a size or a depth before the library acts on it. A failed
 //! allocation or a stack overflow would end the process, where a panic can be caught.
 
+use headgate_state::varint;
+
 const STRUCT: u8 = 12;
 const MAX_STRUCT_DEPTH: usize = 8;
 
@@ -17,19 +19,11 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn varint(&mut self) -> Option<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
+        varint::take(&mut self.0)
     }
 
     fn integer(&mut self) -> Option<i64> {
-        self.varint().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+        varint::take_signed(&mut self.0)
     }
 
     /// Moves `id` on to a struct's next field, and gives that field's type. The type 0 ends the struct.

@@ -66,7 +66,7 @@ fn close(out: &mut Vec<u8>, bracket: u8) {
 
 /// What is left of the limits on one value.
 #[derive(Clone, Copy)]
-struct Room {
+struct Allowance {
     depth: usize,
     /// The length that the output must not pass. A few bytes can stand for any number of nulls.
     end: usize,
@@ -75,7 +75,7 @@ struct Room {
 impl AvroSchema {
     /// Appends the next value of the input, which may take `limit` bytes as JSON.
     pub fn write_json(&self, rest: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
-        self.value(self.root, rest, Room { depth: json::MAX_DEPTH, end: out.len() + limit }, out)
+        self.value(self.root, rest, Allowance { depth: json::MAX_DEPTH, end: out.len() + limit }, out)
     }
 
     /// Appends the next value as the object that its event is.
@@ -96,7 +96,7 @@ impl AvroSchema {
             return events.push_json(&text, origin).map_err(|error| Fault::new(error.to_string()));
         };
         events.try_push_members(origin, |row| {
-            let room = Room { depth: json::MAX_DEPTH - 1, end: row.size() + limit };
+            let room = Allowance { depth: json::MAX_DEPTH - 1, end: row.size() + limit };
             for field in fields {
                 let written = row.add_named(&field.path.name, |out| self.value(field.kind, &mut rest, room, out));
                 written.map_err(|fault| fault.within(&field.path.name))?;
@@ -152,9 +152,9 @@ impl AvroSchema {
         Ok(())
     }
 
-    fn value(&self, id: TypeId, rest: &mut &[u8], room: Room, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn value(&self, id: TypeId, rest: &mut &[u8], room: Allowance, out: &mut Vec<u8>) -> Result<(), Fault> {
         let inner =
-            || room.depth.checked_sub(1).map(|depth| Room { depth, ..room }).ok_or_else(|| Fault::new(TOO_DEEP));
+            || room.depth.checked_sub(1).map(|depth| Allowance { depth, ..room }).ok_or_else(|| Fault::new(TOO_DEEP));
         match &self.types[id] {
             Type::Null => out.extend_from_slice(b"null"),
             Type::Boolean => match take_exactly(rest, 1)? {

@@ -7,7 +7,7 @@ use memchr::memmem;
 use regex::bytes::{Captures, Regex};
 use vrl::value::Value;
 
-use crate::script::limits::{MAX_PADDING, VALUE_SIZE, Verdict, bytes_of, check_text, check_work};
+use crate::script::limits::{LimitCheck, MAX_PADDING, VALUE_SIZE, bytes_of, check_text, check_work};
 
 const MAX_BRACKETS: usize = 4_000;
 const MAX_DOTS: usize = 16_000;
@@ -17,7 +17,7 @@ fn regex(pattern: &str) -> Regex {
 }
 
 /// For the filters `rubyhash` and `xml`, which parse by recursion.
-pub(super) fn nested(arguments: &[Value; 4]) -> Verdict {
+pub(super) fn nested(arguments: &[Value; 4]) -> LimitCheck {
     let text = bytes_of(&arguments[0]);
     let brackets = memchr::memchr2_iter(b'[', b'{', text).count();
     let tags = memchr::memchr_iter(b'<', text).count() - memmem::find_iter(text, b"</").count();
@@ -30,7 +30,7 @@ pub(super) fn nested(arguments: &[Value; 4]) -> Verdict {
 }
 
 /// For the filters that give objects. Each key is read as a path, so `a.b` nests and `a[9]` makes ten items.
-pub(super) fn keys([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn keys([value, ..]: &[Value; 4]) -> LimitCheck {
     static INDEXED_KEY: LazyLock<Regex> =
         LazyLock::new(|| regex(r#"(?-u)\[-?\d+\][\w.\[\]@-]*(?:["']?\s*=|["']\s*:|\.\\?"[^,}\]])"#));
     static INDEX: LazyLock<Regex> = LazyLock::new(|| regex(r"(?-u)\[(-?)(\d+)\]"));

@@ -11,11 +11,11 @@ mod text;
 
 use vrl::prelude::{ArgumentList, TypeState, Value};
 
-use super::limits::Verdict;
+use super::limits::LimitCheck;
 
 /// The values of the checked parameters, in the order of [`Rule::parameters`]. One that is not given is null.
 pub(super) type Arguments = [Value; 4];
-pub(super) type Check = fn(&Arguments) -> Verdict;
+pub(super) type Check = fn(&Arguments) -> LimitCheck;
 
 pub(super) struct Rule {
     pub parameters: &'static [&'static str],
@@ -87,6 +87,6 @@ pub(super) fn check_of_call(function: &str, rule: &Rule, arguments: &ArgumentLis
     }
 }
 
-pub(super) fn accept(_: &Arguments) -> Verdict {
+pub(super) fn accept(_: &Arguments) -> LimitCheck {
     Ok(())
 }

@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use vrl::value::Value;
 
 use crate::script::limits::{
-    MAX_SIZE, OBJECT_SIZE, VALUE_SIZE, Verdict, bytes_of, check_nesting, check_size, check_text, check_work,
+    LimitCheck, MAX_SIZE, OBJECT_SIZE, VALUE_SIZE, bytes_of, check_nesting, check_size, check_text, check_work,
 };
 
 fn count(text: &[u8], byte: u8) -> usize {
@@ -16,7 +16,7 @@ fn count(text: &[u8], byte: u8) -> usize {
 }
 
 /// Estimates the parsed size from the punctuation. That also counts what is inside strings, so only half of it is taken.
-pub(super) fn document([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn document([value, ..]: &[Value; 4]) -> LimitCheck {
     let text = bytes_of(value);
     if text.len() * OBJECT_SIZE <= MAX_SIZE {
         return Ok(());
@@ -26,11 +26,11 @@ pub(super) fn document([value, ..]: &[Value; 4]) -> Verdict {
 }
 
 /// In CBOR, each byte can be a value.
-pub(super) fn cbor([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn cbor([value, ..]: &[Value; 4]) -> LimitCheck {
     check_size(bytes_of(value).len() * VALUE_SIZE / 2)
 }
 
-pub(super) fn ruby_hash(arguments: &[Value; 4]) -> Verdict {
+pub(super) fn ruby_hash(arguments: &[Value; 4]) -> LimitCheck {
     let text = bytes_of(&arguments[0]);
     let mut bytes = text.iter();
     let mut quote = None;
@@ -53,7 +53,7 @@ pub(super) fn ruby_hash(arguments: &[Value; 4]) -> Verdict {
     document(arguments)
 }
 
-pub(super) fn xml([value, attribute_prefix, text_key, _]: &[Value; 4]) -> Verdict {
+pub(super) fn xml([value, attribute_prefix, text_key, _]: &[Value; 4]) -> LimitCheck {
     fn after<'a>(text: &'a [u8], end: &[u8]) -> &'a [u8] {
         memmem::find(text, end).map_or(&[], |at| &text[at + end.len()..])
     }
@@ -93,7 +93,7 @@ pub(super) fn xml([value, attribute_prefix, text_key, _]: &[Value; 4]) -> Verdic
     check_size(size)
 }
 
-pub(super) fn yaml(arguments: &[Value; 4]) -> Verdict {
+pub(super) fn yaml(arguments: &[Value; 4]) -> LimitCheck {
     let text = bytes_of(&arguments[0]);
     document(arguments)?;
     // For each token, the scanner visits every bracket that is open.
@@ -179,7 +179,7 @@ impl<'de> Visitor<'de> for SizeCounter<'_> {
 }
 
 /// Each field of a line becomes an object with a copy of the line's name and tags.
-pub(super) fn influxdb([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn influxdb([value, ..]: &[Value; 4]) -> LimitCheck {
     let mut size = 0;
     for line in bytes_of(value).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_start) {
         let end = memchr::memchr_iter(b' ', line).find(|&at| !line[..at].ends_with(b"\\"));
@@ -190,12 +190,12 @@ pub(super) fn influxdb([value, ..]: &[Value; 4]) -> Verdict {
 }
 
 /// The parser copies the rest of the text at each unit.
-pub(super) fn duration([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn duration([value, ..]: &[Value; 4]) -> LimitCheck {
     check_work(bytes_of(value).len().saturating_pow(2))
 }
 
 /// At each field, the parser searches on until it finds a delimiter of each kind.
-pub(super) fn key_value(arguments: &[Value; 4]) -> Verdict {
+pub(super) fn key_value(arguments: &[Value; 4]) -> LimitCheck {
     let text = bytes_of(&arguments[0]);
     if check_work(text.len().saturating_pow(2)).is_ok() {
         return Ok(());

@@ -4,11 +4,11 @@ use memchr::memmem;
 use vrl::value::Value;
 
 use crate::script::limits::{
-    MAX_PADDING, OBJECT_SIZE, VALUE_SIZE, Verdict, bytes_of, check_nesting, check_size, check_text, check_work,
+    LimitCheck, MAX_PADDING, OBJECT_SIZE, VALUE_SIZE, bytes_of, check_nesting, check_size, check_text, check_work,
 };
 
 /// `set` fills a list with nulls up to the index.
-pub(super) fn set([value, path, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn set([value, path, ..]: &[Value; 4]) -> LimitCheck {
     let path = path.as_array().unwrap_or_default();
     check_nesting(path.len())?;
     let mut present = Some(value);
@@ -37,7 +37,7 @@ pub(super) fn set([value, path, ..]: &[Value; 4]) -> Verdict {
 }
 
 /// `zip` goes on until one of its lists ends, so with no lists it would never stop.
-pub(super) fn zip([lists, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn zip([lists, ..]: &[Value; 4]) -> LimitCheck {
     if lists.as_array().is_some_and(<[_]>::is_empty) { Err("there are no lists to zip".into()) } else { Ok(()) }
 }
 
@@ -52,15 +52,15 @@ fn path_lengths(value: &Value, prefix: usize, separator: usize, extra: usize, en
         }
 }
 
-pub(super) fn flatten([value, separator, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn flatten([value, separator, ..]: &[Value; 4]) -> LimitCheck {
     check_size(path_lengths(value, 0, bytes_of(separator).len(), 0, false))
 }
 
-pub(super) fn encode_key_value([value, between, after, _]: &[Value; 4]) -> Verdict {
+pub(super) fn encode_key_value([value, between, after, _]: &[Value; 4]) -> LimitCheck {
     check_text(path_lengths(value, 0, 1, bytes_of(between).len() + bytes_of(after).len(), true))
 }
 
-pub(super) fn encode_json([value, is_pretty, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn encode_json([value, is_pretty, ..]: &[Value; 4]) -> LimitCheck {
     fn indentation(value: &Value, depth: usize) -> usize {
         2 * depth
             + match value {
@@ -72,7 +72,7 @@ pub(super) fn encode_json([value, is_pretty, ..]: &[Value; 4]) -> Verdict {
     if is_pretty.as_boolean() == Some(true) { check_text(indentation(value, 0)) } else { Ok(()) }
 }
 
-pub(super) fn unflatten([value, separator, is_recursive, _]: &[Value; 4]) -> Verdict {
+pub(super) fn unflatten([value, separator, is_recursive, _]: &[Value; 4]) -> LimitCheck {
     /// Returns how many objects the keys' separators can add.
     fn levels(value: &Value, depth: usize, separator: &memmem::Finder, is_recursive: bool) -> Result<usize, String> {
         let mut total = 0;

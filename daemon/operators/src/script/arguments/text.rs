@@ -3,7 +3,7 @@
 use memchr::memmem;
 use vrl::value::Value;
 
-use crate::script::limits::{OBJECT_SIZE, VALUE_SIZE, Verdict, bytes_of, check_size, check_text, check_work};
+use crate::script::limits::{LimitCheck, OBJECT_SIZE, VALUE_SIZE, bytes_of, check_size, check_text, check_work};
 
 const MAX_SCALE: i64 = 65_535;
 
@@ -20,15 +20,15 @@ fn at_most(count: &Value) -> usize {
     count.as_integer().and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX)
 }
 
-pub(super) fn first_captures([value, pattern, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn first_captures([value, pattern, ..]: &[Value; 4]) -> LimitCheck {
     captures(value, pattern, 1)
 }
 
-pub(super) fn all_captures([value, pattern, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn all_captures([value, pattern, ..]: &[Value; 4]) -> LimitCheck {
     captures(value, pattern, bytes_of(value).len() + 1)
 }
 
-fn captures(value: &Value, pattern: &Value, most: usize) -> Verdict {
+fn captures(value: &Value, pattern: &Value, most: usize) -> LimitCheck {
     let Some(regex) = pattern.as_regex() else { return Ok(()) };
     let each = OBJECT_SIZE + regex.captures_len() * VALUE_SIZE + regex.as_str().len();
     if check_size(most * each + regex.captures_len() * bytes_of(value).len()).is_ok() {
@@ -42,7 +42,7 @@ fn captures(value: &Value, pattern: &Value, most: usize) -> Verdict {
     Ok(())
 }
 
-pub(super) fn replace([value, pattern, with, count]: &[Value; 4]) -> Verdict {
+pub(super) fn replace([value, pattern, with, count]: &[Value; 4]) -> LimitCheck {
     let length = bytes_of(value).len();
     let with = bytes_of(with);
     // Each `$name` can copy a whole match, and the matches together are no longer than the text.
@@ -51,50 +51,50 @@ pub(super) fn replace([value, pattern, with, count]: &[Value; 4]) -> Verdict {
     check(length + 1).or_else(|_| check(count_matches(value, pattern, at_most(count))))
 }
 
-pub(super) fn sieve([value, permitted, single, repeated]: &[Value; 4]) -> Verdict {
+pub(super) fn sieve([value, permitted, single, repeated]: &[Value; 4]) -> LimitCheck {
     let length = bytes_of(value).len();
     let check = |gaps: usize| check_text(length + gaps * bytes_of(single).len().max(bytes_of(repeated).len()));
     check(length).or_else(|_| check(count_matches(value, permitted, usize::MAX)))
 }
 
-pub(super) fn split([value, pattern, limit, _]: &[Value; 4]) -> Verdict {
+pub(super) fn split([value, pattern, limit, _]: &[Value; 4]) -> LimitCheck {
     let check = |parts: usize| check_size(parts * VALUE_SIZE);
     check(bytes_of(value).len()).or_else(|_| check(count_matches(value, pattern, at_most(limit))))
 }
 
-pub(super) fn chunks([value, size, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn chunks([value, size, ..]: &[Value; 4]) -> LimitCheck {
     check_size(bytes_of(value).len() / at_most(size).max(1) * VALUE_SIZE)
 }
 
-pub(super) fn join([list, separator, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn join([list, separator, ..]: &[Value; 4]) -> LimitCheck {
     let items = list.as_array().unwrap_or_default();
     let separators = items.len().saturating_sub(1) * bytes_of(separator).len();
     check_text(separators + items.iter().map(|item| bytes_of(item).len()).sum::<usize>())
 }
 
 /// `find` compares the pattern at every position.
-pub(super) fn find([value, pattern, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn find([value, pattern, ..]: &[Value; 4]) -> LimitCheck {
     let pattern = bytes_of(pattern).len();
     check_work(bytes_of(value).len().saturating_sub(pattern) * pattern / 10)
 }
 
-pub(super) fn contains_all([value, parts, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn contains_all([value, parts, ..]: &[Value; 4]) -> LimitCheck {
     check_work(bytes_of(value).len() * parts.as_array().unwrap_or_default().len())
 }
 
 /// After each byte that is not UTF-8, the function searches the rest of the text again.
-pub(super) fn strip_ansi_escape_codes([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn strip_ansi_escape_codes([value, ..]: &[Value; 4]) -> LimitCheck {
     let text = bytes_of(value);
     check_work(text.len().saturating_pow(2)).or_else(|_| check_work(text.utf8_chunks().count() * text.len()))
 }
 
-pub(super) fn format_number([scale, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn format_number([scale, ..]: &[Value; 4]) -> LimitCheck {
     match scale.as_integer() {
         None | Some(0..=MAX_SCALE) => Ok(()),
         Some(_) => Err("`scale` must be from 0 to 65,535".into()),
     }
 }
 
-pub(super) fn abs([value, ..]: &[Value; 4]) -> Verdict {
+pub(super) fn abs([value, ..]: &[Value; 4]) -> LimitCheck {
     if value.as_integer() == Some(i64::MIN) { Err("the result overflows a 64-bit integer".into()) } else { Ok(()) }
 }
