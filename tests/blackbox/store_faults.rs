@@ -74,6 +74,35 @@ fn on_a_full_disk_nothing_is_acknowledged_and_all_resumes_with_space() {
 }
 
 #[test]
+fn an_outbox_that_was_emptied_on_a_full_disk_keeps_its_later_events() {
+    let mut sandbox = Sandbox::new();
+    sandbox.frozen_plugin("sink", &[]);
+    sandbox.model_disk();
+    sandbox.start(
+        "daemon: {data_dir: disk/data, checkpoint_interval: 20ms}
+sources: {logs: {type: file, path: in.jsonl, follow: true}}
+sinks: {out: {type: plugin, from: logs, plugin: ./sink.so, delivery: exactly_once}}",
+    );
+    let stage = |sandbox: &Sandbox, id| {
+        sandbox.write("busy", "");
+        sandbox.append("in.jsonl", numbered(id..id + 1));
+        sandbox.wait_for_error("out", "the table is locked");
+    };
+    stage(&sandbox, 0);
+    sandbox.fill_disk();
+    sandbox.remove("busy");
+    until(|| sandbox.metric("sink_spool_bytes", &[]) == 0.0 && sandbox.node("out")["error"].is_null());
+    sandbox.free_disk();
+    stage(&sandbox, 1);
+    sandbox.kill();
+    sandbox.remove("busy");
+    sandbox.resume();
+    // A marker follows each event.
+    let events: Vec<_> = sandbox.output(4).into_iter().filter(|line| line["marker"].is_null()).collect();
+    assert_eq!(ids(&events), [0, 1]);
+}
+
+#[test]
 fn events_that_fail_while_the_disk_is_full_are_kept_once_there_is_space() {
     let mut sandbox = Sandbox::new();
     sandbox.start(&format!(

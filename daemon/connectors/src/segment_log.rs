@@ -146,9 +146,14 @@ impl Log {
 
     fn create_segment(&mut self) -> io::Result<()> {
         let path = self.path_of(self.end);
-        let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
-        file.write_all_at(&[MAGIC, &VERSION.to_le_bytes()].concat(), 0)?;
-        self.folder.sync_all()?;
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
+        if let Err(error) =
+            file.write_all_at(&[MAGIC, &VERSION.to_le_bytes()].concat(), 0).and_then(|()| self.folder.sync_all())
+        {
+            // Appending goes on in the segment before, and after a restart this file would hide all of that.
+            let _ = fs::remove_file(path).and_then(|()| self.folder.sync_all());
+            return Err(error);
+        }
         self.segments.0.push(Segment { start: self.end, file: Arc::new(file) });
         Ok(())
     }
