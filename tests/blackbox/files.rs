@@ -122,7 +122,9 @@ fn the_sink_mends_a_torn_line_but_keeps_a_whole_one_of_someone_else() {
     assert_has(&sandbox.run(config, numbered(2..3), 0).stderr, "removed an incomplete last line");
     sandbox.append("out.jsonl", "{\"id\":3}");
     sandbox.run(config, numbered(4..5), 0);
-    assert_eq!(sandbox.text("out.jsonl"), numbered(0..5));
+    sandbox.append("out.jsonl", "\0\0\0");
+    sandbox.run(config, numbered(5..6), 0);
+    assert_eq!(sandbox.text("out.jsonl"), numbered(0..6));
 }
 
 #[test]

@@ -47,7 +47,13 @@ pub(super) fn cut_torn_record(mut file: &File, framing: Framing) -> io::Result<u
     if whole == length {
         return Ok(0);
     }
-    if mark.is_some() || (framing == Framing::JsonValues && is_torn_object(file, whole)?) {
+    // A power cut can leave zeros in place of the last writes, also in a file that was closed since.
+    let mut last = [0];
+    file.read_exact_at(&mut last, length - 1)?;
+    if mark.is_some()
+        || (framing.is_text() && last == [0])
+        || (framing == Framing::JsonValues && is_torn_object(file, whole)?)
+    {
         file.set_len(whole)?;
         return Ok(length - whole);
     }
