@@ -18,7 +18,7 @@ sinks: {out: {type: file, from: sums, path: /var/log/headgate/totals.jsonl}}
 def test_an_upgrade_keeps_the_state_the_variables_and_the_old_plugin(package, machine):  # noqa: F811
     old = ROOT / "target/first-release"
     shell(f"mkdir -p {old} && git archive {FIRST_RELEASE} | tar -x -C {old}")
-    machine.save("srv/old.deb", (old / shell("packaging/deb", old).strip()).read_bytes())
+    machine.save("srv/old.deb", (old / shell("packaging/deb", old, PROFILE="dev").strip()).read_bytes())
     machine.run("dpkg --install /srv/old.deb && cp /usr/lib/headgate/tally.so /usr/lib/headgate/counter.so")
     machine.save("etc/headgate/count.yaml", PIPELINE)
     machine.save("etc/headgate/totals.yaml", TOTALS)
