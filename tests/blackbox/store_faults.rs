@@ -103,6 +103,33 @@ sinks: {out: {type: plugin, from: logs, plugin: ./sink.so, delivery: exactly_onc
 }
 
 #[test]
+fn a_start_syncs_the_checkpoint_that_it_finds_before_it_delivers_anything() {
+    let mut sandbox = Sandbox::new();
+    sandbox.frozen_plugin("sink", &[]);
+    sandbox.compile("tests/blackbox/pause_sync.c", &[], "pause_sync.so");
+    sandbox.write("busy", "");
+    sandbox.write("in.jsonl", numbered(0..1));
+    sandbox.start(&format!(
+        "{DURABLE}
+sources: {{logs: {{type: file, path: in.jsonl, follow: true}}}}
+sinks: {{out: {{type: plugin, from: logs, plugin: ./sink.so, delivery: exactly_once}}}}"
+    ));
+    sandbox.wait_for_error("out", "the table is locked");
+    sandbox.kill();
+    sandbox.remove("busy");
+    sandbox.pause_at("sync");
+    let log = std::fs::File::create(sandbox.path("log")).unwrap();
+    let mut daemon = sandbox.command(BINARY);
+    daemon.args(["run", "p.yaml"]).env("LD_PRELOAD", sandbox.path("pause_sync.so")).stderr(log);
+    sandbox.daemon = Some(daemon.spawn().unwrap());
+    sandbox.wait_until_paused_at("sync");
+    pause(500);
+    assert!(!sandbox.text("log").contains("started the pipeline") && sandbox.text("out.jsonl").is_empty());
+    sandbox.unpause("sync");
+    assert_eq!(sandbox.output(1)[0]["id"], 0);
+}
+
+#[test]
 fn events_that_fail_while_the_disk_is_full_are_kept_once_there_is_space() {
     let mut sandbox = Sandbox::new();
     sandbox.start(&format!(

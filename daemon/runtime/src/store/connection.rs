@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use headgate_connectors::durable::sync_folder;
 use headgate_model::node::{NodeId, NodeIds};
 use headgate_model::plan::Role;
 use headgate_state::{Disk, Run};
@@ -173,6 +174,18 @@ fn open_read_only(path: &Path) -> Result<(Connection, u32), Fault> {
     Ok((connection, format))
 }
 
+/// A crash may have left a checkpoint in the log that was written but not synced. The daemon is about to deliver what that
+/// checkpoint covers and to delete what it no longer needs, so a power cut must not take it back.
+fn sync_log(path: &Path) -> std::io::Result<()> {
+    let mut log = path.as_os_str().to_owned();
+    log.push("-wal");
+    match std::fs::File::open(log) {
+        Ok(log) => log.sync_data().and_then(|()| path.parent().map_or(Ok(()), sync_folder)),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 fn open_file(path: &Path) -> Result<Connection, Fault> {
     if !path.exists() {
         format::create(path)?;
@@ -185,6 +198,7 @@ fn open_file(path: &Path) -> Result<Connection, Fault> {
         return Err(Fault::Damaged(verdict.replace('\n', " ")));
     }
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432;")?;
+    sync_log(path)?;
     if found < format::FORMAT {
         checksum::register(&connection)?;
         format::upgrade(&connection, path, found)?;
