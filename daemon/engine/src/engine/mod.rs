@@ -1,6 +1,8 @@
 //! The engine as its caller sees it. Each method hands its work to the part that owns it.
 
-use std::collections::BTreeSet;
+mod changes;
+mod stopping;
+
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -14,24 +16,19 @@ use headgate_model::plan::Role;
 use crate::backpressure::{self, IdleTimeouts};
 use crate::binding::BindResult;
 use crate::chain::{FinishedJob, Job};
-use crate::checkpoint::{ChangeStatus, Checkpointer};
-use crate::dataflow::{Dataflow, ReadyCursor, Stopping};
+use crate::checkpoint::Checkpointer;
+use crate::dataflow::{Dataflow, ReadyCursor};
 use crate::effect::Effect;
 use crate::graph::{Graph, GraphNode};
 use crate::loops::Loops;
-use crate::node::{Arrival, Node, Phase, SourceState, Suspension};
+use crate::node::{Arrival, Node, Phase, SourceState};
 use crate::release::Releaser;
-use crate::reload::{self, PreparedReload, Reload, ReloadError};
-use crate::replay::{self, Replayed};
 use crate::reports::Reporter;
 use crate::scheduler::{self, Scheduler};
-use crate::shadow::{self, Fork, Record, ShadowPlan};
 use crate::status::{self, StatusPublisher};
-use crate::storage::{ReadError, StoreReply, Variable};
-use crate::variables::{self, ControlPorts, PendingWrite, Refusal, VariableHistory, VariableView, WriteStep};
-use crate::{idle, operators, sinks};
-
-const NODE_IS_GONE: &str = "a reload has removed the node";
+use crate::storage::{ReadError, StoreReply};
+use crate::variables::{self, ControlPorts, Refusal, VariableHistory, VariableView};
+use crate::{idle, operators, shadow, sinks};
 
 /// Moves the events of one pipeline, and takes its checkpoints.
 ///
@@ -353,166 +350,11 @@ impl Engine {
         variables::list(&self.flow, &self.history, node)
     }
 
-    /// Takes a write of the API one step further.
-    pub fn write(&mut self, write: &mut PendingWrite, now: Micros) -> Result<WriteStep, Refusal> {
-        debug_assert!(self.is_at_rest());
-        let step = write.step(&mut self.flow, &mut self.history, now);
-        shadow::trace_values(&mut self.flow, Some(&self.history));
-        step
-    }
-
     /// What a source runs with at present.
     pub fn source(&self, id: NodeId) -> Option<Arc<dyn Source>> {
         match self.flow.node(self.flow.index(id)?).config().runnable()? {
             Runnable::Source(source) => Some(source.clone()),
             _ => None,
         }
-    }
-
-    /// Begins a shadow run. `None` means that an operator is not ready: ask again, or call [`Engine::stop_shadow`].
-    pub fn poll_fork(&mut self, plan: &Arc<ShadowPlan>, now: Micros) -> Result<Option<Fork>, String> {
-        debug_assert!(self.is_at_rest());
-        shadow::poll_fork(&mut self.flow, &self.history, plan, now)
-    }
-
-    /// What has happened since the last call, for the candidate. `None` if no run is under way. A reload ends one.
-    pub fn take_records(&mut self, now: Micros) -> Option<Vec<Record>> {
-        self.flow.tracer().map(|tracer| tracer.take(now))
-    }
-
-    pub fn stop_shadow(&mut self) {
-        self.flow.set_tracer(None);
-        shadow::resume(&mut self.flow);
-    }
-
-    /// Whether a node can be given events to replay now.
-    pub fn can_replay(&self, node: NodeId) -> Result<bool, String> {
-        replay::has_room(&self.flow, self.flow.index(node).ok_or(NODE_IS_GONE)?)
-    }
-
-    /// Sends events through a node again. [`Engine::change_status`] tells when a checkpoint covers them.
-    pub fn replay(&mut self, node: NodeId, replayed: Replayed, now: Micros) -> Result<(), String> {
-        debug_assert!(self.is_at_rest());
-        let index = self.flow.index(node).ok_or(NODE_IS_GONE)?;
-        replay::send(&mut self.flow, index, replayed, now)?;
-        self.checkpointer.graph_changing(&mut self.flow);
-        self.checkpointer.graph_changed(&self.flow, &BTreeSet::from([node]), Vec::new());
-        Ok(())
-    }
-
-    /// The store has lost its values of these variables to a refused write, so the present ones are stored again.
-    pub fn store_again(&mut self, variables: Vec<Variable>) {
-        for Variable { scope, name, .. } in variables {
-            self.history.mark_unsaved(scope, name);
-        }
-        self.checkpointer.flush_variables();
-    }
-
-    /// Keeps these loops from beginning iterations. Returns the name of one that has yet to end one.
-    pub fn pause_loops(&mut self, starts: &[NodeId]) -> Option<&str> {
-        self.loops.pause(starts).and_then(|start| self.flow.graph().node(start)).map(GraphNode::config_name)
-    }
-
-    /// Takes chunks only from the sources among these nodes, so that the others' buffers can drain.
-    pub fn pause_sources_except(&mut self, nodes: Vec<NodeId>) {
-        self.scheduler.restrict_to(nodes);
-    }
-
-    /// Succeeds once [`Engine::prepare_reload`] needs nothing more from the workers of plugins.
-    pub fn poll_reload(&mut self, reload: &mut Reload) -> Result<(), ReloadError> {
-        debug_assert!(self.is_at_rest());
-        reload.poll_workers(&mut self.flow, &mut self.history)
-    }
-
-    pub fn prepare_reload(&mut self, reload: &mut Reload) -> Result<PreparedReload, ReloadError> {
-        debug_assert!(self.is_at_rest());
-        reload.prepare(&mut self.flow, &mut self.history)
-    }
-
-    /// Returns warnings for whoever asked for the change. [`Engine::change_status`] tells when it is stored.
-    pub fn commit_reload(&mut self, prepared: PreparedReload) -> Vec<String> {
-        debug_assert!(self.is_at_rest());
-        self.checkpointer.graph_changing(&mut self.flow);
-        let committed = reload::commit(&mut self.flow, &mut self.history, prepared);
-        for &id in &committed.removed {
-            self.control_ports.forget(id);
-            self.idle_timeouts.forget(id);
-            self.reporter.forget(id);
-            self.status.forget(id);
-        }
-        self.scheduler.forget_chains();
-        self.loops.graph_changed(&mut self.flow);
-        self.checkpointer.graph_changed(&self.flow, &committed.changed, committed.orphans);
-        committed.warnings
-    }
-
-    /// Lets go of all that was paused or suspended for a reload.
-    pub fn resume(&mut self) {
-        self.loops.pause(&[]);
-        if self.flow.stopping() == Stopping::No {
-            self.flush_sinks(|_| false);
-        }
-        self.scheduler.restrict_to(Vec::new());
-        for index in self.flow.indices() {
-            self.flow.node_mut(index).set_suspended(Suspension::Reload, false);
-        }
-    }
-
-    pub fn change_status(&self) -> ChangeStatus {
-        self.checkpointer.change_status(&self.flow)
-    }
-
-    /// Begins a shutdown. From here on, the end of a source does not mean that its input was whole.
-    pub(crate) fn stop_sources(&mut self) {
-        self.resume();
-        backpressure::update(&mut self.flow);
-        self.flow.stop(Stopping::Sources);
-        for index in self.flow.indices() {
-            let (place, node) = self.flow.get_mut(index);
-            if node.pressure().is_backpressured
-                && !place.is_in_loop()
-                && let Some(source) = node.source_mut()
-            {
-                source.drop_replayable_from_now_on();
-            }
-        }
-    }
-
-    /// With a store, operators leave the batches that they have buffered to the last checkpoint.
-    pub(crate) fn stop_operators(&mut self) {
-        self.flow.stop(Stopping::Operators);
-    }
-
-    /// During a shutdown, when there is nothing left to do: whether all events have gone as far as the sinks.
-    pub(crate) fn is_drained(&self) -> bool {
-        let is_done = |(place, node): (&GraphNode, &Node)| match place.role() {
-            Role::Source => node.has_ended() || node.phase() == Phase::Failed,
-            // With no store, nothing would keep the events that wait for a retry.
-            _ => !node.operator().is_some_and(|it| it.is_flushing() || (it.awaits_retry() && !self.is_durable())),
-        };
-        self.is_at_rest()
-            && !self.is_awaiting_worker()
-            && !self.loops.is_any_iterating()
-            && self.flow.iter().all(is_done)
-            // An operator that can run may still be reading its buffer from the spool.
-            && !self.flow.indices().any(|index| operators::is_loading(&self.flow, index))
-    }
-
-    /// Whether a sink's user has asked for its events to be delivered rather than stored.
-    pub(crate) fn is_blocking_sink(&self, sink: NodeId) -> bool {
-        self.flow.index(sink).is_some_and(|index| !sinks::stores_unconfirmed(&self.flow, index))
-    }
-
-    pub(crate) fn request_final_checkpoint(&mut self) {
-        self.checkpointer.request_final(&self.flow);
-    }
-
-    /// `None` until the last checkpoint has been stored or has failed for good.
-    pub(crate) fn final_checkpoint(&self) -> Option<Result<(), &str>> {
-        self.checkpointer.is_idle(&self.flow).then(|| self.checkpointer.cut_error().map_or(Ok(()), Err))
-    }
-
-    pub(crate) fn checkpoint_write_error(&self) -> Option<&str> {
-        self.checkpointer.write_error()
     }
 }
