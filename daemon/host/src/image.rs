@@ -1,7 +1,7 @@
 //! A plugin file, read once and sealed in memory. Whatever happens to the file afterwards cannot reach mapped code.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -23,11 +23,8 @@ pub(crate) struct Image {
 
 impl Image {
     pub fn read(path: &Path) -> Result<Image, String> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| format!("cannot read it: {error}"))? as u64 > MAX_BYTES {
-            return Err("it is larger than 512 MiB".into());
-        }
+        let read = headgate_model::read_at_most(path, MAX_BYTES).map_err(|error| format!("cannot read it: {error}"))?;
+        let bytes = read.ok_or("it is larger than 512 MiB")?;
         Ok(Image { digest: hex::encode(sha2::Sha256::digest(&bytes)), bytes })
     }
 

@@ -1,6 +1,5 @@
 //! `headgate plugin`.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use super::{remote, scaffold};
 use crate::admin::wire;
 use headgate_data::event::{Batch, Builder};
 use headgate_host::{CheckStatus, PluginCheck};
+use headgate_model::read_at_most;
 use headgate_runtime::Failure;
 use headgate_runtime::logging::printable;
 
@@ -44,11 +44,8 @@ pub(super) fn execute(command: PluginCommand) -> Result<(), Failure> {
 }
 
 fn read_events(file: &Path) -> Result<Batch, String> {
-    let (mut bytes, mut fault) = (Vec::new(), None);
-    let read = std::fs::File::open(file).and_then(|opened| opened.take(MAX_EVENTS + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot read {}: {error}", file.display()))? as u64 > MAX_EVENTS {
-        return Err("the file is larger than 16 MiB".into());
-    }
+    let read = read_at_most(file, MAX_EVENTS).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    let (bytes, mut fault) = (read.ok_or("the file is larger than 16 MiB")?, None);
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec();
     let builder =
         Builder::from_lines(bytes, |line, _, flaw| _ = fault.get_or_insert(format!("line {}: {flaw}", line + 1)));

@@ -1,9 +1,9 @@
 //! What the parsers of all file formats share: size limits, reading a file, and finding lines and columns.
 
-use std::io::Read;
 use std::path::Path;
 
 use headgate_data::event::json::excerpt;
+use headgate_model::read_at_most;
 use headgate_model::vars::{Entry, Problem, Shape, Spot};
 
 pub(super) const MAX_BYTES: u64 = 16 << 20;
@@ -11,11 +11,8 @@ pub(super) const MAX_VALUES: usize = 2_000_000;
 pub(super) const MAX_DEPTH: usize = 128;
 
 pub(crate) fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot read the file: {error}"))? as u64 > MAX_BYTES {
-        return Err("the file is larger than 16 MiB".into());
-    }
+    let read = read_at_most(path, MAX_BYTES).map_err(|error| format!("cannot read the file: {error}"))?;
+    let bytes = read.ok_or("the file is larger than 16 MiB")?;
     match encoding_rs::UTF_8.decode(&bytes) {
         // Lone carriage returns become line feeds, or else the first comment would extend to the end of the file.
         (text, _, false) if !text.contains('\n') => Ok(text.replace('\r', "\n")),

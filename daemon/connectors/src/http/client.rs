@@ -9,7 +9,7 @@ use reqwest::{Client, ClientBuilder, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::net::{ClientTls, TlsOptions};
+use crate::net::{ClientTls, TlsOptions, http_url};
 use crate::with_causes;
 use headgate_model::node::{Context, Invalid, Span, Url};
 
@@ -50,12 +50,7 @@ pub(super) struct Destination {
 
 impl ClientOptions {
     pub fn build(self, context: &Context) -> Result<Destination, Invalid> {
-        let url = reqwest::Url::parse(&self.url.0).map_err(|error| Invalid::new("url", error))?;
-        match (url.scheme(), &self.tls) {
-            ("https", _) | ("http", None) => {}
-            ("http", Some(_)) => return Err(Invalid::new("tls", "needs an https:// URL")),
-            _ => return Err(Invalid::new("url", "must start with http:// or https://")),
-        }
+        let url = http_url(&self.url.0, "url", self.tls.as_ref().map(|_| "tls"))?;
         let header = |(name, value): (String, String)| {
             let invalid =
                 |part| Invalid::new("headers", format!("the {part} of `{name}` holds a character that HTTP forbids"));

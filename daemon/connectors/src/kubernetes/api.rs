@@ -8,7 +8,7 @@ use reqwest::{Client, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::net::ClientTls;
+use crate::net::{ClientTls, http_url};
 use crate::with_causes;
 use headgate_model::node::{Context, FilePath, Invalid, Url};
 
@@ -67,13 +67,8 @@ impl Api {
         let Some(address) = url.map(|url| url.0).or_else(address_of_own_cluster) else {
             return if has_options { Err(Invalid::new("api.url", "is needed outside a pod")) } else { Ok(None) };
         };
-        let pods_url = reqwest::Url::parse(&format!("{}/api/v1/pods", address.trim_end_matches('/')));
-        let pods_url = pods_url.map_err(|error| Invalid::new("api.url", error))?;
-        match (pods_url.scheme(), &ca) {
-            ("https", _) | ("http", None) => {}
-            ("http", Some(_)) => return Err(Invalid::new("api.ca", "needs an https:// URL")),
-            _ => return Err(Invalid::new("api.url", "must start with http:// or https://")),
-        }
+        let pods_url = format!("{}/api/v1/pods", address.trim_end_matches('/'));
+        let pods_url = http_url(&pods_url, "api.url", ca.as_ref().map(|_| "api.ca"))?;
         let node = node.or_else(|| std::env::var("NODE_NAME").ok()).filter(|node| !node.is_empty());
         let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '.');
         if node.as_ref().is_some_and(|node| !node.chars().all(is_in_name)) {

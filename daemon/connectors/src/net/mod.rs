@@ -5,6 +5,7 @@ mod listen_socket;
 mod listener;
 mod serve;
 mod tls;
+mod url;
 
 use std::future::Future;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub(super) use serve::serve_http1_or_2;
 pub use serve::{accept_each, has_token, serve_http};
 pub use tls::{ClientTls, Resumption, ServerTls, TlsOptions};
 use tokio::sync::Notify;
+pub(crate) use url::http_url;
 
 use super::POLL_INTERVAL;
 use headgate_model::node::{ChunkNumber, Room, SinkContext, SourceContext, Stats, stats};

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::schema::{Language, SchemaText};
 use crate::http::auth::AuthOptions;
-use crate::net::{ClientTls, TlsOptions, block_on};
+use crate::net::{ClientTls, TlsOptions, block_on, http_url};
 use crate::with_causes;
 use headgate_data::event::json;
 use headgate_model::node::{Context, Invalid, Url};
@@ -63,12 +63,7 @@ struct Reference {
 
 impl RegistryOptions {
     pub fn build(self, context: &Context) -> Result<Registry, Invalid> {
-        let url = reqwest::Url::parse(&self.url.0).map_err(|error| Invalid::new("registry.url", error))?;
-        match (url.scheme(), &self.tls) {
-            ("https", _) | ("http", None) => {}
-            ("http", Some(_)) => return Err(Invalid::new("registry.tls", "needs an https:// URL")),
-            _ => return Err(Invalid::new("registry.url", "must start with http:// or https://")),
-        }
+        let url = http_url(&self.url.0, "registry.url", self.tls.as_ref().map(|_| "registry.tls"))?;
         let within = |invalid: Invalid| Invalid::new("registry", format!("`{}`: {}", invalid.option, invalid.why));
         let login = self.auth.map(AuthOptions::header).transpose().map_err(within)?;
         let tls = self.tls.map(|tls| tls.client(context)).transpose().map_err(within)?.unwrap_or_default();
