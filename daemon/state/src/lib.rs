@@ -27,6 +27,6 @@ pub mod varint;
 pub use delta::Delta;
 pub use disk::{Disk, MemoryDisk, Run, RunFile};
 pub use key::{Key, Table};
-pub use pool::{Pool, Room, Storage};
+pub use pool::{Pool, PoolRoom, Storage};
 pub use shard::{Gauge, Shard, Snapshot};
 pub use tables::{Direction, Tables};

@@ -29,7 +29,7 @@ pub struct Storage {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Room {
+pub enum PoolRoom {
     Free,
     /// A spill is under way, and the waker is woken when it has ended.
     Full,
@@ -63,7 +63,7 @@ impl Storage {
     }
 
     /// Call this before each batch that the shard's operator is given.
-    pub fn poll_room(&self, shard: &Shard, waker: &Waker) -> Room {
+    pub fn poll_room(&self, shard: &Shard, waker: &Waker) -> PoolRoom {
         let pool = &self.pool;
         self.admit(shard);
         // The lock keeps a spill from ending between the look at the load and the wait.
@@ -74,12 +74,12 @@ impl Storage {
         }
         // A small shard is not the cause, so it goes on.
         if load.used <= load.budget || shard.usage().active.load(Relaxed) <= load.budget / 32 {
-            return Room::Free;
+            return PoolRoom::Free;
         }
         if !waiting.iter().any(|known| known.will_wake(waker)) {
             waiting.push(waker.clone());
         }
-        pool.failure.lock().clone().map_or(Room::Full, Room::Stuck)
+        pool.failure.lock().clone().map_or(PoolRoom::Full, PoolRoom::Stuck)
     }
 }
 

@@ -124,7 +124,7 @@ fn play(seed: u64) {
     // A checkpoint that has been cut, and not written yet.
     let mut pending: Option<(Delta, Model)> = None;
     for _ in 0..150 {
-        if storage.poll_room(&shard, Waker::noop()) == Room::Free {
+        if storage.poll_room(&shard, Waker::noop()) == PoolRoom::Free {
             shard.with(|tables| {
                 for _ in 0..rng.usize(..100) {
                     operate(tables, &mut model, keys, &mut rng);
@@ -213,14 +213,14 @@ fn a_full_pool_stops_only_a_large_shard_and_says_why_it_cannot_spill() {
     let room = |shard| storage.poll_room(shard, Waker::noop());
     put_all(&small, 0..1);
     put_all(&large, 0..40_000);
-    assert_eq!([room(&large), room(&small)], [Room::Full, Room::Free]);
+    assert_eq!([room(&large), room(&small)], [PoolRoom::Full, PoolRoom::Free]);
     disk.is_full.store(true, Relaxed);
     assert!(storage.pool.spill().is_err());
     put_all(&large, 40_000..45_000);
-    assert!(matches!(room(&large), Room::Stuck(why) if why.contains("cannot move to disk")));
+    assert!(matches!(room(&large), PoolRoom::Stuck(why) if why.contains("cannot move to disk")));
     disk.is_full.store(false, Relaxed);
     assert_eq!([storage.pool.spill(), storage.pool.spill()], [Ok(true), Ok(false)]);
-    assert_eq!((room(&large), large.runs().len(), small.runs().len()), (Room::Free, 1, 0));
+    assert_eq!((room(&large), large.runs().len(), small.runs().len()), (PoolRoom::Free, 1, 0));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use headgate_data::event::{Event, Form, RowKind, json};
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Spelling {
+pub(super) enum ChangelogFormat {
     #[default]
     Op,
     Debezium,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rdkafka::message::Header;
 use rdkafka::producer::BaseRecord;
 
-use super::changelog::{Spelling, is_update, write_envelope};
+use super::changelog::{ChangelogFormat, is_update, write_envelope};
 use super::sender::{Interruption, Record, RecordTarget};
 use super::topic_template::render_topic;
 use super::written;
@@ -23,7 +23,7 @@ pub(super) struct RecordFormat {
     pub key: Option<Expression>,
     /// With a schema for the values this is JSON, which the schema then converts.
     pub encoding: Encoding,
-    pub changelog: Spelling,
+    pub changelog: ChangelogFormat,
     pub schemas: Schemas,
 }
 
@@ -61,7 +61,7 @@ impl From<String> for Unusable {
 
 impl RecordFormat {
     pub fn takes_row_kinds(&self) -> bool {
-        self.changelog != Spelling::Op
+        self.changelog != ChangelogFormat::Op
     }
 
     pub fn writer<'a>(&'a self, context: &'a dyn SinkContext) -> Result<RecordWriter<'a>, String> {
@@ -104,7 +104,7 @@ impl RecordFormat {
                 record.key = text.map(str::as_bytes);
             }
         }
-        if self.changelog == Spelling::Upsert && record.key.is_none() {
+        if self.changelog == ChangelogFormat::Upsert && record.key.is_none() {
             return Err("`changelog: upsert` needs a key for each record, and this one's is missing or NULL".into());
         }
         Ok(record)
@@ -173,7 +173,7 @@ impl RecordWriter<'_> {
         self.catalogs.refresh();
         let (first, mut old_row) = (target.expect(batch.len()), None);
         // An upsert's value has no `@op`.
-        let values = if format.changelog == Spelling::Upsert { &batch.without_kinds() } else { batch };
+        let values = if format.changelog == ChangelogFormat::Upsert { &batch.without_kinds() } else { batch };
         format.encoding.prepare(std::slice::from_ref(values));
         for ((number, event), row) in (first..).zip(batch.iter()).zip(values.iter()) {
             scope.reset();
@@ -187,8 +187,8 @@ impl RecordWriter<'_> {
             let value = &mut self.buffers.value;
             value.clear();
             let has_value = match (format.changelog, old_row.take()) {
-                (Spelling::Debezium, old_row) => write_envelope(old_row, event, scope.now(), value),
-                (Spelling::Upsert, _) if event.kind().retracts() => Ok(false),
+                (ChangelogFormat::Debezium, old_row) => write_envelope(old_row, event, scope.now(), value),
+                (ChangelogFormat::Upsert, _) if event.kind().retracts() => Ok(false),
                 _ => self.encoder.message(row, value),
             };
             let surroundings = Surroundings { scope: &scope, control_topics: &control_topics, patience: &patience };

@@ -8,7 +8,7 @@ use rdkafka::producer::BaseProducer;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changelog::Spelling;
+use super::changelog::ChangelogFormat;
 use super::client::ClientOptions;
 use super::exactly_once::KafkaDestination;
 use super::leased::LeasedSink;
@@ -47,7 +47,7 @@ pub struct SinkOptions {
     time: Option<Sql>,
     /// How the rows of a [changelog](../concepts/changelogs.md) are written. Default: `op`.
     #[schemars(extend("x-fixed" = true))]
-    changelog: Option<Spelling>,
+    changelog: Option<ChangelogFormat>,
     delivery: Option<Delivery>,
     #[serde(flatten)]
     client: ClientOptions,
@@ -72,7 +72,7 @@ impl Options for SinkOptions {
         }
         let schemas = self.schemas.build(self.encoding.codec, Role::Sink, context)?;
         let (changelog, encoding) = (self.changelog.unwrap_or_default(), self.encoding.build(context)?);
-        if changelog == Spelling::Debezium && encoding.codec != Codec::default() {
+        if changelog == ChangelogFormat::Debezium && encoding.codec != Codec::default() {
             return Err(Invalid::new(
                 "changelog",
                 "`debezium` applies only with the codecs `json`, `avro` and `protobuf`",

@@ -5,7 +5,7 @@ use std::task::Waker;
 use headgate_data::event::time::{Micros, SECOND};
 use headgate_data::event::{Batch, Output};
 use headgate_model::node::{Delay, LoopDriver, Operator, OperatorFactory, Progress, SaveStatus, Signal, State, Work};
-use headgate_state::{Delta, Room, Shard, Storage};
+use headgate_state::{Delta, PoolRoom, Shard, Storage};
 
 /// The stored changes may grow this far past the size of the whole state before a whole state replaces them.
 const CHANGE_SLACK: usize = 1 << 20;
@@ -130,12 +130,12 @@ impl OperatorState {
     /// Whether the instance can deal with this work now.
     pub fn poll_ready(&mut self, work: Work, now: Micros, storage: Option<&Storage>, waker: &Waker) -> bool {
         let shard = self.instance.as_ref().and_then(|instance| instance.shard_for(work));
-        let room = shard.zip(storage).map_or(Room::Free, |(shard, storage)| storage.poll_room(shard, waker));
+        let room = shard.zip(storage).map_or(PoolRoom::Free, |(shard, storage)| storage.poll_room(shard, waker));
         let delay = match room {
             _ if let Some(why) = self.failure() => Some(Delay::Paused(why)),
-            Room::Free => self.instance.as_mut().and_then(|instance| instance.poll_ready(work, now, waker)),
-            Room::Full => Some(Delay::Busy),
-            Room::Stuck(why) => Some(Delay::Paused(why)),
+            PoolRoom::Free => self.instance.as_mut().and_then(|instance| instance.poll_ready(work, now, waker)),
+            PoolRoom::Full => Some(Delay::Busy),
+            PoolRoom::Stuck(why) => Some(Delay::Paused(why)),
         };
         self.delay = delay.map(|delay| (delay, now));
         self.delay.is_none()

@@ -29,12 +29,12 @@ pub struct KeyedOptions {
     max_keys: Option<usize>,
     /// What happens to an event with a new key once `max_keys` is reached. `refuse` sends the event to the `err` port.
     /// `evict` deletes the least recently used key to make room.
-    when_full: Option<WhenFull>,
+    when_full: Option<AtMaxKeys>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
-pub enum WhenFull {
+pub enum AtMaxKeys {
     Refuse,
     Evict,
 }
@@ -110,10 +110,10 @@ impl KeyLimits {
     pub fn new(
         ttl: Option<Duration>,
         max_keys: Option<usize>,
-        when_full: Option<WhenFull>,
+        when_full: Option<AtMaxKeys>,
         stats: &Arc<Stats>,
     ) -> KeyLimits {
-        let evicts = when_full == Some(WhenFull::Evict);
+        let evicts = when_full == Some(AtMaxKeys::Evict);
         let mut limits = KeyLimits { evicts, may_evict: true, stats: stats.clone(), ..KeyLimits::at_most(max_keys) };
         limits.ttl = ttl.map(time::span).filter(|&ttl| ttl < Micros::MAX);
         if limits.ttl.is_some() {

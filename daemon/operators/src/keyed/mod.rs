@@ -13,7 +13,7 @@ pub use adapter::{Factory, KeyedOperator, Log};
 pub use entry::{Entry, MAIN, MAP, OWN_TABLES, ordered_time, time_of};
 pub use key::{KeyList, MAX_KEY_BYTES, write_canonical};
 pub use keys::{Keyed, Opened, Victim};
-pub use limits::{Cause, KeyLimits, KeyPolicy, KeyedOptions, WhenFull};
+pub use limits::{AtMaxKeys, Cause, KeyLimits, KeyPolicy, KeyedOptions};
 pub use sweep::Sweep;
 
 pub const DAMAGED: &str = "its stored state is damaged";

@@ -20,7 +20,7 @@ struct Known {
 
 fn limits(rng: &mut fastrand::Rng) -> KeyLimits {
     let ttl = rng.bool().then(|| Duration::from_millis(40));
-    KeyLimits::new(ttl, Some(5), rng.bool().then_some(WhenFull::Evict), &Arc::default())
+    KeyLimits::new(ttl, Some(5), rng.bool().then_some(AtMaxKeys::Evict), &Arc::default())
 }
 
 /// `list` is in the order of last use.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::keyed::WhenFull;
+use crate::keyed::AtMaxKeys;
 use headgate_model::node::{
     Code, CompileContext, Context, Invalid, NodeShape, Options, QueryText, Runnable, Span, Timeout,
 };
@@ -34,7 +34,7 @@ pub struct SqlOptions {
     pub(super) max_keys: Option<usize>,
     /// What happens to an event with a new key once `max_keys` is reached. `refuse` sends the event to the `err` port.
     /// `evict` deletes the least recently used key to make room, but only on endless input.
-    pub(super) when_full: Option<WhenFull>,
+    pub(super) when_full: Option<AtMaxKeys>,
 }
 
 /// This is used only for a node whose query has errors, so that its other options and its links are checked too.
