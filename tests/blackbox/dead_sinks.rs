@@ -1,5 +1,7 @@
 //! Reloads, resets and stops while a sink is down.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::support::web::Server;
@@ -147,6 +149,33 @@ fn a_request_does_not_wait_for_a_sink_that_it_never_reaches() {
     sandbox.stop();
     assert_eq!(ids(&server.taken()), range(10));
     assert_eq!(ids(&sandbox.output(11)), range(11));
+}
+
+#[test]
+fn what_a_socket_has_sent_to_a_dead_sink_outlasts_a_crash() {
+    let (server, is_up) = Server::switched();
+    let port = free_port();
+    let mut sandbox = Sandbox::new();
+    sandbox.start(&format!(
+        "daemon: {{data_dir: data, checkpoint_interval: 30ms}}
+sources: {{in: {{type: socket, listen: 'tcp://127.0.0.1:{port}'}}}}
+operators: {{count: {{from: in, {COUNT}}}}}
+sinks: {{web: {{from: count, {}}}}}",
+        http_sink(&server)
+    ));
+    let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    for end in [10, 20] {
+        client.write_all(numbered(end - 10..end).as_bytes()).unwrap();
+        wait_until_buffered(&sandbox, end);
+        sandbox.checkpointed();
+    }
+    sandbox.kill();
+    is_up.store(true, SeqCst);
+    sandbox.resume();
+    until(|| server.count() >= 20);
+    sandbox.stop();
+    assert_eq!(ids(&server.taken()), range(20));
+    assert_eq!(column(&server.taken(), "n"), (1..=20).collect::<Vec<_>>());
 }
 
 #[test]

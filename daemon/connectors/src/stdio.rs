@@ -28,7 +28,8 @@ pub struct StdinOptions {
 
 impl Options for StdinOptions {
     fn shape(_: &serde_json::Value) -> Result<NodeShape, Invalid> {
-        Ok(NodeShape { runs_once: true, claim: Some("standard input".into()), ..NodeShape::source(true) })
+        let claim = Some("standard input".into());
+        Ok(NodeShape { runs_once: true, is_irreplaceable: true, claim, ..NodeShape::source(true) })
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {

@@ -34,7 +34,7 @@ pub struct SourceOptions {
 
 impl Options for SourceOptions {
     fn shape(options: &serde_json::Value) -> Result<NodeShape, Invalid> {
-        Ok(ListenSocket::shape(options))
+        Ok(NodeShape { is_irreplaceable: true, ..ListenSocket::shape(options) })
     }
 
     fn prepare(self, context: &Context) -> Result<Runnable, Invalid> {

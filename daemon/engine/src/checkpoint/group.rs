@@ -13,7 +13,7 @@ use crate::dataflow::Dataflow;
 use crate::loops::Loops;
 use crate::node::SourceState;
 
-/// How long a source waits for a buffer that holds none of its events, before that buffer is stored instead.
+/// How long a checkpoint waits for a buffer before it may store that buffer instead. See `Pending::should_skip_waiting`.
 const ALIGNMENT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a group waits after an operator has failed to save.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -218,8 +218,7 @@ impl Group {
             None => self.is_complete = !flow.has_controls(),
             Some(Obstacle::LateBatches) => self.request(Alignment::Unaligned),
             Some(Obstacle::OwnBuffers(buffers)) => {
-                if moment.uptime >= pending.cut_at() + ALIGNMENT_TIMEOUT
-                    && pending.delays_uninvolved_source(flow, &buffers)
+                if moment.uptime >= pending.cut_at() + ALIGNMENT_TIMEOUT && pending.should_skip_waiting(flow, &buffers)
                 {
                     self.request(Alignment::Unaligned);
                 }

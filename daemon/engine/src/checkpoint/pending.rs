@@ -166,12 +166,14 @@ impl Pending {
         }
     }
 
-    /// Whether some source has progress to store, and none of its events are in the buffers that are waited for.
-    pub fn delays_uninvolved_source(&self, flow: &Dataflow, buffers: &[usize]) -> bool {
-        self.sources().any(|id| {
-            let source = flow.index(id).and_then(|index| flow.node(index).source());
-            let is_in = |&index: &usize| flow.node(index).buffer().has_unstored(0, |source, _| source == id);
-            source.is_some_and(SourceState::has_unacknowledged) && !buffers.iter().any(is_in)
+    /// Whether some source has progress to store that should not wait for these buffers. That is so if they hold none of
+    /// its events, or if a crash would lose its events for good.
+    pub fn should_skip_waiting(&self, flow: &Dataflow, buffers: &[usize]) -> bool {
+        self.sources().filter_map(|id| flow.index(id)).any(|index| {
+            let (place, node) = flow.get(index);
+            let is_in = |&index: &usize| flow.node(index).buffer().has_unstored(0, |source, _| source == place.id);
+            let is_at_risk = flow.is_durable() && place.unbound.shape.is_irreplaceable;
+            node.source().is_some_and(SourceState::has_unacknowledged) && (is_at_risk || !buffers.iter().any(is_in))
         })
     }
 

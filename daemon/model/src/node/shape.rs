@@ -20,6 +20,8 @@ pub struct NodeShape {
     pub finite: bool,
     /// The source acknowledges processed input to the system that it reads, so nothing is read a second time.
     pub acknowledges: bool,
+    /// What the source has read exists nowhere else, and no client will send it again.
+    pub is_irreplaceable: bool,
     /// The system that the source reads keeps the position, and may share the input among daemons.
     pub shares_progress: bool,
     /// A second run of the source could not resume where the first stopped.
@@ -62,6 +64,7 @@ impl Default for NodeShape {
             loop_edge: None,
             finite: false,
             acknowledges: false,
+            is_irreplaceable: false,
             shares_progress: false,
             runs_once: false,
             is_transactional: false,
