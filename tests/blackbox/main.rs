@@ -59,6 +59,7 @@ mod plugin_sinks;
 mod plugin_sources;
 mod plugins;
 mod postgres;
+mod power_cuts;
 mod prometheus;
 mod python;
 mod readme;

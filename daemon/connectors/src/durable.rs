@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 /// After a crash the file has either its old content or the new one.
 pub(crate) fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -21,6 +22,20 @@ pub(crate) fn make_folder(folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
     }
     folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+}
+
+/// A folder and those above it on its file system. All must be synced for its files to outlast a power cut, since an
+/// earlier run may have made any of them and been killed before it synced.
+pub(crate) fn with_ancestors(folder: &Path) -> Vec<PathBuf> {
+    let device = |path: &Path| path.metadata().map(|about| about.dev()).ok();
+    let folder = Path::new(".").join(folder).canonicalize().unwrap_or_else(|_| folder.into());
+    let own = device(&folder);
+    folder.ancestors().take_while(|path| device(path) == own).map(Into::into).collect()
+}
+
+/// Makes the names in a folder, and the path that leads to it, outlast a power cut.
+pub fn sync_with_ancestors(folder: &Path) -> io::Result<()> {
+    with_ancestors(folder).iter().try_for_each(|folder| sync_folder(folder))
 }
 
 /// Makes the names in a folder outlast a power cut.

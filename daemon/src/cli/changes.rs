@@ -102,7 +102,9 @@ fn back_up(client: &Client, path: &Path, flags: &ChangeFlags) -> Result<(), Fail
         written.is_ok()
     });
     let finish = || {
-        written.and_then(|()| file.sync_all()).and_then(|()| fs::rename(&partial, path)).and_then(|()| file.metadata())
+        written.and_then(|()| file.sync_all()).and_then(|()| fs::rename(&partial, path))?;
+        headgate_connectors::durable::sync_folder(Path::new(".").join(path).parent().unwrap_or(path))?;
+        file.metadata()
     };
     let size =
         streamed.and_then(|()| finish().map_err(unwritable)).inspect_err(|_| _ = fs::remove_file(&partial))?.len();

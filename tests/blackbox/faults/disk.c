@@ -1,4 +1,4 @@
-/* Preloaded into the daemon, this models the disk under the folder $MODELLED_DISK for disk.rs.
+/* Preloaded into the daemon, this models the disk under the folder $MODELLED_DISK for power_cut.py.
  *
  * A sync keeps a copy of the file's content, or of the folder's names, in $MODELLED_DISK.synced. While the file
  * $MODELLED_DISK.full exists, a write that would make a file longer fails. */
@@ -31,7 +31,7 @@ static int is_on_disk(int file) {
 }
 
 /* A file's id is its inode, which a hard link keeps from being used again. A folder's id also has its time of birth. */
-static int identify(int file, char id[64]) {
+int identify(int file, char id[64]) {
     struct statx about;
     if (statx(file, "", AT_EMPTY_PATH, STATX_INO | STATX_TYPE | STATX_BTIME, &about) != 0) abort();
     if (S_ISDIR(about.stx_mode)) {

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use headgate_connectors::durable::sync_folder;
 use headgate_data::event::time::{self, SECOND};
 
 const FORMAT: u32 = 1;
@@ -106,10 +107,12 @@ pub(super) fn unpack(backup: &Path, folder: &Path) -> io::Result<BackupManifest>
             return Err(io::Error::other(format!("it names a file outside the data_dir: {}", name.display())));
         }
         let path = folder.join(&name);
-        fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        let parent = path.parent().unwrap_or(folder);
+        fs::create_dir_all(parent)?;
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         let mut content = Hashing(entry, Default::default());
         io::copy(&mut content, &mut file).and_then(|_| file.sync_all())?;
+        parent.ancestors().take(name.components().count()).try_for_each(sync_folder)?;
         found.insert(name, content.1.finalize());
     }
     Err(io::Error::other("it is cut short"))

@@ -4,6 +4,8 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use headgate_connectors::durable::sync_with_ancestors;
+
 const EXTENSION: &str = ".sqlite";
 
 /// The kernel drops the lock however the process ends.
@@ -15,6 +17,7 @@ impl DataDir {
     pub fn lock(folder: &Path) -> Result<DataDir, String> {
         let unusable = |error| format!("cannot use the data_dir {}: {error}", folder.display());
         DirBuilder::new().recursive(true).mode(0o750).create(folder).map_err(unusable)?;
+        sync_with_ancestors(folder).map_err(unusable)?;
         let lock = File::options().create(true).append(true).open(folder.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(DataDir { _lock: lock }),

@@ -85,11 +85,8 @@ impl RunFile for StateFile {
     /// The file's name, and that of a new folder, must last too.
     fn sync(&mut self) -> io::Result<()> {
         for path in self.path.ancestors().take(3).filter(|_| !self.is_temporary) {
-            let synced = if path == self.path {
-                self.file.sync_all()
-            } else {
-                File::open(path).and_then(|folder| folder.sync_all())
-            };
+            let synced =
+                if path == self.path { self.file.sync_all() } else { headgate_connectors::durable::sync_folder(path) };
             synced.map_err(named(path))?;
         }
         Ok(())

@@ -82,8 +82,8 @@ pub(super) struct Appender<'a> {
     encoder: Encoder,
     /// The length that the file's mark has.
     marked_at: u64,
-    /// The folders that may have got a new name when the file was opened.
-    unsynced_folders: Vec<PathBuf>,
+    /// Nothing has been written since the file was opened.
+    is_new: bool,
 }
 
 impl Drop for Appender<'_> {
@@ -102,13 +102,6 @@ pub(super) struct Buffers {
 impl<'a> Appender<'a> {
     pub fn open(path: &Path, settings: &'a FileSettings, stats: &Stats) -> io::Result<Appender<'a>> {
         settings.check_root(path)?;
-        let mut unsynced_folders = Vec::new();
-        for folder in path.ancestors().skip(1) {
-            unsynced_folders.push(folder.into());
-            if folder.exists() {
-                break;
-            }
-        }
         if let Some(folder) = path.parent() {
             std::fs::create_dir_all(folder)?;
         }
@@ -134,7 +127,7 @@ impl<'a> Appender<'a> {
             is_regular,
             encoder: Encoder::resume(&settings.encoding, &head),
             marked_at: about.len(),
-            unsynced_folders,
+            is_new: true,
         })
     }
 
@@ -183,7 +176,7 @@ impl<'a> Appender<'a> {
             return Err(error);
         }
         if self.is_regular {
-            syncer.add(&self.file, &self.path, std::mem::take(&mut self.unsynced_folders));
+            syncer.add(&self.file, &self.path, std::mem::take(&mut self.is_new));
         }
         Ok(())
     }

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// The sink's thread adds files, and the store's thread syncs them before each checkpoint.
+use crate::durable;
+
 #[derive(Default)]
 pub(super) struct Syncer {
     unsynced: Mutex<Unsynced>,
@@ -26,11 +28,11 @@ struct Unsynced {
 }
 
 impl Syncer {
-    /// Call it after each write, and before its events are confirmed.
-    pub fn add(&self, file: &Arc<File>, path: &Path, folders: Vec<PathBuf>) {
+    /// Call it after each write, and before its events are confirmed. `is_new` has the file's name synced too.
+    pub fn add(&self, file: &Arc<File>, path: &Path, is_new: bool) {
         let mut unsynced = self.unsynced.lock();
         unsynced.files.entry(file.as_raw_fd()).or_insert_with(|| (file.clone(), path.into()));
-        unsynced.folders.extend(folders);
+        unsynced.folders.extend(path.parent().filter(|_| is_new).map(Into::into));
     }
 
     pub fn file_count(&self) -> usize {
@@ -45,8 +47,8 @@ impl Syncer {
                 *failure = Some(format!("cannot write to {}: {error}", path.display()));
             }
         }
-        for folder in folders {
-            if let Err(error) = crate::durable::sync_folder(&folder) {
+        for folder in folders.iter().flat_map(|folder| durable::with_ancestors(folder)).collect::<BTreeSet<_>>() {
+            if let Err(error) = durable::sync_folder(&folder) {
                 *failure = Some(format!("cannot write to {}: {error}", folder.display()));
             }
         }
