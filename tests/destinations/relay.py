@@ -42,8 +42,13 @@ class Relay:
             target.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
-        """Breaks the open connections, and every later one."""
+        """Breaks the open connections, and every later one until `mend`."""
         self.is_cut = True
         for end in self.sockets:
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+    def mend(self):
+        for end in self.sockets:
+            end.close()
+        self.sockets, self.is_cut = [], False
