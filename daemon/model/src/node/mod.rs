@@ -8,6 +8,7 @@ mod deadline;
 mod ids;
 mod inflow;
 mod leases;
+mod metric_names;
 mod node_type;
 mod operator;
 mod options;

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use vrl::compiler::expression::{Expr, Noop, Query, Target};
 use vrl::diagnostic::Label;
-use vrl::parser::ast::Ident;
-use vrl::path::{OwnedTargetPath, OwnedValuePath};
+use vrl::path::OwnedTargetPath;
 use vrl::prelude::*;
 
+use super::borrowing::{borrowing, get, includes, length};
 use super::calls::{self, ARGUMENT, Limited};
 use super::enrichment::{self, Search, Wanted};
 use super::kinds::Kinds;
@@ -342,66 +342,4 @@ fn probe(state: &TypeState, context: &mut FunctionCompileContext, arguments: Arg
     let known = findings.assigned.entry(name.to_str_lossy().unwrap_or_default().into()).or_insert_with(Kind::never);
     *known = known.union(kind);
     Ok(value)
-}
-
-/// Computes a function's result from borrowed arguments. `None` falls back to VRL's own implementation.
-type BorrowingFn = fn(&Value, &Value) -> Option<Resolved>;
-
-/// Compiles a call that borrows its first argument if that is a local. VRL would copy the local, so the cost of a call
-/// would grow with the local's size.
-fn borrowing(
-    own: &dyn Function,
-    second: Option<&'static str>,
-    compute: BorrowingFn,
-    state: &TypeState,
-    context: &mut FunctionCompileContext,
-    arguments: ArgumentList,
-) -> Compiled {
-    let first = arguments.required_expr("value");
-    let second = second.map(|name| arguments.required(name));
-    let plain = own.compile(state, context, arguments)?;
-    let (local, path) = match &first {
-        Expr::Variable(variable) => (variable.ident().clone(), OwnedValuePath::root()),
-        Expr::Query(query) if let Some(local) = query.variable_ident() => (local.clone(), query.path().clone()),
-        _ => return Ok(plain),
-    };
-    // An argument with a side effect must not be evaluated twice or out of order.
-    if second.as_ref().is_some_and(|second| second.type_def(state).is_impure()) {
-        return Ok(plain);
-    }
-    Ok(Borrowing { local, path, second, compute, plain }.as_expr())
-}
-
-#[derive(Clone, Debug)]
-struct Borrowing {
-    local: Ident,
-    path: OwnedValuePath,
-    second: Option<Box<dyn Expression>>,
-    compute: BorrowingFn,
-    plain: Box<dyn Expression>,
-}
-
-impl FunctionExpression for Borrowing {
-    fn resolve(&self, context: &mut Context) -> Resolved {
-        let second = self.second.as_ref().map_or(Ok(Value::Null), |second| second.resolve(context))?;
-        let first = context.state().variable(&self.local).and_then(|local| local.get(&self.path));
-        first.and_then(|first| (self.compute)(first, &second)).unwrap_or_else(|| self.plain.resolve(context))
-    }
-
-    fn type_def(&self, state: &TypeState) -> TypeDef {
-        self.plain.type_def(state)
-    }
-}
-
-fn get(container: &Value, path: &Value) -> Option<Resolved> {
-    let path = OwnedValuePath::try_from(path.as_array()?.to_vec()).ok()?;
-    Some(Ok(container.get(&path).cloned().unwrap_or(Value::Null)))
-}
-
-fn length(container: &Value, _: &Value) -> Option<Resolved> {
-    container.as_array().map(<[_]>::len).or(container.as_object().map(ObjectMap::len)).map(|length| Ok(length.into()))
-}
-
-fn includes(list: &Value, item: &Value) -> Option<Resolved> {
-    Some(Ok(list.as_array()?.contains(item).into()))
 }

@@ -1,12 +1,12 @@
 //! Scripts and loop cells, in VRL. Nothing outside this folder knows that language.
 
 mod arguments;
+mod borrowing;
 mod calls;
 mod cells;
 mod compile;
 mod complexity;
 mod enrichment;
-mod function;
 mod functions;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -23,6 +23,7 @@ mod operator;
 mod options;
 mod pins;
 mod sections;
+mod sql_function;
 mod stateful;
 mod states;
 mod stored;
@@ -34,5 +35,5 @@ mod tree;
 mod values;
 
 pub use cells::{LoopEndOptions, LoopStartOptions};
-pub use function::compile_function;
 pub use options::ScriptOptions;
+pub use sql_function::compile_function;
