@@ -77,7 +77,13 @@ pub(super) fn parse(text: &str) -> Result<Expr, String> {
         .trim_start_matches([' ', '(', '!'])
         .strip_prefix('.')
         .is_some_and(|rest| rest.starts_with(char::is_alphabetic));
-    let hint = if is_vrl { "; this is SQL, where `.level == \"debug\"` is written `level = 'debug'`" } else { "" };
+    let hint = if text.contains("${env:") || text.contains("${file:") {
+        "; an expression cannot hold `${env:…}` or `${file:…}`, so put it under `variables` and write `$name` here"
+    } else if is_vrl {
+        "; this is SQL, where `.level == \"debug\"` is written `level = 'debug'`"
+    } else {
+        ""
+    };
     parsed.map_err(|error| explain(error) + hint)
 }
 

@@ -195,6 +195,7 @@ fn what_cannot_run_is_refused_by_name() {
         lower(s, s) => !takes 1 argument, not 2
         n > => !expected an expression, found the end
         n 1 => !expected an operator or the end, found 1 at character 3
+        s = ${env:REGION} => !put it under `variables`
         n IN (SELECT 1) => !is not supported
         lower(s) OVER () => !is not supported
     ",
