@@ -56,11 +56,12 @@ pub(super) fn report_errors(text: &str, draft: &mut Draft) {
             continue;
         }
         let (label, place) = owner.map_or((String::new(), 0), |(_, label, spot)| (format!("{label}: "), spot.line));
+        let part = if line == 0 { String::new() } else { format!("line {line} of ") };
         draft.remarks.push(Remark {
             line: place,
             // Certificates and tables are often only on the machine that runs the pipeline.
             is_error: !message.contains("No such file"),
-            message: format!("{label}`headgate check` refuses line {line} of the imported file: {message}"),
+            message: format!("{label}`headgate check` refuses {part}the imported file: {message}"),
         });
     }
 }
