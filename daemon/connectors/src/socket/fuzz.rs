@@ -44,9 +44,24 @@ pub fn framing(input: &[u8]) {
         decoding.multiline = regex::bytes::Regex::new("^[^ ]").ok();
     }
     let [whole, in_pieces] = [stream.len() + 1, step + 1].map(|step| events(framing, &decoding, stream, step));
-    // A CSV header is detected from the lines that have come, so only a stream with given columns must agree.
-    if decoding.codec != Codec::Csv || decoding.columns.is_some() {
-        assert_eq!(whole, in_pieces);
+    if !depends_on_read_sizes(framing, &decoding, stream) {
+        assert_eq!(whole, in_pieces, "{}", input.escape_ascii());
+    }
+}
+
+/// The streams in which a reader must decide something before it has seen the bytes that would settle it.
+fn depends_on_read_sizes(framing: Framing, decoding: &Decoding, stream: &[u8]) -> bool {
+    let has_lone_return = stream.windows(2).any(|pair| pair[0] == b'\r' && pair[1] != b'\n');
+    match (decoding.codec, framing) {
+        // A header is detected from the lines that have come.
+        (Codec::Csv, _) => decoding.columns.is_none(),
+        // A carriage return ends a line only until a newline has come, or a zero, which counts as one on a socket.
+        (Codec::Text, Framing::Newline) => has_lone_return && (stream.contains(&b'\n') || stream.contains(&0)),
+        // A line that is too long goes to `err` whole, unless a read happens to end in a gap inside it.
+        (Codec::Json, Framing::Newline) => {
+            stream.len() > decoding.max_event_size && stream.windows(8).any(|bytes| bytes == [0; 8])
+        }
+        _ => false,
     }
 }
 
@@ -73,5 +88,28 @@ fn syslog_with_any_mix_of_framings_is_framed_alike_in_any_pieces() {
         let stream: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(pieces)).collect();
         let choice = if rng.bool() { "01" } else { "31" };
         framing(format!("{choice}{}{}<1{stream}", rng.u8(..2), rng.u8(..4)).as_bytes());
+    }
+}
+
+#[test]
+fn any_mix_of_line_ends_and_zeros_is_framed_alike_in_any_pieces() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let gap = "\0".repeat(20);
+    let pieces =
+        ["\r", "\n", "\r\n", "\0", "\0\0\0\0", &gap, "\u{feff}", " ", ",", "\"", "[", "]", "a", "3 ", r#"{"a":1}"#];
+    for _ in 0..5_000 {
+        // Most streams have the framing `newline`.
+        let (first, others): (_, String) = (rng.u8(..4) * rng.u8(..2), (0..3).map(|_| rng.char('@'..='O')).collect());
+        let stream: String = (0..rng.usize(..14)).filter_map(|_| rng.choice(pieces)).collect();
+        framing(format!("{first}{others}{stream}").as_bytes());
+    }
+}
+
+#[test]
+fn a_gap_between_lines_that_end_in_carriage_returns_costs_no_event() {
+    let stream = b"{\"a\":1}\r{\"a\":2}\r\0\0\0\0\0\0\0\0\0\0\0\0{\"a\":3}\r";
+    for step in 1..=stream.len() {
+        let found = events(Framing::Newline, &Decoding::default(), stream, step);
+        assert_eq!(found, [r#"{\"a\":1}"#, r#"{\"a\":2}"#, r#"{\"a\":3}"#], "in reads of {step}");
     }
 }

@@ -180,9 +180,11 @@ impl Framer {
             }
             Some(start) => {
                 let rest = self.buffer.split_off(start);
+                let rest_translated = self.translated.saturating_sub(start);
+                self.translated -= rest_translated;
                 let chunk = self.cut_records(Input::Ended);
                 self.consume(self.buffer.len());
-                self.buffer = rest;
+                (self.buffer, self.translated) = (rest, rest_translated);
                 chunk
             }
         };
