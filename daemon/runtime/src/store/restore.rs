@@ -5,8 +5,6 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
-use headgate_connectors::durable::sync_folder;
-
 use super::backup::{BackupManifest, unpack};
 use super::connection::{Store, Sync};
 use super::folder::{file_of, pipelines_in};
@@ -69,13 +67,13 @@ fn move_in(staging: &Path, data_dir: &Path, pipelines: &[String]) -> io::Result<
                 fs::rename(new.with_extension(extension), old.with_extension(extension))?;
             }
         }
-        sync_folder(data_dir)?;
+        File::open(data_dir)?.sync_all()?;
         fs::rename(new, old)?;
     }
     if staging.join(history::FILE).exists() && !data_dir.join(history::FILE).exists() {
         fs::rename(staging.join(history::FILE), data_dir.join(history::FILE))?;
     }
-    sync_folder(data_dir)
+    File::open(data_dir)?.sync_all()
 }
 
 /// Gives what root has made in a folder to the folder's owner, who is the daemon's user.

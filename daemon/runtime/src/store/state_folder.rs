@@ -85,8 +85,11 @@ impl RunFile for StateFile {
     /// The file's name, and that of a new folder, must last too.
     fn sync(&mut self) -> io::Result<()> {
         for path in self.path.ancestors().take(3).filter(|_| !self.is_temporary) {
-            let synced =
-                if path == self.path { self.file.sync_all() } else { headgate_connectors::durable::sync_folder(path) };
+            let synced = if path == self.path {
+                self.file.sync_all()
+            } else {
+                File::open(path).and_then(|folder| folder.sync_all())
+            };
             synced.map_err(named(path))?;
         }
         Ok(())
